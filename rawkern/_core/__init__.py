@@ -1,0 +1,1 @@
+"""Plain values that every layer shares: dtypes, layouts, kernels, plans and options."""

@@ -1,0 +1,53 @@
+"""KernelSpec: the description that either back end compiles."""
+
+from collections.abc import Hashable
+from dataclasses import dataclass
+from typing import Literal
+
+from rawkern._core.dtypes import DType
+
+TENSOR_MAP_BYTES = 128
+
+
+@dataclass(frozen=True)
+class Field:
+    """One value in a kernel's parameter list."""
+
+    kind: Literal["read", "write", "scalar", "tensor_map"]  # "read" and "write" are pointers
+    dtype: DType
+
+    @property
+    def nbytes(self) -> int:
+        return {"scalar": self.dtype.itemsize, "tensor_map": TENSOR_MAP_BYTES}.get(self.kind, 8)
+
+
+@dataclass(frozen=True)
+class Param:
+    """A kernel parameter. A group is one struct in CUDA C and a tuple in Numba, with the same bytes."""
+
+    name: str
+    fields: tuple[Field, ...]
+    is_group: bool
+
+
+@dataclass(frozen=True)
+class KernelSpec:
+    """`cuda_src/<name>.cu` or `numba_src/<name>.py`, with its compile-time constants.
+
+    A constant is a bool, an int, a str, a dtype, a tuple of dtypes or a scalar graph.
+    """
+
+    name: str
+    constants: tuple[tuple[str, Hashable], ...]
+    params: tuple[Param, ...]
+
+
+@dataclass(frozen=True)
+class TensorMapLayout:
+    """What the copy engine needs to know of a tensor, but for its address. Axes run fastest first."""
+
+    itemsize: int
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]  # in bytes, for every axis after the first
+    box: tuple[int, ...]
+    swizzle: Literal[0, 32, 64, 128]

@@ -1,0 +1,84 @@
+"""Plan: what one call allocates and launches."""
+
+from dataclasses import dataclass
+from typing import TypeAlias
+
+from rawkern._core.dtypes import DType
+from rawkern._core.kernel import KernelSpec, TensorMapLayout
+from rawkern._core.spec import ArraySpec, Shape, array_spec
+
+
+@dataclass(frozen=True)
+class View:
+    """Part of one of a plan's arrays, `offset` bytes past that array's first element."""
+
+    slot: int
+    spec: ArraySpec
+    offset: int = 0
+
+    @property
+    def shape(self) -> Shape:
+        return self.spec.shape
+
+    @property
+    def strides(self) -> Shape:
+        return self.spec.strides
+
+    @property
+    def dtype(self) -> DType:
+        return self.spec.dtype
+
+    def restride(self, shape: Shape, strides: Shape, *, skip: int = 0, dtype: DType | None = None) -> "View":
+        """The same memory in another layout, starting `skip` elements further on."""
+        moved = skip * self.dtype.itemsize
+        address = min(self.spec.align, moved & -moved) if moved else self.spec.align
+        spec = array_spec(shape, dtype or self.dtype, strides, address=address, device=self.spec.device)
+        return View(self.slot, spec, self.offset + moved)
+
+
+@dataclass(frozen=True)
+class Access:
+    """A pointer argument or, with a layout, a tensor map. The runtime fills in the address."""
+
+    view: View
+    writes: bool
+    layout: TensorMapLayout | None = None
+
+
+@dataclass(frozen=True)
+class Scalar:
+    """A number known when planning."""
+
+    value: int | float
+    dtype: DType
+
+
+@dataclass(frozen=True)
+class Word:
+    """The call's `index`th run-time scalar, as 64 bits that the kernel reinterprets."""
+
+    index: int
+
+
+Argument: TypeAlias = Access | Scalar | Word
+
+
+@dataclass(frozen=True)
+class Launch:
+    kernel: KernelSpec
+    arguments: tuple[tuple[Argument, ...], ...]  # one tuple for each of the kernel's parameters
+    grid: tuple[int, int, int]
+    threads: int
+    shared_bytes: int  # dynamic shared memory
+    work: int  # the size of the job in elements, which the simulator limits
+
+
+@dataclass(frozen=True)
+class Plan:
+    """Slots count through `arrays`: first the call's operands, then what the call allocates."""
+
+    arrays: tuple[ArraySpec, ...]
+    operand_count: int
+    results: tuple[int, ...]  # the slots returned; any other allocation is scratch
+    launches: tuple[Launch, ...]
+    word_count: int
