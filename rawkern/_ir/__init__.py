@@ -1,0 +1,1 @@
+"""Scalar operations: the primitives, the NumPy functions built on them, and tracing."""

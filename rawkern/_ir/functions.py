@@ -1,0 +1,97 @@
+"""Elementwise functions that are no NumPy ufunc, written over tracers."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from rawkern._core import dtypes
+from rawkern._core.dtypes import BOOL, FLOAT64, INTEGERS, compute_dtype
+from rawkern._ir.term import Term
+from rawkern._ir.tracer import (
+    TRACED_FUNCTIONS,
+    Tracer,
+    apply_ufunc,
+    as_term,
+    as_tracer,
+    clamped,
+    joint_shape,
+    kind_of,
+    trace_of,
+)
+
+
+def where(condition: Any, x: Any, y: Any) -> Tracer:
+    operands = (condition, x, y)
+    trace, dtype = trace_of(operands), dtypes.result_type(kind_of(x), kind_of(y))
+    term = as_term(trace, condition, BOOL).select(as_term(trace, x, dtype), as_term(trace, y, dtype))
+    return Tracer(trace, term, joint_shape(operands))
+
+
+def clip(x: Any, min: Any = None, max: Any = None, *, a_min: Any = None, a_max: Any = None) -> Tracer:
+    bounds = {"maximum": a_min if min is None else min, "minimum": a_max if max is None else max}
+    result = as_tracer(trace_of([x, *bounds.values()]), x).copy()
+    for name, bound in bounds.items():
+        if bound is not None:
+            roomy = result.dtype in INTEGERS and kind_of(bound) is int
+            result = apply_ufunc(name, result, clamped(bound, result.dtype) if roomy else bound)
+    return result
+
+
+def round(x: Any, decimals: int = 0) -> Tracer:
+    x = as_tracer(trace_of([x]), x)
+    if not x.term.is_float and decimals >= 0:
+        return x.copy()
+    term = x.term.to(compute_dtype(x.dtype) if x.term.is_float else FLOAT64)
+    scale = 10.0 ** abs(decimals)
+    term = (term * scale).apply("rint") / scale if decimals > 0 else (term / scale).apply("rint") * scale
+    return Tracer(x.trace, term.to(x.dtype), x.shape)
+
+
+def astype(x: Any, dtype: Any, *, copy: bool = True) -> Tracer:
+    return as_tracer(trace_of([x]), x).astype(dtype)
+
+
+def _on_floats(formula: Callable[[Term], Term]) -> Callable[[Any], Tracer]:
+    """A function of one float, which promotes integers as `exp` does."""
+
+    def function(x: Any) -> Tracer:
+        trace, dtype = trace_of([x]), dtypes.ufunc_signature(np.exp, [kind_of(x)])[0]
+        return Tracer(trace, formula(as_term(trace, x, dtype)), joint_shape([x]))
+
+    return function
+
+
+def _logistic(x: Term) -> Term:
+    return x.like(1) / ((-x).apply("exp") + 1)
+
+
+def _gated(x: Term, gate: Term) -> Term:
+    """x * gate, where the gate's tail to 0 outruns x = -inf."""
+    return x.equals(-math.inf).select(-0.0, x * gate)
+
+
+def relu(x: Any) -> Tracer:
+    x = as_tracer(trace_of([x]), x)
+    return Tracer(x.trace, (x.term < 0).select(0, x.term), x.shape)
+
+
+erf = _on_floats(lambda x: x.apply("erf"))
+erfc = _on_floats(lambda x: x.apply("erfc"))
+sigmoid = _on_floats(_logistic)
+silu = _on_floats(lambda x: _gated(x, _logistic(x)))
+gelu = _on_floats(lambda x: _gated(x, (x * -math.sqrt(0.5)).apply("erfc") * 0.5))
+# (1 + tanh(u)) / 2 is logistic(2u), which does not cancel in the tail.
+gelu_tanh = _on_floats(lambda x: _gated(x, _logistic(x * (x * x * 0.044715 + 1) * math.sqrt(8 / math.pi))))
+
+ACTIVATIONS: dict[str, Callable[[Any], Tracer]] = {
+    "relu": relu,
+    "gelu": gelu,
+    "gelu_tanh": gelu_tanh,
+    "silu": silu,
+}
+
+TRACED_FUNCTIONS.update(
+    {np.where: where, np.clip: clip, np.round: round, np.around: round, np.astype: astype}
+)

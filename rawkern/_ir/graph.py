@@ -1,0 +1,59 @@
+"""The typed scalar graph that the printers turn into a device function."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from rawkern._core.dtypes import FLOAT32, DType, compute_dtype
+
+
+class Node(NamedTuple):
+    """A primitive applied to earlier nodes, or a leaf: "input", "scalar" or "constant"."""
+
+    op: str
+    dtype: DType  # never a half type: those live in float32
+    args: tuple[int, ...] = ()
+    value: int = 0  # a leaf's position among its kind, or a constant's bits
+
+
+@dataclass(frozen=True)
+class Graph:
+    """`function(values, scalars) -> results`. Values and results are tuples; scalars are 64-bit words."""
+
+    inputs: tuple[DType, ...]
+    nodes: tuple[Node, ...]
+    outputs: tuple[int, ...]
+
+
+def to_word(value: Any, dtype: DType) -> int:
+    """The bits of `value` as a signed 64-bit word, after NumPy's conversion to `dtype`."""
+    held = dtype.type(value)
+    if compute_dtype(dtype) is not dtype:
+        held = FLOAT32.type(held)
+    return int.from_bytes(held.data, "little", signed=True)
+
+
+def from_word(word: int, dtype: DType) -> Any:
+    return np.array([word], np.int64).view(dtype)[0].item()
+
+
+def prune(nodes: Sequence[Node], outputs: Sequence[int]) -> tuple[Graph, list[int], list[int]]:
+    """The graph that computes `outputs` alone, and the old positions of the inputs and scalars it keeps."""
+    live = set(outputs)
+    for index in reversed(range(len(nodes))):
+        if index in live:
+            live.update(nodes[index].args)
+    renumbered = {old: new for new, old in enumerate(sorted(live))}
+    leaves: dict[str, list[int]] = {"input": [], "scalar": []}
+    kept = []
+    for index in renumbered:
+        node = nodes[index]
+        if node.op in leaves:
+            leaves[node.op].append(node.value)
+            node = node._replace(value=len(leaves[node.op]) - 1)
+        kept.append(node._replace(args=tuple(renumbered[arg] for arg in node.args)))
+    inputs = tuple(node.dtype for node in kept if node.op == "input")
+    graph = Graph(inputs, tuple(kept), tuple(renumbered[output] for output in outputs))
+    return graph, leaves["input"], leaves["scalar"]

@@ -1,0 +1,55 @@
+"""The table of scalar primitives: all that a back end must know how to spell."""
+
+from typing import Literal, NamedTuple
+
+
+class Primitive(NamedTuple):
+    """In a spelling, {0}, {1} and {2} are the operands, and {f} is libm's suffix for float32."""
+
+    result: Literal["same", "bool"]  # "same" is the type of the last operand
+    c: str
+    python: str
+
+
+def _operator(symbol: str, result: Literal["same", "bool"] = "same") -> Primitive:
+    return Primitive(result, f"{{0}} {symbol} {{1}}", f"{{0}} {symbol} {{1}}")
+
+
+def _helper(name: str, arity: int = 1, package: str = "") -> Primitive:
+    call = f"{name}({', '.join(f'{{{index}}}' for index in range(arity))})"
+    return Primitive("same", call, package + call)
+
+
+LIBM_UNARY = (
+    *("sqrt", "cbrt", "exp", "exp2", "expm1", "log", "log2", "log10", "log1p", "erf", "erfc"),
+    *("sin", "cos", "tan", "asin", "acos", "atan", "sinh", "cosh", "tanh", "asinh", "acosh", "atanh"),
+    *("floor", "ceil", "trunc", "rint", "fabs"),
+)
+LIBM_BINARY = ("atan2", "hypot", "pow", "fmod", "copysign", "nextafter")
+
+# Integer arithmetic is unsigned and at least 32 bits wide, where both languages wrap around alike.
+PRIMITIVES: dict[str, Primitive] = {
+    "add": _operator("+"),
+    "subtract": _operator("-"),
+    "multiply": _operator("*"),
+    "divide": _operator("/"),
+    "quotient": Primitive("same", "{0} / {1}", "{0} // {1}"),
+    "modulo": _operator("%"),
+    "negate": Primitive("same", "-{0}", "-{0}"),
+    "and": _operator("&"),
+    "or": _operator("|"),
+    "xor": _operator("^"),
+    "shift_left": _operator("<<"),
+    "shift_right": _operator(">>"),
+    "less": _operator("<", "bool"),
+    "less_equal": _operator("<=", "bool"),
+    "equal": _operator("==", "bool"),
+    "not_equal": _operator("!=", "bool"),
+    "select": Primitive("same", "{0} ? {1} : {2}", "select({0}, {1}, {2})"),
+    "convert": Primitive("same", "{0}", "{0}"),  # the printers cast every result to its node's type
+    "round_to_float16": _helper("round_to_float16"),
+    "round_to_bfloat16": _helper("round_to_bfloat16"),
+    "unsigned_power": _helper("unsigned_power", 2),
+    **{name: _helper(name + "{f}", 1, "libdevice.") for name in LIBM_UNARY},
+    **{name: _helper(name + "{f}", 2, "libdevice.") for name in LIBM_BINARY},
+}
