@@ -1,0 +1,39 @@
+"""What the compilers return."""
+
+import re
+from dataclasses import dataclass
+from typing import Literal, TypeAlias
+
+Output: TypeAlias = Literal["cubin", "ptx"]
+
+
+class CompileError(RuntimeError):
+    """A kernel did not compile."""
+
+
+@dataclass(frozen=True)
+class Binary:
+    image: bytes
+    entry: str
+    log: str = ""  # the assembler's report, for a cubin
+
+    @property
+    def registers(self) -> int:
+        return self._figure(r"[Uu]sed (\d+) registers")
+
+    @property
+    def static_shared_bytes(self) -> int:
+        return self._figure(r"(\d+) bytes smem")
+
+    @property
+    def local_bytes(self) -> int:
+        """Spills, and arrays that did not stay in registers."""
+        return self._figure(r"(\d+) bytes stack frame")
+
+    def _figure(self, pattern: str) -> int:
+        return max(map(int, re.findall(pattern, self.log)), default=0)
+
+
+def target_name(arch: int) -> str:
+    """Hopper's wgmma and setmaxnreg exist only in its "a" target."""
+    return "90a" if arch == 90 else str(arch)

@@ -1,0 +1,62 @@
+"""The disk cache. An entry is a file that is usable as it lies, with a checksummed trailer after it."""
+
+import contextlib
+import hashlib
+import json
+import os
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+
+from rawkern._backends.binary import Binary
+
+MAX_ENTRIES = 20_000
+_LENGTH_BYTES, _DIGEST_BYTES = 8, 32
+
+
+def folder() -> Path:
+    chosen = os.environ.get("RAWKERN_CACHE_DIR")
+    base = os.environ.get("XDG_CACHE_HOME") or "~/.cache"
+    return Path(chosen or f"{base}/rawkern").expanduser().absolute()
+
+
+def fetch(name: str, key: str, build: Callable[[], Binary]) -> tuple[Binary, Path]:
+    """The entry for `key` and its file, built first if it is missing or damaged."""
+    path = folder() / f"{hashlib.sha256(key.encode()).hexdigest()[:32]}.{name}.rk"
+    binary = _read(path)
+    if binary is None:
+        binary = build()
+        try:
+            _write(path, binary)
+        except OSError as error:
+            message = f"cannot write to the kernel cache ({error.strerror}); set RAWKERN_CACHE_DIR to move it"
+            raise OSError(error.errno, message, str(path.parent)) from None
+    return binary, path
+
+
+def _read(path: Path) -> Binary | None:
+    try:
+        stored = path.read_bytes()
+    except OSError:
+        return None
+    body, digest = stored[:-_DIGEST_BYTES], stored[-_DIGEST_BYTES:]
+    if hashlib.sha256(body).digest() != digest:
+        return None
+    length = int.from_bytes(body[-_LENGTH_BYTES:], "little")
+    return Binary(body[:length], *json.loads(body[length:-_LENGTH_BYTES]))
+
+
+def _write(path: Path, binary: Binary) -> None:
+    notes = json.dumps([binary.entry, binary.log]).encode()
+    body = binary.image + notes + len(binary.image).to_bytes(_LENGTH_BYTES, "little")
+    path.parent.mkdir(parents=True, exist_ok=True)
+    # The rename is atomic, so another process sees the whole entry or none of it.
+    with tempfile.TemporaryDirectory(dir=path.parent) as workshop:
+        draft = Path(workshop, path.name)
+        draft.write_bytes(body + hashlib.sha256(body).digest())
+        draft.replace(path)
+    entries = [entry for entry in os.scandir(path.parent) if entry.name.endswith(".rk")]
+    if len(entries) > MAX_ENTRIES:
+        with contextlib.suppress(FileNotFoundError):  # another process is pruning too
+            for entry in sorted(entries, key=lambda entry: entry.stat().st_mtime_ns)[: len(entries) // 2]:
+                os.unlink(entry)

@@ -1,0 +1,45 @@
+"""Compiling a KernelSpec on either back end, through the disk cache."""
+
+import functools
+import hashlib
+import importlib
+from pathlib import Path
+from typing import Any
+
+from rawkern._backends import cache
+from rawkern._backends.binary import Binary, Output
+from rawkern._core.kernel import KernelSpec
+
+_MODULES = {"cuda": "cuda_c", "numba": "numba_jit"}
+
+
+def backend_module(backend: str) -> Any:
+    return importlib.import_module(f"rawkern._backends.{_MODULES[backend]}")
+
+
+def source_files(backend: str, name: str) -> list[Path]:
+    """A kernel's file, and all that it includes or imports."""
+    module = backend_module(backend)
+    files = [module.SOURCES / (name + module.SUFFIX)]
+    for file in files:
+        files += [found for found in module.imports(file.read_text("utf-8")) if found not in files]
+    return files
+
+
+@functools.cache
+def _toolchain(backend: str) -> str:
+    """The compiler's version, and the code that holds its flags."""
+    module = backend_module(backend)
+    return module.version() + hashlib.sha256(Path(module.__file__).read_bytes()).hexdigest()
+
+
+@functools.cache
+def _sources(backend: str, name: str) -> str:
+    return hashlib.sha256(b"".join(file.read_bytes() for file in source_files(backend, name))).hexdigest()
+
+
+def compile_kernel(spec: KernelSpec, backend: str, arch: int, output: Output) -> tuple[Binary, Path]:
+    """The compiled kernel, and the cache file that holds it."""
+    module = backend_module(backend)
+    key = (_toolchain(backend), _sources(backend, spec.name), module.prelude(spec), spec.params, arch, output)
+    return cache.fetch(f"{spec.name}.{backend}", repr(key), lambda: module.compile_kernel(spec, arch, output))

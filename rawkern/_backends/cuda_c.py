@@ -1,0 +1,93 @@
+"""Compiles the CUDA C twins with NVRTC.
+
+CuPy's own compile step is not used: it flushes subnormals to zero, ignores our headers in its
+cache key, and needs a driver.
+"""
+
+import re
+from collections.abc import Hashable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from cuda.bindings import nvrtc
+
+from rawkern._backends.binary import Binary, CompileError, Output, target_name
+from rawkern._backends.printers import print_c, type_name
+from rawkern._core.kernel import KernelSpec, Param
+from rawkern._ir.graph import Graph
+
+SOURCES = Path(__file__).parents[1] / "cuda_src"
+SUFFIX = ".cu"
+FLATTENS_GROUPS = False
+_FLAGS = ("--std=c++17", "--device-as-default-execution-space", "--ptxas-options=-v")
+
+
+def version() -> str:
+    return "NVRTC {}.{}".format(*nvrtc.nvrtcVersion()[1:])
+
+
+def imports(text: str) -> list[Path]:
+    return [SOURCES / name for name in re.findall(r'^#include "(.+)"', text, re.MULTILINE)]
+
+
+def _constant(name: str, value: Hashable) -> str:
+    if isinstance(value, Graph):
+        return print_c(name, value)
+    if isinstance(value, np.dtype):
+        return f"using {name} = {type_name(value)};"
+    if isinstance(value, tuple):
+        return f"using {name} = Tuple<{', '.join(map(type_name, value))}>;"
+    if isinstance(value, str):
+        return f'constexpr const char* {name} = "{value}";'
+    return f"constexpr {type(value).__name__} {name} = {str(value).lower()};"
+
+
+def _group_type(param: Param) -> str:
+    """A group of numbers gets a type of its own: `strides_x` is a `StridesX`."""
+    kind = f"Array<{type_name(param.fields[0].dtype)}, {len(param.fields)}>" if param.fields else "Tuple<>"
+    return f"using {param.name.title().replace('_', '')} = {kind};"
+
+
+def prelude(spec: KernelSpec) -> str:
+    """The definitions that come before a kernel's file."""
+    constants = dict(spec.constants)
+    groups = [
+        param
+        for param in spec.params
+        if param.is_group and all(field.kind == "scalar" for field in param.fields)
+        if param.name.title() not in constants
+    ]
+    return "\n".join([*(_constant(*constant) for constant in spec.constants), *map(_group_type, groups)])
+
+
+def compile_kernel(spec: KernelSpec, arch: int, output: Output) -> Binary:
+    source = f'#include "lib/base.cuh"\n{prelude(spec)}\n#include "{spec.name}{SUFFIX}"\n'
+    return compile_source(source, spec.name, arch, output)
+
+
+def compile_source(source: str, entry: str, arch: int, output: Output) -> Binary:
+    target = f"{'sm' if output == 'cubin' else 'compute'}_{target_name(arch)}"
+    flags = [f"--gpu-architecture={target}", f"--include-path={SOURCES}", *_FLAGS]
+    program = _checked(nvrtc.nvrtcCreateProgram(source.encode(), b"kernel.cu", 0, [], []))
+    try:
+        (status,) = nvrtc.nvrtcCompileProgram(program, len(flags), [flag.encode() for flag in flags])
+        log = _fetch(program, "ProgramLog").rstrip(b"\0").decode(errors="replace")
+        if status:
+            raise CompileError(f"{entry} did not compile for {target}:\n{log}")
+        image = _fetch(program, "CUBIN") if output == "cubin" else _fetch(program, "PTX").rstrip(b"\0")
+        return Binary(image, entry, log)
+    finally:
+        nvrtc.nvrtcDestroyProgram(program)
+
+
+def _fetch(program: Any, what: str) -> bytes:
+    buffer = bytearray(_checked(getattr(nvrtc, f"nvrtcGet{what}Size")(program)))
+    _checked(getattr(nvrtc, f"nvrtcGet{what}")(program, buffer))
+    return bytes(buffer)
+
+
+def _checked(returned: tuple[Any, ...]) -> Any:
+    if returned[0]:
+        raise CompileError(f"NVRTC failed with {returned[0].name}")
+    return returned[-1]

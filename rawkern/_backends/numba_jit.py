@@ -1,0 +1,132 @@
+"""Compiles the Numba twins. Numba is imported only when the disk cache misses, as that takes seconds."""
+
+import functools
+import importlib
+import importlib.metadata
+import re
+from collections.abc import Hashable
+from pathlib import Path
+from types import SimpleNamespace
+from typing import Any
+from unittest import mock
+
+import numpy as np
+from cuda.bindings import nvjitlink, nvvm
+
+from rawkern._backends.binary import Binary, CompileError, Output, target_name
+from rawkern._backends.printers import print_python
+from rawkern._core.kernel import Field, KernelSpec
+from rawkern._ir.graph import Graph
+
+SOURCES = Path(__file__).parents[1] / "numba_src"
+SUFFIX = ".py"
+FLATTENS_GROUPS = True
+
+
+def version() -> str:
+    packages = [f"{name} {importlib.metadata.version(name)}" for name in ("numba", "numba-cuda")]
+    tools = ["NVVM {}.{}".format(*nvvm.version()), "nvJitLink {}.{}".format(*nvjitlink.version())]
+    return ", ".join(packages + tools)
+
+
+def imports(text: str) -> list[Path]:
+    modules = re.findall(r"^from rawkern\.numba_src\.([\w.]+) import", text, re.MULTILINE)
+    return [SOURCES / (module.replace(".", "/") + SUFFIX) for module in modules]
+
+
+def prelude(spec: KernelSpec) -> str:
+    """The constants that a kernel is built with, as text."""
+    return "\n".join(
+        print_python(name, value) if isinstance(value, Graph) else f"{name} = {value!r}"
+        for name, value in spec.constants
+    )
+
+
+@functools.lru_cache(maxsize=256)
+def _device_function(graph: Graph) -> Any:
+    from numba.cuda import libdevice, types
+
+    from rawkern.numba_src.lib import base
+
+    namespace = {**vars(types), **vars(base), "libdevice": libdevice}
+    exec(print_python("function", graph), namespace)
+    return base.device(namespace["function"])
+
+
+def _constant(value: Hashable) -> Any:
+    from rawkern.numba_src.lib.llvm.elements import element_type
+
+    if isinstance(value, Graph):
+        return _device_function(value)
+    if isinstance(value, tuple):
+        return tuple(map(element_type, value))
+    return element_type(value) if isinstance(value, np.dtype) else value
+
+
+def build_kernel(spec: KernelSpec) -> tuple[Any, Any]:
+    """The `@cuda.jit` kernel, and its signature."""
+    module = importlib.import_module(f"rawkern.numba_src.{spec.name}")
+    from numba.cuda import types
+
+    from rawkern.numba_src.lib.llvm.ptx import tensor_map
+
+    def field_type(field: Field) -> Any:
+        if field.kind == "tensor_map":
+            return tensor_map
+        return _constant(field.dtype) if field.kind == "scalar" else types.CPointer(_constant(field.dtype))
+
+    kinds = [[field_type(field) for field in param.fields] for param in spec.params]
+    params = [
+        types.Tuple(kind) if param.is_group else kind[0]
+        for param, kind in zip(spec.params, kinds, strict=True)
+    ]
+    return module.build(**{name: _constant(value) for name, value in spec.constants}), types.void(*params)
+
+
+def compile_kernel(spec: KernelSpec, arch: int, output: Output) -> Binary:
+    return compile_jit(*build_kernel(spec), arch, output)
+
+
+def compile_jit(kernel: Any, signature: Any, arch: int, output: Output) -> Binary:
+    from numba import cuda
+    from numba.cuda.core.compiler_lock import global_compiler_lock
+
+    capability = divmod(arch, 10)
+    # Device functions ask the driver for the architecture, and there may be no driver.
+    posing = mock.patch(
+        "numba.cuda.dispatcher.get_current_device", lambda: SimpleNamespace(compute_capability=capability)
+    )
+    with global_compiler_lock, posing:
+        code, _ = cuda.compile(
+            kernel.py_func,
+            signature,
+            device=False,
+            abi="numba",
+            cc=(*capability, "a") if target_name(arch).endswith("a") else capability,
+            output="ptx" if output == "ptx" else "ltoir",
+            launch_bounds=kernel.targetoptions["launch_bounds"],
+        )
+    if output == "ptx":
+        return Binary(code.encode(), re.findall(r"\.entry\s+([\w$]+)", code)[0])
+    return _link(bytes(code), arch, kernel.py_func.__name__)
+
+
+def _link(code: bytes, arch: int, name: str) -> Binary:
+    """Link-time optimization assembles the whole program at once. Linking PTX would drop setmaxnreg."""
+    flags = [f"-arch=sm_{target_name(arch)}", "-lto", "-Xptxas=-v", "-verbose", "-no-cache"]
+    linker = nvjitlink.create(len(flags), flags)
+    try:
+        nvjitlink.add_data(linker, nvjitlink.InputType.LTOIR, code, len(code), name)
+        nvjitlink.complete(linker)
+        log = _fetch(linker, "info_log").decode(errors="replace")
+        return Binary(_fetch(linker, "linked_cubin"), re.findall(r"entry function '(.+?)'", log)[0], log)
+    except nvjitlink.nvJitLinkError:
+        raise CompileError(f"{name} did not link:\n{_fetch(linker, 'error_log').decode()}") from None
+    finally:
+        nvjitlink.destroy(linker)
+
+
+def _fetch(linker: int, what: str) -> bytes:
+    buffer = bytearray(getattr(nvjitlink, f"get_{what}_size")(linker))
+    getattr(nvjitlink, f"get_{what}")(linker, buffer)
+    return bytes(buffer)

@@ -1,0 +1,104 @@
+"""What planners write a Plan with."""
+
+import math
+from collections.abc import Hashable, Mapping, Sequence
+
+from rawkern._core.device import DeviceInfo
+from rawkern._core.dtypes import INT32, INT64, DType
+from rawkern._core.kernel import Field, KernelSpec, Param, TensorMapLayout
+from rawkern._core.options import Options
+from rawkern._core.plan import Access, Argument, Launch, Plan, Scalar, View, Word
+from rawkern._core.spec import ArraySpec, Shape, array_spec
+
+MAX_GRID = (2**31 - 1, 65535, 65535)
+MAX_PARAMETER_BYTES = 4096
+
+
+def cdiv(count: int, step: int) -> int:
+    """`count / step`, rounded up."""
+    return -(-count // step)
+
+
+def next_power_of_two(count: int) -> int:
+    return 1 << max(count - 1, 0).bit_length()
+
+
+def reads(view: View, layout: TensorMapLayout | None = None) -> Access:
+    """A pointer that the kernel only reads through or, with a layout, such a tensor map."""
+    return Access(view, False, layout)
+
+
+def writes(view: View, layout: TensorMapLayout | None = None) -> Access:
+    return Access(view, True, layout)
+
+
+def int32(value: int) -> Scalar:
+    return Scalar(value, INT32)
+
+
+def int64(value: int) -> Scalar:
+    return Scalar(value, INT64)
+
+
+def _field(argument: Argument) -> Field:
+    if isinstance(argument, Access):
+        kind = "tensor_map" if argument.layout else "write" if argument.writes else "read"
+        return Field(kind, argument.view.dtype)  # type: ignore[arg-type]
+    return Field("scalar", INT64 if isinstance(argument, Word) else argument.dtype)
+
+
+class PlanBuilder:
+    def __init__(self, device: DeviceInfo, options: Options, operands: Sequence[ArraySpec]) -> None:
+        self.device, self.options = device, options
+        self.operands = [View(slot, spec) for slot, spec in enumerate(operands)]
+        self._arrays = list(operands)
+        self._launches: list[Launch] = []
+
+    def allocate(self, shape: Shape, dtype: DType, strides: Shape | None = None) -> View:
+        """A new array, in C order by default. It is scratch unless the planner returns it."""
+        self._arrays.append(array_spec(shape, dtype, strides, device=self.device.index))
+        return View(len(self._arrays) - 1, self._arrays[-1])
+
+    def launch(
+        self,
+        name: str,
+        constants: Mapping[str, Hashable],
+        arguments: Mapping[str, Argument | Sequence[Argument]],
+        *,
+        grid: int | tuple[int, ...],
+        threads: int,
+        work: int,
+        shared_bytes: int = 0,
+    ) -> None:
+        """Add a launch. `arguments` are in the kernel's order; a list among them is a group.
+
+        `work` is the job's size in elements, which the simulator limits.
+        """
+        x, y, z = (*(grid if isinstance(grid, tuple) else (grid,)), 1, 1)[:3]
+        if math.prod((x, y, z)) == 0:
+            return
+        if any(blocks > limit for blocks, limit in zip((x, y, z), MAX_GRID, strict=True)):
+            raise ValueError(
+                f"the arrays are too large for {name}: it would take a grid of {(x, y, z)} blocks"
+            )
+        groups = {key: tuple(it) if isinstance(it, Sequence) else (it,) for key, it in arguments.items()}
+        params = tuple(
+            Param(key, tuple(map(_field, group)), isinstance(arguments[key], Sequence))
+            for key, group in groups.items()
+        )
+        size = sum(field.nbytes for param in params for field in param.fields) + 4 * len(params)
+        if size > MAX_PARAMETER_BYTES:
+            raise ValueError(
+                f"too many operands and axes for one kernel: {name} would take {size} bytes of "
+                f"parameters, and the limit is {MAX_PARAMETER_BYTES}"
+            )
+        kernel = KernelSpec(name, tuple(constants.items()), params)
+        self._launches.append(Launch(kernel, tuple(groups.values()), (x, y, z), threads, shared_bytes, work))
+
+    def finish(self, results: Sequence[View], word_count: int = 0) -> Plan:
+        """`results` are whole allocations. Each is returned with its view's layout."""
+        for view in results:
+            assert view.slot >= len(self.operands) and view.offset == 0
+            self._arrays[view.slot] = view.spec
+        slots = tuple(view.slot for view in results)
+        return Plan(tuple(self._arrays), len(self.operands), slots, tuple(self._launches), word_count)

@@ -1,0 +1,1 @@
+"""What the Numba kernels share. Each module has its twin in cuda_src/lib."""

@@ -1,0 +1,34 @@
+"""From a flat index to offsets in several strided arrays.
+
+A walk lists its axes fastest first. Each has its extent, the multiplier and shift that divide by
+that extent, and then one stride for each array.
+"""
+
+from rawkern.numba_src.lib.base import Function, Group, Pointer, Type, device, int32, ptx, unrolled
+
+_HIGH_32 = ptx("mul.hi.u32 $result, $a, $b;", returns="r", pure=True, a="r", b="r")
+_HIGH_64 = ptx("mul.hi.u64 $result, $a, $b;", returns="l", pure=True, a="l", b="l")
+_SHIFT_32 = ptx("shr.u32 $result, $a, $bits;", returns="r", pure=True, a="r", bits="r")
+_SHIFT_64 = ptx("shr.u64 $result, $a, $bits;", returns="l", pure=True, a="l", bits="r")
+
+
+def make_locate(Index: Type, RANK: int, ARRAYS: int) -> Function:
+    """`locate(index, walk, offsets)` fills the registers `offsets`, one for each array."""
+    multiply_high, shift_right = (_HIGH_32, _SHIFT_32) if Index == int32 else (_HIGH_64, _SHIFT_64)
+    FIELDS = 3 + ARRAYS
+
+    @device
+    def locate(index: int, walk: Group, offsets: Pointer) -> None:
+        for k in unrolled(ARRAYS):
+            offsets[k] = 0
+        for axis in unrolled(RANK):
+            at = axis * FIELDS
+            rest = Index(0)
+            if axis < RANK - 1:
+                rest = shift_right(multiply_high(index, walk[at + 1]) + index, walk[at + 2])
+            position = Index(index - rest * walk[at])
+            for k in unrolled(ARRAYS):
+                offsets[k] += position * walk[at + 3 + k]
+            index = rest
+
+    return locate
