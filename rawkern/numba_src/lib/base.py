@@ -8,22 +8,71 @@ from collections.abc import Callable
 from typing import Any, TypeAlias
 
 from numba import cuda
-from numba.cuda.types import uint64
+from numba.cuda.types import boolean, float32, float64, int32, int64, uint8, uint32, uint64
+
+from rawkern.numba_src.lib.llvm.elements import (
+    bfloat16,
+    compute_type,
+    float16,
+    from_bits,
+    pack_halves,
+    round_to_bfloat16,
+    round_to_float16,
+    select,
+    size_of,
+)
+from rawkern.numba_src.lib.llvm.loops import unrolled
+from rawkern.numba_src.lib.llvm.memory import (
+    Pack,
+    advance,
+    carve,
+    load,
+    make_pack,
+    read,
+    registers,
+    store,
+    write,
+)
+from rawkern.numba_src.lib.llvm.ptx import cluster_dims, ptx, shared_address
 
 __all__ = [
-    *("boolean", "float16", "bfloat16", "float32", "float64", "int32", "int64", "uint8", "uint32", "uint64"),
-    *(
-        "compute_type",
-        "size_of",
-        "from_bits",
-        "pack_halves",
-        "round_to_bfloat16",
-        "round_to_float16",
-        "select",
-    ),
-    *("Pack", "advance", "carve", "load", "make_pack", "read", "registers", "store", "write"),
-    *("cluster_dims", "ptx", "shared_address", "unrolled"),
-    *("Function", "Group", "Kernel", "Pointer", "Type", "device", "unsigned_power"),
+    "Function",
+    "Group",
+    "Kernel",
+    "Pack",
+    "Pointer",
+    "Type",
+    "advance",
+    "bfloat16",
+    "boolean",
+    "carve",
+    "cluster_dims",
+    "compute_type",
+    "device",
+    "float16",
+    "float32",
+    "float64",
+    "from_bits",
+    "int32",
+    "int64",
+    "load",
+    "make_pack",
+    "pack_halves",
+    "ptx",
+    "read",
+    "registers",
+    "round_to_bfloat16",
+    "round_to_float16",
+    "select",
+    "shared_address",
+    "size_of",
+    "store",
+    "uint8",
+    "uint32",
+    "uint64",
+    "unrolled",
+    "unsigned_power",
+    "write",
 ]
 
 # For annotations, which Numba does not read: a kernel's types come from its launch.

@@ -101,6 +101,31 @@ def register_values(code: Code, registers: Value, kind: Type, count: int) -> lis
     return [code.context.unpack_value(code.builder, kind.dtype, slot) for slot in slots]
 
 
+class Slots(types.CPointer):
+    """A pointer to values of any type. Numba's own cannot index booleans, alone or in a tuple."""
+
+
+@register_model(Slots)
+class _SlotsModel(models.PrimitiveModel):
+    def __init__(self, manager: Any, kind: Slots) -> None:
+        super().__init__(manager, kind, manager.lookup(kind.dtype).get_data_type().as_pointer())
+
+
+@lower_builtin(operator.getitem, Slots, types.Integer)
+def _lower_get(context: Any, builder: ir.IRBuilder, signature: Any, values: Sequence[Value]) -> Value:
+    return context.unpack_value(builder, signature.args[0].dtype, builder.gep(values[0], [values[1]]))
+
+
+@lower_builtin(operator.setitem, Slots, types.Integer, types.Any)
+def _lower_set(context: Any, builder: ir.IRBuilder, signature: Any, values: Sequence[Value]) -> None:
+    context.pack_value(builder, signature.args[0].dtype, values[2], builder.gep(values[0], [values[1]]))
+
+
+def _pointer_to(item: Type) -> Type:
+    fields = item if isinstance(item, types.BaseTuple) else [item]
+    return Slots(item) if types.boolean in list(fields) else types.CPointer(item)
+
+
 @builtin
 def registers(item: Type, count: Type) -> Definition:
     """An array of any type that stays in registers, as long as unrolling makes every index a constant."""
@@ -112,7 +137,7 @@ def registers(item: Type, count: Type) -> Definition:
         return code.builder.gep(array, [I32(0), I32(0)])
 
     literal(count)
-    return types.CPointer(named_type(item)), emit
+    return _pointer_to(named_type(item)), emit
 
 
 @builtin
@@ -124,7 +149,7 @@ def advance(pointer: Type, offset: Type) -> Definition:
 @builtin
 def carve(memory: Type, byte_offset: Type, element: Type) -> Definition:
     """A typed pointer into a `cuda.shared.array`."""
-    result = types.CPointer(named_type(element))
+    result = _pointer_to(named_type(element))
 
     def emit(code: Code, array: Value, at: Value, _: Value) -> Value:
         data = cgutils.create_struct_proxy(memory)(code.context, code.builder, array).data
@@ -183,3 +208,18 @@ def write(pointer: Type, offset: Type, value: Type) -> Definition:
         code.builder.store(bits, as_bits(code, element_address(code, base, at, offset), pointer.dtype))
 
     return types.void, emit
+
+
+@builtin
+def scale_words(pack: Type, factor: Type) -> Definition:
+    """A Pack with each word that holds several elements multiplied by an integer."""
+
+    def emit(code: Code, vector: Value, by: Value) -> Value:
+        if pack.per_word == 1:
+            return vector
+        builder = code.builder
+        by = builder.trunc(code.cast(by, factor, types.int32), pack.word)
+        words = (builder.extract_element(vector, I32(index)) for index in range(pack.vector.count))
+        return pack.of_words(code, [builder.mul(word, by) for word in words])
+
+    return pack, emit

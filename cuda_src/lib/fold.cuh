@@ -1,0 +1,48 @@
+// What the reduction kernels share.
+//
+// Five scalar functions define a reduction. `lift` makes a state of one element of the inputs, and
+// `identity` is the state of none. `combine` merges two states; `append` does so more cheaply where
+// the second is known to come later. `finish` turns a state into the results.
+#pragma once
+#include "lib/operands.cuh"
+#include "lib/walk.cuh"
+
+// A scalar function of two states laid end to end, as a function of two states.
+template <class Function> DEVICE auto on_pairs(Function function) {
+    return [=](auto first, auto second) { return function(concatenate(first, second), 0); };
+}
+
+template <class... T> DEVICE Tuple<T..., T...> concatenate(Tuple<T...> first, Tuple<T...> second) {
+    Tuple<T..., T...> both;
+    static_for<sizeof...(T)>([&](auto k) {
+        get<k.value>(both) = get<k.value>(first);
+        get<sizeof...(T) + k.value>(both) = get<k.value>(second);
+    });
+    return both;
+}
+
+// A Pack from each input, at `index` of a walk that starts from the offsets `bases`.
+template <int WIDTH, int RANK, class Sources, class Index, class Walk>
+DEVICE auto load_at(Sources inputs, const Index* bases, const Walk& walk, Index index, const Index* steps, const char* access) {
+    constexpr int INPUTS = length<Sources>;
+    Index offsets[INPUTS];
+    locate<RANK, INPUTS>(index, walk, offsets);
+#pragma unroll
+    for (int k = 0; k < INPUTS; k++) offsets[k] += bases[k];
+    return load_each<WIDTH>(inputs, offsets, steps, access);
+}
+
+// The results of WIDTH states, as one vector in each output.
+template <int WIDTH, class Finish, class... T, class Index, class State, class Scalars>
+DEVICE void store_results(Finish finish, Tuple<T*...> outputs, Index offset, const State* states, const Scalars& scalars) {
+    static_for<sizeof...(T)>([&](auto k) {
+        using Element = item_type<k.value, Tuple<T...>>;
+        compute_type<Element> values[WIDTH];
+#pragma unroll
+        for (int i = 0; i < WIDTH; i++) {
+            const auto results = finish(states[i], scalars);
+            values[i] = get<k.value>(results);
+        }
+        store(get<k.value>(outputs), offset, make_pack<Element, WIDTH>(values));
+    });
+}

@@ -1,0 +1,92 @@
+// The softmax of rows that are held in registers: the body of softmax_block and softmax_cluster.
+//
+// A lane owns VECTORS vectors, a team's width apart, and ENDS single elements of the row's ends. It
+// finds the normaliser of its own logits, so that the team meets only once. Halves stay packed, and
+// are widened anew on each pass.
+// Assumes that the team can hold the row and, if WIDTH > 1, that x and y are aligned alike.
+//
+// Constants: Element, Index, RANK, THREADS, LANES, VECTORS, WIDTH, ALIGN, ENDS, LOG.
+#pragma once
+#include "lib/normaliser.cuh"
+#include "lib/row.cuh"
+#include "lib/team.cuh"
+#include "lib/walk.cuh"
+
+template <int CLUSTER, bool COLUMNS>
+DEVICE void held_softmax(const Element* x, Element* y, const Walk& walk, Index rows, int32 count, Index stride_x, Index stride_y) {
+    using Real = compute_type<Element>;
+    constexpr int TEAM = LANES * CLUSTER, TEAMS = THREADS / LANES;
+    constexpr int SLOTS = COLUMNS ? THREADS : THREADS / WARP * CLUSTER;
+    __shared__ Normaliser<Real> slots[SLOTS];
+    const int lane = COLUMNS ? threadIdx.x / TEAMS : blockIdx.x % CLUSTER * LANES + threadIdx.x % LANES;
+    const Index row = Index(blockIdx.x / CLUSTER) * TEAMS + (COLUMNS ? threadIdx.x % TEAMS : threadIdx.x / LANES);
+    const Index step_x = WIDTH > 1 ? 1 : stride_x, step_y = WIDTH > 1 ? 1 : stride_y;
+
+    // Find the row. A team past the last row has an empty one.
+    Index offsets[2];
+    locate<RANK, 2>(row, walk, offsets);
+    if (row >= rows) count = 0;
+    const auto [head, body] = split_row<WIDTH, ALIGN>(int32(offsets[1]), count);
+    const Element* source = x + (offsets[0] + (head + lane * WIDTH) * step_x);
+    Element* target = y + (offsets[1] + (head + lane * WIDTH) * step_y);
+    const int left = body - lane * WIDTH;
+
+    // Load, with -inf past the row.
+    const Real nothing = from_bits<float32>(0xFF800000);
+    Real values[WIDTH], ends[ENDS + 1];
+#pragma unroll
+    for (int i = 0; i < WIDTH; i++) values[i] = nothing;
+    Pack<Element, WIDTH> packs[VECTORS];
+#pragma unroll
+    for (int v = 0; v < VECTORS; v++) {
+        packs[v] = make_pack<Element, WIDTH>(values);
+        if (v * TEAM * WIDTH < left) packs[v] = load<WIDTH>(source, v * TEAM * WIDTH * step_x);
+    }
+#pragma unroll
+    for (int e = 0; e < ENDS; e++) {
+        const int at = end_index(lane + e * TEAM, head, body);
+        ends[e] = at < count ? read(x, offsets[0] + at) : nothing;
+    }
+    meet_cluster<CLUSTER>();
+
+    // The lane's normaliser.
+    Real top = LOWEST<Real>, total = 0;
+#pragma unroll
+    for (int v = 0; v < VECTORS; v++) {
+#pragma unroll
+        for (int i = 0; i < WIDTH; i++) top = fmax(top, packs[v][i]);
+    }
+#pragma unroll
+    for (int e = 0; e < ENDS; e++) top = fmax(top, ends[e]);
+#pragma unroll
+    for (int v = 0; v < VECTORS; v++) {
+        packs[v] = keep_packed(packs[v]);
+#pragma unroll
+        for (int i = 0; i < WIDTH; i++) total += exponential_term(packs[v][i] - top);
+    }
+#pragma unroll
+    for (int e = 0; e < ENDS; e++) total += exponential_term(ends[e] - top);
+
+    // The row's normaliser.
+    const auto merge = [](auto a, auto b) { return merge_normalisers(a, b); };
+    Normaliser<Real> whole = {top, total};
+    if constexpr (COLUMNS) whole = combine_column<THREADS>(merge, whole, slots, TEAMS);
+    else whole = combine_row<CLUSTER>(merge, whole, slots, LANES);
+    top = get<0>(whole), total = get<1>(whole);
+    const Real scale = LOG ? log(total) : 1 / total;
+    const auto normalise = [&](Real logit) { return LOG ? logit - top - scale : exponential(logit - top) * scale; };
+
+    // Normalise and store.
+#pragma unroll
+    for (int v = 0; v < VECTORS; v++) {
+        packs[v] = keep_packed(packs[v]);
+#pragma unroll
+        for (int i = 0; i < WIDTH; i++) values[i] = normalise(packs[v][i]);
+        if (v * TEAM * WIDTH < left) store(target, v * TEAM * WIDTH * step_y, make_pack<Element, WIDTH>(values));
+    }
+#pragma unroll
+    for (int e = 0; e < ENDS; e++) {
+        const int at = end_index(lane + e * TEAM, head, body);
+        if (at < count) write(y, offsets[1] + at, normalise(ends[e]));
+    }
+}

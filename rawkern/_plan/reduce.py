@@ -1,0 +1,287 @@
+"""Reducing an elementwise function of several inputs: the choice of kernel, teams and splits."""
+
+import math
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from rawkern._core.dtypes import INT64, DType
+from rawkern._core.plan import Scalar, View, Word
+from rawkern._core.spec import VECTOR_BYTES, Shape, array_spec, broadcast_strides, dense_strides
+from rawkern._ir.graph import Graph
+from rawkern._ir.term import Builder, Term
+from rawkern._plan.builder import MAX_GRID, PlanBuilder, cdiv, int32, int64, next_power_of_two, reads, writes
+from rawkern._plan.elementwise import Positions
+from rawkern._plan.layout import Axis, axes_of, index_dtype, memory_order, merge, vector_width, walk
+from rawkern._plan.reducers import Reducer, State
+
+THREADS = 256
+WARP = 32
+VECTOR_LOADS, NARROW_LOADS = 4, 8  # what a thread has in flight, of whole vectors and of anything less
+POSITIONS = 32  # the most of them on one trip, as each takes a register
+STATE_BYTES = 64  # the most running state in a thread
+TEAMS_ACROSS = 32  # the neighbouring teams that read one stretch of memory, in a column reduction
+LINE_BYTES = 64  # a shorter run is not worth a team's lanes
+FEW_TRIPS = 8  # repay the combining of lanes, and are not worth a second launch
+MAX_TRIPS = 64  # bounds a chain of roundings
+BLOCKS_PER_SM = 16  # what splitting aims for
+SCRATCH_BYTES = 8 * 2**20
+
+
+def scalar_graph(function: Callable[[list[Term]], Sequence[Term]], dtypes: Sequence[DType]) -> Graph:
+    """The graph of a function of one Term for each dtype."""
+    builder = Builder()
+    values = [builder.add("input", dtype, value=k) for k, dtype in enumerate(dtypes)]
+    outputs = tuple(term.index for term in function(values))
+    nodes = tuple(builder.nodes)
+    return Graph(tuple(node.dtype for node in nodes[: len(values)]), nodes, outputs)
+
+
+def _followed_by(graph: Graph, function: Callable[[list[Term]], Sequence[Term]]) -> Graph:
+    builder = Builder()
+    builder.nodes.update((node, index) for index, node in enumerate(graph.nodes))
+    results = function([Term(builder, output, graph.nodes[output].dtype) for output in graph.outputs])
+    return Graph(graph.inputs, tuple(builder.nodes), tuple(term.index for term in results))
+
+
+def plan_reduce(
+    plan: PlanBuilder,
+    reducer: Reducer,
+    producer: Graph,
+    inputs: Sequence[View | Positions],
+    shape: Shape,
+    axes: Shape,
+    dtypes: Sequence[Sequence[DType]],
+    words: Sequence[int] = (),
+) -> list[View]:
+    """Reduce the results of `producer` over `axes`, with the inputs broadcast to `shape`.
+
+    The first input is an array. `dtypes` has, for each of the reducer's results, the dtypes that it is
+    converted to in turn. The results keep the inputs' memory order, and `axes` with an extent of 1.
+    """
+    specs = [it.spec if isinstance(it, View) else array_spec(it.shape, INT64, it.strides) for it in inputs]
+    strides = [broadcast_strides(spec, shape) for spec in specs]
+    arrays = [k for k, it in enumerate(inputs) if isinstance(it, View)]
+    order = memory_order(shape, [strides[k] for k in arrays])
+    result_shape = tuple(1 if axis in axes else extent for axis, extent in enumerate(shape))
+    outputs = [plan.allocate(result_shape, each[-1], dense_strides(result_shape, order)) for each in dtypes]
+    if 0 in result_shape:
+        return outputs
+
+    def finish(state: list[Term]) -> list[Term]:
+        setting = state[0].builder.add("scalar", reducer.dtypes[0], value=len(words))
+        results = list(reducer.finish(state, setting))
+        for k, conversions in enumerate(dtypes):
+            for dtype in conversions:
+                results[k] = results[k].astype(dtype)
+        return results
+
+    walked = [axis for axis in reversed(order) if shape[axis] > 1]
+    reduced = [axis for axis in walked if axis in axes]
+    job = _Pass(
+        inputs=inputs,
+        lift=_followed_by(producer, reducer.lift),
+        kept=merge(axes_of(shape, strides, (axis for axis in walked if axis not in axes)), len(inputs)),
+        reduced=merge(axes_of(shape, strides, reduced), len(inputs)),
+        count=math.prod(shape[axis] for axis in axes),
+        in_order=reduced == sorted(reduced, reverse=True),
+    )
+    scalars: list[Word | Scalar] = [*map(Word, words), int64(reducer.setting)]
+    _launch(plan, reducer, job, scalar_graph(finish, reducer.dtypes), outputs, scalars)
+    return outputs
+
+
+class _Tiling(NamedTuple):
+    kernel: str
+    constants: dict[str, Hashable]
+    lanes: int
+    results: int  # that one block computes
+    trip: int  # the elements of one result that a team takes on each trip
+
+
+@dataclass(frozen=True)
+class _Pass:
+    """What one launch reduces. Axes run fastest first."""
+
+    inputs: Sequence[View | Positions]
+    lift: Graph
+    kept: list[Axis]
+    reduced: list[Axis]
+    count: int
+    in_order: bool  # whether the reduced axes are walked in C order
+
+    @property
+    def results(self) -> int:
+        return math.prod(axis.extent for axis in self.kept)
+
+    @property
+    def views(self) -> dict[int, View]:
+        return {k: view for k, view in enumerate(self.inputs) if isinstance(view, View)}
+
+    @property
+    def has_positions(self) -> bool:
+        return len(self.views) < len(self.inputs)
+
+    @property
+    def leader(self) -> int:
+        """The input with the most memory to read."""
+        return max(self.views, key=lambda k: self.views[k].spec.high - self.views[k].spec.low)
+
+    def runs_along_rows(self) -> bool:
+        if self.results == 1:
+            return True
+        along, across = (abs(it[0].strides[self.leader]) or math.inf for it in (self.reduced, self.kept))
+        run = self.reduced[0].extent * self.views[self.leader].dtype.itemsize
+        return along < across and (len(self.reduced) == 1 or run >= LINE_BYTES or across > LINE_BYTES)
+
+    def widest(self, axis: Axis) -> int:
+        """The vector width along an axis, alignment apart."""
+        if axis.strides[self.leader] != 1:
+            return 1
+        width = VECTOR_BYTES // max(view.dtype.itemsize for view in self.views.values())
+        return min(width, POSITIONS // VECTOR_LOADS) if self.has_positions else width
+
+    def aligned_width(self, k: int, axis: Axis) -> int:
+        others = (other.strides[k] for other in (*self.kept, *self.reduced) if other is not axis)
+        return vector_width(self.views[k], [axis.extent, *others]) if axis.strides[k] == 1 else 1
+
+    def access(self, k: int, axis: Axis, width: int) -> str:
+        if k not in self.views:
+            return "i"
+        if width == 1 or self.aligned_width(k, axis) >= width:
+            return "v"
+        return "g" if axis.strides[k] else "b"
+
+    def loads(self, width: int) -> int:
+        whole = width * sum(view.dtype.itemsize for view in self.views.values()) >= VECTOR_BYTES
+        return (
+            VECTOR_LOADS
+            if whole or (self.has_positions and width * NARROW_LOADS > POSITIONS)
+            else NARROW_LOADS
+        )
+
+    def lanes(self, steps: int, trip: int, threads: int, least: int, most: int) -> int:
+        """So many lanes that each takes a few trips over the `steps`, or more, to fill the GPU."""
+        one_trip = max(next_power_of_two(steps) // trip, 1)
+        filling = next_power_of_two(cdiv(threads, self.results))
+        return min(max(one_trip // FEW_TRIPS, min(one_trip, max(filling, least))), most)
+
+    def tile_rows(self, threads: int, state_bytes: int) -> _Tiling:
+        axis = self.reduced[0]
+        widest = self.widest(axis)
+        width = min(widest, self.aligned_width(self.leader, axis))
+        ragged = (
+            width < widest and len(self.reduced) == 1 and self.leader == 0 and self.count >= WARP * widest
+        )
+        if ragged:
+            width = widest
+            letters = [
+                "v",
+                *(self.access(k, axis, width).replace("v", "g") for k in range(1, len(self.inputs))),
+            ]
+        else:
+            letters = [self.access(k, axis, width) for k in range(len(self.inputs))]
+        vectors, steps = cdiv(self.count, width), self.loads(width)
+        lanes = max(self.lanes(vectors, steps, threads, WARP, THREADS), min(vectors, 2) if width > 1 else 1)
+
+        # A thread with too little of a row takes several.
+        rows = 1
+        if not ragged and self.results * lanes >= threads * steps:
+            rows = min(max(steps // next_power_of_two(cdiv(vectors, lanes)), 1), STATE_BYTES // state_bytes)
+        steps //= rows
+        constants = {
+            "STEPS": steps,
+            "WIDTH": width,
+            "LOADS": "".join(letters),
+            "ROWS": rows,
+            "RAGGED": ragged,
+        }
+        return _Tiling("reduce_rows", constants, lanes, THREADS // lanes * rows, lanes * steps * width)
+
+    def tile_columns(self, threads: int, state_bytes: int) -> _Tiling:
+        axis = self.kept[0]
+        width = min(self.widest(axis), self.aligned_width(self.leader, axis), STATE_BYTES // state_bytes)
+        steps = self.loads(width)
+        most = THREADS // min(next_power_of_two(axis.extent // width), TEAMS_ACROSS)
+        lanes = self.lanes(self.count, steps, threads * width, most * TEAMS_ACROSS // THREADS, most)
+        letters = "".join(self.access(k, axis, width) for k in range(len(self.inputs)))
+        constants = {"STEPS": steps, "WIDTH": width, "LOADS": letters}
+        return _Tiling("reduce_columns", constants, lanes, THREADS // lanes * width, lanes * steps)
+
+
+def _share(job: _Pass, tiling: _Tiling, sm_count: int, state_bytes: int) -> int:
+    """How many elements of a result one block takes."""
+    trips = cdiv(job.count, tiling.trip)
+    if trips <= FEW_TRIPS:
+        return max(job.count, 1)
+    busy = min(sm_count * BLOCKS_PER_SM // cdiv(job.results, tiling.results), cdiv(trips, FEW_TRIPS // 2))
+    room = min(max(SCRATCH_BYTES // (job.results * state_bytes), 1), MAX_GRID[1])
+    splits = min(max(busy, cdiv(trips, MAX_TRIPS)), room)
+    return min(cdiv(trips, splits) * tiling.trip, job.count)
+
+
+def _launch(
+    plan: PlanBuilder,
+    reducer: Reducer,
+    job: _Pass,
+    finish: Graph,
+    outputs: Sequence[View],
+    scalars: Sequence[Word | Scalar],
+) -> None:
+    """One launch, or one that leaves a state for each share and then those that combine them."""
+    fields, results, sm_count = reducer.dtypes, job.results, plan.device.sm_count
+    state_bytes = next_power_of_two(sum(dtype.itemsize for dtype in fields))
+    tile = job.tile_rows if job.runs_along_rows() else job.tile_columns
+    tiling = tile(sm_count * THREADS * 4, state_bytes)
+    share = _share(job, tiling, sm_count, state_bytes)
+    splits = max(cdiv(job.count, share), 1)
+    targets = outputs if splits == 1 else [plan.allocate((splits, results), dtype) for dtype in fields]
+
+    def on_pairs(function: Callable[[State, State], State]) -> Graph:
+        return scalar_graph(lambda both: function(both[: len(fields)], both[len(fields) :]), fields * 2)
+
+    unchanged = scalar_graph(list, fields)
+    # Positions have no memory, so any pointer of their type stands in.
+    sources = [
+        it if isinstance(it, View) else job.views[0].restride((), (), dtype=INT64) for it in job.inputs
+    ]
+    index = index_dtype(job.views.values(), job.count, results * splits)
+    constants = {
+        "lift": job.lift,
+        "identity": _identity_graph(reducer),
+        "append": on_pairs(reducer.append if job.in_order else reducer.combine),
+        "combine": on_pairs(reducer.combine),
+        "finish": finish if splits == 1 else unchanged,
+        "Inputs": tuple(view.dtype for view in sources),
+        "States": fields,
+        "Outputs": tuple(view.dtype for view in targets),
+        **{"Index": index, "KEPT_RANK": len(job.kept), "REDUCED_RANK": len(job.reduced), "THREADS": THREADS},
+    }
+    plan.launch(
+        tiling.kernel,
+        constants | tiling.constants,
+        {
+            "inputs": [reads(view) for view in sources],
+            "outputs": [writes(view) for view in targets],
+            "scalars": scalars,
+            "kept": walk(job.kept, index),
+            "reduced": walk(job.reduced, index),
+            "results": Scalar(results, index),
+            "count": Scalar(job.count, index),
+            "share": Scalar(share, index),
+            "lane_bits": int32(tiling.lanes.bit_length() - 1),
+        },
+        grid=(cdiv(results, tiling.results), splits),
+        threads=THREADS,
+        work=results * max(job.count, 1),
+    )
+    if splits > 1:
+        kept, reduced = ([Axis(n, (step,) * len(fields))] for n, step in ((results, 1), (splits, results)))
+        partial = _Pass(targets, unchanged, merge(kept, len(fields)), reduced, splits, in_order=False)
+        _launch(plan, reducer, partial, finish, outputs, scalars)
+
+
+def _identity_graph(reducer: Reducer) -> Graph:
+    builder = Builder()
+    fields = [builder.constant(*field) for field in zip(reducer.identity, reducer.dtypes, strict=True)]
+    return Graph((), tuple(builder.nodes), tuple(field.index for field in fields))
