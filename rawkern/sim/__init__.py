@@ -1,0 +1,6 @@
+"""The simulator, which runs the real kernels of both back ends on the CPU. See docs/simulator.md."""
+
+from rawkern.sim._errors import SimulationError, TooLargeError
+from rawkern.sim._settings import configure
+
+__all__ = ["SimulationError", "TooLargeError", "configure"]

@@ -1,0 +1,206 @@
+"""The simulator as a Device."""
+
+import contextlib
+import ctypes
+import functools
+import math
+import struct
+import weakref
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from typing import Any, NoReturn
+
+import numpy as np
+
+from rawkern._backends.binary import Binary
+from rawkern._backends.compiler import compile_kernel
+from rawkern._core.device import DeviceInfo
+from rawkern._core.kernel import TENSOR_MAP_BYTES, KernelSpec, TensorMapLayout
+from rawkern._core.plan import Launch
+from rawkern.sim import _machine, _streams
+from rawkern.sim._assembler import Program
+from rawkern.sim._errors import SimulationError, TooLargeError
+from rawkern.sim._settings import settings
+
+MEMORY_BYTES = 2 * 2**30
+
+
+class _Allocation:
+    """Like CuPy's pool, it frees in the order of the stream that allocated it, and of no other."""
+
+    def __init__(self, device: "Simulator", nbytes: int) -> None:
+        with _streams.lock:
+            if device.used_bytes + nbytes > MEMORY_BYTES:
+                _streams.synchronize()
+            fits = device.used_bytes + nbytes <= MEMORY_BYTES
+            self.ptr = _machine.machine().allocate(nbytes) if fits else 0
+            if not self.ptr:
+                raise MemoryError(
+                    f"out of memory allocating {nbytes:,} bytes: there is no GPU, and the simulator has {MEMORY_BYTES:,}"
+                )
+            device.used_bytes += nbytes
+        release = functools.partial(device.release, self.ptr, nbytes)
+        weakref.finalize(self, _streams.current_stream().append, release).atexit = False
+
+
+class _Pinned(bytearray):
+    pass
+
+
+class LoadedKernel:
+    """PTX that is ready to launch, with the tables that it keeps in global memory."""
+
+    def __init__(self, device: "Simulator", name: str, binary: Binary) -> None:
+        self.name, self._tables = name, []
+
+        def place(data: bytes) -> int:
+            with _streams.null_stream:
+                self._tables.append(device.allocate(len(data)))
+            with _streams.lock:
+                ctypes.memmove(_host_pointer(self._tables[-1].ptr, len(data)), data, len(data))
+            return self._tables[-1].ptr
+
+        try:
+            self.program = Program(binary.image.decode(), binary.entry, place)
+        except SimulationError as error:
+            raise SimulationError(f"{name}: {error}") from None
+
+    def run(self, launch: _machine.Launch) -> None:
+        if not _machine.machine().launch_kernel(self.program.kernel, launch):
+            line = " ".join(self.program.lines[launch.failed_at].split())
+            raise SimulationError(f"{self.name}, {launch.message.decode()}\n  at: {line[:200]}")
+
+
+def _host_pointer(address: int, nbytes: int) -> int:
+    pointer = _machine.machine().host_pointer(address, nbytes)
+    if pointer is None:
+        raise SimulationError(f"a copy of {nbytes} bytes at {address:#x} lies in no live allocation")
+    return pointer
+
+
+class Simulator:
+    simulated = True
+    stream_type: type = _streams.Stream
+    event_type: type = _streams.Event
+
+    def __init__(self) -> None:
+        self.used_bytes = 0
+        self.allocate: Callable[[int], Any] = functools.partial(_Allocation, self)
+        self.launch_kernel: Callable[..., None] = self._launch
+        self._handles: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
+        self._loaded = functools.lru_cache(maxsize=1024)(self._load)
+
+    @property
+    def info(self) -> DeviceInfo:
+        return settings.info
+
+    def release(self, address: int, nbytes: int) -> None:
+        _machine.machine().release(address)
+        self.used_bytes -= nbytes
+
+    def current_stream(self) -> Any:
+        return _streams.current_stream()
+
+    def activate(self) -> AbstractContextManager[Any]:
+        return contextlib.nullcontext()
+
+    def allocating_from(self, allocate: Callable[[int], Any]) -> AbstractContextManager[Any]:
+        return contextlib.nullcontext()  # no other library allocates here
+
+    def synchronize(self) -> None:
+        _streams.synchronize()
+
+    def seconds_between(self, earlier: Any, later: Any) -> NoReturn:
+        raise RuntimeError("there is no GPU, and the simulator keeps no time")
+
+    def allocate_pinned(self, nbytes: int) -> np.ndarray:
+        return np.ndarray(nbytes, np.uint8, _Pinned(nbytes))
+
+    def is_pinned(self, host: np.ndarray) -> bool:
+        owner: Any = host
+        while isinstance(owner, np.ndarray):
+            owner = owner.base
+        return isinstance(owner, _Pinned)
+
+    def upload(self, address: int, source: np.ndarray, stream: Any) -> None:
+        held = source if self.is_pinned(source) else source.copy(order="K")
+        stream.submit(
+            lambda: ctypes.memmove(_host_pointer(address, held.nbytes), held.ctypes.data, held.nbytes)
+        )
+
+    def download(self, target: np.ndarray, address: int, stream: Any) -> None:
+        stream.submit(
+            lambda: ctypes.memmove(target.ctypes.data, _host_pointer(address, target.nbytes), target.nbytes)
+        )
+
+    def _load(self, spec: KernelSpec, backend: str, arch: int) -> LoadedKernel:
+        return LoadedKernel(self, f"{spec.name} ({backend})", compile_kernel(spec, backend, arch, "ptx")[0])
+
+    def load(self, launch: Launch, backend: str) -> tuple[int, Any]:
+        limit = settings.get()["limit"]
+        if launch.work > limit:
+            raise TooLargeError(
+                f"there is no GPU, and this launch of {launch.kernel.name} is too large for the simulator: "
+                f"{launch.work:,} elements against a limit of {limit:,}. To run it anyway, slowly, set "
+                f"RAWKERN_SIM_LIMIT={launch.work} or use rk.sim.configure(limit=...)"
+            )
+        return self.register(self._loaded(launch.kernel, backend, self.info.arch))
+
+    def register(self, kernel: LoadedKernel) -> tuple[int, Any]:
+        self._handles[id(kernel)] = kernel
+        return id(kernel), kernel
+
+    def _launch(self, handle: int, *arguments: int) -> None:
+        kernel, info = self._handles[handle], self.info
+        grid, block, (dynamic_bytes, stream, parameters, _) = arguments[:3], arguments[3:6], arguments[6:]
+        program = kernel.program
+        shared_bytes = program.static_shared_bytes + dynamic_bytes
+        if (
+            shared_bytes > info.shared_bytes
+            or math.prod(block) > program.max_threads
+            or grid[0] % program.kernel.cluster_size
+        ):
+            raise SimulationError(
+                f"{kernel.name} cannot launch on the {info.name} with grid {grid}, block {block} "
+                f"and {shared_bytes} bytes of shared memory"
+            )
+        packed = bytearray(program.parameter_bytes)
+        pointers = (ctypes.c_void_p * len(program.parameters)).from_address(parameters)
+        for (offset, nbytes), pointer in zip(program.parameters, pointers, strict=True):
+            packed[offset : offset + nbytes] = ctypes.string_at(pointer, nbytes)
+        # A launch that runs this many instructions without storing anything counts as deadlocked.
+        patience = 2**27 + 16 * settings.get()["limit"]
+        resident = info.sm_count * (2 if 2 * shared_bytes <= info.shared_bytes else 1)
+        launch = _machine.Launch(
+            bytes(packed), len(packed), settings.random.getrandbits(64), patience, grid, block
+        )
+        launch.shared_bytes, launch.dynamic_shared_bytes, launch.resident_blocks = (
+            shared_bytes,
+            dynamic_bytes,
+            resident,
+        )
+        _streams.streams[stream].submit(functools.partial(kernel.run, launch))
+
+    def encode_tensor_map(self, layout: TensorMapLayout, address: int) -> bytes:
+        """Refuses what the driver refuses. The bytes are copies.h's TensorMap."""
+        rank, row_bytes = len(layout.shape), layout.box[0] * layout.itemsize
+        rules = {
+            "a rank of 1 to 5": 1 <= rank <= 5 and len(layout.box) == len(layout.strides) + 1 == rank,
+            "an address and strides that are multiples of 16": not any(
+                it % 16 for it in (address, *layout.strides)
+            ),
+            "strides from 0 to 2**40": all(0 <= stride < 2**40 for stride in layout.strides),
+            "extents from 1 to 2**32": all(0 < extent < 2**32 for extent in layout.shape),
+            "box extents from 1 to 256": all(0 < extent <= 256 for extent in layout.box),
+            "box rows of whole 16-byte pieces, as long as any swizzle": row_bytes % 16 == 0
+            and layout.swizzle in (0, row_bytes),
+        }
+        for rule, holds in rules.items():
+            if not holds:
+                raise SimulationError(f"a tensor map needs {rule}: {layout}")
+        lists = ((layout.itemsize, *layout.strides), layout.shape, layout.box)
+        padded = [value for values in lists for value in (*values, *[0] * (5 - rank))]
+        return struct.pack("<6Q12I", address, *padded, rank, layout.swizzle).ljust(TENSOR_MAP_BYTES, b"\0")
+
+
+simulator = functools.cache(Simulator)

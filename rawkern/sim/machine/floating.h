@@ -1,0 +1,143 @@
+// Floating-point arithmetic and conversions. An approximate instruction gives the rounded exact result.
+#pragma once
+#include "integer.h"
+
+template <int EXPONENT_BITS> struct Half {
+    static constexpr int FRACTION_BITS = 15 - EXPONENT_BITS, BIAS = (1 << (EXPONENT_BITS - 1)) - 1;
+    static constexpr u16 INFINITE = ((1 << EXPONENT_BITS) - 1) << FRACTION_BITS;
+    static inline const std::string NAME = EXPONENT_BITS == 5 ? ".f16" : ".bf16";
+    static inline f32 values[1 << 16];
+
+    static void tabulate() {
+        for (u32 bits = 0; bits < 1 << 16; bits++) {
+            const int size = bits & 0x7FFF, exponent = std::max(size >> FRACTION_BITS, 1);
+            const f32 finite = std::ldexp(f32(size - ((exponent - 1) << FRACTION_BITS)), exponent - BIAS - FRACTION_BITS);
+            values[bits] = (bits >> 15 ? -1 : 1) * (size < INFINITE ? finite : size == INFINITE ? INFINITY : NAN);
+        }
+    }
+    static f32 widen(u16 bits) { return values[bits]; }
+    static u16 narrow(f64 value) {
+        if (std::isnan(value)) return 0x7FFF;
+        const int exponent = std::clamp(std::ilogb(value), 1 - BIAS, BIAS + 1);
+        const f64 units = std::nearbyint(std::ldexp(std::fabs(value), FRACTION_BITS - exponent));
+        return std::signbit(value) << 15 | u16(std::min<f64>(((exponent + BIAS - 1) << FRACTION_BITS) + units, INFINITE));
+    }
+};
+using Float16 = Half<5>;
+using BFloat16 = Half<8>;
+
+template <class T> T flushed(const Instruction& i, T value) {
+    return i.has(flag::ftz) && std::fpclassify(value) == FP_SUBNORMAL ? std::copysign(T(0), value) : value;
+}
+
+template <class T> T finished(const Instruction& i, T value) {
+    if (i.has(flag::sat)) return value > 0 ? std::min(value, T(1)) : 0;
+    return i.has(flag::relu) && value < 0 ? 0 : flushed(i, value);
+}
+
+// compute(a, b, c) under the instruction's rounding mode. `volatile` pins it between the two switches.
+template <class Result, class T, class Compute> Result rounded(const Instruction& i, Compute compute, T a, T b = 0, T c = 0) {
+    const int mode = i.has(flag::rz) ? FE_TOWARDZERO : i.has(flag::rm) ? FE_DOWNWARD : i.has(flag::rp) ? FE_UPWARD : FE_TONEAREST;
+    if (mode == FE_TONEAREST) return compute(a, b, c);
+    std::fesetround(mode);
+    const volatile T first = a, second = b, third = c;
+    const volatile Result result = compute(first, second, third);
+    std::fesetround(FE_TONEAREST);
+    return result;
+}
+
+template <class T> T smaller(const Instruction& i, T a, T b) {
+    if (std::isnan(a) || std::isnan(b)) return i.has(flag::NaN) ? T(NAN) : std::fmin(a, b);
+    return a < b || (a == b && std::signbit(a)) ? a : b;
+}
+
+// The operations that every float type has, with their number of operands.
+#define FLOAT_OPERATIONS(X) \
+    X("add", 2, a + b) X("sub", 2, a - b) X("mul", 2, a * b) X("div", 2, a / b) \
+    X("fma", 3, std::fma(a, b, c)) X("mad", 3, std::fma(a, b, c)) \
+    X("neg", 1, -a) X("abs", 1, std::fabs(a)) X("copysign", 2, std::copysign(b, a)) \
+    X("min", 2, smaller(i, a, b)) X("max", 2, -smaller(i, -a, -b)) \
+    X("rcp", 1, 1 / a) X("sqrt", 1, std::sqrt(a)) X("rsqrt", 1, 1 / std::sqrt(f64(a))) \
+    X("ex2", 1, std::exp2(a)) X("lg2", 1, std::log2(a)) X("sin", 1, std::sin(a)) X("cos", 1, std::cos(a)) \
+    X("tanh", 1, std::tanh(a))
+
+#define FULL_WIDTH(name, arity, value) \
+    define(name + type_name<T>(), HANDLER { \
+        const auto compute = [&](T a, [[maybe_unused]] T b, [[maybe_unused]] T c) -> T { return value; }; \
+        const T a = ARG(T, 1), b = ARG(T, std::min(2, arity)), c = ARG(T, arity); \
+        RESULT(T, i.flags ? finished(i, rounded<T>(i, compute, flushed(i, a), flushed(i, b), flushed(i, c))) : compute(a, b, c)); \
+    });
+
+template <class T> void define_floats() {
+    FLOAT_OPERATIONS(FULL_WIDTH)
+    define_comparisons<T>();
+    COMPARISON("equ", !(a < b || a > b));
+    COMPARISON("neu", a != b);
+    COMPARISON("ltu", !(a >= b));
+    COMPARISON("leu", !(a > b));
+    COMPARISON("gtu", !(a <= b));
+    COMPARISON("geu", !(a < b));
+    COMPARISON("num", !std::isunordered(a, b));
+    COMPARISON("nan", std::isunordered(a, b));
+    define("testp.finite" + type_name<T>(), HANDLER { RESULT(u8, std::isfinite(ARG(T, 1))); });
+    define("testp.infinite" + type_name<T>(), HANDLER { RESULT(u8, std::isinf(ARG(T, 1))); });
+    define("testp.notanumber" + type_name<T>(), HANDLER { RESULT(u8, std::isnan(ARG(T, 1))); });
+}
+
+// One handler serves a half and a pair of them, as the upper half of a 16-bit register is never read.
+#define HALF_WIDTH(name, arity, value) \
+    for (const char* pair : {"", "x2"}) \
+        define(name + H::NAME + pair, HANDLER { \
+            u32 word = 0; \
+            for (int shift : {0, 16}) { \
+                [[maybe_unused]] const f64 a = H::widen(ARG(u32, 1) >> shift), \
+                    b = H::widen(ARG(u32, std::min(2, arity)) >> shift), c = H::widen(ARG(u32, arity) >> shift); \
+                word |= u32(H::narrow(finished<f64>(i, value))) << shift; \
+            } \
+            RESULT(u32, word); \
+        });
+
+template <class H> void define_halves() {
+    H::tabulate();
+    FLOAT_OPERATIONS(HALF_WIDTH)
+    define("cvt.f32" + H::NAME, HANDLER { RESULT(f32, H::widen(ARG(u16, 1))); });
+    define("cvt" + H::NAME + ".f32", HANDLER { RESULT(u16, H::narrow(finished(i, ARG(f32, 1)))); });
+    define("cvt" + H::NAME + ".f64", HANDLER { RESULT(u16, H::narrow(ARG(f64, 1))); });
+    define("cvt" + H::NAME + "x2.f32", HANDLER {
+        RESULT(u32, u32(H::narrow(finished(i, ARG(f32, 1)))) << 16 | H::narrow(finished(i, ARG(f32, 2))));
+    });
+}
+
+template <class T> T to_whole(const Instruction& i, T value) {
+    if (i.has(flag::rni)) return std::nearbyint(value);
+    return i.has(flag::rzi) ? std::trunc(value) : i.has(flag::rmi) ? std::floor(value) : i.has(flag::rpi) ? std::ceil(value) : value;
+}
+
+template <class To, class From> To convert(const Instruction& i, From value) {
+    using Limits = std::numeric_limits<To>;
+    if constexpr (std::is_floating_point_v<From>) value = to_whole(i, flushed(i, value));
+    if constexpr (std::is_floating_point_v<To>) return finished(i, rounded<To>(i, [](From a, From, From) { return To(a); }, value));
+    else if constexpr (std::is_floating_point_v<From>) {
+        if (std::isnan(value)) return sizeof(To) == 8 || sizeof(From) == 8 ? To(u64(1) << (8 * sizeof(To) - 1)) : 0;
+        return value <= From(Limits::min()) ? Limits::min() : value >= From(Limits::max()) ? Limits::max() : To(value);
+    }
+    else return i.has(flag::sat) ? To(std::clamp<__int128>(value, Limits::min(), Limits::max())) : To(value);
+}
+
+template <class To, class From> void converting(Thread& t, const Instruction& i) { RESULT(To, convert<To>(i, ARG(From, 1))); }
+
+template <class... T> struct Conversions {
+    template <class To> static void define_to() { (define("cvt" + type_name<To>() + type_name<T>(), converting<To, T>), ...); }
+    static void define_all() { (define_to<T>(), ...); }
+};
+
+inline void define_floating() {
+    define_floats<f32>(), define_floats<f64>();
+    define_halves<Float16>(), define_halves<BFloat16>();
+    Conversions<u8, u16, u32, u64, s8, s16, s32, s64, f32, f64>::define_all();
+    define("cvt.rna.tf32.f32", HANDLER { RESULT(u32, std::isfinite(ARG(f32, 1)) ? (ARG(u32, 1) + 0x1000) & ~0x1FFF : ARG(u32, 1)); });
+    define("cvt.tf32.f32", HANDLER {
+        const u32 bits = ARG(u32, 1);
+        RESULT(u32, std::isnan(ARG(f32, 1)) ? 0x7FFFE000 : (bits + (i.has(flag::rz) ? 0 : 0xFFF + (bits >> 13 & 1))) & ~0x1FFF);
+    });
+}
