@@ -1,0 +1,61 @@
+"""GPU kernels in CUDA C and in Numba, behind one NumPy-style API.
+
+The public API is this module, `rawkern.nn` and `rawkern.sim`. Everything else is private.
+"""
+
+# ruff: noqa: F401, F403
+from math import e, inf, nan, pi
+
+from ml_dtypes import bfloat16, finfo, iinfo
+from numpy import bool_ as bool
+from numpy import float16, float32, float64, int8, int16, int32, int64, newaxis, uint8, uint16, uint32, uint64
+
+from rawkern import nn, sim
+from rawkern._api import methods as _methods
+from rawkern._api.creation import (
+    arange,
+    array,
+    asarray,
+    ascontiguousarray,
+    empty,
+    empty_like,
+    eye,
+    from_dlpack,
+    full,
+    full_like,
+    linspace,
+    ones,
+    ones_like,
+    zeros,
+    zeros_like,
+)
+from rawkern._api.elementwise import astype, clip, copy, erf, erfc, result_type, round, where
+from rawkern._api.exchange import ascupy
+from rawkern._api.fused import fuse
+from rawkern._api.matmul import matmul
+from rawkern._api.reductions import all, any, argmax, argmin, max, mean, min, prod, std, sum, var
+from rawkern._api.transfer import asnumpy
+from rawkern._api.ufunc_names import *
+from rawkern._api.views import (
+    broadcast_to,
+    expand_dims,
+    flip,
+    matrix_transpose,
+    moveaxis,
+    permute_dims,
+    ravel,
+    reshape,
+    squeeze,
+    swapaxes,
+)
+from rawkern._array import Array
+from rawkern._core.options import get_options, options, set_options
+from rawkern._core.spec import broadcast_shapes
+from rawkern._ir.tracer import TraceError
+from rawkern._plan.builder import cdiv
+from rawkern._runtime.lanes import synchronize
+from rawkern._runtime.profile import profile
+
+__version__ = "0.1.0"
+
+transpose, amin, amax, around = permute_dims, min, max, round

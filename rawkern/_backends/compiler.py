@@ -11,6 +11,8 @@ from rawkern._backends.binary import Binary, Output
 from rawkern._core.kernel import KernelSpec
 
 _MODULES = {"cuda": "cuda_c", "numba": "numba_jit"}
+# Numba makes a kernel parameter of each item in a tuple, where C has one struct.
+FLATTENS_GROUPS = {"cuda": False, "numba": True}
 
 
 def backend_module(backend: str) -> Any:

@@ -19,7 +19,6 @@ from rawkern._ir.graph import Graph
 
 SOURCES = Path(__file__).parents[1] / "cuda_src"
 SUFFIX = ".cu"
-FLATTENS_GROUPS = False
 _FLAGS = ("--std=c++17", "--device-as-default-execution-space", "--ptxas-options=-v")
 
 

@@ -20,7 +20,6 @@ from rawkern._ir.graph import Graph
 
 SOURCES = Path(__file__).parents[1] / "numba_src"
 SUFFIX = ".py"
-FLATTENS_GROUPS = True
 
 
 def version() -> str:

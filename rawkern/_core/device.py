@@ -29,13 +29,14 @@ class DeviceInfo:
 
 
 class Device(Protocol):
-    """Streams and events have the methods of CuPy's, and an allocation has its `ptr`."""
+    """Streams, events and graphs have the methods of CuPy's, and an allocation has its `ptr`."""
 
     info: DeviceInfo
     simulated: bool
+    stream_type: type
+    event_type: type
     allocate: Callable[[int], Any]
-    # Takes the arguments of cuLaunchKernel.
-    launch_kernel: Callable[..., None]
+    launch_kernel: Callable[..., None]  # takes the arguments of cuLaunchKernel
 
     def current_stream(self) -> Any:
         """The calling thread's stream, or None while another GPU is the current one."""
@@ -43,12 +44,20 @@ class Device(Protocol):
     def activate(self) -> AbstractContextManager[Any]:
         """Make this the current GPU for a while."""
 
-    def new_event(self, timing: bool = False) -> Any: ...
+    def allocating_from(self, allocate: Callable[[int], Any]) -> AbstractContextManager[Any]:
+        """Have other libraries in this thread take their memory from `allocate` for a while."""
 
     def synchronize(self) -> None: ...
 
+    def seconds_between(self, earlier: Any, later: Any) -> float: ...
+
+    def allocate_pinned(self, nbytes: int) -> np.ndarray:
+        """Bytes on the host that copies can use without waiting."""
+
+    def is_pinned(self, host: np.ndarray) -> bool: ...
+
     def upload(self, address: int, source: np.ndarray, stream: Any) -> None:
-        """Queue a copy of a contiguous host array."""
+        """Queue a copy of a contiguous host array. One that is not pinned is read before this returns."""
 
     def download(self, target: np.ndarray, address: int, stream: Any) -> None:
         """Queue a copy into a contiguous host array."""

@@ -81,4 +81,3 @@ class Plan:
     operand_count: int
     results: tuple[int, ...]  # the slots returned; any other allocation is scratch
     launches: tuple[Launch, ...]
-    word_count: int

@@ -2,6 +2,7 @@
 
 import operator
 from collections.abc import Callable, Sequence
+from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,13 +13,14 @@ from rawkern._ir.graph import Graph, prune, to_word
 from rawkern._ir.tracer import Trace, Traced, TraceError, Tracer, Weak, as_tracer, trace_of
 
 MAX_NODES = 20_000
+active_trace: ContextVar[Trace | None] = ContextVar("rawkern_trace", default=None)
 
 
 @dataclass(frozen=True)
 class Static:
     """An argument that is part of the program: a string, a bool, None or the like."""
 
-    kind: type  # keeps 1, 1.0 and True apart
+    text: str  # the value's repr, which keeps (1,), (1.0,) and (True,) apart
     value: Any
 
 
@@ -45,7 +47,8 @@ class Program:
 
     def words(self, arguments: Sequence[Any]) -> list[int]:
         """The run-time scalars of one call."""
-        return [to_word(value(arguments), dtype) for value, dtype in self.trace.scalars]
+        scalars = self.trace.scalars
+        return [to_word(value(arguments), dtype) for value, dtype in scalars] if scalars else []
 
 
 def trace_function(function: Callable[..., Any], kinds: Sequence[Any]) -> Program:
@@ -64,7 +67,11 @@ def trace_function(function: Callable[..., Any], kinds: Sequence[Any]) -> Progra
             arguments.append(Weak(trace, kind, operator.itemgetter(position)))
         else:
             arguments.append(Tracer(trace, trace.scalar(operator.itemgetter(position), kind), ()))
-    returned = function(*arguments)
+    token = active_trace.set(trace)
+    try:
+        returned = function(*arguments)
+    finally:
+        active_trace.reset(token)
     if any(tracer.term is not term for tracer, term in inputs):
         raise TraceError("a fused function cannot change its arguments: write x = x + y, and store with out=")
     if len(trace.nodes) > MAX_NODES:

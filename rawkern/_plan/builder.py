@@ -95,10 +95,10 @@ class PlanBuilder:
         kernel = KernelSpec(name, tuple(constants.items()), params)
         self._launches.append(Launch(kernel, tuple(groups.values()), (x, y, z), threads, shared_bytes, work))
 
-    def finish(self, results: Sequence[View], word_count: int = 0) -> Plan:
+    def finish(self, results: Sequence[View]) -> Plan:
         """`results` are whole allocations. Each is returned with its view's layout."""
         for view in results:
             assert view.slot >= len(self.operands) and view.offset == 0
             self._arrays[view.slot] = view.spec
         slots = tuple(view.slot for view in results)
-        return Plan(tuple(self._arrays), len(self.operands), slots, tuple(self._launches), word_count)
+        return Plan(tuple(self._arrays), len(self.operands), slots, tuple(self._launches))

@@ -1,1 +1,1 @@
-"""All that touches llvmlite or Numba's extension API, kept apart because numba-cuda's successor has another."""
+"""All that touches llvmlite or Numba's extension API, which numba-cuda's successor replaces."""

@@ -46,26 +46,32 @@ def _getiter(context: Any, builder: ir.IRBuilder, signature: Any, values: Sequen
 
 @lower_builtin("iternext", _Unrolled)
 def _iternext(context: Any, builder: ir.IRBuilder, signature: Any, values: Sequence[Value]) -> Value:
-    _tag_back_edges(builder)
     slots = [builder.gep(values[0], [I32(0), I32(field)]) for field in range(2)]
     index, count = map(builder.load, slots)
-    builder.store(builder.add(index, I32(1), flags=["nsw"]), slots[0])
+    _add_latch(builder, index, slots[0])
     pair = context.make_helper(builder, signature.return_type)
     pair.first, pair.second = index, builder.icmp_signed("<", index, count)
     return pair._getvalue()
 
 
-def _tag_back_edges(builder: ir.IRBuilder) -> None:
-    """LLVM reads the hint off the jumps back to this block, which Numba has yet to emit."""
-    module, header, jump = builder.module, builder.block, builder.branch
+def _add_latch(builder: ir.IRBuilder, index: Value, slot: Value) -> None:
+    """Send the jumps back to this block, which Numba has yet to emit, through one block with the hint.
+
+    The index steps there, as LLVM may merge an empty block away together with its hint.
+    """
+    module, header, jump, fork = builder.module, builder.block, builder.branch, builder.cbranch
+    # A long loop's jumps land one block earlier, on the prefix of Python's FOR_ITER.
+    lone = (block for block in builder.function.blocks if len(block.instructions) == 1)
+    entries = [header, *(block for block in lone if header in block.instructions[0].operands)]
     hint = module.add_metadata([ir.MetaDataString(module, "llvm.loop.unroll.full")])
     loop = module.add_metadata([ir.MetaDataString(module, f"loop {len(module.metadata)}")])
     loop.operands = (loop, hint)  # a loop's identity is a node that refers to itself
+    latch = ir.IRBuilder(builder.append_basic_block("latch"))
+    latch.store(latch.add(index, I32(1), flags=["nsw"]), slot)
+    latch.branch(header).set_metadata("llvm.loop", loop)
 
-    def tagging_jump(target: ir.Block) -> ir.Instruction:
-        instruction = jump(target)
-        if target is header:
-            instruction.set_metadata("llvm.loop", loop)
-        return instruction
+    def routed(target: ir.Block) -> ir.Block:
+        return latch.block if target in entries else target
 
-    builder.branch = tagging_jump
+    builder.branch = lambda target: jump(routed(target))
+    builder.cbranch = lambda test, if_true, if_false: fork(test, routed(if_true), routed(if_false))

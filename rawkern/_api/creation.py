@@ -1,0 +1,187 @@
+"""Making arrays."""
+
+import math
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from rawkern._api import exchange
+from rawkern._api.assignment import assign
+from rawkern._api.elementwise import astype
+from rawkern._api.operands import as_operand
+from rawkern._api.transfer import allocate, upload
+from rawkern._array import Array
+from rawkern._core import dtypes
+from rawkern._core.dtypes import FLOAT64, INT64, DType, as_dtype
+from rawkern._core.memo import Memo
+from rawkern._core.options import current_options
+from rawkern._core.spec import Shape, array_spec, as_shape, dense_strides
+from rawkern._dispatch import bind, start_plan
+from rawkern._ir import functions
+from rawkern._ir.program import trace_function
+from rawkern._plan.elementwise import Positions, plan_program
+from rawkern._plan.layout import memory_order
+from rawkern._runtime.devices import get_device
+
+_generators = Memo(256)
+
+
+def asarray(obj: Any, dtype: Any = None, *, copy: bool | None = None) -> Array:
+    """Upload host data, or wrap a device array (CuPy's, Numba's, or any with DLPack) without a copy.
+
+    `copy=True` always copies, and `copy=False` refuses to.
+    """
+    dtype = None if dtype is None else as_dtype(dtype)
+    if isinstance(obj, Array) or exchange.is_on_device(obj):
+        x = obj if isinstance(obj, Array) else exchange.adopt(obj)
+        if not copy and (dtype is None or dtype == x.dtype):
+            return x
+        if copy is False:
+            raise ValueError(f"converting {x.dtype} to {dtype} takes a copy, and copy is False")
+        return astype(x, dtype or x.dtype)
+    if copy is False:
+        raise ValueError("uploading host data takes a copy, and copy is False")
+    if np.ma.is_masked(obj):
+        raise TypeError("a masked array would lose its mask: upload obj.filled(value)")
+    return upload(np.asarray(obj, dtype))
+
+
+def array(obj: Any, dtype: Any = None, *, copy: bool | None = True) -> Array:
+    """`asarray`, but a copy by default."""
+    return asarray(obj, dtype, copy=copy)
+
+
+def from_dlpack(x: Any, /) -> Array:
+    """Wrap any array that has `__dlpack__`. One on the host is uploaded."""
+    if not hasattr(x, "__dlpack__"):
+        raise TypeError(f"{type(x).__name__} does not support DLPack")
+    return asarray(x if isinstance(x, Array) or exchange.is_on_device(x) else np.from_dlpack(x))
+
+
+def ascontiguousarray(x: Any, dtype: Any = None) -> Array:
+    """`x` in C order: itself if it is so already."""
+    x = asarray(x)
+    dtype = x.dtype if dtype is None else as_dtype(dtype)
+    return x if x._spec.contiguous and dtype == x.dtype else astype(x, dtype, order="C")
+
+
+def empty(shape: Any, dtype: Any = None, order: str = "C") -> Array:
+    """An uninitialised array, float64 by default, in "C" or "F" order."""
+    extents = as_shape(shape)
+    if order not in ("C", "F"):
+        raise ValueError(f"order must be 'C' or 'F', not {order!r}")
+    axes = range(len(extents))
+    return allocate(extents, as_dtype(dtype), dense_strides(extents, axes if order == "C" else axes[::-1]))
+
+
+def _filled(x: Array, value: Any) -> Array:
+    assign(x, value)
+    return x
+
+
+def full(shape: Any, fill_value: Any, dtype: Any = None, order: str = "C") -> Array:
+    """An array of one value, whose type is the default dtype."""
+    if dtype is None:
+        dtype = fill_value.dtype if hasattr(fill_value, "dtype") else np.asarray(fill_value).dtype
+    return _filled(empty(shape, dtype, order), fill_value)
+
+
+def zeros(shape: Any, dtype: Any = None, order: str = "C") -> Array:
+    """An array of zeros, float64 by default."""
+    return _filled(empty(shape, dtype, order), 0)
+
+
+def ones(shape: Any, dtype: Any = None, order: str = "C") -> Array:
+    """An array of ones, float64 by default."""
+    return _filled(empty(shape, dtype, order), 1)
+
+
+def empty_like(x: Any, /, dtype: Any = None, *, shape: Any = None) -> Array:
+    """An uninitialised array with the shape, dtype, device and memory order of `x`."""
+    spec = as_operand(x)._spec
+    extents = spec.shape if shape is None else as_shape(shape)
+    order = memory_order(spec.shape, [spec.strides]) if len(extents) == spec.ndim else None
+    with get_device(spec.device).activate():
+        return allocate(
+            extents, spec.dtype if dtype is None else as_dtype(dtype), dense_strides(extents, order)
+        )
+
+
+def full_like(x: Any, /, fill_value: Any, dtype: Any = None, *, shape: Any = None) -> Array:
+    """`empty_like`, filled with one value."""
+    return _filled(empty_like(x, dtype, shape=shape), fill_value)
+
+
+def zeros_like(x: Any, /, dtype: Any = None, *, shape: Any = None) -> Array:
+    """`empty_like`, filled with zeros."""
+    return full_like(x, 0, dtype, shape=shape)
+
+
+def ones_like(x: Any, /, dtype: Any = None, *, shape: Any = None) -> Array:
+    """`empty_like`, filled with ones."""
+    return full_like(x, 1, dtype, shape=shape)
+
+
+def _generate(formula: Callable[..., Any], positions: Positions, dtype: DType, *numbers: np.generic) -> Array:
+    """`formula(position, *numbers)` at every position, converted to `dtype`."""
+    kinds = [as_dtype(number.dtype) for number in numbers]
+    key = (formula, positions, dtype, current_options(), get_device(), *kinds)
+    found = _generators.get(key)
+    if found is None:
+        source = array_spec(positions.shape, INT64)
+        program = trace_function(lambda *values: formula(*values).astype(dtype), [source, *kinds])
+        builder = start_plan([])
+        result = builder.allocate(positions.shape, dtype)
+        plan_program(builder, program, [positions], [result])
+        found = _generators.keep(key, (bind(builder, builder.finish([result]), False), program))
+    return found[0](found[1].words([None, *numbers]))
+
+
+def _ramp(position: Any, start: Any, step: Any) -> Any:
+    return start + position.astype(step.dtype) * step
+
+
+def arange(start: Any, /, stop: Any = None, step: Any = 1, dtype: Any = None) -> Array:
+    """Values from `start` up to but not including `stop`, `step` apart. One argument is the stop."""
+    given = (0, start, step) if stop is None else (start, stop, step)
+    integral = all(isinstance(number, int | np.integer) for number in given)
+    dtype = (INT64 if integral else FLOAT64) if dtype is None else as_dtype(dtype)
+    start, stop, step = map(int if integral else float, given)
+    if step == 0:
+        raise ZeroDivisionError("arange cannot take a step of 0")
+    steps = -((start - stop) // step) if integral else (stop - start) / step
+    if not math.isfinite(steps):
+        raise ValueError(f"arange cannot count from {start} to {stop} in steps of {step}")
+    positions = Positions((max(math.ceil(steps), 0),), (1,))
+    if dtypes.is_float(dtype):
+        return _generate(_ramp, positions, dtype, np.float64(start), np.float64(step))
+    first = int(dtype.type(int(start)))
+    step = int(start + step) - int(start)
+    return _generate(_ramp, positions, dtype, np.uint64(first % 2**64), np.uint64(step % 2**64))
+
+
+def _ramp_to(position: Any, start: Any, step: Any, stop: Any, last: Any) -> Any:
+    return functions.where(position == last, stop, _ramp(position, start, step))
+
+
+def _floored_ramp_to(*values: Any) -> Any:
+    return np.floor(_ramp_to(*values))
+
+
+def linspace(
+    start: float, stop: float, /, num: int = 50, endpoint: bool = True, *, dtype: Any = None
+) -> Array:
+    """`num` evenly spaced values from `start` to `stop`, which is left out without `endpoint`."""
+    (count,), dtype = as_shape(operator.index(num)), as_dtype(dtype)
+    start, stop, gaps = float(start), float(stop), count - 1 if endpoint else count
+    numbers = map(np.float64, (start, (stop - start) / max(gaps, 1), stop))
+    formula = _ramp_to if dtypes.is_float(dtype) else _floored_ramp_to
+    return _generate(formula, Positions((count,), (1,)), dtype, *numbers, np.int64(gaps or -1))
+
+
+def eye(n_rows: int, n_cols: int | None = None, /, k: int = 0, dtype: Any = None) -> Array:
+    """Ones on the `k`th diagonal above the main one, and zeros elsewhere."""
+    shape: Shape = as_shape((n_rows, n_rows if n_cols is None else n_cols))
+    return _generate(operator.eq, Positions(shape, (-1, 1)), as_dtype(dtype), np.int64(operator.index(k)))

@@ -1,0 +1,113 @@
+"""Zero-copy exchange with CuPy, Numba and DLPack."""
+
+import sys
+from typing import Any
+
+from rawkern._array import Array, make_array
+from rawkern._core.dtypes import BFLOAT16, as_dtype
+from rawkern._core.spec import array_spec
+from rawkern._runtime import lanes
+from rawkern._runtime.devices import get_device
+
+_DLPACK_CUDA, _DLPACK_MANAGED = 2, 13
+
+
+def _cupy(what: str) -> Any:
+    if get_device().simulated:
+        raise RuntimeError(
+            f"{what} needs a GPU, and rawkern is on its simulator: use rk.asnumpy and rk.asarray"
+        )
+    import cupy
+
+    return cupy
+
+
+def is_cupy(obj: Any) -> bool:
+    return "cupy" in sys.modules and isinstance(obj, sys.modules["cupy"].ndarray)
+
+
+def is_on_device(obj: Any) -> bool:
+    """Whether `obj` is another library's array in GPU memory."""
+    if hasattr(type(obj), "__dlpack_device__"):
+        return obj.__dlpack_device__()[0] in (_DLPACK_CUDA, _DLPACK_MANAGED)
+    return hasattr(obj, "__cuda_array_interface__")
+
+
+def wrap(obj: Any) -> Array:
+    """Another library's device array as an Array."""
+    cupy = _cupy("a device array")
+    writeable = True
+    if is_cupy(obj):
+        source = obj
+    elif hasattr(obj, "__dlpack__"):
+        source = cupy.from_dlpack(obj)
+    else:
+        source, writeable = cupy.asarray(obj), not obj.__cuda_array_interface__["data"][1]
+    dtype, address = as_dtype(source.dtype), source.data.ptr
+    if dtype != source.dtype or any(step % dtype.itemsize for step in (address, *source.strides)):
+        raise ValueError(
+            f"a {source.dtype} array with byte strides {source.strides} at {address:#x} is not aligned to its "
+            "elements in this machine's byte order: copy it first"
+        )
+    strides = tuple(stride // dtype.itemsize for stride in source.strides)
+    device = get_device(source.device.id)
+    spec = array_spec(
+        source.shape, dtype, strides, address=address, device=device.info.index, writeable=writeable
+    )
+    buffer = lanes.wrap(lanes.current_lane(device), source, address + spec.low, address + spec.high)
+    return make_array(spec, buffer, address)
+
+
+def adopt(obj: Any) -> Array:
+    """`wrap`, for an array that outlives the call: other streams must wait for the work that made it."""
+    x = wrap(obj)
+    hand_over(x, lanes.current_lane(get_device(x._spec.device)))
+    return x
+
+
+def hand_over(x: Array, lane: lanes.Lane) -> None:
+    """Order `lane` after every use of `x`, and count whatever another library does there as a write."""
+    with lanes.lock:
+        if x.size and not lane.capturing:
+            lanes.share(lane, x._address + x._spec.low, x._address + x._spec.high, x._buffer.history())
+        lane.write(x._buffer, foreign=True)
+
+
+def ascupy(x: Any) -> Any:
+    """`x` as a `cupy.ndarray` on the same memory. The current stream waits for pending work on it."""
+    cupy = _cupy("rk.ascupy")
+    if is_cupy(x):
+        return x
+    if not isinstance(x, Array):
+        raise TypeError(f"rk.ascupy takes an rk.Array, not {type(x).__name__}: use rk.asarray first")
+    spec, device = x._spec, get_device(x._spec.device)
+    hand_over(x, lanes.current_lane(device))
+    memory = cupy.cuda.UnownedMemory(x._address + spec.low, spec.high - spec.low, x._buffer, spec.device)
+    with device.activate():
+        return cupy.ndarray(x.shape, x.dtype, cupy.cuda.MemoryPointer(memory, -spec.low), x.strides)
+
+
+def cuda_array_interface(x: Array) -> dict[str, Any]:
+    if get_device().simulated or x.dtype == BFLOAT16:
+        raise AttributeError(
+            "__cuda_array_interface__ needs a GPU, and cannot name bfloat16: use DLPack for that"
+        )
+    lane = lanes.current_lane(get_device(x._spec.device))
+    hand_over(x, lane)
+    return {
+        "version": 3,
+        "shape": x.shape,
+        "typestr": x.dtype.str,
+        "strides": None if x._spec.contiguous else x.strides,
+        "data": (x._address if x.size else 0, not x._spec.writeable),
+        "stream": lane.handle or 1,  # the protocol's name for the null stream
+    }
+
+
+def to_dlpack(x: Array, **keywords: Any) -> Any:
+    """CuPy makes the consumer's stream wait for the current one, which waits for pending work on `x`."""
+    return ascupy(x).__dlpack__(**keywords)
+
+
+def dlpack_device(x: Array) -> tuple[int, int]:
+    return _DLPACK_CUDA, x._spec.device

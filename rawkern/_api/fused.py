@@ -1,0 +1,172 @@
+"""Elementwise functions as single kernels. An eager `add` is the smallest of them."""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from rawkern._api import exchange
+from rawkern._api.operands import as_operand, as_out
+from rawkern._array import Array, may_overlap
+from rawkern._core.dtypes import BOOL, as_dtype
+from rawkern._core.memo import Memo
+from rawkern._core.options import current_options
+from rawkern._core.spec import ArraySpec, broadcast_strides, same_strides
+from rawkern._dispatch import bind, call, start_plan
+from rawkern._ir.program import Program, Static, active_trace, trace_function
+from rawkern._ir.tracer import Traced, Weak
+from rawkern._plan.elementwise import plan_copy, plan_program
+from rawkern._runtime.devices import get_device
+
+
+class Prepared(NamedTuple):
+    run: Callable[..., Any]
+    program: Program
+    # For each input and out: whether they are safe as one view, with each element read before it is written.
+    in_place: dict[tuple[int, int], bool]
+
+
+class Fused:
+    """A function of arrays and numbers, traced once for each combination of layouts and types."""
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        self._function = function
+        self._calls = Memo(1024)
+
+    def __call__(self, *args: Any, out: Any = None, **keywords: Any) -> Any:
+        values = [*args, *keywords.values()] if keywords else args
+        kinds: list[Any] = []
+        arrays: list[Array] = []
+        for value in values:
+            kind = type(value)
+            if kind is Array:
+                arrays.append(value)
+                kinds.append(value._spec)
+            elif kind is int or kind is float:
+                kinds.append(kind)
+            elif isinstance(value, Traced):
+                return self._inline(args, keywords, out)
+            else:
+                kinds.append(self._kind(value, arrays))
+        key = (current_options(), *kinds, *keywords)
+        if not arrays:
+            if active_trace.get():
+                return self._inline(args, keywords, out)
+            key += (get_device(),)
+        if out is None:
+            prepared = self._calls.get(key) or self._prepare(key, kinds, keywords, ())
+            return prepared.run(*arrays, prepared.program.words(values))
+
+        outs = [as_out(each) for each in (out if isinstance(out, tuple) else (out,))]
+        specs = tuple(None if each is None else each._spec for each in outs)
+        prepared = self._calls.get((key, specs)) or self._prepare((key, specs), kinds, keywords, specs)
+        if _collide(prepared, arrays, outs):
+            results = self(*args, **keywords)
+            made = []
+            for target, result in zip(
+                outs, results if isinstance(results, tuple) else (results,), strict=True
+            ):
+                made.append(result) if target is None else call(plan_copy, (target, result))
+        else:
+            given = [each for each in outs if each is not None]
+            made = list(prepared.run(*arrays, *given, prepared.program.words(values)))
+        filled = tuple(made.pop(0) if each is None else each for each in outs)
+        return filled if prepared.program.returns_tuple else filled[0]
+
+    def _kind(self, value: Any, arrays: list[Array]) -> Any:
+        """What tracing needs to know of an argument that is no Array, int or float."""
+        if isinstance(value, np.generic) and not isinstance(value, str):
+            return as_dtype(value.dtype)
+        if isinstance(value, int | float) and not isinstance(value, bool):
+            return int if isinstance(value, int) else float
+        if isinstance(value, np.ndarray | list | Array) or (
+            not isinstance(value, type) and exchange.is_on_device(value)
+        ):
+            arrays.append(as_operand(value))
+            return arrays[-1]._spec
+        try:
+            hash(value)
+        except TypeError:
+            raise TypeError(
+                f"an argument must be an array, a number or a hashable constant, and this {type(value).__name__} is none"
+            ) from None
+        return Static(repr(value), value)
+
+    def _inline(self, args: Sequence[Any], keywords: dict[str, Any], out: Any) -> Any:
+        """Called from another fused function, this one becomes part of it."""
+        trace = active_trace.get()
+        if trace is None or out is not None:
+            raise TypeError("a traced value is valid only inside its fused function, and takes no out=")
+        if not any(isinstance(value, Traced) for value in (*args, *keywords.values())):
+            args = [
+                Weak(trace, type(it), lambda _, it=it: it) if type(it) in (int, float) else it for it in args
+            ]  # type: ignore[misc]
+        return self._function(*args, **keywords)
+
+    def _prepare(self, key: Any, kinds: list[Any], names: Any, outs: Sequence[ArraySpec | None]) -> Prepared:
+        def flat(*values: Any) -> Any:
+            positional = len(values) - len(names)
+            return self._function(*values[:positional], **dict(zip(names, values[positional:], strict=True)))
+
+        program = trace_function(flat, kinds)
+        if outs and len(outs) != len(program.results):
+            raise ValueError(f"out has {len(outs)} arrays, but there are {len(program.results)} results")
+        inputs = [kind for kind in kinds if isinstance(kind, ArraySpec)]
+        builder = start_plan([*inputs, *filter(None, outs)])
+        given = iter(builder.operands[len(inputs) :])
+        targets = [spec and next(given) for spec in outs or [None] * len(program.results)]
+        plan = builder.finish(plan_program(builder, program, builder.operands[: len(inputs)], targets))
+        in_place = {
+            (k, position): len(plan.launches) == 1 and _same_elements(source, target)
+            for k, source in enumerate(inputs)
+            for position, target in enumerate(outs)
+            if target is not None
+        }
+        run = bind(builder, plan, program.returns_tuple or bool(outs))
+        return self._calls.keep(key, Prepared(run, program, in_place))
+
+
+def _same_elements(source: ArraySpec, target: ArraySpec) -> bool:
+    if source.size != target.size or source.dtype.itemsize != target.dtype.itemsize:
+        return False
+    try:
+        return same_strides(target.shape, broadcast_strides(source, target.shape), target.strides)
+    except ValueError:
+        return False
+
+
+def _collide(prepared: Prepared, arrays: Sequence[Array], outs: Sequence[Any]) -> bool:
+    """Whether one thread's store could change what another has yet to load."""
+    for (k, position), safe in prepared.in_place.items():
+        source, target = arrays[k], outs[position]
+        if not (safe and source._address == target._address) and may_overlap(source, target):
+            return True
+    return False
+
+
+class Operation(Fused):
+    """One of rawkern's own elementwise functions. It takes a Python bool as a number, not as a setting."""
+
+    def __init__(self, name: str, function: Callable[..., Any], doc: str) -> None:
+        super().__init__(function)
+        self.__name__, self.__doc__ = name, doc
+
+    def _kind(self, value: Any, arrays: list[Array]) -> Any:
+        return BOOL if isinstance(value, bool) else super()._kind(value, arrays)
+
+    def __repr__(self) -> str:
+        return f"<rawkern function {self.__name__}>"
+
+
+def fuse(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Turn an elementwise function into one kernel: `fused(*args, out=None)`.
+
+    Write it with operators and `np.` or `rk.` functions. It may return a tuple. Arrays broadcast, and
+    a new value of an int or float argument does not recompile. Any other argument (a bool, a string,
+    a dtype, None) is a setting that the function may branch on. Globals and closure variables are read
+    while tracing, not on every call: pass what changes as an argument.
+    """
+    if not callable(function):
+        raise TypeError(f"rk.fuse takes a function, not {type(function).__name__}")
+    return functools.update_wrapper(Fused(function), function, updated=())

@@ -1,0 +1,146 @@
+"""Gives Array its operators and methods."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from rawkern._api import assignment, elementwise, exchange, printing, reductions, transfer, views
+from rawkern._api.elementwise import ufuncs
+from rawkern._api.matmul import matmul
+from rawkern._array import Array
+from rawkern._core.options import current_scope
+from rawkern._ir.tracer import ARITHMETIC_OPERATORS, COMPARISON_OPERATORS, UNARY_OPERATORS, power_shortcut
+
+_NUMBERS_AND_HOST_DATA = (int, float, complex, np.generic, np.ndarray, list, tuple)
+_REDUCTIONS = ("sum", "prod", "min", "max", "mean", "var", "std", "argmin", "argmax", "any", "all")
+
+
+def _is_operand(other: Any) -> bool:
+    """Host data counts, so that it gets our error rather than Python's."""
+    return isinstance(other, (Array, *_NUMBERS_AND_HOST_DATA)) or exchange.is_on_device(other)
+
+
+def _forward(name: str) -> Callable[..., Any]:
+    ufunc = ufuncs[name]
+    find, scope = ufunc._calls.get, current_scope.get
+
+    def method(self: Array, other: Any) -> Any:
+        # The fast path: two arrays, in layouts that were seen before.
+        if type(other) is Array:
+            prepared = find((scope().options, self._spec, other._spec))
+            if prepared is not None:
+                return prepared[0](self, other)
+        elif name == "power" and (shortcut := power_shortcut(self.dtype, other)):
+            return ufuncs[shortcut](self)
+        return ufunc(self, other) if _is_operand(other) else NotImplemented
+
+    return method
+
+
+def _reflected(function: Callable[..., Any]) -> Callable[..., Any]:
+    return lambda self, other: function(other, self) if _is_operand(other) else NotImplemented
+
+
+def _in_place(name: str) -> Callable[..., Any]:
+    def method(self: Array, other: Any) -> Any:
+        if name == "power" and (shortcut := power_shortcut(self.dtype, other)):
+            return ufuncs[shortcut](self, out=self)
+        return ufuncs[name](self, other, out=self) if _is_operand(other) else NotImplemented
+
+    return method
+
+
+def _unary(name: str) -> Callable[..., Any]:
+    return lambda self: ufuncs[name](self)
+
+
+def _array_ufunc(self: Array, ufunc: np.ufunc, method: str, *operands: Any, **keywords: Any) -> Any:
+    """NumPy's ufuncs run our kernels, which also makes `np.float32(2) * x` work."""
+    ours: Any = matmul if ufunc is np.matmul else ufuncs.get(ufunc.__name__)
+    return ours(*operands, **keywords) if ours and method == "__call__" else NotImplemented
+
+
+def _to_bool(self: Array) -> bool:
+    if self.size != 1:
+        raise ValueError(
+            f"the truth value of an array of shape {self.shape} is ambiguous: use .any() or .all()"
+        )
+    return bool(transfer.item(self))
+
+
+def _to_number(kind: type) -> Callable[..., Any]:
+    def convert(self: Array) -> Any:
+        if self.size != 1:
+            raise TypeError(
+                f"only an array of one element converts to {kind.__name__}, not one of shape {self.shape}"
+            )
+        return kind(transfer.item(self))
+
+    return convert
+
+
+def _to_index(self: Array) -> int:
+    if self.ndim or self.dtype.kind not in "iu":
+        raise TypeError(f"only a 0-d integer array is an index, not {self.dtype} of shape {self.shape}")
+    return transfer.item(self)
+
+
+def _spread(values: tuple[Any, ...]) -> Any:
+    """`x.reshape(2, 3)` means `x.reshape((2, 3))`."""
+    return values[0] if len(values) == 1 else values
+
+
+_METHODS: dict[str, Any] = {
+    "__getitem__": assignment.getitem,
+    "__setitem__": assignment.setitem,
+    "__matmul__": lambda self, other: matmul(self, other) if _is_operand(other) else NotImplemented,
+    "__rmatmul__": _reflected(matmul),
+    "__imatmul__": lambda self, other: matmul(self, other, out=self),
+    "__repr__": printing.to_repr,
+    "__str__": printing.to_str,
+    "__format__": lambda self, spec: format(transfer.item(self), spec) if spec else str(self),
+    "__bool__": _to_bool,
+    "__int__": _to_number(int),
+    "__float__": _to_number(float),
+    "__index__": _to_index,
+    "__copy__": elementwise.copy,
+    "__deepcopy__": lambda self, memo: elementwise.copy(self),
+    "__array_ufunc__": _array_ufunc,
+    "__cuda_array_interface__": property(exchange.cuda_array_interface),
+    "__dlpack__": exchange.to_dlpack,
+    "__dlpack_device__": exchange.dlpack_device,
+    "T": property(views.permute_dims),
+    "mT": property(views.matrix_transpose),
+    "astype": lambda self, dtype, order="K", *, copy=True: elementwise.astype(
+        self, dtype, copy=copy, order=order
+    ),
+    "clip": elementwise.clip,
+    "copy": lambda self, order="C": elementwise.copy(self, order),
+    "fill": lambda self, value: assignment.assign(self, value),
+    "flatten": lambda self: views.reshape(self, -1, copy=True),
+    "item": transfer.item,
+    "ravel": views.ravel,
+    "reshape": lambda self, *shape, copy=None: views.reshape(self, _spread(shape), copy=copy),
+    "round": elementwise.round,
+    "squeeze": views.squeeze,
+    "swapaxes": views.swapaxes,
+    "tolist": lambda self: transfer.asnumpy(self).tolist(),
+    "transpose": lambda self, *axes: views.permute_dims(self, _spread(axes) if axes else None),
+    "view": views.view,
+    **{name: getattr(reductions, name) for name in _REDUCTIONS},
+    **{
+        f"__{method}__": _forward(name)
+        for method, name in (ARITHMETIC_OPERATORS | COMPARISON_OPERATORS).items()
+    },
+    **{f"__r{method}__": _reflected(ufuncs[name]) for method, name in ARITHMETIC_OPERATORS.items()},
+    **{
+        f"__i{method}__": _in_place(name)
+        for method, name in ARITHMETIC_OPERATORS.items()
+        if method != "divmod"
+    },
+    **{f"__{method}__": _unary(name) for method, name in UNARY_OPERATORS.items()},
+}
+
+for _name, _method in _METHODS.items():
+    setattr(Array, _name, _method)

@@ -1,0 +1,30 @@
+"""Bounded caches of prepared calls."""
+
+import threading
+from typing import Any
+from weakref import WeakValueDictionary
+
+_all: WeakValueDictionary[int, "Memo"] = WeakValueDictionary()
+_lock = threading.RLock()
+
+
+class Memo(dict[Any, Any]):
+    """A plain dict to read. `keep` adds an entry, and drops the oldest one past the limit."""
+
+    def __init__(self, limit: int) -> None:
+        self.limit = limit
+        _all[id(self)] = self
+
+    def keep(self, key: Any, value: Any) -> Any:
+        with _lock:
+            if len(self) >= self.limit:
+                del self[next(iter(self))]
+            self[key] = value
+        return value
+
+
+def clear() -> None:
+    """Forget every prepared call, because what planners know of the device has changed."""
+    with _lock:
+        for memo in list(_all.values()):
+            memo.clear()

@@ -1,0 +1,176 @@
+"""Binding a Plan to a device, and the cache that makes a repeated call one lookup."""
+
+import functools
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any
+
+from rawkern._array import Array, may_overlap
+from rawkern._core import dtypes
+from rawkern._core.device import Device
+from rawkern._core.memo import Memo, clear
+from rawkern._core.options import current_options
+from rawkern._core.plan import Access, Plan, View, Word
+from rawkern._core.spec import ArraySpec, same_strides
+from rawkern._plan.builder import PlanBuilder
+from rawkern._plan.elementwise import plan_copy
+from rawkern._runtime import lanes, profile
+from rawkern._runtime.devices import get_device
+from rawkern._runtime.launcher import Launcher
+
+__all__ = ["bind", "call", "clear", "start_plan"]
+
+Planner = Callable[..., View | tuple[View, ...] | None]
+
+_calls = Memo(4096)
+
+
+def start_plan(operands: Sequence[ArraySpec]) -> PlanBuilder:
+    """A builder for the operands' device, or for the current one if there are none."""
+    indices = sorted({spec.device for spec in operands})
+    if len(indices) > 1:
+        raise ValueError(f"the arrays are on different GPUs: {' and '.join(map(str, indices))}")
+    return PlanBuilder(get_device(*indices).info, current_options(), operands)
+
+
+def call(planner: Planner, operands: Sequence[Array], *settings: Hashable, out: Array | None = None) -> Any:
+    """Run `planner(plan, *views, *settings)`, planning only the first time.
+
+    Settings that are equal must mean the same: 1, 1.0 and True are one key. A result goes straight
+    into an `out` that is laid out as planned and overlaps no operand, and into any other by a copy.
+    """
+    specs = [operand._spec for operand in operands]
+    key = (planner, current_options(), out is not None and out._spec, *specs, *settings)
+    run, fits = _calls.get(key) or _calls.keep(key, _prepare(planner, specs, settings, out))
+    if out is None:
+        return run(*operands)
+    if fits and not any(may_overlap(out, operand) for operand in operands):
+        return run(*operands, out=out)
+    call(plan_copy, (out, run(*operands)))
+    return out
+
+
+def _prepare(
+    planner: Planner, specs: Sequence[ArraySpec], settings: Sequence[Hashable], out: Array | None
+) -> tuple[Callable[..., Any], bool]:
+    builder = start_plan(specs)
+    planned = planner(builder, *builder.operands, *settings)
+    results = () if planned is None else planned if isinstance(planned, tuple) else (planned,)
+    fits = False
+    if out is not None:
+        start_plan([*specs, out._spec])
+        wanted, given = results[0].spec, out._spec
+        if given.shape != wanted.shape:
+            raise ValueError(f"out has shape {given.shape}, but the result has shape {wanted.shape}")
+        dtypes.check_same_kind(wanted.dtype, given.dtype)
+        alike = (given.dtype, given.align) == (wanted.dtype, wanted.align)
+        fits = alike and same_strides(given.shape, given.strides, wanted.strides)
+    return bind(builder, builder.finish(results), isinstance(planned, tuple), takes_out=fits), fits
+
+
+def bind(
+    builder: PlanBuilder, plan: Plan, returns_tuple: bool, takes_out: bool = False
+) -> Callable[..., Any]:
+    """`run(*operands, words=())`, which allocates, orders and launches in straight-line code.
+
+    A loop over the plan would cost more host time than the launch itself.
+    """
+    device, backend = get_device(builder.device.index), builder.options.backend
+    names: dict[str, Any] = {
+        **{"device": device, "current_stream": device.current_stream},
+        **{"current_lane": lanes.current_lane, "thread": lanes.thread, "lock": lanes.lock},
+        **{"open_profiles": profile.open_profiles, "observe": profile.observe, "backend": backend},
+        **{"new": object.__new__, "Array": Array},
+    }
+    operands = "".join(f"array{slot}, " for slot in range(plan.operand_count))
+    lines = [
+        f"def run({operands}words=(), out=None):",
+        "    stream = current_stream()",
+        "    if stream is None:",
+        "        with device.activate():",
+        f"            return run({operands}words, out)",
+        f"    lane = stream.__dict__.get({lanes.lane_attribute(device)!r})",
+        "    if lane is None or thread.capture is not None:",
+        "        lane = current_lane(device)",
+        *("    " + line for line in _allocating(plan, names, takes_out)),
+        "    with lock:",
+        *(
+            "        " + line
+            for line in (*_ordering(plan), *_launching(plan, names, device, backend), "pass")
+        ),
+    ]
+    results = [f"array{slot}" for slot in plan.results]
+    lines.append(f"    return {', '.join(results) + ',' * returns_tuple if results else '()'}")
+    exec(_compiled("\n".join(lines)), names)
+    return names["run"]
+
+
+@functools.lru_cache(maxsize=1024)
+def _compiled(source: str) -> Any:
+    return compile(source, "<rawkern launch>", "exec")
+
+
+def _allocating(plan: Plan, names: dict[str, Any], takes_out: bool) -> list[str]:
+    lines = []
+    for slot, spec in enumerate(plan.arrays):
+        names[f"spec{slot}"], names[f"nbytes{slot}"] = spec, spec.high
+        given = [f"buffer{slot} = array{slot}._buffer", f"address{slot} = array{slot}._address"]
+        made = [f"buffer{slot} = lane.allocate(nbytes{slot})", f"address{slot} = buffer{slot}.memory.ptr"]
+        if slot in plan.results:
+            made += [f"array{slot} = new(Array)", f"array{slot}._spec = spec{slot}"]
+            made += [f"array{slot}._buffer = buffer{slot}", f"array{slot}._address = address{slot}"]
+        if slot < plan.operand_count:
+            lines += given
+        elif takes_out and slot == plan.results[0]:
+            lines += ["if out is None:", *("    " + line for line in made), "else:", f"    array{slot} = out"]
+            lines += ["    " + line for line in given]
+        else:
+            lines += made
+    return lines
+
+
+def _ordering(plan: Plan) -> list[str]:
+    """Declare each array's use once, from the arguments that the launches mark as read or written."""
+    written: dict[int, bool] = {}
+    for launch in plan.launches:
+        for access in (it for group in launch.arguments for it in group if isinstance(it, Access)):
+            written[access.view.slot] = access.writes or written.get(access.view.slot, False)
+    lines = []
+    for slot, writes in written.items():
+        if slot < plan.operand_count or slot in plan.results:
+            lines.append(
+                f"if buffer{slot}.sole is not lane: lane.{'write' if writes else 'read'}(buffer{slot})"
+            )
+            lines += [f"else: buffer{slot}.epoch = lane.epoch"] * writes
+    return lines
+
+
+def _launching(plan: Plan, names: dict[str, Any], device: Device, backend: str) -> list[str]:
+    lines = []
+    for at, launch in enumerate(plan.launches):
+        launcher = Launcher(device, launch, backend)
+        fixed = (launcher.handle, *launch.grid, launch.threads, 1, 1, launch.shared_bytes)
+        names |= {f"launcher{at}": launcher, f"launch{at}": launch, f"pack{at}": launcher.pack}
+        names |= {
+            f"start{at}": functools.partial(device.launch_kernel, *fixed),
+            f"params{at}": launcher.parameters,
+        }
+        values = []
+        for position, argument in enumerate(launcher.varying):
+            if isinstance(argument, Word):
+                values.append(f"words[{argument.index}]")
+                continue
+            value = f"address{argument.view.slot}"
+            if argument.view.offset:
+                names[f"offset{at}_{position}"] = argument.view.offset
+                value += f" + offset{at}_{position}"
+            if argument.layout:
+                encode = functools.partial(device.encode_tensor_map, argument.layout)
+                names[f"encode{at}_{position}"] = functools.lru_cache(maxsize=256)(encode)
+                value = f"encode{at}_{position}({value})"
+            values.append(value)
+        lines += [
+            f"pack{at}({', '.join(values)})",
+            f"if open_profiles: observe(lane, launch{at}, backend, start{at}, lane.handle, params{at}, 0)",
+            f"else: start{at}(lane.handle, params{at}, 0)",
+        ]
+    return lines

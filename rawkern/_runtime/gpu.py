@@ -1,0 +1,130 @@
+"""A real GPU, through CuPy's streams and memory pool."""
+
+import ctypes
+import threading
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from typing import Any
+
+import cupy
+import numpy as np
+from cupy.cuda import get_current_stream, runtime
+from cupy_backends.cuda.api import driver
+
+from rawkern._backends.compiler import compile_kernel
+from rawkern._core.device import DeviceInfo
+from rawkern._core.kernel import TENSOR_MAP_BYTES, TensorMapLayout
+from rawkern._core.memo import Memo
+from rawkern._core.plan import Launch
+
+OLDEST_ARCH = 75
+current_index: Callable[[], int] = runtime.getDevice
+
+
+def count() -> int:
+    try:
+        return runtime.getDeviceCount()
+    except runtime.CUDARuntimeError as error:
+        if error.status in (35, 100):  # no driver or too old a one, and no device
+            return 0
+        raise
+
+
+class _Thread(threading.local):
+    def __init__(self) -> None:
+        runtime.setDevice(current_index())  # a new thread has no context, and a driver launch needs one
+        self.current_index = current_index
+
+
+class Gpu:
+    simulated = False
+    stream_type, event_type = cupy.cuda.Stream, cupy.cuda.Event
+
+    def __init__(self, index: int) -> None:
+        found = runtime.getDeviceProperties(index)
+        name, arch = found["name"].decode(), 10 * found["major"] + found["minor"]
+        if arch < OLDEST_ARCH:
+            raise RuntimeError(f"{name} is sm_{arch}, and rawkern needs sm_{OLDEST_ARCH} or later")
+        self.info = DeviceInfo(
+            name, arch, found["multiProcessorCount"], found["sharedMemPerBlockOptin"], index
+        )
+        self.allocate, self.launch_kernel = cupy.cuda.alloc, driver.launchKernel
+        self._index, self._arch, self._thread, self._kernels = index, arch, _Thread(), Memo(4096)
+
+    def current_stream(self) -> Any:
+        index = self._index
+        return get_current_stream(index) if self._thread.current_index() == index else None
+
+    def activate(self) -> AbstractContextManager[Any]:
+        return cupy.cuda.Device(self._index)
+
+    def allocating_from(self, allocate: Callable[[int], Any]) -> AbstractContextManager[Any]:
+        def for_cupy(nbytes: int) -> Any:
+            with cupy.cuda.using_allocator(usual):
+                memory = allocate(nbytes)
+            return cupy.cuda.MemoryPointer(
+                cupy.cuda.UnownedMemory(memory.ptr, nbytes, memory, self._index), 0
+            )
+
+        usual = cupy.cuda.get_allocator()
+        return cupy.cuda.using_allocator(for_cupy)
+
+    def synchronize(self) -> None:
+        cupy.cuda.Device(self._index).synchronize()
+
+    def seconds_between(self, earlier: Any, later: Any) -> float:
+        return cupy.cuda.get_elapsed_time(earlier, later) / 1000
+
+    def allocate_pinned(self, nbytes: int) -> np.ndarray:
+        # CuPy's pinned pool rounds up to a power of two, and never gives the pages back.
+        memory = cupy.cuda.PinnedMemoryPointer(
+            cupy.cuda.PinnedMemory(max(nbytes, 1), runtime.hostAllocPortable), 0
+        )
+        return np.frombuffer(memory, np.uint8, nbytes)
+
+    def is_pinned(self, host: np.ndarray) -> bool:
+        return host.size > 0 and runtime.pointerGetAttributes(host.ctypes.data).type == runtime.memoryTypeHost
+
+    def upload(self, address: int, source: np.ndarray, stream: Any) -> None:
+        runtime.memcpyAsync(
+            address, source.ctypes.data, source.nbytes, runtime.memcpyHostToDevice, stream.ptr
+        )
+
+    def download(self, target: np.ndarray, address: int, stream: Any) -> None:
+        runtime.memcpyAsync(
+            target.ctypes.data, address, target.nbytes, runtime.memcpyDeviceToHost, stream.ptr
+        )
+
+    def load(self, launch: Launch, backend: str) -> tuple[int, Any]:
+        """Either twin's cubin becomes a `cupy.RawKernel`."""
+        kernel = self._kernels.get((launch.kernel, backend))
+        with self.activate():
+            if kernel is None:
+                binary, path = compile_kernel(launch.kernel, backend, self._arch, "cubin")
+                kernel = cupy.RawModule(path=str(path)).get_function(binary.entry)
+                self._kernels.keep((launch.kernel, backend), kernel)
+            if launch.shared_bytes and launch.shared_bytes > kernel.max_dynamic_shared_size_bytes:
+                kernel.max_dynamic_shared_size_bytes = launch.shared_bytes
+            return kernel.kernel.ptr, kernel
+
+    def encode_tensor_map(self, layout: TensorMapLayout, address: int) -> bytes:
+        from cuda.bindings import driver as cu
+
+        element = {1: "UINT8", 2: "UINT16", 4: "UINT32", 8: "UINT64"}[layout.itemsize]
+        swizzle = f"{layout.swizzle}B" if layout.swizzle else "NONE"
+        status, encoded = cu.cuTensorMapEncodeTiled(
+            cu.CUtensorMapDataType[f"CU_TENSOR_MAP_DATA_TYPE_{element}"],
+            len(layout.shape),
+            address,
+            [cu.cuuint64_t(extent) for extent in layout.shape],
+            [cu.cuuint64_t(stride) for stride in layout.strides],
+            [cu.cuuint32_t(extent) for extent in layout.box],
+            [cu.cuuint32_t(1)] * len(layout.shape),
+            cu.CUtensorMapInterleave.CU_TENSOR_MAP_INTERLEAVE_NONE,
+            cu.CUtensorMapSwizzle[f"CU_TENSOR_MAP_SWIZZLE_{swizzle}"],
+            cu.CUtensorMapL2promotion.CU_TENSOR_MAP_L2_PROMOTION_L2_256B,
+            cu.CUtensorMapFloatOOBfill.CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE,
+        )
+        if status:
+            raise RuntimeError(f"the driver refused {layout}: {status.name}")
+        return ctypes.string_at(encoded.getPtr(), TENSOR_MAP_BYTES)
