@@ -1,0 +1,89 @@
+// c = epilogue(a @ b, bias) for a batch of matrices of any dtypes and strides, with no tensor cores.
+//
+// A block owns a TILE_M x TILE_N tile of c, and a thread ROWS x COLUMNS sums, in runs of RUN spread over
+// that tile. The operands come TILE_K values of k at a time: while the block multiplies one pair of
+// panels in shared memory, the next pair waits in registers. Each sum is made in Sum, in the order of k.
+// a is read once for each column of tiles and b once for each row, mostly from L2. Assumes that an
+// operand's WIDTH divides its extent along the axis that it is read along.
+//
+// Constants: epilogue, A, B, Bias, Output, Sum, Index, RANK, BIAS, WIDTH_C, TILE_M, TILE_N, TILE_K,
+// A_ALONG_K, B_ALONG_K, ROWS, COLUMNS, RUN, WIDTH_A, WIDTH_B, BLOCKS_PER_SM.
+#include "lib/epilogue.cuh"
+#include "lib/panel.cuh"
+#include "lib/tiles.cuh"
+#include "lib/walk.cuh"
+
+constexpr int THREADS_M = TILE_M / ROWS, THREADS_N = TILE_N / COLUMNS, THREADS = THREADS_M * THREADS_N;
+using PanelA = Panel<A, Sum, TILE_M, TILE_K, THREADS, RUN, WIDTH_A, A_ALONG_K>;
+using PanelB = Panel<B, Sum, TILE_N, TILE_K, THREADS, RUN, WIDTH_B, B_ALONG_K>;
+constexpr int STAGE = PanelA::SIZE + PanelB::SIZE;
+
+DEVICE void add_outer_product(Sum* sums, const Sum* from_a, const Sum* from_b) {
+#pragma unroll
+    for (int at = 0; at < ROWS * COLUMNS; at++) sums[at] += from_a[at / COLUMNS] * from_b[at % COLUMNS];
+}
+
+extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS_PER_SM)
+gemm_tiled(const A* a, const B* b, Output* c, const Bias* bias, Walk walk, Tiling tiling, Extents extents,
+           StridesBias strides_bias, StridesA strides_a, StridesB strides_b) {
+    extern __shared__ __align__(16) uint8 memory[];
+    Sum* const shared = carve<Sum>(memory, 0);
+    const Index M = extents[0], N = extents[1], K = extents[2];
+    const Tile tile = place_tile(blockIdx.x, tiling);
+    const Index top = Index(tile.row) * TILE_M, left = Index(tile.column) * TILE_N;
+    Index starts[3];
+    locate<RANK, 3>(Index(tile.batch), walk, starts);
+    a += starts[0] + top * strides_a[0];
+    b += starts[1] + left * strides_b[0];
+    // A warp is 4 x 8 threads, so that its reads of shared memory are mostly broadcasts.
+    const uint32 warp = threadIdx.x / 32, lane = threadIdx.x % 32;
+    const int y = (warp / (THREADS_N / 8) * 4 + lane / 8) * RUN, x = (warp % (THREADS_N / 8) * 8 + lane % 8) * RUN;
+
+    // Bring in the first panels, and start on the second.
+    PanelA::Fetched fetched_a[PanelA::PASSES];
+    PanelB::Fetched fetched_b[PanelB::PASSES];
+    const auto fetch = [&](Index depth) {
+        a = PanelA::fetch(fetched_a, a, strides_a, M - top, depth);
+        b = PanelB::fetch(fetched_b, b, strides_b, N - left, depth);
+    };
+    const auto refill = [&](Sum* stage, Index depth) {
+        PanelA::stash(stage, fetched_a);
+        PanelB::stash(stage + PanelA::SIZE, fetched_b);
+        fetch(depth);
+        __syncthreads();
+    };
+    fetch(K);
+    refill(shared, K - TILE_K);
+    Sum from_a[2 * ROWS], from_b[2 * COLUMNS], sums[ROWS * COLUMNS] = {};
+    const Sum *own_a = shared + y, *own_b = shared + PanelA::SIZE + x;
+    PanelA::gather<ROWS>(from_a, own_a, 0);
+    PanelB::gather<COLUMNS>(from_b, own_b, 0);
+
+    // Multiply. The values for each k are read one step early, even across the barrier.
+    int stage = 0;
+    for (Index depth = K; depth > 0; depth -= TILE_K) {
+#pragma unroll
+        for (int k = 0; k < TILE_K; k++) {
+            if (k == TILE_K - 1) {
+                const int step = STAGE - 2 * stage;
+                stage += step, own_a += step, own_b += step;
+                refill(shared + stage, depth - 2 * TILE_K);
+            }
+            const int now = k % 2, soon = 1 - now, next_k = (k + 1) % TILE_K;
+            PanelA::gather<ROWS>(from_a + soon * ROWS, own_a, next_k);
+            PanelB::gather<COLUMNS>(from_b + soon * COLUMNS, own_b, next_k);
+            add_outer_product(sums, from_a + now * ROWS, from_b + now * COLUMNS);
+        }
+    }
+
+    // Finish and store.
+    const Outlet outlet = {bias + starts[2], strides_bias[0], strides_bias[1], M, N};
+    c += tile.batch * M * N;
+#pragma unroll
+    for (int i = 0; i < ROWS; i++) {
+        const Index row = top + y + i / RUN * RUN * THREADS_M + i % RUN;
+#pragma unroll
+        for (int j = 0; j < COLUMNS; j += RUN)
+            store_run<WIDTH_C, RUN>(c, outlet, sums + i * COLUMNS + j, row, left + x + j * THREADS_N);
+    }
+}

@@ -1,0 +1,56 @@
+// EDGE x DEPTH elements of a product's operand, on their way from global memory to each thread's registers.
+//
+// The edge is m for a and n for b, and the depth is k. Threads read vectors of WIDTH, along k or along
+// the edge, whichever is faster in memory. In shared memory the panel is converted to Sum and has a
+// padded row for each k, from which a thread takes runs of RUN.
+#pragma once
+#include "lib/base.cuh"
+
+template <class T, class Sum, int EDGE, int DEPTH, int THREADS, int RUN, int WIDTH, bool ALONG_K> struct Panel {
+    static constexpr int PITCH = EDGE + RUN, SIZE = DEPTH * PITCH;
+    static constexpr int LANES = (ALONG_K ? DEPTH : EDGE) / WIDTH, PASSES = EDGE * DEPTH / (WIDTH * THREADS);
+    static_assert(THREADS % LANES == 0 && PASSES > 0);
+    using Fetched = Pack<T, WIDTH>;
+
+    // Where this thread's vector starts in some pass: along the edge, and along k.
+    static DEVICE int2 place(int pass) {
+        const int fast = threadIdx.x % LANES * WIDTH, slow = threadIdx.x / LANES + pass * (THREADS / LANES);
+        return ALONG_K ? make_int2(slow, fast) : make_int2(fast, slow);
+    }
+
+    // Loads the panel at `source`, with zeros past the `edge` and `depth` left. Returns the next.
+    template <class Index>
+    static DEVICE const T* fetch(Fetched* fetched, const T* source, const Array<Index, 2>& strides, Index edge, Index depth) {
+#pragma unroll
+        for (int pass = 0; pass < PASSES; pass++) {
+            const auto [at, k] = place(pass);
+            fetched[pass] = {};
+            if (at < edge && k < depth) fetched[pass] = load<WIDTH>(source, at * strides[0] + k * strides[1]);
+        }
+        return source + DEPTH * strides[1];
+    }
+
+    static DEVICE void stash(Sum* panel, const Fetched* fetched) {
+#pragma unroll
+        for (int pass = 0; pass < PASSES; pass++) {
+            const auto [at, k] = place(pass);
+            Sum values[WIDTH];
+#pragma unroll
+            for (int i = 0; i < WIDTH; i++) {
+                values[i] = fetched[pass][i];
+                if (ALONG_K) write(panel, (k + i) * PITCH + at, values[i]);
+            }
+            if (!ALONG_K) store(panel, k * PITCH + at, make_pack<Sum, WIDTH>(values));
+        }
+    }
+
+    // COUNT values for one k, in runs spread evenly along the edge from `first`, which is in row 0.
+    template <int COUNT> static DEVICE void gather(Sum* values, const Sum* first, int k) {
+#pragma unroll
+        for (int run = 0; run < COUNT / RUN; run++) {
+            const auto pack = load<RUN>(first, k * PITCH + run * (EDGE * RUN / COUNT));
+#pragma unroll
+            for (int i = 0; i < RUN; i++) values[run * RUN + i] = pack[i];
+        }
+    }
+};

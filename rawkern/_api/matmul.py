@@ -1,0 +1,37 @@
+"""Matrix products."""
+
+from collections.abc import Callable
+from typing import Any
+
+from rawkern._api.operands import as_operand, as_out
+from rawkern._array import Array
+from rawkern._dispatch import call
+from rawkern._ir.functions import ACTIVATIONS
+from rawkern._plan.matmul import plan_biased, plan_matmul, plan_unbiased
+
+
+def matmul(a: Any, b: Any, out: Any = None) -> Array:
+    """The matrix product `a @ b`, by NumPy's rules for vectors, batches and dtypes.
+
+    Half types are summed in float32, and float32 in IEEE float32. Integers wrap around, as in NumPy.
+    """
+    return call(plan_matmul, (as_operand(a), as_operand(b)), out=as_out(out))
+
+
+def linear(
+    x: Any, w: Any, bias: Any = None, *, activation: str | Callable[[Any], Any] | None = None
+) -> Array:
+    """`activation(x @ w + bias)` in one launch, rounded once at the end.
+
+    `bias` broadcasts to the product's shape. `activation` is "relu", "gelu", "gelu_tanh", "silu" or an
+    elementwise function of one array, which is traced as `rk.fuse` would trace it.
+    """
+    if isinstance(activation, str):
+        if activation not in ACTIVATIONS:
+            raise ValueError(f"unknown activation {activation!r}: the names are {', '.join(ACTIVATIONS)}")
+        activation = ACTIVATIONS[activation]
+    elif activation is not None and not callable(activation):
+        raise TypeError(f"an activation must be a name or an elementwise function, not {activation!r}")
+    if bias is None:
+        return call(plan_unbiased, (as_operand(x), as_operand(w)), activation)
+    return call(plan_biased, (as_operand(x), as_operand(w), as_operand(bias)), activation)

@@ -1,0 +1,111 @@
+"""Plans for `matmul` and `linear`: NumPy's rules, the epilogue, and the choice of kernel."""
+
+from collections.abc import Callable
+from typing import Any
+
+from rawkern._core import dtypes
+from rawkern._core.dtypes import BOOL, UINT32, UINT64, DType
+from rawkern._core.plan import View
+from rawkern._core.spec import Shape, array_spec, broadcast_shapes, broadcast_strides
+from rawkern._ir.graph import Graph
+from rawkern._ir.program import trace_function
+from rawkern._ir.tracer import TraceError, Tracer
+from rawkern._plan.builder import PlanBuilder
+from rawkern._plan.matmul_product import Product, transposed
+from rawkern._plan.matmul_tiled import launch_tiled
+from rawkern._plan.matmul_wgmma import launch_wgmma, suits_wgmma
+
+Activation = Callable[[Any], Any]
+
+
+def plan_matmul(plan: PlanBuilder, a: View, b: View) -> View:
+    return plan_biased(plan, a, b, None, None)
+
+
+def plan_unbiased(plan: PlanBuilder, a: View, b: View, activation: Activation | None) -> View:
+    return plan_biased(plan, a, b, None, activation)
+
+
+def plan_biased(
+    plan: PlanBuilder, a: View, b: View, bias: View | None, activation: Activation | None
+) -> View:
+    """`activation(a @ b + bias)`."""
+    batch, rows, columns = _result_axes(a.shape, b.shape)
+    shape, dtype, depth = (*batch, *rows, *columns), dtypes.result_type(a.dtype, b.dtype), a.shape[-1]
+    if bias:
+        try:
+            bias = _broadcast(bias, shape)
+        except ValueError:
+            raise ValueError(
+                f"a bias of shape {bias.shape} does not broadcast to the product's {shape}"
+            ) from None
+    sum_dtype = _sum_dtype(dtype, depth)
+    epilogue, output = _trace_epilogue(sum_dtype, dtype, bias, activation)
+    result = plan.allocate(shape, output)
+    if 0 in shape:
+        return result
+
+    # A vector is a matrix of one row on the left, and of one column on the right.
+    c = result
+    if not columns:
+        b, c, bias = _with_axis(b, 0), _with_axis(c, 0), bias and _with_axis(bias, 0)
+    if not rows:
+        a, c, bias = _with_axis(a, 1), _with_axis(c, 1), bias and _with_axis(bias, 1)
+    if depth == 0:  # nothing is read, so no stride need fit an index
+        a, b = (view.restride(view.shape, (0,) * len(view.shape)) for view in (a, b))
+    a, b = (_broadcast(view, batch + view.shape[-2:]) for view in (a, b))
+    product = Product(a, transposed(b), c, bias, dtype, sum_dtype, epilogue).folded()
+    if suits_wgmma(plan.device, product):
+        launch_wgmma(plan, product)
+    else:
+        launch_tiled(plan, product)
+    return result
+
+
+def _result_axes(a: Shape, b: Shape) -> tuple[Shape, Shape, Shape]:
+    """The result's batch axes, its row axis and its column axis. A vector operand leaves one of them out."""
+    if not a or not b:
+        raise ValueError(f"matmul needs operands of at least one dimension, not shapes {a} and {b}")
+    depth = b[-2] if len(b) > 1 else b[0]
+    if a[-1] != depth:
+        raise ValueError(f"matmul: shapes {a} and {b} are not aligned, as {a[-1]} is not {depth}")
+    try:
+        batch = broadcast_shapes(a[:-2], b[:-2])
+    except ValueError:
+        raise ValueError(f"matmul: the batch axes of shapes {a} and {b} do not broadcast") from None
+    return batch, a[-2:-1], b[-1:] if len(b) > 1 else ()
+
+
+def _sum_dtype(dtype: DType, depth: int) -> DType:
+    """Integers wrap around in an unsigned type. For bool it is a count, which must not wrap."""
+    if dtypes.is_float(dtype):
+        return dtypes.compute_dtype(dtype)
+    return UINT64 if dtype.itemsize == 8 or (dtype == BOOL and depth >= 2**32) else UINT32
+
+
+def _trace_epilogue(
+    sum_dtype: DType, dtype: DType, bias: View | None, activation: Activation | None
+) -> tuple[Graph, DType]:
+    """The graph from a sum and a bias to a result, and that result's dtype."""
+
+    def epilogue(total: Tracer, *addend: Tracer) -> Any:
+        value = Tracer(total.trace, total.term.to(dtype), ())
+        value = value + addend[0] if addend else value  # type: ignore[operator]
+        return activation(value.copy()) if activation else value
+
+    kinds = [sum_dtype, bias.dtype] if bias else [sum_dtype]
+    program = trace_function(epilogue, [array_spec((), kind) for kind in kinds])
+    if program.returns_tuple:
+        raise TraceError(f"an activation must return one array, not a sequence of {len(program.results)}")
+    output = program.results[0].dtype
+    return program.graph([0], [output])[0], output
+
+
+def _broadcast(view: View, shape: Shape) -> View:
+    return view.restride(shape, broadcast_strides(view.spec, shape))
+
+
+def _with_axis(view: View, after: int) -> View:
+    """`view` with a new axis of one element, which has `after` axes after it."""
+    at = len(view.shape) - after
+    return view.restride((*view.shape[:at], 1, *view.shape[at:]), (*view.strides[:at], 0, *view.strides[at:]))

@@ -1,0 +1,142 @@
+"""c = epilogue(a @ b, bias) for a batch of matrices of any dtypes and strides, with no tensor cores.
+
+A block owns a TILE_M x TILE_N tile of c, and a thread ROWS x COLUMNS sums, in runs of RUN spread over
+that tile. The operands come TILE_K values of k at a time: while the block multiplies one pair of
+panels in shared memory, the next pair waits in registers. Each sum is made in Sum, in the order of k.
+a is read once for each column of tiles and b once for each row, mostly from L2. Assumes that an
+operand's WIDTH divides its extent along the axis that it is read along.
+"""
+
+from numba import cuda
+
+from rawkern.numba_src.lib.base import (
+    Function,
+    Group,
+    Kernel,
+    Pointer,
+    Type,
+    advance,
+    carve,
+    device,
+    int32,
+    registers,
+    uint8,
+    unrolled,
+)
+from rawkern.numba_src.lib.epilogue import Outlet, make_finish, make_store_run
+from rawkern.numba_src.lib.panel import make_panel
+from rawkern.numba_src.lib.tiles import place_tile, split
+from rawkern.numba_src.lib.walk import make_locate
+
+
+def build(
+    *,
+    epilogue: Function,
+    A: Type,
+    B: Type,
+    Bias: Type,
+    Output: Type,
+    Sum: Type,
+    Index: Type,
+    RANK: int,
+    BIAS: str,
+    WIDTH_C: int,
+    TILE_M: int,
+    TILE_N: int,
+    TILE_K: int,
+    A_ALONG_K: bool,
+    B_ALONG_K: bool,
+    ROWS: int,
+    COLUMNS: int,
+    RUN: int,
+    WIDTH_A: int,
+    WIDTH_B: int,
+    BLOCKS_PER_SM: int,
+) -> Kernel:
+    THREADS_M, THREADS_N = TILE_M // ROWS, TILE_N // COLUMNS
+    THREADS, SUMS, HELD_A, HELD_B = THREADS_M * THREADS_N, ROWS * COLUMNS, 2 * ROWS, 2 * COLUMNS
+    fetch_a, stash_a, gather_a, FetchedA, PASSES_A, SIZE_A = make_panel(
+        A, Sum, Index, TILE_M, TILE_K, THREADS, RUN, WIDTH_A, A_ALONG_K
+    )
+    fetch_b, stash_b, gather_b, FetchedB, PASSES_B, SIZE_B = make_panel(
+        B, Sum, Index, TILE_N, TILE_K, THREADS, RUN, WIDTH_B, B_ALONG_K
+    )
+    STAGE = SIZE_A + SIZE_B
+    locate = make_locate(Index, RANK, 3)
+    store_run = make_store_run(make_finish(epilogue, Bias, Index, BIAS, WIDTH_C), Output, Index, WIDTH_C, RUN)
+
+    @device
+    def add_outer_product(sums: Pointer, from_a: Pointer, from_b: Pointer) -> None:
+        for at in unrolled(SUMS):
+            sums[at] += from_a[at // COLUMNS] * from_b[at % COLUMNS]
+
+    @cuda.jit(launch_bounds=(THREADS, BLOCKS_PER_SM))
+    def gemm_tiled(
+        a: Pointer,
+        b: Pointer,
+        c: Pointer,
+        bias: Pointer,
+        walk: Group,
+        tiling: Group,
+        extents: Group,
+        strides_bias: Group,
+        strides_a: Group,
+        strides_b: Group,
+    ) -> None:
+        shared = carve(cuda.shared.array(0, uint8, alignment=16), 0, Sum)
+        M, N, K = extents
+        tile = place_tile(cuda.blockIdx.x, tiling)
+        top, left = Index(tile.row * TILE_M), Index(tile.column * TILE_N)
+        starts = registers(Index, 3)
+        locate(Index(tile.batch), walk, starts)
+        a = advance(a, Index(starts[0] + top * strides_a[0]))
+        b = advance(b, Index(starts[1] + left * strides_b[0]))
+        # A warp is 4 x 8 threads, so that its reads of shared memory are mostly broadcasts.
+        warp, lane = split(cuda.threadIdx.x, 32)
+        (warp_y, warp_x), (lane_y, lane_x) = split(warp, THREADS_N // 8), split(lane, 8)
+        y, x = int32((warp_y * 4 + lane_y) * RUN), int32((warp_x * 8 + lane_x) * RUN)
+
+        # Bring in the first panels, and start on the second.
+        fetched_a, fetched_b = registers(FetchedA, PASSES_A), registers(FetchedB, PASSES_B)
+        a = fetch_a(fetched_a, a, strides_a, Index(M - top), K)
+        b = fetch_b(fetched_b, b, strides_b, Index(N - left), K)
+        stash_a(shared, fetched_a)
+        stash_b(advance(shared, SIZE_A), fetched_b)
+        a = fetch_a(fetched_a, a, strides_a, Index(M - top), Index(K - TILE_K))
+        b = fetch_b(fetched_b, b, strides_b, Index(N - left), Index(K - TILE_K))
+        cuda.syncthreads()
+        from_a, from_b, sums = registers(Sum, HELD_A), registers(Sum, HELD_B), registers(Sum, SUMS)
+        for i in unrolled(SUMS):
+            sums[i] = 0
+        own_a, own_b = advance(shared, y), advance(shared, SIZE_A + x)
+        gather_a(from_a, ROWS, own_a, int32(0))
+        gather_b(from_b, COLUMNS, own_b, int32(0))
+
+        # Multiply. The values for each k are read one step early, even across the barrier.
+        stage, depth = int32(0), K
+        while depth > 0:
+            for k in unrolled(TILE_K):
+                if k == TILE_K - 1:
+                    step = int32(STAGE - 2 * stage)
+                    stage, own_a, own_b = int32(stage + step), advance(own_a, step), advance(own_b, step)
+                    stash_a(advance(shared, stage), fetched_a)
+                    stash_b(advance(shared, stage + SIZE_A), fetched_b)
+                    a = fetch_a(fetched_a, a, strides_a, Index(M - top), Index(depth - 2 * TILE_K))
+                    b = fetch_b(fetched_b, b, strides_b, Index(N - left), Index(depth - 2 * TILE_K))
+                    cuda.syncthreads()
+                now, soon, next_k = k % 2, 1 - k % 2, int32((k + 1) % TILE_K)
+                gather_a(advance(from_a, soon * ROWS), ROWS, own_a, next_k)
+                gather_b(advance(from_b, soon * COLUMNS), COLUMNS, own_b, next_k)
+                add_outer_product(sums, advance(from_a, now * ROWS), advance(from_b, now * COLUMNS))
+            depth = Index(depth - TILE_K)
+
+        # Finish and store.
+        outlet = Outlet(advance(bias, starts[2]), strides_bias[0], strides_bias[1], M, N)
+        c = advance(c, Index(tile.batch * M * N))
+        for i in unrolled(ROWS):
+            row = Index(top + y + i // RUN * RUN * THREADS_M + i % RUN)
+            for run in unrolled(COLUMNS // RUN):
+                column = Index(left + x + run * RUN * THREADS_N)
+                store_run(c, outlet, advance(sums, i * COLUMNS + run * RUN), row, column)
+
+    return gemm_tiled

@@ -1,0 +1,89 @@
+"""EDGE x DEPTH elements of a product's operand, on their way from global memory to each thread's registers.
+
+The edge is m for a and n for b, and the depth is k. Threads read vectors of WIDTH, along k or along
+the edge, whichever is faster in memory. In shared memory the panel is converted to Sum and has a
+padded row for each k, from which a thread takes runs of RUN.
+"""
+
+from typing import NamedTuple
+
+from numba import cuda
+
+from rawkern.numba_src.lib.base import (
+    Function,
+    Group,
+    Pack,
+    Pointer,
+    Type,
+    advance,
+    compute_type,
+    device,
+    int32,
+    load,
+    make_pack,
+    registers,
+    store,
+    unrolled,
+    write,
+)
+from rawkern.numba_src.lib.tiles import split
+
+
+class Panel(NamedTuple):
+    fetch: Function
+    stash: Function
+    gather: Function
+    Fetched: Type
+    PASSES: int
+    SIZE: int
+
+
+def make_panel(
+    T: Type, Sum: Type, Index: Type, EDGE: int, DEPTH: int, THREADS: int, RUN: int, WIDTH: int, ALONG_K: bool
+) -> Panel:
+    PITCH = EDGE + RUN
+    LANES, PASSES = (DEPTH if ALONG_K else EDGE) // WIDTH, EDGE * DEPTH // (WIDTH * THREADS)
+    assert THREADS % LANES == 0 and PASSES > 0
+    Value = compute_type(T)
+
+    @device
+    def place(turn: int) -> tuple[int, int]:
+        """Where this thread's vector starts in some pass: along the edge, and along k."""
+        slow, lane = split(cuda.threadIdx.x, LANES)
+        fast, slow = int32(lane * WIDTH), int32(slow + turn * (THREADS // LANES))
+        return (slow, fast) if ALONG_K else (fast, slow)
+
+    @device
+    def fetch(fetched: Pointer, source: Pointer, strides: Group, edge: int, depth: int) -> Pointer:
+        """Load the panel at `source`, with zeros past the `edge` and `depth` left. Returns the next."""
+        zeros = registers(Value, WIDTH)
+        for i in unrolled(WIDTH):
+            zeros[i] = Value(0)
+        for turn in unrolled(PASSES):
+            at, k = place(turn)
+            fetched[turn] = make_pack(T, zeros, WIDTH)
+            if at < Index(edge) and k < Index(depth):
+                fetched[turn] = load(source, Index(at * strides[0] + k * strides[1]), WIDTH)
+        return advance(source, Index(DEPTH * strides[1]))
+
+    @device
+    def stash(panel: Pointer, fetched: Pointer) -> None:
+        values = registers(Sum, WIDTH)
+        for turn in unrolled(PASSES):
+            at, k = place(turn)
+            for i in unrolled(WIDTH):
+                values[i] = Sum(fetched[turn][i])
+                if ALONG_K:
+                    write(panel, (k + i) * PITCH + at, values[i])
+            if not ALONG_K:
+                store(panel, k * PITCH + at, make_pack(Sum, values, WIDTH))
+
+    @device
+    def gather(values: Pointer, count: int, first: Pointer, k: int) -> None:
+        """`count` values for one k, in runs spread evenly along the edge from `first`, which is in row 0."""
+        for run in unrolled(count // RUN):
+            pack = load(first, k * PITCH + run * (EDGE * RUN // count), RUN)
+            for i in unrolled(RUN):
+                values[run * RUN + i] = pack[i]
+
+    return Panel(fetch, stash, gather, Pack(T, WIDTH), PASSES, DEPTH * PITCH)

@@ -1,0 +1,32 @@
+"""The order in which blocks take the tiles of a batch of matrices.
+
+Tiles are numbered down a band of a few rows and then across it, so the blocks that run together
+cover a squarish patch, and find most of their operands in L2.
+"""
+
+from typing import NamedTuple
+
+from rawkern.numba_src.lib.base import Group, device, int32, uint32
+
+
+class Tile(NamedTuple):
+    batch: int
+    row: int
+    column: int
+
+
+@device
+def split(index: int, count: int) -> tuple[int, int]:
+    """`divmod` without its care for negative numbers."""
+    return int32(uint32(index) // uint32(count)), int32(uint32(index) % uint32(count))
+
+
+@device
+def place_tile(index: int, tiling: Group) -> Tile:
+    """`tiling` is the tiles' rows and columns in one matrix, and the rows in a band."""
+    rows, columns, band = tiling
+    batch, in_matrix = split(index, rows * columns)
+    bands, in_band = split(in_matrix, band * columns)
+    top = bands * band
+    column, down = split(in_band, min(band, int32(rows - top)))
+    return Tile(batch, int32(top + down), column)

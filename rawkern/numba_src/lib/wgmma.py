@@ -1,0 +1,81 @@
+"""Hopper's tensor cores (sm_90a): four warps add a 64 x 16 by 16 x N product to their registers.
+
+Operands lie in shared memory as swizzled boxes of BOX x BOX half-precision elements, one after
+another along m or n. A box's rows run along k, or else along m or n. Of the sums, warp w holds rows
+16 w to 16 w + 15, and its lane l holds sums[4 j + 2 h + i] for row 8 h + l / 4, column 8 j + 2 (l % 4) + i.
+"""
+
+from numba import cuda
+
+from rawkern.numba_src.lib.base import Function, Pointer, Type, advance, device, int32, ptx, uint32, unrolled
+from rawkern.numba_src.lib.tma import SWIZZLE_BYTES, swizzled
+
+WARPGROUP, WGMMA_M, WGMMA_K = 128, 64, 16
+BOX = SWIZZLE_BYTES // 2
+BOX_BYTES = BOX * SWIZZLE_BYTES
+_LAYOUT = (
+    1 << 62  # the 128-byte swizzle
+    | 8 * SWIZZLE_BYTES // 16 << 32  # from eight rows to the next eight
+    | BOX_BYTES // 16 << 16  # from box to box
+)
+
+# A warpgroup shrinks or grows its threads' share of the block's registers.
+shrink_registers = ptx("setmaxnreg.dec.sync.aligned.u32 $count;", count="n")
+grow_registers = ptx("setmaxnreg.inc.sync.aligned.u32 $count;", count="n")
+# A fence comes before a batch of wgmmas, and a commit makes them a group.
+wgmma_fence = ptx("wgmma.fence.sync.aligned;")
+wgmma_commit = ptx("wgmma.commit_group.sync.aligned;")
+# Waits for all but the last `pending` groups.
+wgmma_wait = ptx("wgmma.wait_group.sync.aligned $pending;", pending="n")
+
+_first_lanes = ptx("shfl.sync.idx.b32 $result, $value, 0, 31, -1;", returns="r", value="r")
+_pin_one = ptx("", value="+f*1")
+_store_matrices = ptx("stmatrix.sync.aligned.m8n8.x4.shared.b16 [$row], $words;", row="r", words="r*4")
+
+
+@device
+def warp_index() -> int:
+    """The shuffle shows the assembler that a whole warp agrees, so what follows uses uniform registers."""
+    return _first_lanes(cuda.threadIdx.x >> 5)
+
+
+@device
+def describe(address: int, slice: int, along_k: bool) -> int:
+    """Describe the `slice`th 16 values of k in the boxes at `address`."""
+    skipped = slice * WGMMA_K * (2 if along_k else SWIZZLE_BYTES)
+    return _LAYOUT | uint32((address >> 4 & 0x3FFF) + (skipped >> 4))
+
+
+@device
+def pin(sums: Pointer, count: int) -> None:
+    """After a wait: keep the compiler from reading the sums any earlier."""
+    for i in unrolled(count):
+        _pin_one(advance(sums, i))
+
+
+def make_wgmma(element: Type, N: int, A_ALONG_K: bool, B_ALONG_K: bool) -> Function:
+    """`wgmma(sums, a, b, add)` makes a @ b, plus the old sums if `add`. It runs on until a wait."""
+    return ptx(
+        "{ .reg .pred p; setp.ne.b32 p, $add, 0;"
+        f" wgmma.mma_async.sync.aligned.m64n{N}k16.f32.{element}.{element}"
+        f" $sums, $a, $b, p, 1, 1, {not A_ALONG_K:d}, {not B_ALONG_K:d}; }}",
+        sums=f"+f*{N // 2}",
+        a="l",
+        b="l",
+        add="r",
+    )
+
+
+@device
+def pair_at(i: int, top: int, left: int) -> tuple[int, int]:
+    """The row and column of this thread's sums[2 i], where its warp's corner is (top, left)."""
+    lane = cuda.threadIdx.x & 31
+    return int32(top + i % 2 * 8 + (lane >> 2)), int32(left + i // 2 * 8 + (lane & 3) * 2)
+
+
+@device
+def store_fragments(box: int, words: Pointer) -> None:
+    """Put a warp's 16 x BOX elements in a swizzled box. words[i] holds the pair from sums[2 i]."""
+    lane = cuda.threadIdx.x & 31
+    for j in unrolled(BOX // 16):
+        _store_matrices(box + swizzled(lane & 15, 2 * j + (lane >> 4)), advance(words, 4 * j))
