@@ -19,7 +19,7 @@ constexpr int THREADS = (CONSUMERS + 1) * WARPGROUP, CONSUMER_WARPS = 4 * CONSUM
 constexpr int SLABS = TILE_M / (CONSUMERS * WGMMA_M), SLAB_SUMS = TILE_N / 2, SUMS = SLABS * SLAB_SUMS;
 constexpr int BOXES_A = TILE_M / BOX, BOXES_B = TILE_N / BOX;
 // Shared memory holds the stages, each a's boxes and then b's; the warps' buffers; and the barriers.
-constexpr int STAGE_BYTES = (BOXES_A + BOXES_B) * BOX_BYTES, BUFFER_BYTES = 16 * SWIZZLE_BYTES;
+constexpr int B_AT = BOXES_A * BOX_BYTES, STAGE_BYTES = B_AT + BOXES_B * BOX_BYTES, BUFFER_BYTES = 16 * SWIZZLE_BYTES;
 constexpr int BUFFERS_AT = STAGES * STAGE_BYTES, BARRIERS_AT = BUFFERS_AT + CONSUMER_WARPS * BUFFERS * BUFFER_BYTES;
 static_assert(is_same<A, B> && CONSUMERS <= 2 && SLABS * CONSUMERS * WGMMA_M == TILE_M && STAGES > 1);
 
@@ -41,14 +41,17 @@ DEVICE void multiply_stage(float* sums, uint32 boxes_a, uint32 boxes_b, bool add
 #pragma unroll
     for (int slice = 0; slice < BOX / WGMMA_K; slice++)
 #pragma unroll
-        for (int slab = 0; slab < SLABS; slab++)
-            wgmma<A, TILE_N, A_ALONG_K, B_ALONG_K>(sums + slab * SLAB_SUMS, describe(boxes_a + slab * BOX_BYTES, slice, A_ALONG_K),
-                                                   describe(boxes_b, slice, B_ALONG_K), add || slice > 0);
+        for (int slab = 0; slab < SLABS; slab++) {
+            const uint64 from_a = describe(boxes_a + slab * BOX_BYTES, slice, A_ALONG_K);
+            const uint64 from_b = describe(boxes_b, slice, B_ALONG_K);
+            wgmma<A, TILE_N, A_ALONG_K, B_ALONG_K>(sums + slab * SLAB_SUMS, from_a, from_b, add || slice > 0);
+        }
     wgmma_commit();
 }
 
 // Finishes and stores a warp's 16 x BOX results, whose corner is (top, left), by TMA.
-DEVICE void store_box(const TensorMap& c, Outlet outlet, const float* sums, int batch, int top, int left, uint32 buffer) {
+DEVICE void store_box(const TensorMap& c, Outlet outlet, const float* sums, int batch, int top, int left,
+                      uint32 buffer) {
     const int lane = threadIdx.x % 32;
     uint32 words[BOX / 4];
 #pragma unroll
@@ -79,8 +82,8 @@ DEVICE void store_box(Output* c, Outlet outlet, const float* sums, int batch, in
 
 extern "C" __global__ void __launch_bounds__(THREADS, 1) __cluster_dims__(CLUSTER)
 gemm_wgmma(const __grid_constant__ TensorMap a, const __grid_constant__ TensorMap b,
-           const __grid_constant__ choose<BUFFERS != 0, TensorMap, Output*> c, const Bias* bias, Walk walk, Tiling tiling,
-           Extents extents, StridesBias strides_bias, int32 tile_count) {
+           const __grid_constant__ choose<BUFFERS != 0, TensorMap, Output*> c, const Bias* bias, Walk walk,
+           Tiling tiling, Extents extents, StridesBias strides_bias, int32 tile_count) {
     extern __shared__ __align__(1024) uint8 memory[];
     const uint32 shared = shared_address(memory);
     const Pipeline ring = {shared + BARRIERS_AT, STAGES, CLUSTER};
@@ -104,7 +107,7 @@ gemm_wgmma(const __grid_constant__ TensorMap a, const __grid_constant__ TensorMa
                     const uint32 barrier = acquire_stage(ring, position, STAGE_BYTES);
                     const uint32 stage = shared + stage_at(ring, position) * STAGE_BYTES;
                     load_boxes<BOXES_A, A_ALONG_K, 1>(stage, &a, top, k, starts[0], barrier);
-                    load_boxes<BOXES_B, B_ALONG_K, CLUSTER>(stage + BOXES_A * BOX_BYTES, &b, left, k, starts[1], barrier);
+                    load_boxes<BOXES_B, B_ALONG_K, CLUSTER>(stage + B_AT, &b, left, k, starts[1], barrier);
                     position = next_position(ring, position);
                 }
             }
@@ -122,7 +125,7 @@ gemm_wgmma(const __grid_constant__ TensorMap a, const __grid_constant__ TensorMa
             for (int k = 0; k < K; k += BOX) {
                 wait_full(ring, position);
                 const uint32 stage = shared + stage_at(ring, position) * STAGE_BYTES;
-                multiply_stage(sums, stage + first_slab * BOX_BYTES, stage + BOXES_A * BOX_BYTES, k > 0);
+                multiply_stage(sums, stage + first_slab * BOX_BYTES, stage + B_AT, k > 0);
                 wgmma_wait<1>();
                 if (k > 0) release_stage(ring, previous);
                 previous = position;
@@ -139,8 +142,9 @@ gemm_wgmma(const __grid_constant__ TensorMap a, const __grid_constant__ TensorMa
             const Outlet outlet = {bias + starts[2], strides_bias[0], strides_bias[1], extents[0], extents[1]};
 #pragma unroll
             for (int box = 0; box < SLABS * BOXES_B; box++) {
-                store_box(c, outlet, sums + box * BOX / 2, tile.batch, top + box / BOXES_B * WGMMA_M,
-                          tile.column * TILE_N + box % BOXES_B * BOX, shared + BUFFERS_AT + (warp * BUFFERS + buffer) * BUFFER_BYTES);
+                const int row = top + box / BOXES_B * WGMMA_M, column = tile.column * TILE_N + box % BOXES_B * BOX;
+                const uint32 staging = shared + BUFFERS_AT + (warp * BUFFERS + buffer) * BUFFER_BYTES;
+                store_box(c, outlet, sums + box * BOX / 2, tile.batch, row, column, staging);
                 buffer = buffer + 1 < BUFFERS ? buffer + 1 : 0;
             }
         }

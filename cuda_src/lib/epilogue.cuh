@@ -14,7 +14,8 @@ struct Outlet {
 };
 
 // WIDTH neighbouring results. A place past the edge is allowed, and reads the bias at the edge.
-template <int WIDTH, class Sum> DEVICE Pack<Output, WIDTH> finish(Outlet outlet, const Sum* sums, Index row, Index column) {
+template <int WIDTH, class Sum>
+DEVICE Pack<Output, WIDTH> finish(Outlet outlet, const Sum* sums, Index row, Index column) {
     row = min(row, outlet.rows - 1);
     column = min(column, outlet.columns - WIDTH);
     compute_type<Output> results[WIDTH];
@@ -22,14 +23,16 @@ template <int WIDTH, class Sum> DEVICE Pack<Output, WIDTH> finish(Outlet outlet,
     for (int i = 0; i < WIDTH; i++) {
         compute_type<Bias> bias = 0;
         if (BIAS[0] == 'v') bias = load<WIDTH>(outlet.bias, column)[i];
-        if (BIAS[0] == 'g') bias = read(outlet.bias, row * outlet.bias_row_stride + (column + i) * outlet.bias_column_stride);
+        if (BIAS[0] == 'g')
+            bias = read(outlet.bias, row * outlet.bias_row_stride + (column + i) * outlet.bias_column_stride);
         results[i] = epilogue(Tuple<Sum, compute_type<Bias>>{sums[i], bias}, Tuple<>{}).head;
     }
     return make_pack<Output, WIDTH>(results);
 }
 
 // Finishes and stores COUNT neighbouring results, WIDTH at a time, but for those past the edge.
-template <int WIDTH, int COUNT, class Sum> DEVICE void store_run(Output* c, Outlet outlet, const Sum* sums, Index row, Index column) {
+template <int WIDTH, int COUNT, class Sum>
+DEVICE void store_run(Output* c, Outlet outlet, const Sum* sums, Index row, Index column) {
 #pragma unroll
     for (int i = 0; i < COUNT; i += WIDTH)
         if (row < outlet.rows && column + i < outlet.columns)

@@ -20,7 +20,8 @@ template <class T, class Sum, int EDGE, int DEPTH, int THREADS, int RUN, int WID
 
     // Loads the panel at `source`, with zeros past the `edge` and `depth` left. Returns the next.
     template <class Index>
-    static DEVICE const T* fetch(Fetched* fetched, const T* source, const Array<Index, 2>& strides, Index edge, Index depth) {
+    static DEVICE const T* fetch(Fetched* fetched, const T* source, const Array<Index, 2>& strides, Index edge,
+                                 Index depth) {
 #pragma unroll
         for (int pass = 0; pass < PASSES; pass++) {
             const auto [at, k] = place(pass);

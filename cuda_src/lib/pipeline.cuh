@@ -40,7 +40,9 @@ DEVICE void open_pipeline(Pipeline ring, int consumer_warps) {
 
 // ---- The producer's side ----
 
-DEVICE void wait_empty(Pipeline ring, int position) { barrier_wait(empty_barrier(ring, position), position < ring.stages); }
+DEVICE void wait_empty(Pipeline ring, int position) {
+    barrier_wait(empty_barrier(ring, position), position < ring.stages);
+}
 
 // Claims a stage for `bytes` of copies, from whichever block. Returns the barrier that they must signal.
 DEVICE uint32 acquire_stage(Pipeline ring, int position, int bytes) {
@@ -60,7 +62,9 @@ DEVICE void close_pipeline(Pipeline ring, int position) {
 
 // ---- The consumers' side: whole warps call these ----
 
-DEVICE void wait_full(Pipeline ring, int position) { barrier_wait(full_barrier(ring, position), position >= ring.stages); }
+DEVICE void wait_full(Pipeline ring, int position) {
+    barrier_wait(full_barrier(ring, position), position >= ring.stages);
+}
 
 DEVICE void release_stage(Pipeline ring, int position) {
     const int lane = threadIdx.x % 32;

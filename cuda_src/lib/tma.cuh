@@ -34,4 +34,6 @@ DEVICE void tma_store(const TensorMap* map, int x, int y, int z, uint32 source) 
 DEVICE void tma_commit() { asm volatile("cp.async.bulk.commit_group;" ::: "memory"); }
 
 // Waits until all but this thread's last PENDING groups of stores have read their shared memory.
-template <int PENDING> DEVICE void tma_wait() { asm volatile("cp.async.bulk.wait_group.read %0;" ::"n"(PENDING) : "memory"); }
+template <int PENDING> DEVICE void tma_wait() {
+    asm volatile("cp.async.bulk.wait_group.read %0;" ::"n"(PENDING) : "memory");
+}

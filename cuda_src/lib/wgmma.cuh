@@ -13,8 +13,12 @@ constexpr int BOX = SWIZZLE_BYTES / 2, BOX_BYTES = BOX * SWIZZLE_BYTES;
 DEVICE int warp_index() { return __shfl_sync(~0u, threadIdx.x / 32, 0); }
 
 // A warpgroup shrinks or grows its threads' share of the block's registers.
-template <int COUNT> DEVICE void shrink_registers() { asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(COUNT)); }
-template <int COUNT> DEVICE void grow_registers() { asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(COUNT)); }
+template <int COUNT> DEVICE void shrink_registers() {
+    asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(COUNT));
+}
+template <int COUNT> DEVICE void grow_registers() {
+    asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(COUNT));
+}
 
 // Describes the `slice`th 16 values of k in the boxes at `address`.
 DEVICE uint64 describe(uint32 address, int slice, bool along_k) {
@@ -30,7 +34,9 @@ DEVICE void wgmma_fence() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory
 DEVICE void wgmma_commit() { asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory"); }
 
 // Waits for all but the last PENDING groups.
-template <int PENDING> DEVICE void wgmma_wait() { asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(PENDING) : "memory"); }
+template <int PENDING> DEVICE void wgmma_wait() {
+    asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(PENDING) : "memory");
+}
 
 // After a wait: keeps the compiler from reading the sums any earlier.
 template <int COUNT> DEVICE void pin(float* sums) {
@@ -50,7 +56,8 @@ template <int COUNT> DEVICE void pin(float* sums) {
 #define LIST_64 THIRTY(, 1, 2) "%30, %31"
 #define LIST_128 THIRTY(, 1, 2) THIRTY(3, 4, 5) "%60, %61, %62, %63"
 #define LIST_192 THIRTY(, 1, 2) THIRTY(3, 4, 5) THIRTY(6, 7, 8) "%90, %91, %92, %93, %94, %95"
-#define LIST_256 THIRTY(, 1, 2) THIRTY(3, 4, 5) THIRTY(6, 7, 8) THIRTY(9, 10, 11) "%120, %121, %122, %123, %124, %125, %126, %127"
+#define LIST_256 \
+    THIRTY(, 1, 2) THIRTY(3, 4, 5) THIRTY(6, 7, 8) THIRTY(9, 10, 11) "%120, %121, %122, %123, %124, %125, %126, %127"
 #define ISSUE(COLUMNS, TYPE, A, B, ADD, FLIP_A, FLIP_B)                                                         \
     asm volatile("{ .reg .pred p; setp.ne.b32 p, %" #ADD ", 0; wgmma.mma_async.sync.aligned.m64n" #COLUMNS      \
                  "k16.f32." #TYPE "." #TYPE " {" LIST_##COLUMNS "}, %" #A ", %" #B ", p, 1, 1, %" #FLIP_A ", %" \
@@ -83,7 +90,7 @@ DEVICE void store_fragments(uint32 box, const uint32* words) {
     for (int j = 0; j < BOX / 16; j++) {
         const uint32* four = words + 4 * j;
         asm volatile("stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0], {%1, %2, %3, %4};"
-                     ::"r"(box + swizzled(lane % 16, 2 * j + lane / 16)), "r"(four[0]), "r"(four[1]), "r"(four[2]), "r"(four[3])
-                     : "memory");
+                     ::"r"(box + swizzled(lane % 16, 2 * j + lane / 16)),
+                     "r"(four[0]), "r"(four[1]), "r"(four[2]), "r"(four[3]) : "memory");
     }
 }

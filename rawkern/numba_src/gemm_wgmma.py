@@ -147,7 +147,8 @@ def build(
     SLABS, SLAB_SUMS = TILE_M // (CONSUMERS * WGMMA_M), TILE_N // 2
     SUMS, BOXES_A, BOXES_B = SLABS * SLAB_SUMS, TILE_M // BOX, TILE_N // BOX
     # Shared memory holds the stages, each a's boxes and then b's; the warps' buffers; and the barriers.
-    STAGE_BYTES = (BOXES_A + BOXES_B) * BOX_BYTES
+    B_AT = BOXES_A * BOX_BYTES
+    STAGE_BYTES = B_AT + BOXES_B * BOX_BYTES
     BUFFERS_AT = STAGES * STAGE_BYTES
     BARRIERS_AT = BUFFERS_AT + CONSUMER_WARPS * BUFFERS * BUFFER_BYTES
     assert A == B and CONSUMERS <= 2 and SLABS * CONSUMERS * WGMMA_M == TILE_M and STAGES > 1
@@ -205,7 +206,7 @@ def build(
                         barrier = acquire_stage(ring, position, STAGE_BYTES)
                         stage = shared + stage_at(ring, position) * STAGE_BYTES
                         load_a(stage, a, top, k, starts[0], barrier)
-                        load_b(stage + BOXES_A * BOX_BYTES, b, left, k, starts[1], barrier)
+                        load_b(stage + B_AT, b, left, k, starts[1], barrier)
                         position, k = next_position(ring, position), int32(k + BOX)
                     index = int32(index + clusters)
                 close_pipeline(ring, position)
@@ -220,7 +221,7 @@ def build(
                 while k < K:
                     wait_full(ring, position)
                     stage = shared + stage_at(ring, position) * STAGE_BYTES
-                    multiply_stage(sums, stage + first_slab * BOX_BYTES, stage + BOXES_A * BOX_BYTES, k > 0)
+                    multiply_stage(sums, stage + first_slab * BOX_BYTES, stage + B_AT, k > 0)
                     wgmma_wait(1)
                     if k > 0:
                         release_stage(ring, previous)

@@ -17,7 +17,7 @@ _OPERAND_TYPES = {
 
 
 def _parse(constraint: str) -> tuple[str, int, bool]:
-    """The letter of a constraint such as "+f*8", its count (0 for a single value), and whether it is updated."""
+    """The letter of a constraint such as "+f*8", its count (0 for one value), and whether it is updated."""
     letter, _, count = constraint.lstrip("+").partition("*")
     return letter, int(count or 0), constraint.startswith("+")
 
