@@ -27,8 +27,9 @@ class Tiling(NamedTuple):
 # By the size of a sum in bytes.
 TILINGS = {
     4: (
-        Tiling(128, 128, 8, 8, 16, 2, 1.0),
-        Tiling(64, 64, 16, 4, 4, 2, 0.6),
+        Tiling(256, 128, 8, 16, 8, 1, 1.0),
+        Tiling(128, 128, 8, 8, 16, 2, 0.9),
+        Tiling(64, 64, 16, 4, 4, 2, 0.65),
         Tiling(16, 16, 16, 2, 2, 4, 0.2),
     ),
     8: (Tiling(128, 64, 8, 8, 4, 1, 1.0), Tiling(16, 16, 16, 2, 2, 4, 0.3)),
