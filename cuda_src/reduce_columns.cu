@@ -61,5 +61,6 @@ reduce_columns(sources_of<Inputs> inputs, targets_of<Outputs> outputs, Scalars s
     // Combine the lanes, and store.
 #pragma unroll
     for (int i = 0; i < WIDTH; i++) states[i] = combine_column<THREADS>(on_pairs(combine), states[i], slots, across);
-    if (lane == 0 && column < results) store_results<WIDTH>(finish, outputs, Index(blockIdx.y) * results + column, states, scalars);
+    if (lane == 0 && column < results)
+        store_results<WIDTH>(finish, outputs, Index(blockIdx.y) * results + column, states, scalars);
 }

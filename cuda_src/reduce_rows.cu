@@ -48,7 +48,8 @@ reduce_rows(sources_of<Inputs> inputs, targets_of<Outputs> outputs, Scalars scal
 #pragma unroll
             for (int r = 0; r < ROWS; r++) {
                 const Index at = index + s * apart;
-                if (s == 0 || at < stop) loaded[s * ROWS + r] = load_at<WIDTH, REDUCED_RANK>(inputs, bases + r * INPUTS, reduced, at, steps, LOADS);
+                if (s == 0 || at < stop)
+                    loaded[s * ROWS + r] = load_at<WIDTH, REDUCED_RANK>(inputs, bases + r * INPUTS, reduced, at, steps, LOADS);
             }
         }
 
@@ -61,7 +62,8 @@ reduce_rows(sources_of<Inputs> inputs, targets_of<Outputs> outputs, Scalars scal
             for (int r = 0; r < ROWS; r++) {
                 State vector = lift(element_each(loaded[s * ROWS + r], 0), scalars);
 #pragma unroll
-                for (int i = 1; i < WIDTH; i++) vector = append_states(vector, lift(element_each(loaded[s * ROWS + r], i), scalars));
+                for (int i = 1; i < WIDTH; i++)
+                    vector = append_states(vector, lift(element_each(loaded[s * ROWS + r], i), scalars));
                 trip[r] = s > 0 ? append_states(trip[r], vector) : vector;
             }
         }
@@ -83,6 +85,7 @@ reduce_rows(sources_of<Inputs> inputs, targets_of<Outputs> outputs, Scalars scal
     for (int r = 0; r < ROWS; r++) {
         states[r] = combine_row<1>(combine_states, states[r], slots + r * WARPS, lanes);
         const Index row = first_row + r * teams;
-        if (lane == 0 && row < results) store_results<1>(finish, outputs, Index(blockIdx.y) * results + row, states + r, scalars);
+        if (lane == 0 && row < results)
+            store_results<1>(finish, outputs, Index(blockIdx.y) * results + row, states + r, scalars);
     }
 }

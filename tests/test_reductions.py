@@ -9,11 +9,10 @@ from numpy.exceptions import AxisError
 from support import T4, assert_close, eps, kernels_run, make_plan, poisoned, posing_as, refused, sample
 
 import rawkern as rk
-from rawkern._api import reductions as rr
 from rawkern._core import dtypes
 from rawkern._core.spec import array_spec
 from rawkern._plan import reduce
-from rawkern._plan.reductions import Reduction, plan_reduction
+from rawkern._plan.reductions import MOMENTS, Reduction, plan_reduction
 
 NAMES = ("sum", "prod", "min", "max", "mean", "var", "std", "argmin", "argmax", "any", "all")
 
@@ -26,12 +25,14 @@ def expected_dtype(name, dtype):
 
 
 def check(name, host, axis=None, view=lambda x: x, **keywords):
-    """Compare a reduction of a view with NumPy's in float64. Returns the kernels that ran."""
+    """Compare a reduction of a view with NumPy's in its widest float. Returns the kernels that ran."""
     x, host = view(rk.asarray(host)), view(host)
-    found, kernels = kernels_run(getattr(rr, name), x, axis, **keywords)
-    exact = host.astype(np.float64) if dtypes.is_float(host.dtype) else host
+    found, kernels = kernels_run(getattr(rk, name), x, axis, **keywords)
+    rounds = dtypes.is_float(host.dtype) or name in MOMENTS
+    exact = host.astype(np.float64).astype(np.longdouble) if rounds else host
     with warnings.catch_warnings(action="ignore"):
         reference = getattr(np, name)(exact, axis, **keywords)
+        reference = reference.astype(np.float64) if reference.dtype == np.longdouble else reference
         count = host.size / max(reference.size, 1)
     # A sum of random signs is judged by the size of its partial sums, and a product rounds at each factor.
     scale = {"sum": math.sqrt(count), "mean": 1 / math.sqrt(max(count, 1))}.get(name, 0)
@@ -133,7 +134,7 @@ def test_a_broadcast_view(backend):
     host = sample((1, 19))
     x = rk.broadcast_to(rk.asarray(host), (7, 19))
     for axis in (0, 1):
-        assert_close(rr.sum(x, axis), np.broadcast_to(host, x.shape).sum(axis, np.float64), ulps=4, scale=4)
+        assert_close(rk.sum(x, axis), np.broadcast_to(host, x.shape).sum(axis, np.float64), ulps=4, scale=4)
 
 
 @pytest.mark.sweep
@@ -171,13 +172,13 @@ def test_values_that_are_not_finite(backend):
 def test_long_float32_sums_stay_accurate(backend):
     tenth = np.float32(0.1)
     for shape, axis in (((2**20,), 0), ((2**18, 4), 0)):
-        found = rr.sum(rk.asarray(np.full(shape, tenth)), axis)
+        found = rk.sum(rk.asarray(np.full(shape, tenth)), axis)
         assert_close(found, np.full(shape[1:], float(tenth) * shape[0]), ulps=16)
 
 
 def test_halves_accumulate_in_float32(backend):
-    assert_close(rr.sum(rk.asarray(np.ones((2, 8192), np.float16)), 1), [8192, 8192], ulps=0)
-    assert_close(rr.mean(rk.asarray(np.full((2, 1024), 10000, np.float16)), 1), [10000, 10000], ulps=0)
+    assert_close(rk.sum(rk.asarray(np.ones((2, 8192), np.float16)), 1), [8192, 8192], ulps=0)
+    assert_close(rk.mean(rk.asarray(np.full((2, 1024), 10000, np.float16)), 1), [10000, 10000], ulps=0)
 
 
 @pytest.mark.parametrize("axis", [0, 1])
@@ -197,27 +198,27 @@ def test_degrees_of_freedom(backend):
 
 def test_the_same_input_gives_the_same_bits(backend):
     x = rk.asarray(sample((70_004,)))
-    assert len({rk.asnumpy(rr.sum(x)).tobytes() for _ in range(4)}) == 1
+    assert len({rk.asnumpy(rk.sum(x)).tobytes() for _ in range(4)}) == 1
 
 
 def test_dtype_converts_each_element_first(backend):
     host = np.array([[100.9, 100.9, 100.9, 0.9]] * 2, np.float32)
-    assert_close(rr.sum(rk.asarray(host), 1, rk.int8), np.sum(host, 1, np.int8), dtype=rk.int8)
+    assert_close(rk.sum(rk.asarray(host), 1, rk.int8), np.sum(host, 1, np.int8), dtype=rk.int8)
 
 
 def test_initial_and_where(backend):
     host, mask = sample((12, 20)), sample((20,), rk.bool)
     x, where, exact = rk.asarray(host), rk.asarray(mask), host.astype(np.float64)
     check("sum", host, 1, initial=3)
-    assert_close(rr.max(x, 0, initial=0.5, where=where), exact.max(0, initial=0.5, where=mask), ulps=0)
-    assert_close(rr.var(x, 1, where=where), exact.var(1, where=mask), ulps=8)
+    assert_close(rk.max(x, 0, initial=0.5, where=where), exact.max(0, initial=0.5, where=mask), ulps=0)
+    assert_close(rk.var(x, 1, where=where), exact.var(1, where=mask), ulps=8)
 
 
 def test_out(backend):
     host = sample((12, 20))
     x, reference = rk.asarray(host), host.sum(1, np.float64)
     for out in (poisoned(12, rk.float32), poisoned(24, rk.float32)[::2], poisoned(12, rk.float64), x[:, 0]):
-        assert rr.sum(x, 1, out=out) is out
+        assert rk.sum(x, 1, out=out) is out
         assert_close(out, reference, ulps=4, scale=4)
 
 
@@ -238,23 +239,23 @@ def test_bad_input():
     x, empty = rk.asarray(sample((3, 4))), rk.empty((0, 4))
     three, flags = rk.empty(3, rk.float32), rk.empty(5, rk.bool)
     for error, match, function in [
-        (AxisError, "axis 2", lambda: rr.sum(x, 2)),
-        (ValueError, "repeated axis", lambda: rr.sum(x, (1, -1))),
-        (TypeError, "axis must be an integer", lambda: rr.sum(x, 1.0)),
-        (TypeError, "axis must be an integer", lambda: rr.argmax(x, (0, 1))),
-        (TypeError, "rk.asarray", lambda: rr.sum(np.ones(3))),
-        (TypeError, "complex64", lambda: rr.sum(x, dtype=np.complex64)),
-        (TypeError, "int32", lambda: rr.var(x, dtype=rk.int32)),
-        (TypeError, "initial", lambda: rr.sum(x, initial="1")),
-        (ValueError, "ddof and correction", lambda: rr.std(x, ddof=1, correction=1)),
-        (ValueError, r"zero-size.*\(0, 4\)", lambda: rr.min(empty, 0)),
-        (ValueError, r"zero-size.*\(0, 4\)", lambda: rr.argmax(empty)),
-        (ValueError, r"\(3,\).*\(4,\)", lambda: rr.sum(x, 0, out=three)),
-        (ValueError, "read-only", lambda: rr.sum(x, 0, out=rk.broadcast_to(three[:1], (4,)))),
-        (TypeError, "float32", lambda: rr.argmax(x, 1, out=three)),
-        (TypeError, "where.*float32", lambda: rr.sum(x, where=x)),
-        (ValueError, r"\(5,\).*\(3, 4\)", lambda: rr.sum(x, where=flags)),
-        (ValueError, "initial", lambda: rr.max(x, where=flags[:4])),
+        (AxisError, "axis 2", lambda: rk.sum(x, 2)),
+        (ValueError, "repeated axis", lambda: rk.sum(x, (1, -1))),
+        (TypeError, "axis must be an integer", lambda: rk.sum(x, 1.0)),
+        (TypeError, "axis must be an integer", lambda: rk.argmax(x, (0, 1))),
+        (TypeError, "rk.asarray", lambda: rk.sum(np.ones(3))),
+        (TypeError, "complex64", lambda: rk.sum(x, dtype=np.complex64)),
+        (TypeError, "int32", lambda: rk.var(x, dtype=rk.int32)),
+        (TypeError, "initial", lambda: rk.sum(x, initial="1")),
+        (ValueError, "ddof and correction", lambda: rk.std(x, ddof=1, correction=1)),
+        (ValueError, r"zero-size.*\(0, 4\)", lambda: rk.min(empty, 0)),
+        (ValueError, r"zero-size.*\(0, 4\)", lambda: rk.argmax(empty)),
+        (ValueError, r"\(3,\).*\(4,\)", lambda: rk.sum(x, 0, out=three)),
+        (ValueError, "read-only", lambda: rk.sum(x, 0, out=rk.broadcast_to(three[:1], (4,)))),
+        (TypeError, "float32", lambda: rk.argmax(x, 1, out=three)),
+        (TypeError, "where.*float32", lambda: rk.sum(x, where=x)),
+        (ValueError, r"\(5,\).*\(3, 4\)", lambda: rk.sum(x, where=flags)),
+        (ValueError, "initial", lambda: rk.max(x, where=flags[:4])),
     ]:
         with refused(error, match):
             function()
@@ -287,18 +288,18 @@ def test_a_new_size_needs_no_new_kernel():
 def test_more_than_2_to_the_32_elements(backend):
     x = rk.zeros(2**32, rk.uint8)
     x[-1] = 1
-    assert int(rr.argmax(x)) == 2**32 - 1
-    assert int(rr.sum(x)) == 1
-    assert_close(rr.argmax(x.reshape(-1, 16), 0), [0] * 15 + [2**28 - 1])
+    assert int(rk.argmax(x)) == 2**32 - 1
+    assert int(rk.sum(x)) == 1
+    assert_close(rk.argmax(x.reshape(-1, 16), 0), [0] * 15 + [2**28 - 1])
 
 
 @pytest.mark.gpu
 def test_a_span_of_more_than_2_to_the_31_bytes(backend):
-    assert float(rr.sum(rk.ones(2**29 + 2, rk.float32)[::2], dtype=rk.float64)) == 268435457
+    assert float(rk.sum(rk.ones(2**29 + 2, rk.float32)[::2], dtype=rk.float64)) == 268435457
 
 
 @pytest.mark.gpu
 def test_a_gibibyte_sums_accurately(backend):
     x, exact = rk.full(2**28, 0.1, rk.float32), float(np.float32(0.1))
-    assert float(rr.sum(x)) == pytest.approx(exact * 2**28, rel=16 * eps(rk.float32))
-    assert_close(rr.mean(x.reshape(2**14, -1), 0), np.full(2**14, exact), ulps=16)
+    assert float(rk.sum(x)) == pytest.approx(exact * 2**28, rel=16 * eps(rk.float32))
+    assert_close(rk.mean(x.reshape(2**14, -1), 0), np.full(2**14, exact), ulps=16)

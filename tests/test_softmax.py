@@ -8,7 +8,6 @@ from numpy.exceptions import AxisError
 from support import A100, H100, assert_close, kernels_run, make_plan, poisoned, posing_as, refused, sample
 
 import rawkern as rk
-from rawkern._api import softmax as sm
 from rawkern._core import dtypes
 from rawkern._core.spec import array_spec
 from rawkern._plan.softmax import plan_softmax
@@ -19,8 +18,9 @@ def check(host, axis=-1, view=lambda x: x, log=False, dtype=None):
     x, exact = view(rk.asarray(host)), view(host).astype(np.float64)
     with np.errstate(all="ignore"):
         below = exact - exact.max(axis, keepdims=True)
-        reference = below - np.log(np.exp(below).sum(axis, keepdims=True))
-    function = sm.log_softmax if log else sm.softmax
+        total = np.exp(below).sum(axis, np.longdouble, keepdims=True)
+        reference = below - np.log(total).astype(np.float64)
+    function = rk.nn.log_softmax if log else rk.nn.softmax
     found, kernels = kernels_run(function, x, axis)
     # Rounding `below` costs the exponential as many units in the last place as `below` is large.
     ulps = 1 if found.dtype in dtypes.HALVES else 4 if log else 16
@@ -89,7 +89,7 @@ def test_strides(backend, view):
 
 def test_a_broadcast_view(backend):
     x = rk.broadcast_to(rk.asarray(sample((24, 1))), (24, 32))
-    assert_close(sm.softmax(x), np.full(x.shape, 1 / 32), ulps=0)
+    assert_close(rk.nn.softmax(x), np.full(x.shape, 1 / 32), ulps=0)
 
 
 @pytest.mark.parametrize("log", [False, True])
@@ -105,27 +105,27 @@ def test_logits_that_are_huge_or_not_finite(backend, count, log):
 def test_subnormal_probabilities_are_kept(backend):
     host = np.full((2, 128), -95, np.float32)
     host[:, 0] = 0
-    assert rk.asnumpy(sm.softmax(rk.asarray(host)))[:, 1:] == pytest.approx(math.exp(-95), rel=1e-3, abs=0)
+    assert rk.asnumpy(rk.nn.softmax(rk.asarray(host)))[:, 1:] == pytest.approx(math.exp(-95), rel=1e-3, abs=0)
 
 
 def test_equal_logits_get_equal_bits(backend):
     host = sample((3, 4096), rk.int8).astype(np.float32) / 3
-    for logits, found in zip(host, rk.asnumpy(sm.softmax(rk.asarray(host))), strict=True):
+    for logits, found in zip(host, rk.asnumpy(rk.nn.softmax(rk.asarray(host))), strict=True):
         assert len(set(found)) == len(set(logits))
 
 
 def test_in_place(backend):
     x = rk.asarray(sample((35, 128)))
-    wanted = rk.asnumpy(sm.softmax(x))
-    assert sm.softmax(x, out=x) is x
+    wanted = rk.asnumpy(rk.nn.softmax(x))
+    assert rk.nn.softmax(x, out=x) is x
     assert_close(x, wanted, ulps=0)
 
 
 def test_empty_and_0d(backend):
     for shape in ((0, 5), (5, 0)):
-        found, kernels = kernels_run(sm.softmax, rk.empty(shape, rk.float32))
+        found, kernels = kernels_run(rk.nn.softmax, rk.empty(shape, rk.float32))
         assert (found.shape, kernels) == (shape, [])
-    assert_close(sm.softmax(rk.asarray(np.float32(7))), 1.0, ulps=0)
+    assert_close(rk.nn.softmax(rk.asarray(np.float32(7))), 1.0, ulps=0)
 
 
 def test_bad_input():
@@ -135,11 +135,11 @@ def test_bad_input():
         rk.empty((3, 4), rk.int32),
     )
     for error, match, function in [
-        (AxisError, "axis 2", lambda: sm.softmax(x, 2)),
-        (TypeError, "axis must be an integer", lambda: sm.log_softmax(x, None)),
-        (TypeError, "rk.asarray", lambda: sm.softmax(np.ones(3))),
-        (ValueError, r"\(4, 3\).*\(3, 4\)", lambda: sm.softmax(x, out=turned)),
-        (TypeError, "int32", lambda: sm.softmax(x, out=integers)),
+        (AxisError, "axis 2", lambda: rk.nn.softmax(x, 2)),
+        (TypeError, "axis must be an integer", lambda: rk.nn.log_softmax(x, None)),
+        (TypeError, "rk.asarray", lambda: rk.nn.softmax(np.ones(3))),
+        (ValueError, r"\(4, 3\).*\(3, 4\)", lambda: rk.nn.softmax(x, out=turned)),
+        (TypeError, "int32", lambda: rk.nn.softmax(x, out=integers)),
     ]:
         with refused(error, match):
             function()
@@ -162,12 +162,12 @@ def test_plans_hold_the_whole_row_or_take_little_scratch(count, others, dtype, a
         assert team * constants["VECTORS"] >= count // constants["WIDTH"]
         assert constants["BLOCKS"] >= 1 and (device.has_clusters or "CLUSTER" not in constants)
     else:
-        assert axis == 0 or count > (131072 if device.has_clusters else 16384) * 4 // dtype.itemsize // 2
+        assert axis == 0 or count > (131072 if device.has_clusters else 16384) * 2 // dtype.itemsize
 
 
 @pytest.mark.gpu
 def test_more_than_2_to_the_31_elements(backend):
     x = rk.zeros((2**21 + 1, 1024), rk.bfloat16)
     x[-1, -1] = 200
-    y = sm.softmax(x)
+    y = rk.nn.softmax(x)
     assert_close(y[-2:, -2:], [[2**-10, 2**-10], [0, 1]], ulps=0)

@@ -23,7 +23,8 @@ template <class... T> DEVICE Tuple<T..., T...> concatenate(Tuple<T...> first, Tu
 
 // A Pack from each input, at `index` of a walk that starts from the offsets `bases`.
 template <int WIDTH, int RANK, class Sources, class Index, class Walk>
-DEVICE auto load_at(Sources inputs, const Index* bases, const Walk& walk, Index index, const Index* steps, const char* access) {
+DEVICE auto load_at(Sources inputs, const Index* bases, const Walk& walk, Index index,
+                    const Index* steps, const char* access) {
     constexpr int INPUTS = length<Sources>;
     Index offsets[INPUTS];
     locate<RANK, INPUTS>(index, walk, offsets);
@@ -34,7 +35,8 @@ DEVICE auto load_at(Sources inputs, const Index* bases, const Walk& walk, Index 
 
 // The results of WIDTH states, as one vector in each output.
 template <int WIDTH, class Finish, class... T, class Index, class State, class Scalars>
-DEVICE void store_results(Finish finish, Tuple<T*...> outputs, Index offset, const State* states, const Scalars& scalars) {
+DEVICE void store_results(Finish finish, Tuple<T*...> outputs, Index offset,
+                          const State* states, const Scalars& scalars) {
     static_for<sizeof...(T)>([&](auto k) {
         using Element = item_type<k.value, Tuple<T...>>;
         compute_type<Element> values[WIDTH];

@@ -13,7 +13,8 @@
 #include "lib/walk.cuh"
 
 template <int CLUSTER, bool COLUMNS>
-DEVICE void held_softmax(const Element* x, Element* y, const Walk& walk, Index rows, int32 count, Index stride_x, Index stride_y) {
+DEVICE void held_softmax(const Element* x, Element* y, const Walk& walk, Index rows, int32 count,
+                         Index stride_x, Index stride_y) {
     using Real = compute_type<Element>;
     constexpr int TEAM = LANES * CLUSTER, TEAMS = THREADS / LANES;
     constexpr int SLOTS = COLUMNS ? THREADS : THREADS / WARP * CLUSTER;

@@ -61,7 +61,8 @@ DEVICE State combine_row(Combine combine, State state, State* slots, int lanes) 
     // Every warp combines those of its team.
     state = slots[(warp & -warps) + (place & (warps - 1))];
     if constexpr (CLUSTER > 1) {
-        for (int following = WARP; following < warps; following += WARP) state = combine(state, slots[following + place]);
+        for (int following = WARP; following < warps; following += WARP)
+            state = combine(state, slots[following + place]);
     }
     return butterfly(combine, state, 1, warps);
 }
@@ -79,7 +80,8 @@ DEVICE State combine_column(Combine combine, State state, State* slots, int acro
     const int first = threadIdx.x & (apart - 1);
     state = slots[first];
 #pragma unroll 1
-    for (int following = apart; following < THREADS; following += apart) state = combine(state, slots[first + following]);
+    for (int following = apart; following < THREADS; following += apart)
+        state = combine(state, slots[first + following]);
     __syncthreads();
     return state;
 }

@@ -24,7 +24,7 @@ TEAMS_ACROSS = 32  # the neighbouring teams that read one stretch of memory, in 
 LINE_BYTES = 64  # a shorter run is not worth a team's lanes
 FEW_TRIPS = 8  # repay the combining of lanes, and are not worth a second launch
 MAX_TRIPS = 64  # bounds a chain of roundings
-BLOCKS_PER_SM = 16  # what splitting aims for
+BLOCKS_PER_SM = 8  # what splitting aims for
 SCRATCH_BYTES = 8 * 2**20
 
 

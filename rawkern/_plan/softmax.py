@@ -19,11 +19,11 @@ from rawkern._plan.reducers import Normaliser
 
 THREADS, MAX_THREADS = 256, 512
 MAX_CLUSTER = 8
-# The registers that a lane gives to its row: by choice, before the row is spread over more than
-# THREADS lanes, and at most.
-SHORT_REGISTERS, LONG_REGISTERS, MAX_REGISTERS = 16, 32, 64
-OTHER_REGISTERS = 32  # what a thread needs besides
-SM_REGISTERS, SM_THREADS = 65536, 1024  # the least on any supported GPU
+FEW_REGISTERS = 16  # for a lane's part of a row, while its block has lanes to spare
+MAX_REGISTERS = 64
+END_REGISTERS = 8  # what the ends of a row take of that
+OTHER_REGISTERS = 21  # what a thread needs besides
+SM_REGISTERS, SM_THREADS = 65536, 1024  # the least that any supported GPU has
 MIN_LANES = 8  # so that a team's access is a whole cache line
 LINE_BYTES = 128
 
@@ -46,13 +46,9 @@ def plan_softmax(plan: PlanBuilder, x: View, axis: int, log: bool) -> View:
     if x.dtype != dtype:
         plan_copy(plan, y, x)
         x = y
-    if not x.shape:
-        along, rows = Axis(1, (0, 0)), merge([], 2)
-    else:
-        along = Axis(x.shape[axis], (x.strides[axis], y.strides[axis]))
-        rows = merge(
-            axes_of(x.shape, [x.strides, y.strides], (it for it in reversed(order) if it != axis)), 2
-        )
+    strides = [x.strides, y.strides]
+    (along,) = merge(axes_of(x.shape, strides, [axis] if x.shape else []), 2)
+    rows = merge(axes_of(x.shape, strides, (other for other in reversed(order) if other != axis)), 2)
     if not _plan_held(plan, x, y, along, rows, log):
         _plan_two_passes(plan, x, y, axis, log)
     return y
@@ -67,27 +63,19 @@ def _width(x: View, along: Axis, rows: Sequence[Axis]) -> tuple[int, bool]:
     return (alike, True) if aligned < alike and along.extent >= 2 * MIN_LANES * alike else (aligned, False)
 
 
-def _row_team(vectors: int, registers: int, max_cluster: int) -> _Team | None:
-    """For a row of `vectors`, each of which takes `registers`."""
-
-    def needed(budget: int) -> int:
-        return next_power_of_two(cdiv(vectors * registers, budget))
-
-    lanes = max(needed(SHORT_REGISTERS), min(next_power_of_two(vectors) // 2, MIN_LANES))
-    if lanes > THREADS:
-        lanes = min(max(needed(LONG_REGISTERS), THREADS), MAX_THREADS * max_cluster)
-    if lanes < needed(MAX_REGISTERS):
+def _row_team(vectors: int, registers: int, budget: int, max_cluster: int) -> _Team | None:
+    """For a row of `vectors`, each of which takes `registers` of a lane's `budget`."""
+    least, roomy = (next_power_of_two(cdiv(vectors * registers, it)) for it in (budget, FEW_REGISTERS))
+    if least > MAX_THREADS * max_cluster:
         return None
-    threads = max(THREADS, lanes // max_cluster, min(lanes, BLOCK_LANES))
+    lanes = max(least, min(roomy, THREADS), min(next_power_of_two(vectors) // 2, MIN_LANES))
+    threads = max(THREADS, lanes // max_cluster)
     return _Team(min(lanes, threads), cdiv(lanes, threads), cdiv(vectors, lanes), threads)
-
-
-BLOCK_LANES = 512
 
 
 def _column_team(count: int, registers: int, across: int) -> _Team | None:
     """For a row of `count` single elements, with `across` rows side by side in memory."""
-    lanes = next_power_of_two(cdiv(count * registers, LONG_REGISTERS))
+    lanes = next_power_of_two(cdiv(count * registers, MAX_REGISTERS))
     teams = min(next_power_of_two(across), WARP)
     if lanes * min(teams, MIN_LANES) > MAX_THREADS:
         return None
@@ -99,23 +87,26 @@ def _plan_held(plan: PlanBuilder, x: View, y: View, along: Axis, rows: list[Axis
     """Launch a kernel that holds each row in registers, if the rows are short enough."""
     count, itemsize = along.extent, y.dtype.itemsize
     width, ragged = _width(x, along, rows)
-    # An exponential in float64 takes many registers, which leaves fewer for the row.
-    registers = cdiv(width * itemsize, 4) * (2 if y.dtype == FLOAT64 else 1)
-    columns = along.strides[1] > 1 and count > 1
+    # Addresses of single elements and exponentials in float64 take about as many registers again.
+    registers = cdiv(width * itemsize, 4) * (2 if y.dtype == FLOAT64 or width * itemsize <= 4 else 1)
+    columns = along.strides[1] > 1
     if columns:
         team = _column_team(count, registers, along.strides[1])
     else:
-        team = _row_team(count // width, registers, MAX_CLUSTER if plan.device.has_clusters else 1)
+        budget = MAX_REGISTERS - END_REGISTERS * ragged
+        team = _row_team(count // width, registers, budget, MAX_CLUSTER if plan.device.has_clusters else 1)
     if team is None:
         return False
 
     size, row_count = team.lanes * team.cluster, math.prod(axis.extent for axis in rows)
-    align = 0 if not ragged else LINE_BYTES // itemsize if size * itemsize >= 2 * LINE_BYTES else width
+    # A team with a lane for each element of a longer head starts its vectors on a cache line.
+    align = LINE_BYTES // itemsize if size * itemsize >= 2 * LINE_BYTES else width
     index = index_dtype([x, y], row_count)
     blocks = SM_REGISTERS // (team.threads * (team.vectors * registers + OTHER_REGISTERS))
     constants: dict[str, Hashable] = {
         **{"Element": y.dtype, "Index": index, "RANK": len(rows), "THREADS": team.threads},
-        **{"LANES": team.lanes, "VECTORS": team.vectors, "WIDTH": width, "ALIGN": align, "LOG": log},
+        **{"LANES": team.lanes, "VECTORS": team.vectors, "WIDTH": width, "LOG": log},
+        "ALIGN": align if ragged else 0,
         "ENDS": cdiv(align + width - 2, size) if ragged else 0,
         "BLOCKS": min(blocks, SM_THREADS // team.threads),
     }
@@ -128,8 +119,8 @@ def _plan_held(plan: PlanBuilder, x: View, y: View, along: Axis, rows: list[Axis
             "walk": walk(rows, index),
             "rows": Scalar(row_count, index),
             "count": int32(count),
-            "stride_x": Scalar(along.strides[0] if count > 1 else 0, index),
-            "stride_y": Scalar(along.strides[1] if count > 1 else 0, index),
+            "stride_x": Scalar(along.strides[0], index),
+            "stride_y": Scalar(along.strides[1], index),
         },
         grid=cdiv(row_count, team.threads // team.lanes) * team.cluster,
         threads=team.threads,
