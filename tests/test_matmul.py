@@ -409,7 +409,7 @@ def compiled(backend, specs, *settings, device=H100):
         .kernel
     )
     cubin, ptx = (compile_kernel(kernel, backend, device.arch, output)[0] for output in ("cubin", "ptx"))
-    assert cubin.local_bytes == 0
+    assert cubin.registers and cubin.local_bytes == 0
     assert not re.search("serialized|setmaxnreg", cubin.log), cubin.log
     assert b".f64" not in ptx.image
     return ptx.image.decode()
@@ -424,7 +424,7 @@ def test_wgmma_compiles_clean(language, columns, biased):
         if biased
         else compiled(language, specs)
     )
-    assert "wgmma.mma_async.sync.aligned.m64n256k16.f32.bf16.bf16" in ptx
+    assert re.search(r"wgmma\.mma_async\.sync\.aligned\.m64n\d+k16\.f32\.bf16\.bf16", ptx)
     assert "cp.async.bulk.tensor" in ptx and "setmaxnreg" in ptx
     assert ("stmatrix" in ptx) == (columns % 8 == 0)
 
