@@ -73,11 +73,12 @@ def _row_team(vectors: int, registers: int, budget: int, max_cluster: int) -> _T
     return _Team(min(lanes, threads), cdiv(lanes, threads), cdiv(vectors, lanes), threads)
 
 
-def _column_team(count: int, registers: int, across: int) -> _Team | None:
+def _column_team(count: int, registers: int, across: int, itemsize: int) -> _Team | None:
     """For a row of `count` single elements, with `across` rows side by side in memory."""
     lanes = next_power_of_two(cdiv(count * registers, MAX_REGISTERS))
     teams = min(next_power_of_two(across), WARP)
-    if lanes * min(teams, MIN_LANES) > MAX_THREADS:
+    # Single halves keep too few bytes in flight for a large block: two passes in vectors are faster.
+    if lanes * min(teams, MIN_LANES) > MAX_THREADS or (itemsize < 4 and lanes * teams > THREADS):
         return None
     lanes = max(lanes, min(THREADS // teams, next_power_of_two(count) // MIN_LANES))
     return _Team(lanes, 1, cdiv(count, lanes), min(max(lanes * teams, THREADS), MAX_THREADS))
@@ -91,7 +92,7 @@ def _plan_held(plan: PlanBuilder, x: View, y: View, along: Axis, rows: list[Axis
     registers = cdiv(width * itemsize, 4) * (2 if y.dtype == FLOAT64 or width * itemsize <= 4 else 1)
     columns = along.strides[1] > 1
     if columns:
-        team = _column_team(count, registers, along.strides[1])
+        team = _column_team(count, registers, along.strides[1], itemsize)
     else:
         budget = MAX_REGISTERS - END_REGISTERS * ragged
         team = _row_team(count // width, registers, budget, MAX_CLUSTER if plan.device.has_clusters else 1)
