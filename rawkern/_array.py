@@ -21,7 +21,6 @@ class Array:
     __slots__ = ("__weakref__", "_address", "_buffer", "_spec")
     __module__ = "rawkern"
     __hash__ = None  # type: ignore[assignment]
-    __array_priority__ = 200  # above CuPy's, so that `cupy_array + x` comes here
 
     _spec: ArraySpec
     _buffer: Buffer

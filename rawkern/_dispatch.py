@@ -32,20 +32,27 @@ def start_plan(operands: Sequence[ArraySpec]) -> PlanBuilder:
     return PlanBuilder(get_device(*indices).info, current_options(), operands)
 
 
-def call(planner: Planner, operands: Sequence[Array], *settings: Hashable, out: Array | None = None) -> Any:
+def call(
+    planner: Planner,
+    operands: Sequence[Array],
+    *settings: Hashable,
+    out: Array | None = None,
+    words: Sequence[int] = (),
+) -> Any:
     """Run `planner(plan, *views, *settings)`, planning only the first time.
 
     Settings that are equal must mean the same: 1, 1.0 and True are one key. A result goes straight
     into an `out` that is laid out as planned and overlaps no operand, and into any other by a copy.
+    `words` are the values of the plan's run-time scalars.
     """
     specs = [operand._spec for operand in operands]
     key = (planner, current_options(), out is not None and out._spec, *specs, *settings)
     run, fits = _calls.get(key) or _calls.keep(key, _prepare(planner, specs, settings, out))
     if out is None:
-        return run(*operands)
+        return run(*operands, words)
     if fits and not any(may_overlap(out, operand) for operand in operands):
-        return run(*operands, out=out)
-    call(plan_copy, (out, run(*operands)))
+        return run(*operands, words, out)
+    call(plan_copy, (out, run(*operands, words)))
     return out
 
 

@@ -16,10 +16,14 @@ def pytest_addoption(parser):
     parser.addoption("--sweep", action="store_true", help="run the wide sweep on the simulator too")
 
 
-def pytest_collection_modifyitems(config, items):
+def pytest_configure(config):
     with warnings.catch_warnings(action="ignore"):
-        if not get_device().simulated:
-            return
+        config.simulated = get_device().simulated
+
+
+def pytest_collection_modifyitems(config, items):
+    if not config.simulated:
+        return
     if not config.getoption("--sweep"):
         config.hook.pytest_deselected(items=[item for item in items if item.get_closest_marker("sweep")])
         items[:] = [item for item in items if not item.get_closest_marker("sweep")]

@@ -1,6 +1,10 @@
 """What the tests share."""
 
 import contextlib
+import os
+import subprocess
+import sys
+from pathlib import Path
 
 import ml_dtypes
 import numpy as np
@@ -17,6 +21,8 @@ BACKENDS = ("cuda", "numba")
 H100 = DeviceInfo("H100", 90, 132, 227 * 1024)
 A100 = DeviceInfo("A100", 80, 108, 163 * 1024)
 T4 = DeviceInfo("T4", 75, 40, 64 * 1024)
+
+on_the_simulator = pytest.mark.skipif("not config.simulated", reason="needs the simulator as the device")
 
 
 def sample(shape, dtype=np.float32, seed=0):
@@ -99,3 +105,31 @@ def posing_as(arch, sm_count=2):
     finally:
         device.info = real
         rk._dispatch.clear()
+
+
+def python_command(code, **variables):
+    """Arguments for `subprocess` that run `code` in a new process, after importing rawkern as rk."""
+    root = Path(__file__).parents[1]
+    environment = os.environ | {"PYTHONPATH": f"{root}{os.pathsep}{root / 'tests'}"} | variables
+    command = [sys.executable, "-c", f"import rawkern as rk\n{code}"]
+    return {
+        "args": command,
+        "env": environment,
+        "text": True,
+        "stdout": subprocess.PIPE,
+        "stderr": subprocess.PIPE,
+    }
+
+
+def run_python(code, check=True, **variables):
+    ran = subprocess.run(**python_command(code, **variables), timeout=600)
+    assert not check or ran.returncode == 0, ran.stderr
+    return ran
+
+
+def busy():
+    """Keep the current stream of a GPU busy for some milliseconds. The simulator is late by itself."""
+    if not get_device().simulated:
+        x = rk.ones(2**24)
+        for _ in range(100):
+            rk.sin(x, out=x)

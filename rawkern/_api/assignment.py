@@ -49,7 +49,7 @@ def getitem(x: Array, index: Any) -> Array:
 
 
 def _position(entry: Any, axis: int, extent: int) -> int:
-    if isinstance(entry, bool | np.bool_) or not hasattr(entry, "__index__") or getattr(entry, "ndim", 0):
+    if isinstance(entry, bool | np.bool_) or not hasattr(entry, "__index__") or getattr(entry, "ndim", 0) > 0:
         raise IndexError(
             f"only integers, slices, None and '...' are valid indices, not {type(entry).__name__}"
         )

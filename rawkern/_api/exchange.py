@@ -8,6 +8,7 @@ from rawkern._core.dtypes import BFLOAT16, as_dtype
 from rawkern._core.spec import array_spec
 from rawkern._runtime import lanes
 from rawkern._runtime.devices import get_device
+from rawkern._runtime.streams import as_stream
 
 _DLPACK_CUDA, _DLPACK_MANAGED = 2, 13
 
@@ -46,8 +47,8 @@ def wrap(obj: Any) -> Array:
     dtype, address = as_dtype(source.dtype), source.data.ptr
     if dtype != source.dtype or any(step % dtype.itemsize for step in (address, *source.strides)):
         raise ValueError(
-            f"a {source.dtype} array with byte strides {source.strides} at {address:#x} is not aligned to its "
-            "elements in this machine's byte order: copy it first"
+            f"a {source.dtype} array with byte strides {source.strides} at {address:#x} is not aligned "
+            "to its elements in this machine's byte order: copy it first"
         )
     strides = tuple(stride // dtype.itemsize for stride in source.strides)
     device = get_device(source.device.id)
@@ -73,6 +74,17 @@ def hand_over(x: Array, lane: lanes.Lane) -> None:
         lane.write(x._buffer, foreign=True)
 
 
+def record_stream(x: Array, stream: Any) -> None:
+    """Tell rawkern that another library uses this array on `stream`.
+
+    That stream waits for pending work on the array. Later rawkern work on it, and its freeing, wait
+    for what the stream holds by then.
+    """
+    device = get_device(x._spec.device)
+    lane = lanes.current_lane(device)
+    hand_over(x, lane if lane.capturing else lanes.lane_of(device, as_stream(device, stream)))
+
+
 def ascupy(x: Any) -> Any:
     """`x` as a `cupy.ndarray` on the same memory. The current stream waits for pending work on it."""
     cupy = _cupy("rk.ascupy")
@@ -89,9 +101,7 @@ def ascupy(x: Any) -> Any:
 
 def cuda_array_interface(x: Array) -> dict[str, Any]:
     if get_device().simulated or x.dtype == BFLOAT16:
-        raise AttributeError(
-            "__cuda_array_interface__ needs a GPU, and cannot name bfloat16: use DLPack for that"
-        )
+        raise AttributeError("__cuda_array_interface__ needs a GPU, and cannot name bfloat16: use DLPack")
     lane = lanes.current_lane(get_device(x._spec.device))
     hand_over(x, lane)
     return {

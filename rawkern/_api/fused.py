@@ -15,7 +15,7 @@ from rawkern._core.options import current_options
 from rawkern._core.spec import ArraySpec, broadcast_strides, same_strides
 from rawkern._dispatch import bind, call, start_plan
 from rawkern._ir.program import Program, Static, active_trace, trace_function
-from rawkern._ir.tracer import Traced, Weak
+from rawkern._ir.tracer import Traced, Weak, host_value
 from rawkern._plan.elementwise import plan_copy, plan_program
 from rawkern._runtime.devices import get_device
 
@@ -89,7 +89,7 @@ class Fused:
             hash(value)
         except TypeError:
             raise TypeError(
-                f"an argument must be an array, a number or a hashable constant, and this {type(value).__name__} is none"
+                f"an argument must be an array, a number or a hashable constant, not {type(value).__name__}"
             ) from None
         return Static(repr(value), value)
 
@@ -99,9 +99,7 @@ class Fused:
         if trace is None or out is not None:
             raise TypeError("a traced value is valid only inside its fused function, and takes no out=")
         if not any(isinstance(value, Traced) for value in (*args, *keywords.values())):
-            args = [
-                Weak(trace, type(it), lambda _, it=it: it) if type(it) in (int, float) else it for it in args
-            ]  # type: ignore[misc]
+            args = [Weak(trace, type(it), host_value(it)) if type(it) in (int, float) else it for it in args]
         return self._function(*args, **keywords)
 
     def _prepare(self, key: Any, kinds: list[Any], names: Any, outs: Sequence[ArraySpec | None]) -> Prepared:
@@ -115,7 +113,7 @@ class Fused:
         inputs = [kind for kind in kinds if isinstance(kind, ArraySpec)]
         builder = start_plan([*inputs, *filter(None, outs)])
         given = iter(builder.operands[len(inputs) :])
-        targets = [spec and next(given) for spec in outs or [None] * len(program.results)]
+        targets = [next(given) if spec else None for spec in outs or [None] * len(program.results)]
         plan = builder.finish(plan_program(builder, program, builder.operands[: len(inputs)], targets))
         in_place = {
             (k, position): len(plan.launches) == 1 and _same_elements(source, target)

@@ -121,6 +121,7 @@ _METHODS: dict[str, Any] = {
     "flatten": lambda self: views.reshape(self, -1, copy=True),
     "item": transfer.item,
     "ravel": views.ravel,
+    "record_stream": exchange.record_stream,
     "reshape": lambda self, *shape, copy=None: views.reshape(self, _spread(shape), copy=copy),
     "round": elementwise.round,
     "squeeze": views.squeeze,

@@ -31,12 +31,14 @@ class DeviceInfo:
 class Device(Protocol):
     """Streams, events and graphs have the methods of CuPy's, and an allocation has its `ptr`."""
 
-    info: DeviceInfo
     simulated: bool
     stream_type: type
     event_type: type
     allocate: Callable[[int], Any]
     launch_kernel: Callable[..., None]  # takes the arguments of cuLaunchKernel
+
+    @property
+    def info(self) -> DeviceInfo: ...
 
     def current_stream(self) -> Any:
         """The calling thread's stream, or None while another GPU is the current one."""
@@ -44,8 +46,13 @@ class Device(Protocol):
     def activate(self) -> AbstractContextManager[Any]:
         """Make this the current GPU for a while."""
 
+    def allocator(self) -> Callable[[int], Any]:
+        """What `allocate` calls at present."""
+
     def allocating_from(self, allocate: Callable[[int], Any]) -> AbstractContextManager[Any]:
-        """Have other libraries in this thread take their memory from `allocate` for a while."""
+        """Have this thread, other libraries included, take its memory from `allocate` for a while."""
+
+    def memory_in_use(self) -> int: ...
 
     def synchronize(self) -> None: ...
 

@@ -69,7 +69,7 @@ def ufunc_signature(ufunc: np.ufunc, kinds: Sequence[Promotable]) -> tuple[DType
     if all(isinstance(kind, type) for kind in kinds):
         kinds = [np.dtype(kind) for kind in kinds]
     try:
-        return _like_float16(lambda kinds: ufunc.resolve_dtypes((*kinds, *[None] * ufunc.nout)), kinds)  # type: ignore[arg-type]
+        return _like_float16(lambda kinds: ufunc.resolve_dtypes((*kinds, *[None] * ufunc.nout)), kinds)
     except TypeError as error:
         names = " and ".join(getattr(kind, "__name__", str(kind)) for kind in kinds)
         raise TypeError(f"{ufunc.__name__} is not supported for {names}: {error}") from None

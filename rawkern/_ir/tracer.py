@@ -124,7 +124,7 @@ def kind_of(operand: Any) -> Promotable:
         return dtypes.as_dtype(operand.dtype)
     for python_type, kind in ((bool, BOOL), (int, int), (float, float)):
         if isinstance(operand, python_type):
-            return kind  # type: ignore[return-value]
+            return kind
     if hasattr(operand, "shape"):
         raise TraceError("a fused function cannot capture an array: pass it as an argument")
     raise TypeError(f"an operand must be an array or a real number, not {type(operand).__name__}")

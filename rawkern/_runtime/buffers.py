@@ -2,7 +2,6 @@
 
 import bisect
 import math
-import sys
 import weakref
 from typing import Any, Protocol
 
@@ -34,44 +33,38 @@ class History:
 class Buffer:
     """An allocation. While a single stream has used it, that stream is `sole` and there is no history."""
 
-    __slots__ = ("epoch", "guard", "memory", "sole")
+    __slots__ = ("__weakref__", "_history", "epoch", "memory", "sole")
     memory: Any
     sole: Any
     epoch: float  # of the sole stream, at the last write
-    guard: "Guard"  # set when `sole` becomes None
 
     def history(self) -> History:
         if self.sole is not None:
-            self.guard = Guard(self.memory, History(self.sole, self.epoch), self.sole)
-            self.sole = None
-        return self.guard.history.latest()
+            self._track(History(self.sole, self.epoch), self.sole)
+        return self._history.latest()
+
+    def _track(self, history: History, home: User | None) -> None:
+        self._history, self.sole = history, None
+        weakref.finalize(self, _retire, self.memory, history, home).atexit = False
 
 
-class Guard:
-    """Holds a dead buffer's memory until other streams are done with it.
+def _retire(memory: Any, history: History, home: User | None) -> None:
+    """Hold a dead buffer's memory until other streams are done with it.
 
     CuPy's pool would hand the block straight back to `home`, the stream that allocated it.
     """
-
-    __slots__ = ("history", "home", "memory")
-
-    def __init__(self, memory: Any, history: History, home: User | None) -> None:
-        self.memory, self.history, self.home = memory, history, home
-
-    def __del__(self, finalizing: Any = sys.is_finalizing) -> None:
-        if finalizing():
-            return
-        history = self.history.latest()
-        users = tuple(history.users)
-        if users != (self.home,):
-            for user in users:
-                user.retire((self.memory, history))
+    history = history.latest()
+    users = tuple(history.users)
+    if users != (home,):
+        for user in users:
+            user.retire((memory, history))
 
 
 def tracked(memory: Any, history: History) -> Buffer:
     """A buffer that no stream owns."""
     buffer = Buffer()
-    buffer.memory, buffer.sole, buffer.guard = memory, None, Guard(memory, history, None)
+    buffer.memory = memory
+    buffer._track(history, None)
     return buffer
 
 

@@ -58,16 +58,21 @@ class Gpu:
     def activate(self) -> AbstractContextManager[Any]:
         return cupy.cuda.Device(self._index)
 
+    def allocator(self) -> Callable[[int], Any]:
+        return cupy.cuda.get_allocator()
+
     def allocating_from(self, allocate: Callable[[int], Any]) -> AbstractContextManager[Any]:
         def for_cupy(nbytes: int) -> Any:
-            with cupy.cuda.using_allocator(usual):
-                memory = allocate(nbytes)
+            memory = allocate(nbytes)
             return cupy.cuda.MemoryPointer(
                 cupy.cuda.UnownedMemory(memory.ptr, nbytes, memory, self._index), 0
             )
 
-        usual = cupy.cuda.get_allocator()
         return cupy.cuda.using_allocator(for_cupy)
+
+    def memory_in_use(self) -> int:
+        with self.activate():
+            return cupy.get_default_memory_pool().used_bytes()
 
     def synchronize(self) -> None:
         cupy.cuda.Device(self._index).synchronize()
@@ -113,7 +118,7 @@ class Gpu:
         element = {1: "UINT8", 2: "UINT16", 4: "UINT32", 8: "UINT64"}[layout.itemsize]
         swizzle = f"{layout.swizzle}B" if layout.swizzle else "NONE"
         status, encoded = cu.cuTensorMapEncodeTiled(
-            cu.CUtensorMapDataType[f"CU_TENSOR_MAP_DATA_TYPE_{element}"],
+            getattr(cu.CUtensorMapDataType, f"CU_TENSOR_MAP_DATA_TYPE_{element}"),
             len(layout.shape),
             address,
             [cu.cuuint64_t(extent) for extent in layout.shape],
@@ -121,7 +126,7 @@ class Gpu:
             [cu.cuuint32_t(extent) for extent in layout.box],
             [cu.cuuint32_t(1)] * len(layout.shape),
             cu.CUtensorMapInterleave.CU_TENSOR_MAP_INTERLEAVE_NONE,
-            cu.CUtensorMapSwizzle[f"CU_TENSOR_MAP_SWIZZLE_{swizzle}"],
+            getattr(cu.CUtensorMapSwizzle, f"CU_TENSOR_MAP_SWIZZLE_{swizzle}"),
             cu.CUtensorMapL2promotion.CU_TENSOR_MAP_L2_PROMOTION_L2_256B,
             cu.CUtensorMapFloatOOBfill.CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE,
         )

@@ -71,6 +71,9 @@ class Lane:
         else:
             self._take_over(buffer.history(), epoch)
 
+    def keep(self, held: Any) -> None:
+        """Called with anything but a buffer that a graph's replay would need alive."""
+
     def refuse_in_capture(self, what: str) -> None:
         """Called before anything that waits for the device."""
 
@@ -100,7 +103,7 @@ class Lane:
         _retiring.add(self)
 
     def synchronize(self) -> None:
-        _wait_for([self], self._recorded.synchronize)
+        wait_for([self], self._recorded.synchronize)
 
 
 def release_retired(wait: bool = False) -> None:
@@ -115,7 +118,7 @@ def release_retired(wait: bool = False) -> None:
                 _retiring.add(lane)
 
 
-def _wait_for(lanes: list[Lane], wait: Callable[[], None]) -> None:
+def wait_for(lanes: list[Lane], wait: Callable[[], None]) -> None:
     with lock:
         for lane in lanes:
             lane.epoch += 1
@@ -132,7 +135,7 @@ def synchronize() -> None:
     current_lane(device).refuse_in_capture("rk.synchronize()")
     with lock:
         lanes = [lane for lane in _lanes if lane.device is device]
-    _wait_for(lanes, device.synchronize)
+    wait_for(lanes, device.synchronize)
 
 
 def share(lane: Lane, low: int, high: int, own: History | None = None) -> History:

@@ -11,7 +11,7 @@ from rawkern._core.plan import Access, Launch, Scalar, Word
 
 
 class Launcher:
-    """`pack(*values)` fills in the `varying` arguments, and `parameters` is then cuLaunchKernel's kernelParams.
+    """`pack(*values)` fills in the `varying` arguments, and `parameters` is the launch's kernelParams.
 
     The driver copies the arguments during the launch, so one buffer serves, under the lanes' lock.
     """

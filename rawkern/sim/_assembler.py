@@ -14,7 +14,7 @@ from rawkern.sim._errors import SimulationError
 from rawkern.sim._ptx import Label, Scope, Statement, Variable, literal_bits, parse, split_operands
 from rawkern.sim._spellings import spelling
 
-# What a name stands for: ("register", identity), ("label", identity), ("shared", address) or ("constant", bits).
+# What a name stands for: a "register", "special" register, "label", "shared" address or "constant".
 Operand = tuple[str, Hashable]
 Names = ChainMap[str, Operand]
 
@@ -35,7 +35,7 @@ class _Space:
 
 
 class Program:
-    """A kernel that is ready to launch. `place_global` allocates a module's table, and returns its address."""
+    """A kernel that is ready to launch. `place_global` stores a table, and returns its address."""
 
     def __init__(self, ptx: str, entry: str, place_global: Callable[[bytes], int]) -> None:
         self._module = parse(ptx)
@@ -215,7 +215,9 @@ class Program:
         self._operands = (ctypes.c_int32 * len(flat))(*flat)
         code, at = (_machine.Instruction * len(self._code))(), ctypes.addressof(self._operands)
         for index, (handler, flags, guard, negated, listed, operands) in enumerate(self._code):
-            code[index] = (handler, at, len(operands), listed, numbers[guard], not negated, flags)
+            code[index] = _machine.Instruction(
+                handler, at, len(operands), listed, numbers[guard], not negated, flags
+            )
             at += 4 * len(operands)
         local_bytes = -(-self._local.used // 16) * 16
         table = (ctypes.c_uint64 * len(values))(*values)

@@ -36,7 +36,8 @@ class _Allocation:
             self.ptr = _machine.machine().allocate(nbytes) if fits else 0
             if not self.ptr:
                 raise MemoryError(
-                    f"out of memory allocating {nbytes:,} bytes: there is no GPU, and the simulator has {MEMORY_BYTES:,}"
+                    f"out of memory allocating {nbytes:,} bytes: there is no GPU, and the simulator has "
+                    f"{MEMORY_BYTES:,} in all"
                 )
             device.used_bytes += nbytes
         release = functools.partial(device.release, self.ptr, nbytes)
@@ -50,15 +51,16 @@ class _Pinned(bytearray):
 class LoadedKernel:
     """PTX that is ready to launch, with the tables that it keeps in global memory."""
 
-    def __init__(self, device: "Simulator", name: str, binary: Binary) -> None:
-        self.name, self._tables = name, []
+    def __init__(self, name: str, binary: Binary) -> None:
+        self.name = name
 
         def place(data: bytes) -> int:
-            with _streams.null_stream:
-                self._tables.append(device.allocate(len(data)))
             with _streams.lock:
-                ctypes.memmove(_host_pointer(self._tables[-1].ptr, len(data)), data, len(data))
-            return self._tables[-1].ptr
+                address = _machine.machine().allocate(len(data))
+                ctypes.memmove(_host_pointer(address, len(data)), data, len(data))
+            release = functools.partial(_machine.machine().release, address)
+            weakref.finalize(self, _streams.null_stream.append, release).atexit = False
+            return address
 
         try:
             self.program = Program(binary.image.decode(), binary.entry, place)
@@ -104,8 +106,14 @@ class Simulator:
     def activate(self) -> AbstractContextManager[Any]:
         return contextlib.nullcontext()
 
+    def allocator(self) -> Callable[[int], Any]:
+        return self.allocate
+
     def allocating_from(self, allocate: Callable[[int], Any]) -> AbstractContextManager[Any]:
         return contextlib.nullcontext()  # no other library allocates here
+
+    def memory_in_use(self) -> int:
+        return self.used_bytes
 
     def synchronize(self) -> None:
         _streams.synchronize()
@@ -134,7 +142,7 @@ class Simulator:
         )
 
     def _load(self, spec: KernelSpec, backend: str, arch: int) -> LoadedKernel:
-        return LoadedKernel(self, f"{spec.name} ({backend})", compile_kernel(spec, backend, arch, "ptx")[0])
+        return LoadedKernel(f"{spec.name} ({backend})", compile_kernel(spec, backend, arch, "ptx")[0])
 
     def load(self, launch: Launch, backend: str) -> tuple[int, Any]:
         limit = settings.get()["limit"]
@@ -169,7 +177,7 @@ class Simulator:
         for (offset, nbytes), pointer in zip(program.parameters, pointers, strict=True):
             packed[offset : offset + nbytes] = ctypes.string_at(pointer, nbytes)
         # A launch that runs this many instructions without storing anything counts as deadlocked.
-        patience = 2**27 + 16 * settings.get()["limit"]
+        patience = 2**24 + 32 * settings.get()["limit"]
         resident = info.sm_count * (2 if 2 * shared_bytes <= info.shared_bytes else 1)
         launch = _machine.Launch(
             bytes(packed), len(packed), settings.random.getrandbits(64), patience, grid, block

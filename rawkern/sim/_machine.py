@@ -73,7 +73,7 @@ def _build(compiler: list[str]) -> Binary:
             built = subprocess.run([*command, "-o", str(target)], capture_output=True, text=True)
         except FileNotFoundError:
             raise CompileError(
-                f"the simulator needs a C++17 compiler, and {compiler[0]} was not found: install g++, or set CXX"
+                f"the simulator needs a C++ compiler, and {compiler[0]} was not found: install g++ or set CXX"
             ) from None
         if built.returncode:
             raise CompileError(f"{compiler[0]} could not build the simulator:\n{built.stderr[-2000:]}")

@@ -1,0 +1,126 @@
+"""Capturing a function's device work as a CUDA graph."""
+
+import bisect
+import contextlib
+import weakref
+from collections.abc import Callable
+from typing import Any
+
+from rawkern._runtime import lanes
+from rawkern._runtime.buffers import UNKNOWN, Buffer, History, tracked
+from rawkern._runtime.devices import get_device
+
+
+class _Lease:
+    """The use of one of an arena's blocks. It keeps the whole arena alive."""
+
+    def __init__(self, arena: "_Arena", address: int) -> None:
+        self.arena, self.ptr = arena, address
+
+
+class _Arena:
+    """A graph's own memory. The graph runs in one order, so a temporary's block can serve a later one."""
+
+    def __init__(self, outer: lanes.Lane) -> None:
+        self._stream, self._allocate = outer.stream, outer.device.allocator()
+        self._blocks: list[Any] = []
+        self._spare: list[tuple[int, int]] = []  # sizes and addresses
+
+    def lease(self, nbytes: int) -> _Lease:
+        spare = self._spare
+        at = bisect.bisect_left(spare, (nbytes, 0))
+        if at < len(spare) and nbytes <= spare[at][0] <= 4 * nbytes:
+            block = spare.pop(at)
+        else:
+            with self._stream:
+                self._blocks.append(self._allocate(nbytes))
+            block = (nbytes, self._blocks[-1].ptr)
+        lease = _Lease(self, block[1])
+        weakref.finalize(lease, bisect.insort, spare, block).atexit = False
+        return lease
+
+
+class _Capture(lanes.Lane):
+    """Orders nothing now. It notes each use of outside memory, for every replay to declare."""
+
+    capturing = True
+
+    def __init__(self, outer: lanes.Lane) -> None:
+        super().__init__(outer.device, outer.device.stream_type(non_blocking=True))
+        self.arena, self.history = _Arena(outer), History()
+        self.written: dict[Buffer, bool] = {}
+        self.kept: list[Any] = []
+
+    def allocate(self, nbytes: int) -> Buffer:
+        return tracked(self.arena.lease(nbytes), self.history)
+
+    def read(self, buffer: Buffer) -> None:
+        if self._is_outside(buffer):
+            self.written.setdefault(buffer, False)
+
+    def write(self, buffer: Buffer, foreign: bool = False) -> None:
+        if self._is_outside(buffer):
+            self.written[buffer] = True
+
+    def _is_outside(self, buffer: Buffer) -> bool:
+        return getattr(buffer.memory, "arena", None) is not self.arena
+
+    def keep(self, held: Any) -> None:
+        self.kept.append(held)
+
+    def refuse_in_capture(self, what: str) -> None:
+        raise RuntimeError(
+            f"{what} is not possible inside rk.capture, where no device work runs: do it outside"
+        )
+
+
+class Graph:
+    """Captured work, from `rk.capture`. Calling it replays that work on the current stream."""
+
+    __module__ = "rawkern"
+
+    def __init__(self, capture: _Capture, native: Any, results: Any) -> None:
+        self._device, self._native, self._results = capture.device, native, results
+        # The graph's memory counts as one buffer, which holds all that a replay in flight needs.
+        own = tracked((native, capture.arena, capture.kept), capture.history)
+        self._reads = [buffer for buffer, written in capture.written.items() if not written]
+        self._writes = [own, *(buffer for buffer, written in capture.written.items() if written)]
+
+    def __call__(self) -> Any:
+        """Returns the captured function's results, which overwrite those of the last replay."""
+        lane = lanes.current_lane(self._device)
+        lane.refuse_in_capture("replaying a graph")
+        with self._device.activate(), lanes.lock:
+            for buffer in self._reads:
+                lane.read(buffer)
+            for buffer in self._writes:
+                lane.write(buffer)
+            self._native.launch(lane.stream)
+        return self._results
+
+
+def capture(function: Callable[..., Any], /, *args: Any, **keywords: Any) -> Graph:
+    """Run `function`'s Python, but keep its device work as a graph that can be replayed.
+
+    A replay uses the same arrays, so give it new input by writing into them. Python scalars are frozen.
+    The graph keeps its memory alive. Anything that waits for the device raises RuntimeError.
+    """
+    device = get_device()
+    outer = lanes.current_lane(device)
+    outer.refuse_in_capture("another capture")
+    lane = _Capture(outer)
+    with lane.stream, device.allocating_from(lane.arena.lease):
+        lane.stream.begin_capture()
+        lanes.thread.capture = lane
+        try:
+            results = function(*args, **keywords)
+        except BaseException:
+            with contextlib.suppress(RuntimeError):  # another library's call may have spoilt the capture too
+                lane.stream.end_capture()
+            raise
+        finally:
+            lanes.thread.capture = None
+        native = lane.stream.end_capture()
+    # The arena's blocks came from the outer stream's pool, and that stream may not be done with them.
+    lane.history.writer, lane.history.epoch, lane.history.users = outer, UNKNOWN, {outer}
+    return Graph(lane, native, results)
