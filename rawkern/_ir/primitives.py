@@ -50,6 +50,11 @@ PRIMITIVES: dict[str, Primitive] = {
     "round_to_float16": _helper("round_to_float16"),
     "round_to_bfloat16": _helper("round_to_bfloat16"),
     "unsigned_power": _helper("unsigned_power", 2),
+    "rsqrt": _helper("rsqrt{f}", 1, "libdevice."),
+    # The hardware's float32 approximations: off by 2**-21 near 1, and between -pi and pi.
+    "fast_log": Primitive("same", "__logf({0})", "libdevice.fast_logf({0})"),
+    "fast_sin": Primitive("same", "__sinf({0})", "libdevice.fast_sinf({0})"),
+    "fast_cos": Primitive("same", "__cosf({0})", "libdevice.fast_cosf({0})"),
     **{name: _helper(name + "{f}", 1, "libdevice.") for name in LIBM_UNARY},
     **{name: _helper(name + "{f}", 2, "libdevice.") for name in LIBM_BINARY},
 }
