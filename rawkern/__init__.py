@@ -1,6 +1,6 @@
 """GPU kernels in CUDA C and in Numba, behind one NumPy-style API.
 
-The public API is this module, `rawkern.nn` and `rawkern.sim`. Everything else is private.
+The public API is this module, `nn`, `random`, `distributed` and `sim`. Everything else is private.
 """
 
 # ruff: noqa: F401, F403
@@ -10,8 +10,10 @@ from ml_dtypes import bfloat16, finfo, iinfo
 from numpy import bool_ as bool
 from numpy import float16, float32, float64, int8, int16, int32, int64, newaxis, uint8, uint16, uint32, uint64
 
-from rawkern import nn, sim
+from rawkern import distributed, nn, random, sim
 from rawkern._api import methods as _methods
+from rawkern._api.chunks import map_chunks
+from rawkern._api.copying import copyto, pinned_empty
 from rawkern._api.creation import (
     arange,
     array,
@@ -53,8 +55,10 @@ from rawkern._core.options import get_options, options, set_options
 from rawkern._core.spec import broadcast_shapes
 from rawkern._ir.tracer import TraceError
 from rawkern._plan.builder import cdiv
+from rawkern._runtime.graphs import Graph, capture
 from rawkern._runtime.lanes import synchronize
 from rawkern._runtime.profile import profile
+from rawkern._runtime.streams import Event, Stream, current_stream
 
 __version__ = "0.1.0"
 
