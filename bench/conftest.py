@@ -1,0 +1,11 @@
+import pytest
+
+from rawkern._compare import peers
+from rawkern._runtime.devices import get_device
+
+
+@pytest.fixture(scope="session")
+def installed():
+    if get_device().simulated:
+        pytest.skip("benchmarks need a GPU")
+    return peers.installed()

@@ -1,0 +1,1 @@
+"""The workloads, timer and report behind `rawkern compare`."""

@@ -1,0 +1,130 @@
+"""The memory-bound and matrix workloads. A full-size input is 1 GiB."""
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+
+import rawkern as rk
+from rawkern._compare.workload import Workload, array_workload
+from rawkern._core.dtypes import BFLOAT16, FLOAT16, FLOAT32, DType
+from rawkern._core.spec import Shape
+
+_SHORT = {FLOAT32: "f32", FLOAT16: "f16", BFLOAT16: "bf16"}
+
+
+def _both(function: Callable[..., Any]) -> dict[str, Callable[..., Any]]:
+    return {"CuPy": function, "PyTorch": function}
+
+
+def _add_in_place(a: Any, b: Any) -> Any:
+    a += b
+    return a
+
+
+@rk.fuse
+def _root(x: Any) -> Any:
+    return np.sqrt(x + 1)
+
+
+def _elementwise(dtype: DType) -> Iterator[Workload]:
+    full, small, tag = (2**16 // dtype.itemsize, 2**14), (96, 520), _SHORT[dtype]
+    yield array_workload(
+        f"add-{tag}",
+        dtype,
+        [full] * 2,
+        [small] * 2,
+        lambda a, b: a + b,
+        np.add,
+        _both(lambda _, a, b: a + b),
+        slices=(0, 0, 0),
+    )
+    yield array_workload(
+        f"add-column-{tag}",
+        dtype,
+        [full, (full[0], 1)],
+        [small, (small[0], 1)],
+        _add_in_place,
+        np.add,
+        _both(lambda _, a, b: _add_in_place(a, b)),
+        slices=(0, 0, 0),
+    )
+    yield array_workload(
+        f"fused-sqrt-{tag}",
+        dtype,
+        [full],
+        [small],
+        _root,
+        lambda x: np.sqrt(x + 1),
+        _both(lambda module, x: module.sqrt(x + 1)),
+        slices=(0, 0),
+        positive=True,
+    )
+    yield array_workload(
+        f"transpose-{tag}",
+        dtype,
+        [full],
+        [small],
+        lambda x: rk.ascontiguousarray(x.T),
+        np.transpose,
+        {"CuPy": lambda cupy, x: cupy.ascontiguousarray(x.T), "PyTorch": lambda _, x: x.T.contiguous()},
+        slices=(0, 1),
+    )
+
+
+def _reduction(name: str, function: str, full: Shape, small: Shape, axis: int) -> Workload:
+    def reduce(x: Any) -> Any:
+        return getattr(x, function)(axis)
+
+    kept = 1 if axis == 0 else 0
+    return array_workload(
+        name, FLOAT32, [full], [small], reduce, reduce, _both(lambda _, x: reduce(x)), slices=(kept, 0)
+    )
+
+
+def _softmax_of(module: Any, x: Any) -> Any:
+    exponentials = module.exp(x - x.max(-1, keepdims=True))
+    return exponentials / exponentials.sum(-1, keepdims=True)
+
+
+def _softmax(length: int, dtype: DType) -> Workload:
+    full, small = (2**30 // dtype.itemsize // length, length), (max(2**15 // length, 2), length)
+    peers = {"CuPy": _softmax_of, "PyTorch": lambda torch, x: torch.softmax(x, -1)}
+    name = f"softmax-{length}-{_SHORT[dtype]}"
+    return array_workload(
+        name, dtype, [full], [small], rk.nn.softmax, lambda x: _softmax_of(np, x), peers, slices=(0, 0)
+    )
+
+
+def _matmul(size: int, dtype: DType, small: Shape) -> Workload:
+    m, n, k = small
+    return array_workload(
+        f"matmul-{size}-{_SHORT[dtype]}",
+        dtype,
+        [(size, size)] * 2,
+        [(m, k), (k, n)],
+        rk.matmul,
+        np.matmul,
+        {"cuBLAS": lambda cublas, a, b: cublas.matmul(a, b), "PyTorch": lambda _, a, b: a @ b},
+        slices=(0, None, 0),
+        flops=lambda a, b: 2 * a.size * b.shape[1],
+    )
+
+
+def workloads() -> Iterator[Workload]:
+    for dtype in (FLOAT32, BFLOAT16):
+        yield from _elementwise(dtype)
+    for function in ("sum", "var", "argmax"):
+        for axis in (0, 1):
+            yield _reduction(f"{function}-axis{axis}", function, (2**14, 2**14), (200, 520), axis)
+    for axis in (0, 1):
+        yield _reduction(f"sum-narrow-axis{axis}", "sum", (2**26, 4), (2**14, 4), axis)
+    yield _reduction("sum-middle", "sum", (256, 1024, 1024), (6, 100, 128), 1)
+    for length in (128, 1000, 4096, 32768, 50257, 131072):
+        yield _softmax(length, FLOAT32)
+    for length in (128, 4096, 131072):
+        yield _softmax(length, BFLOAT16)
+    for dtype in (BFLOAT16, FLOAT16):
+        yield _matmul(4096, dtype, (256, 512, 192))
+        yield _matmul(8192, dtype, (520, 264, 328))
+    yield _matmul(8192, FLOAT32, (200, 136, 72))

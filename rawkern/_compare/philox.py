@@ -1,0 +1,31 @@
+"""The streams of `rk.random` in NumPy and float64, as a reference."""
+
+import numpy as np
+
+
+def key_of(seed: int) -> int:
+    return int(np.random.SeedSequence(seed).generate_state(1, np.uint64)[0])
+
+
+def words(key: int, counters: np.ndarray, high: int = 0) -> np.ndarray:
+    """Philox 4x32-10: a row of four words for each counter, whose upper 64 bits are `high`."""
+    mask = 2**32 - 1
+    low: np.ndarray = counters.astype(np.uint64)
+    a, b, c, d = low & mask, low >> 32, np.full_like(low, high % 2**32), np.full_like(low, high >> 32)
+    for step in range(10):
+        first, second = a * 0xD2511F53, c * 0xCD9E8D57
+        keys = ((key + step * 0x9E3779B9) % 2**32, ((key >> 32) + step * 0xBB67AE85) % 2**32)
+        a, b, c, d = (second >> 32) ^ b ^ keys[0], second & mask, (first >> 32) ^ d ^ keys[1], first & mask
+    return np.stack([a, b, c, d], axis=1)
+
+
+def random(draws: np.ndarray) -> np.ndarray:
+    """float32's uniform stream."""
+    return (draws >> 8).ravel() * 2.0**-24
+
+
+def standard_normal(draws: np.ndarray) -> np.ndarray:
+    """float32's normal stream."""
+    radius = np.sqrt(-2 * np.log((draws[:, ::2].ravel() + 0.5) * 2.0**-32))
+    angle = (random(draws[:, 1::2]) - 0.5) * 2 * np.pi
+    return np.stack([radius * np.cos(angle), radius * np.sin(angle)], axis=1).ravel()

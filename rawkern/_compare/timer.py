@@ -1,0 +1,57 @@
+"""Timing contenders against each other, in turns, since a card throttles under load."""
+
+import itertools
+import statistics
+import time
+from collections.abc import Mapping
+
+import rawkern as rk
+from rawkern._compare.workload import Call
+
+COPY_BYTES = 2**30
+_ROUNDS, _TURN_SECONDS, _MOST_CALLS = 5, 0.01, 10
+
+
+def device_seconds(call: Call, count: int = 1) -> list[float]:
+    """Each call's time between two events. One more goes first, so that the device is never idle."""
+    events = [rk.Event(timing=True) for _ in range(count + 1)]
+    for event in events:
+        call()
+        event.record()
+    return [start.elapsed(end) for start, end in itertools.pairwise(events)]
+
+
+def host_seconds(call: Call, count: int = 1) -> list[float]:
+    """Each call's time on the host's clock, from an idle device until it is idle again."""
+    times = []
+    for _ in range(count):
+        rk.synchronize()
+        start = time.perf_counter()
+        call()
+        rk.synchronize()
+        times.append(time.perf_counter() - start)
+    return times
+
+
+CLOCKS = {"device": device_seconds, "host": host_seconds}
+
+
+def race(calls: Mapping[str, Call], clock: str) -> dict[str, float]:
+    """Each contender's median time in seconds. The order of their turns rotates."""
+    measure = CLOCKS[clock]
+    counts = {}
+    for name, call in calls.items():
+        call()
+        counts[name] = min(max(int(_TURN_SECONDS / measure(call, 1)[0]), 1), _MOST_CALLS)
+    names, times = list(calls), {name: list[float]() for name in calls}
+    for first in range(_ROUNDS):
+        for name in names[first % len(names) :] + names[: first % len(names)]:
+            times[name] += measure(calls[name], counts[name])
+    return {name: statistics.median(found) for name, found in times.items()}
+
+
+def copy_call() -> Call:
+    """A device-to-device cudaMemcpyAsync of COPY_BYTES of random data."""
+    source = rk.ascupy(rk.random.default_rng(0).random(COPY_BYTES // 4, rk.float32))
+    target = rk.ascupy(rk.empty(source.shape, source.dtype))
+    return lambda: target.data.copy_from_device_async(source.data, COPY_BYTES)

@@ -1,0 +1,83 @@
+"""The `rawkern` command, and the docs' examples."""
+
+import json
+import re
+from pathlib import Path
+
+import numpy as np
+import pytest
+from typer.testing import CliRunner
+
+import rawkern as rk
+from rawkern._compare import measure, report
+from rawkern._compare.cli import app
+from rawkern._compare.workload import array_workload
+from rawkern._runtime.devices import get_device
+
+ROOT = Path(__file__).parents[1]
+
+
+def command(*arguments):
+    return CliRunner().invoke(app, arguments)
+
+
+def test_info(tmp_path, monkeypatch):
+    monkeypatch.setenv("RAWKERN_CACHE_DIR", str(tmp_path))
+    output = command("info").stdout
+    assert all(part in output for part in (get_device().info.name, "NVRTC", "numba-cuda", str(tmp_path)))
+
+
+@pytest.mark.smoke
+def test_compare_shows_both_twins_and_saves(tmp_path):
+    ran = command("compare", "add-f32", "--json", str(tmp_path / "run.json"))
+    assert ran.exit_code == 0, ran.output
+    assert ("simulator" in ran.stdout) == get_device().simulated == ("GB/s" not in ran.stdout)
+    (saved,) = json.loads((tmp_path / "run.json").read_text())["results"]
+    assert [twin["error"] < 1e-7 and twin["registers"] > 0 for twin in saved["twins"].values()] == [
+        True,
+        True,
+    ]
+
+
+@pytest.mark.parametrize("workload", measure.all_workloads(), ids=lambda workload: workload.name)
+def test_every_workload_is_right_at_its_small_size(workload):
+    assert workload.prepare(True, {}).error() <= workload.tolerance
+
+
+@pytest.mark.parametrize("fault", [1e-3, np.nan])
+def test_a_wrong_result_fails_the_command(monkeypatch, fault):
+    def ours(x):
+        return x + (fault if rk.get_options()["backend"] == "numba" else 0.0)
+
+    wrong = array_workload("wrong", np.dtype("f"), [(9,)], [(9,)], ours, np.positive, {}, slices=(0, 0))
+    monkeypatch.setattr(measure, "all_workloads", lambda: [wrong])
+    ran = command("compare")
+    assert ran.exit_code == 1 and ran.stdout.count("WRONG") == 1
+
+
+def test_bad_arguments_stop_before_any_work(tmp_path):
+    with rk.profile() as profile:
+        unknown, nowhere = (
+            command("compare", "adz"),
+            command("compare", "--json", str(tmp_path / "no" / "run.json")),
+        )
+    assert (unknown.exit_code, nowhere.exit_code, profile.launches) == (2, 2, [])
+    assert "no workload 'adz'" in unknown.output and "no folder" in nowhere.output
+
+
+def test_the_speed_table_has_rates_shares_and_peers():
+    twins = {"cuda": measure.Twin(0, [], 1, 0, 0.001), "numba": measure.Twin(0, [], 1, 0, 0.002)}
+    table = report.speed_table([measure.Result("job", 0, twins, 10**9, 0, "copy", 0.0009, {"CuPy": 0.004})])
+    rates, shares, ratios = (list(column.cells) for column in table.columns[3:6])
+    assert rates == ["1000 GB/s", "500 GB/s", "250 GB/s"]
+    assert (shares[:2], ratios) == (["0.90 copy", "0.45 copy"], ["1.00", "0.50", "0.25"])
+
+
+@pytest.mark.parametrize(
+    "page", [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))], ids=lambda page: page.name
+)
+def test_the_examples_in_the_docs_run(page):
+    """A page's ```python blocks run as one program. A ```py block is a fragment, or needs several GPUs."""
+    text = page.read_text("utf-8")
+    exec("\n".join(re.findall(r"```python\n(.*?)```", text, re.DOTALL)), {"np": np, "rk": rk})
+    assert [link for link in re.findall(r"\]\(([\w./-]+)", text) if not (page.parent / link).exists()] == []
