@@ -19,7 +19,8 @@ from rawkern._ir.graph import Graph
 
 SOURCES = Path(__file__).parents[1] / "cuda_src"
 SUFFIX = ".cu"
-_FLAGS = ("--std=c++17", "--device-as-default-execution-space", "--ptxas-options=-v")
+# A hit in NVRTC's own cache would come without the assembler's report.
+_FLAGS = ("--no-cache", "--std=c++17", "--device-as-default-execution-space", "--ptxas-options=-v")
 
 
 def version() -> str:

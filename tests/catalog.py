@@ -1,0 +1,103 @@
+"""One small case for each kernel, on its tuned path. The checks of generated code, of coverage, of the
+simulator against the GPU and under compute-sanitizer all go through this list.
+"""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+from support import posing_as, sample
+
+import rawkern as rk
+from rawkern._compare import philox
+from rawkern._core.dtypes import is_float
+
+
+class Case(NamedTuple):
+    kernel: str
+    run: Callable  # of rawkern arrays
+    reference: Callable  # of float64 or integer NumPy arrays
+    inputs: list  # shapes and dtypes
+    sass: tuple[str, ...]  # the instructions that were meant
+    ulps: float = 2  # of the largest result; 0 where every device must give the same bits
+    arch: int = 75  # the oldest that has this kernel
+
+    def hosts(self):
+        return [sample(shape, dtype, seed) for seed, (shape, dtype) in enumerate(self.inputs)]
+
+    def expected(self):
+        return self.reference(*(x.astype(float) if is_float(x.dtype) else x for x in self.hosts()))
+
+    def result(self, arch=90):
+        """The result on the host, and the launches of this case's kernel."""
+        with posing_as(arch), rk.profile() as profile:
+            result = rk.asnumpy(self.run(*map(rk.asarray, self.hosts())))
+        return result, [record._launch for record in profile.launches if record.name == self.kernel]
+
+
+def softmax(x):
+    exponentials = np.exp(x - x.max(-1, keepdims=True))
+    return exponentials / exponentials.sum(-1, keepdims=True)
+
+
+def same(function, kernel, inputs, sass, **more):
+    return Case(kernel, function, function, inputs, sass, **more)
+
+
+F32, BF16, F16 = rk.float32, rk.bfloat16, rk.float16
+LOADS, STORES = "LDG.E.128", "STG.E.128"
+
+CASES = {
+    "add": same(
+        lambda a, b: a + b, "map_strided", [((70, 512), F32), ((70, 1), F32)], (LOADS, STORES), ulps=0
+    ),
+    "divide": same(lambda a, b: a / b, "map_strided", [((5001,), BF16)] * 2, (LOADS, STORES), ulps=0),
+    "integers": same(lambda a, b: a * b, "map_strided", [((5001,), rk.int16)] * 2, (LOADS, STORES), ulps=0),
+    "transpose": same(
+        lambda x: x.T.copy(), "map_tiled", [((136, 200), F32)], (LOADS, STORES, "STS", "LDS"), ulps=0
+    ),
+    "row sums": same(lambda x: x.sum(1), "reduce_rows", [((9, 4100), F32)], (LOADS, "SHFL"), ulps=8),
+    "row argmax": same(lambda x: x.argmax(1), "reduce_rows", [((9, 4100), F32)], (LOADS,), ulps=0),
+    "column variances": same(lambda x: x.var(0), "reduce_columns", [((700, 260), F32)], (LOADS,), ulps=8),
+    "softmax": Case(
+        "softmax_block", rk.nn.softmax, softmax, [((21, 1000), F32)], (LOADS, STORES, "MUFU.EX2"), 8
+    ),
+    "long softmax": Case(
+        "softmax_cluster", rk.nn.softmax, softmax, [((3, 2**16), F32)], (LOADS, "UCGABAR"), 8, 90
+    ),
+    "float32 matmul": same(
+        lambda a, b: a @ b,
+        "gemm_tiled",
+        [((260, 72), F32), ((72, 264), F32)],
+        (LOADS, "LDS.128", "FFMA"),
+        ulps=8,
+    ),
+    "linear": Case(
+        "gemm_wgmma",
+        lambda x, w, b: rk.nn.linear(x, w, b, activation="relu"),
+        lambda x, w, b: np.maximum(x @ w + b, 0),
+        [((520, 328), BF16), ((328, 520), BF16), ((520,), BF16)],
+        ("HGMMA", "UTMALDG", "UTMASTG", "STSM"),
+        arch=90,
+    ),
+    "transposed matmul": same(
+        lambda a, b: a.T @ b.T, "gemm_wgmma", [((200, 264), F16), ((136, 200), F16)], ("HGMMA",), arch=90
+    ),
+    "uniform": Case(
+        "random_philox",
+        lambda: rk.random.default_rng(1).random(5000, F32),
+        lambda: philox.random(philox.words(philox.key_of(1), np.arange(1250))),
+        [],
+        (STORES, "IMAD.WIDE.U32"),
+        ulps=0,
+    ),
+}
+
+
+def run_all():
+    """Every case's result on both back ends."""
+    results = {}
+    for backend in ("cuda", "numba"):
+        with rk.options(backend=backend):
+            results |= {f"{name} in {backend}": case.result()[0] for name, case in CASES.items()}
+    return results

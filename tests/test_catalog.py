@@ -1,0 +1,96 @@
+"""Every kernel runs, in both languages, and compiles to the code that was meant."""
+
+import pickle
+import re
+import shutil
+import subprocess
+
+import pytest
+from catalog import CASES, run_all
+from cuda.pathfinder import find_nvidia_binary_utility
+from support import BACKENDS, assert_close, python_command, run_python
+
+import rawkern as rk
+from rawkern._backends.compiler import backend_module, compile_kernel
+from rawkern._runtime.devices import get_device
+from rawkern.sim._ptx import parse
+
+
+def assert_within(found, expected, case):
+    if case.ulps:
+        assert_close(found, expected, ulps=case.ulps, scale=abs(expected.astype(float)).max())
+    else:
+        assert_close(found, expected.astype(found.dtype), ulps=0)
+
+
+@pytest.mark.parametrize("backend", BACKENDS)
+def test_every_kernel_has_a_twin_and_a_case(backend):
+    module = backend_module(backend)
+    kernels = {file.stem for file in module.SOURCES.glob(f"[!_]*{module.SUFFIX}")}
+    assert kernels == {case.kernel for case in CASES.values()}
+
+
+@pytest.mark.smoke
+@pytest.mark.parametrize("name", CASES)
+def test_the_case_runs_its_kernel_and_is_right(backend, name):
+    result, launches = CASES[name].result()
+    assert launches
+    assert_within(result, CASES[name].expected(), CASES[name])
+
+
+@pytest.mark.parametrize("name", [name for name, case in CASES.items() if case.arch == 75])
+def test_the_case_is_right_on_the_oldest_card(backend, name):
+    with rk.sim.configure(seed=1):
+        assert_within(CASES[name].result(75)[0], CASES[name].expected(), CASES[name])
+
+
+def parameter_sizes(kernel, backend, arch):
+    binary = compile_kernel(kernel, backend, arch, "ptx")[0]
+    return [parameter.nbytes for parameter in parse(binary.image.decode()).functions[binary.entry].parameters]
+
+
+@pytest.mark.smoke
+@pytest.mark.parametrize(
+    ("name", "arch"), [(name, arch) for name, case in CASES.items() for arch in (80, 90) if arch >= case.arch]
+)
+def test_both_twins_compile_to_what_was_meant(name, arch):
+    kernel = CASES[name].result(arch)[1][0].kernel
+    sizes = [[field.nbytes for field in param.fields] for param in kernel.params]
+    assert parameter_sizes(kernel, "cuda", arch) == [max(sum(group), 1) for group in sizes]
+    assert parameter_sizes(kernel, "numba", arch) == [size for group in sizes for size in group]
+    for backend in BACKENDS:
+        binary, path = compile_kernel(kernel, backend, arch, "cubin")
+        command = [find_nvidia_binary_utility("nvdisasm"), "--print-code", path]
+        sass = subprocess.run(command, capture_output=True, text=True, check=True).stdout
+        assert binary.registers and not binary.local_bytes, backend
+        assert not re.search(r"serializ|setmaxnreg", binary.log), backend
+        assert not re.search(r"\b(DADD|DMUL|DFMA|DSETP)\b|\.F64", sass), backend
+        assert [meant for meant in CASES[name].sass if meant not in sass] == [], backend
+
+
+@pytest.mark.gpu
+def test_the_simulator_and_the_gpu_agree(tmp_path):
+    saved = tmp_path / "simulated.pickle"
+    code = f"import catalog, pickle\nwith open({str(saved)!r}, 'wb') as f: pickle.dump(catalog.run_all(), f)"
+    run_python(code, RAWKERN_DEVICE="sim")
+    simulated = pickle.loads(saved.read_bytes())
+    assert not get_device().simulated
+    for name, result in run_all().items():
+        assert_within(result, simulated[name], CASES[name.rpartition(" in ")[0]])
+
+
+@pytest.mark.gpu
+@pytest.mark.skipif(not shutil.which("compute-sanitizer"), reason="needs the CUDA toolkit")
+@pytest.mark.parametrize("tool", ["memcheck", "racecheck"])
+def test_the_sanitizer_finds_nothing(tool):
+    # Without the pool, each array is an allocation of its own, whose bounds the sanitizer knows.
+    command = python_command(
+        "import catalog, cupy\ncupy.cuda.set_allocator(None)\nprint(len(catalog.run_all()), 'ran')"
+    )
+    # cuda.bindings asks the driver for functions that it may lack, which counts as an API error.
+    flags = ["--tool", tool, "--error-exitcode", "1", "--report-api-errors", "no", "--show-backtrace", "no"]
+    command["args"] = ["compute-sanitizer", *flags, *command["args"]]
+    ran = subprocess.run(**command, timeout=600)
+    assert ran.returncode == 0 and f"{2 * len(CASES)} ran" in ran.stdout, (
+        ran.stdout[-3000:] + ran.stderr[-1000:]
+    )
