@@ -1,0 +1,34 @@
+# `make compare` and `make test` do their own set-up: a virtual environment, with the extra that suits the driver.
+PYTHON ?= python3
+VENV ?= .venv
+
+# The newest CUDA that the driver supports, or nothing without a driver.
+DRIVER := $(shell nvidia-smi 2>/dev/null | sed -n 's/.*CUDA[ A-Z]*Version: *\([0-9]*\).*/\1/p')
+EXTRA ?= $(if $(filter 12,$(DRIVER)),cu12,cu13)
+comma := ,
+EXTRAS := $(EXTRA),test$(if $(DRIVER),$(comma)peers)
+READY := $(VENV)/installed-$(EXTRA)
+
+.PHONY: compare test bench lint
+
+compare: $(READY)
+	$(VENV)/bin/rawkern compare $(ARGS)
+
+test: $(READY)
+	$(VENV)/bin/python -m pytest --numprocesses auto --maxprocesses 8 --dist worksteal -p no:benchmark $(ARGS)
+
+bench: $(READY)
+	$(VENV)/bin/python -m pytest bench $(ARGS)
+
+lint: $(READY)
+	$(VENV)/bin/python -m pip install --quiet --editable '.[lint]'
+	$(VENV)/bin/ruff check .
+	$(VENV)/bin/ruff format --check .
+	$(VENV)/bin/mypy
+	$(VENV)/bin/lint-imports
+
+# The two CuPy builds conflict, so a change of extra starts afresh.
+$(READY): pyproject.toml
+	$(PYTHON) -m venv $(if $(wildcard $(READY)),,--clear) $(VENV)
+	$(VENV)/bin/python -m pip install --quiet --editable '.[$(EXTRAS)]'
+	touch $@
