@@ -43,6 +43,18 @@ class KernelSpec:
 
 
 @dataclass(frozen=True)
+class Im2col:
+    """The pixels that a load visits in a tensor of axes (C, W, H, N). Each pair is for W and then H.
+
+    They run from `lower` to the last pixel plus `upper`, `steps` apart, on through rows and images.
+    """
+
+    lower: tuple[int, ...]
+    upper: tuple[int, ...]
+    steps: tuple[int, ...]
+
+
+@dataclass(frozen=True)
 class TensorMapLayout:
     """What the copy engine needs to know of a tensor, but for its address. Axes run fastest first."""
 
@@ -51,3 +63,5 @@ class TensorMapLayout:
     strides: tuple[int, ...]  # in bytes, for every axis after the first
     box: tuple[int, ...]
     swizzle: Literal[0, 32, 64, 128]
+    tf32: bool = False  # the elements are float32, and a load rounds them to the nearest tf32
+    im2col: Im2col | None = None  # then the box is so many channels of so many pixels

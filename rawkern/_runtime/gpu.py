@@ -115,16 +115,23 @@ class Gpu:
     def encode_tensor_map(self, layout: TensorMapLayout, address: int) -> bytes:
         from cuda.bindings import driver as cu
 
-        element = {1: "UINT8", 2: "UINT16", 4: "UINT32", 8: "UINT64"}[layout.itemsize]
+        element = "TFLOAT32" if layout.tf32 else f"UINT{8 * layout.itemsize}"
         swizzle = f"{layout.swizzle}B" if layout.swizzle else "NONE"
-        status, encoded = cu.cuTensorMapEncodeTiled(
+        box: list[Any]
+        if pixels := layout.im2col:
+            encode, steps = cu.cuTensorMapEncodeIm2col, [1, *pixels.steps, 1]
+            box = [list(pixels.lower), list(pixels.upper), *layout.box]
+        else:
+            encode, steps = cu.cuTensorMapEncodeTiled, [1] * len(layout.shape)
+            box = [[cu.cuuint32_t(extent) for extent in layout.box]]
+        status, encoded = encode(
             getattr(cu.CUtensorMapDataType, f"CU_TENSOR_MAP_DATA_TYPE_{element}"),
             len(layout.shape),
             address,
             [cu.cuuint64_t(extent) for extent in layout.shape],
             [cu.cuuint64_t(stride) for stride in layout.strides],
-            [cu.cuuint32_t(extent) for extent in layout.box],
-            [cu.cuuint32_t(1)] * len(layout.shape),
+            *box,
+            [cu.cuuint32_t(step) for step in steps],
             cu.CUtensorMapInterleave.CU_TENSOR_MAP_INTERLEAVE_NONE,
             getattr(cu.CUtensorMapSwizzle, f"CU_TENSOR_MAP_SWIZZLE_{swizzle}"),
             cu.CUtensorMapL2promotion.CU_TENSOR_MAP_L2_PROMOTION_L2_256B,

@@ -192,8 +192,12 @@ class Simulator:
     def encode_tensor_map(self, layout: TensorMapLayout, address: int) -> bytes:
         """Refuses what the driver refuses. The bytes are copies.h's TensorMap."""
         rank, row_bytes = len(layout.shape), layout.box[0] * layout.itemsize
+        pixels = layout.im2col
         rules = {
-            "a rank of 1 to 5": 1 <= rank <= 5 and len(layout.box) == len(layout.strides) + 1 == rank,
+            "a rank of 1 to 5": 1 <= rank <= 5 and len(layout.strides) + 1 == rank,
+            "a box of that rank, or of 2 for im2col's 4": (len(layout.box), rank)
+            == ((2, 4) if pixels else (rank, rank)),
+            "4-byte elements for tf32": layout.itemsize == 4 or not layout.tf32,
             "an address and strides that are multiples of 16": not any(
                 it % 16 for it in (address, *layout.strides)
             ),
@@ -203,12 +207,21 @@ class Simulator:
             "box rows of whole 16-byte pieces, as long as any swizzle": row_bytes % 16 == 0
             and layout.swizzle in (0, row_bytes),
         }
+        traversal = (*pixels.lower, *pixels.upper, *pixels.steps) if pixels else (0,) * 6
+        if pixels:
+            spans = zip(layout.shape[1:], pixels.lower, pixels.upper, strict=False)
+            rules |= {
+                "corners from -128 to 127": all(-128 <= corner < 128 for corner in traversal[:4]),
+                "pixels between its corners": all(lower < extent + upper for extent, lower, upper in spans),
+                "steps from 1 to 8": all(1 <= step <= 8 for step in pixels.steps),
+            }
         for rule, holds in rules.items():
             if not holds:
                 raise SimulationError(f"a tensor map needs {rule}: {layout}")
         lists = ((layout.itemsize, *layout.strides), layout.shape, layout.box)
-        padded = [value for values in lists for value in (*values, *[0] * (5 - rank))]
-        return struct.pack("<6Q12I", address, *padded, rank, layout.swizzle).ljust(TENSOR_MAP_BYTES, b"\0")
+        padded = [value for values in lists for value in (*values, *[0] * (5 - len(values)))]
+        packed = struct.pack("<6Q13I6h", address, *padded, rank, layout.swizzle, layout.tf32, *traversal)
+        return packed.ljust(TENSOR_MAP_BYTES, b"\0")
 
 
 simulator = functools.cache(Simulator)
