@@ -3,6 +3,7 @@
 // Operands lie in shared memory as swizzled boxes of BOX x BOX half-precision elements, one after
 // another along m or n. A box's rows run along k, or else along m or n. Of the sums, warp w holds rows
 // 16 w to 16 w + 15, and its lane l holds sums[4 j + 2 h + i] for row 8 h + l / 4, column 8 j + 2 (l % 4) + i.
+// float32 operands are cut short to tf32. Their rows must run along k, and a slice of 32 bytes holds 8 values.
 #pragma once
 #include "lib/tma.cuh"
 
@@ -20,7 +21,7 @@ template <int COUNT> DEVICE void grow_registers() {
     asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(COUNT));
 }
 
-// Describes the `slice`th 16 values of k in the boxes at `address`.
+// Describes the `slice`th 32 bytes of k in the boxes at `address`.
 DEVICE uint64 describe(uint32 address, int slice, bool along_k) {
     constexpr uint64 layout = 1ull << 62  // the 128-byte swizzle
                               | uint64(8 * SWIZZLE_BYTES / 16) << 32  // from eight rows to the next eight
@@ -44,37 +45,70 @@ template <int COUNT> DEVICE void pin(float* sums) {
     for (int i = 0; i < COUNT; i++) asm volatile("" : "+f"(sums[i])::"memory");
 }
 
-// An asm statement must spell out its operands, so the preprocessor writes them, 64 columns at a time.
+// Before a fence: keeps the compiler from making the words of a held operand any later.
+template <int COUNT> DEVICE void pin_words(uint32* words) {
+#pragma unroll
+    for (int i = 0; i < COUNT; i++) asm volatile("" : "+r"(words[i])::"memory");
+}
+
+// An asm statement must spell out its operands, so the preprocessor writes them for each width.
 #define SUMS_4(i) "+f"(sums[i]), "+f"(sums[i + 1]), "+f"(sums[i + 2]), "+f"(sums[i + 3])
-#define SUMS_16(i) SUMS_4(i), SUMS_4(i + 4), SUMS_4(i + 8), SUMS_4(i + 12)
-#define BIND_64 SUMS_16(0), SUMS_16(16)
-#define BIND_128 BIND_64, SUMS_16(32), SUMS_16(48)
+#define SUMS_8(i) SUMS_4(i), SUMS_4(i + 4)
+#define SUMS_16(i) SUMS_8(i), SUMS_8(i + 8)
+#define BIND_16 SUMS_8(0)
+#define BIND_32 SUMS_16(0)
+#define BIND_64 BIND_32, SUMS_16(16)
+#define BIND_80 BIND_64, SUMS_8(32)
+#define BIND_96 BIND_64, SUMS_16(32)
+#define BIND_128 BIND_96, SUMS_16(48)
 #define BIND_192 BIND_128, SUMS_16(64), SUMS_16(80)
 #define BIND_256 BIND_192, SUMS_16(96), SUMS_16(112)
-#define TEN(t) "%" #t "0, %" #t "1, %" #t "2, %" #t "3, %" #t "4, %" #t "5, %" #t "6, %" #t "7, %" #t "8, %" #t "9, "
-#define THIRTY(a, b, c) TEN(a) TEN(b) TEN(c)
+#define EIGHT(t) "%" #t "0, %" #t "1, %" #t "2, %" #t "3, %" #t "4, %" #t "5, %" #t "6, %" #t "7"
+#define TEN(t) EIGHT(t) ", %" #t "8, %" #t "9"
+#define THIRTY(a, b, c) TEN(a) ", " TEN(b) ", " TEN(c) ", "
+#define LIST_16 EIGHT()
+#define LIST_32 TEN() ", %10, %11, %12, %13, %14, %15"
 #define LIST_64 THIRTY(, 1, 2) "%30, %31"
+#define LIST_80 THIRTY(, 1, 2) TEN(3)
+#define LIST_96 LIST_80 ", " EIGHT(4)
 #define LIST_128 THIRTY(, 1, 2) THIRTY(3, 4, 5) "%60, %61, %62, %63"
 #define LIST_192 THIRTY(, 1, 2) THIRTY(3, 4, 5) THIRTY(6, 7, 8) "%90, %91, %92, %93, %94, %95"
-#define LIST_256 \
-    THIRTY(, 1, 2) THIRTY(3, 4, 5) THIRTY(6, 7, 8) THIRTY(9, 10, 11) "%120, %121, %122, %123, %124, %125, %126, %127"
-#define ISSUE(COLUMNS, TYPE, A, B, ADD, FLIP_A, FLIP_B)                                                         \
-    asm volatile("{ .reg .pred p; setp.ne.b32 p, %" #ADD ", 0; wgmma.mma_async.sync.aligned.m64n" #COLUMNS      \
-                 "k16.f32." #TYPE "." #TYPE " {" LIST_##COLUMNS "}, %" #A ", %" #B ", p, 1, 1, %" #FLIP_A ", %" \
-                 #FLIP_B "; }"                                                                                  \
-                 : BIND_##COLUMNS                                                                               \
-                 : "l"(a), "l"(b), "r"(int(add)), "n"(int(!A_ALONG_K)), "n"(int(!B_ALONG_K)) : "memory")
-#define VARIANT(COLUMNS, ...)                                                            \
-    if constexpr (N == COLUMNS && is_same<T, float16>) ISSUE(COLUMNS, f16, __VA_ARGS__); \
-    if constexpr (N == COLUMNS && is_same<T, bfloat16>) ISSUE(COLUMNS, bf16, __VA_ARGS__)
+#define LIST_256 THIRTY(, 1, 2) THIRTY(3, 4, 5) THIRTY(6, 7, 8) THIRTY(9, 10, 11) EIGHT(12)
+#define ISSUE(COLUMNS, SHAPE, B, ADD, A, FLIPS, ...)                                                       \
+    asm volatile("{ .reg .pred p; setp.ne.b32 p, %" #ADD ", 0; wgmma.mma_async.sync.aligned.m64n" #COLUMNS \
+                 SHAPE " {" LIST_##COLUMNS "}, " A ", %" #B ", p, 1, 1" FLIPS "; }"                        \
+                 : BIND_##COLUMNS : "l"(b), "r"(int(add)), "n"(int(!B_ALONG_K)), __VA_ARGS__ : "memory")
+#define EACH_TYPE(COLUMNS, B, ADD, A, FLIPS, ...)                                                              \
+    if constexpr (N == COLUMNS) {                                                                              \
+        if constexpr (is_same<T, float16>) ISSUE(COLUMNS, "k16.f32.f16.f16", B, ADD, A, FLIPS, __VA_ARGS__);    \
+        if constexpr (is_same<T, bfloat16>) ISSUE(COLUMNS, "k16.f32.bf16.bf16", B, ADD, A, FLIPS, __VA_ARGS__); \
+        if constexpr (is_same<T, float32>) ISSUE(COLUMNS, "k8.f32.tf32.tf32", B, ADD, A, "", __VA_ARGS__);      \
+        return;                                                                                                \
+    }
+#define FROM_SHARED(COLUMNS, B, ADD, FLIP_B, A, FLIP_A, ...) \
+    EACH_TYPE(COLUMNS, B, ADD, "%" #A, ", %" #FLIP_A ", %" #FLIP_B, "l"(a), "n"(int(!A_ALONG_K)))
+#define FROM_REGISTERS(COLUMNS, B, ADD, FLIP_B, A0, A1, A2, A3)                            \
+    EACH_TYPE(COLUMNS, B, ADD, "{%" #A0 ", %" #A1 ", %" #A2 ", %" #A3 "}", ", %" #FLIP_B, \
+              "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]))
+// Each width, with the numbers of the operands that follow its sums.
+#define EACH_WIDTH(FORM)                                                                                     \
+    static_assert(N == 16 || N == 32 || N == 80 || N == 96 || (N % 64 == 0 && N <= 256));                    \
+    FORM(16, 8, 9, 10, 11, 12, 13, 14) FORM(32, 16, 17, 18, 19, 20, 21, 22) FORM(64, 32, 33, 34, 35, 36, 37, 38) \
+    FORM(80, 40, 41, 42, 43, 44, 45, 46) FORM(96, 48, 49, 50, 51, 52, 53, 54)                                \
+    FORM(128, 64, 65, 66, 67, 68, 69, 70) FORM(192, 96, 97, 98, 99, 100, 101, 102)                           \
+    FORM(256, 128, 129, 130, 131, 132, 133, 134)
 
 // sums = a @ b, plus the old sums if `add`. It runs in the background, until a wait.
 template <class T, int N, bool A_ALONG_K, bool B_ALONG_K> DEVICE void wgmma(float* sums, uint64 a, uint64 b, bool add) {
-    static_assert(is_half<T> && N % BOX == 0 && N <= 256);
-    VARIANT(64, 32, 33, 34, 35, 36);
-    VARIANT(128, 64, 65, 66, 67, 68);
-    VARIANT(192, 96, 97, 98, 99, 100);
-    VARIANT(256, 128, 129, 130, 131, 132);
+    static_assert(is_half<T> || (is_same<T, float32> && A_ALONG_K && B_ALONG_K));
+    EACH_WIDTH(FROM_SHARED)
+}
+
+// The same with a in four registers, which must not change until the wait. In lane l, a[2 j + h] is the
+// word l % 4 of the jth 16 bytes of row 8 h + l / 4. So halves lie just as pairs of sums do.
+template <class T, int N, bool B_ALONG_K> DEVICE void wgmma_held(float* sums, const uint32* a, uint64 b, bool add) {
+    static_assert(is_half<T> || (is_same<T, float32> && B_ALONG_K));
+    EACH_WIDTH(FROM_REGISTERS)
 }
 
 // The row and column of this thread's sums[2 i], where its warp's corner is (top, left).

@@ -3,11 +3,23 @@
 Operands lie in shared memory as swizzled boxes of BOX x BOX half-precision elements, one after
 another along m or n. A box's rows run along k, or else along m or n. Of the sums, warp w holds rows
 16 w to 16 w + 15, and its lane l holds sums[4 j + 2 h + i] for row 8 h + l / 4, column 8 j + 2 (l % 4) + i.
+float32 operands are cut short to tf32. Their rows must run along k, and a slice of 32 bytes holds 8 values.
 """
 
 from numba import cuda
 
-from rawkern.numba_src.lib.base import Function, Pointer, Type, advance, device, int32, ptx, uint32, unrolled
+from rawkern.numba_src.lib.base import (
+    Function,
+    Pointer,
+    Type,
+    advance,
+    device,
+    float32,
+    int32,
+    ptx,
+    uint32,
+    unrolled,
+)
 from rawkern.numba_src.lib.tma import SWIZZLE_BYTES, swizzled
 
 WARPGROUP, WGMMA_M, WGMMA_K = 128, 64, 16
@@ -29,7 +41,7 @@ wgmma_commit = ptx("wgmma.commit_group.sync.aligned;")
 wgmma_wait = ptx("wgmma.wait_group.sync.aligned $pending;", pending="n")
 
 _first_lanes = ptx("shfl.sync.idx.b32 $result, $value, 0, 31, -1;", returns="r", value="r")
-_pin_one = ptx("", value="+f*1")
+_pin_one, _pin_word = ptx("", value="+f*1"), ptx("", value="+r*1")
 _store_matrices = ptx("stmatrix.sync.aligned.m8n8.x4.shared.b16 [$row], $words;", row="r", words="r*4")
 
 
@@ -41,7 +53,7 @@ def warp_index() -> int:
 
 @device
 def describe(address: int, slice: int, along_k: bool) -> int:
-    """Describe the `slice`th 16 values of k in the boxes at `address`."""
+    """Describe the `slice`th 32 bytes of k in the boxes at `address`."""
     skipped = slice * WGMMA_K * (2 if along_k else SWIZZLE_BYTES)
     return _LAYOUT | uint32((address >> 4 & 0x3FFF) + (skipped >> 4))
 
@@ -53,17 +65,41 @@ def pin(sums: Pointer, count: int) -> None:
         _pin_one(advance(sums, i))
 
 
-def make_wgmma(element: Type, N: int, A_ALONG_K: bool, B_ALONG_K: bool) -> Function:
-    """`wgmma(sums, a, b, add)` makes a @ b, plus the old sums if `add`. It runs on until a wait."""
+@device
+def pin_words(words: Pointer, count: int) -> None:
+    """Before a fence: keep the compiler from making the words of a held operand any later."""
+    for i in unrolled(count):
+        _pin_word(advance(words, i))
+
+
+def _make_form(element: Type, N: int, a: str, *along_k: bool) -> Function:
+    if element == float32:
+        assert all(along_k)
+        shape, flips = "k8.f32.tf32.tf32", ""
+    else:
+        shape, flips = f"k16.f32.{element}.{element}", "".join(f", {not along:d}" for along in along_k)
     return ptx(
         "{ .reg .pred p; setp.ne.b32 p, $add, 0;"
-        f" wgmma.mma_async.sync.aligned.m64n{N}k16.f32.{element}.{element}"
-        f" $sums, $a, $b, p, 1, 1, {not A_ALONG_K:d}, {not B_ALONG_K:d}; }}",
+        f" wgmma.mma_async.sync.aligned.m64n{N}{shape} $sums, $a, $b, p, 1, 1{flips}; }}",
         sums=f"+f*{N // 2}",
-        a="l",
+        a=a,
         b="l",
         add="r",
     )
+
+
+def make_wgmma(element: Type, N: int, A_ALONG_K: bool, B_ALONG_K: bool) -> Function:
+    """`wgmma(sums, a, b, add)` makes a @ b, plus the old sums if `add`. It runs on until a wait."""
+    return _make_form(element, N, "l", A_ALONG_K, B_ALONG_K)
+
+
+def make_wgmma_held(element: Type, N: int, B_ALONG_K: bool) -> Function:
+    """The same with a in four int32 registers, which must not change until the wait.
+
+    In lane l, a[2 j + h] is the word l % 4 of the jth 16 bytes of row 8 h + l / 4. So halves lie just
+    as pairs of sums do.
+    """
+    return _make_form(element, N, "r*4", B_ALONG_K)
 
 
 @device

@@ -73,7 +73,7 @@ def narrow(code: Code, element: Type, value: Value) -> Value:
 def narrow_pair(code: Code, element: Half, low: Value, high: Value) -> Value:
     """Two float32 values rounded into one word: a single instruction from sm_80 on."""
     builder = code.builder
-    with builder.if_else(builder.icmp_signed(">=", _architecture(code), I32(800))) as (paired, apart):
+    with builder.if_else(builder.icmp_signed(">=", architecture(code), I32(800))) as (paired, apart):
         with paired:
             fast = code.asm(f"cvt.rn.{element}x2.f32 $0, $2, $1;", "=r,f,f", I32, [low, high], pure=True)
             fast_block = builder.block
@@ -96,7 +96,7 @@ def _narrow_on_turing(code: Code, element: Half, value: Value) -> Value:
     return builder.select(builder.fcmp_unordered("uno", value, value), I32(0x7FFF), rounded)
 
 
-def _architecture(code: Code) -> Value:
+def architecture(code: Code) -> Value:
     """C's __CUDA_ARCH__. NVVM drops a branch on it before it looks at the instructions there."""
     module = code.builder.module
     reflect = cgutils.get_or_insert_function(

@@ -8,6 +8,7 @@ from llvmlite import ir
 from numba.cuda import cgutils, types
 
 from rawkern.numba_src.lib.llvm.builtin import I32, I64, Code, Definition, Type, Value, builtin, literal
+from rawkern.numba_src.lib.llvm.elements import architecture
 from rawkern.numba_src.lib.llvm.memory import register_values
 
 _OPERAND_TYPES = {
@@ -89,6 +90,12 @@ def shared_address(pointer: Type) -> Definition:
         return code.builder.trunc(code.builder.ptrtoint(shared, I64), I32)
 
     return types.int32, emit
+
+
+@builtin
+def cuda_arch() -> Definition:
+    """The twin of `__CUDA_ARCH__`. A branch on it is dropped before its instructions are assembled."""
+    return types.int32, architecture
 
 
 def _annotate(code: Code, name: str, value: Value) -> None:
