@@ -28,13 +28,14 @@ gemm_tiled(const A* a, const B* b, Output* c, const Bias* bias, Walk walk, Tilin
            StridesBias strides_bias, StridesA strides_a, StridesB strides_b) {
     extern __shared__ __align__(16) uint8 memory[];
     Sum* const shared = carve<Sum>(memory, 0);
-    const Index M = extents[0], N = extents[1], K = extents[2];
+    const Index M = extents[0], N = extents[1];
     const Tile tile = place_tile(blockIdx.x, tiling);
     const Index top = Index(tile.row) * TILE_M, left = Index(tile.column) * TILE_N;
-    Index starts[3];
-    locate<RANK, 3>(Index(tile.batch), walk, starts);
-    a += starts[0] + top * strides_a[0];
-    b += starts[1] + left * strides_b[0];
+    Index starts[4];
+    locate<RANK, 4>(Index(tile.batch), walk, starts);
+    const Index K = min(extents[3], extents[2] - starts[3]);
+    a += starts[0] + top * strides_a[0] + starts[3] * strides_a[1];
+    b += starts[1] + left * strides_b[0] + starts[3] * strides_b[1];
     // A warp is 4 x 8 threads, so that its reads of shared memory are mostly broadcasts.
     const uint32 warp = threadIdx.x / 32, lane = threadIdx.x % 32;
     const int y = (warp / (THREADS_N / 8) * 4 + lane / 8) * RUN, x = (warp % (THREADS_N / 8) * 8 + lane % 8) * RUN;

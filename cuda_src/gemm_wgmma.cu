@@ -1,27 +1,33 @@
-// c = epilogue(a @ b, bias) for a batch of float16 or bfloat16 matrices, summed in float32 on Hopper's tensor cores.
+// c = epilogue(a @ b, bias) for a batch of half or tf32 matrices, summed in float32 on Hopper's tensor cores.
 //
 // Blocks are persistent, and take TILE_M x TILE_N tiles of c in turn. One producer thread streams the
-// operands by TMA, BOX values of k to a stage, and runs ahead into the next tile. Each of the CONSUMERS
-// warpgroups owns SLABS slabs of 64 rows. The CLUSTER blocks of a cluster own tiles one above another and
+// operands by TMA, 128 bytes of k to a stage, and runs ahead into the next tile. Each of the CONSUMERS
+// warpgroups owns SLABS slabs of 64 rows. They share a tile or, as two TEAMS, take tiles in turn, so that one
+// stores while the other multiplies. The CLUSTER blocks of a cluster own tiles one above another and
 // multicast b to each other. So a is read once for each column of tiles and b once for each row of
-// clusters, mostly from L2. Each warp sends its results out by TMA through BUFFERS boxes of its own, or
-// straight from registers if BUFFERS is 0. Assumes that K > 0.
+// clusters, mostly from L2. Each warp sends its results out through BUFFERS boxes of its own, by TMA if
+// MAPPED_C, or straight from registers if BUFFERS is 0.
+//
+// With two PLANES (tf32x3), each matrix holds high parts and the next one low parts. Assumes that K > 0.
 //
 // Constants: epilogue, A, B, Bias, Output, Index, RANK, BIAS, WIDTH_C, TILE_M, TILE_N,
-// A_ALONG_K, B_ALONG_K, CONSUMERS, STAGES, CLUSTER, BUFFERS.
+// A_ALONG_K, B_ALONG_K, CONSUMERS, TEAMS, STAGES, CLUSTER, BUFFERS, MAPPED_C, PLANES.
 #include "lib/epilogue.cuh"
 #include "lib/pipeline.cuh"
 #include "lib/tiles.cuh"
 #include "lib/walk.cuh"
-#include "lib/wgmma.cuh"
+#include "lib/wgmma_tile.cuh"
 
 constexpr int THREADS = (CONSUMERS + 1) * WARPGROUP, CONSUMER_WARPS = 4 * CONSUMERS;
-constexpr int SLABS = TILE_M / (CONSUMERS * WGMMA_M), SLAB_SUMS = TILE_N / 2, SUMS = SLABS * SLAB_SUMS;
-constexpr int BOXES_A = TILE_M / BOX, BOXES_B = TILE_N / BOX;
-// Shared memory holds the stages, each a's boxes and then b's; the warps' buffers; and the barriers.
-constexpr int B_AT = BOXES_A * BOX_BYTES, STAGE_BYTES = B_AT + BOXES_B * BOX_BYTES, BUFFER_BYTES = 16 * SWIZZLE_BYTES;
-constexpr int BUFFERS_AT = STAGES * STAGE_BYTES, BARRIERS_AT = BUFFERS_AT + CONSUMER_WARPS * BUFFERS * BUFFER_BYTES;
-static_assert(is_same<A, B> && CONSUMERS <= 2 && SLABS * CONSUMERS * WGMMA_M == TILE_M && STAGES > 1);
+constexpr int SLABS = TILE_M * TEAMS / (CONSUMERS * WGMMA_M), SUMS = SLABS * TILE_N / 2;
+constexpr int BOXES_A = TILE_M / BOX, BOXES_B = TILE_N / BOX, BOXES_C = TILE_N / OUT_BOX;
+constexpr int TILE_K = SWIZZLE_BYTES / sizeof(A);
+using Part = Slabs<A, SLABS, TILE_N, 4, A_ALONG_K, B_ALONG_K>;
+// Shared memory holds the stages, in each plane a's boxes and then b's; the warps' buffers; and the barriers.
+constexpr int B_AT = BOXES_A * BOX_BYTES, PLANE_BYTES = B_AT + BOXES_B * BOX_BYTES, STAGE_BYTES = PLANES * PLANE_BYTES;
+constexpr int BUFFERS_AT = STAGES * STAGE_BYTES;
+constexpr int BARRIERS_AT = BUFFERS_AT + CONSUMER_WARPS * BUFFERS * BUFFER_BYTES;
+static_assert(is_same<A, B> && TEAMS <= CONSUMERS && CONSUMERS <= 2 && SLABS > 0 && STAGES > 1);
 
 // Loads the boxes of one operand. Blocks that share them each load some, for all.
 template <int BOXES, bool ALONG_K, int SHARERS>
@@ -35,64 +41,59 @@ DEVICE void load_boxes(uint32 target, const TensorMap* map, int first, int k, in
     }
 }
 
-// Starts to multiply one stage.
-DEVICE void multiply_stage(float* sums, uint32 boxes_a, uint32 boxes_b, bool add) {
-    wgmma_fence();
+// Finishes and stores a warp's 16 x OUT_BOX results, whose corner is (top, left), where TMA cannot. Through
+// a buffer, each store writes 32 neighbours in a row.
+template <class T> DEVICE void store_box(T* c, Outlet outlet, const float* sums, int top, int left, uint8* buffer) {
+    if constexpr (BUFFERS > 0) {
+        uint32 words[OUT_BOX / 4];
 #pragma unroll
-    for (int slice = 0; slice < BOX / WGMMA_K; slice++)
+        for (int i = 0; i < OUT_BOX / 4; i++) {
+            const auto [row, column] = pair_at(i, top, left);
+            float results[2];
 #pragma unroll
-        for (int slab = 0; slab < SLABS; slab++) {
-            const uint64 from_a = describe(boxes_a + slab * BOX_BYTES, slice, A_ALONG_K);
-            const uint64 from_b = describe(boxes_b, slice, B_ALONG_K);
-            wgmma<A, TILE_N, A_ALONG_K, B_ALONG_K>(sums + slab * SLAB_SUMS, from_a, from_b, add || slice > 0);
+            for (int j = 0; j < 2; j += WIDTH_C)
+                finish_values<WIDTH_C>(outlet, sums + 2 * i + j, row, column + j, results + j);
+            words[i] = make_pack<T, 2>(results).words[0];
         }
-    wgmma_commit();
-}
-
-// Finishes and stores a warp's 16 x BOX results, whose corner is (top, left), by TMA.
-DEVICE void store_box(const TensorMap& c, Outlet outlet, const float* sums, int batch, int top, int left,
-                      uint32 buffer) {
-    const int lane = threadIdx.x % 32;
-    uint32 words[BOX / 4];
+        __syncwarp();
+        store_fragments(shared_address(buffer), words);
+        __syncwarp();
 #pragma unroll
-    for (int i = 0; i < BOX / 4; i++) {
-        const auto [row, column] = pair_at(i, top, left);
-        words[i] = finish<2>(outlet, sums + 2 * i, row, column).words[0];
-    }
-    if (lane == 0) tma_wait<BUFFERS ? BUFFERS - 1 : 0>();
-    __syncwarp();
-    store_fragments(buffer, words);
-    fence_async_proxy();
-    __syncwarp();
-    if (lane == 0) {
-        tma_store(&c, left, top, batch, buffer);
-        tma_commit();
+        for (int i = 0; i < 32; i++) {
+            const int y = i / 2, x = i % 2 * 32 + threadIdx.x % 32;
+            const auto result = load<1>(carve<Output>(buffer, swizzled(y, x / 8)), x % 8);
+            if (top + y < outlet.rows && left + x < outlet.columns)
+                store(c, (top + y) * outlet.columns + left + x, result);
+        }
+    } else {
+#pragma unroll
+        for (int i = 0; i < OUT_BOX / 4; i++) {
+            const auto [row, column] = pair_at(i, top, left);
+            store_run<WIDTH_C, 2>(c, outlet, sums + 2 * i, row, column);
+        }
     }
 }
 
-// The same, straight from registers.
-DEVICE void store_box(Output* c, Outlet outlet, const float* sums, int batch, int top, int left, uint32) {
-    c += batch * outlet.rows * outlet.columns;
-#pragma unroll
-    for (int i = 0; i < BOX / 4; i++) {
-        const auto [row, column] = pair_at(i, top, left);
-        store_run<WIDTH_C, 2>(c, outlet, sums + 2 * i, row, column);
-    }
+template <class Target>
+DEVICE void put_box(const Target& c, Outlet outlet, const float* sums, int batch, int top, int left, uint8* buffer) {
+    if constexpr (is_same<Target, TensorMap>) send_box<BUFFERS>(c, outlet, sums, batch, top, left, buffer);
+    else store_box(c + batch * outlet.rows * outlet.columns, outlet, sums, top, left, buffer);
 }
 
 extern "C" __global__ void __launch_bounds__(THREADS, 1) __cluster_dims__(CLUSTER)
 gemm_wgmma(const __grid_constant__ TensorMap a, const __grid_constant__ TensorMap b,
-           const __grid_constant__ choose<BUFFERS != 0, TensorMap, Output*> c, const Bias* bias, Walk walk,
+           const __grid_constant__ choose<MAPPED_C, TensorMap, Output*> c, const Bias* bias, Walk walk,
            Tiling tiling, Extents extents, StridesBias strides_bias, int32 tile_count) {
     extern __shared__ __align__(1024) uint8 memory[];
     const uint32 shared = shared_address(memory);
     const Pipeline ring = {shared + BARRIERS_AT, STAGES, CLUSTER};
-    const int K = extents[2], warp = warp_index(), rank = blockIdx.x % CLUSTER;
+    const int depth = extents[3], warp = warp_index(), rank = blockIdx.x % CLUSTER;
     const int first_tile = blockIdx.x / CLUSTER, clusters = gridDim.x / CLUSTER;
     // For a and b, the walk gives a matrix's coordinate in the tensor map.
-    Index starts[3];
+    Index starts[4];
     int position = 0;
-    open_pipeline(ring, CONSUMER_WARPS);
+    if (threadIdx.x == CONSUMERS * WARPGROUP) prefetch_map(&a), prefetch_map(&b);
+    open_pipeline(ring, CONSUMER_WARPS / TEAMS);
 
     if (warp >= CONSUMER_WARPS) {
         // Produce.
@@ -101,13 +102,16 @@ gemm_wgmma(const __grid_constant__ TensorMap a, const __grid_constant__ TensorMa
             for (int index = first_tile; index < tile_count; index += clusters) {
                 const Tile tile = place_tile(index, tiling);
                 const int top = (tile.row * CLUSTER + rank) * TILE_M, left = tile.column * TILE_N;
-                locate<RANK, 3>(Index(tile.batch), walk, starts);
+                locate<RANK, 4>(Index(tile.batch), walk, starts);
 #pragma unroll 1
-                for (int k = 0; k < K; k += BOX) {
+                for (int k = starts[3]; k < starts[3] + depth; k += TILE_K) {
                     const uint32 barrier = acquire_stage(ring, position, STAGE_BYTES);
-                    const uint32 stage = shared + stage_at(ring, position) * STAGE_BYTES;
-                    load_boxes<BOXES_A, A_ALONG_K, 1>(stage, &a, top, k, starts[0], barrier);
-                    load_boxes<BOXES_B, B_ALONG_K, CLUSTER>(stage + B_AT, &b, left, k, starts[1], barrier);
+#pragma unroll
+                    for (int plane = 0; plane < PLANES; plane++) {
+                        const uint32 boxes = shared + stage_at(ring, position) * STAGE_BYTES + plane * PLANE_BYTES;
+                        load_boxes<BOXES_A, A_ALONG_K, 1>(boxes, &a, top, k, starts[0] + plane, barrier);
+                        load_boxes<BOXES_B, B_ALONG_K, CLUSTER>(boxes + B_AT, &b, left, k, starts[1] + plane, barrier);
+                    }
                     position = next_position(ring, position);
                 }
             }
@@ -115,39 +119,57 @@ gemm_wgmma(const __grid_constant__ TensorMap a, const __grid_constant__ TensorMa
         }
     } else {
         if (CONSUMERS > 1) grow_registers<232>();
-        const int first_slab = warp / 4 * SLABS;
+        const int team = TEAMS > 1 ? warp / 4 : 0, first_slab = TEAMS > 1 ? 0 : warp / 4 * SLABS;
         int buffer = 0;
-        float sums[SUMS];
-        for (int index = first_tile; index < tile_count; index += clusters) {
+        float sums[SUMS], terms[SUMS];
+        for (int index = first_tile + team * clusters; index < tile_count; index += TEAMS * clusters) {
+            if (TEAMS > 1 && index != first_tile) {
+                position = skip_stages(ring, position, (depth + TILE_K - 1) / TILE_K);
+                wait_for_turn(team);
+            }
+#pragma unroll
+            for (int i = 0; i < SUMS; i++)
+                if (PLANES > 1) sums[i] = 0;
+
             // Multiply. One stage's wgmmas stay in flight while the one before goes back to the producer.
             int previous = position;
 #pragma unroll 1
-            for (int k = 0; k < K; k += BOX) {
+            for (int k = 0; k < depth; k += TILE_K) {
                 wait_full(ring, position);
                 const uint32 stage = shared + stage_at(ring, position) * STAGE_BYTES;
-                multiply_stage(sums, stage + first_slab * BOX_BYTES, stage + B_AT, k > 0);
-                wgmma_wait<1>();
-                if (k > 0) release_stage(ring, previous);
+                if (PLANES > 1) {
+                    Part::add_planes(sums, terms, stage + first_slab * BOX_BYTES, stage + B_AT, PLANE_BYTES);
+                    release_stage(ring, position);
+                } else {
+                    wgmma_fence();
+                    Part::multiply_boxes(sums, stage + first_slab * BOX_BYTES, stage + B_AT, k > 0);
+                    wgmma_commit();
+                    wgmma_wait<1>();
+                    if (k > 0) release_stage(ring, previous);
+                }
                 previous = position;
                 position = next_position(ring, position);
             }
+            if (TEAMS > 1 && index + clusters < tile_count) give_turn(1 - team);
             const Tile tile = place_tile(index, tiling);
             const int top = (tile.row * CLUSTER + rank) * TILE_M + first_slab * WGMMA_M + warp % 4 * 16;
-            locate<RANK, 3>(Index(tile.batch), walk, starts);
-            wgmma_wait<0>();
-            pin<SUMS>(sums);
-            release_stage(ring, previous);
+            locate<RANK, 4>(Index(tile.batch), walk, starts);
+            if (PLANES == 1) {
+                wgmma_wait<0>();
+                pin<SUMS>(sums);
+                release_stage(ring, previous);
+            }
 
             // Finish and store.
             const Outlet outlet = {bias + starts[2], strides_bias[0], strides_bias[1], extents[0], extents[1]};
 #pragma unroll
-            for (int box = 0; box < SLABS * BOXES_B; box++) {
-                const int row = top + box / BOXES_B * WGMMA_M, column = tile.column * TILE_N + box % BOXES_B * BOX;
-                const uint32 staging = shared + BUFFERS_AT + (warp * BUFFERS + buffer) * BUFFER_BYTES;
-                store_box(c, outlet, sums + box * BOX / 2, tile.batch, row, column, staging);
+            for (int box = 0; box < SLABS * BOXES_C; box++) {
+                const int row = top + box / BOXES_C * WGMMA_M, column = tile.column * TILE_N + box % BOXES_C * OUT_BOX;
+                uint8* const staging = memory + BUFFERS_AT + (warp * BUFFERS + buffer) * BUFFER_BYTES;
+                put_box(c, outlet, sums + box * OUT_BOX / 2, tile.batch, row, column, staging);
                 buffer = buffer + 1 < BUFFERS ? buffer + 1 : 0;
             }
         }
-        if (BUFFERS) tma_wait<0>();
+        if (MAPPED_C) tma_wait<0>();
     }
 }

@@ -35,6 +35,7 @@ from rawkern._api.elementwise import astype, clip, copy, erf, erfc, result_type,
 from rawkern._api.exchange import ascupy
 from rawkern._api.fused import fuse
 from rawkern._api.matmul import matmul
+from rawkern._api.products import dot, outer, tensordot, vecdot
 from rawkern._api.reductions import all, any, argmax, argmin, max, mean, min, prod, std, sum, var
 from rawkern._api.transfer import asnumpy
 from rawkern._api.ufunc_names import *

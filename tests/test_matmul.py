@@ -1,5 +1,6 @@
 """matmul and linear: results on both back ends, plans, compiled code and bad input."""
 
+import contextlib
 import itertools
 import math
 import re
@@ -9,6 +10,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as hnp
+from matrices import FLIPS, assert_product, check, forced, operand, tiling_id, wide
 from support import (
     A100,
     BACKENDS,
@@ -25,13 +27,13 @@ from support import (
 )
 
 import rawkern as rk
-from rawkern import _dispatch
 from rawkern._backends.compiler import compile_kernel
 from rawkern._core import dtypes
+from rawkern._core.device import DeviceInfo
 from rawkern._core.dtypes import BFLOAT16, FLOAT16, FLOAT32, FLOAT64, INT32, INT64
 from rawkern._core.plan import Access
 from rawkern._core.spec import array_spec
-from rawkern._ir.functions import relu
+from rawkern._ir.functions import gelu_tanh
 from rawkern._plan import matmul_tiled, matmul_wgmma
 from rawkern._plan.matmul import plan_biased, plan_matmul
 
@@ -43,39 +45,6 @@ ACTIVATIONS = {
 }
 
 
-def wide(x):
-    return rk.asnumpy(x).astype(np.float64)
-
-
-def operand(shape, dtype=np.float32, seed=0, *, flipped=False):
-    """Random matrices on the device, in column-major order if `flipped`."""
-    if flipped:
-        return rk.matrix_transpose(operand((*shape[:-2], shape[-1], shape[-2]), dtype, seed))
-    return rk.asarray(sample(shape, dtype, seed))
-
-
-def assert_product(found, a, b, finish=lambda product: product, ulps=1):
-    """Within the final rounding, and a few roundings of the sums at the size of their terms."""
-    x, y = wide(a), wide(b)
-    terms = np.max(np.abs(x) @ np.abs(y), initial=0)
-    scale = 4 * terms * eps(dtypes.compute_dtype(found.dtype)) / eps(found.dtype)
-    assert_close(found, finish(x @ y), ulps=ulps, scale=scale)
-
-
-def check(a, b, kernel=None):
-    """Multiply into a poisoned `out`, and return the kernels that ran."""
-    dtype = dtypes.result_type(a.dtype, b.dtype)
-    out = poisoned((wide(a) @ wide(b)).shape, dtype)
-    found, names = kernels_run(rk.matmul, a, b, out=out)
-    assert found is out
-    assert kernel is None or names == [kernel]
-    if dtypes.is_float(dtype):
-        assert_product(found, a, b)
-    else:
-        assert_close(found, rk.asnumpy(a) @ rk.asnumpy(b), dtype=dtype)
-    return names
-
-
 @pytest.fixture
 def hopper(backend):
     """Few SMs, so that each persistent block takes several tiles."""
@@ -84,26 +53,12 @@ def hopper(backend):
 
 
 @pytest.fixture
-def force(monkeypatch):
-    """Leaves a planner one tiling to choose from."""
-
-    def only(tiling):
-        if isinstance(tiling, matmul_wgmma.Tiling):
-            monkeypatch.setattr(matmul_wgmma, "TILINGS", (tiling,))
-        else:
-            monkeypatch.setattr(matmul_tiled, "TILINGS", {4: (tiling,), 8: (tiling,)})
-        _dispatch.clear()
-
-    yield only
-    _dispatch.clear()
-
-
-def tiling_id(tiling):
-    return "-".join(map(str, tiling[:-1])) if isinstance(tiling, tuple) else None
+def force():
+    with contextlib.ExitStack() as stack:
+        yield lambda tiling: stack.enter_context(forced(tiling))
 
 
 TILED = [(FLOAT32, it) for it in matmul_tiled.TILINGS[4]] + [(FLOAT64, it) for it in matmul_tiled.TILINGS[8]]
-FLIPS = list(itertools.product([False, True], repeat=2))
 
 # ---- The tiled kernel ----
 
@@ -113,7 +68,8 @@ def test_tiled_either_side_of_a_tile_edge(backend, force, dtype, tiling):
     force(tiling)
     for step in (-4, 0, 4):
         m, n, k = tiling.tile_m + step, tiling.tile_n + step, 3 * tiling.tile_k + step
-        check(operand((m, k), dtype), operand((k, n), dtype, 1), "gemm_tiled")
+        with posing_as(75):
+            check(operand((m, k), dtype), operand((k, n), dtype, 1), "gemm_tiled")
 
 
 def test_tiled_odd_sizes_and_transposes(backend, force):
@@ -191,10 +147,10 @@ def test_float32_is_not_tf32(backend):
 
 def test_half_sums_do_not_stall_on_turing(backend):
     with posing_as(75):
-        a = rk.asarray(np.ones((4, 4096), np.float16))
+        a = rk.asarray(np.ones((12, 4096), np.float16))
         found, names = kernels_run(rk.matmul, a, a.T)
-        assert names == ["gemm_tiled"]
-        assert_close(found, np.full((4, 4), 4096.0), dtype=FLOAT16, ulps=0)
+        assert names[0] == "gemm_tiled"
+        assert_close(found, np.full((12, 12), 4096.0), dtype=FLOAT16, ulps=0)
 
 
 @pytest.mark.parametrize("dtype", [FLOAT32, BFLOAT16])
@@ -217,7 +173,7 @@ def test_out_may_overlap_or_differ_in_layout(backend):
 # ---- Tensor cores ----
 
 
-@pytest.mark.parametrize("tiling", matmul_wgmma.TILINGS, ids=tiling_id)
+@pytest.mark.parametrize("tiling", matmul_wgmma.TILINGS[1], ids=tiling_id)
 def test_wgmma_either_side_of_a_tile_edge(hopper, force, tiling):
     force(tiling)
     rows, columns = tiling.tile_m * tiling.cluster, tiling.tile_n
@@ -225,12 +181,12 @@ def test_wgmma_either_side_of_a_tile_edge(hopper, force, tiling):
         check(operand((m, k), BFLOAT16), operand((k, n), BFLOAT16, 1), "gemm_wgmma")
     # More than two laps of the stages.
     k = 64 * (2 * tiling.stages + 1)
-    check(operand((24, k), BFLOAT16), operand((k, 24), BFLOAT16, 1), "gemm_wgmma")
+    check(operand((3, 24, k), BFLOAT16), operand((3, k, 24), BFLOAT16, 1), "gemm_wgmma")
 
 
 @pytest.mark.parametrize(("flip_a", "flip_b"), FLIPS)
 def test_wgmma_takes_either_operand_transposed(hopper, force, flip_a, flip_b):
-    force(matmul_wgmma.TILINGS[0])
+    force(matmul_wgmma.TILINGS[1][0])
     a, b = operand((136, 72), FLOAT16, flipped=flip_a), operand((72, 200), FLOAT16, 1, flipped=flip_b)
     check(a, b, "gemm_wgmma")
 
@@ -246,9 +202,18 @@ def test_wgmma_batches_in_place(hopper):
 
 def test_wgmma_copies_what_tma_cannot_read(hopper):
     a, b = operand((2, 67, 45), BFLOAT16), operand((2, 45, 51), BFLOAT16, 1)
-    for x, y in [(a, b), (a[::-1, 1:], b[0])]:
+    for x, y in [(a, b), (a[::-1, 1:], b[0]), (a[..., ::-1], b)]:
         names = check(x, y)
         assert (len(names), names[-1]) == (3, "gemm_wgmma")
+
+
+def test_teams_take_an_odd_number_of_tiles_in_turn(hopper, force):
+    """Each takes more stages than the ring has, and stores rows that TMA cannot."""
+    force(next(it for it in matmul_wgmma.TILINGS[1] if it.teams > 1))
+    x, w, bias = operand((40, 520), BFLOAT16), operand((520, 608), BFLOAT16, 1), operand((601,), BFLOAT16, 2)
+    found, names = kernels_run(rk.nn.linear, x, w[:, :601], bias)
+    assert names == ["gemm_wgmma"]
+    assert_product(found, x, w[:, :601], lambda product: product + wide(bias))
 
 
 def test_a_product_repeats_bit_for_bit(hopper):
@@ -346,9 +311,9 @@ def test_bad_bias_and_activation():
 
 
 @st.composite
-def laid_out(draw, shape):
+def laid_out(draw, shape, usual):
     """A spec of any dtype, with its axes in any order, padded, reversed or broadcast."""
-    dtype = draw(st.sampled_from([BFLOAT16, BFLOAT16, BFLOAT16, FLOAT32, dtypes.INT8]))
+    dtype = draw(st.sampled_from([usual, usual, usual, FLOAT32, dtypes.INT8]))
     strides, step = [0] * len(shape), 1
     for axis in draw(st.permutations(range(len(shape)))):
         strides[axis] = step * draw(st.sampled_from([1, 1, 1, 1, -1, 0]))
@@ -359,14 +324,17 @@ def laid_out(draw, shape):
 @given(
     st.data(),
     hnp.mutually_broadcastable_shapes(num_shapes=2, max_dims=2, max_side=3),
-    st.tuples(*[st.sampled_from([0, 1, 7, 40, 64, 1000])] * 3),
-    st.sampled_from([H100, A100, T4]),
+    st.tuples(*[st.sampled_from([0, 1, 7, 40, 64, 1000, 9000])] * 3),
+    st.sampled_from([H100, H100, A100, T4, DeviceInfo("RTX 5090", 120, 170, 99 * 1024)]),
+    st.sampled_from([BFLOAT16, FLOAT32, FLOAT64]),
+    st.sampled_from(["ieee", "tf32", "tf32x3"]),
 )
-def test_plans_fit_the_device_and_the_arrays(data, batches, extents, device):
+def test_plans_fit_the_device_and_the_arrays(data, batches, extents, device, dtype, precision):
     m, n, k = extents
-    a = data.draw(laid_out((*batches.input_shapes[0], m, k)))
-    b = data.draw(laid_out((*batches.input_shapes[1], k, n)))
-    plan = make_plan(plan_matmul, [a, b], device=device)
+    a = data.draw(laid_out((*batches.input_shapes[0], m, k), dtype))
+    b = data.draw(laid_out((*batches.input_shapes[1], k, n), dtype))
+    with rk.options(precision=precision):
+        plan = make_plan(plan_matmul, [a, b], device=device)
     result = plan.arrays[plan.results[0]]
     assert result.shape == (*batches.result_shape, m, n)
     assert result.dtype == dtypes.result_type(a.dtype, b.dtype) and result.contiguous
@@ -420,13 +388,13 @@ def compiled(backend, specs, *settings, device=H100):
 def test_wgmma_compiles_clean(language, columns, biased):
     specs = [array_spec((4096, 4096), BFLOAT16), array_spec((4096, columns), BFLOAT16)]
     ptx = (
-        compiled(language, [*specs, array_spec((columns,), BFLOAT16)], relu)
+        compiled(language, [*specs, array_spec((columns,), BFLOAT16)], gelu_tanh)
         if biased
         else compiled(language, specs)
     )
     assert re.search(r"wgmma\.mma_async\.sync\.aligned\.m64n\d+k16\.f32\.bf16\.bf16", ptx)
     assert "cp.async.bulk.tensor" in ptx and "setmaxnreg" in ptx
-    assert ("stmatrix" in ptx) == (columns % 8 == 0)
+    assert "stmatrix" in ptx and ("tensor.3d.global" in ptx) == (columns % 8 == 0)
 
 
 @pytest.mark.parametrize("language", BACKENDS)

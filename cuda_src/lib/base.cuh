@@ -123,6 +123,15 @@ DEVICE float round_to_float16(double value) {
     return from_bits<float16>(half);
 }
 
+// 1 / (1 + exp(-x)) by the hardware's approximations, which is ample for a half type. The quarters
+// keep the reciprocal from flushing a subnormal result.
+DEVICE float fast_logistic(float x) {
+    float power, reciprocal;
+    asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(power) : "f"(x * -1.44269504f - 2));
+    asm("rcp.approx.ftz.f32 %0, %1;" : "=f"(reciprocal) : "f"(0.25f + power));
+    return 0.25f * reciprocal;
+}
+
 DEVICE uint64 unsigned_power(uint64 base, uint64 exponent) {
     uint64 power = 1;
     for (; exponent; base *= base, exponent >>= 1)

@@ -14,11 +14,10 @@ struct Outlet {
 };
 
 // WIDTH neighbouring results. A place past the edge is allowed, and reads the bias at the edge.
-template <int WIDTH, class Sum>
-DEVICE Pack<Output, WIDTH> finish(Outlet outlet, const Sum* sums, Index row, Index column) {
+template <int WIDTH, class Sum, class Result>
+DEVICE void finish_values(Outlet outlet, const Sum* sums, Index row, Index column, Result* results) {
     row = min(row, outlet.rows - 1);
     column = min(column, outlet.columns - WIDTH);
-    compute_type<Output> results[WIDTH];
 #pragma unroll
     for (int i = 0; i < WIDTH; i++) {
         compute_type<Bias> bias = 0;
@@ -27,6 +26,13 @@ DEVICE Pack<Output, WIDTH> finish(Outlet outlet, const Sum* sums, Index row, Ind
             bias = read(outlet.bias, row * outlet.bias_row_stride + (column + i) * outlet.bias_column_stride);
         results[i] = epilogue(Tuple<Sum, compute_type<Bias>>{sums[i], bias}, Tuple<>{}).head;
     }
+}
+
+// The same, rounded.
+template <int WIDTH, class Sum>
+DEVICE Pack<Output, WIDTH> finish(Outlet outlet, const Sum* sums, Index row, Index column) {
+    compute_type<Output> results[WIDTH];
+    finish_values<WIDTH>(outlet, sums, row, column, results);
     return make_pack<Output, WIDTH>(results);
 }
 

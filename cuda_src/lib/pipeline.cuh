@@ -72,3 +72,10 @@ DEVICE void release_stage(Pipeline ring, int position) {
     if (ring.cluster > 1) barrier_arrive_at(empty_barrier(ring, position), lane);
     else barrier_arrive(empty_barrier(ring, position));
 }
+
+// The position after `count` stages that other consumers take.
+DEVICE int skip_stages(Pipeline ring, int position, int count) { return uint32(position + count) % (2 * ring.stages); }
+
+// Two warpgroups that take turns at the ring: each wait needs one gift from the other.
+DEVICE void wait_for_turn(int team) { asm volatile("bar.sync %0, 256;" ::"r"(1 + team) : "memory"); }
+DEVICE void give_turn(int team) { asm volatile("bar.arrive %0, 256;" ::"r"(1 + team) : "memory"); }

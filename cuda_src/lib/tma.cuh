@@ -10,6 +10,9 @@ constexpr int SWIZZLE_BYTES = 128;
 // Where the swizzle puts a row's `chunk`th 16 bytes, from the start of the box.
 DEVICE int swizzled(int row, int chunk) { return row * SWIZZLE_BYTES + (chunk ^ (row & 7)) * 16; }
 
+// Starts to fetch a tensor map, ahead of its first use.
+DEVICE void prefetch_map(const TensorMap* map) { asm volatile("prefetch.tensormap [%0];" ::"l"(map) : "memory"); }
+
 DEVICE void tma_load(uint32 target, const TensorMap* map, int x, int y, int z, uint32 barrier) {
     asm volatile("cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes"
                  " [%0], [%1, {%2, %3, %4}], [%5];"

@@ -18,6 +18,16 @@ def matmul(a: Any, b: Any, out: Any = None) -> Array:
     return call(plan_matmul, (as_operand(a), as_operand(b)), out=as_out(out))
 
 
+def as_activation(activation: str | Callable[[Any], Any] | None) -> Callable[[Any], Any] | None:
+    if isinstance(activation, str):
+        if activation not in ACTIVATIONS:
+            raise ValueError(f"unknown activation {activation!r}: the names are {', '.join(ACTIVATIONS)}")
+        return ACTIVATIONS[activation]
+    if activation is not None and not callable(activation):
+        raise TypeError(f"an activation must be a name or an elementwise function, not {activation!r}")
+    return activation
+
+
 def linear(
     x: Any, w: Any, bias: Any = None, *, activation: str | Callable[[Any], Any] | None = None
 ) -> Array:
@@ -26,12 +36,7 @@ def linear(
     `bias` broadcasts to the product's shape. `activation` is "relu", "gelu", "gelu_tanh", "silu" or an
     elementwise function of one array, which is traced as `rk.fuse` would trace it.
     """
-    if isinstance(activation, str):
-        if activation not in ACTIVATIONS:
-            raise ValueError(f"unknown activation {activation!r}: the names are {', '.join(ACTIVATIONS)}")
-        activation = ACTIVATIONS[activation]
-    elif activation is not None and not callable(activation):
-        raise TypeError(f"an activation must be a name or an elementwise function, not {activation!r}")
+    activation = as_activation(activation)
     if bias is None:
         return call(plan_unbiased, (as_operand(x), as_operand(w)), activation)
     return call(plan_biased, (as_operand(x), as_operand(w), as_operand(bias)), activation)

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from rawkern._api import assignment, elementwise, exchange, printing, reductions, transfer, views
+from rawkern._api import assignment, elementwise, exchange, printing, products, reductions, transfer, views
 from rawkern._api.elementwise import ufuncs
 from rawkern._api.matmul import matmul
 from rawkern._array import Array
@@ -13,6 +13,7 @@ from rawkern._core.options import current_scope
 from rawkern._ir.tracer import ARITHMETIC_OPERATORS, COMPARISON_OPERATORS, UNARY_OPERATORS, power_shortcut
 
 _NUMBERS_AND_HOST_DATA = (int, float, complex, np.generic, np.ndarray, list, tuple)
+_PRODUCTS = {"matmul": matmul, "vecdot": products.vecdot}
 _REDUCTIONS = ("sum", "prod", "min", "max", "mean", "var", "std", "argmin", "argmax", "any", "all")
 
 
@@ -57,7 +58,7 @@ def _unary(name: str) -> Callable[..., Any]:
 
 def _array_ufunc(self: Array, ufunc: np.ufunc, method: str, *operands: Any, **keywords: Any) -> Any:
     """NumPy's ufuncs run our kernels, which also makes `np.float32(2) * x` work."""
-    ours: Any = matmul if ufunc is np.matmul else ufuncs.get(ufunc.__name__)
+    ours: Any = _PRODUCTS.get(ufunc.__name__) or ufuncs.get(ufunc.__name__)
     return ours(*operands, **keywords) if ours and method == "__call__" else NotImplemented
 
 
@@ -117,6 +118,7 @@ _METHODS: dict[str, Any] = {
     ),
     "clip": elementwise.clip,
     "copy": lambda self, order="C": elementwise.copy(self, order),
+    "dot": products.dot,
     "fill": lambda self, value: assignment.assign(self, value),
     "flatten": lambda self: views.reshape(self, -1, copy=True),
     "item": transfer.item,

@@ -64,6 +64,8 @@ def _on_floats(formula: Callable[[Term], Term]) -> Callable[[Any], Tracer]:
 
 
 def _logistic(x: Term) -> Term:
+    if x.dtype in dtypes.HALVES:
+        return x.apply("fast_logistic")
     return x.like(1) / ((-x).apply("exp") + 1)
 
 

@@ -49,6 +49,12 @@ PRIMITIVES: dict[str, Primitive] = {
     "convert": Primitive("same", "{0}", "{0}"),  # the printers cast every result to its node's type
     "round_to_float16": _helper("round_to_float16"),
     "round_to_bfloat16": _helper("round_to_bfloat16"),
+    "nearest_tf32": Primitive(  # of a float32 that does not overflow; ties go away from zero
+        "same",
+        "__int_as_float((__float_as_uint({0}) + 4096) & ~8191u)",
+        "libdevice.int_as_float(int32((libdevice.float_as_int({0}) + 4096) & -8192))",
+    ),
+    "fast_logistic": _helper("fast_logistic"),
     "unsigned_power": _helper("unsigned_power", 2),
     "rsqrt": _helper("rsqrt{f}", 1, "libdevice."),
     # The hardware's float32 approximations: off by 2**-21 near 1, and between -pi and pi.

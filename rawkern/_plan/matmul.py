@@ -1,21 +1,29 @@
 """Plans for `matmul` and `linear`: NumPy's rules, the epilogue, and the choice of kernel."""
 
+import math
 from collections.abc import Callable
 from typing import Any
 
 from rawkern._core import dtypes
-from rawkern._core.dtypes import BOOL, UINT32, UINT64, DType
+from rawkern._core.device import DeviceInfo
+from rawkern._core.dtypes import BOOL, FLOAT32, FLOAT64, HALVES, UINT32, UINT64, DType
 from rawkern._core.plan import View
 from rawkern._core.spec import Shape, array_spec, broadcast_shapes, broadcast_strides
 from rawkern._ir.graph import Graph
 from rawkern._ir.program import trace_function
 from rawkern._ir.tracer import TraceError, Tracer
 from rawkern._plan.builder import PlanBuilder
+from rawkern._plan.matmul_mma import launch_mma
+from rawkern._plan.matmul_operands import fastest_last, is_aligned
 from rawkern._plan.matmul_product import Product, transposed
+from rawkern._plan.matmul_thin import launch_thin, suits_thin
 from rawkern._plan.matmul_tiled import launch_tiled
 from rawkern._plan.matmul_wgmma import launch_wgmma, suits_wgmma
 
 Activation = Callable[[Any], Any]
+
+MIN_MULTIPLIES = 32**3  # in one matrix: below it, a tensor core's tile is nearly all padding
+MIN_COPIED_EXTENT = 16  # a thinner product would spend more on copying an operand than on multiplying
 
 
 def plan_matmul(plan: PlanBuilder, a: View, b: View) -> View:
@@ -39,8 +47,8 @@ def plan_biased(
             raise ValueError(
                 f"a bias of shape {bias.shape} does not broadcast to the product's {shape}"
             ) from None
-    sum_dtype = _sum_dtype(dtype, depth)
-    epilogue, output = _trace_epilogue(sum_dtype, dtype, bias, activation)
+    sum_dtype = sum_dtype_for(dtype, depth)
+    epilogue, output = trace_epilogue(sum_dtype, dtype, bias, activation)
     result = plan.allocate(shape, output)
     if 0 in shape:
         return result
@@ -54,12 +62,25 @@ def plan_biased(
     if depth == 0:  # nothing is read, so no stride need fit an index
         a, b = (view.restride(view.shape, (0,) * len(view.shape)) for view in (a, b))
     a, b = (_broadcast(view, batch + view.shape[-2:]) for view in (a, b))
-    product = Product(a, transposed(b), c, bias, dtype, sum_dtype, epilogue).folded()
-    if suits_wgmma(plan.device, product):
+    precision = plan.options.precision if dtype == FLOAT32 else "ieee"
+    product = Product(a, transposed(b), c, bias, dtype, sum_dtype, epilogue, precision).folded()
+    if suits_thin(product):
+        launch_thin(plan, product)
+    elif not _suits_tensor_cores(plan.device, product):
+        launch_tiled(plan, product)
+    elif suits_wgmma(plan.device, product):
         launch_wgmma(plan, product)
     else:
-        launch_tiled(plan, product)
+        launch_mma(plan, product)
     return result
+
+
+def _suits_tensor_cores(device: DeviceInfo, product: Product) -> bool:
+    allowed = product.dtype in (*HALVES, FLOAT64) or product.precision != "ieee"
+    if not allowed or device.arch < 80 or math.prod(product.extents) < MIN_MULTIPLIES:
+        return False
+    in_place = all(is_aligned(fastest_last(view), product.dtype) for view in (product.a, product.b))
+    return in_place or min(product.extents) >= MIN_COPIED_EXTENT
 
 
 def _result_axes(a: Shape, b: Shape) -> tuple[Shape, Shape, Shape]:
@@ -76,14 +97,14 @@ def _result_axes(a: Shape, b: Shape) -> tuple[Shape, Shape, Shape]:
     return batch, a[-2:-1], b[-1:] if len(b) > 1 else ()
 
 
-def _sum_dtype(dtype: DType, depth: int) -> DType:
+def sum_dtype_for(dtype: DType, depth: int) -> DType:
     """Integers wrap around in an unsigned type. For bool it is a count, which must not wrap."""
     if dtypes.is_float(dtype):
         return dtypes.compute_dtype(dtype)
     return UINT64 if dtype.itemsize == 8 or (dtype == BOOL and depth >= 2**32) else UINT32
 
 
-def _trace_epilogue(
+def trace_epilogue(
     sum_dtype: DType, dtype: DType, bias: View | None, activation: Activation | None
 ) -> tuple[Graph, DType]:
     """The graph from a sum and a bias to a result, and that result's dtype."""

@@ -47,6 +47,35 @@ class Product:
     dtype: DType  # what the operands promote to
     sum_dtype: DType
     epilogue: Graph
+    precision: str = "ieee"  # of float32
+    chunk: int | None = None  # the values of k in one part, if the first batch axis counts parts of k
+
+    @property
+    def views(self) -> list[View]:
+        return [view for view in (self.a, self.b, self.c, self.bias) if view]
+
+    @property
+    def planes(self) -> int:
+        """The tf32 values that stand for one element."""
+        return 2 if self.precision == "tf32x3" else 1
+
+    @property
+    def is_fused(self) -> bool:
+        """Whether the epilogue does more than convert."""
+        return self.bias is not None or any(it.op not in ("input", "convert") for it in self.epilogue.nodes)
+
+    @property
+    def nbytes(self) -> int:
+        """What must move to or from memory."""
+        return sum(
+            math.prod(extent for extent, step in zip(view.shape, view.strides, strict=True) if step)
+            * view.dtype.itemsize
+            for view in self.views
+        )
+
+    def finish_cycles(self, tile_m: int, tile_n: int) -> float:
+        """Roughly what an SM spends on a tile's epilogue and store."""
+        return 500 + tile_m * tile_n * (2 * self.c.dtype.itemsize + len(self.epilogue.nodes)) / 128
 
     @property
     def batch(self) -> Shape:
@@ -83,18 +112,21 @@ class Product:
         return math.prod(self.batch) * cdiv(rows, tile_m) * cdiv(columns, tile_n)
 
     def common_parameters(
-        self, index: DType, run: int, tile_m: int, tile_n: int, batch_strides: Sequence[Shape]
+        self, index: DType, run: int, tile_m: int, tile_n: int, batch_strides: Sequence[Shape] = ()
     ) -> tuple[dict[str, Hashable], dict[str, Argument | Sequence[Argument]]]:
         """The constants and arguments for the tile order and the epilogue, which the kernels share.
 
-        A thread holds `run` neighbouring results. `batch_strides` step from matrix to matrix of a and b.
+        A thread holds `run` neighbouring results. `batch_strides` step from matrix to matrix of a and b,
+        if not their own. The walk gives the starts of a, b, the bias and k; `extents` ends in a part's depth.
         """
-        rows, columns, _ = self.extents
+        rows, columns, depth = self.extents
         # With no bias, any pointer stands in.
         bias = self.bias or self.a.restride(self.c.shape, (0,) * len(self.c.shape))
         width = math.gcd(run, columns, VECTOR_BYTES // self.c.dtype.itemsize)
         one_row = (rows == 1 or not bias.strides[-2]) and bias.strides[-1] == 1 and row_width(bias) >= width
-        axes = merge(axes_of(self.batch, [*batch_strides, bias.strides], reversed(range(len(self.batch)))), 3)
+        first_k = (self.chunk or 0, *(0 for _ in self.batch))
+        strides = [*(batch_strides or (self.a.strides, self.b.strides)), bias.strides, first_k]
+        axes = merge(axes_of(self.batch, strides, reversed(range(len(self.batch)))), 4)
         constants: dict[str, Hashable] = {
             "epilogue": self.epilogue,
             **{"A": self.a.dtype, "B": self.b.dtype, "Bias": bias.dtype, "Output": self.c.dtype},
@@ -107,6 +139,6 @@ class Product:
             "bias": reads(bias),
             "walk": walk(axes, index),
             "tiling": [int32(down), int32(cdiv(columns, tile_n)), int32(min(down, cdiv(BAND, tile_m)))],
-            "extents": [Scalar(extent, index) for extent in self.extents],
+            "extents": [Scalar(extent, index) for extent in (*self.extents, self.chunk or depth)],
             "strides_bias": [Scalar(stride, index) for stride in bias.strides[-2:]],
         }

@@ -2,12 +2,13 @@
 
 from typing import NamedTuple
 
-from rawkern._core.device import DeviceInfo
 from rawkern._core.plan import Scalar, View
 from rawkern._core.spec import VECTOR_BYTES
 from rawkern._plan.builder import PlanBuilder, cdiv, reads, writes
 from rawkern._plan.layout import index_dtype
+from rawkern._plan.matmul_cost import Cost, choose
 from rawkern._plan.matmul_product import Product, row_width, runs_along_k, transposed
+from rawkern._plan.matmul_split import split_k
 
 
 class Tiling(NamedTuple):
@@ -30,23 +31,29 @@ TILINGS = {
         Tiling(256, 128, 8, 16, 8, 1, 1.0),
         Tiling(128, 128, 8, 8, 16, 2, 0.9),
         Tiling(64, 64, 16, 4, 4, 2, 0.65),
+        Tiling(16, 128, 16, 4, 4, 4, 0.5),
         Tiling(16, 16, 16, 2, 2, 4, 0.2),
     ),
     8: (Tiling(128, 64, 8, 8, 4, 1, 1.0), Tiling(16, 16, 16, 2, 2, 4, 0.3)),
 }
-
-
-def choose_tiling(device: DeviceInfo, product: Product) -> Tiling:
-    def time(tiling: Tiling) -> float:
-        waves = cdiv(product.tile_count(tiling.tile_m, tiling.tile_n), device.sm_count)
-        return waves * tiling.tile_m * tiling.tile_n / tiling.speed
-
-    return min(TILINGS[product.sum_dtype.itemsize], key=time)
+RATES = {4: 100, 8: 40}  # multiplies in a cycle
 
 
 def launch_tiled(plan: PlanBuilder, product: Product) -> None:
+    size = product.sum_dtype.itemsize
+
+    def cost(tiling: Tiling) -> Cost:
+        tile_m, tile_n, *_, blocks, speed = tiling
+        rate, finish = RATES[size] * speed / blocks, product.finish_cycles(tile_m, tile_n)
+        return Cost(tile_m, tile_n, blocks * plan.device.sm_count, rate, finish)
+
+    tiling, chunk = choose(plan.device, product, {it: cost(it) for it in TILINGS[size]})
+    with split_k(plan, product, chunk) as part:
+        _launch(plan, part, tiling, cdiv(product.multiplies, 16))
+
+
+def _launch(plan: PlanBuilder, product: Product, tiling: Tiling, work: int) -> None:
     a, b, c = product.a, product.b, product.c
-    tiling = choose_tiling(plan.device, product)
     tile_m, tile_n, tile_k, rows, columns, blocks_per_sm, _ = tiling
     run = min(VECTOR_BYTES // product.sum_dtype.itemsize, rows, columns)
 
@@ -56,8 +63,8 @@ def launch_tiled(plan: PlanBuilder, product: Product) -> None:
 
     # A pointer steps over a whole panel, even one that reaches past the operand.
     steps = (abs(view.strides[-1]) * tile_k for view in (a, b))
-    index = index_dtype(filter(None, (a, b, c, product.bias)), *product.extents, *steps)
-    constants, arguments = product.common_parameters(index, run, tile_m, tile_n, [a.strides, b.strides])
+    index = index_dtype(product.views, *product.extents, *steps)
+    constants, arguments = product.common_parameters(index, run, tile_m, tile_n)
     constants |= {
         **{"Sum": product.sum_dtype, "TILE_M": tile_m, "TILE_N": tile_n, "TILE_K": tile_k},
         **{"ROWS": rows, "COLUMNS": columns, "RUN": run, "BLOCKS_PER_SM": blocks_per_sm},
@@ -78,5 +85,5 @@ def launch_tiled(plan: PlanBuilder, product: Product) -> None:
         grid=product.tile_count(tile_m, tile_n),
         threads=tiling.threads,
         shared_bytes=2 * tile_k * (tile_m + tile_n + 2 * run) * product.sum_dtype.itemsize,
-        work=cdiv(product.multiplies, 16),
+        work=work,
     )

@@ -62,7 +62,7 @@ def build(
         B, Sum, Index, TILE_N, TILE_K, THREADS, RUN, WIDTH_B, B_ALONG_K
     )
     STAGE = SIZE_A + SIZE_B
-    locate = make_locate(Index, RANK, 3)
+    locate = make_locate(Index, RANK, 4)
     store_run = make_store_run(make_finish(epilogue, Bias, Index, BIAS, WIDTH_C), Output, Index, WIDTH_C, RUN)
 
     @device
@@ -84,13 +84,14 @@ def build(
         strides_b: Group,
     ) -> None:
         shared = carve(cuda.shared.array(0, uint8, alignment=16), 0, Sum)
-        M, N, K = extents
+        M, N = extents[0], extents[1]
         tile = place_tile(cuda.blockIdx.x, tiling)
         top, left = Index(tile.row * TILE_M), Index(tile.column * TILE_N)
-        starts = registers(Index, 3)
+        starts = registers(Index, 4)
         locate(Index(tile.batch), walk, starts)
-        a = advance(a, Index(starts[0] + top * strides_a[0]))
-        b = advance(b, Index(starts[1] + left * strides_b[0]))
+        K = min(extents[3], Index(extents[2] - starts[3]))
+        a = advance(a, Index(starts[0] + top * strides_a[0] + starts[3] * strides_a[1]))
+        b = advance(b, Index(starts[1] + left * strides_b[0] + starts[3] * strides_b[1]))
         # A warp is 4 x 8 threads, so that its reads of shared memory are mostly broadcasts.
         warp, lane = split(cuda.threadIdx.x, 32)
         (warp_y, warp_x), (lane_y, lane_x) = split(warp, THREADS_N // 8), split(lane, 8)

@@ -1,11 +1,14 @@
-"""c = epilogue(a @ b, bias) for a batch of float16 or bfloat16 matrices, summed in float32 on tensor cores.
+"""c = epilogue(a @ b, bias) for a batch of half or tf32 matrices, summed in float32 on tensor cores.
 
 Blocks are persistent, and take TILE_M x TILE_N tiles of c in turn. One producer thread streams the
-operands by TMA, BOX values of k to a stage, and runs ahead into the next tile. Each of the CONSUMERS
-warpgroups owns SLABS slabs of 64 rows. The CLUSTER blocks of a cluster own tiles one above another and
+operands by TMA, 128 bytes of k to a stage, and runs ahead into the next tile. Each of the CONSUMERS
+warpgroups owns SLABS slabs of 64 rows. They share a tile or, as two TEAMS, take tiles in turn, so that one
+stores while the other multiplies. The CLUSTER blocks of a cluster own tiles one above another and
 multicast b to each other. So a is read once for each column of tiles and b once for each row of
-clusters, mostly from L2. Each warp sends its results out by TMA through BUFFERS boxes of its own, or
-straight from registers if BUFFERS is 0. Assumes Hopper, and that K > 0.
+clusters, mostly from L2. Each warp sends its results out through BUFFERS boxes of its own, by TMA if
+MAPPED_C, or straight from registers if BUFFERS is 0.
+
+With two PLANES (tf32x3), each matrix holds high parts and the next one low parts. Needs Hopper, and K > 0.
 """
 
 from numba import cuda
@@ -22,9 +25,12 @@ from rawkern.numba_src.lib.base import (
     device,
     float32,
     int32,
+    load,
     pack_halves,
     registers,
     shared_address,
+    size_of,
+    store,
     uint8,
     unrolled,
 )
@@ -34,20 +40,22 @@ from rawkern.numba_src.lib.pipeline import (
     Pipeline,
     acquire_stage,
     close_pipeline,
+    give_turn,
     next_position,
     open_pipeline,
     release_stage,
+    skip_stages,
     stage_at,
+    wait_for_turn,
     wait_full,
 )
 from rawkern.numba_src.lib.tiles import place_tile, split
 from rawkern.numba_src.lib.tma import (
     SWIZZLE_BYTES,
-    fence_async_proxy,
-    tma_commit,
+    prefetch_map,
+    swizzled,
     tma_load,
     tma_multicast,
-    tma_store,
     tma_wait,
 )
 from rawkern.numba_src.lib.walk import make_locate
@@ -55,11 +63,8 @@ from rawkern.numba_src.lib.wgmma import (
     BOX,
     BOX_BYTES,
     WARPGROUP,
-    WGMMA_K,
     WGMMA_M,
-    describe,
     grow_registers,
-    make_wgmma,
     pair_at,
     pin,
     shrink_registers,
@@ -69,8 +74,7 @@ from rawkern.numba_src.lib.wgmma import (
     wgmma_fence,
     wgmma_wait,
 )
-
-BUFFER_BYTES, BOX_PAIRS = 16 * SWIZZLE_BYTES, BOX // 4
+from rawkern.numba_src.lib.wgmma_tile import BUFFER_BYTES, make_send_box, make_slabs
 
 
 def make_load_boxes(BOXES: int, ALONG_K: bool, SHARERS: int) -> Function:
@@ -90,37 +94,45 @@ def make_load_boxes(BOXES: int, ALONG_K: bool, SHARERS: int) -> Function:
 
 
 def make_store_box(finish: Function, Output: Type, Index: Type, WIDTH_C: int, BUFFERS: int) -> Function:
-    """`store_box` finishes and stores a warp's 16 x BOX results, whose corner is (top, left)."""
-    store_run = make_store_run(finish, Output, Index, WIDTH_C, 2)
+    """`store_box` finishes and stores a warp's 16 rows of 128 bytes from (top, left), where TMA cannot.
+
+    Through a buffer, each store writes 32 neighbours in a row.
+    """
+    store_run, PAIRS = (
+        make_store_run(finish, Output, Index, WIDTH_C, 2),
+        SWIZZLE_BYTES // size_of(Output) // 4,
+    )
 
     @device
-    def by_tma(
-        c: Pointer, outlet: Outlet, sums: Pointer, batch: int, top: int, left: int, buffer: int
+    def by_rows(
+        c: Pointer, outlet: Outlet, sums: Pointer, batch: int, top: int, left: int, buffer: Pointer
     ) -> None:
-        lane = cuda.threadIdx.x & 31
-        words, pair = registers(int32, BOX_PAIRS), registers(float32, 2)
-        for i in unrolled(BOX_PAIRS):
+        c = advance(c, Index(batch * outlet.rows * outlet.columns))
+        words, results = registers(int32, PAIRS), registers(float32, 2)
+        for i in unrolled(PAIRS):
             row, column = pair_at(i, top, left)
-            finish(outlet, advance(sums, 2 * i), row, column, pair)
-            words[i] = pack_halves(Output, pair[0], pair[1])
-        if lane == 0:
-            tma_wait(BUFFERS - 1)
+            for j in unrolled(2 // WIDTH_C):
+                finish(outlet, advance(sums, 2 * i + j), row, column + j, advance(results, j))
+            words[i] = pack_halves(Output, results[0], results[1])
         cuda.syncwarp()
-        store_fragments(buffer, words)
-        fence_async_proxy()
+        store_fragments(shared_address(buffer), words)
         cuda.syncwarp()
-        if lane == 0:
-            tma_store(c, left, top, batch, buffer)
-            tma_commit()
+        for i in unrolled(32):
+            y, x = i // 2, i % 2 * 32 + (cuda.threadIdx.x & 31)
+            result = load(buffer, (swizzled(y, x >> 3) >> 1) + (x & 7), 1)
+            if int32(top + y) < outlet.rows and int32(left + x) < outlet.columns:
+                store(c, Index((top + y) * outlet.columns + left + x), result)
 
     @device
-    def direct(c: Pointer, outlet: Outlet, sums: Pointer, batch: int, top: int, left: int, _: int) -> None:
+    def direct(
+        c: Pointer, outlet: Outlet, sums: Pointer, batch: int, top: int, left: int, _: Pointer
+    ) -> None:
         c = advance(c, Index(batch * outlet.rows * outlet.columns))
-        for i in unrolled(BOX_PAIRS):
+        for i in unrolled(PAIRS):
             row, column = pair_at(i, top, left)
             store_run(c, outlet, advance(sums, 2 * i), row, column)
 
-    return by_tma if BUFFERS else direct
+    return by_rows if BUFFERS else direct
 
 
 def build(
@@ -139,35 +151,32 @@ def build(
     A_ALONG_K: bool,
     B_ALONG_K: bool,
     CONSUMERS: int,
+    TEAMS: int,
     STAGES: int,
     CLUSTER: int,
     BUFFERS: int,
+    MAPPED_C: bool,
+    PLANES: int,
 ) -> Kernel:
     THREADS, CONSUMER_WARPS = (CONSUMERS + 1) * WARPGROUP, 4 * CONSUMERS
-    SLABS, SLAB_SUMS = TILE_M // (CONSUMERS * WGMMA_M), TILE_N // 2
-    SUMS, BOXES_A, BOXES_B = SLABS * SLAB_SUMS, TILE_M // BOX, TILE_N // BOX
-    # Shared memory holds the stages, each a's boxes and then b's; the warps' buffers; and the barriers.
+    SLABS = TILE_M * TEAMS // (CONSUMERS * WGMMA_M)
+    TILE_K, OUT_BOX = SWIZZLE_BYTES // size_of(A), SWIZZLE_BYTES // size_of(Output)
+    SUMS, BOXES_A, BOXES_B, BOXES_C = SLABS * TILE_N // 2, TILE_M // BOX, TILE_N // BOX, TILE_N // OUT_BOX
+    # Shared memory holds the stages, each plane a's boxes and then b's; the buffers; and the barriers.
     B_AT = BOXES_A * BOX_BYTES
-    STAGE_BYTES = B_AT + BOXES_B * BOX_BYTES
+    PLANE_BYTES = B_AT + BOXES_B * BOX_BYTES
+    STAGE_BYTES = PLANES * PLANE_BYTES
     BUFFERS_AT = STAGES * STAGE_BYTES
     BARRIERS_AT = BUFFERS_AT + CONSUMER_WARPS * BUFFERS * BUFFER_BYTES
-    assert A == B and CONSUMERS <= 2 and SLABS * CONSUMERS * WGMMA_M == TILE_M and STAGES > 1
-    locate = make_locate(Index, RANK, 3)
+    assert A == B and TEAMS <= CONSUMERS <= 2 and SLABS > 0 and STAGES > 1
+    locate = make_locate(Index, RANK, 4)
     load_a, load_b = make_load_boxes(BOXES_A, A_ALONG_K, 1), make_load_boxes(BOXES_B, B_ALONG_K, CLUSTER)
-    wgmma = make_wgmma(A, TILE_N, A_ALONG_K, B_ALONG_K)
+    multiply_boxes, add_planes = make_slabs(A, SLABS, TILE_N, 4, A_ALONG_K, B_ALONG_K)
     finish = make_finish(epilogue, Bias, Index, BIAS, WIDTH_C)
-    store_box = make_store_box(finish, Output, Index, WIDTH_C, BUFFERS)
-
-    @device
-    def multiply_stage(sums: Pointer, boxes_a: int, boxes_b: int, add: bool) -> None:
-        """Start to multiply one stage."""
-        wgmma_fence()
-        for slice in unrolled(BOX // WGMMA_K):
-            for slab in unrolled(SLABS):
-                from_a = describe(int32(boxes_a + slab * BOX_BYTES), slice, A_ALONG_K)
-                from_b = describe(int32(boxes_b), slice, B_ALONG_K)
-                wgmma(advance(sums, slab * SLAB_SUMS), from_a, from_b, add or slice > 0)
-        wgmma_commit()
+    if MAPPED_C:
+        put_box = make_send_box(finish, Output, BUFFERS)
+    else:
+        put_box = make_store_box(finish, Output, Index, WIDTH_C, BUFFERS)
 
     @cuda.jit(launch_bounds=(THREADS, 1))
     def gemm_wgmma(
@@ -183,14 +192,18 @@ def build(
     ) -> None:
         grid_constant_tensor_maps()
         cluster_dims(CLUSTER)
-        shared = shared_address(carve(cuda.shared.array(0, uint8, alignment=1024), 0, uint8))
+        memory = cuda.shared.array(0, uint8, alignment=1024)
+        shared = shared_address(carve(memory, 0, uint8))
         ring = Pipeline(int32(shared + BARRIERS_AT), STAGES, CLUSTER)
-        K, warp = int32(extents[2]), warp_index()
+        depth, warp = int32(extents[3]), warp_index()
         (index, rank), clusters = split(cuda.blockIdx.x, CLUSTER), split(cuda.gridDim.x, CLUSTER)[0]
         # For a and b, the walk gives a matrix's coordinate in the tensor map.
-        starts = registers(Index, 3)
+        starts = registers(Index, 4)
         position = int32(0)
-        open_pipeline(ring, CONSUMER_WARPS)
+        if cuda.threadIdx.x == CONSUMERS * WARPGROUP:
+            prefetch_map(a)
+            prefetch_map(b)
+        open_pipeline(ring, CONSUMER_WARPS // TEAMS)
 
         if warp >= CONSUMER_WARPS:
             # Produce.
@@ -201,50 +214,70 @@ def build(
                     tile = place_tile(index, tiling)
                     top, left = (tile.row * CLUSTER + rank) * TILE_M, tile.column * TILE_N
                     locate(Index(tile.batch), walk, starts)
-                    k = int32(0)
-                    while k < K:
+                    k = int32(starts[3])
+                    while k < int32(starts[3] + depth):
                         barrier = acquire_stage(ring, position, STAGE_BYTES)
-                        stage = shared + stage_at(ring, position) * STAGE_BYTES
-                        load_a(stage, a, top, k, starts[0], barrier)
-                        load_b(stage + B_AT, b, left, k, starts[1], barrier)
-                        position, k = next_position(ring, position), int32(k + BOX)
+                        for plane in unrolled(PLANES):
+                            boxes = shared + stage_at(ring, position) * STAGE_BYTES + plane * PLANE_BYTES
+                            load_a(boxes, a, top, k, starts[0] + plane, barrier)
+                            load_b(boxes + B_AT, b, left, k, starts[1] + plane, barrier)
+                        position, k = next_position(ring, position), int32(k + TILE_K)
                     index = int32(index + clusters)
                 close_pipeline(ring, position)
         else:
             if CONSUMERS > 1:
                 grow_registers(232)
-            first_slab, buffer = (warp >> 2) * SLABS, int32(0)
-            sums = registers(float32, SUMS)
+            team, first_slab = (warp >> 2, 0) if TEAMS > 1 else (0, (warp >> 2) * SLABS)
+            sums, terms, buffer = registers(float32, SUMS), registers(float32, SUMS), int32(0)
+            first_tile, index = index, int32(index + team * clusters)
             while index < tile_count:
+                if TEAMS > 1 and index != first_tile:
+                    position = skip_stages(ring, position, split(depth + TILE_K - 1, TILE_K)[0])
+                    wait_for_turn(team)
+                if PLANES > 1:
+                    for i in unrolled(SUMS):
+                        sums[i] = 0
+
                 # Multiply. One stage's wgmmas stay in flight while the one before goes back to the producer.
                 previous, k = position, int32(0)
-                while k < K:
+                while k < depth:
                     wait_full(ring, position)
                     stage = shared + stage_at(ring, position) * STAGE_BYTES
-                    multiply_stage(sums, stage + first_slab * BOX_BYTES, stage + B_AT, k > 0)
-                    wgmma_wait(1)
-                    if k > 0:
-                        release_stage(ring, previous)
-                    previous, position, k = position, next_position(ring, position), int32(k + BOX)
+                    if PLANES > 1:
+                        add_planes(sums, terms, stage + first_slab * BOX_BYTES, stage + B_AT, PLANE_BYTES)
+                        release_stage(ring, position)
+                    else:
+                        wgmma_fence()
+                        multiply_boxes(sums, stage + first_slab * BOX_BYTES, stage + B_AT, k > 0)
+                        wgmma_commit()
+                        wgmma_wait(1)
+                        if k > 0:
+                            release_stage(ring, previous)
+                    previous, position, k = position, next_position(ring, position), int32(k + TILE_K)
+                if TEAMS > 1 and int32(index + clusters) < tile_count:
+                    give_turn(1 - team)
                 tile = place_tile(index, tiling)
                 top = (tile.row * CLUSTER + rank) * TILE_M + first_slab * WGMMA_M + (warp & 3) * 16
                 locate(Index(tile.batch), walk, starts)
-                wgmma_wait(0)
-                pin(sums, SUMS)
-                release_stage(ring, previous)
+                if PLANES == 1:
+                    wgmma_wait(0)
+                    pin(sums, SUMS)
+                    release_stage(ring, previous)
 
                 # Finish and store.
                 outlet = Outlet(
                     advance(bias, starts[2]), strides_bias[0], strides_bias[1], extents[0], extents[1]
                 )
-                for box in unrolled(SLABS * BOXES_B):
-                    row = int32(top + box // BOXES_B * WGMMA_M)
-                    column = int32(tile.column * TILE_N + box % BOXES_B * BOX)
-                    staging = shared + BUFFERS_AT + (warp * BUFFERS + buffer) * BUFFER_BYTES
-                    store_box(c, outlet, advance(sums, box * BOX // 2), tile.batch, row, column, staging)
+                for box in unrolled(SLABS * BOXES_C):
+                    row = int32(top + box // BOXES_C * WGMMA_M)
+                    column = int32(tile.column * TILE_N + box % BOXES_C * OUT_BOX)
+                    staging = carve(
+                        memory, int32(BUFFERS_AT + (warp * BUFFERS + buffer) * BUFFER_BYTES), Output
+                    )
+                    put_box(c, outlet, advance(sums, box * OUT_BOX // 2), tile.batch, row, column, staging)
                     buffer = int32(buffer + 1) if buffer + 1 < BUFFERS else int32(0)
-                index = int32(index + clusters)
-            if BUFFERS:
+                index = int32(index + TEAMS * clusters)
+            if MAPPED_C:
                 tma_wait(0)
 
     return gemm_wgmma

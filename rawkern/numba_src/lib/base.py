@@ -49,6 +49,7 @@ __all__ = [
     "cluster_dims",
     "compute_type",
     "device",
+    "fast_logistic",
     "float16",
     "float32",
     "float64",
@@ -86,6 +87,20 @@ Kernel: TypeAlias = Any  # a @cuda.jit kernel
 def device(function: Function) -> Function:
     """A device function that is always inlined, so that the `registers` passed to it stay registers."""
     return cuda.jit(device=True, forceinline=True)(function)
+
+
+_power_of_two = ptx("ex2.approx.ftz.f32 $result, $x;", returns="f", pure=True, x="f")
+_reciprocal = ptx("rcp.approx.ftz.f32 $result, $x;", returns="f", pure=True, x="f")
+
+
+@device
+def fast_logistic(x: float) -> float:
+    """1 / (1 + exp(-x)) by the hardware's approximations, which is ample for a half type.
+
+    The quarters keep the reciprocal from flushing a subnormal result.
+    """
+    quarter = float32(0.25)
+    return quarter * _reciprocal(quarter + _power_of_two(x * float32(-1.44269504) - float32(2)))
 
 
 @device

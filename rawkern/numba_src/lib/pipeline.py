@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from numba import cuda
 
-from rawkern.numba_src.lib.base import device, int32, ptx
+from rawkern.numba_src.lib.base import device, int32, ptx, uint32
 from rawkern.numba_src.lib.mbarrier import (
     BARRIER_BYTES,
     barrier_arrive,
@@ -21,6 +21,7 @@ from rawkern.numba_src.lib.mbarrier import (
 )
 
 _cluster_arrive, _cluster_wait = ptx("barrier.cluster.arrive.relaxed;"), ptx("barrier.cluster.wait;")
+_pair_sync, _pair_arrive = ptx("bar.sync $name, 256;", name="r"), ptx("bar.arrive $name, 256;", name="r")
 
 
 class Pipeline(NamedTuple):
@@ -108,3 +109,20 @@ def release_stage(ring: Pipeline, position: int) -> None:
         barrier_arrive_at(empty_barrier(ring, position), lane)
     else:
         barrier_arrive(empty_barrier(ring, position))
+
+
+@device
+def skip_stages(ring: Pipeline, position: int, count: int) -> int:
+    """The position after `count` stages that other consumers take."""
+    return int32(uint32(position + count) % uint32(2 * ring.stages))
+
+
+@device
+def wait_for_turn(team: int) -> None:
+    """Two warpgroups take turns at the ring: each wait needs one gift from the other."""
+    _pair_sync(1 + team)
+
+
+@device
+def give_turn(team: int) -> None:
+    _pair_arrive(1 + team)

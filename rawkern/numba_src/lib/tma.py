@@ -13,6 +13,8 @@ SWIZZLE_BYTES = 128
 _BOX: dict[str, Any] = {"map": "l", "x": "r", "y": "r", "z": "r"}
 _LOAD = "cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes"
 
+# Starts to fetch a tensor map, ahead of its first use.
+prefetch_map = ptx("prefetch.tensormap [$map];", map="l")
 tma_load = ptx(_LOAD + " [$target], [$map, {$x, $y, $z}], [$barrier];", target="r", **_BOX, barrier="r")
 # Delivers to the same target and barrier in each block of the cluster that has its bit in `ranks`.
 tma_multicast = ptx(

@@ -1,0 +1,50 @@
+// c = epilogue(sum of the parts, bias): the second launch of a product that was split along k.
+//
+// The parts are dense copies of c, one after another, and are read once. A TEAM of threads owns WIDTH
+// neighbouring results. Its members take the parts in turn, and the first adds up their sums, so the
+// order is fixed. Assumes that WIDTH divides c's rows.
+//
+// Constants: epilogue, Partial, Bias, Output, Index, RANK, BIAS, WIDTH, TEAM, THREADS.
+#include "lib/epilogue.cuh"
+#include "lib/walk.cuh"
+
+using Sum = compute_type<Partial>;
+constexpr int TEAMS = THREADS / TEAM, LOADS = 8;
+
+extern "C" __global__ void __launch_bounds__(THREADS)
+gemm_combine(const Partial* partials, Output* c, const Bias* bias, Walk walk, Index bias_step, Index size,
+             int32 parts) {
+    extern __shared__ __align__(16) uint8 memory[];
+    Sum* const shared = carve<Sum>(memory, 0);
+    const int team = threadIdx.x % TEAMS, member = threadIdx.x / TEAMS;
+    const Index at = (Index(blockIdx.x) * TEAMS + team) * WIDTH;
+
+    // Add this member's parts. Past the end, the last stands in, so that the loads can all go first.
+    Sum sums[WIDTH] = {};
+#pragma unroll 1
+    for (int first = member; first < parts && at < size; first += LOADS * TEAM) {
+        Pack<Partial, WIDTH> loaded[LOADS];
+#pragma unroll
+        for (int turn = 0; turn < LOADS; turn++)
+            loaded[turn] = load<WIDTH>(partials, min(first + turn * TEAM, parts - 1) * size + at);
+#pragma unroll
+        for (int i = 0; i < LOADS * WIDTH; i++)
+            sums[i % WIDTH] += first + i / WIDTH * TEAM < parts ? loaded[i / WIDTH][i % WIDTH] : 0;
+    }
+
+    // Add the other members' sums, finish and store.
+    if (TEAM > 1) {
+        store(shared, threadIdx.x * WIDTH, make_pack<Sum, WIDTH>(sums));
+        __syncthreads();
+    }
+    if (member > 0 || at >= size) return;
+#pragma unroll
+    for (int other = 1; other < TEAM; other++) {
+        const auto theirs = load<WIDTH>(shared, (other * TEAMS + team) * WIDTH);
+#pragma unroll
+        for (int i = 0; i < WIDTH; i++) sums[i] += theirs[i];
+    }
+    Index offset;
+    locate<RANK, 1>(at, walk, &offset);
+    store_run<WIDTH, WIDTH>(c + at, Outlet{bias + offset, 0, bias_step, 1, WIDTH}, sums, 0, 0);
+}

@@ -1,0 +1,47 @@
+// c = epilogue(a @ b, bias) for a batch of half, tf32 or float64 matrices, on the tensor cores of sm_80 and later.
+//
+// A block owns a TILE_M x TILE_N tile of c, which lib/staged_product.cuh divides among its warps. a is read
+// once for each column of tiles and b once for each row, mostly from L2. Assumes that each operand is dense
+// along one axis, in lines that are aligned to 16 bytes.
+//
+// Constants: epilogue, split_tf32, A, B, Bias, Output, Index, RANK, BIAS, WIDTH_C, TILE_M, TILE_N,
+// A_ALONG_K, B_ALONG_K, WARP_M, WARP_N, STAGES, PLANES, BLOCKS_PER_SM.
+#include "lib/epilogue.cuh"
+#include "lib/staged_product.cuh"
+#include "lib/tiles.cuh"
+#include "lib/walk.cuh"
+
+using StagedA = Staged<A, TILE_M, THREADS, A_ALONG_K>;
+using StagedB = Staged<B, TILE_N, THREADS, B_ALONG_K>;
+static_assert(is_same<A, B>);
+
+extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS_PER_SM)
+gemm_mma(const A* a, const B* b, Output* c, const Bias* bias, Walk walk, Tiling tiling, Extents extents,
+         StridesBias strides_bias, Index pitch_a, Index pitch_b) {
+    extern __shared__ __align__(128) uint8 memory[];
+    const Index M = extents[0], N = extents[1];
+    const Tile tile = place_tile(blockIdx.x, tiling);
+    const Index top = Index(tile.row) * TILE_M, left = Index(tile.column) * TILE_N;
+    Index starts[4];
+    locate<RANK, 4>(Index(tile.batch), walk, starts);
+    const Index K = min(extents[3], extents[2] - starts[3]);
+    a += starts[0] + (A_ALONG_K ? top * pitch_a + starts[3] : starts[3] * pitch_a + top);
+    b += starts[1] + (B_ALONG_K ? left * pitch_b + starts[3] : starts[3] * pitch_b + left);
+
+    // Multiply.
+    compute_type<A> sums[SUMS];
+    multiply_stages<A, StagedA, StagedB>(sums, memory, K, [&](uint32 stage, Index depth) {
+        StagedA::fetch(stage, a, pitch_a, M - top, depth);
+        StagedB::fetch(stage + StagedA::BYTES, b, pitch_b, N - left, depth);
+        a += StagedA::DEPTH * (A_ALONG_K ? 1 : pitch_a), b += StagedB::DEPTH * (B_ALONG_K ? 1 : pitch_b);
+    });
+
+    // Finish and store.
+    const Outlet outlet = {bias + starts[2], strides_bias[0], strides_bias[1], M, N};
+    c += tile.batch * M * N;
+#pragma unroll
+    for (int pair = 0; pair < SUMS / 2; pair++) {
+        const auto [y, x] = pair_in_tile(pair);
+        store_run<WIDTH_C, 2>(c, outlet, sums + 2 * pair, top + y, left + x);
+    }
+}

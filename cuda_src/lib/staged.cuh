@@ -1,0 +1,71 @@
+// EDGE x 128 bytes of a product's operand, on their way by cp.async to shared memory and on to mma's fragments.
+//
+// The edge is m for a and n for b. A stage keeps the operand's own layout, in lines that run along k or
+// along the edge. Each line's 16-byte chunks are permuted, so that no read meets a bank twice. Fragments
+// come by ldmatrix where it can deliver them, and else one by one. Assumes lines aligned to 16 bytes.
+#pragma once
+#include "lib/cp_async.cuh"
+#include "lib/mma.cuh"
+
+template <class T, int EDGE, int THREADS, bool ALONG_K> struct Staged {
+    static constexpr int SIZE = sizeof(T), DEPTH = 128 / SIZE, CHUNK = 16 / SIZE, BYTES = EDGE * 128;
+    static constexpr int LINE_BYTES = ALONG_K ? 128 : EDGE * SIZE, LANES = LINE_BYTES / 16;
+    static constexpr int LINES_PER_PASS = THREADS / LANES, PASSES = BYTES / (16 * THREADS);
+    static constexpr bool BY_MATRICES = SIZE == 2 || (SIZE == 4 && ALONG_K);
+    static_assert(LINE_BYTES % 128 == 0 && THREADS % LANES == 0 && PASSES > 0);
+
+    static DEVICE int offset_of(int line, int byte) {
+        return line * LINE_BYTES + (byte ^ (BY_MATRICES ? line & 7 : (line & 3) * 2) * 16);
+    }
+
+    // Starts to copy the part at `source`, with zeros past the `edge` and `depth` left.
+    template <class Index>
+    static DEVICE void fetch(uint32 stage, const T* source, Index pitch, Index edge, Index depth) {
+        const int first = threadIdx.x / LANES, along = threadIdx.x % LANES * CHUNK;
+        source += first * pitch + along;
+        const auto copy = [&](int lines, int bytes) {
+#pragma unroll
+            for (int pass = 0; pass < PASSES; pass++) {
+                const int skipped = pass * LINES_PER_PASS;
+                const int target = offset_of(first + skipped % 8, along * SIZE) + skipped / 8 * 8 * LINE_BYTES;
+                copy_async(stage + target, source, skipped < lines ? bytes : 0);
+                source += LINES_PER_PASS * pitch;
+            }
+        };
+        if (edge >= EDGE && depth >= DEPTH) return copy(PASSES * LINES_PER_PASS, 16);
+        const int rows = min(edge, Index(EDGE)), ks = min(depth, Index(DEPTH));
+        copy((ALONG_K ? rows : ks) - first, max(0, min((ALONG_K ? ks : rows) - along, CHUNK)) * SIZE);
+    }
+
+    // Where this thread starts to read, if its warp starts at `row`. b's fragments come in another order than a's.
+    template <bool IS_B> static DEVICE int start(int row) {
+        const int lane = threadIdx.x % 32, odd = lane / 8 % 2, high = lane / 16;
+        const int h = IS_B ? high : odd, j = IS_B ? odd : high;
+        if (!BY_MATRICES) row += lane / 4;
+        else row += 8 * h + (ALONG_K ? lane % 8 : 0);
+        const int k = !BY_MATRICES ? lane % 4 : j * CHUNK + (ALONG_K ? 0 : lane % 8);
+        return ALONG_K ? offset_of(row, k * SIZE) : offset_of(k, row * SIZE);
+    }
+
+    // An offset, moved on by whole fragments.
+    static DEVICE int moved(int offset, int rows, int ks) {
+        const int line = ALONG_K ? rows : ks, byte = (ALONG_K ? ks : rows) * SIZE;
+        return (offset ^ byte % 128) + line * LINE_BYTES + byte / 128 * 128;
+    }
+
+    // The fragments of ROWS rows for one mma's worth of k: four for each 16 rows of a, or two for each 8 of b.
+    template <bool IS_B, int ROWS> static DEVICE void gather(Fragment<T>* fragments, uint8* memory, int offset, int k) {
+#pragma unroll
+        for (int row = 0; row < ROWS; row += 16) {
+            if constexpr (BY_MATRICES) {
+                load_matrices<!ALONG_K>(fragments + row / 4, shared_address(memory) + moved(offset, row, k));
+            } else {
+#pragma unroll
+                for (int i = 0; i < 4; i++) {
+                    const int h = IS_B ? i / 2 : i % 2, j = IS_B ? i % 2 : i / 2;
+                    fragments[row / 4 + i] = *carve<Fragment<T>>(memory, moved(offset, row + 8 * h, k + 4 * j));
+                }
+            }
+        }
+    }
+};

@@ -1,0 +1,28 @@
+// Copies dense rows of any alignment into rows that are padded to whole vectors of 16 bytes.
+//
+// A thread writes VECTORS vectors, and reads each one element by element, which L1 turns into whole lines.
+// The padding repeats a row's last element. Every byte moves once.
+//
+// Constants: Word, Index, RANK, VECTORS, THREADS.
+#include "lib/walk.cuh"
+
+constexpr int WIDTH = 16 / sizeof(Word);
+
+// The walk gives a vector's row in the source, and its first column.
+extern "C" __global__ void __launch_bounds__(THREADS)
+pad_rows(const Word* source, Word* target, Walk walk, Index columns, Index count) {
+    const Index first = Index(blockIdx.x) * VECTORS * THREADS + threadIdx.x;
+    Word words[VECTORS * WIDTH];
+#pragma unroll
+    for (int turn = 0; turn < VECTORS; turn++) {
+        Index place[2];
+        locate<RANK, 2>(min(first + turn * THREADS, count - 1), walk, place);
+#pragma unroll
+        for (int i = 0; i < WIDTH; i++) words[turn * WIDTH + i] = source[place[0] + min(place[1] + i, columns - 1)];
+    }
+#pragma unroll
+    for (int turn = 0; turn < VECTORS; turn++) {
+        const Index at = first + turn * THREADS;
+        if (at < count) store(target, at * WIDTH, make_pack<Word, WIDTH>(words + turn * WIDTH));
+    }
+}

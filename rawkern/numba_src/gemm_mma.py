@@ -1,0 +1,109 @@
+"""c = epilogue(a @ b, bias) for a batch of half, tf32 or float64 matrices, on tensor cores from sm_80 on.
+
+A block owns a TILE_M x TILE_N tile of c, which lib/staged_product.py divides among its warps. a is read
+once for each column of tiles and b once for each row, mostly from L2. Assumes that each operand is dense
+along one axis, in lines that are aligned to 16 bytes.
+"""
+
+from numba import cuda
+
+from rawkern.numba_src.lib.base import (
+    Function,
+    Group,
+    Kernel,
+    Pointer,
+    Type,
+    advance,
+    compute_type,
+    device,
+    registers,
+    size_of,
+    uint8,
+    unrolled,
+)
+from rawkern.numba_src.lib.epilogue import Outlet, make_finish, make_store_run
+from rawkern.numba_src.lib.staged import make_staged
+from rawkern.numba_src.lib.staged_product import make_staged_product
+from rawkern.numba_src.lib.tiles import place_tile
+from rawkern.numba_src.lib.walk import make_locate
+
+
+def build(
+    *,
+    epilogue: Function,
+    split_tf32: Function,
+    A: Type,
+    B: Type,
+    Bias: Type,
+    Output: Type,
+    Index: Type,
+    RANK: int,
+    BIAS: str,
+    WIDTH_C: int,
+    TILE_M: int,
+    TILE_N: int,
+    A_ALONG_K: bool,
+    B_ALONG_K: bool,
+    WARP_M: int,
+    WARP_N: int,
+    STAGES: int,
+    PLANES: int,
+    BLOCKS_PER_SM: int,
+) -> Kernel:
+    Sum, THREADS, TILE_K = compute_type(A), 32 * TILE_M // WARP_M * TILE_N // WARP_N, 128 // size_of(A)
+    staged_a = make_staged(A, Index, TILE_M, THREADS, A_ALONG_K, False, WARP_M)
+    staged_b = make_staged(B, Index, TILE_N, THREADS, B_ALONG_K, True, WARP_N)
+    fetch_a, fetch_b, BYTES_A = staged_a.fetch, staged_b.fetch, staged_a.BYTES
+    assert A == B
+    locate = make_locate(Index, RANK, 4)
+    store_run = make_store_run(make_finish(epilogue, Bias, Index, BIAS, WIDTH_C), Output, Index, WIDTH_C, 2)
+
+    @device
+    def fetch(stage: int, depth: int, sources: Group) -> Group:
+        a, b, pitch_a, pitch_b, rows, columns = sources
+        fetch_a(stage, a, pitch_a, rows, depth)
+        fetch_b(stage + BYTES_A, b, pitch_b, columns, depth)
+        a = advance(a, Index(TILE_K * (1 if A_ALONG_K else pitch_a)))
+        b = advance(b, Index(TILE_K * (1 if B_ALONG_K else pitch_b)))
+        return a, b, pitch_a, pitch_b, rows, columns
+
+    multiply_stages, pair_in_tile, SUMS = make_staged_product(
+        fetch, (staged_a, staged_b), split_tf32, A, Index, TILE_N, WARP_M, WARP_N, STAGES, PLANES
+    )
+
+    @cuda.jit(launch_bounds=(THREADS, BLOCKS_PER_SM))
+    def gemm_mma(
+        a: Pointer,
+        b: Pointer,
+        c: Pointer,
+        bias: Pointer,
+        walk: Group,
+        tiling: Group,
+        extents: Group,
+        strides_bias: Group,
+        pitch_a: int,
+        pitch_b: int,
+    ) -> None:
+        memory = cuda.shared.array(0, uint8, alignment=128)
+        M, N = extents[0], extents[1]
+        tile = place_tile(cuda.blockIdx.x, tiling)
+        top, left = Index(tile.row * TILE_M), Index(tile.column * TILE_N)
+        starts = registers(Index, 4)
+        locate(Index(tile.batch), walk, starts)
+        K = min(extents[3], Index(extents[2] - starts[3]))
+        start_a = top * pitch_a + starts[3] if A_ALONG_K else starts[3] * pitch_a + top
+        start_b = left * pitch_b + starts[3] if B_ALONG_K else starts[3] * pitch_b + left
+        a, b = advance(a, Index(starts[0] + start_a)), advance(b, Index(starts[1] + start_b))
+
+        # Multiply.
+        sums = registers(Sum, SUMS)
+        multiply_stages(sums, memory, K, (a, b, pitch_a, pitch_b, Index(M - top), Index(N - left)))
+
+        # Finish and store.
+        outlet = Outlet(advance(bias, starts[2]), strides_bias[0], strides_bias[1], M, N)
+        c = advance(c, Index(tile.batch * M * N))
+        for pair in unrolled(SUMS // 2):
+            y, x = pair_in_tile(pair)
+            store_run(c, outlet, advance(sums, 2 * pair), Index(top + y), Index(left + x))
+
+    return gemm_mma

@@ -1,0 +1,158 @@
+"""c = epilogue(a @ b, bias) where a has at most ROWS rows: b is streamed once, and a stays in the caches.
+
+A block owns TILE_N columns of c. A TEAM of threads shares COLUMNS of them, and on each trip a member takes
+DEPTH values of k. b is read in vectors of WIDTH_B, along k or along n, and a in vectors of WIDTH_A. The
+members' sums are combined in a fixed order. If FLIPPED, c is stored transposed: that serves a product with
+few columns. Assumes that an operand's WIDTH divides its extent along the axis that it is read along.
+"""
+
+from numba import cuda
+
+from rawkern.numba_src.lib.base import (
+    Function,
+    Group,
+    Kernel,
+    Pack,
+    Pointer,
+    Type,
+    advance,
+    carve,
+    compute_type,
+    device,
+    int32,
+    load,
+    make_pack,
+    registers,
+    uint8,
+    unrolled,
+)
+from rawkern.numba_src.lib.epilogue import Outlet, make_finish, make_store_run
+from rawkern.numba_src.lib.llvm.threads import shuffle_xor
+from rawkern.numba_src.lib.tiles import place_tile, split
+from rawkern.numba_src.lib.walk import make_locate
+
+
+def make_load_if(T: Type, Index: Type, WIDTH: int) -> Function:
+    Value = compute_type(T)
+
+    @device
+    def load_if(inside: bool, source: Pointer, strides: Group, row: int, k: int) -> Pack:
+        zeros = registers(Value, WIDTH)
+        for i in unrolled(WIDTH):
+            zeros[i] = Value(0)
+        offset = Index(row * strides[0] + k * strides[1])
+        return load(source, offset, WIDTH) if inside else make_pack(T, zeros, WIDTH)
+
+    return load_if
+
+
+def build(
+    *,
+    epilogue: Function,
+    A: Type,
+    B: Type,
+    Bias: Type,
+    Output: Type,
+    Sum: Type,
+    Index: Type,
+    RANK: int,
+    BIAS: str,
+    B_ALONG_K: bool,
+    ROWS: int,
+    COLUMNS: int,
+    DEPTH: int,
+    WIDTH_A: int,
+    WIDTH_B: int,
+    TEAM: int,
+    THREADS: int,
+    FLIPPED: bool,
+) -> Kernel:
+    TEAMS, LOADS, SUMS = THREADS // TEAM, COLUMNS * DEPTH // WIDTH_B, ROWS * COLUMNS
+    # Neighbours read neighbouring memory. So a team's members lie APART, and a warp has some TOGETHER.
+    TILE_N, APART = TEAMS * COLUMNS, 1 if B_ALONG_K else TEAMS
+    TOGETHER = max(min(32 // APART, TEAM), 1)
+    SHUFFLES, FetchedB = TOGETHER.bit_length() - 1, Pack(B, WIDTH_B)
+    locate = make_locate(Index, RANK, 4)
+    load_a, load_b = make_load_if(A, Index, WIDTH_A), make_load_if(B, Index, WIDTH_B)
+    store_run = make_store_run(make_finish(epilogue, Bias, Index, BIAS, 1), Output, Index, 1, 1)
+
+    @device
+    def add_terms(
+        sums: Pointer,
+        a: Pointer,
+        b: Pointer,
+        strides_a: Group,
+        strides_b: Group,
+        ends: Group,
+        left: int,
+        k: int,
+    ) -> None:
+        """Add the terms from `k` on, to the sums for the columns from `left` on."""
+        M, N, K = ends
+        from_b = registers(FetchedB, LOADS)
+        for i in unrolled(LOADS):
+            column = min(Index(left + i), Index(N - 1)) if B_ALONG_K else min(left, Index(N - WIDTH_B))
+            at = k if B_ALONG_K else Index(k + i)
+            from_b[i] = load_b(at < K, b, strides_b, column, at)
+        for row in unrolled(ROWS):
+            for run in unrolled(DEPTH // WIDTH_A):
+                at = Index(k + run * WIDTH_A)
+                from_a = load_a(run == 0 or at < K, a, strides_a, min(Index(row), Index(M - 1)), at)
+                for i in unrolled(WIDTH_A * COLUMNS):
+                    d, j = run * WIDTH_A + i // COLUMNS, i % COLUMNS
+                    weight = from_b[j][d] if B_ALONG_K else from_b[d][j]
+                    sums[row * COLUMNS + j] += Sum(from_a[i // COLUMNS]) * Sum(weight)
+
+    @cuda.jit(launch_bounds=(THREADS, 2))
+    def gemm_thin(
+        a: Pointer,
+        b: Pointer,
+        c: Pointer,
+        bias: Pointer,
+        walk: Group,
+        tiling: Group,
+        extents: Group,
+        strides_bias: Group,
+        strides_a: Group,
+        strides_b: Group,
+    ) -> None:
+        partials = carve(cuda.shared.array(0, uint8, alignment=16), 0, Sum)
+        M, N = (extents[1], extents[0]) if FLIPPED else (extents[0], extents[1])
+        tile = place_tile(cuda.blockIdx.x, tiling)
+        left = Index((tile.row if FLIPPED else tile.column) * TILE_N)
+        starts = registers(Index, 4)
+        locate(Index(tile.batch), walk, starts)
+        K = Index(starts[3] + min(extents[3], Index(extents[2] - starts[3])))
+        slow, fast = split(cuda.threadIdx.x, TEAM if B_ALONG_K else TEAMS)
+        team, member = (slow, fast) if B_ALONG_K else (fast, slow)
+        a, b = advance(a, starts[0]), advance(b, starts[1])
+
+        # Multiply.
+        sums, k = registers(Sum, SUMS), Index(starts[3] + member * DEPTH)
+        for i in unrolled(SUMS):
+            sums[i] = 0
+        while k < K:
+            add_terms(sums, a, b, strides_a, strides_b, (M, N, K), Index(left + team * COLUMNS), k)
+            k = Index(k + TEAM * DEPTH)
+
+        # Combine within each warp.
+        part, place = split(member, TOGETHER)
+        for i in unrolled(SUMS):
+            for step in unrolled(SHUFFLES):
+                sums[i] += shuffle_xor(sums[i], APART << step)
+            if place == 0:
+                partials[(part * ROWS + i // COLUMNS) * TILE_N + team * COLUMNS + i % COLUMNS] = sums[i]
+        cuda.syncthreads()
+
+        # Combine the warps, finish and store.
+        outlet = Outlet(advance(bias, starts[2]), strides_bias[0], strides_bias[1], extents[0], extents[1])
+        c, total, at = advance(c, Index(tile.batch * M * N)), registers(Sum, 1), int32(cuda.threadIdx.x)
+        while at < ROWS * TILE_N:
+            total[0] = 0
+            for part in unrolled(TEAM // TOGETHER):
+                total[0] += partials[part * ROWS * TILE_N + at]
+            row, column = Index(split(at, TILE_N)[0]), Index(left + split(at, TILE_N)[1])
+            store_run(c, outlet, total, column if FLIPPED else row, row if FLIPPED else column)
+            at = int32(at + THREADS)
+
+    return gemm_thin

@@ -1,0 +1,44 @@
+"""Copies dense rows of any alignment into rows that are padded to whole vectors of 16 bytes.
+
+A thread writes VECTORS vectors, and reads each one element by element, which L1 turns into whole lines.
+The padding repeats a row's last element. Every byte moves once.
+"""
+
+from numba import cuda
+
+from rawkern.numba_src.lib.base import (
+    Group,
+    Kernel,
+    Pointer,
+    Type,
+    advance,
+    make_pack,
+    read,
+    registers,
+    size_of,
+    store,
+    unrolled,
+)
+from rawkern.numba_src.lib.walk import make_locate
+
+
+def build(*, Word: Type, Index: Type, RANK: int, VECTORS: int, THREADS: int) -> Kernel:
+    WIDTH = 16 // size_of(Word)
+    HELD, locate = VECTORS * WIDTH, make_locate(Index, RANK, 2)
+
+    @cuda.jit(launch_bounds=THREADS)
+    def pad_rows(source: Pointer, target: Pointer, walk: Group, columns: int, count: int) -> None:
+        """The walk gives a vector's row in the source, and its first column."""
+        first = Index(cuda.blockIdx.x * VECTORS * THREADS + cuda.threadIdx.x)
+        words, place = registers(Word, HELD), registers(Index, 2)
+        for turn in unrolled(VECTORS):
+            locate(min(Index(first + turn * THREADS), Index(count - 1)), walk, place)
+            for i in unrolled(WIDTH):
+                column = min(Index(place[1] + i), Index(columns - 1))
+                words[turn * WIDTH + i] = read(source, Index(place[0] + column))
+        for turn in unrolled(VECTORS):
+            at = Index(first + turn * THREADS)
+            if at < count:
+                store(target, Index(at * WIDTH), make_pack(Word, advance(words, turn * WIDTH), WIDTH))
+
+    return pad_rows

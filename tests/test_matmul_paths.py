@@ -1,0 +1,276 @@
+"""matmul's precisions, its mma.sync and few-row kernels, split-K and the cost model."""
+
+import numpy as np
+import pytest
+from matrices import FLIPS, assert_product, check, forced, operand, tiling_id, wide
+from support import (
+    A100,
+    BACKENDS,
+    H100,
+    T4,
+    assert_close,
+    eps,
+    kernels_run,
+    make_plan,
+    posing_as,
+    refused,
+    sample,
+)
+
+import rawkern as rk
+from rawkern._backends.compiler import compile_kernel
+from rawkern._core import dtypes
+from rawkern._core.device import DeviceInfo
+from rawkern._core.dtypes import BFLOAT16, FLOAT16, FLOAT32, FLOAT64, INT8
+from rawkern._core.spec import array_spec
+from rawkern._plan import matmul_mma, matmul_wgmma
+from rawkern._plan.matmul import plan_matmul
+
+CARDS = [(90, "gemm_wgmma"), (80, "gemm_mma")]
+
+
+def error(found, a, b):
+    expected = wide(a) @ wide(b)
+    return np.linalg.norm(wide(found) - expected) / np.linalg.norm(expected)
+
+
+def planned(m, n, k, dtype=BFLOAT16, device=H100, **options):
+    with rk.options(**options):
+        return make_plan(plan_matmul, [array_spec((m, k), dtype), array_spec((k, n), dtype)], device=device)
+
+
+def names_in(plan):
+    return [launch.kernel.name for launch in plan.launches]
+
+
+# ---- Precisions ----
+
+
+@pytest.mark.parametrize(("arch", "kernel"), CARDS)
+@pytest.mark.parametrize(("precision", "least", "most"), [("tf32", 1e-4, 3.5e-4), ("tf32x3", 0, 4e-7)])
+def test_error_of_each_precision(backend, arch, kernel, precision, least, most):
+    """Inputs that were cut short rather than rounded would give tf32 twice this error."""
+    a, b = operand((260, 100)), operand((100, 264), seed=1)
+    with posing_as(arch), rk.options(precision=precision):
+        found, names = kernels_run(rk.matmul, a, b)
+    assert names[-1] == kernel and found.dtype == FLOAT32
+    assert least <= error(found, a, b) <= most
+
+
+@pytest.mark.parametrize("arch", [90, 80])
+def test_tf32x3_minds_infinity_and_the_largest_values(backend, arch):
+    a, b = sample((260, 100)), sample((100, 264), seed=1)
+    b[:, 0], b[5], b[7, 3] = 1, np.clip(b[5], -0.9, 0.9), -np.inf  # the low part of 1 is zero
+    a[0, 1], a[1, 2], a[2, 5], a[3, 7], a[4, 7] = np.inf, np.nan, np.finfo(FLOAT32).max, np.inf, 0
+    with posing_as(arch), rk.options(precision="tf32x3"):
+        found = rk.asarray(a) @ rk.asarray(b)
+    with np.errstate(invalid="ignore"):
+        assert_close(found, a.astype(float) @ b.astype(float), ulps=8, scale=30)
+
+
+def test_tf32x3_of_batches(backend):
+    a, b = operand((2, 260, 36)), operand((2, 36, 264), seed=1)
+    with posing_as(90), rk.options(precision="tf32x3"):
+        for x, y in [(a, b), (a[0], b)]:
+            assert error(x @ y, x, y) < 4e-7
+
+
+@pytest.mark.parametrize("precision", ["tf32", "tf32x3"])
+def test_precision_touches_only_float32_on_tensor_cores(precision):
+    for dtype, device in [(BFLOAT16, H100), (FLOAT64, H100), (dtypes.INT32, H100), (FLOAT32, T4)]:
+        with_it, without = (planned(512, 512, 512, dtype, device, precision=it) for it in (precision, "ieee"))
+        assert with_it == without
+
+
+def test_tf32_copies_only_what_repays_it():
+    assert names_in(planned(4096, 4096, 4096, FLOAT32, precision="tf32")) == ["map_tiled", "gemm_wgmma"]
+    assert names_in(planned(64, 16384, 4096, FLOAT32, precision="tf32")) == ["gemm_mma"]
+
+
+def test_an_unknown_precision():
+    with refused(ValueError, "precision.*'tf32x3'.*'fast'"), rk.options(precision="fast"):
+        pass
+
+
+# ---- mma.sync ----
+
+
+@pytest.mark.parametrize(
+    ("dtype", "tiling"),
+    [(dtype, it) for dtype in (BFLOAT16, FLOAT64) for it in matmul_mma.TILINGS[dtype.itemsize, 1]],
+    ids=tiling_id,
+)
+def test_mma_either_side_of_a_tile_edge(backend, dtype, tiling):
+    rows, columns, depth = tiling.tile_m, tiling.tile_n, 128 // dtype.itemsize
+    a, b = operand((rows + 1, 9 * depth), dtype), operand((9 * depth, columns + 8), dtype, 1)
+    with posing_as(80, sm_count=1), forced(tiling):
+        for m, n, k in [
+            (rows - 1, columns - 2, depth - 1),
+            (rows, columns, depth),
+            (rows + 1, columns + 2, 8 * depth + 1),
+        ]:
+            check(a[:m, :k], b[:k, :n], "gemm_mma")
+
+
+@pytest.mark.parametrize("dtype", [FLOAT16, FLOAT32, FLOAT64], ids=str)
+def test_mma_reads_transposed_batches_and_nothing_beside_them(backend, dtype):
+    a, b = sample((2, 48, 72), dtype), sample((2, 40, 48), dtype, 1)
+    a[:, 45:] = a[:, :, 67:] = b[:, 37:] = b[:, :, 45:] = np.nan
+    x, y = rk.asarray(a).mT[:, :67, :45], rk.asarray(b).mT[:, :45, :37]
+    with posing_as(80), rk.options(precision="tf32"):
+        found, names = kernels_run(rk.matmul, x, y)
+    assert names == ["gemm_mma"]
+    assert error(found, x, y) < (4 * eps(dtype) if dtype == FLOAT64 else 4e-4)
+
+
+def test_float64_runs_on_tensor_cores_with_an_epilogue(backend):
+    x, w, bias = operand((70, 45), FLOAT64), operand((45, 40), FLOAT64, 1), operand((40,), FLOAT64, 2)
+    with posing_as(90):
+        found, names = kernels_run(rk.nn.linear, x, w, bias, activation="relu")
+    assert names == ["pad_rows", "gemm_mma"]
+    assert_product(found, x, w, lambda product: np.maximum(product + wide(bias), 0))
+
+
+@pytest.mark.parametrize("language", BACKENDS)
+@pytest.mark.parametrize(("arch", "dtype"), [(100, FLOAT64), (120, BFLOAT16)])
+def test_mma_compiles_for_later_cards(language, arch, dtype):
+    (launch,) = planned(4096, 4096, 4096, dtype, DeviceInfo("later", arch, 170, 99 * 1024)).launches
+    binary = compile_kernel(launch.kernel, language, arch, "cubin")[0]
+    assert launch.kernel.name == "gemm_mma" and binary.registers
+
+
+# ---- A few rows or columns ----
+
+
+@pytest.mark.parametrize(
+    ("dtype", "rows", "flipped"), [(BFLOAT16, 1, False), (BFLOAT16, 3, True), (FLOAT32, 7, False)]
+)
+def test_a_few_rows(backend, dtype, rows, flipped):
+    with posing_as(90, sm_count=1):
+        for n, k in [(72, 248), (136, 264)]:
+            check(operand((rows, k), dtype), operand((k, n), dtype, 1, flipped=flipped), "gemm_thin")
+
+
+def test_a_few_columns_with_odd_strides_and_a_bias(backend):
+    x, w, bias = operand((2, 75, 67))[:, ::-1], operand((2, 67, 3), seed=1), operand((75, 3), seed=2)
+    found, names = kernels_run(rk.nn.linear, x, w, bias)
+    assert names == ["gemm_thin"]
+    assert_product(found, x, w, lambda product: product + wide(bias))
+
+
+def test_a_few_rows_of_integers_with_a_short_inner_axis(backend):
+    check(operand((2, 5), dtypes.INT64), operand((5, 1003), INT8, 1), "gemm_thin")
+
+
+# ---- Split-K ----
+
+
+@pytest.mark.parametrize(
+    ("arch", "dtype", "m", "kernel"),
+    [
+        (90, BFLOAT16, 40, "gemm_wgmma"),
+        (80, BFLOAT16, 40, "gemm_mma"),
+        (90, FLOAT32, 12, "gemm_tiled"),
+        (90, dtypes.BOOL, 12, "gemm_tiled"),
+    ],
+)
+def test_split_k_is_right_and_repeats(backend, arch, dtype, m, kernel):
+    """The last part is short. The simulator runs the blocks in another order each time."""
+    a, b = operand((m, 9000), dtype), operand((9000, 24), dtype, 1)
+    results = []
+    for seed in range(2):
+        with rk.sim.configure(seed=seed), posing_as(arch, sm_count=20):
+            assert check(a, b) == [kernel, "gemm_combine"]
+            results.append(rk.asnumpy(a @ b).tobytes())
+    assert results[0] == results[1]
+
+
+def test_a_long_dot_product_is_split(backend):
+    x = rk.asarray(np.ones(60_000, np.float16))
+    with posing_as(90, sm_count=4):
+        found, names = kernels_run(rk.dot, x, x)
+    assert names == ["gemm_thin", "gemm_combine"]
+    assert_close(found, np.float64(60_000), dtype=FLOAT16, ulps=0)
+
+
+def test_a_split_batch_gets_its_epilogue_once(backend):
+    x, w, bias = operand((2, 12, 6000)), operand((2, 6000, 24), seed=1), operand((2, 1, 24), seed=2)
+    with posing_as(90, sm_count=8):
+        found, names = kernels_run(rk.nn.linear, x, w, 100 * bias, activation="relu")
+    assert names == ["gemm_tiled", "gemm_combine"]
+    assert_product(found, x, w, lambda product: np.maximum(product + wide(100 * bias), 0))
+
+
+def test_reduced_precision_reduction_rounds_the_parts(backend):
+    a, b = operand((40, 9000), BFLOAT16), operand((9000, 24), BFLOAT16, 1)
+    with posing_as(90, sm_count=20):
+        exact = error(a @ b, a, b)
+        with rk.options(reduced_precision_reduction=True):
+            assert exact < error(a @ b, a, b) < 2 * exact
+
+
+def test_reduced_precision_reduction_touches_only_split_halves():
+    def scratch(dtype, m, reduced):
+        return [
+            it.dtype for it in planned(m, 128, 2**16, dtype, reduced_precision_reduction=reduced).arrays[3:]
+        ]
+
+    assert (scratch(FLOAT16, 128, False), scratch(FLOAT16, 128, True)) == ([FLOAT32], [FLOAT16])
+    assert (scratch(FLOAT32, 128, True), scratch(FLOAT16, 2**15, True)) == ([FLOAT32], [])
+
+
+# ---- The cost model ----
+
+
+@pytest.mark.parametrize("device", [H100, A100, T4], ids=lambda device: device.name)
+@pytest.mark.parametrize("dtype", [BFLOAT16, FLOAT32, FLOAT64], ids=str)
+@pytest.mark.parametrize(
+    "extents", [(128, 128, 2**18), (1, 1, 2**24), (1, 14336, 4096), (16, 4096, 14336), (1024,) * 3]
+)
+def test_most_of_the_card_gets_work(device, dtype, extents):
+    assert planned(*extents, dtype, device).launches[0].grid[0] > device.sm_count / 2
+
+
+def test_a_large_product_takes_the_largest_tile_and_no_scratch():
+    plan = planned(8192, 8192, 8192)
+    constants, best = dict(plan.launches[0].kernel.constants), matmul_wgmma.TILINGS[1][0]
+    assert (constants["TILE_M"], constants["TILE_N"], len(plan.arrays)) == (best.tile_m, best.tile_n, 3)
+
+
+# ---- On a GPU ----
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("arch", [90, 80])
+def test_tf32x3_has_at_most_twice_the_error_of_float32_over_a_long_sum(backend, arch):
+    """Positive terms show sums that are cut short."""
+    a, b = abs(operand((512, 8192))), abs(operand((8192, 512), seed=1))
+    with posing_as(arch):
+        ieee = error(a @ b, a, b)
+        with rk.options(precision="tf32x3"):
+            assert error(a @ b, a, b) < 2 * ieee
+
+
+@pytest.mark.gpu
+def test_a_dot_product_of_more_than_2_to_the_31_elements(backend):
+    x = rk.zeros(2**31 + 256, dtypes.UINT8)
+    x[:: 2**31 + 255] = 3
+    assert int(rk.dot(x, x)) == 18
+
+
+@pytest.mark.sweep
+@pytest.mark.parametrize(("flip_a", "flip_b"), FLIPS)
+@pytest.mark.parametrize(("arch", "kernel"), CARDS)
+@pytest.mark.parametrize(("precision", "most"), [("tf32", 3.5e-4), ("tf32x3", 1e-6)])
+def test_every_layout_in_each_precision(backend, flip_a, flip_b, arch, kernel, precision, most):
+    a, b = operand((1031, 333), flipped=flip_a), operand((333, 777), seed=1, flipped=flip_b)
+    with posing_as(arch), rk.options(precision=precision):
+        found, names = kernels_run(rk.matmul, a, b)
+    assert names[-1] == kernel and error(found, a, b) < most
+
+
+@pytest.mark.sweep
+@pytest.mark.parametrize("dtype", [dtypes.BOOL, INT8, dtypes.UINT64, FLOAT16, FLOAT64], ids=str)
+@pytest.mark.parametrize(("m", "n", "k"), [(4, 1000, 4096), (1000, 2, 4099), (33, 40, 50_001)])
+def test_thin_and_long_products_of_each_kind_of_dtype(backend, dtype, m, n, k):
+    check(operand((m, k), dtype), operand((k, n), dtype, 1))

@@ -1,0 +1,127 @@
+"""dot, outer, vecdot and tensordot, against NumPy."""
+
+import numpy as np
+import pytest
+from matrices import operand, wide
+from support import assert_close, kernels_run, poisoned, refused, sample
+
+import rawkern as rk
+from rawkern._core.dtypes import BOOL, FLOAT16, FLOAT32, INT8
+
+
+def agrees(name, left, right, *args, **keywords):
+    a, b = operand(left), operand(right, seed=1)
+    expected = getattr(np, name)(wide(a), wide(b), *args, **keywords)
+    assert_close(getattr(rk, name)(a, b, *args, **keywords), expected, dtype=FLOAT32, ulps=4, scale=10)
+    return a, b, expected
+
+
+@pytest.mark.parametrize(
+    ("left", "right"),
+    [
+        ((), (3, 5)),
+        ((7,), (7,)),
+        ((5, 7), (7, 3)),
+        ((3, 5, 7), (7,)),
+        ((7,), (3, 7, 5)),
+        ((3, 5, 7), (3, 7, 5)),
+        ((3, 0), (2, 0, 3)),
+    ],
+)
+def test_dot(backend, left, right):
+    a, b, expected = agrees("dot", left, right)
+    out = poisoned(expected.shape, FLOAT32)
+    assert a.dot(b, out=out) is out
+    assert_close(out, expected, ulps=4, scale=10)
+
+
+def test_dot_with_a_python_number(backend):
+    x = operand((3, 5))
+    assert_close(rk.dot(2, x), 2 * wide(x), dtype=FLOAT32, ulps=0)
+
+
+@pytest.mark.parametrize(("left", "right"), [((5,), (7,)), ((3, 3), ()), ((0,), (3,))])
+def test_outer(backend, left, right):
+    agrees("outer", left, right)
+
+
+def test_outer_flattens_in_c_order(backend):
+    x, y = operand((3, 5)).T, operand((7,), seed=1)
+    assert_close(rk.outer(x, y, out=poisoned((15, 7), FLOAT32)), np.outer(wide(x), wide(y)))
+
+
+@pytest.mark.parametrize(
+    ("left", "right", "axes"),
+    [
+        ((3, 5, 7), (5, 7, 3), 2),
+        ((3, 7), (7, 5), 1),
+        ((3,), (5,), 0),
+        ((3, 5, 7), (5, 3, 3), ([1, 0], [0, -1])),
+        ((3, 7), (5, 7), (-1, 1)),
+        ((3, 5), (3, 5), 2),
+    ],
+)
+def test_tensordot(backend, left, right, axes):
+    agrees("tensordot", left, right, axes)
+
+
+def test_tensordot_copies_nothing_whose_axes_merge(backend):
+    assert kernels_run(rk.tensordot, operand((3, 5, 7)), operand((5, 7, 3)))[1] == ["gemm_tiled"]
+
+
+@pytest.mark.parametrize(
+    ("left", "right", "axis"),
+    [((7,), (7,), -1), ((3, 1, 7), (5, 7), -1), ((7, 5), (7,), 0), ((3, 0), (0,), -1)],
+)
+def test_vecdot(backend, left, right, axis):
+    agrees("vecdot", left, right, axis=axis)
+
+
+@pytest.mark.parametrize("dtype", [BOOL, INT8], ids=str)
+def test_vecdot_keeps_an_exact_dtype(backend, dtype):
+    a, b = sample((9, 40), dtype), sample((9, 40), dtype, 1)
+    a[0] = 0
+    assert_close(np.vecdot(rk.asarray(a), rk.asarray(b)), np.vecdot(a, b), dtype=dtype)
+
+
+def test_vecdot_multiplies_and_sums_halves_in_float32(backend):
+    a = np.ones(4096, FLOAT16)
+    b = a.copy()
+    a[:2], b[:2] = 512, (512, -512)
+    assert_close(rk.vecdot(rk.asarray(a), rk.asarray(b)), np.float64(4094), dtype=FLOAT16, ulps=0)
+
+
+@pytest.mark.parametrize(
+    ("function", "left", "right", "keywords", "error", "message"),
+    [
+        (rk.dot, (2, 3), (4, 5), {}, ValueError, r"\(2, 3\) and \(4, 5\)"),
+        (rk.dot, (2, 3), (2, 4, 5), {}, ValueError, r"\(2, 3\).*\(2, 4, 5\)"),
+        (rk.vecdot, (2, 3), (2, 1), {}, ValueError, "3 is not 1"),
+        (rk.vecdot, (2, 3), (4, 3), {}, ValueError, r"\(2, 3\) and \(4, 3\) do not broadcast"),
+        (rk.vecdot, (), (3,), {}, ValueError, "at least one dimension"),
+        (rk.vecdot, (2, 3), (3,), {"axis": 1}, np.exceptions.AxisError, "axis 1"),
+        (rk.tensordot, (2, 3), (2, 4), {}, ValueError, r"\(2, 3\).*\(2, 4\)"),
+        (rk.tensordot, (2, 3), (2, 3), {"axes": 3}, ValueError, "3 axes"),
+        (rk.tensordot, (3, 3), (3, 3), {"axes": ([0, 0], [0, 1])}, ValueError, "repeated axis"),
+        (rk.tensordot, (3, 3), (3, 3), {"axes": ([0], [0, 1])}, ValueError, "not aligned"),
+        (rk.tensordot, (3, 3), (3, 3), {"axes": 1.5}, TypeError, "1.5"),
+    ],
+)
+def test_what_does_not_fit(function, left, right, keywords, error, message):
+    a, b = operand(left), operand(right)
+    with refused(error, message):
+        function(a, b, **keywords)
+
+
+@pytest.mark.parametrize("function", [rk.dot, rk.outer, rk.vecdot, rk.tensordot])
+def test_host_arrays_are_refused(function):
+    a = operand((3, 3))
+    with refused(TypeError, "rk.asarray"):
+        function(a, np.ones((3, 3)))
+
+
+def test_an_out_of_the_wrong_shape():
+    a, out = operand((3, 3, 3)), operand((3, 3))
+    for function in (rk.dot, rk.outer):
+        with refused(ValueError, r"\(3, 3\)"):
+            function(a, a, out=out)
