@@ -111,11 +111,18 @@ def test_ordering_never_blocks_the_host(monkeypatch):
 
 def test_views_that_came_in_apart_share_one_history():
     regions = buffers.Regions()
-    left, right, far = (regions.claim(low, low + 10, buffers.History())[0] for low in (0, 10, 100))
+    left, right, far = (regions.claim(low, low + 10, None)[0] for low in (0, 10, 100))
     assert len({left, right, far}) == 3
-    assert regions.claim(2, 4, buffers.History()) == (left, [])
-    assert regions.claim(5, 15, buffers.History()) == (left, [right])
-    assert right.latest() is regions.claim(19, 20, buffers.History())[0] is left
+    assert regions.claim(2, 4, None) == (left, [])
+    assert regions.claim(5, 15, None) == (left, [right])
+    assert right.latest() is regions.claim(19, 20, None)[0] is left
+
+
+def test_an_allocation_exported_in_pieces_is_found_by_each():
+    regions, own = buffers.Regions(), buffers.History()
+    for low in (100, 0):
+        regions.claim(low, low + 10, own)
+    assert [regions.claim(low, low + 1, None)[0] is own for low in (105, 5, 50)] == [True, True, False]
 
 
 def test_events_and_explicit_waits():

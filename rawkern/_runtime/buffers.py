@@ -3,7 +3,7 @@
 import bisect
 import math
 import weakref
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 UNKNOWN = math.inf  # the epoch of a use that no event recorded so far is known to follow
 
@@ -18,13 +18,12 @@ class User(Protocol):
 class History:
     """The last write to an allocation, and the streams that have used it since, the writer among them."""
 
-    __slots__ = ("__weakref__", "epoch", "high", "low", "merged_into", "users", "writer")
+    __slots__ = ("__weakref__", "epoch", "merged_into", "users", "writer")
 
     def __init__(self, writer: Any = None, epoch: float = UNKNOWN) -> None:
         self.writer, self.epoch = writer, epoch
         self.users: set[Any] = set() if writer is None else {writer}
         self.merged_into: History | None = None
-        self.low = self.high = 0
 
     def latest(self) -> "History":
         return self.merged_into.latest() if self.merged_into else self
@@ -68,28 +67,33 @@ def tracked(memory: Any, history: History) -> Buffer:
     return buffer
 
 
+class _Region(NamedTuple):
+    low: int
+    high: int
+    history: weakref.ref[History]
+
+
 class Regions:
-    """The histories of memory that other libraries know too, by address, so that every wrapper shares one."""
+    """The histories of memory that other libraries know too, by address, so that all wrappers share one."""
 
     def __init__(self) -> None:
-        self._starts: list[int] = []
-        self._histories: list[weakref.ref[History]] = []
+        self._regions: list[_Region] = []  # disjoint, and in order
         self._sweep_at = 64
 
-    def claim(self, low: int, high: int, fresh: History) -> tuple[History, list[History]]:
-        """The one history of [low, high), which is `fresh` for unknown memory, and those merged into it."""
-        if len(self._starts) > self._sweep_at:
-            live = [(start, it) for start, it in zip(self._starts, self._histories, strict=True) if it()]
-            self._starts, self._histories = [start for start, _ in live], [it for _, it in live]
-            self._sweep_at = 2 * len(live) + 64
-        first, stop = bisect.bisect_right(self._starts, low), bisect.bisect_left(self._starts, high)
-        before = self._histories[first - 1]() if first else None
-        if first and (before is None or before.high > low):
-            first -= 1
-        known = [history for it in self._histories[first:stop] if (history := it())]
-        main, *others = dict.fromkeys([*known, fresh] if fresh.users or not known else known)
-        main.low, main.high = min([low, *(it.low for it in known)]), max([high, *(it.high for it in known)])
+    def claim(self, low: int, high: int, own: History | None) -> tuple[History, list[History]]:
+        """The one history of [low, high), and the others that were merged into it."""
+        if len(self._regions) > self._sweep_at:
+            self._regions = [region for region in self._regions if region.history()]
+            self._sweep_at = 2 * len(self._regions) + 64
+        first = bisect.bisect_right(self._regions, low, key=lambda region: region.high)
+        stop = bisect.bisect_left(self._regions, high, key=lambda region: region.low)
+        known = [own] if own else []
+        for region in self._regions[first:stop]:
+            if history := region.history():
+                known.append(history.latest())
+                low, high = min(low, region.low), max(high, region.high)
+        main, *others = dict.fromkeys(known or [History()])
         for other in others:
             other.merged_into = main
-        self._starts[first:stop], self._histories[first:stop] = [main.low], [weakref.ref(main)]
+        self._regions[first:stop] = [_Region(low, high, weakref.ref(main))]
         return main, others

@@ -140,7 +140,7 @@ def synchronize() -> None:
 
 def share(lane: Lane, low: int, high: int, own: History | None = None) -> History:
     """The history of memory that another library knows too. Call with the lock held."""
-    main, merged = _regions.claim(low, high, own or History())
+    main, merged = _regions.claim(low, high, own)
     if merged:  # views that came in apart turn out to be one allocation: go on from a common point
         main.users = main.users.union(*(history.users for history in merged))
         lane._take_over(main, UNKNOWN)
