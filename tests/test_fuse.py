@@ -31,6 +31,15 @@ def test_python_scalars_stay_weak_and_do_not_recompile(backend):
     assert len(traces) == 1
 
 
+def test_a_rebound_variable_is_seen():
+    factor = 2
+    inner = rk.fuse(lambda x: x * factor)
+    outer, x = rk.fuse(lambda x: inner(x) + 1), rk.ones(1)
+    assert (float(inner(x)), float(outer(x))) == (2, 3)
+    factor = 5
+    assert (float(inner(x)), float(outer(x))) == (5, 6)
+
+
 def test_one_one_point_zero_and_true_differ():
     x = rk.empty(0, bool)
     for function in (rk.add, rk.fuse(lambda x, y: x + y)):

@@ -1,7 +1,9 @@
 """Elementwise functions as single kernels. An eager `add` is the smallest of them."""
 
+import contextlib
 import functools
 from collections.abc import Callable, Sequence
+from types import CodeType, FunctionType
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -157,14 +159,59 @@ class Operation(Fused):
         return f"<rawkern function {self.__name__}>"
 
 
+class UserFunction(Fused):
+    """Traces again once a global or closure variable that the function names has another value."""
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        super().__init__(function)
+        functools.update_wrapper(self, function, updated=())
+        self._surroundings: list[Any] = []
+
+    def __call__(self, *args: Any, out: Any = None, **keywords: Any) -> Any:
+        found = _surroundings(self._function, set())
+        if len(found) != len(self._surroundings) or not all(map(_is_same, found, self._surroundings)):
+            self._surroundings = found
+            self._calls.clear()
+        return super().__call__(*args, out=out, **keywords)
+
+
+def _is_same(a: Any, b: Any) -> bool:
+    return a is b or (type(a) is type(b) and isinstance(a, int | float | str) and repr(a) == repr(b))
+
+
+@functools.lru_cache(maxsize=1024)
+def _names(code: CodeType) -> tuple[str, ...]:
+    inner = (
+        name for constant in code.co_consts if isinstance(constant, CodeType) for name in _names(constant)
+    )
+    return tuple(dict.fromkeys((*code.co_names, *inner)))
+
+
+def _surroundings(function: Any, visited: set[Any]) -> list[Any]:
+    """What a function's outside names stand for, and those of the functions of its module among them."""
+    if not isinstance(function, FunctionType) or function in visited:
+        return []
+    visited.add(function)
+    found = [*map(function.__globals__.get, _names(function.__code__))]
+    for cell in function.__closure__ or ():
+        with contextlib.suppress(ValueError):  # not assigned yet
+            found.append(cell.cell_contents)
+    for value in tuple(found):
+        if type(value) is UserFunction:
+            found += _surroundings(value._function, visited)
+        elif type(value) is FunctionType and value.__globals__ is function.__globals__:
+            found += _surroundings(value, visited)
+    return found
+
+
 def fuse(function: Callable[..., Any]) -> Callable[..., Any]:
     """Turn an elementwise function into one kernel: `fused(*args, out=None)`.
 
     Write it with operators and `np.` or `rk.` functions. It may return a tuple. Arrays broadcast, and
     a new value of an int or float argument does not recompile. Any other argument (a bool, a string,
-    a dtype, None) is a setting that the function may branch on. Globals and closure variables are read
-    while tracing, not on every call: pass what changes as an argument.
+    a dtype, None) is a setting that the function may branch on. A global or closure variable is a
+    constant of the kernel, so a new value recompiles, and a change inside a list or an object goes unseen.
     """
     if not callable(function):
         raise TypeError(f"rk.fuse takes a function, not {type(function).__name__}")
-    return functools.update_wrapper(Fused(function), function, updated=())
+    return UserFunction(function)
