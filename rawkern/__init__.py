@@ -8,7 +8,21 @@ from math import e, inf, nan, pi
 
 from ml_dtypes import bfloat16, finfo, iinfo
 from numpy import bool_ as bool
-from numpy import float16, float32, float64, int8, int16, int32, int64, newaxis, uint8, uint16, uint32, uint64
+from numpy import (
+    broadcast_shapes,
+    float16,
+    float32,
+    float64,
+    int8,
+    int16,
+    int32,
+    int64,
+    newaxis,
+    uint8,
+    uint16,
+    uint32,
+    uint64,
+)
 
 from rawkern import distributed, nn, random, sim
 from rawkern._api import methods as _methods
@@ -53,7 +67,6 @@ from rawkern._api.views import (
 )
 from rawkern._array import Array
 from rawkern._core.options import get_options, options, set_options
-from rawkern._core.spec import broadcast_shapes
 from rawkern._ir.tracer import TraceError
 from rawkern._plan.builder import cdiv
 from rawkern._runtime.graphs import Graph, capture

@@ -110,6 +110,8 @@ def test_asarray_follows_numpy():
     "make",
     [
         lambda xp: xp.arange(7),
+        lambda xp: xp.arange(stop=3),
+        lambda xp: xp.eye(N=2, M=3),
         lambda xp: xp.arange(2**60, 2**60 - 9, -2),
         lambda xp: xp.arange(5, 2),
         lambda xp: xp.arange(0.5, 3.1, 0.25),
@@ -149,6 +151,7 @@ def test_one_element_converts():
         "2.50",
         "Array([[2.5]], dtype=bfloat16)",
     )
+    assert 2.5 in x and 2 not in x
     assert [10, 20][rk.asarray(1)] == 20
     assert [row.tolist() for row in rk.asarray([[1], [2]])] == [[1], [2]]
     assert copy.deepcopy(rk.asarray([3])).tolist() == [3]

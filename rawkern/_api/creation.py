@@ -143,9 +143,9 @@ def _ramp(position: Any, start: Any, step: Any) -> Any:
     return start + position.astype(step.dtype) * step
 
 
-def arange(start: Any, /, stop: Any = None, step: Any = 1, dtype: Any = None) -> Array:
+def arange(start: Any = None, stop: Any = None, step: Any = 1, dtype: Any = None) -> Array:
     """Values from `start` up to but not including `stop`, `step` apart. One argument is the stop."""
-    given = (0, start, step) if stop is None else (start, stop, step)
+    given = (0, start, step) if stop is None else (0 if start is None else start, stop, step)
     integral = all(isinstance(number, int | np.integer) for number in given)
     dtype = (INT64 if integral else FLOAT64) if dtype is None else as_dtype(dtype)
     start, stop, step = map(int if integral else float, given)
@@ -170,9 +170,7 @@ def _floored_ramp_to(*values: Any) -> Any:
     return np.floor(_ramp_to(*values))
 
 
-def linspace(
-    start: float, stop: float, /, num: int = 50, endpoint: bool = True, *, dtype: Any = None
-) -> Array:
+def linspace(start: float, stop: float, num: int = 50, endpoint: bool = True, *, dtype: Any = None) -> Array:
     """`num` evenly spaced values from `start` to `stop`, which is left out without `endpoint`."""
     (count,), dtype = as_shape(operator.index(num)), as_dtype(dtype)
     start, stop, gaps = float(start), float(stop), count - 1 if endpoint else count
@@ -181,7 +179,7 @@ def linspace(
     return _generate(formula, Positions((count,), (1,)), dtype, *numbers, np.int64(gaps or -1))
 
 
-def eye(n_rows: int, n_cols: int | None = None, /, k: int = 0, dtype: Any = None) -> Array:
+def eye(N: int, M: int | None = None, k: int = 0, dtype: Any = None) -> Array:
     """Ones on the `k`th diagonal above the main one, and zeros elsewhere."""
-    shape: Shape = as_shape((n_rows, n_rows if n_cols is None else n_cols))
+    shape: Shape = as_shape((N, N if M is None else M))
     return _generate(operator.eq, Positions(shape, (-1, 1)), as_dtype(dtype), np.int64(operator.index(k)))

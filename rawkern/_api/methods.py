@@ -101,6 +101,7 @@ _METHODS: dict[str, Any] = {
     "__repr__": printing.to_repr,
     "__str__": printing.to_str,
     "__format__": lambda self, spec: format(transfer.item(self), spec) if spec else str(self),
+    "__contains__": lambda self, value: bool(reductions.any(ufuncs["equal"](self, value))),
     "__bool__": _to_bool,
     "__int__": _to_number(int),
     "__float__": _to_number(float),

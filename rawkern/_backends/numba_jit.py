@@ -62,6 +62,7 @@ def _constant(value: Hashable) -> Any:
     return element_type(value) if isinstance(value, np.dtype) else value
 
 
+@functools.lru_cache(maxsize=16)  # so that another output or architecture reuses the device functions
 def build_kernel(spec: KernelSpec) -> tuple[Any, Any]:
     """The `@cuda.jit` kernel, and its signature."""
     module = importlib.import_module(f"rawkern.numba_src.{spec.name}")

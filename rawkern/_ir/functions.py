@@ -44,6 +44,8 @@ def round(x: Any, decimals: int = 0) -> Tracer:
     if not x.term.is_float and decimals >= 0:
         return x.copy()
     term = x.term.to(compute_dtype(x.dtype) if x.term.is_float else FLOAT64)
+    if abs(decimals) > 308:
+        raise ValueError(f"decimals must be from -308 to 308, not {decimals}")
     scale = 10.0 ** abs(decimals)
     term = (term * scale).apply("rint") / scale if decimals > 0 else (term / scale).apply("rint") * scale
     return Tracer(x.trace, term.to(x.dtype), x.shape)

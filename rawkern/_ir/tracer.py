@@ -210,6 +210,8 @@ def power_shortcut(dtype: DType, exponent: Any) -> str | None:
         return None
     if dtypes.is_float(dtype):
         return {2: "square", 0.5: "sqrt", -1: "reciprocal", 1: "positive"}.get(exponent)
+    if exponent == 0.5 and dtype.itemsize >= 4:  # narrower integers have a narrower root than power
+        return "sqrt"
     return "square" if exponent == 2 and type(exponent) is int else None
 
 

@@ -112,12 +112,26 @@ template <class Part> void define_packing() {
     });
 }
 
+// dp4a, and dp2a with the bytes of b from FIRST on.
+template <class A, class B, int FIRST> void dot_product(Thread& t, const Instruction& i) {
+    u32 sum = ARG(u32, 3);
+    for (u32 k = 0; k < 4 / sizeof(A); k++) sum += A(ARG(u32, 1) >> 8 * sizeof(A) * k) * B(ARG(u32, 2) >> 8 * (FIRST + k));
+    RESULT(u32, sum);
+}
+
+template <class Byte, class Short, class B> void define_dot_products(const std::string& types) {
+    define("dp4a" + types, dot_product<Byte, B, 0>);
+    define("dp2a.lo" + types, dot_product<Short, B, 0>), define("dp2a.hi" + types, dot_product<Short, B, 2>);
+}
+
 inline u64 joined(Thread& t, const Instruction& i) { return u64(ARG(u32, 2)) << 32 | ARG(u32, 1); }
 
 inline void define_integer() {
     define_integers<u16>(), define_integers<u32>(), define_integers<u64>();
     define_integers<s16>(), define_integers<s32>(), define_integers<s64>();
     define_packing<u8>(), define_packing<u16>(), define_packing<u32>();
+    define_dot_products<u8, u16, u8>(".u32.u32"), define_dot_products<u8, u16, s8>(".u32.s32");
+    define_dot_products<s8, s16, u8>(".s32.u32"), define_dot_products<s8, s16, s8>(".s32.s32");
     // These copy the whole register, so that an accumulator in flight stays marked.
     define("mov", HANDLER { RESULT(u64, ARG(u64, 1)); });
     define("selp", HANDLER { RESULT(u64, ARG(u64, ARG(u8, 3) ? 1 : 2)); });
