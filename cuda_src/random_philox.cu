@@ -14,7 +14,7 @@ random_philox(const uint64* state, T* out, Scalars scalars, int64 count) {
     const int left = min(count - first * WIDTH, int64(THREADS * DRAWS * WIDTH));
 #pragma unroll 1
     for (int draw = 0; draw * WIDTH < left; draw += THREADS) {
-        const auto results = function(philox(counter + first + uint32(draw), 0, key), scalars);
+        const auto results = function(philox(counter + first + uint32(draw), 0, key, 10), scalars);
         compute_type<T> values[WIDTH];
         static_for<WIDTH>([&](auto j) { values[j.value] = get<j.value>(results); });
         if ((draw + 1) * WIDTH <= left) {

@@ -13,12 +13,14 @@ constexpr float LOG2_E = 1.4426950408889634f;
 DEVICE float exponential(float below_top) { return exp2f(below_top * LOG2_E); }
 DEVICE double exponential(double below_top) { return exp(below_top); }
 
-// The same for a term of the total, which is at least 1: there subnormal results may be flushed.
-DEVICE float exponential_term(float below_top) {
+DEVICE float exp2_flushed(float exponent) {
     float power;
-    asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(power) : "f"(below_top * LOG2_E));
+    asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(power) : "f"(exponent));
     return power;
 }
+
+// The same for a term of the total, which is at least 1: there subnormal results may be flushed.
+DEVICE float exponential_term(float below_top) { return exp2_flushed(below_top * LOG2_E); }
 DEVICE double exponential_term(double below_top) { return exp(below_top); }
 
 // The order of the two does not change a bit of the result.

@@ -1,4 +1,6 @@
-"""The streams of `rk.random` in NumPy and float64, as a reference."""
+"""The streams of `rk.random` and the masks of dropout, in NumPy and float64, as a reference."""
+
+from typing import Any
 
 import numpy as np
 
@@ -7,12 +9,12 @@ def key_of(seed: int) -> int:
     return int(np.random.SeedSequence(seed).generate_state(1, np.uint64)[0])
 
 
-def words(key: int, counters: np.ndarray, high: int = 0) -> np.ndarray:
-    """Philox 4x32-10: a row of four words for each counter, whose upper 64 bits are `high`."""
+def words(key: int, counters: np.ndarray, high: Any = 0, rounds: int = 10) -> np.ndarray:
+    """Philox 4x32: a row of four words for each counter, whose upper 64 bits are `high`."""
     mask = 2**32 - 1
     low: np.ndarray = counters.astype(np.uint64)
-    a, b, c, d = low & mask, low >> 32, np.full_like(low, high % 2**32), np.full_like(low, high >> 32)
-    for step in range(10):
+    a, b, c, d = low & mask, low >> 32, np.zeros_like(low) + (high & mask), np.zeros_like(low) + (high >> 32)
+    for step in range(rounds):
         first, second = a * 0xD2511F53, c * 0xCD9E8D57
         keys = ((key + step * 0x9E3779B9) % 2**32, ((key >> 32) + step * 0xBB67AE85) % 2**32)
         a, b, c, d = (second >> 32) ^ b ^ keys[0], second & mask, (first >> 32) ^ d ^ keys[1], first & mask
@@ -29,3 +31,12 @@ def standard_normal(draws: np.ndarray) -> np.ndarray:
     radius = np.sqrt(-2 * np.log((draws[:, ::2].ravel() + 0.5) * 2.0**-32))
     angle = (random(draws[:, 1::2]) - 0.5) * 2 * np.pi
     return np.stack([radius * np.cos(angle), radius * np.sin(angle)], axis=1).ravel()
+
+
+def attention_keeps(seed: int, p: float, matrix: int, queries: np.ndarray, keys: np.ndarray) -> np.ndarray:
+    """What attention's dropout keeps in one (batch, head), for each of some queries and keys."""
+    query, key = (it.ravel().astype(np.uint64) for it in np.broadcast_arrays(queries[:, None], keys))
+    lane = query % 8 * 4 + key % 8 // 2
+    draws = words(seed % 2**64, query // 16 + (key // 16 << 32), lane + (matrix << 32), 7)
+    bits = draws[np.arange(len(draws)), key // 8 % 2 * 2 + query // 8 % 2] >> key % 2 * 16
+    return (bits % 2**16 >= min(round(p * 2**16), 2**16 - 1)).reshape(len(queries), len(keys))

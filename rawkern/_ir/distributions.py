@@ -88,3 +88,18 @@ def draw_graph(formula: Formula, dtype: DType, scalar_dtype: DType, scalar_count
     outputs = tuple(value.index for value in formula(words, scalars, dtype))
     nodes: tuple[Node, ...] = tuple(builder.nodes)
     return Graph((UINT32,) * 4, nodes, outputs)
+
+
+def philox_word(counter: Term, key: Term) -> Term:
+    """The first word of Philox 4x32-7, as in the kernels' `lib/philox`, for a 64-bit counter and key."""
+
+    def halves(wide: Term) -> tuple[Term, Term]:
+        return wide.to(UINT32), wide.apply("shift_right", 32).to(UINT32)
+
+    (a, b), (key_low, key_high) = halves(counter), halves(key)
+    c = d = a.like(0)
+    for _ in range(7):
+        first, second = halves(a.to(UINT64) * 0xD2511F53), halves(c.to(UINT64) * 0xCD9E8D57)
+        a, b, c, d = second[1] ^ b ^ key_low, second[0], first[1] ^ d ^ key_high, first[0]
+        key_low, key_high = key_low + 0x9E3779B9, key_high + 0xBB67AE85
+    return a

@@ -66,6 +66,13 @@ def plan_copy(plan: PlanBuilder, target: View, source: View) -> None:
     plan_map(plan, program.graph([0], [target.dtype])[0], [source], [target])
 
 
+def plan_fill(plan: PlanBuilder, target: View, value: float) -> None:
+    """Set every element to a number that is part of the kernel."""
+    plan_map(
+        plan, trace_function(lambda: target.dtype.type(value), []).graph([0], [target.dtype])[0], [], [target]
+    )
+
+
 def plan_converted(plan: PlanBuilder, source: View, dtype: DType, order: Shape | None = None) -> View:
     """A dense copy in `dtype`. `order` lists its axes from slowest to fastest, and is C order by default."""
     target = plan.allocate(source.shape, dtype, dense_strides(source.shape, order))

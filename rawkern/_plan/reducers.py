@@ -162,6 +162,19 @@ class Normaliser(Reducer):
         return state
 
 
+class LogSumExp(Normaliser):
+    """log(sum(exp(logits))), which is +inf if any logit is."""
+
+    def lift(self, values: Sequence[Term]) -> State:
+        logit = values[0].to(self.dtypes[0])
+        return _either(
+            logit.equals(math.inf), [logit.like(np.finfo(logit.dtype).max), logit], super().lift(values)
+        )
+
+    def finish(self, state: State, setting: Term) -> Sequence[Term]:
+        return [state[0] + state[1].apply("log")]
+
+
 class Masked(Reducer):
     """Another reducer, over the elements whose last value is true."""
 

@@ -28,7 +28,7 @@ MIN_LANES = 8  # so that a team's access is a whole cache line
 LINE_BYTES = 128
 
 
-class _Team(NamedTuple):
+class Team(NamedTuple):
     """The threads that hold one row."""
 
     lanes: int  # in one block
@@ -63,17 +63,17 @@ def _width(x: View, along: Axis, rows: Sequence[Axis]) -> tuple[int, bool]:
     return (alike, True) if aligned < alike and along.extent >= 2 * MIN_LANES * alike else (aligned, False)
 
 
-def _row_team(vectors: int, registers: int, budget: int, max_cluster: int) -> _Team | None:
+def row_team(vectors: int, registers: int, budget: int, max_cluster: int) -> Team | None:
     """For a row of `vectors`, each of which takes `registers` of a lane's `budget`."""
     least, roomy = (next_power_of_two(cdiv(vectors * registers, it)) for it in (budget, FEW_REGISTERS))
     if least > MAX_THREADS * max_cluster:
         return None
     lanes = max(least, min(roomy, THREADS), min(next_power_of_two(vectors) // 2, MIN_LANES))
     threads = max(THREADS, lanes // max_cluster)
-    return _Team(min(lanes, threads), cdiv(lanes, threads), cdiv(vectors, lanes), threads)
+    return Team(min(lanes, threads), cdiv(lanes, threads), cdiv(vectors, lanes), threads)
 
 
-def _column_team(count: int, registers: int, across: int, itemsize: int) -> _Team | None:
+def _column_team(count: int, registers: int, across: int, itemsize: int) -> Team | None:
     """For a row of `count` single elements, with `across` rows side by side in memory."""
     lanes = next_power_of_two(cdiv(count * registers, MAX_REGISTERS))
     teams = min(next_power_of_two(across), WARP)
@@ -81,7 +81,7 @@ def _column_team(count: int, registers: int, across: int, itemsize: int) -> _Tea
     if lanes * min(teams, MIN_LANES) > MAX_THREADS or (itemsize < 4 and lanes * teams > THREADS):
         return None
     lanes = max(lanes, min(THREADS // teams, next_power_of_two(count) // MIN_LANES))
-    return _Team(lanes, 1, cdiv(count, lanes), min(max(lanes * teams, THREADS), MAX_THREADS))
+    return Team(lanes, 1, cdiv(count, lanes), min(max(lanes * teams, THREADS), MAX_THREADS))
 
 
 def _plan_held(plan: PlanBuilder, x: View, y: View, along: Axis, rows: list[Axis], log: bool) -> bool:
@@ -95,7 +95,7 @@ def _plan_held(plan: PlanBuilder, x: View, y: View, along: Axis, rows: list[Axis
         team = _column_team(count, registers, along.strides[1], itemsize)
     else:
         budget = MAX_REGISTERS - END_REGISTERS * ragged
-        team = _row_team(count // width, registers, budget, MAX_CLUSTER if plan.device.has_clusters else 1)
+        team = row_team(count // width, registers, budget, MAX_CLUSTER if plan.device.has_clusters else 1)
     if team is None:
         return False
 

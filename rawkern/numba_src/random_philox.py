@@ -37,7 +37,7 @@ def build(*, function: Function, T: Type, THREADS: int, DRAWS: int, WIDTH: int) 
         left = int32(min(count - first * WIDTH, THREADS * DRAWS * WIDTH))
         draw, values = int32(0), registers(Value, WIDTH)
         while int32(draw * WIDTH) < left:
-            results = function(philox(counter + uint64(first) + uint32(draw), 0, key), scalars)
+            results = function(philox(counter + uint64(first) + uint32(draw), 0, key, 10), scalars)
             for j in unrolled(WIDTH):
                 values[j] = results[j]
             if int32((draw + 1) * WIDTH) <= left:

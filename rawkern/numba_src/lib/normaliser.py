@@ -14,7 +14,7 @@ from rawkern.numba_src.lib.base import Function, Type, device, float32, ptx, sel
 Normaliser: TypeAlias = tuple[float, float]
 
 LOG2_E = math.log2(math.e)
-_exp2_flushed = ptx("ex2.approx.ftz.f32 $result, $power;", returns="f", pure=True, power="f")
+exp2_flushed = ptx("ex2.approx.ftz.f32 $result, $power;", returns="f", pure=True, power="f")
 
 
 @device
@@ -26,7 +26,7 @@ def exponential(below_top: float) -> float:
 @device
 def exponential_term(below_top: float) -> float:
     """The same for a term of the total, which is at least 1: there subnormal results may be flushed."""
-    return _exp2_flushed(below_top * float32(LOG2_E))
+    return exp2_flushed(below_top * float32(LOG2_E))
 
 
 class Arithmetic(NamedTuple):
