@@ -1,7 +1,29 @@
 """Neural-network functions."""
 
 from rawkern._api.activations import gelu, relu, sigmoid, silu
+from rawkern._api.attention import attention, attention_backward
+from rawkern._api.conv import avg_pool2d, conv2d, max_pool2d
+from rawkern._api.layers import cross_entropy, dropout, layer_norm, logsumexp, rms_norm, rope
 from rawkern._api.matmul import linear
 from rawkern._api.softmax import log_softmax, softmax
 
-__all__ = ["gelu", "linear", "log_softmax", "relu", "sigmoid", "silu", "softmax"]
+__all__ = [
+    "attention",
+    "attention_backward",
+    "avg_pool2d",
+    "conv2d",
+    "cross_entropy",
+    "dropout",
+    "gelu",
+    "layer_norm",
+    "linear",
+    "log_softmax",
+    "logsumexp",
+    "max_pool2d",
+    "relu",
+    "rms_norm",
+    "rope",
+    "sigmoid",
+    "silu",
+    "softmax",
+]

@@ -9,7 +9,9 @@ import numpy as np
 from support import posing_as, sample
 
 import rawkern as rk
-from rawkern._compare import philox
+from rawkern._compare import conv_reference, philox
+from rawkern._compare import layer_workloads as layers
+from rawkern._compare.attention_reference import attention
 from rawkern._core.dtypes import is_float
 
 
@@ -44,7 +46,37 @@ def same(function, kernel, inputs, sass, **more):
     return Case(kernel, function, function, inputs, sass, **more)
 
 
-F32, BF16, F16 = rk.float32, rk.bfloat16, rk.float16
+def convolution(kernel, images, filters, dtype, sass, stride=1, **more):
+    """Of shapes that have their channels last."""
+
+    def using(module):
+        settings = {"stride": stride, "padding": 1, "groups": images[3] // filters[3]}
+        return lambda x, w: module.conv2d(x.transpose(0, 3, 1, 2), w.transpose(0, 3, 1, 2), **settings)
+
+    return Case(
+        kernel, using(rk.nn), using(conv_reference), [(images, dtype), (filters, dtype)], sass, **more
+    )
+
+
+def attention_case(kernel, dtype, queries, size, sass, arch):
+    """Of `out` or, for a backward kernel, of dq."""
+
+    def run(q, k, v, dout):
+        out, lse = rk.nn.attention(q, k, v, causal=True, return_lse=True)
+        return (
+            rk.nn.attention_backward(dout, q, k, v, out, lse, causal=True)[0] if "backward" in kernel else out
+        )
+
+    def reference(*hosts):
+        return attention(*hosts, causal=True)[2 if "backward" in kernel else 0]
+
+    shapes = [(1, 2, queries, size), (1, 1, 200, size), (1, 1, 200, size), (1, 2, queries, size)]
+    return Case(
+        kernel, run, reference, [(shape, dtype) for shape in shapes], sass, 32 if dtype == F32 else 2, arch
+    )
+
+
+F64, F32, BF16, F16 = rk.float64, rk.float32, rk.bfloat16, rk.float16
 LOADS, STORES = "LDG.E.128", "STG.E.128"
 
 CASES = {
@@ -82,6 +114,71 @@ CASES = {
     ),
     "transposed matmul": same(
         lambda a, b: a.T @ b.T, "gemm_wgmma", [((200, 264), F16), ((136, 200), F16)], ("HGMMA",), arch=90
+    ),
+    "convolution": convolution(
+        "conv_wgmma",
+        (3, 13, 11, 72),
+        (136, 3, 3, 72),
+        BF16,
+        ("HGMMA", "UTMALDG.4D.IM2COL", "UTMASTG"),
+        arch=90,
+    ),
+    "float32 convolution": convolution(
+        "conv_tiled", (3, 13, 11, 12), (72, 3, 3, 12), F32, (LOADS, "LDS.128", "FFMA"), ulps=8
+    ),
+    "far-strided convolution": convolution(
+        "conv_mma", (3, 9, 90, 24), (72, 3, 3, 24), F16, ("HMMA", "LDGSTS"), (1, 9), arch=80
+    ),
+    "depthwise convolution": convolution(
+        "window_fold", (2, 13, 11, 24), (24, 3, 3, 1), BF16, (LOADS, STORES)
+    ),
+    "matmul by mma": same(
+        lambda a, b: a @ b,
+        "gemm_mma",
+        [((136, 200), F64), ((200, 72), F64)],
+        ("DMMA", "LDGSTS"),
+        ulps=8,
+        arch=80,
+    ),
+    "matrix times vector": same(
+        lambda a, b: a @ b, "gemm_thin", [((70, 520), F32), ((520,), F32)], (LOADS, "SHFL"), ulps=8
+    ),
+    "split matmul": same(
+        lambda a, b: a @ b, "gemm_combine", [((4, 2**15), F32), ((2**15, 4), F32)], (LOADS,), ulps=16
+    ),
+    "odd matmul": same(
+        lambda a, b: a @ b, "pad_rows", [((72, 139), BF16), ((139, 56), BF16)], (STORES,), arch=80
+    ),
+    "layer norm": Case(
+        "norm_row",
+        rk.nn.layer_norm,
+        layers.layer_norm,
+        [((21, 768), BF16), ((768,), BF16), ((768,), BF16)],
+        (LOADS, STORES),
+    ),
+    "long rms norm": Case(
+        "norm_row",
+        rk.nn.rms_norm,
+        layers.rms_norm,
+        [((2, 2**16), BF16), ((2**16,), BF16)],
+        (LOADS, "UCGABAR"),
+        arch=90,
+    ),
+    "cross-entropy": Case(
+        "cross_entropy_row",
+        rk.nn.cross_entropy,
+        layers.cross_entropy,
+        [((9, 1001), BF16), ((9,), rk.uint8)],
+        (LOADS, "MUFU.EX2"),
+        8,
+    ),
+    "attention": attention_case("attention_wgmma", BF16, 200, 128, ("HGMMA", "UTMALDG", "UTMASTG"), 90),
+    "attention gradient": attention_case(
+        "attention_backward_wgmma", BF16, 200, 128, ("HGMMA", "UBLKRED"), 90
+    ),
+    "decode": attention_case("attention_tiled", BF16, 1, 64, ("HMMA", "LDSM", "LDGSTS"), 80),
+    "float32 attention gradient": attention_case(
+        "attention_backward_tiled", F32, 50, 32, ("FFMA", "LDS.128"), 75
     ),
     "uniform": Case(
         "random_philox",

@@ -1,0 +1,137 @@
+"""Attention, and its gradients."""
+
+import math
+import operator
+from typing import Any
+
+import numpy as np
+
+from rawkern._api.operands import as_operand
+from rawkern._array import Array
+from rawkern._dispatch import call
+from rawkern._plan.attention import plan_attention, plan_attention_backward
+from rawkern._plan.attention_rules import OPEN, Settings
+
+
+def check_dropout(p: Any, seed: Any) -> tuple[float, int | Array]:
+    """The probability, and the seed as a signed 64-bit word or a device array."""
+    if not 0 <= float(p) < 1:
+        raise ValueError(f"dropout must be a probability in [0, 1), not {p}")
+    if seed is None:
+        if p:
+            raise ValueError(f"dropout of {p} needs a seed: an integer, or a device array of one")
+        return 0.0, 0
+    if isinstance(seed, int | np.integer):
+        return float(p), (int(seed) + 2**63) % 2**64 - 2**63
+    if isinstance(seed, float | str):
+        raise TypeError(f"seed must be an integer or a device array of one, not {seed!r}")
+    return float(p), as_operand(seed)
+
+
+def _side(reach: Any) -> int:
+    if reach is not None and operator.index(reach) < 0:
+        raise ValueError(f"a side of the window must be None or at least 0, not {reach}")
+    return OPEN if reach is None else min(operator.index(reach), OPEN)
+
+
+def _settings(
+    mask: Any,
+    causal: bool,
+    query_offset: Any,
+    scale: Any,
+    window: Any,
+    softcap: Any,
+    kv_lengths: Any,
+    dropout: Any,
+    seed: Any,
+) -> tuple[list[Array], Settings, list[int]]:
+    """The further operands, the planner's settings, and the call's words."""
+    dropout, seed = check_dropout(dropout, seed)
+    if window is not None and (not isinstance(window, tuple | list) or len(window) != 2):
+        raise ValueError(f"window must be a pair (left, right), not {window!r}")
+    left, right = map(_side, window or (None, None))
+    if scale is not None and not math.isfinite(scale):
+        raise ValueError(f"scale must be finite, not {scale}")
+    if softcap is not None and not 0 < softcap < math.inf:
+        raise ValueError(f"softcap must be None or a positive number, not {softcap}")
+    offset = (
+        max(min(int(query_offset), 2**31), -(2**31)) if isinstance(query_offset, int | np.integer) else None
+    )
+    given = {
+        **{"mask": mask, "kv_lengths": kv_lengths, "query_offset": query_offset if offset is None else None},
+        "seed": seed if dropout and isinstance(seed, Array) else None,
+    }
+    arrays = {name: as_operand(array) for name, array in given.items() if array is not None}
+    scale, softcap = (None if number is None else float(number) for number in (scale, softcap))
+    settings = Settings(tuple(arrays), left, 0 if causal else right, offset, scale, softcap, dropout)
+    return list(arrays.values()), settings, [seed if isinstance(seed, int) else 0]
+
+
+def attention(
+    q: Any,
+    k: Any,
+    v: Any,
+    *,
+    mask: Any = None,
+    causal: bool = False,
+    query_offset: Any = None,
+    scale: float | None = None,
+    window: tuple[int | None, int | None] | None = None,
+    softcap: float | None = None,
+    kv_lengths: Any = None,
+    dropout: float = 0.0,
+    seed: Any = None,
+    return_lse: bool = False,
+) -> Any:
+    """softmax(q @ k.T * scale) @ v, exact, in memory that grows only with the lengths.
+
+    The arrays are (batch, heads, sequence, size), with any strides and sizes up to 256. k and v may have
+    fewer heads, and v another size. A row with no visible key gives zeros, and an lse of -inf.
+
+    mask: broadcasts to (batch, heads, queries, keys). It is bool, where True attends, or is added.
+    causal: a query sees no key after its own position.
+    query_offset: the first query's position among the keys: an integer, or a device array with one for each
+        batch entry. By default it is the number of keys in use minus the queries.
+    scale: by default 1 / sqrt(size).
+    window: (left, right) lets position p see keys p - left to p + right. None leaves a side open.
+    softcap: the scaled scores become softcap * tanh(scores / softcap), before any mask.
+    kv_lengths: a device array of the keys in use, one for each batch entry. The other slots may hold
+        anything. An entry below 0 counts as 0, and one past the keys as all of them.
+    dropout, seed: drops probabilities by their position and the seed, an integer or a device array of one.
+    return_lse: also return each row's natural log-sum-exp, (batch, heads, queries), in float32 or wider.
+    """
+    operands = [as_operand(x) for x in (q, k, v)]
+    extras, settings, words = _settings(
+        mask, causal, query_offset, scale, window, softcap, kv_lengths, dropout, seed
+    )
+    return call(plan_attention, operands + extras, settings, bool(return_lse), words=words)
+
+
+def attention_backward(
+    dout: Any,
+    q: Any,
+    k: Any,
+    v: Any,
+    out: Any,
+    lse: Any,
+    *,
+    mask: Any = None,
+    causal: bool = False,
+    query_offset: Any = None,
+    scale: float | None = None,
+    window: tuple[int | None, int | None] | None = None,
+    softcap: float | None = None,
+    kv_lengths: Any = None,
+    dropout: float = 0.0,
+    seed: Any = None,
+) -> tuple[Array, Array, Array]:
+    """(dq, dk, dv), given the gradient `dout` of `attention`'s `out`. Pass the keywords that it was given.
+
+    For half types on Hopper with heads of up to 128, dq is summed in no fixed order, so its last bits may
+    differ from run to run. dk and dv always repeat.
+    """
+    operands = [as_operand(x) for x in (dout, q, k, v, out, lse)]
+    extras, settings, words = _settings(
+        mask, causal, query_offset, scale, window, softcap, kv_lengths, dropout, seed
+    )
+    return call(plan_attention_backward, operands + extras, settings, words=words)

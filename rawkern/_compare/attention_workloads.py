@@ -1,0 +1,108 @@
+"""The attention workloads, in bfloat16. At full size there are 16,384 tokens of 2,048 features."""
+
+import itertools
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+import rawkern as rk
+from rawkern._compare import attention_reference as reference
+from rawkern._compare.workload import Call, Trial, Workload, relative_error, tolerance_for
+from rawkern._core.dtypes import BFLOAT16
+from rawkern._core.spec import Shape
+
+_PEERS = {"cuDNN": "CUDNN_ATTENTION", "FlashAttention-2": "FLASH_ATTENTION"}
+_CHECKED_ROWS = 256
+
+
+def _peer_calls(
+    peers: Mapping[str, Any], arrays: Sequence[rk.Array], backward: bool, **keywords: Any
+) -> dict[str, Call]:
+    """PyTorch's back ends, each by itself."""
+    torch = peers.get("PyTorch")
+    if torch is None:
+        return {}
+    *leaves, dout = (torch.from_dlpack(x) for x in arrays)
+    leaves = [leaf.requires_grad_(backward) for leaf in leaves]
+
+    def call(name: str) -> Call:
+        def forward() -> Any:
+            with torch.nn.attention.sdpa_kernel(getattr(torch.nn.attention.SDPBackend, name)):
+                return torch.nn.functional.scaled_dot_product_attention(*leaves, **keywords)
+
+        out = forward()
+        return (lambda: torch.autograd.grad(out, leaves, dout, retain_graph=True)) if backward else forward
+
+    return {peer: call(name) for peer, name in _PEERS.items()}
+
+
+def _arrays(queries: Shape, keys: Shape) -> list[rk.Array]:
+    generator = rk.random.default_rng(0)
+    return [generator.standard_normal(shape, BFLOAT16) for shape in (queries, keys, keys, queries)]
+
+
+def _last_head(x: rk.Array) -> np.ndarray:
+    return rk.asnumpy(x[-1, -1]).astype(float)
+
+
+def _square(size: int, length: int, causal: bool, backward: bool, dropout: float = 0.0) -> Workload:
+    def prepare(small: bool, peers: Mapping[str, Any]) -> Trial:
+        shape = (1, 2, 200, size) if small else (2**14 // length, 2048 // size, length, size)
+        q, k, v, dout = arrays = _arrays(shape, shape)
+        keywords: dict[str, Any] = {"causal": causal, "dropout": dropout, "seed": 1}
+        out, lse = rk.nn.attention(q, k, v, return_lse=True, **keywords)
+
+        def run(gradient: rk.Array = dout) -> Any:
+            if backward:
+                return rk.nn.attention_backward(gradient, q, k, v, out, lse, **keywords)
+            return rk.nn.attention(q, k, v, **keywords)
+
+        def error() -> float:
+            """On spaced queries of the last head. The others get a dout of 0, and so add nothing."""
+            step = shape[2] // _CHECKED_ROWS | 1
+            rows, gradient = np.arange(shape[2])[::-step], rk.zeros_like(dout)
+            gradient[:, :, ::-step] = dout[:, :, ::-step]
+            wide = _last_head(q)[rows], _last_head(k), _last_head(v), _last_head(dout)[rows]
+            expected = reference.head(*wide, rows, 0, shape[0] * shape[1] - 1, **keywords)
+            first, *others = map(_last_head, run(gradient) if backward else [run()])
+            wanted = expected[2:] if backward else expected[:1]
+            return float(np.max(list(map(relative_error, [first[rows], *others], wanted))))
+
+        flops = (10 if backward else 4) * q.size * shape[2] // (1 + causal)
+        return Trial(
+            run, error, _peer_calls(peers, arrays, backward, is_causal=causal, dropout_p=dropout), 0, flops
+        )
+
+    words = [
+        "attention",
+        "backward" if backward else "dropout" if dropout else "forward",
+        str(size),
+        f"{length // 1024}k",
+    ]
+    return Workload("-".join(words + ["causal"] * causal), prepare, tolerance_for(BFLOAT16), "cuDNN")
+
+
+def _decode(small: bool, peers: Mapping[str, Any]) -> Trial:
+    batch, heads, keys = (1, 2, 600) if small else (16, 8, 8192)
+    q, k, v, _ = arrays = _arrays((batch, 4 * heads, 1, 128), (batch, heads, keys, 128))
+    lengths = rk.full(batch, keys, rk.int32)
+
+    def run() -> rk.Array:
+        return rk.nn.attention(q, k, v, kv_lengths=lengths)
+
+    def error() -> float:
+        expected = reference.attention(*(rk.asnumpy(x[-1:]) for x in arrays))[0]
+        return relative_error(rk.asnumpy(run()[-1:]), expected)
+
+    return Trial(run, error, _peer_calls(peers, arrays, False, enable_gqa=True), 2 * (q.nbytes + k.nbytes))
+
+
+def workloads() -> Iterator[Workload]:
+    for backward, size, length, causal in itertools.product(
+        (False, True), (64, 128), (1024, 4096, 16384), (False, True)
+    ):
+        yield _square(size, length, causal, backward)
+    for size in (64, 128):
+        yield _square(size, 8192, True, False, dropout=0.1)
+    yield Workload("attention-decode", _decode, tolerance_for(BFLOAT16))

@@ -1,0 +1,290 @@
+"""Attention and its gradients, against float64."""
+
+import numpy as np
+import pytest
+from support import assert_close, eps, kernels_run, posing_as, refused, sample
+
+import rawkern as rk
+from rawkern._compare import attention_reference as reference
+from rawkern._compare import philox
+from rawkern._core.dtypes import compute_dtype
+from rawkern._runtime.lanes import Lane
+
+BF16, F16, F32, F64 = rk.bfloat16, rk.float16, rk.float32, rk.float64
+sweep = pytest.mark.sweep
+
+
+def inputs(dtype, queries, keys, size=64, value_size=None, batch=1, heads=(2, 1)):
+    shapes = [(heads[0], queries, size), (heads[1], keys, size), (heads[1], keys, value_size or size)]
+    shapes.append((heads[0], queries, value_size or size))
+    return [sample((batch, *shape), dtype, seed) for seed, shape in enumerate(shapes)]
+
+
+def check(hosts, arrays=None, backward=True, **keywords):
+    """Returns the names of the attention kernels that ran."""
+    q, k, v, dout = arrays or map(rk.asarray, hosts)
+    given = {name: rk.asarray(it) if isinstance(it, np.ndarray) else it for name, it in keywords.items()}
+    with rk.profile() as profile:
+        found = rk.nn.attention(q, k, v, return_lse=True, **given)
+        found += rk.nn.attention_backward(dout, q, k, v, *found, **given) if backward else ()
+    expected = reference.attention(*hosts, **keywords)
+    assert found[1].dtype == compute_dtype(q.dtype)
+    assert_close(found[1], expected[1], ulps=64, scale=1)
+    for at in (0, 2, 3, 4)[: len(found) - 1]:
+        # Halves round each probability. Wider types' errors come from their long sums.
+        ulps = 1.5 if q.itemsize == 2 else 32
+        largest = abs(expected[at]).max(initial=0)
+        scale = largest if largest > 1e-9 else 4  # with a single key, terms of that size cancel to nothing
+        assert_close(found[at], expected[at], dtype=q.dtype, ulps=ulps, scale=scale)
+    return {launch.name for launch in profile.launches if "attention" in launch.name}
+
+
+WGMMA = {"attention_wgmma", "attention_backward_wgmma"}
+TILED = {"attention_tiled", "attention_backward_tiled"}
+# The card to plan for, the dtype, the head size, and the kernels that this must reach.
+PATHS = [
+    pytest.param(90, BF16, 128, WGMMA, id="wgmma-128"),
+    pytest.param(80, F16, 64, TILED, id="mma"),
+    pytest.param(75, F32, 32, TILED, id="float32"),
+    pytest.param(90, F16, 64, WGMMA, id="wgmma-64", marks=sweep),
+    pytest.param(90, F64, 32, TILED, id="float64", marks=sweep),
+    pytest.param(75, BF16, 32, TILED, id="turing", marks=sweep),
+]
+paths = pytest.mark.parametrize(("arch", "dtype", "size", "kernels"), PATHS)
+
+
+@paths
+def test_lengths_bands_and_offsets(backend, arch, dtype, size, kernels):
+    """None of these is a compile-time choice, so they share their kernels."""
+    bands = [
+        (127, 129, {}),
+        (257, 257, {"causal": True}),
+        (65, 128, {"causal": True, "scale": 0.3}),
+        (200, 70, {"causal": True}),
+        (300, 300, {"window": (40, 3)}),
+        (70, 90, {"window": (None, 0), "query_offset": -20}),
+        (70, 90, {"window": (5, None), "query_offset": 2**40}),
+        (64, 1, {}),
+    ]
+    with posing_as(arch):
+        for queries, keys, keywords in bands:
+            assert check(inputs(dtype, queries, keys, size), **keywords) == kernels
+
+
+@paths
+def test_a_cache_with_unused_slots(backend, arch, dtype, size, kernels):
+    hosts = inputs(dtype, 70, 260, size, batch=4, heads=(3, 1))
+    lengths = np.array([131, -5, 999, 48], np.int32)
+    for batch, used in enumerate(lengths):
+        hosts[1][batch, :, max(used, 0) :] = hosts[2][batch, :, max(used, 0) :] = np.nan
+    with posing_as(arch):
+        check(hosts, kv_lengths=lengths, causal=True)
+        check(hosts, kv_lengths=lengths, causal=True, query_offset=np.array([3, 0, 200, -7], np.int32))
+
+
+@paths
+def test_a_boolean_mask_with_dropout(backend, arch, dtype, size, kernels):
+    mask = sample((2, 1, 140, 70), bool)
+    mask[:, :, ::7] = False
+    with posing_as(arch):
+        check(inputs(dtype, 140, 70, size, batch=2), mask=mask, dropout=0.3, seed=2**63 + 5)
+
+
+@pytest.mark.parametrize(
+    ("arch", "dtype", "size"),
+    [(90, F16, 64), *(pytest.param(*path.values[:3], marks=sweep) for path in PATHS[:3])],
+)
+def test_an_additive_mask_with_a_cap(backend, arch, dtype, size):
+    mask = sample((2, 1, 150), F32)
+    mask[0, :, 40:] = -np.inf
+    mask[1, :, :100] = np.finfo(F32).min
+    with posing_as(arch):
+        check(inputs(dtype, 70, 150, size), mask=mask, softcap=2.0, scale=-0.4)
+
+
+@pytest.mark.parametrize(
+    ("arch", "dtype", "size", "value_size"),
+    [
+        (90, BF16, 256, 192),
+        (80, F64, 5, 37),
+        *(
+            pytest.param(arch, dtype, *sizes, marks=sweep)
+            for arch, dtype in ((90, F16), (80, BF16), (75, F32), (75, F64))
+            for sizes in ((8, 8), (80, 96), (192, 128), (256, 256), (33, 1))
+        ),
+    ],
+)
+def test_head_sizes(backend, arch, dtype, size, value_size):
+    with posing_as(arch):
+        check(inputs(dtype, 66, 81, size, value_size), causal=True)
+
+
+def test_three_warpgroups_and_grouped_heads(backend):
+    with posing_as(90):
+        assert check(inputs(BF16, 380, 300, heads=(9, 3)), causal=True) == WGMMA
+
+
+def test_views_into_a_packed_qkv_need_no_copy(backend):
+    packed = sample((2, 130, 4, 3, 128), BF16)
+    hosts, arrays = ([x[:, :, at].swapaxes(1, 2) for at in range(4)] for x in (packed, rk.asarray(packed)))
+    with posing_as(90):
+        assert kernels_run(rk.nn.attention, *arrays[:3])[1] == ["attention_wgmma"]
+        check(hosts, arrays)
+
+
+def test_awkward_strides(backend):
+    def views(xp, q, k, v, dout):
+        return [q[:, :, ::-1], xp.broadcast_to(k[:1], k.shape), v.mT.copy().mT, dout[..., ::-1]]
+
+    hosts = inputs(F32, 40, 50, 32, batch=2)
+    with posing_as(75):
+        check(views(np, *hosts), views(rk, *map(rk.asarray, hosts)))
+
+
+@pytest.mark.parametrize("queries", [1, 3])
+def test_decode_packs_heads_and_splits_keys(backend, queries):
+    hosts = inputs(BF16, queries, 700, batch=2, heads=(8, 2))
+    with posing_as(90, sm_count=8):
+        check(hosts, backward=False, causal=True, kv_lengths=np.array([700, 33], np.int32))
+        check(hosts, backward=False, window=(200, 0), kv_lengths=np.array([0, 517], np.int32))
+        with rk.profile() as profile:
+            rk.nn.attention(*map(rk.asarray, hosts[:3]))
+    assert profile.launches[0].grid[0] == 4 and profile.launches[0].grid[1] > 1
+
+
+def test_one_graph_serves_every_decode_step(backend):
+    q, k, v, dout = inputs(BF16, 1, 128, heads=(4, 1))
+    lengths = rk.zeros(1, rk.int32)
+    cache = [rk.full(x.shape, np.nan, BF16) for x in (k, v)]
+    graph = rk.capture(rk.nn.attention, rk.asarray(q), *cache, kv_lengths=lengths, causal=True)
+    for used in (1, 48, 49):
+        for slots, host in zip(cache, (k, v), strict=True):
+            slots[:, :, :used] = rk.asarray(host[:, :, :used])
+        lengths[0] = used
+        assert_close(graph(), reference.attention(q, k, v, dout, kv_lengths=used)[0], scale=1)
+
+
+def test_a_seed_on_the_device_draws_afresh_on_replay(backend):
+    hosts, seed = inputs(F32, 20, 40, 32), rk.zeros(1, rk.int64)
+    graph = rk.capture(rk.nn.attention, *map(rk.asarray, hosts[:3]), dropout=0.5, seed=seed)
+    for value in (7, -8):
+        seed[0] = value
+        assert_close(graph(), reference.attention(*hosts, dropout=0.5, seed=value)[0], ulps=32, scale=1)
+
+
+@pytest.mark.parametrize("p", [0.1, 0.5, 0.99])
+def test_the_dropout_mask_is_fair(p):
+    kept = philox.attention_keeps(1, p, 3, np.arange(512), np.arange(512))
+    deviation = np.sqrt(p * (1 - p) / kept.size)
+    assert abs(kept.mean() - (1 - p)) < 4 * deviation
+    for other in (
+        np.roll(kept, 1, 0),
+        np.roll(kept, 1, 1),
+        philox.attention_keeps(2, p, 3, np.arange(512), np.arange(512)),
+    ):
+        assert abs(np.corrcoef(kept.ravel(), other.ravel())[0, 1]) < 4 / 512
+
+
+@paths
+def test_huge_logits(backend, arch, dtype, size, kernels):
+    q, k, v, dout = inputs(dtype, 70, 150, size)
+    q, k = q * dtype(8192), k * dtype(8192)
+    with posing_as(arch):
+        arrays = [rk.asarray(x) for x in (dout, q, k, v)]
+        out, lse = rk.nn.attention(*arrays[1:], return_lse=True)
+        gradients = rk.nn.attention_backward(*arrays, out, lse)
+    expected = reference.attention(q, k, v, dout)
+    assert_close(out, expected[0], ulps=0)
+    assert_close(gradients[2], expected[4], ulps=2, scale=4)
+
+
+def test_known_answers(backend):
+    zero, ramp = rk.zeros((1, 1, 4, 16), F16), rk.asarray(np.arange(4).reshape(1, 1, 4, 1) * np.ones(16), F16)
+    assert_close(
+        rk.nn.attention(zero[:, :, :1], zero, ramp, causal=True), np.full((1, 1, 1, 16), 1.5), ulps=0
+    )
+    q, k, one = (rk.full((1, 1, 1, 16), value, F16) for value in (8, -8, 1))
+    gradients = rk.nn.attention_backward(one, q, k, one, *rk.nn.attention(q, k, one, return_lse=True))
+    assert [rk.asnumpy(x).ravel().tolist() for x in gradients] == [[0] * 16, [0] * 16, [1] * 16]
+
+
+@pytest.mark.parametrize(("queries", "keys", "batch"), [(0, 5, 1), (5, 0, 1), (5, 5, 0)])
+def test_empty(queries, keys, batch):
+    check(inputs(F32, queries, keys, 8, batch=batch))
+
+
+@pytest.mark.gpu
+def test_more_heads_than_a_grid_has_rows(backend):
+    ones = rk.ones((1, 65536, 10, 16), F16)
+    out = rk.nn.attention(ones, ones, ones)
+    assert float(out.min()) == float(out.max()) == 1
+
+
+@pytest.mark.gpu
+def test_a_long_sequence_in_little_memory(backend, monkeypatch):
+    q, k, v = rk.random.default_rng(0).standard_normal((3, 1, 8, 131072, 128), BF16)
+    sizes, allocate = [], Lane.allocate
+    monkeypatch.setattr(Lane, "allocate", lambda lane, nbytes: sizes.append(nbytes) or allocate(lane, nbytes))
+    out = rk.nn.attention(q, k, v, causal=True)
+    assert sum(sizes) - out.nbytes == q.nbytes // 64
+    rows = np.arange(131071, 0, -4099)
+    for head in (0, 7):
+        wide = [rk.asnumpy(x[0, head]).astype(float) for x in (q, k, v)]
+        expected = reference.head(wide[0][rows], *wide[1:], None, rows, 0, head, causal=True)[0]
+        errors = np.linalg.norm(rk.asnumpy(out[0, head, ::-4099]).astype(float) - expected, axis=1)
+        assert (errors < eps(BF16) * np.linalg.norm(expected, axis=1)).all()
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("size", [64, 128])
+@pytest.mark.parametrize("causal", [False, True])
+def test_the_error_is_at_most_twice_flash_attention_2s(backend, size, causal):
+    torch = pytest.importorskip("torch")
+    hosts = inputs(BF16, 1024, 1024, size, heads=(2, 2))
+    q, k, v, dout = map(rk.asarray, hosts)
+    out, lse = rk.nn.attention(q, k, v, causal=causal, return_lse=True)
+    ours = [out, *rk.nn.attention_backward(dout, q, k, v, out, lse, causal=causal)]
+    leaves = [torch.from_dlpack(x).requires_grad_() for x in (q, k, v)]
+    with torch.nn.attention.sdpa_kernel(torch.nn.attention.SDPBackend.FLASH_ATTENTION):
+        result = torch.nn.functional.scaled_dot_product_attention(*leaves, is_causal=causal)
+    theirs = [result.detach(), *torch.autograd.grad(result, leaves, torch.from_dlpack(dout))]
+    expected = reference.attention(*hosts, causal=causal)
+    for found, peer, wanted in zip(ours, theirs, [expected[0], *expected[2:]], strict=True):
+        errors = [np.linalg.norm(rk.asnumpy(x).astype(float) - wanted) for x in (found, peer)]
+        assert errors[0] <= 2 * errors[1]
+
+
+@pytest.mark.parametrize(
+    ("change", "error", "message"),
+    [
+        ({"q": (2, 5, 8)}, ValueError, r"\(batch, heads, sequence, size\).*\(2, 5, 8\)"),
+        ({"k": (2, 2, 7, 4)}, ValueError, r"q's batch and size.*\(2, 2, 7, 4\)"),
+        ({"v": (2, 2, 6, 8)}, ValueError, r"\(2, 2, 6, 8\)"),
+        ({"q": (2, 3, 5, 8)}, ValueError, "3 heads are no multiple of the 2"),
+        ({"v": (2, 2, 7, 257)}, ValueError, "at most 256"),
+        ({"mask": (5, 6)}, ValueError, r"\(5, 6\) does not broadcast to the scores' \(2, 4, 5, 7\)"),
+        ({"kv_lengths": (2,)}, TypeError, "integers, not of float32"),
+        ({"kv_lengths": np.ones(2, int)}, TypeError, "rk.asarray"),
+        ({"dropout": 1.0, "seed": 0}, ValueError, r"\[0, 1\), not 1.0"),
+        ({"dropout": 0.1}, ValueError, "needs a seed"),
+        ({"window": [-1, 0]}, ValueError, "at least 0, not -1"),
+        ({"window": 3}, ValueError, "a pair"),
+        ({"softcap": 0}, ValueError, "positive"),
+    ],
+)
+def test_bad_calls_are_refused(change, error, message):
+    given = {"q": (2, 4, 5, 8), "k": (2, 2, 7, 8), "v": (2, 2, 7, 8)} | change
+    with refused(error, message):
+        rk.nn.attention(
+            **{name: rk.empty(it, F32) if isinstance(it, tuple) else it for name, it in given.items()}
+        )
+
+
+def test_bad_arrays_are_refused():
+    x = rk.empty((2, 2, 5, 8), F32)
+    with refused(ValueError, r"each of the 2 in the batch, but its shape is \(3,\)"):
+        rk.nn.attention(x, x, x, kv_lengths=rk.empty(3, int))
+    with refused(TypeError, "mask must be bool"):
+        rk.nn.attention(x, x, x, mask=rk.empty(5, int))
+    with refused(ValueError, r"lse must have shape \(2, 2, 5\)"):
+        rk.nn.attention_backward(x, x, x, x, x, x)
