@@ -7,6 +7,7 @@ import subprocess
 import pytest
 from support import make_plan, python_command
 
+import rawkern as rk
 from rawkern._backends import cache, compiler
 from rawkern._backends.binary import Binary
 from rawkern._core import dtypes
@@ -52,6 +53,17 @@ def test_processes_share_a_cache(folder):
     sizes = {int(process.communicate(timeout=300)[0]) for process in processes}
     (entry,) = folder.iterdir()
     assert sizes == {len(cache._read(entry).image)}
+
+
+@pytest.mark.gpu
+def test_a_kernel_loads_though_another_process_replaces_its_entry(folder, monkeypatch):
+    def replaced(*arguments):
+        binary, path = compiler.compile_kernel(*arguments)
+        path.write_bytes(b"")
+        return binary, path
+
+    monkeypatch.setattr("rawkern._runtime.gpu.compile_kernel", replaced)
+    assert rk.fuse(lambda x: x * 1234.5)(rk.asarray([2.0])).item() == 2469
 
 
 def test_the_oldest_entries_go_when_it_is_full(folder, monkeypatch):

@@ -23,15 +23,14 @@ PREAMBLE = "import os, sys, collectives_rank\nfrom rawkern.distributed import Co
 def test_two_ranks_from_a_shared_id():
     def start(rank, code):
         script = f"{PREAMBLE}{code}\ncollectives_rank.main(Communicator(2, {rank}, key))"
-        return subprocess.Popen(
-            **python_command(script, NCCL_HOSTID=f"host{rank}", NCCL_DEBUG="", **LOOPBACK)
-        )
+        return subprocess.Popen(**python_command(script, NCCL_HOSTID=f"host{rank}", **LOOPBACK))
 
     ranks = [start(0, "key = unique_id(); print(repr(key), flush=True)")]
-    ranks.append(start(1, f"key = {ranks[0].stdout.readline()}"))
+    key = next(line for line in ranks[0].stdout if not line.startswith("NCCL"))
+    ranks.append(start(1, f"key = {key}"))
     with ThreadPoolExecutor() as pool:
         outputs = [pool.submit(rank.communicate) for rank in ranks]
-        wait(outputs, 300, FIRST_COMPLETED)
+        wait(outputs, 120, FIRST_COMPLETED)
         wait(outputs, 10)  # a rank that fails leaves the other waiting
         for rank in ranks:
             rank.kill()

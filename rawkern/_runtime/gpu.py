@@ -1,6 +1,7 @@
 """A real GPU, through CuPy's streams and memory pool."""
 
 import ctypes
+import tempfile
 import threading
 from collections.abc import Callable
 from contextlib import AbstractContextManager
@@ -11,6 +12,7 @@ import numpy as np
 from cupy.cuda import get_current_stream, runtime
 from cupy_backends.cuda.api import driver
 
+from rawkern._backends.binary import Binary
 from rawkern._backends.compiler import compile_kernel
 from rawkern._core.device import DeviceInfo
 from rawkern._core.kernel import TENSOR_MAP_BYTES, TensorMapLayout
@@ -28,6 +30,14 @@ def count() -> int:
         if error.status in (35, 100):  # no driver or too old a one, and no device
             return 0
         raise
+
+
+def _load(binary: Binary) -> Any:
+    """CuPy wants a file. Not the cache's: another process may replace that, and Numba's symbols vary."""
+    with tempfile.NamedTemporaryFile(suffix=".cubin") as file:
+        file.write(binary.image)
+        file.flush()
+        return cupy.RawModule(path=file.name).get_function(binary.entry)
 
 
 class _Thread(threading.local):
@@ -105,8 +115,7 @@ class Gpu:
         kernel = self._kernels.get((launch.kernel, backend))
         with self.activate():
             if kernel is None:
-                binary, path = compile_kernel(launch.kernel, backend, self._arch, "cubin")
-                kernel = cupy.RawModule(path=str(path)).get_function(binary.entry)
+                kernel = _load(compile_kernel(launch.kernel, backend, self._arch, "cubin")[0])
                 self._kernels.keep((launch.kernel, backend), kernel)
             if launch.shared_bytes and launch.shared_bytes > kernel.max_dynamic_shared_size_bytes:
                 kernel.max_dynamic_shared_size_bytes = launch.shared_bytes

@@ -39,7 +39,8 @@ class Launcher:
         pointers = [base + start for at in range(len(groups)) for start in starts[at]]
         self._pointers = (ctypes.c_void_p * len(pointers))(*pointers)
         self.parameters = ctypes.addressof(self._pointers)
-        layout = "".join("q" if isinstance(it, Word) else "128s" if it.layout else "Q" for it in self.varying)
+        # Signed, as a view into an empty array lies at some offset from address 0.
+        layout = "".join("128s" if isinstance(it, Access) and it.layout else "q" for it in self.varying)
         self.pack: Callable[..., None] = functools.partial(
             struct.Struct("<" + layout).pack_into, self._buffer, 0
         )
