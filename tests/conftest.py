@@ -1,3 +1,4 @@
+import gc
 import warnings
 
 import hypothesis
@@ -36,3 +37,13 @@ def pytest_collection_modifyitems(config, items):
 def backend(request):
     with rk.options(backend=request.param):
         yield request.param
+
+
+@pytest.fixture(autouse=True)
+def _release_gpu_memory(request):
+    """Test processes share the card, so none keeps a huge array's blocks in its pool."""
+    yield
+    if request.node.get_closest_marker("gpu") and not request.config.simulated:
+        gc.collect()
+        rk.synchronize()
+        pytest.importorskip("cupy").get_default_memory_pool().free_all_blocks()
