@@ -22,9 +22,9 @@ constexpr int W_AT = TILE_M * SWIZZLE_BYTES, PLANE_BYTES = W_AT + TILE_N * SWIZZ
 constexpr int STAGE_BYTES = PLANES * PLANE_BYTES, BUFFERS_AT = STAGES * STAGE_BYTES;
 constexpr int BARRIERS_AT = BUFFERS_AT + CONSUMER_WARPS * BUFFERS * BUFFER_BYTES;
 // Where registers are short, the producer's warpgroup gives most of its own to the consumers.
-constexpr bool REGROUPS = PLANES * SUMS > 64;
+constexpr bool REGROUPS = PLANES * SUMS > 64 || CONSUMERS > 2;
+constexpr int PRODUCER_REGISTERS = CONSUMERS > 2 ? 32 : 40, CONSUMER_REGISTERS = CONSUMERS > 2 ? 160 : 232;
 using Own = Slabs<Input, SLABS, TILE_N, SLICES, true, true>;
-static_assert(!REGROUPS || CONSUMERS == 2);
 
 // Fills the stages of one tile. `window` is a group's channels, the rows and columns of taps, and their dilations.
 // `map_steps` lead along x's map: to the next group's channels and images, and to the next plane.
@@ -111,7 +111,7 @@ conv_wgmma(const __grid_constant__ TensorMap x, const __grid_constant__ TensorMa
 
     if (warp >= CONSUMER_WARPS) {
         // Produce. For x, the walk gives an image's number.
-        if constexpr (REGROUPS) shrink_registers<40>();
+        if constexpr (REGROUPS) shrink_registers<PRODUCER_REGISTERS>();
         if (threadIdx.x == CONSUMERS * WARPGROUP) {
             for (int index = blockIdx.x; index < tile_count; index += gridDim.x) {
                 const Tile tile = place_tile(index, tiling);
@@ -121,7 +121,7 @@ conv_wgmma(const __grid_constant__ TensorMap x, const __grid_constant__ TensorMa
             }
         }
     } else {
-        if constexpr (REGROUPS) grow_registers<232>();
+        if constexpr (REGROUPS) grow_registers<CONSUMER_REGISTERS>();
         const int first_row = warp / 4 * SLABS * WGMMA_M;
         int buffer = 0;
         float sums[SUMS];

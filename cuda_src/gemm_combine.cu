@@ -5,6 +5,7 @@
 // order is fixed. Assumes that WIDTH divides c's rows.
 //
 // Constants: epilogue, Partial, Bias, Output, Index, RANK, BIAS, WIDTH, TEAM, THREADS.
+#include "lib/early.cuh"
 #include "lib/epilogue.cuh"
 #include "lib/walk.cuh"
 
@@ -18,6 +19,7 @@ gemm_combine(const Partial* partials, Output* c, const Bias* bias, Walk walk, In
     Sum* const shared = carve<Sum>(memory, 0);
     const int team = threadIdx.x % TEAMS, member = threadIdx.x / TEAMS;
     const Index at = (Index(blockIdx.x) * TEAMS + team) * WIDTH;
+    await_earlier_kernels();
 
     // Add this member's parts. Past the end, the last stands in, so that the loads can all go first.
     Sum sums[WIDTH] = {};

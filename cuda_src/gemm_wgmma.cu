@@ -12,6 +12,7 @@
 //
 // Constants: epilogue, A, B, Bias, Output, Index, RANK, BIAS, WIDTH_C, TILE_M, TILE_N,
 // A_ALONG_K, B_ALONG_K, CONSUMERS, TEAMS, STAGES, CLUSTER, BUFFERS, MAPPED_C, PLANES.
+#include "lib/early.cuh"
 #include "lib/epilogue.cuh"
 #include "lib/pipeline.cuh"
 #include "lib/tiles.cuh"
@@ -94,6 +95,7 @@ gemm_wgmma(const __grid_constant__ TensorMap a, const __grid_constant__ TensorMa
     int position = 0;
     if (threadIdx.x == CONSUMERS * WARPGROUP) prefetch_map(&a), prefetch_map(&b);
     open_pipeline(ring, CONSUMER_WARPS / TEAMS);
+    await_earlier_kernels();
 
     if (warp >= CONSUMER_WARPS) {
         // Produce.

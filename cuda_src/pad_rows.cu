@@ -1,9 +1,10 @@
-// Copies dense rows of any alignment into rows that are padded to whole vectors of 16 bytes.
+// Copies dense rows of any alignment into rows that are padded to a multiple of 16 bytes.
 //
 // A thread writes VECTORS vectors, and reads each one element by element, which L1 turns into whole lines.
 // The padding repeats a row's last element. Every byte moves once.
 //
 // Constants: Word, Index, RANK, VECTORS, THREADS.
+#include "lib/early.cuh"
 #include "lib/walk.cuh"
 
 constexpr int WIDTH = 16 / sizeof(Word);
@@ -13,6 +14,7 @@ extern "C" __global__ void __launch_bounds__(THREADS)
 pad_rows(const Word* source, Word* target, Walk walk, Index columns, Index count) {
     const Index first = Index(blockIdx.x) * VECTORS * THREADS + threadIdx.x;
     Word words[VECTORS * WIDTH];
+    await_earlier_kernels();
 #pragma unroll
     for (int turn = 0; turn < VECTORS; turn++) {
         Index place[2];

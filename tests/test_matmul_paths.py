@@ -237,7 +237,34 @@ def test_a_large_product_takes_the_largest_tile_and_no_scratch():
     assert (constants["TILE_M"], constants["TILE_N"], len(plan.arrays)) == (best.tile_m, best.tile_n, 3)
 
 
+# ---- Early launches ----
+
+
+@pytest.mark.parametrize("language", BACKENDS)
+def test_an_early_kernel_awaits_those_ahead_of_it(language):
+    launches = planned(40, 24, 9001).launches
+    assert [it.kernel.name for it in launches if it.early] == ["pad_rows", "gemm_wgmma", "gemm_combine"]
+    for launch in launches:
+        assert b"griddepcontrol.wait" in compile_kernel(launch.kernel, language, 90, "ptx")[0].image
+    assert not any(it.early for it in planned(40, 24, 9001, device=A100).launches)
+
+
 # ---- On a GPU ----
+
+
+@pytest.mark.gpu
+def test_a_chain_of_early_launches_keeps_its_order(backend):
+    """Each product rolls the columns by one, and reuses the memory that the one before it read."""
+    host = sample((1024, 1024), BFLOAT16)
+    x, roll = rk.asarray(host), rk.asarray(np.roll(np.eye(1024), 1, 1).astype(BFLOAT16))
+
+    def chain(y):
+        for _ in range(100):
+            y = y @ roll
+        return y
+
+    for found in (chain(x), rk.capture(chain, x)()):
+        np.testing.assert_array_equal(wide(found), np.roll(host, 100, 1).astype(float))
 
 
 @pytest.mark.gpu

@@ -23,18 +23,21 @@ template <class T, int EDGE, int THREADS, bool ALONG_K> struct Staged {
     static DEVICE void fetch(uint32 stage, const T* source, Index pitch, Index edge, Index depth) {
         const int first = threadIdx.x / LANES, along = threadIdx.x % LANES * CHUNK;
         source += first * pitch + along;
-        const auto copy = [&](int lines, int bytes) {
+        if (edge >= EDGE && depth >= DEPTH) {
 #pragma unroll
-            for (int pass = 0; pass < PASSES; pass++) {
+            for (int pass = 0; pass < PASSES; pass++, source += LINES_PER_PASS * pitch) {
                 const int skipped = pass * LINES_PER_PASS;
                 const int target = offset_of(first + skipped % 8, along * SIZE) + skipped / 8 * 8 * LINE_BYTES;
-                copy_async(stage + target, source, skipped < lines ? bytes : 0);
-                source += LINES_PER_PASS * pitch;
+                copy_async(stage + target, source, 16);
             }
-        };
-        if (edge >= EDGE && depth >= DEPTH) return copy(PASSES * LINES_PER_PASS, 16);
+            return;
+        }
+        // This stays a loop, or the assembler would predicate it, and whole parts would pay for it too.
         const int rows = min(edge, Index(EDGE)), ks = min(depth, Index(DEPTH));
-        copy((ALONG_K ? rows : ks) - first, max(0, min((ALONG_K ? ks : rows) - along, CHUNK)) * SIZE);
+        const int lines = ALONG_K ? rows : ks, bytes = max(0, min((ALONG_K ? ks : rows) - along, CHUNK)) * SIZE;
+#pragma unroll 1
+        for (int line = first; line < BYTES / LINE_BYTES; line += LINES_PER_PASS, source += LINES_PER_PASS * pitch)
+            copy_async(stage + offset_of(line, along * SIZE), source, line < lines ? bytes : 0);
     }
 
     // Where this thread starts to read, if its warp starts at `row`. b's fragments come in another order than a's.

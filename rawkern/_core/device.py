@@ -36,6 +36,7 @@ class Device(Protocol):
     event_type: type
     allocate: Callable[[int], Any]
     launch_kernel: Callable[..., None]  # takes the arguments of cuLaunchKernel
+    launch_early: Callable[..., None]  # the same, for a launch that is `early`
 
     @property
     def info(self) -> DeviceInfo: ...

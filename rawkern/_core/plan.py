@@ -71,6 +71,7 @@ class Launch:
     threads: int
     shared_bytes: int  # dynamic shared memory
     work: int  # the size of the job in elements, which the simulator limits
+    early: bool = False  # it may start before the kernel ahead of it ends, as it awaits that itself
 
 
 @dataclass(frozen=True)

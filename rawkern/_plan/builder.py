@@ -69,10 +69,12 @@ class PlanBuilder:
         threads: int,
         work: int,
         shared_bytes: int = 0,
+        early: bool = False,
     ) -> None:
         """Add a launch. `arguments` are in the kernel's order; a list among them is a group.
 
-        `work` is the job's size in elements, which the simulator limits.
+        `work` is the job's size in elements, which the simulator limits. `early` promises that every
+        thread calls `await_earlier_kernels` before it touches global memory.
         """
         x, y, z = (*(grid if isinstance(grid, tuple) else (grid,)), 1, 1)[:3]
         if math.prod((x, y, z)) == 0:
@@ -93,7 +95,10 @@ class PlanBuilder:
                 f"parameters, and the limit is {MAX_PARAMETER_BYTES}"
             )
         kernel = KernelSpec(name, tuple(constants.items()), params)
-        self._launches.append(Launch(kernel, tuple(groups.values()), (x, y, z), threads, shared_bytes, work))
+        early = early and self.device.arch >= 90
+        self._launches.append(
+            Launch(kernel, tuple(groups.values()), (x, y, z), threads, shared_bytes, work, early)
+        )
 
     def finish(self, results: Sequence[View]) -> Plan:
         """`results` are whole allocations. Each is returned with its view's layout."""

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from rawkern._core.device import DeviceInfo
 from rawkern._core.dtypes import DType
 from rawkern._core.plan import Argument, Scalar, View
-from rawkern._core.spec import VECTOR_BYTES, Shape, dense_strides
+from rawkern._core.spec import VECTOR_BYTES, Shape
 from rawkern._ir.graph import Graph
 from rawkern._plan.builder import PlanBuilder, cdiv, int32, reads
 from rawkern._plan.elementwise import plan_copy, plan_map
@@ -115,12 +115,6 @@ class Convolution:
         return x.restride(
             x.shape, x.strides, skip=-down.padding * x.strides[2] - across.padding * x.strides[3]
         )
-
-
-def allocate_padded(plan: PlanBuilder, shape: Shape, dtype: DType) -> View:
-    """An array in C order whose rows start at multiples of 16 bytes."""
-    padded = (*shape[:-1], cdiv(shape[-1] * dtype.itemsize, VECTOR_BYTES) * VECTOR_BYTES // dtype.itemsize)
-    return plan.allocate(padded, dtype).restride(shape, dense_strides(padded))
 
 
 def embedded(plan: PlanBuilder, source: View, shape: Shape, dtype: DType, skip: int = 0) -> View:

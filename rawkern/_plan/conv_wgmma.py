@@ -10,9 +10,9 @@ from rawkern._core.kernel import Im2col, TensorMapLayout
 from rawkern._core.plan import View
 from rawkern._core.spec import VECTOR_BYTES, Shape
 from rawkern._plan.builder import PlanBuilder, cdiv, int32, reads, writes
-from rawkern._plan.conv_problem import Convolution, allocate_padded, embedded
+from rawkern._plan.conv_problem import Convolution, embedded
 from rawkern._plan.elementwise import plan_converted, plan_copy, plan_map
-from rawkern._plan.matmul_operands import SPLIT_TF32
+from rawkern._plan.matmul_operands import SPLIT_TF32, allocate_rows
 from rawkern._plan.window import Slide
 
 ROW_BYTES, SLICE_BYTES = 128, 32  # of one pixel in a stage, and in one wgmma
@@ -150,7 +150,7 @@ def _mapped(plan: PlanBuilder, conv: Convolution) -> Convolution:
     x, w, dtype = conv.x, conv.w, conv.dtype
 
     def copied(view: View) -> View:
-        target = allocate_padded(plan, view.shape, dtype)
+        target = allocate_rows(plan, view.shape, dtype)
         plan_copy(plan, target, view)
         return target
 
@@ -187,8 +187,8 @@ def _with_wide_pixels(plan: PlanBuilder, conv: Convolution) -> Convolution:
 
 def _split(plan: PlanBuilder, conv: Convolution) -> Convolution:
     """With copies of the high parts. Low parts follow all of x's images, and each filter's taps."""
-    x = allocate_padded(plan, (2, *conv.x.shape), FLOAT32)
-    w = allocate_padded(plan, (conv.w.shape[0], 2, *conv.w.shape[1:]), FLOAT32)
+    x = allocate_rows(plan, (2, *conv.x.shape), FLOAT32)
+    w = allocate_rows(plan, (conv.w.shape[0], 2, *conv.w.shape[1:]), FLOAT32)
     high_x, low_x = (x.restride(conv.x.shape, x.strides[1:], skip=at * x.strides[0]) for at in (0, 1))
     high_w, low_w = (
         w.restride(conv.w.shape, (w.strides[0], *w.strides[2:]), skip=at * w.strides[1]) for at in (0, 1)

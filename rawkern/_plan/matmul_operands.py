@@ -16,6 +16,7 @@ from rawkern._plan.matmul_product import runs_along_k, transposed
 from rawkern._plan.reduce import scalar_graph
 
 THREADS, VECTORS = 256, 2  # of pad_rows
+LINE_BYTES = 128
 MAX_TF32 = (2 - 2**-10) * 2.0**127
 
 
@@ -56,7 +57,7 @@ def is_aligned(view: View, dtype: DType) -> bool:
 def aligned_copy(plan: PlanBuilder, view: View, dtype: DType) -> View:
     """A copy of the distinct matrices, with padded rows."""
     source = _distinct(view)
-    copy = _allocate_rows(plan, source.shape, dtype)
+    copy = allocate_rows(plan, source.shape, dtype)
     if source.dtype == dtype and source.strides[-1] == 1:
         _pad_rows(plan, copy, source)
     else:
@@ -76,7 +77,7 @@ def aligned(plan: PlanBuilder, operand: View, dtype: DType, *, copy: bool = Fals
 def high_and_low(plan: PlanBuilder, operand: View) -> View:
     """The high parts, in aligned rows along k. Each matrix is followed by its low parts."""
     source = _distinct(operand)
-    both = _allocate_rows(plan, (*source.shape[:-2], 2, *source.shape[-2:]), FLOAT32)
+    both = allocate_rows(plan, (*source.shape[:-2], 2, *source.shape[-2:]), FLOAT32)
     strides = both.strides[:-3] + both.strides[-2:]
     high, low = (both.restride(source.shape, strides, skip=plane * both.strides[-3]) for plane in range(2))
     graph = scalar_graph(lambda values: _split_tf32([values[0].to(FLOAT32)]), [source.dtype])
@@ -85,7 +86,8 @@ def high_and_low(plan: PlanBuilder, operand: View) -> View:
 
 
 def _padded(columns: int, dtype: DType) -> int:
-    width = VECTOR_BYTES // dtype.itemsize
+    """Long rows start on a cache line: a box that straddles lines costs L2 nearly twice as much."""
+    width = (LINE_BYTES if columns * dtype.itemsize > 4 * LINE_BYTES else VECTOR_BYTES) // dtype.itemsize
     return cdiv(columns, width) * width
 
 
@@ -94,7 +96,7 @@ def _distinct(view: View) -> View:
     return view.restride((*batch, *view.shape[-2:]), view.strides)
 
 
-def _allocate_rows(plan: PlanBuilder, shape: Shape, dtype: DType) -> View:
+def allocate_rows(plan: PlanBuilder, shape: Shape, dtype: DType) -> View:
     padded = (*shape[:-1], _padded(shape[-1], dtype))
     return plan.allocate(padded, dtype).restride(shape, dense_strides(padded))
 
@@ -104,7 +106,7 @@ def _pad_rows(plan: PlanBuilder, target: View, source: View) -> None:
     target, source = (view.restride(view.shape, view.strides, dtype=word) for view in (target, source))
     columns, rank = source.shape[-1], len(source.shape)
     rows = merge(axes_of(source.shape, [source.strides, (0,) * rank], reversed(range(rank - 1))), 2)
-    vectors, index = cdiv(columns, width), index_dtype([target, source])
+    vectors, index = _padded(columns, word) // width, index_dtype([target, source])
     count = source.spec.size // columns * vectors
     plan.launch(
         "pad_rows",
@@ -117,4 +119,5 @@ def _pad_rows(plan: PlanBuilder, target: View, source: View) -> None:
         grid=cdiv(count, VECTORS * THREADS),
         threads=THREADS,
         work=source.spec.size,
+        early=True,
     )

@@ -27,6 +27,7 @@ from rawkern._plan.matmul_split import split_k
 BOX, WARP_ROWS, WARPGROUP, SWIZZLE_BYTES = 64, 16, 128, 128
 MAX_COORDINATE = 2**31 - 2**24  # leaves room for tiles and parts past the edge
 BYTES_RATE = 4096  # multiplies in a cycle, times the size of an element
+MAX_SUMS = 128  # more leave no registers for an epilogue, or for stores that TMA cannot make
 MIN_REUSE = 256  # float32 that has to be laid out anew repays that only if it meets so many rows
 
 
@@ -40,6 +41,10 @@ class Tiling(NamedTuple):
     buffers: int  # boxes of results that a warp may have on their way out
     speed: float  # roughly, against the best
 
+    def sums(self) -> int:
+        """In one thread."""
+        return self.tile_m * self.tile_n * self.teams // (self.consumers * WARPGROUP)
+
     def shared_bytes(self, planes: int) -> int:
         stage = planes * (self.tile_m + self.tile_n) * SWIZZLE_BYTES + 16  # with its two barriers
         return self.stages * stage + 4 * self.consumers * self.buffers * WARP_ROWS * SWIZZLE_BYTES
@@ -50,8 +55,9 @@ TILINGS = {
     1: (
         Tiling(128, 256, 2, 1, 4, 2, 2, 1.0),
         Tiling(128, 256, 2, 1, 4, 1, 2, 0.97),
+        Tiling(128, 192, 2, 2, 5, 2, 1, 1.01),
         Tiling(128, 192, 2, 1, 4, 2, 3, 0.94),
-        Tiling(128, 128, 2, 2, 6, 2, 2, 0.88),
+        Tiling(128, 128, 2, 2, 6, 2, 2, 0.87),
         Tiling(128, 128, 2, 1, 6, 1, 2, 0.8),
         Tiling(64, 128, 1, 1, 8, 1, 2, 0.55),
         Tiling(64, 64, 1, 1, 8, 1, 2, 0.35),
@@ -88,7 +94,13 @@ def _costs(device: DeviceInfo, product: Product) -> dict[Tiling, Cost]:
             tile_m * cluster, tile_n, device.sm_count // cluster, rate * cluster * speed, finish, teams > 1
         )
 
-    return {it: cost(it) for it in TILINGS[product.planes] if it.cluster <= device.sm_count}
+    plain = _is_mappable_result(product.c) and not product.is_fused
+    fitting = (it for it in TILINGS[product.planes] if plain or it.sums() <= MAX_SUMS)
+    return {it: cost(it) for it in fitting if it.cluster <= device.sm_count}
+
+
+def _is_mappable_result(c: View) -> bool:
+    return c.dtype in (*HALVES, FLOAT32) and is_aligned(c, c.dtype)
 
 
 def _readable(plan: PlanBuilder, product: Product, operand: View) -> View:
@@ -103,7 +115,7 @@ def _readable(plan: PlanBuilder, product: Product, operand: View) -> View:
 
 def _launch(plan: PlanBuilder, product: Product, tiling: Tiling, work: int) -> None:
     a, b, c, planes = product.a, product.b, product.c, product.planes
-    mapped_c = c.dtype in (*HALVES, FLOAT32) and is_aligned(c, c.dtype)
+    mapped_c = _is_mappable_result(c)
     if not mapped_c and c.dtype not in HALVES:
         tiling = tiling._replace(buffers=0)
     tile_m, tile_n, consumers, teams, stages, cluster, buffers, _ = tiling
@@ -129,6 +141,7 @@ def _launch(plan: PlanBuilder, product: Product, tiling: Tiling, work: int) -> N
         threads=(consumers + 1) * WARPGROUP,
         shared_bytes=tiling.shared_bytes(planes),
         work=work,
+        early=True,
     )
 
 

@@ -18,6 +18,7 @@ from rawkern._core.device import DeviceInfo
 from rawkern._core.kernel import TENSOR_MAP_BYTES, TensorMapLayout
 from rawkern._core.memo import Memo
 from rawkern._core.plan import Launch
+from rawkern._runtime.early import launch_early
 
 OLDEST_ARCH = 75
 current_index: Callable[[], int] = runtime.getDevice
@@ -59,6 +60,7 @@ class Gpu:
             name, arch, found["multiProcessorCount"], found["sharedMemPerBlockOptin"], index
         )
         self.allocate, self.launch_kernel = cupy.cuda.alloc, driver.launchKernel
+        self.launch_early: Callable[..., None] = launch_early
         self._index, self._arch, self._thread, self._kernels = index, arch, _Thread(), Memo(4096)
 
     def current_stream(self) -> Any:

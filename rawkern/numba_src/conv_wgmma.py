@@ -181,8 +181,8 @@ def build(
     BUFFERS_AT = STAGES * PLANES * PLANE_BYTES
     BARRIERS_AT = BUFFERS_AT + CONSUMER_WARPS * BUFFERS * BUFFER_BYTES
     # Where registers are short, the producer's warpgroup gives most of its own to the consumers.
-    REGROUPS = PLANES * SUMS > 64
-    assert not REGROUPS or CONSUMERS == 2
+    REGROUPS = PLANES * SUMS > 64 or CONSUMERS > 2
+    PRODUCER_REGISTERS, CONSUMER_REGISTERS = (32, 160) if CONSUMERS > 2 else (40, 232)
     locate_window = make_patches(Index).locate_window
     load_tile = make_load_tile(CHANNELS, PLANES, W_AT, PLANE_BYTES)
     own = make_slabs(Input, SLABS, TILE_N, SLICES, True, True)
@@ -220,7 +220,7 @@ def build(
         if warp >= CONSUMER_WARPS:
             # Produce. For x, the walk gives an image's number.
             if REGROUPS:
-                shrink_registers(40)
+                shrink_registers(PRODUCER_REGISTERS)
             if cuda.threadIdx.x == CONSUMERS * WARPGROUP:
                 while index < tile_count:
                     tile = place_tile(index, tiling)
@@ -232,7 +232,7 @@ def build(
                     index = int32(index + cuda.gridDim.x)
         else:
             if REGROUPS:
-                grow_registers(232)
+                grow_registers(CONSUMER_REGISTERS)
             first_row, buffer = (warp >> 2) * SLABS * WGMMA_M, int32(0)
             sums = registers(float32, SUMS)
             while index < tile_count:

@@ -26,6 +26,7 @@ from rawkern.numba_src.lib.base import (
     uint8,
     unrolled,
 )
+from rawkern.numba_src.lib.early import await_earlier_kernels
 from rawkern.numba_src.lib.epilogue import Outlet, make_finish, make_store_run
 from rawkern.numba_src.lib.tiles import split
 from rawkern.numba_src.lib.walk import make_locate
@@ -57,6 +58,7 @@ def build(
         shared = carve(cuda.shared.array(0, uint8, alignment=16), 0, Sum)
         member, team = split(cuda.threadIdx.x, TEAMS)
         at = Index((cuda.blockIdx.x * TEAMS + team) * WIDTH)
+        await_earlier_kernels()
 
         # Add this member's parts. Past the end, the last stands in, so that the loads can all go first.
         sums, loaded, first = registers(Sum, WIDTH), registers(Loaded, LOADS), member

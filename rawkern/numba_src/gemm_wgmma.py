@@ -34,6 +34,7 @@ from rawkern.numba_src.lib.base import (
     uint8,
     unrolled,
 )
+from rawkern.numba_src.lib.early import await_earlier_kernels
 from rawkern.numba_src.lib.epilogue import Outlet, make_finish, make_store_run
 from rawkern.numba_src.lib.llvm.ptx import grid_constant_tensor_maps
 from rawkern.numba_src.lib.pipeline import (
@@ -204,6 +205,7 @@ def build(
             prefetch_map(a)
             prefetch_map(b)
         open_pipeline(ring, CONSUMER_WARPS // TEAMS)
+        await_earlier_kernels()
 
         if warp >= CONSUMER_WARPS:
             # Produce.

@@ -1,4 +1,4 @@
-"""Copies dense rows of any alignment into rows that are padded to whole vectors of 16 bytes.
+"""Copies dense rows of any alignment into rows that are padded to a multiple of 16 bytes.
 
 A thread writes VECTORS vectors, and reads each one element by element, which L1 turns into whole lines.
 The padding repeats a row's last element. Every byte moves once.
@@ -19,6 +19,7 @@ from rawkern.numba_src.lib.base import (
     store,
     unrolled,
 )
+from rawkern.numba_src.lib.early import await_earlier_kernels
 from rawkern.numba_src.lib.walk import make_locate
 
 
@@ -31,6 +32,7 @@ def build(*, Word: Type, Index: Type, RANK: int, VECTORS: int, THREADS: int) -> 
         """The walk gives a vector's row in the source, and its first column."""
         first = Index(cuda.blockIdx.x * VECTORS * THREADS + cuda.threadIdx.x)
         words, place = registers(Word, HELD), registers(Index, 2)
+        await_earlier_kernels()
         for turn in unrolled(VECTORS):
             locate(min(Index(first + turn * THREADS), Index(count - 1)), walk, place)
             for i in unrolled(WIDTH):

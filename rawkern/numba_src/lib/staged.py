@@ -63,26 +63,25 @@ def make_staged(
     offset_of = make_offset_of(T, EDGE, ALONG_K)
 
     @device
-    def copy(stage: int, source: Pointer, pitch: int, first: int, along: int, lines: int, count: int) -> None:
-        for turn in unrolled(PASSES):
-            skipped = turn * LINES_PER_PASS
-            target = offset_of(first + skipped % 8, along * SIZE) + skipped // 8 * 8 * LINE_BYTES
-            copy_async(stage + target, source, select(skipped < int32(lines), int32(count), 0))
-            source = advance(source, Index(LINES_PER_PASS * pitch))
-
-    @device
     def fetch(stage: int, source: Pointer, pitch: int, edge: int, depth: int) -> None:
         """Start to copy the part at `source`, with zeros past the `edge` and `depth` left."""
         first, lane = split(cuda.threadIdx.x, LANES)
         along = int32(lane * CHUNK)
         source = advance(source, Index(first * pitch + along))
         if edge >= EDGE and depth >= DEPTH:
-            copy(stage, source, pitch, first, along, PASSES * LINES_PER_PASS, 16)
+            for turn in unrolled(PASSES):
+                skipped = turn * LINES_PER_PASS
+                target = offset_of(first + skipped % 8, along * SIZE) + skipped // 8 * 8 * LINE_BYTES
+                copy_async(stage + target, source, 16)
+                source = advance(source, Index(LINES_PER_PASS * pitch))
             return
+        # This stays a loop, or the assembler would predicate it, and whole parts would pay for it too.
         rows, ks = int32(min(edge, Index(EDGE))), int32(min(depth, Index(DEPTH)))
-        lines, length = (rows, ks) if ALONG_K else (ks, rows)
-        count = max(int32(0), min(int32(length - along), int32(CHUNK))) * SIZE
-        copy(stage, source, pitch, first, along, lines - first, count)
+        line, (lines, length) = first, (rows, ks) if ALONG_K else (ks, rows)
+        count = int32(max(int32(0), min(int32(length - along), int32(CHUNK))) * SIZE)
+        while line < BYTES // LINE_BYTES:
+            copy_async(stage + offset_of(line, along * SIZE), source, select(line < lines, count, 0))
+            line, source = int32(line + LINES_PER_PASS), advance(source, Index(LINES_PER_PASS * pitch))
 
     @device
     def start(row: int) -> int:
