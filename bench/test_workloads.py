@@ -4,9 +4,10 @@ import functools
 
 import pytest
 
-from rawkern._compare import measure, timer
+from rawkern._compare import measure, peers, timer
 
-CONTENDERS = (*measure.BACKENDS, "copy", "CuPy", "cuBLAS", "PyTorch", "bare copies")
+PEERS = ("CuPy", "cuBLAS", "cuBLASLt", "cuDNN", "FlashAttention-2", "PyTorch", "bare copies")
+CONTENDERS = (*measure.BACKENDS, "copy", *PEERS)
 
 
 class Stopwatch:
@@ -25,6 +26,7 @@ class Stopwatch:
 
 @pytest.fixture(scope="module", params=measure.all_workloads(), ids=lambda workload: workload.name)
 def prepared(request, installed):
+    peers.release_memory(installed)
     return request.param, request.param.prepare(False, installed)
 
 

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from support import on_the_simulator
 from typer.testing import CliRunner
 
 import rawkern as rk
@@ -37,6 +38,13 @@ def test_compare_shows_both_twins_and_saves(tmp_path):
         True,
         True,
     ]
+
+
+@on_the_simulator
+def test_families_run_side_by_side_and_are_listed_in_order(tmp_path):
+    ran = command("compare", "fused-sqrt-f32", "add-f32", "--json", str(tmp_path / "run.json"))
+    saved = json.loads((tmp_path / "run.json").read_text())["results"]
+    assert (ran.exit_code, [result["name"] for result in saved]) == (0, ["add-f32", "fused-sqrt-f32"])
 
 
 @pytest.mark.parametrize("workload", measure.all_workloads(), ids=lambda workload: workload.name)

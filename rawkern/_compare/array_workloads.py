@@ -1,4 +1,4 @@
-"""The memory-bound and matrix workloads. A full-size input is 1 GiB."""
+"""The memory-bound workloads. A full-size input is 1 GiB."""
 
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -6,11 +6,9 @@ from typing import Any
 import numpy as np
 
 import rawkern as rk
-from rawkern._compare.workload import Workload, array_workload
-from rawkern._core.dtypes import BFLOAT16, FLOAT16, FLOAT32, DType
+from rawkern._compare.workload import SHORT_NAMES, Workload, array_workload
+from rawkern._core.dtypes import BFLOAT16, FLOAT32, DType
 from rawkern._core.spec import Shape
-
-_SHORT = {FLOAT32: "f32", FLOAT16: "f16", BFLOAT16: "bf16"}
 
 
 def _both(function: Callable[..., Any]) -> dict[str, Callable[..., Any]]:
@@ -28,7 +26,7 @@ def _root(x: Any) -> Any:
 
 
 def _elementwise(dtype: DType) -> Iterator[Workload]:
-    full, small, tag = (2**16 // dtype.itemsize, 2**14), (96, 520), _SHORT[dtype]
+    full, small, tag = (2**16 // dtype.itemsize, 2**14), (96, 520), SHORT_NAMES[dtype]
     yield array_workload(
         f"add-{tag}",
         dtype,
@@ -90,24 +88,9 @@ def _softmax_of(module: Any, x: Any) -> Any:
 def _softmax(length: int, dtype: DType) -> Workload:
     full, small = (2**30 // dtype.itemsize // length, length), (max(2**15 // length, 2), length)
     peers = {"CuPy": _softmax_of, "PyTorch": lambda torch, x: torch.softmax(x, -1)}
-    name = f"softmax-{length}-{_SHORT[dtype]}"
+    name = f"softmax-{length}-{SHORT_NAMES[dtype]}"
     return array_workload(
         name, dtype, [full], [small], rk.nn.softmax, lambda x: _softmax_of(np, x), peers, slices=(0, 0)
-    )
-
-
-def _matmul(size: int, dtype: DType, small: Shape) -> Workload:
-    m, n, k = small
-    return array_workload(
-        f"matmul-{size}-{_SHORT[dtype]}",
-        dtype,
-        [(size, size)] * 2,
-        [(m, k), (k, n)],
-        rk.matmul,
-        np.matmul,
-        {"cuBLAS": lambda cublas, a, b: cublas.matmul(a, b), "PyTorch": lambda _, a, b: a @ b},
-        slices=(0, None, 0),
-        flops=lambda a, b: 2 * a.size * b.shape[1],
     )
 
 
@@ -124,7 +107,3 @@ def workloads() -> Iterator[Workload]:
         yield _softmax(length, FLOAT32)
     for length in (128, 4096, 131072):
         yield _softmax(length, BFLOAT16)
-    for dtype in (BFLOAT16, FLOAT16):
-        yield _matmul(4096, dtype, (256, 512, 192))
-        yield _matmul(8192, dtype, (520, 264, 328))
-    yield _matmul(8192, FLOAT32, (200, 136, 72))

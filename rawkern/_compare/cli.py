@@ -17,7 +17,7 @@ from rich.progress import Progress
 import rawkern as rk
 from rawkern._backends import cache
 from rawkern._backends.compiler import backend_module
-from rawkern._compare import measure, peers, report, timer
+from rawkern._compare import measure, report
 from rawkern._runtime.devices import get_device
 
 JSON_VERSION = 1
@@ -77,15 +77,15 @@ def compare(
         if json_file and not json_file.absolute().parent.is_dir():
             raise OSError(f"cannot write {json_file}: there is no folder {json_file.parent}")
         environment, timed = _environment(), not get_device().simulated
-        installed, copy = (peers.installed(), timer.copy_call()) if timed else ({}, None)
-        results = []
+        done = {}
         with Progress(console=Console(stderr=True), transient=True) as progress:
             task = progress.add_task("", total=len(chosen))
-            for number, workload in enumerate(chosen, 1):
-                progress.update(task, description=workload.name, completed=number - 1)
+            for result in measure.time_each(chosen) if timed else measure.simulate_each(chosen):
+                done[result.name] = result
+                progress.update(task, description=result.name, completed=len(done))
                 if not progress.console.is_terminal:
-                    typer.echo(f"[{number}/{len(chosen)}] {workload.name}", err=True)
-                results.append(measure.measure(workload, installed, copy))
+                    typer.echo(f"[{len(done)}/{len(chosen)}] {result.name}", err=True)
+        results = [done[workload.name] for workload in chosen]
         console = Console() if Console().is_terminal else Console(width=120)
         console.print(environment["device"], markup=False, highlight=False)
         if not timed:

@@ -2,17 +2,31 @@
 
 import contextvars
 import functools
-from collections.abc import Mapping, Sequence
+import multiprocessing
+import os
+import warnings
+from collections.abc import Iterator, Mapping, Sequence
+from concurrent.futures import ProcessPoolExecutor, as_completed
 from dataclasses import dataclass, field
 from typing import Any
 
 import rawkern as rk
 from rawkern._backends.compiler import compile_kernel
-from rawkern._compare import array_workloads, stream_workloads, timer
+from rawkern._compare import (
+    array_workloads,
+    attention_workloads,
+    conv_workloads,
+    layer_workloads,
+    matrix_workloads,
+    peers,
+    stream_workloads,
+    timer,
+)
 from rawkern._compare.workload import Call, Trial, Workload
 from rawkern._runtime.devices import get_device
 
 BACKENDS = ("cuda", "numba")
+_MOST_PROCESSES = 8
 
 
 @dataclass
@@ -43,7 +57,14 @@ class Result:
 
 
 def all_workloads() -> list[Workload]:
-    return [*array_workloads.workloads(), *stream_workloads.workloads()]
+    return [
+        *array_workloads.workloads(),
+        *conv_workloads.workloads(),
+        *matrix_workloads.workloads(),
+        *layer_workloads.workloads(),
+        *attention_workloads.workloads(),
+        *stream_workloads.workloads(),
+    ]
 
 
 def select(names: Sequence[str]) -> list[Workload]:
@@ -84,9 +105,9 @@ def _check(trial: Trial, backend: str) -> Twin:
     )
 
 
-def measure(workload: Workload, peers: Mapping[str, Any], copy: Call | None) -> Result:
+def measure(workload: Workload, installed: Mapping[str, Any], copy: Call | None) -> Result:
     """With no `copy` to compare with, nothing is timed."""
-    trial = workload.prepare(copy is None, peers)
+    trial = workload.prepare(copy is None, installed)
     twins = {backend: _check(trial, backend) for backend in BACKENDS}
     calls = {backend: on_backend(backend, trial.run) for backend in BACKENDS}
     result = Result(workload.name, workload.tolerance, twins, trial.nbytes, trial.flops, workload.ceiling)
@@ -101,3 +122,33 @@ def measure(workload: Workload, peers: Mapping[str, Any], copy: Call | None) -> 
     scale = trial.nbytes / (2 * timer.COPY_BYTES) if workload.ceiling == "copy" else 1
     result.ceiling_seconds = times[workload.ceiling] * scale if workload.ceiling in times else None
     return result
+
+
+def time_each(workloads: Sequence[Workload]) -> Iterator[Result]:
+    installed, copy = peers.installed(), timer.copy_call()
+    for workload in workloads:
+        yield measure(workload, installed, copy)
+        peers.release_memory(installed)
+
+
+def _simulate(names: Sequence[str]) -> list[Result]:
+    return [measure(workload, {}, None) for workload in all_workloads() if workload.name in names]
+
+
+def simulate_each(workloads: Sequence[Workload]) -> Iterator[Result]:
+    """In any order. Compiling takes most of the time, so families, which share kernels, go to the cores."""
+    families: dict[str, list[str]] = {}
+    for workload in workloads:
+        families.setdefault(workload.name.partition("-")[0], []).append(workload.name)
+    if len(families) == 1:
+        yield from (measure(workload, {}, None) for workload in workloads)
+        return
+    cores = min(len(os.sched_getaffinity(0)), len(families), _MOST_PROCESSES)
+    quiet = ("ignore", "no GPU was found")  # this process has said so
+    pool = ProcessPoolExecutor(cores, multiprocessing.get_context("spawn"), warnings.filterwarnings, quiet)
+    try:
+        jobs = [pool.submit(_simulate, names) for names in sorted(families.values(), key=len, reverse=True)]
+        for job in as_completed(jobs):
+            yield from job.result()
+    finally:
+        pool.shutdown(cancel_futures=True)

@@ -21,6 +21,22 @@ def device_seconds(call: Call, count: int = 1) -> list[float]:
     return [start.elapsed(end) for start, end in itertools.pairwise(events)]
 
 
+def queued_seconds(call: Call, count: int = 1) -> list[float]:
+    """For calls that take the host longer than the device: the mean of a run queued behind other work."""
+    times = []
+    for _ in range(rk.cdiv(count, _MOST_CALLS)):
+        start, end = rk.Event(timing=True), rk.Event(timing=True)
+        for _ in range(3):
+            rk.ones(COPY_BYTES // 4, rk.float32)
+        for turn in range(-2, _MOST_CALLS):
+            if turn == 0:
+                start.record()
+            call()
+        end.record()
+        times.append(start.elapsed(end) / _MOST_CALLS)
+    return times
+
+
 def host_seconds(call: Call, count: int = 1) -> list[float]:
     """Each call's time on the host's clock, from an idle device until it is idle again."""
     times = []
@@ -33,7 +49,7 @@ def host_seconds(call: Call, count: int = 1) -> list[float]:
     return times
 
 
-CLOCKS = {"device": device_seconds, "host": host_seconds}
+CLOCKS = {"device": device_seconds, "queued": queued_seconds, "host": host_seconds}
 
 
 def race(calls: Mapping[str, Call], clock: str) -> dict[str, float]:

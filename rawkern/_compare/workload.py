@@ -9,10 +9,11 @@ import ml_dtypes
 import numpy as np
 
 import rawkern as rk
-from rawkern._core.dtypes import FLOAT64, DType, is_float
+from rawkern._core.dtypes import BFLOAT16, FLOAT16, FLOAT32, FLOAT64, DType, is_float
 from rawkern._core.spec import Shape
 
 Call = Callable[[], Any]
+SHORT_NAMES = {FLOAT64: "f64", FLOAT32: "f32", FLOAT16: "f16", BFLOAT16: "bf16"}
 # The most input elements that a check brings to the host, and a stride that meets every tile.
 _CHECKED_ELEMENTS, _MATRIX_STRIDE = 2**23, 61
 
@@ -36,7 +37,7 @@ class Workload:
     prepare: Callable[[bool, Mapping[str, Any]], Trial]
     tolerance: float
     ceiling: str = "copy"  # or the name of the peer that sets it
-    clock: str = "device"  # or "host", for what is timed on the host's clock
+    clock: str = "device"  # one of timer.CLOCKS
 
 
 def tolerance_for(dtype: DType) -> float:
