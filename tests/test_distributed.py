@@ -1,7 +1,9 @@
 """NCCL collectives. Two processes share one GPU over loopback, which checks results and not scaling."""
 
+import gc
 import shutil
 import subprocess
+import weakref
 from concurrent.futures import FIRST_COMPLETED, ThreadPoolExecutor, wait
 from unittest import mock
 
@@ -36,6 +38,7 @@ def test_two_ranks_from_a_shared_id():
             rank.kill()
     texts = ["".join(output.result()) for output in outputs]
     assert all("is right" in text for text in texts), "\n".join(texts)
+    assert [rank.wait() for rank in ranks] == [0, 0]
 
 
 @on_the_simulator
@@ -59,6 +62,20 @@ def test_two_ranks_from_mpirun():
     command = python_command(script, **LOOPBACK, **as_root)
     ran = subprocess.run(**command | {"args": ["mpirun", "-n", "2", *command["args"]]}, timeout=120)
     assert ran.stdout.count("right") == 2, ran.stderr
+
+
+@on_the_simulator
+def test_a_graph_is_destroyed_before_its_communicator(monkeypatch):
+    """In the other order, NCCL waits for ever."""
+    monkeypatch.setattr("rawkern._api.collectives._nccl", mock.Mock())
+    comm, destroyed = rk.distributed.Communicator(2, 0, bytes(128)), []
+    graph = rk.capture(comm.all_reduce, rk.empty(4))
+    weakref.finalize(graph._replay.native, destroyed.append, "graph")
+    weakref.finalize(comm, destroyed.append, "communicator")
+    del comm, graph
+    gc.collect()
+    rk.synchronize()
+    assert destroyed == ["graph", "communicator"]
 
 
 @pytest.fixture

@@ -74,15 +74,25 @@ class _Capture(lanes.Lane):
         )
 
 
+class _Replay:
+    """All that a replay in flight needs."""
+
+    def __init__(self, native: Any, capture: _Capture) -> None:
+        self.native, self._needed = native, (capture.arena, capture.kept)
+
+    def __del__(self) -> None:
+        # It must go first: destroying an NCCL communicator waits until every graph that uses it is gone.
+        del self.native
+
+
 class Graph:
     """Captured work, from `rk.capture`. Calling it replays that work on the current stream."""
 
     __module__ = "rawkern"
 
     def __init__(self, capture: _Capture, native: Any, results: Any) -> None:
-        self._device, self._native, self._results = capture.device, native, results
-        # The graph's memory counts as one buffer, which holds all that a replay in flight needs.
-        own = tracked((native, capture.arena, capture.kept), capture.history)
+        self._device, self._replay, self._results = capture.device, _Replay(native, capture), results
+        own = tracked(self._replay, capture.history)  # the graph's memory counts as one buffer
         self._reads = [buffer for buffer, written in capture.written.items() if not written]
         self._writes = [own, *(buffer for buffer, written in capture.written.items() if written)]
 
@@ -95,7 +105,7 @@ class Graph:
                 lane.read(buffer)
             for buffer in self._writes:
                 lane.write(buffer)
-            self._native.launch(lane.stream)
+            self._replay.native.launch(lane.stream)
         return self._results
 
 
