@@ -17,7 +17,8 @@ SWEPT = [
 
 
 def wide(*hosts):
-    return [host.astype(float) for host in hosts]
+    """float64, or more where the input is that already: the reference's own rounding must not count."""
+    return [host.astype(np.longdouble if host.dtype == float else float) for host in hosts]
 
 
 @pytest.mark.parametrize(("dtype", "length"), [(BF16, 768), (F32, 7), (F32, 20_004), *SWEPT])

@@ -231,9 +231,10 @@ def test_most_of_the_card_gets_work(device, dtype, extents):
     assert planned(*extents, dtype, device).launches[0].grid[0] > device.sm_count / 2
 
 
-def test_a_large_product_takes_the_largest_tile_and_no_scratch():
+def test_a_large_product_takes_the_fastest_tiling_and_no_scratch():
     plan = planned(8192, 8192, 8192)
-    constants, best = dict(plan.launches[0].kernel.constants), matmul_wgmma.TILINGS[1][0]
+    constants = dict(plan.launches[0].kernel.constants)
+    best = max(matmul_wgmma.TILINGS[1], key=lambda tiling: tiling.speed)
     assert (constants["TILE_M"], constants["TILE_N"], len(plan.arrays)) == (best.tile_m, best.tile_n, 3)
 
 

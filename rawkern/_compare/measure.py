@@ -144,8 +144,8 @@ def simulate_each(workloads: Sequence[Workload]) -> Iterator[Result]:
         yield from (measure(workload, {}, None) for workload in workloads)
         return
     cores = min(len(os.sched_getaffinity(0)), len(families), _MOST_PROCESSES)
-    quiet = ("ignore", "no GPU was found")  # this process has said so
-    pool = ProcessPoolExecutor(cores, multiprocessing.get_context("spawn"), warnings.filterwarnings, quiet)
+    quiet = functools.partial(warnings.filterwarnings, "ignore", "no GPU was found")  # said once already
+    pool = ProcessPoolExecutor(cores, multiprocessing.get_context("spawn"), quiet)
     try:
         jobs = [pool.submit(_simulate, names) for names in sorted(families.values(), key=len, reverse=True)]
         for job in as_completed(jobs):
