@@ -13,7 +13,7 @@ import numpy as np
 from cuda.bindings import nvrtc
 
 from rawkern._backends.binary import Binary, CompileError, Output, target_name
-from rawkern._backends.printers import print_c, type_name
+from rawkern._backends.printers import is_series, print_c, type_name
 from rawkern._core.kernel import KernelSpec, Param
 from rawkern._ir.graph import Graph
 
@@ -36,6 +36,13 @@ def _constant(name: str, value: Hashable) -> str:
         return print_c(name, value)
     if isinstance(value, np.dtype):
         return f"using {name} = {type_name(value)};"
+    if is_series(value):
+        names = [f"{name}_{at}" for at in range(len(value))]
+        if isinstance(value[0], Graph):
+            whole = f"using {name.title()} = Tuple<{', '.join(f'decltype({it})' for it in names)}>;"
+        else:
+            whole = f"using {name} = Tuple<{', '.join(names)}>;"
+        return "\n".join([*map(_constant, names, value), whole])
     if isinstance(value, tuple):
         return f"using {name} = Tuple<{', '.join(map(type_name, value))}>;"
     if isinstance(value, str):

@@ -14,7 +14,7 @@ import numpy as np
 from cuda.bindings import nvjitlink, nvvm
 
 from rawkern._backends.binary import Binary, CompileError, Output, target_name
-from rawkern._backends.printers import print_python
+from rawkern._backends.printers import is_series, print_python
 from rawkern._core.kernel import Field, KernelSpec
 from rawkern._ir.graph import Graph
 
@@ -35,10 +35,13 @@ def imports(text: str) -> list[Path]:
 
 def prelude(spec: KernelSpec) -> str:
     """The constants that a kernel is built with, as text."""
-    return "\n".join(
-        print_python(name, value) if isinstance(value, Graph) else f"{name} = {value!r}"
-        for name, value in spec.constants
-    )
+    return "\n".join(_text(name, value) for name, value in spec.constants)
+
+
+def _text(name: str, value: Hashable) -> str:
+    if is_series(value):
+        return "\n".join(_text(f"{name}_{at}", item) for at, item in enumerate(value))
+    return print_python(name, value) if isinstance(value, Graph) else f"{name} = {value!r}"
 
 
 @functools.lru_cache(maxsize=256)
@@ -58,7 +61,7 @@ def _constant(value: Hashable) -> Any:
     if isinstance(value, Graph):
         return _device_function(value)
     if isinstance(value, tuple):
-        return tuple(map(element_type, value))
+        return tuple(map(_constant, value))
     return element_type(value) if isinstance(value, np.dtype) else value
 
 

@@ -1,6 +1,7 @@
 """A scalar graph as a device function, in CUDA C and in Python. No text of the user's gets in."""
 
 import math
+from typing import Any, TypeGuard
 
 from rawkern._core.dtypes import BOOL, FLOAT32, DType
 from rawkern._ir.graph import Graph, Node, from_word
@@ -10,6 +11,11 @@ from rawkern._ir.primitives import PRIMITIVES
 def type_name(dtype: DType) -> str:
     """Both languages' libraries use these names."""
     return "boolean" if dtype == BOOL else dtype.name
+
+
+def is_series(constant: object) -> TypeGuard[tuple[Any, ...]]:
+    """Whether a kernel's constant is a tuple of graphs, or of tuples of dtypes."""
+    return isinstance(constant, tuple) and any(isinstance(item, Graph | tuple) for item in constant)
 
 
 def _expression(node: Node, graph: Graph, language: str) -> str:

@@ -34,7 +34,8 @@ class Param:
 class KernelSpec:
     """`cuda_src/<name>.cu` or `numba_src/<name>.py`, with its compile-time constants.
 
-    A constant is a bool, an int, a str, a dtype, a tuple of dtypes or a scalar graph.
+    A constant is a bool, an int, a str, a dtype, a tuple of dtypes, a scalar graph, or a tuple of either of the
+    last two. CUDA C gets a tuple of graphs as a type, under its name in title case.
     """
 
     name: str
