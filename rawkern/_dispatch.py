@@ -156,7 +156,8 @@ def _launching(plan: Plan, names: dict[str, Any], device: Device, backend: str) 
     for at, launch in enumerate(plan.launches):
         launcher = Launcher(device, launch, backend)
         start = device.launch_early if launch.early else device.launch_kernel
-        fixed = (launcher.handle, *launch.grid, launch.threads, 1, 1, launch.shared_bytes)
+        block = launch.block or (launch.threads, 1, 1)
+        fixed = (launcher.handle, *launch.grid, *block, launch.shared_bytes)
         names |= {f"launcher{at}": launcher, f"launch{at}": launch, f"pack{at}": launcher.pack}
         names |= {
             f"start{at}": functools.partial(start, *fixed),

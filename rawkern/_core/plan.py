@@ -72,6 +72,7 @@ class Launch:
     shared_bytes: int  # dynamic shared memory
     work: int  # the size of the job in elements, which the simulator limits
     early: bool = False  # it may start before the kernel ahead of it ends, as it awaits that itself
+    block: tuple[int, int, int] | None = None  # the shape of the threads, which otherwise lie in a row
 
 
 @dataclass(frozen=True)
