@@ -1,12 +1,12 @@
-// y = epilogue(x convolved with w, bias) in halves, tf32 or float64, on the tensor cores of sm_80 and later.
+// y = epilogue(x convolved with w, extras) in halves, tf32 or float64, on the tensor cores of sm_80 and later.
 //
 // A block owns TILE_M pixels of TILE_N filters of one group, and multiplies as gemm_mma does. A thread copies
 // the same 16 bytes of k for a few pixels and filters, so it finds one tap for each stage; cp.async supplies the
 // padding. x is read once for each tap and column of tiles, and w once for each row of tiles, mostly from L2.
 // Assumes that a group's channels lie in aligned 16-byte vectors, in both x and w.
 //
-// Constants: epilogue, split_tf32, Input, Bias, Output, Index, BIAS, WIDTH_C, TILE_M, TILE_N, WARP_M, WARP_N,
-// STAGES, PLANES, BLOCKS_PER_SM.
+// Constants: split_tf32, Input, WIDTH_C, TILE_M, TILE_N, WARP_M, WARP_N, STAGES, PLANES, BLOCKS_PER_SM, and those
+// of the epilogue.
 #include "lib/patches.cuh"
 #include "lib/staged_product.cuh"
 #include "lib/tiles.cuh"
@@ -16,8 +16,8 @@ using StagedW = Staged<Input, TILE_N, THREADS, true>;
 constexpr int LANES = StagedX::LANES, LINES = THREADS / LANES, PASS_BYTES = 16 * THREADS;
 
 extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS_PER_SM)
-conv_mma(const Input* x, const Input* w, Output* y, const Bias* bias, Pixels pixels, Tiling tiling, Extents extents,
-         Image image, Steps steps, Taps taps) {
+conv_mma(const Input* x, const Input* w, Output* y, sources_of<Extras> extras, ExtraWalk extra_walk, Scalars scalars,
+         Pixels pixels, Tiling tiling, Extents extents, Image image, Steps steps, Taps taps) {
     extern __shared__ __align__(128) uint8 memory[];
     const Index M = extents[0], N = extents[1], K = extents[2];
     const Tile tile = place_tile(blockIdx.x, tiling);
@@ -48,7 +48,7 @@ conv_mma(const Input* x, const Input* w, Output* y, const Bias* bias, Pixels pix
     });
 
     // Finish and store.
-    const Outlet outlet = {bias + first_filter, 0, 1, M, N};
+    const Outlet outlet = {extras, extra_walk, scalars, 0, first_filter, M, N};
     y += first_filter * steps[1];
 #pragma unroll
     for (int pair = 0; pair < SUMS / 2; pair++) {

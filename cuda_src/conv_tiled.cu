@@ -1,12 +1,12 @@
-// y = epilogue(x convolved with w, bias) for any dtypes, strides and windows, with no tensor cores.
+// y = epilogue(x convolved with w, extras) for any dtypes, strides and windows, with no tensor cores.
 //
 // A block owns TILE_M pixels of TILE_N filters of one group, and multiplies as gemm_tiled does. A thread
 // fetches the same WIDTH values of k for a few pixels and filters, so it finds one tap for each panel.
 // x is read once for each tap and column of tiles, and w once for each row of tiles, mostly from the
 // caches. Assumes that a group's channels lie in aligned vectors of WIDTH, in both x and w.
 //
-// Constants: epilogue, Input, Weight, Bias, Output, Sum, Index, BIAS, WIDTH_C, TILE_M, TILE_N, TILE_K,
-// ROWS, COLUMNS, RUN, WIDTH, BLOCKS_PER_SM.
+// Constants: Input, Weight, Sum, WIDTH_C, TILE_M, TILE_N, TILE_K, ROWS, COLUMNS, RUN, WIDTH, BLOCKS_PER_SM, and
+// those of the epilogue.
 #include "lib/panel_product.cuh"
 #include "lib/patches.cuh"
 #include "lib/tiles.cuh"
@@ -16,8 +16,8 @@ using PanelW = Panel<Weight, Sum, TILE_N, TILE_K, THREADS, RUN, WIDTH, true>;
 constexpr int LANES = PanelX::LANES, LINES = THREADS / LANES;
 
 extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS_PER_SM)
-conv_tiled(const Input* x, const Weight* w, Output* y, const Bias* bias, Pixels pixels, Tiling tiling,
-           Extents extents, Image image, Steps steps, Taps taps) {
+conv_tiled(const Input* x, const Weight* w, Output* y, sources_of<Extras> extras, ExtraWalk extra_walk, Scalars scalars,
+           Pixels pixels, Tiling tiling, Extents extents, Image image, Steps steps, Taps taps) {
     const Index M = extents[0], N = extents[1], K = extents[2];
     const Tile tile = place_tile(blockIdx.x, tiling);
     const Index top = Index(tile.row) * TILE_M, left = Index(tile.column) * TILE_N, first_filter = tile.batch * N;
@@ -49,7 +49,7 @@ conv_tiled(const Input* x, const Weight* w, Output* y, const Bias* bias, Pixels 
     });
 
     // Finish and store.
-    const Outlet outlet = {bias + first_filter, 0, 1, M, N};
+    const Outlet outlet = {extras, extra_walk, scalars, 0, first_filter, M, N};
     y += first_filter * steps[1];
 #pragma unroll
     for (int at = 0; at < ROWS * COLUMNS; at += RUN) {

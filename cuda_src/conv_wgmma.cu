@@ -1,4 +1,4 @@
-// y = epilogue(x convolved with w, bias) in halves or tf32, summed in float32 on Hopper's tensor cores.
+// y = epilogue(x convolved with w, extras) in halves or tf32, summed in float32 on Hopper's tensor cores.
 //
 // Blocks are persistent, and take TILE_M pixels of TILE_N filters of one group in turn. For each 128 bytes of
 // channels and each tap, one producer thread fills a stage: TMA's im2col mode gathers the pixels and supplies
@@ -7,8 +7,7 @@
 // BUFFERS boxes, or straight from registers if BUFFERS is 0. With two PLANES (tf32x3), low parts follow all
 // of x's images, and each filter's taps.
 //
-// Constants: epilogue, Input, Bias, Output, Index, BIAS, WIDTH_C, TILE_M, TILE_N, SLICES, PLANES, CONSUMERS,
-// STAGES, BUFFERS.
+// Constants: Input, WIDTH_C, TILE_M, TILE_N, SLICES, PLANES, CONSUMERS, STAGES, BUFFERS, and those of the epilogue.
 #include "lib/im2col.cuh"
 #include "lib/patches.cuh"
 #include "lib/tiles.cuh"
@@ -98,9 +97,9 @@ DEVICE void store_box(const Target& y, Outlet outlet, const float* sums, int gro
 
 extern "C" __global__ void __launch_bounds__(THREADS, 1)
 conv_wgmma(const __grid_constant__ TensorMap x, const __grid_constant__ TensorMap w,
-           const __grid_constant__ choose<BUFFERS != 0, TensorMap, Output*> y, const Bias* bias, Pixels pixels,
-           Tiling tiling, Extents extents, Image image, Steps steps, Window window, MapSteps map_steps,
-           int32 stage_count, int32 tile_count) {
+           const __grid_constant__ choose<BUFFERS != 0, TensorMap, Output*> y, sources_of<Extras> extras,
+           ExtraWalk extra_walk, Scalars scalars, Pixels pixels, Tiling tiling, Extents extents, Image image,
+           Steps steps, Window window, MapSteps map_steps, int32 stage_count, int32 tile_count) {
     extern __shared__ __align__(1024) uint8 memory[];
     const uint32 shared = shared_address(memory);
     const Pipeline ring = {shared + BARRIERS_AT, STAGES, 1};
@@ -133,7 +132,7 @@ conv_wgmma(const __grid_constant__ TensorMap x, const __grid_constant__ TensorMa
 
             // Finish and store.
             const int top = tile.row * TILE_M + first_row + warp % 4 * 16;
-            const Outlet outlet = {bias + tile.batch * N, 0, 1, extents[0], N};
+            const Outlet outlet = {extras, extra_walk, scalars, 0, tile.batch * N, extents[0], N};
 #pragma unroll
             for (int at = 0; at < SLABS * TILE_N; at += OUT_BOX) {
                 const int row = top + at / TILE_N * WGMMA_M, column = tile.column * TILE_N + at % TILE_N;

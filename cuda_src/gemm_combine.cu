@@ -1,20 +1,19 @@
-// c = epilogue(sum of the parts, bias): the second launch of a product that was split along k.
+// c = epilogue(sum of the parts, extras): the second launch of a product that was split along k.
 //
 // The parts are dense copies of c, one after another, and are read once. A TEAM of threads owns WIDTH
 // neighbouring results. Its members take the parts in turn, and the first adds up their sums, so the
-// order is fixed. Assumes that WIDTH divides c's rows.
+// order is fixed. The extras' walk goes over all of c's elements. Assumes that WIDTH divides c's rows.
 //
-// Constants: epilogue, Partial, Bias, Output, Index, RANK, BIAS, WIDTH, TEAM, THREADS.
+// Constants: Partial, WIDTH, TEAM, THREADS, and those of the epilogue.
 #include "lib/early.cuh"
 #include "lib/epilogue.cuh"
-#include "lib/walk.cuh"
 
 using Sum = compute_type<Partial>;
 constexpr int TEAMS = THREADS / TEAM, LOADS = 8;
 
 extern "C" __global__ void __launch_bounds__(THREADS)
-gemm_combine(const Partial* partials, Output* c, const Bias* bias, Walk walk, Index bias_step, Index size,
-             int32 parts) {
+gemm_combine(const Partial* partials, Output* c, sources_of<Extras> extras, ExtraWalk extra_walk, Scalars scalars,
+             Index size, int32 parts) {
     extern __shared__ __align__(16) uint8 memory[];
     Sum* const shared = carve<Sum>(memory, 0);
     const int team = threadIdx.x % TEAMS, member = threadIdx.x / TEAMS;
@@ -46,7 +45,5 @@ gemm_combine(const Partial* partials, Output* c, const Bias* bias, Walk walk, In
 #pragma unroll
         for (int i = 0; i < WIDTH; i++) sums[i] += theirs[i];
     }
-    Index offset;
-    locate<RANK, 1>(at, walk, &offset);
-    store_run<WIDTH, WIDTH>(c + at, Outlet{bias + offset, 0, bias_step, 1, WIDTH}, sums, 0, 0);
+    store_run<WIDTH, WIDTH>(c + at, Outlet{extras, extra_walk, scalars, at, 0, 1, WIDTH}, sums, 0, 0);
 }

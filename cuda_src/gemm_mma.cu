@@ -1,11 +1,11 @@
-// c = epilogue(a @ b, bias) for a batch of half, tf32 or float64 matrices, on the tensor cores of sm_80 and later.
+// c = epilogue(a @ b, extras) for a batch of half, tf32 or float64 matrices, on the tensor cores of sm_80 and later.
 //
 // A block owns a TILE_M x TILE_N tile of c, which lib/staged_product.cuh divides among its warps. a is read
 // once for each column of tiles and b once for each row, mostly from L2. Assumes that each operand is dense
 // along one axis, in lines that are aligned to 16 bytes.
 //
-// Constants: epilogue, split_tf32, A, B, Bias, Output, Index, RANK, BIAS, WIDTH_C, TILE_M, TILE_N,
-// A_ALONG_K, B_ALONG_K, WARP_M, WARP_N, STAGES, PLANES, BLOCKS_PER_SM.
+// Constants: split_tf32, A, B, RANK, WIDTH_C, TILE_M, TILE_N, A_ALONG_K, B_ALONG_K, WARP_M, WARP_N, STAGES, PLANES,
+// BLOCKS_PER_SM, and those of the epilogue.
 #include "lib/epilogue.cuh"
 #include "lib/staged_product.cuh"
 #include "lib/tiles.cuh"
@@ -16,17 +16,17 @@ using StagedB = Staged<B, TILE_N, THREADS, B_ALONG_K>;
 static_assert(is_same<A, B>);
 
 extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS_PER_SM)
-gemm_mma(const A* a, const B* b, Output* c, const Bias* bias, Walk walk, Tiling tiling, Extents extents,
-         StridesBias strides_bias, Index pitch_a, Index pitch_b) {
+gemm_mma(const A* a, const B* b, Output* c, sources_of<Extras> extras, ExtraWalk extra_walk, Scalars scalars, Walk walk,
+         Tiling tiling, Extents extents, Index pitch_a, Index pitch_b) {
     extern __shared__ __align__(128) uint8 memory[];
     const Index M = extents[0], N = extents[1];
     const Tile tile = place_tile(blockIdx.x, tiling);
     const Index top = Index(tile.row) * TILE_M, left = Index(tile.column) * TILE_N;
-    Index starts[4];
-    locate<RANK, 4>(Index(tile.batch), walk, starts);
-    const Index K = min(extents[3], extents[2] - starts[3]);
-    a += starts[0] + (A_ALONG_K ? top * pitch_a + starts[3] : starts[3] * pitch_a + top);
-    b += starts[1] + (B_ALONG_K ? left * pitch_b + starts[3] : starts[3] * pitch_b + left);
+    Index starts[3];
+    locate<RANK, 3>(Index(tile.batch), walk, starts);
+    const Index K = min(extents[3], extents[2] - starts[2]);
+    a += starts[0] + (A_ALONG_K ? top * pitch_a + starts[2] : starts[2] * pitch_a + top);
+    b += starts[1] + (B_ALONG_K ? left * pitch_b + starts[2] : starts[2] * pitch_b + left);
 
     // Multiply.
     compute_type<A> sums[SUMS];
@@ -37,7 +37,7 @@ gemm_mma(const A* a, const B* b, Output* c, const Bias* bias, Walk walk, Tiling 
     });
 
     // Finish and store.
-    const Outlet outlet = {bias + starts[2], strides_bias[0], strides_bias[1], M, N};
+    const Outlet outlet = {extras, extra_walk, scalars, tile.batch * M, 0, M, N};
     c += tile.batch * M * N;
 #pragma unroll
     for (int pair = 0; pair < SUMS / 2; pair++) {

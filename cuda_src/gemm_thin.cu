@@ -1,12 +1,12 @@
-// c = epilogue(a @ b, bias) where a has at most ROWS rows: b is streamed once, and a stays in the caches.
+// c = epilogue(a @ b, extras) where a has at most ROWS rows: b is streamed once, and a stays in the caches.
 //
 // A block owns TILE_N columns of c. A TEAM of threads shares COLUMNS of them, and on each trip a member takes
 // DEPTH values of k. b is read in vectors of WIDTH_B, along k or along n, and a in vectors of WIDTH_A. The
 // members' sums are combined in a fixed order. If FLIPPED, c is stored transposed: that serves a product with
 // few columns. Assumes that an operand's WIDTH divides its extent along the axis that it is read along.
 //
-// Constants: epilogue, A, B, Bias, Output, Sum, Index, RANK, BIAS, B_ALONG_K, ROWS, COLUMNS, DEPTH,
-// WIDTH_A, WIDTH_B, TEAM, THREADS, FLIPPED.
+// Constants: A, B, Sum, RANK, B_ALONG_K, ROWS, COLUMNS, DEPTH, WIDTH_A, WIDTH_B, TEAM, THREADS, FLIPPED, and those
+// of the epilogue.
 #include "lib/epilogue.cuh"
 #include "lib/tiles.cuh"
 #include "lib/walk.cuh"
@@ -40,22 +40,22 @@ DEVICE void add_terms(Sum* sums, const A* a, const B* b, StridesA strides_a, Str
 }
 
 extern "C" __global__ void __launch_bounds__(THREADS, 2)
-gemm_thin(const A* a, const B* b, Output* c, const Bias* bias, Walk walk, Tiling tiling, Extents extents,
-          StridesBias strides_bias, StridesA strides_a, StridesB strides_b) {
+gemm_thin(const A* a, const B* b, Output* c, sources_of<Extras> extras, ExtraWalk extra_walk, Scalars scalars,
+          Walk walk, Tiling tiling, Extents extents, StridesA strides_a, StridesB strides_b) {
     extern __shared__ __align__(16) uint8 memory[];
     Sum* const partials = carve<Sum>(memory, 0);
     const Index M = extents[FLIPPED], N = extents[!FLIPPED];
     const Tile tile = place_tile(blockIdx.x, tiling);
     const Index left = Index(FLIPPED ? tile.row : tile.column) * TILE_N;
-    Index starts[4];
-    locate<RANK, 4>(Index(tile.batch), walk, starts);
-    const Index K = starts[3] + min(extents[3], extents[2] - starts[3]);
+    Index starts[3];
+    locate<RANK, 3>(Index(tile.batch), walk, starts);
+    const Index K = starts[2] + min(extents[3], extents[2] - starts[2]);
     const int team = B_ALONG_K ? threadIdx.x / TEAM : threadIdx.x % TEAMS, member = threadIdx.x / APART % TEAM;
 
     // Multiply.
     Sum sums[ROWS * COLUMNS] = {};
 #pragma unroll 1
-    for (Index k = starts[3] + member * DEPTH; k < K; k += TEAM * DEPTH)
+    for (Index k = starts[2] + member * DEPTH; k < K; k += TEAM * DEPTH)
         add_terms(sums, a + starts[0], b + starts[1], strides_a, strides_b, M, N, K, left + team * COLUMNS, k);
 
     // Combine within each warp.
@@ -69,7 +69,7 @@ gemm_thin(const A* a, const B* b, Output* c, const Bias* bias, Walk walk, Tiling
     __syncthreads();
 
     // Combine the warps, finish and store.
-    const Outlet outlet = {bias + starts[2], strides_bias[0], strides_bias[1], extents[0], extents[1]};
+    const Outlet outlet = {extras, extra_walk, scalars, tile.batch * extents[0], 0, extents[0], extents[1]};
     for (uint32 at = threadIdx.x; at < ROWS * TILE_N; at += THREADS) {
         Sum total = 0;
 #pragma unroll

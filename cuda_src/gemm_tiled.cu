@@ -1,4 +1,4 @@
-// c = epilogue(a @ b, bias) for a batch of matrices of any dtypes and strides, with no tensor cores.
+// c = epilogue(a @ b, extras) for a batch of matrices of any dtypes and strides, with no tensor cores.
 //
 // A block owns a TILE_M x TILE_N tile of c, and a thread ROWS x COLUMNS sums, in runs of RUN spread over
 // that tile. The operands come TILE_K values of k at a time: while the block multiplies one pair of
@@ -6,8 +6,8 @@
 // a is read once for each column of tiles and b once for each row, mostly from L2. Assumes that an
 // operand's WIDTH divides its extent along the axis that it is read along.
 //
-// Constants: epilogue, A, B, Bias, Output, Sum, Index, RANK, BIAS, WIDTH_C, TILE_M, TILE_N, TILE_K,
-// A_ALONG_K, B_ALONG_K, ROWS, COLUMNS, RUN, WIDTH_A, WIDTH_B, BLOCKS_PER_SM.
+// Constants: A, B, Sum, RANK, WIDTH_C, TILE_M, TILE_N, TILE_K, A_ALONG_K, B_ALONG_K, ROWS, COLUMNS, RUN, WIDTH_A,
+// WIDTH_B, BLOCKS_PER_SM, and those of the epilogue.
 #include "lib/epilogue.cuh"
 #include "lib/panel.cuh"
 #include "lib/tiles.cuh"
@@ -24,18 +24,18 @@ DEVICE void add_outer_product(Sum* sums, const Sum* from_a, const Sum* from_b) {
 }
 
 extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS_PER_SM)
-gemm_tiled(const A* a, const B* b, Output* c, const Bias* bias, Walk walk, Tiling tiling, Extents extents,
-           StridesBias strides_bias, StridesA strides_a, StridesB strides_b) {
+gemm_tiled(const A* a, const B* b, Output* c, sources_of<Extras> extras, ExtraWalk extra_walk, Scalars scalars,
+           Walk walk, Tiling tiling, Extents extents, StridesA strides_a, StridesB strides_b) {
     extern __shared__ __align__(16) uint8 memory[];
     Sum* const shared = carve<Sum>(memory, 0);
     const Index M = extents[0], N = extents[1];
     const Tile tile = place_tile(blockIdx.x, tiling);
     const Index top = Index(tile.row) * TILE_M, left = Index(tile.column) * TILE_N;
-    Index starts[4];
-    locate<RANK, 4>(Index(tile.batch), walk, starts);
-    const Index K = min(extents[3], extents[2] - starts[3]);
-    a += starts[0] + top * strides_a[0] + starts[3] * strides_a[1];
-    b += starts[1] + left * strides_b[0] + starts[3] * strides_b[1];
+    Index starts[3];
+    locate<RANK, 3>(Index(tile.batch), walk, starts);
+    const Index K = min(extents[3], extents[2] - starts[2]);
+    a += starts[0] + top * strides_a[0] + starts[2] * strides_a[1];
+    b += starts[1] + left * strides_b[0] + starts[2] * strides_b[1];
     // A warp is 4 x 8 threads, so that its reads of shared memory are mostly broadcasts.
     const uint32 warp = threadIdx.x / 32, lane = threadIdx.x % 32;
     const int y = (warp / (THREADS_N / 8) * 4 + lane / 8) * RUN, x = (warp % (THREADS_N / 8) * 8 + lane % 8) * RUN;
@@ -78,7 +78,7 @@ gemm_tiled(const A* a, const B* b, Output* c, const Bias* bias, Walk walk, Tilin
     }
 
     // Finish and store.
-    const Outlet outlet = {bias + starts[2], strides_bias[0], strides_bias[1], M, N};
+    const Outlet outlet = {extras, extra_walk, scalars, tile.batch * M, 0, M, N};
     c += tile.batch * M * N;
 #pragma unroll
     for (int i = 0; i < ROWS; i++) {

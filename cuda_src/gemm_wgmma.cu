@@ -1,4 +1,4 @@
-// c = epilogue(a @ b, bias) for a batch of half or tf32 matrices, summed in float32 on Hopper's tensor cores.
+// c = epilogue(a @ b, extras) for a batch of half or tf32 matrices, summed in float32 on Hopper's tensor cores.
 //
 // Blocks are persistent, and take TILE_M x TILE_N tiles of c in turn. One producer thread streams the
 // operands by TMA, 128 bytes of k to a stage, and runs ahead into the next tile. Each of the CONSUMERS
@@ -10,8 +10,8 @@
 //
 // With two PLANES (tf32x3), each matrix holds high parts and the next one low parts. Assumes that K > 0.
 //
-// Constants: epilogue, A, B, Bias, Output, Index, RANK, BIAS, WIDTH_C, TILE_M, TILE_N,
-// A_ALONG_K, B_ALONG_K, CONSUMERS, TEAMS, STAGES, CLUSTER, BUFFERS, MAPPED_C, PLANES.
+// Constants: A, B, RANK, WIDTH_C, TILE_M, TILE_N, A_ALONG_K, B_ALONG_K, CONSUMERS, TEAMS, STAGES, CLUSTER, BUFFERS,
+// MAPPED_C, PLANES, and those of the epilogue.
 #include "lib/early.cuh"
 #include "lib/epilogue.cuh"
 #include "lib/pipeline.cuh"
@@ -83,15 +83,15 @@ DEVICE void put_box(const Target& c, Outlet outlet, const float* sums, int batch
 
 extern "C" __global__ void __launch_bounds__(THREADS, 1) __cluster_dims__(CLUSTER)
 gemm_wgmma(const __grid_constant__ TensorMap a, const __grid_constant__ TensorMap b,
-           const __grid_constant__ choose<MAPPED_C, TensorMap, Output*> c, const Bias* bias, Walk walk,
-           Tiling tiling, Extents extents, StridesBias strides_bias, int32 tile_count) {
+           const __grid_constant__ choose<MAPPED_C, TensorMap, Output*> c, sources_of<Extras> extras,
+           ExtraWalk extra_walk, Scalars scalars, Walk walk, Tiling tiling, Extents extents, int32 tile_count) {
     extern __shared__ __align__(1024) uint8 memory[];
     const uint32 shared = shared_address(memory);
     const Pipeline ring = {shared + BARRIERS_AT, STAGES, CLUSTER};
     const int depth = extents[3], warp = warp_index(), rank = blockIdx.x % CLUSTER;
     const int first_tile = blockIdx.x / CLUSTER, clusters = gridDim.x / CLUSTER;
     // For a and b, the walk gives a matrix's coordinate in the tensor map.
-    Index starts[4];
+    Index starts[3];
     int position = 0;
     if (threadIdx.x == CONSUMERS * WARPGROUP) prefetch_map(&a), prefetch_map(&b);
     open_pipeline(ring, CONSUMER_WARPS / TEAMS);
@@ -104,9 +104,9 @@ gemm_wgmma(const __grid_constant__ TensorMap a, const __grid_constant__ TensorMa
             for (int index = first_tile; index < tile_count; index += clusters) {
                 const Tile tile = place_tile(index, tiling);
                 const int top = (tile.row * CLUSTER + rank) * TILE_M, left = tile.column * TILE_N;
-                locate<RANK, 4>(Index(tile.batch), walk, starts);
+                locate<RANK, 3>(Index(tile.batch), walk, starts);
 #pragma unroll 1
-                for (int k = starts[3]; k < starts[3] + depth; k += TILE_K) {
+                for (int k = starts[2]; k < starts[2] + depth; k += TILE_K) {
                     const uint32 barrier = acquire_stage(ring, position, STAGE_BYTES);
 #pragma unroll
                     for (int plane = 0; plane < PLANES; plane++) {
@@ -155,7 +155,6 @@ gemm_wgmma(const __grid_constant__ TensorMap a, const __grid_constant__ TensorMa
             if (TEAMS > 1 && index + clusters < tile_count) give_turn(1 - team);
             const Tile tile = place_tile(index, tiling);
             const int top = (tile.row * CLUSTER + rank) * TILE_M + first_slab * WGMMA_M + warp % 4 * 16;
-            locate<RANK, 4>(Index(tile.batch), walk, starts);
             if (PLANES == 1) {
                 wgmma_wait<0>();
                 pin<SUMS>(sums);
@@ -163,7 +162,7 @@ gemm_wgmma(const __grid_constant__ TensorMap a, const __grid_constant__ TensorMa
             }
 
             // Finish and store.
-            const Outlet outlet = {bias + starts[2], strides_bias[0], strides_bias[1], extents[0], extents[1]};
+            const Outlet outlet = {extras, extra_walk, scalars, tile.batch * extents[0], 0, extents[0], extents[1]};
 #pragma unroll
             for (int box = 0; box < SLABS * BOXES_C; box++) {
                 const int row = top + box / BOXES_C * WGMMA_M, column = tile.column * TILE_N + box % BOXES_C * OUT_BOX;

@@ -1,4 +1,4 @@
-// y = epilogue(the fold of a window of x, bias), channel by channel: pooling and depthwise convolution.
+// y = epilogue(the fold of a window of x, extras), channel by channel: pooling and depthwise convolution.
 //
 // A fold starts from `neutral`, which is also what the padding holds, and takes in one pixel at a time by
 // combine(total, value, weight). A thread owns WIDTH channels of RUN results, one above another, whose
@@ -6,14 +6,15 @@
 // all of its results. Neighbouring threads share the rest through the caches, so x and y move about once.
 // Assumes that TAPS divides the window's rows, and that channels lie in aligned vectors of WIDTH.
 //
-// Constants: combine, epilogue, Input, Weight, Bias, Output, Sum, Index, RANK, WEIGHTED, BIASED, THREADS,
-// WIDTH, RUN, STEP, TAPS.
+// Constants: combine, Input, Weight, Sum, RANK, WEIGHTED, THREADS, WIDTH, RUN, STEP, TAPS, and those of the
+// epilogue.
+#include "lib/epilogue.cuh"
 #include "lib/image.cuh"
 #include "lib/walk.cuh"
 
 constexpr int SPAN = (RUN - 1) * STEP + TAPS;  // the pixels of one column that a thread holds
-// What the walk gives: a thread's offsets in four arrays, its first window's corner, and its first row of y.
-enum { AT_X, AT_W, AT_Y, AT_BIAS, TOP, LEFT, ROW, PLACES };
+// What the walk gives: a thread's offsets in three arrays, its first window's corner, and its place in y.
+enum { AT_X, AT_W, AT_Y, CHANNEL, TOP, LEFT, ROW, PIXEL, PLACES };
 
 DEVICE void take_column(Sum* totals, const Pack<Input, WIDTH>* pixels, const Pack<Weight, WIDTH>* weights) {
 #pragma unroll
@@ -29,8 +30,8 @@ DEVICE void take_column(Sum* totals, const Pack<Input, WIDTH>* pixels, const Pac
 }
 
 extern "C" __global__ void __launch_bounds__(THREADS)
-window_fold(const Input* x, const Weight* w, const Bias* bias, Output* y, Walk walk, Down down, Across across,
-            compute_type<Input> neutral, Index result_rows, Index result_pitch, Index count) {
+window_fold(const Input* x, const Weight* w, sources_of<Extras> extras, ExtraWalk extra_walk, Scalars scalars,
+            Output* y, Walk walk, Down down, Across across, compute_type<Input> neutral, Results results, Index count) {
     const Index index = Index(blockIdx.x) * THREADS + threadIdx.x;
     if (index >= count) return;
     const auto [height, rows, row_padding, row_dilation, x_row_stride, w_row_stride] = down.items;
@@ -66,15 +67,12 @@ window_fold(const Input* x, const Weight* w, const Bias* bias, Output* y, Walk w
     }
 
     // Finish and store.
-    Pack<Bias, WIDTH> addends = {};
-    if (BIASED) addends = load<WIDTH>(bias, places[AT_BIAS]);
+    const auto [result_rows, result_columns, result_pitch] = results.items;
+    const Outlet outlet = {extras, extra_walk, scalars, places[PIXEL], places[CHANNEL], RUN * result_columns, WIDTH};
 #pragma unroll
     for (int run = 0; run < RUN; run++) {
-        compute_type<Output> results[WIDTH];
-#pragma unroll
-        for (int i = 0; i < WIDTH; i++)
-            results[i] = epilogue(Tuple<Sum, compute_type<Bias>>{totals[run * WIDTH + i], addends[i]}, Tuple<>{}).head;
-        if (places[ROW] + run < result_rows)
-            store(y, places[AT_Y] + run * result_pitch, make_pack<Output, WIDTH>(results));
+        if (places[ROW] + run >= result_rows) return;
+        const auto pack = finish<WIDTH>(outlet, totals + run * WIDTH, run * result_columns, 0);
+        store(y, places[AT_Y] + run * result_pitch, pack);
     }
 }

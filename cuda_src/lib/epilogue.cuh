@@ -1,31 +1,39 @@
-// What happens to a product's sums on their way out: c[row, column] = epilogue(sum, bias[row, column]).
+// What happens to a product's sums on their way out: c[row, column] = epilogue(sum, extras[row, column], scalars).
 //
-// BIAS says how the bias lies: "-" there is none, "v" one aligned row serves all rows, "g" at any strides.
-// Assumes that WIDTH divides the columns.
+// The extras, such as a bias and a residual, lie as the access string EXTRA_LOADS says. Their walk goes over the
+// rows of the whole batch, and is followed by each one's step along a row. Bit k of ROWWISE is set if extra k
+// differs between rows. Assumes that WIDTH divides the columns.
 //
-// Constants: epilogue, Bias, Output, Index, BIAS.
+// Constants: epilogue, Extras, Output, Index, EXTRA_RANK, EXTRA_LOADS, ROWWISE.
 #pragma once
-#include "lib/base.cuh"
+#include "lib/operands.cuh"
+#include "lib/walk.cuh"
 
-// One matrix of the batch, which is dense in c.
+constexpr int EXTRAS = length<Extras>;
+
+// One matrix, and where in the extras its corner lies.
 struct Outlet {
-    const Bias* bias;
-    Index bias_row_stride, bias_column_stride, rows, columns;
+    sources_of<Extras> extras;
+    ExtraWalk walk;
+    Scalars scalars;
+    Index first_row, first_column, rows, columns;
 };
 
-// WIDTH neighbouring results. A place past the edge is allowed, and reads the bias at the edge.
+// WIDTH neighbouring results. A place past the edge is allowed, and reads the extras at the edge.
 template <int WIDTH, class Sum, class Result>
 DEVICE void finish_values(Outlet outlet, const Sum* sums, Index row, Index column, Result* results) {
-    row = min(row, outlet.rows - 1);
-    column = min(column, outlet.columns - WIDTH);
+    Index offsets[EXTRAS], steps[EXTRAS];
+    locate<EXTRA_RANK, EXTRAS>(outlet.first_row + min(row, outlet.rows - 1), outlet.walk, offsets);
+    column = outlet.first_column + min(column, outlet.columns - WIDTH);
 #pragma unroll
-    for (int i = 0; i < WIDTH; i++) {
-        compute_type<Bias> bias = 0;
-        if (BIAS[0] == 'v') bias = load<WIDTH>(outlet.bias, column)[i];
-        if (BIAS[0] == 'g')
-            bias = read(outlet.bias, row * outlet.bias_row_stride + (column + i) * outlet.bias_column_stride);
-        results[i] = epilogue(Tuple<Sum, compute_type<Bias>>{sums[i], bias}, Tuple<>{}).head;
+    for (int k = 0; k < EXTRAS; k++) {
+        steps[k] = EXTRA_LOADS[k] == 'v' ? 1 : EXTRA_LOADS[k] == 'g' ? outlet.walk[EXTRA_RANK * (3 + EXTRAS) + k] : 0;
+        offsets[k] = (ROWWISE >> k & 1 ? offsets[k] : 0) + column * steps[k];
     }
+    const auto packs = load_each<WIDTH>(outlet.extras, offsets, steps, EXTRA_LOADS);
+#pragma unroll
+    for (int i = 0; i < WIDTH; i++)
+        results[i] = epilogue(concatenate(Tuple<Sum>{sums[i]}, element_each(packs, i)), outlet.scalars).head;
 }
 
 // The same, rounded.

@@ -12,15 +12,6 @@ template <class Function> DEVICE auto on_pairs(Function function) {
     return [=](auto first, auto second) { return function(concatenate(first, second), 0); };
 }
 
-template <class... T> DEVICE Tuple<T..., T...> concatenate(Tuple<T...> first, Tuple<T...> second) {
-    Tuple<T..., T...> both;
-    static_for<sizeof...(T)>([&](auto k) {
-        get<k.value>(both) = get<k.value>(first);
-        get<sizeof...(T) + k.value>(both) = get<k.value>(second);
-    });
-    return both;
-}
-
 // A Pack from each input, at `index` of a walk that starts from the offsets `bases`.
 template <int WIDTH, int RANK, class Sources, class Index, class Walk>
 DEVICE auto load_at(Sources inputs, const Index* bases, const Walk& walk, Index index,

@@ -20,6 +20,13 @@ template <class Elements> using targets_of = typename Each<Elements>::Targets;
 template <class Elements> using values_of = typename Each<Elements>::Values;
 template <class Elements, int WIDTH> using packs_of = typename Each<Elements>::template Packs<WIDTH>;
 
+template <class... T, class... U> DEVICE Tuple<T..., U...> concatenate(Tuple<T...> first, Tuple<U...> second) {
+    Tuple<T..., U...> both;
+    static_for<sizeof...(T)>([&](auto k) { get<k.value>(both) = get<k.value>(first); });
+    static_for<sizeof...(U)>([&](auto k) { get<sizeof...(T) + k.value>(both) = get<k.value>(second); });
+    return both;
+}
+
 template <int WIDTH, class T, class Index>
 DEVICE Pack<T, WIDTH> load_operand(const T* pointer, Index offset, Index step, char access) {
     if (access == 'v') return load<WIDTH>(pointer, offset);

@@ -9,8 +9,9 @@ DEVICE uint32 multiply_high(int32 a, int32 b) { return __umulhi(a, b); }
 DEVICE uint64 multiply_high(int64 a, int64 b) { return __umul64hi(a, b); }
 
 // Fills `offsets`, one for each array.
-template <int RANK, int ARRAYS, class Index>
-DEVICE void locate(Index index, const Array<Index, RANK * (3 + ARRAYS)>& walk, Index* offsets) {
+template <int RANK, int ARRAYS, class Index, int LENGTH>
+DEVICE void locate(Index index, const Array<Index, LENGTH>& walk, Index* offsets) {
+    static_assert(LENGTH >= RANK * (3 + ARRAYS));
 #pragma unroll
     for (int k = 0; k < ARRAYS; k++) offsets[k] = 0;
 #pragma unroll

@@ -7,7 +7,7 @@ from rawkern._api.operands import as_operand, as_out
 from rawkern._array import Array
 from rawkern._dispatch import call
 from rawkern._ir.functions import ACTIVATIONS
-from rawkern._plan.matmul import plan_biased, plan_matmul, plan_unbiased
+from rawkern._plan.matmul import plan_biased, plan_matmul
 
 
 def matmul(a: Any, b: Any, out: Any = None) -> Array:
@@ -38,5 +38,5 @@ def linear(
     """
     activation = as_activation(activation)
     if bias is None:
-        return call(plan_unbiased, (as_operand(x), as_operand(w)), activation)
+        return call(plan_matmul, (as_operand(x), as_operand(w)), activation)
     return call(plan_biased, (as_operand(x), as_operand(w), as_operand(bias)), activation)

@@ -1,11 +1,12 @@
 """Term: a typed node in a graph under construction, with no promotion between types."""
 
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from rawkern._core import dtypes
 from rawkern._core.dtypes import BOOL, FLOAT32, HALVES, INT32, INT64, UINT32, UINT64, DType, compute_dtype
-from rawkern._ir.graph import Node, to_word
+from rawkern._ir.graph import Graph, Node, to_word
 from rawkern._ir.primitives import PRIMITIVES
 
 
@@ -134,3 +135,21 @@ class Term:
 
     def __ge__(self, other: Any) -> "Term":
         return self.like(other) <= self
+
+
+def scalar_graph(function: Callable[[list[Term]], Sequence[Term]], dtypes: Sequence[DType]) -> Graph:
+    """The graph of a function of one Term for each dtype."""
+    builder = Builder()
+    values = [builder.add("input", dtype, value=k) for k, dtype in enumerate(dtypes)]
+    outputs = tuple(term.index for term in function(values))
+    nodes = tuple(builder.nodes)
+    return Graph(tuple(node.dtype for node in nodes[: len(values)]), nodes, outputs)
+
+
+def replay(builder: Builder, graph: Graph, values: Sequence[Term]) -> list[Term]:
+    """The results of `graph` on `values`, as part of another graph that has the same scalars."""
+    terms: list[Term] = []
+    for op, dtype, args, value in graph.nodes:
+        operands = tuple(terms[arg].index for arg in args)
+        terms.append(values[value] if op == "input" else builder.add(op, dtype, operands, value))
+    return [terms[output] for output in graph.outputs]

@@ -6,12 +6,12 @@ from typing import Any
 from rawkern._core import dtypes
 from rawkern._core.plan import View
 from rawkern._core.spec import Shape
-from rawkern._ir.term import Term
+from rawkern._ir.term import Term, scalar_graph
 from rawkern._plan import attention_tiled, attention_wgmma
 from rawkern._plan.attention_rules import MAX_SIZE, Rules
 from rawkern._plan.builder import PlanBuilder, cdiv
 from rawkern._plan.elementwise import plan_fill, plan_map
-from rawkern._plan.reduce import plan_reduce, scalar_graph
+from rawkern._plan.reduce import plan_reduce
 from rawkern._plan.reducers import Fold
 
 STATS_PADDING = 128  # covers the largest tile of queries

@@ -5,10 +5,10 @@ from collections.abc import Hashable, Sequence
 from rawkern._core.dtypes import HALVES, DType
 from rawkern._core.plan import View
 from rawkern._core.spec import VECTOR_BYTES
-from rawkern._ir.term import Term
+from rawkern._ir.term import Term, scalar_graph
 from rawkern._plan.attention_rules import Rules
 from rawkern._plan.builder import PlanBuilder, cdiv, int32, int64, reads, writes
-from rawkern._plan.reduce import WARP, plan_reduce, scalar_graph
+from rawkern._plan.reduce import WARP, plan_reduce
 from rawkern._plan.reducers import LogSumExp, Normaliser, State
 
 WARP_ROWS, MAX_WARPS = 16, 4

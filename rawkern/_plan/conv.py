@@ -6,14 +6,14 @@ from typing import NamedTuple
 from rawkern._core import dtypes
 from rawkern._core.dtypes import FLOAT32
 from rawkern._core.plan import View
-from rawkern._core.spec import VECTOR_BYTES, Shape
+from rawkern._core.spec import Shape
 from rawkern._plan.builder import PlanBuilder
 from rawkern._plan.conv_mma import launch_mma
 from rawkern._plan.conv_problem import Convolution
 from rawkern._plan.conv_tiled import launch_tiled
 from rawkern._plan.conv_wgmma import launch_wgmma, suits_wgmma
-from rawkern._plan.elementwise import plan_converted
-from rawkern._plan.matmul import MIN_MULTIPLIES, Activation, sum_dtype_for, trace_epilogue
+from rawkern._plan.epilogue import Activation, Epilogue, broadcast, trace_epilogue
+from rawkern._plan.matmul import MIN_MULTIPLIES, sum_dtype_for
 from rawkern._plan.window import (
     CHANNELS_LAST,
     Fold,
@@ -33,11 +33,21 @@ class Settings(NamedTuple):
     activation: Activation | None
 
 
-def plan_unbiased_conv(plan: PlanBuilder, x: View, w: View, settings: Settings) -> View:
-    return plan_conv(plan, x, w, None, settings)
+def plan_unbiased_conv(
+    plan: PlanBuilder, x: View, w: View, settings: Settings, *, then: Epilogue | None = None
+) -> View:
+    return plan_conv(plan, x, w, None, settings, then=then)
 
 
-def plan_conv(plan: PlanBuilder, x: View, w: View, bias: View | None, settings: Settings) -> View:
+def plan_conv(
+    plan: PlanBuilder,
+    x: View,
+    w: View,
+    bias: View | None,
+    settings: Settings,
+    *,
+    then: Epilogue | None = None,
+) -> View:
     stride, padding, dilation, groups, activation = settings
     if len(w.shape) != 4:
         raise ValueError(f"conv2d takes filters of shape (O, I, H, W), not {w.shape}")
@@ -45,8 +55,10 @@ def plan_conv(plan: PlanBuilder, x: View, w: View, bias: View | None, settings: 
     _check_channels(x.shape, w.shape, bias, groups)
     dtype, depth = dtypes.result_type(x.dtype, w.dtype), math.prod(w.shape[1:])
     sum_dtype = sum_dtype_for(dtype, depth)
-    epilogue, output = trace_epilogue(sum_dtype, dtype, bias, activation)
-    y = allocate_result(plan, x, w.shape[0], window, output)
+    bias = bias and bias.restride((*bias.shape, 1, 1), (*bias.strides, 0, 0))
+    epilogue = trace_epilogue(sum_dtype, dtype, bias, activation).followed_by(then)
+    y = allocate_result(plan, x, w.shape[0], window, epilogue.dtype)
+    epilogue = epilogue.viewed(lambda view: permuted(broadcast(view, y.shape), CHANNELS_LAST))
     if not y.spec.size:
         return y
 
@@ -55,13 +67,11 @@ def plan_conv(plan: PlanBuilder, x: View, w: View, bias: View | None, settings: 
         combine = trace_scalars(
             lambda total, value, weight: total + value * weight, [sum_dtype] * 3, sum_dtype
         )
-        launch_fold(plan, Fold(combine, epilogue, sum_dtype), window, x, y, w, bias)
+        launch_fold(plan, Fold(combine, epilogue, sum_dtype), window, x, y, w)
         return y
-    if bias and (bias.strides != (1,) or bias.spec.align < VECTOR_BYTES):
-        bias = plan_converted(plan, bias, bias.dtype)
     x, w = permuted(x, CHANNELS_LAST), permuted(w, CHANNELS_LAST)
     x = x.restride((groups, *x.shape[:3], channels), (channels * x.strides[3], *x.strides))
-    _launch(plan, Convolution(x, w, y, bias, window, dtype, sum_dtype, epilogue))
+    _launch(plan, Convolution(x, w, y, window, dtype, sum_dtype, epilogue))
     return y
 
 

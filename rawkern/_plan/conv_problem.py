@@ -8,9 +8,9 @@ from rawkern._core.device import DeviceInfo
 from rawkern._core.dtypes import DType
 from rawkern._core.plan import Argument, Scalar, View
 from rawkern._core.spec import VECTOR_BYTES, Shape
-from rawkern._ir.graph import Graph
-from rawkern._plan.builder import PlanBuilder, cdiv, int32, reads
+from rawkern._plan.builder import PlanBuilder, cdiv, int32
 from rawkern._plan.elementwise import plan_copy, plan_map
+from rawkern._plan.epilogue import Epilogue
 from rawkern._plan.layout import Axis, index_dtype, walk
 from rawkern._plan.window import Window, trace_scalars
 
@@ -20,17 +20,17 @@ class Convolution:
     """For each group, a product of y's pixels by filters, over the window's taps and the group's channels.
 
     x has the axes (group, image, row, column, channel), and w (filter, row, column, channel). y has the
-    user's (image, filter, row, column), and is dense in one layout or the other. A bias is dense and aligned.
+    user's (image, filter, row, column), and is dense in one layout or the other. The epilogue's extras
+    have their channels last.
     """
 
     x: View
     w: View
     y: View
-    bias: View | None
     window: Window
     dtype: DType  # what x and w promote to
     sum_dtype: DType
-    epilogue: Graph
+    epilogue: Epilogue
 
     @property
     def groups(self) -> int:
@@ -65,7 +65,7 @@ class Convolution:
             it.padded * max(abs(step), 1) for it, step in zip(self.window, self.x.strides[2:4], strict=True)
         ]
         strides = (abs(stride) for view in views for stride in view.strides)
-        return index_dtype((self.y, *views), 2 * sum(reaches), *self.extents, *strides)
+        return index_dtype((self.y, *self.epilogue.extras, *views), 2 * sum(reaches), *self.extents, *strides)
 
     def taps(self, index: DType) -> list[Scalar]:
         """The walk over k."""
@@ -86,23 +86,19 @@ class Convolution:
         """
         (down, across), (pixels, filters, _), y = self.window, self.extents, self.y
         width = math.gcd(run, filters, VECTOR_BYTES // y.dtype.itemsize) if y.strides[1] == 1 else 1
-        bias = self.bias or y  # with no bias, any pointer stands in
         axes = [
             Axis(across.results, (across.stride * x_strides[3], 0, across.stride, y.strides[3])),
             Axis(down.results, (down.stride * x_strides[2], down.stride, 0, y.strides[2])),
             Axis(y.shape[0], (x_strides[1], 0, 0, y.strides[0])),
         ]
-        constants: dict[str, Hashable] = {
-            **{"epilogue": self.epilogue, "Input": self.x.dtype, "Bias": bias.dtype, "Output": y.dtype},
-            **{"Index": index, "BIAS": "v" if self.bias else "-", "WIDTH_C": width},
-        }
+        constants, arguments = self.epilogue.parameters(y, index, width)
+        constants |= {"Input": self.x.dtype, "Output": y.dtype, "Index": index, "WIDTH_C": width}
         numbers = {
             "extents": self.extents,
             "image": (down.extent, across.extent, down.padding, across.padding),
             "steps": (self.w.strides[0], y.strides[1], x_strides[0]),
         }
-        return constants, {
-            "bias": reads(bias),
+        return constants, arguments | {
             "pixels": walk(axes, index),
             # Bands of one row: the filters stay in L2 anyway, so blocks that run together share pixels.
             "tiling": [int32(cdiv(pixels, tile_m)), int32(cdiv(filters, tile_n)), int32(1)],

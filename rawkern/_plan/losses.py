@@ -8,9 +8,10 @@ from rawkern._core import dtypes
 from rawkern._core.dtypes import INTEGERS, compute_dtype
 from rawkern._core.plan import Scalar, View
 from rawkern._core.spec import VECTOR_BYTES, Shape
+from rawkern._ir.term import scalar_graph
 from rawkern._plan.builder import PlanBuilder, cdiv, int64, next_power_of_two, reads, writes
 from rawkern._plan.layout import axes_of, index_dtype, merge, walk
-from rawkern._plan.reduce import plan_reduce, scalar_graph
+from rawkern._plan.reduce import plan_reduce
 from rawkern._plan.reducers import LogSumExp
 
 THREADS, STEPS = 256, 4

@@ -1,18 +1,14 @@
 """Plans for `matmul` and `linear`: NumPy's rules, the epilogue, and the choice of kernel."""
 
 import math
-from collections.abc import Callable
-from typing import Any
 
 from rawkern._core import dtypes
 from rawkern._core.device import DeviceInfo
 from rawkern._core.dtypes import BOOL, FLOAT32, FLOAT64, HALVES, UINT32, UINT64, DType
 from rawkern._core.plan import View
-from rawkern._core.spec import Shape, array_spec, broadcast_shapes, broadcast_strides
-from rawkern._ir.graph import Graph
-from rawkern._ir.program import trace_function
-from rawkern._ir.tracer import TraceError, Tracer
+from rawkern._core.spec import Shape, broadcast_shapes
 from rawkern._plan.builder import PlanBuilder
+from rawkern._plan.epilogue import Activation, Epilogue, broadcast, trace_epilogue
 from rawkern._plan.matmul_mma import launch_mma
 from rawkern._plan.matmul_operands import fastest_last, is_aligned
 from rawkern._plan.matmul_product import Product, transposed
@@ -20,50 +16,52 @@ from rawkern._plan.matmul_thin import launch_thin, suits_thin
 from rawkern._plan.matmul_tiled import launch_tiled
 from rawkern._plan.matmul_wgmma import launch_wgmma, suits_wgmma
 
-Activation = Callable[[Any], Any]
-
 MIN_MULTIPLIES = 32**3  # in one matrix: below it, a tensor core's tile is nearly all padding
 MIN_COPIED_EXTENT = 16  # a thinner product would spend more on copying an operand than on multiplying
 
 
-def plan_matmul(plan: PlanBuilder, a: View, b: View) -> View:
-    return plan_biased(plan, a, b, None, None)
-
-
-def plan_unbiased(plan: PlanBuilder, a: View, b: View, activation: Activation | None) -> View:
-    return plan_biased(plan, a, b, None, activation)
+def plan_matmul(
+    plan: PlanBuilder, a: View, b: View, activation: Activation | None = None, *, then: Epilogue | None = None
+) -> View:
+    return plan_biased(plan, a, b, None, activation, then=then)
 
 
 def plan_biased(
-    plan: PlanBuilder, a: View, b: View, bias: View | None, activation: Activation | None
+    plan: PlanBuilder,
+    a: View,
+    b: View,
+    bias: View | None,
+    activation: Activation | None,
+    *,
+    then: Epilogue | None = None,
 ) -> View:
-    """`activation(a @ b + bias)`."""
+    """`then(activation(a @ b + bias))`."""
     batch, rows, columns = _result_axes(a.shape, b.shape)
     shape, dtype, depth = (*batch, *rows, *columns), dtypes.result_type(a.dtype, b.dtype), a.shape[-1]
     if bias:
         try:
-            bias = _broadcast(bias, shape)
+            bias = broadcast(bias, shape)
         except ValueError:
             raise ValueError(
                 f"a bias of shape {bias.shape} does not broadcast to the product's {shape}"
             ) from None
     sum_dtype = sum_dtype_for(dtype, depth)
-    epilogue, output = trace_epilogue(sum_dtype, dtype, bias, activation)
-    result = plan.allocate(shape, output)
+    epilogue = trace_epilogue(sum_dtype, dtype, bias, activation).followed_by(then)
+    result = plan.allocate(shape, epilogue.dtype)
     if 0 in shape:
         return result
 
     # A vector is a matrix of one row on the left, and of one column on the right.
     c = result
     if not columns:
-        b, c, bias = _with_axis(b, 0), _with_axis(c, 0), bias and _with_axis(bias, 0)
+        b, c, epilogue = _with_axis(b, 0), _with_axis(c, 0), epilogue.viewed(lambda it: _with_axis(it, 0))
     if not rows:
-        a, c, bias = _with_axis(a, 1), _with_axis(c, 1), bias and _with_axis(bias, 1)
+        a, c, epilogue = _with_axis(a, 1), _with_axis(c, 1), epilogue.viewed(lambda it: _with_axis(it, 1))
     if depth == 0:  # nothing is read, so no stride need fit an index
         a, b = (view.restride(view.shape, (0,) * len(view.shape)) for view in (a, b))
-    a, b = (_broadcast(view, batch + view.shape[-2:]) for view in (a, b))
+    a, b = (broadcast(view, batch + view.shape[-2:]) for view in (a, b))
     precision = plan.options.precision if dtype == FLOAT32 else "ieee"
-    product = Product(a, transposed(b), c, bias, dtype, sum_dtype, epilogue, precision).folded()
+    product = Product(a, transposed(b), c, dtype, sum_dtype, epilogue, precision).folded()
     if suits_thin(product):
         launch_thin(plan, product)
     elif not _suits_tensor_cores(plan.device, product):
@@ -102,28 +100,6 @@ def sum_dtype_for(dtype: DType, depth: int) -> DType:
     if dtypes.is_float(dtype):
         return dtypes.compute_dtype(dtype)
     return UINT64 if dtype.itemsize == 8 or (dtype == BOOL and depth >= 2**32) else UINT32
-
-
-def trace_epilogue(
-    sum_dtype: DType, dtype: DType, bias: View | None, activation: Activation | None
-) -> tuple[Graph, DType]:
-    """The graph from a sum and a bias to a result, and that result's dtype."""
-
-    def epilogue(total: Tracer, *addend: Tracer) -> Any:
-        value = Tracer(total.trace, total.term.to(dtype), ())
-        value = value + addend[0] if addend else value  # type: ignore[operator]
-        return activation(value.copy()) if activation else value
-
-    kinds = [sum_dtype, bias.dtype] if bias else [sum_dtype]
-    program = trace_function(epilogue, [array_spec((), kind) for kind in kinds])
-    if program.returns_tuple:
-        raise TraceError(f"an activation must return one array, not a sequence of {len(program.results)}")
-    output = program.results[0].dtype
-    return program.graph([0], [output])[0], output
-
-
-def _broadcast(view: View, shape: Shape) -> View:
-    return view.restride(shape, broadcast_strides(view.spec, shape))
 
 
 def _with_axis(view: View, after: int) -> View:

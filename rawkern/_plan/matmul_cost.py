@@ -64,4 +64,4 @@ def _cycles(device: DeviceInfo, product: Product, cost: Cost, chunk: int) -> flo
         return cycles
     partials = parts * product.c.spec.size * product.sum_dtype.itemsize
     cycles += LAUNCH_CYCLES + 2 * partials / (device.sm_count * CACHE_RATE)
-    return cycles * (FUSED_PENALTY if product.is_fused else 1)
+    return cycles * (FUSED_PENALTY if product.epilogue.is_fused else 1)

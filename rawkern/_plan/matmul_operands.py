@@ -8,12 +8,11 @@ from rawkern._core import dtypes
 from rawkern._core.dtypes import FLOAT32, DType
 from rawkern._core.plan import Scalar, View
 from rawkern._core.spec import VECTOR_BYTES, Shape, dense_strides
-from rawkern._ir.term import Term
+from rawkern._ir.term import Term, scalar_graph
 from rawkern._plan.builder import PlanBuilder, cdiv, reads, writes
 from rawkern._plan.elementwise import plan_copy, plan_map
 from rawkern._plan.layout import Axis, axes_of, index_dtype, merge, walk
 from rawkern._plan.matmul_product import runs_along_k, transposed
-from rawkern._plan.reduce import scalar_graph
 
 THREADS, VECTORS = 256, 2  # of pad_rows
 LINE_BYTES = 128

@@ -8,10 +8,11 @@ from dataclasses import replace
 from rawkern._core.dtypes import HALVES
 from rawkern._core.plan import Scalar, View
 from rawkern._core.spec import VECTOR_BYTES
+from rawkern._ir.term import scalar_graph
 from rawkern._plan.builder import PlanBuilder, cdiv, int32, reads, writes
-from rawkern._plan.layout import axes_of, index_dtype, merge, walk
+from rawkern._plan.epilogue import Epilogue
+from rawkern._plan.layout import index_dtype
 from rawkern._plan.matmul_product import Product
-from rawkern._plan.reduce import scalar_graph
 
 THREADS, TEAM = 256, 16  # a team shares the sum of more parts than it has members
 
@@ -27,36 +28,22 @@ def split_k(plan: PlanBuilder, product: Product, chunk: int) -> Iterator[Product
     reduced = plan.options.reduced_precision_reduction and product.dtype in HALVES
     partials = plan.allocate((parts, *product.c.shape), product.dtype if reduced else product.sum_dtype)
     a, b = (view.restride((parts, *view.shape), (0, *view.strides)) for view in (product.a, product.b))
-    unchanged = scalar_graph(lambda sums: sums, [product.sum_dtype])
-    yield replace(product, a=a, b=b, c=partials, bias=None, epilogue=unchanged, chunk=chunk)
+    unchanged = Epilogue(scalar_graph(list, [product.sum_dtype]), partials.dtype)
+    yield replace(product, a=a, b=b, c=partials, epilogue=unchanged, chunk=chunk)
     _combine(plan, product, partials)
 
 
 def _combine(plan: PlanBuilder, product: Product, partials: View) -> None:
     c, parts = product.c, partials.shape[0]
-    bias = product.bias or partials.restride(c.shape, (0,) * len(c.shape))
     width = math.gcd(c.shape[-1], VECTOR_BYTES // max(product.sum_dtype.itemsize, c.dtype.itemsize))
-    index, team = index_dtype([partials, c, bias]), TEAM if parts > TEAM else 1
-    axes = merge(axes_of(c.shape, [bias.strides], reversed(range(len(c.shape)))), 1)
+    index, team = index_dtype([partials, c, *product.epilogue.extras]), TEAM if parts > TEAM else 1
+    constants, extras = product.epilogue.parameters(c, index, width, by_element=True)
+    constants |= {"Partial": partials.dtype, "Output": c.dtype, "Index": index}
+    extents = {"size": Scalar(c.spec.size, index), "parts": int32(parts)}
     plan.launch(
         "gemm_combine",
-        {
-            **{
-                "epilogue": product.epilogue,
-                "Partial": partials.dtype,
-                "Bias": bias.dtype,
-                "Output": c.dtype,
-            },
-            **{"Index": index, "RANK": len(axes), "BIAS": "g" if product.bias else "-"},
-            **{"WIDTH": width, "TEAM": team, "THREADS": THREADS},
-        },
-        {
-            **{"partials": reads(partials), "c": writes(c), "bias": reads(bias)},
-            "walk": walk(axes, index),
-            "bias_step": Scalar(bias.strides[-1], index),
-            "size": Scalar(c.spec.size, index),
-            "parts": int32(parts),
-        },
+        constants | {"WIDTH": width, "TEAM": team, "THREADS": THREADS},
+        {"partials": reads(partials), "c": writes(c), **extras, **extents},
         grid=cdiv(c.spec.size, width * THREADS // team),
         threads=THREADS,
         shared_bytes=THREADS * VECTOR_BYTES,

@@ -94,7 +94,7 @@ def _costs(device: DeviceInfo, product: Product) -> dict[Tiling, Cost]:
             tile_m * cluster, tile_n, device.sm_count // cluster, rate * cluster * speed, finish, teams > 1
         )
 
-    plain = _is_mappable_result(product.c) and not product.is_fused
+    plain = _is_mappable_result(product.c) and not product.epilogue.is_fused
     fitting = (it for it in TILINGS[product.planes] if plain or it.sums() <= MAX_SUMS)
     return {it: cost(it) for it in fitting if it.cluster <= device.sm_count}
 
@@ -122,7 +122,7 @@ def _launch(plan: PlanBuilder, product: Product, tiling: Tiling, work: int) -> N
     # float32 counts as running along k even where k is a single value.
     views = [view if product.dtype == FLOAT32 else fastest_last(view) for view in (a, b)]
     (map_a, steps_a), (map_b, steps_b) = (_tensor_map(view, BOX, planes) for view in views)
-    index = index_dtype(filter(None, (c, product.bias)))
+    index = index_dtype((c, *product.epilogue.extras))
     constants, arguments = product.common_parameters(index, 2, tile_m * cluster, tile_n, [steps_a, steps_b])
     constants |= {
         **{"TILE_M": tile_m, "TILE_N": tile_n, "CONSUMERS": consumers, "TEAMS": teams, "STAGES": stages},

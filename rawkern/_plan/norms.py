@@ -7,12 +7,12 @@ from typing import Any
 from rawkern._core import dtypes
 from rawkern._core.dtypes import FLOAT64, compute_dtype
 from rawkern._core.plan import Scalar, View
-from rawkern._ir.term import Term
+from rawkern._ir.term import Term, scalar_graph
 from rawkern._plan import softmax
 from rawkern._plan.builder import PlanBuilder, cdiv, int32, reads, writes
 from rawkern._plan.elementwise import plan_converted, plan_map
 from rawkern._plan.layout import axes_of, index_dtype, merge, vector_width, walk
-from rawkern._plan.reduce import plan_reduce, scalar_graph
+from rawkern._plan.reduce import plan_reduce
 from rawkern._plan.reducers import Mean, State, Variance
 
 ROW_REGISTERS = (

@@ -8,7 +8,9 @@ from rawkern._core import dtypes
 from rawkern._core.dtypes import BOOL, FLOAT64, UINT8
 from rawkern._core.plan import View
 from rawkern._core.spec import Shape
+from rawkern._ir.term import scalar_graph
 from rawkern._plan.builder import PlanBuilder
+from rawkern._plan.epilogue import Epilogue
 from rawkern._plan.window import Fold, Window, allocate_result, launch_fold, make_window, trace_scalars
 
 
@@ -34,9 +36,8 @@ def plan_max_pool(plan: PlanBuilder, x: View, size: Shape, stride: Shape, paddin
         held = dtypes.compute_dtype(x.dtype)
         combine = trace_scalars(np.maximum, [held, held], held)
         lowest = -math.inf if dtypes.is_float(held) else int(np.iinfo(held).min)
-        launch_fold(
-            plan, Fold(combine, trace_scalars(lambda it: it, [held], held), held, lowest), window, x, y
-        )
+        unchanged = Epilogue(scalar_graph(list, [held]), y.dtype)
+        launch_fold(plan, Fold(combine, unchanged, held, lowest), window, x, y)
     return result
 
 
@@ -45,7 +46,7 @@ def plan_avg_pool(plan: PlanBuilder, x: View, size: Shape, stride: Shape, paddin
     result = allocate_result(plan, x, x.shape[1], window, x.dtype if dtypes.is_float(x.dtype) else FLOAT64)
     if result.spec.size:
         held = dtypes.compute_dtype(result.dtype)
-        epilogue = trace_scalars(lambda total: total / math.prod(size), [held], held)
+        epilogue = Epilogue(trace_scalars(lambda total: total / math.prod(size), [held], held), result.dtype)
         fold = Fold(trace_scalars(np.add, [held, held], held), epilogue, held)
         launch_fold(plan, fold, window, _as_numbers(x), result)
     return result

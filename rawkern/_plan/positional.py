@@ -5,11 +5,10 @@ from rawkern._core.dtypes import INT64, INTEGERS, UINT32, UINT64, compute_dtype
 from rawkern._core.plan import View
 from rawkern._core.spec import broadcast_strides, dense_strides
 from rawkern._ir.distributions import philox_word
-from rawkern._ir.term import Term
+from rawkern._ir.term import Term, scalar_graph
 from rawkern._plan.builder import PlanBuilder
 from rawkern._plan.elementwise import Positions, plan_map
 from rawkern._plan.layout import memory_order
-from rawkern._plan.reduce import scalar_graph
 
 
 def _like(plan: PlanBuilder, x: View, what: str) -> View:

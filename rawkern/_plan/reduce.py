@@ -9,7 +9,7 @@ from rawkern._core.dtypes import INT64, DType
 from rawkern._core.plan import Scalar, View, Word
 from rawkern._core.spec import VECTOR_BYTES, Shape, array_spec, broadcast_strides, dense_strides
 from rawkern._ir.graph import Graph
-from rawkern._ir.term import Builder, Term
+from rawkern._ir.term import Builder, Term, scalar_graph
 from rawkern._plan.builder import MAX_GRID, PlanBuilder, cdiv, int32, int64, next_power_of_two, reads, writes
 from rawkern._plan.elementwise import Positions
 from rawkern._plan.layout import Axis, axes_of, index_dtype, memory_order, merge, vector_width, walk
@@ -26,15 +26,6 @@ FEW_TRIPS = 8  # repay the combining of lanes, and are not worth a second launch
 MAX_TRIPS = 64  # bounds a chain of roundings
 BLOCKS_PER_SM = 8  # what splitting aims for
 SCRATCH_BYTES = 8 * 2**20
-
-
-def scalar_graph(function: Callable[[list[Term]], Sequence[Term]], dtypes: Sequence[DType]) -> Graph:
-    """The graph of a function of one Term for each dtype."""
-    builder = Builder()
-    values = [builder.add("input", dtype, value=k) for k, dtype in enumerate(dtypes)]
-    outputs = tuple(term.index for term in function(values))
-    nodes = tuple(builder.nodes)
-    return Graph(tuple(node.dtype for node in nodes[: len(values)]), nodes, outputs)
 
 
 def _followed_by(graph: Graph, function: Callable[[list[Term]], Sequence[Term]]) -> Graph:

@@ -9,10 +9,10 @@ import numpy as np
 from rawkern._core.dtypes import BOOL, FLOAT64, INT32, INT64, UINT64, DType, is_float, result_type
 from rawkern._core.plan import View
 from rawkern._core.spec import Shape, dense_strides
-from rawkern._ir.term import Term
+from rawkern._ir.term import Term, scalar_graph
 from rawkern._plan.builder import PlanBuilder
 from rawkern._plan.elementwise import Positions
-from rawkern._plan.reduce import plan_reduce, scalar_graph
+from rawkern._plan.reduce import plan_reduce
 from rawkern._plan.reducers import Extreme, Fold, Masked, Mean, Reducer, Variance
 
 FOLDS = {

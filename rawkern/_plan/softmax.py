@@ -10,11 +10,11 @@ from rawkern._core import dtypes
 from rawkern._core.dtypes import FLOAT64, DType, compute_dtype
 from rawkern._core.plan import Scalar, View
 from rawkern._core.spec import dense_strides
-from rawkern._ir.term import Term
+from rawkern._ir.term import Term, scalar_graph
 from rawkern._plan.builder import PlanBuilder, cdiv, int32, next_power_of_two, reads, writes
 from rawkern._plan.elementwise import plan_copy, plan_map
 from rawkern._plan.layout import Axis, axes_of, index_dtype, memory_order, merge, vector_width, walk
-from rawkern._plan.reduce import WARP, plan_reduce, scalar_graph
+from rawkern._plan.reduce import WARP, plan_reduce
 from rawkern._plan.reducers import Normaliser
 
 THREADS, MAX_THREADS = 256, 512

@@ -4,9 +4,9 @@ from rawkern._core import dtypes
 from rawkern._core.dtypes import BOOL
 from rawkern._core.plan import View
 from rawkern._core.spec import as_axis, broadcast_shapes
-from rawkern._ir.term import Term
+from rawkern._ir.term import Term, scalar_graph
 from rawkern._plan.builder import PlanBuilder
-from rawkern._plan.reduce import plan_reduce, scalar_graph
+from rawkern._plan.reduce import plan_reduce
 from rawkern._plan.reducers import Fold
 
 

@@ -12,6 +12,7 @@ from rawkern._ir.graph import Graph
 from rawkern._ir.program import trace_function
 from rawkern._plan.builder import PlanBuilder, cdiv, reads, writes
 from rawkern._plan.elementwise import plan_converted
+from rawkern._plan.epilogue import Epilogue
 from rawkern._plan.layout import Axis, index_dtype, walk
 from rawkern._plan.matmul_product import row_width
 
@@ -93,7 +94,7 @@ def trace_scalars(function: Callable[..., Any], kinds: list[DType], output: DTyp
 
 class Fold(NamedTuple):
     combine: Graph  # from a total, a value and a weight, all in `sum_dtype`, to the next total
-    epilogue: Graph  # from a total and a bias to a result
+    epilogue: Epilogue  # whose extras have their channels last
     sum_dtype: DType
     neutral: float = 0
 
@@ -105,55 +106,55 @@ def launch_fold(
     x: View,
     y: View,
     w: View | None = None,
-    bias: View | None = None,
 ) -> None:
     """Each channel of `x` gives as many neighbouring channels of `y`, and each of those has its filter."""
     (down, across), (images, channels), multiplier = window, x.shape[:2], y.shape[1] // x.shape[1]
-    widest = max(view.dtype.itemsize for view in (x, y, w, bias) if view)
+    widest = max(view.dtype.itemsize for view in (x, y, w) if view)
     allowed = (row_width(permuted(view, CHANNELS_LAST)) for view in (x, y))
     width = math.gcd(VECTOR_BYTES // widest, *allowed) if multiplier == 1 else 1
     if w and row_width(permuted(w, (1, 2, 3, 0))) < width:
         w = plan_converted(plan, w, w.dtype, (1, 2, 3, 0))
-    if bias and row_width(bias) < width:
-        bias = plan_converted(plan, bias, bias.dtype)
-    # Any pointer stands in for what is missing.
-    weights, addends = (view or x.restride((1,) * 4, (0,) * 4) for view in (w, bias))
+    weights = w or x.restride((1,) * 4, (0,) * 4)  # any pointer stands in
 
     taps = max(count for count in range(1, MAX_TAPS + 1) if down.taps % count == 0)
     step, between = divmod(down.stride, down.dilation)
     run, step = (RUN, step) if step <= min(taps, MAX_STEP) and not between and down.results > 1 else (1, 1)
-    filters = (weights.strides[0], y.strides[1], addends.strides[0], 0, 0, 0)
+    filters = (weights.strides[0], y.strides[1], 1, 0, 0, 0, 0)
     channel = (x.strides[1], *(multiplier * stride for stride in filters))
     channel_axes = [Axis(channels // width, tuple(width * stride for stride in channel))]
     channel_axes[:0] = [Axis(multiplier, (0, *filters))] * (multiplier > 1)
     pixel_axes = [
-        Axis(across.results, (0, 0, y.strides[3], 0, 0, across.stride, 0)),
-        Axis(cdiv(down.results, run), (0, 0, run * y.strides[2], 0, run * down.stride, 0, run)),
+        Axis(across.results, (0, 0, y.strides[3], 0, 0, across.stride, 0, 1)),
+        Axis(
+            cdiv(down.results, run),
+            (0, 0, run * y.strides[2], 0, run * down.stride, 0, run, run * across.results),
+        ),
     ]
     axes = channel_axes + pixel_axes if is_channels_last(y) else pixel_axes + channel_axes
-    axes.append(Axis(images, (x.strides[0], 0, y.strides[0], 0, 0, 0, 0)))
+    axes.append(Axis(images, (x.strides[0], 0, y.strides[0], 0, 0, 0, 0, down.results * across.results)))
 
     count = math.prod(axis.extent for axis in axes)
     reaches = (slide.padded + run * slide.stride for slide in window)
     strides = (abs(it) for axis in axes for it in (*axis.strides, *x.strides, *weights.strides))
-    index = index_dtype((x, y, weights, addends), *reaches, *strides)
+    index = index_dtype((x, y, weights, *fold.epilogue.extras), *reaches, *strides)
     along = [
         [Scalar(it, index) for it in (slide.extent, slide.taps, slide.padding, slide.dilation, *pitches)]
         for slide, *pitches in zip(window, x.strides[2:], weights.strides[2:], strict=True)
     ]
+    constants, extras = fold.epilogue.parameters(y, index, width)
     plan.launch(
         "window_fold",
         {
-            **{"combine": fold.combine, "epilogue": fold.epilogue, "Input": x.dtype, "Weight": weights.dtype},
-            **{"Bias": addends.dtype, "Output": y.dtype, "Sum": fold.sum_dtype, "Index": index},
-            **{"RANK": len(axes), "WEIGHTED": w is not None, "BIASED": bias is not None},
+            **constants,
+            **{"combine": fold.combine, "Input": x.dtype, "Weight": weights.dtype, "Output": y.dtype},
+            **{"Sum": fold.sum_dtype, "Index": index, "RANK": len(axes), "WEIGHTED": w is not None},
             **{"THREADS": THREADS, "WIDTH": width, "RUN": run, "STEP": step, "TAPS": taps},
         },
         {
-            **{"x": reads(x), "w": reads(weights), "bias": reads(addends), "y": writes(y)},
+            **{"x": reads(x), "w": reads(weights), **extras, "y": writes(y)},
             **{"walk": walk(axes, index), "down": along[0], "across": along[1]},
             "neutral": Scalar(fold.neutral, dtypes.compute_dtype(x.dtype)),
-            **{"result_rows": Scalar(down.results, index), "result_pitch": Scalar(y.strides[2], index)},
+            "results": [Scalar(it, index) for it in (down.results, across.results, y.strides[2])],
             "count": Scalar(count, index),
         },
         grid=cdiv(count, THREADS),

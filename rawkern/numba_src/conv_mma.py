@@ -1,10 +1,12 @@
-"""y = epilogue(x convolved with w, bias) in halves, tf32 or float64, on tensor cores from sm_80 on.
+"""y = epilogue(x convolved with w, extras) in halves, tf32 or float64, on tensor cores from sm_80 on.
 
 A block owns TILE_M pixels of TILE_N filters of one group, and multiplies as gemm_mma does. A thread copies
 the same 16 bytes of k for a few pixels and filters, so it finds one tap for each stage; cp.async supplies
 the padding. x is read once for each tap and column of tiles, and w once for each row of tiles, mostly from
 L2. Assumes that a group's channels lie in aligned 16-byte vectors, in both x and w.
 """
+
+from typing import Any
 
 from numba import cuda
 
@@ -35,13 +37,10 @@ LANES = 8  # the threads that copy one line of a stage
 
 def build(
     *,
-    epilogue: Function,
     split_tf32: Function,
     Input: Type,
-    Bias: Type,
     Output: Type,
     Index: Type,
-    BIAS: str,
     WIDTH_C: int,
     TILE_M: int,
     TILE_N: int,
@@ -50,6 +49,7 @@ def build(
     STAGES: int,
     PLANES: int,
     BLOCKS_PER_SM: int,
+    **epilogue: Any,
 ) -> Kernel:
     Sum, THREADS, CHUNK = (
         compute_type(Input),
@@ -64,7 +64,7 @@ def build(
     locate_place, _, is_on_image, Place = make_patches(Index)
     find_windows = make_find_windows(Index, PASSES_X, LINES)
     find_filters = make_find_filters(Index, PASSES_W, LINES)
-    finish = make_finish(epilogue, Bias, Index, BIAS, WIDTH_C)
+    finish = make_finish(Index, WIDTH_C, **epilogue)
     store_pixel = make_store_pixel(finish, Output, Index, WIDTH_C, 2)
 
     @device
@@ -91,7 +91,9 @@ def build(
         x: Pointer,
         w: Pointer,
         y: Pointer,
-        bias: Pointer,
+        extras: Group,
+        extra_walk: Group,
+        scalars: Group,
         pixels: Group,
         tiling: Group,
         extents: Group,
@@ -115,7 +117,7 @@ def build(
         multiply_stages(sums, memory, K, (x, w, windows, filters, image, taps, K))
 
         # Finish and store.
-        outlet = Outlet(advance(bias, first_filter), 0, 1, M, N)
+        outlet = Outlet(extras, extra_walk, scalars, 0, first_filter, M, N)
         y = advance(y, Index(first_filter * steps[1]))
         for pair in unrolled(SUMS // 2):
             row, column = pair_in_tile(pair)

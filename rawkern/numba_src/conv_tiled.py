@@ -1,10 +1,12 @@
-"""y = epilogue(x convolved with w, bias) for any dtypes, strides and windows, with no tensor cores.
+"""y = epilogue(x convolved with w, extras) for any dtypes, strides and windows, with no tensor cores.
 
 A block owns TILE_M pixels of TILE_N filters of one group, and multiplies as gemm_tiled does. A thread
 fetches the same WIDTH values of k for a few pixels and filters, so it finds one tap for each panel.
 x is read once for each tap and column of tiles, and w once for each row of tiles, mostly from the
 caches. Assumes that a group's channels lie in aligned vectors of WIDTH, in both x and w.
 """
+
+from typing import Any
 
 from numba import cuda
 
@@ -49,14 +51,11 @@ def make_load_if(T: Type, WIDTH: int) -> Function:
 
 def build(
     *,
-    epilogue: Function,
     Input: Type,
     Weight: Type,
-    Bias: Type,
     Output: Type,
     Sum: Type,
     Index: Type,
-    BIAS: str,
     WIDTH_C: int,
     TILE_M: int,
     TILE_N: int,
@@ -66,6 +65,7 @@ def build(
     RUN: int,
     WIDTH: int,
     BLOCKS_PER_SM: int,
+    **epilogue: Any,
 ) -> Kernel:
     THREADS_M, THREADS_N, SUMS = TILE_M // ROWS, TILE_N // COLUMNS, ROWS * COLUMNS
     THREADS, LANES = THREADS_M * THREADS_N, TILE_K // WIDTH
@@ -76,7 +76,7 @@ def build(
     find_windows = make_find_windows(Index, PASSES_X, THREADS // LANES)
     find_filters = make_find_filters(Index, PASSES_W, THREADS // LANES)
     load_x, load_w = make_load_if(Input, WIDTH), make_load_if(Weight, WIDTH)
-    finish = make_finish(epilogue, Bias, Index, BIAS, WIDTH_C)
+    finish = make_finish(Index, WIDTH_C, **epilogue)
     store_pixel = make_store_pixel(finish, Output, Index, WIDTH_C, RUN)
 
     @device
@@ -101,7 +101,9 @@ def build(
         x: Pointer,
         w: Pointer,
         y: Pointer,
-        bias: Pointer,
+        extras: Group,
+        extra_walk: Group,
+        scalars: Group,
         pixels: Group,
         tiling: Group,
         extents: Group,
@@ -125,7 +127,7 @@ def build(
         multiply_panels(sums, shared, K, (x, w, windows, filters, image, taps, K))
 
         # Finish and store.
-        outlet = Outlet(advance(bias, first_filter), 0, 1, M, N)
+        outlet = Outlet(extras, extra_walk, scalars, 0, first_filter, M, N)
         y = advance(y, Index(first_filter * steps[1]))
         for run in unrolled(SUMS // RUN):
             row, column = sum_at(run * RUN // COLUMNS, run * RUN % COLUMNS)

@@ -1,4 +1,4 @@
-"""y = epilogue(x convolved with w, bias) in halves or tf32, summed in float32 on Hopper's tensor cores.
+"""y = epilogue(x convolved with w, extras) in halves or tf32, summed in float32 on Hopper's tensor cores.
 
 Blocks are persistent, and take TILE_M pixels of TILE_N filters of one group in turn. For each 128 bytes of
 channels and each tap, one producer thread fills a stage: TMA's im2col mode gathers the pixels and supplies
@@ -7,6 +7,8 @@ and column of tiles, and w once for each row, mostly from L2. Results leave by T
 BUFFERS boxes, or straight from registers if BUFFERS is 0. With two PLANES (tf32x3), low parts follow all
 of x's images, and each filter's taps.
 """
+
+from typing import Any
 
 from numba import cuda
 
@@ -157,12 +159,9 @@ def make_store_box(finish: Function, Output: Type, Index: Type, WIDTH_C: int, BU
 
 def build(
     *,
-    epilogue: Function,
     Input: Type,
-    Bias: Type,
     Output: Type,
     Index: Type,
-    BIAS: str,
     WIDTH_C: int,
     TILE_M: int,
     TILE_N: int,
@@ -171,6 +170,7 @@ def build(
     CONSUMERS: int,
     STAGES: int,
     BUFFERS: int,
+    **epilogue: Any,
 ) -> Kernel:
     THREADS, CONSUMER_WARPS = (CONSUMERS + 1) * WARPGROUP, 4 * CONSUMERS
     SLABS = TILE_M // (CONSUMERS * WGMMA_M)
@@ -187,7 +187,7 @@ def build(
     load_tile = make_load_tile(CHANNELS, PLANES, W_AT, PLANE_BYTES)
     own = make_slabs(Input, SLABS, TILE_N, SLICES, True, True)
     multiply_tile = make_multiply_tile(own, SUMS, PLANES, PLANE_BYTES)
-    finish = make_finish(epilogue, Bias, Index, BIAS, WIDTH_C)
+    finish = make_finish(Index, WIDTH_C, **epilogue)
     store_box = make_store_box(finish, Output, Index, WIDTH_C, BUFFERS)
 
     @cuda.jit(launch_bounds=(THREADS, 1))
@@ -195,7 +195,9 @@ def build(
         x: Pointer,
         w: Pointer,
         y: Pointer,
-        bias: Pointer,
+        extras: Group,
+        extra_walk: Group,
+        scalars: Group,
         pixels: Group,
         tiling: Group,
         extents: Group,
@@ -242,7 +244,7 @@ def build(
 
                 # Finish and store.
                 top = tile.row * TILE_M + first_row + (warp & 3) * 16
-                outlet = Outlet(advance(bias, int32(tile.batch * N)), 0, 1, M, N)
+                outlet = Outlet(extras, extra_walk, scalars, 0, int32(tile.batch * N), M, N)
                 for box in unrolled(SLABS * TILE_N // OUT_BOX):
                     slab, left = divmod(box * OUT_BOX, TILE_N)
                     place = tile.batch, int32(top + slab * WGMMA_M), int32(tile.column * TILE_N + left)

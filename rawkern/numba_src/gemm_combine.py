@@ -1,14 +1,15 @@
-"""c = epilogue(sum of the parts, bias): the second launch of a product that was split along k.
+"""c = epilogue(sum of the parts, extras): the second launch of a product that was split along k.
 
 The parts are dense copies of c, one after another, and are read once. A TEAM of threads owns WIDTH
 neighbouring results. Its members take the parts in turn, and the first adds up their sums, so the
-order is fixed. Assumes that WIDTH divides c's rows.
+order is fixed. The extras' walk goes over all of c's elements. Assumes that WIDTH divides c's rows.
 """
+
+from typing import Any
 
 from numba import cuda
 
 from rawkern.numba_src.lib.base import (
-    Function,
     Group,
     Kernel,
     Pack,
@@ -29,31 +30,26 @@ from rawkern.numba_src.lib.base import (
 from rawkern.numba_src.lib.early import await_earlier_kernels
 from rawkern.numba_src.lib.epilogue import Outlet, make_finish, make_store_run
 from rawkern.numba_src.lib.tiles import split
-from rawkern.numba_src.lib.walk import make_locate
 
 LOADS = 8
 
 
 def build(
     *,
-    epilogue: Function,
     Partial: Type,
-    Bias: Type,
     Output: Type,
     Index: Type,
-    RANK: int,
-    BIAS: str,
     WIDTH: int,
     TEAM: int,
     THREADS: int,
+    **epilogue: Any,
 ) -> Kernel:
     Sum, Loaded, TEAMS = compute_type(Partial), Pack(Partial, WIDTH), THREADS // TEAM
-    locate = make_locate(Index, RANK, 1)
-    store_run = make_store_run(make_finish(epilogue, Bias, Index, BIAS, WIDTH), Output, Index, WIDTH, WIDTH)
+    store_run = make_store_run(make_finish(Index, WIDTH, **epilogue), Output, Index, WIDTH, WIDTH)
 
     @cuda.jit(launch_bounds=THREADS)
     def gemm_combine(
-        partials: Pointer, c: Pointer, bias: Pointer, walk: Group, bias_step: int, size: int, parts: int
+        partials: Pointer, c: Pointer, extras: Group, extra_walk: Group, scalars: Group, size: int, parts: int
     ) -> None:
         shared = carve(cuda.shared.array(0, uint8, alignment=16), 0, Sum)
         member, team = split(cuda.threadIdx.x, TEAMS)
@@ -83,9 +79,7 @@ def build(
             theirs = load(shared, ((other + 1) * TEAMS + team) * WIDTH, WIDTH)
             for i in unrolled(WIDTH):
                 sums[i] += theirs[i]
-        offset = registers(Index, 1)
-        locate(at, walk, offset)
-        outlet = Outlet(advance(bias, offset[0]), Index(0), bias_step, Index(1), Index(WIDTH))
+        outlet = Outlet(extras, extra_walk, scalars, at, 0, Index(1), Index(WIDTH))
         store_run(advance(c, at), outlet, sums, Index(0), Index(0))
 
     return gemm_combine

@@ -1,9 +1,11 @@
-"""c = epilogue(a @ b, bias) for a batch of half, tf32 or float64 matrices, on tensor cores from sm_80 on.
+"""c = epilogue(a @ b, extras) for a batch of half, tf32 or float64 matrices, on tensor cores from sm_80 on.
 
 A block owns a TILE_M x TILE_N tile of c, which lib/staged_product.py divides among its warps. a is read
 once for each column of tiles and b once for each row, mostly from L2. Assumes that each operand is dense
 along one axis, in lines that are aligned to 16 bytes.
 """
+
+from typing import Any
 
 from numba import cuda
 
@@ -30,15 +32,12 @@ from rawkern.numba_src.lib.walk import make_locate
 
 def build(
     *,
-    epilogue: Function,
     split_tf32: Function,
     A: Type,
     B: Type,
-    Bias: Type,
     Output: Type,
     Index: Type,
     RANK: int,
-    BIAS: str,
     WIDTH_C: int,
     TILE_M: int,
     TILE_N: int,
@@ -49,14 +48,15 @@ def build(
     STAGES: int,
     PLANES: int,
     BLOCKS_PER_SM: int,
+    **epilogue: Any,
 ) -> Kernel:
     Sum, THREADS, TILE_K = compute_type(A), 32 * TILE_M // WARP_M * TILE_N // WARP_N, 128 // size_of(A)
     staged_a = make_staged(A, Index, TILE_M, THREADS, A_ALONG_K, False, WARP_M)
     staged_b = make_staged(B, Index, TILE_N, THREADS, B_ALONG_K, True, WARP_N)
     fetch_a, fetch_b, BYTES_A = staged_a.fetch, staged_b.fetch, staged_a.BYTES
     assert A == B
-    locate = make_locate(Index, RANK, 4)
-    store_run = make_store_run(make_finish(epilogue, Bias, Index, BIAS, WIDTH_C), Output, Index, WIDTH_C, 2)
+    locate = make_locate(Index, RANK, 3)
+    store_run = make_store_run(make_finish(Index, WIDTH_C, **epilogue), Output, Index, WIDTH_C, 2)
 
     @device
     def fetch(stage: int, depth: int, sources: Group) -> Group:
@@ -76,11 +76,12 @@ def build(
         a: Pointer,
         b: Pointer,
         c: Pointer,
-        bias: Pointer,
+        extras: Group,
+        extra_walk: Group,
+        scalars: Group,
         walk: Group,
         tiling: Group,
         extents: Group,
-        strides_bias: Group,
         pitch_a: int,
         pitch_b: int,
     ) -> None:
@@ -88,11 +89,11 @@ def build(
         M, N = extents[0], extents[1]
         tile = place_tile(cuda.blockIdx.x, tiling)
         top, left = Index(tile.row * TILE_M), Index(tile.column * TILE_N)
-        starts = registers(Index, 4)
+        starts = registers(Index, 3)
         locate(Index(tile.batch), walk, starts)
-        K = min(extents[3], Index(extents[2] - starts[3]))
-        start_a = top * pitch_a + starts[3] if A_ALONG_K else starts[3] * pitch_a + top
-        start_b = left * pitch_b + starts[3] if B_ALONG_K else starts[3] * pitch_b + left
+        K = min(extents[3], Index(extents[2] - starts[2]))
+        start_a = top * pitch_a + starts[2] if A_ALONG_K else starts[2] * pitch_a + top
+        start_b = left * pitch_b + starts[2] if B_ALONG_K else starts[2] * pitch_b + left
         a, b = advance(a, Index(starts[0] + start_a)), advance(b, Index(starts[1] + start_b))
 
         # Multiply.
@@ -100,7 +101,7 @@ def build(
         multiply_stages(sums, memory, K, (a, b, pitch_a, pitch_b, Index(M - top), Index(N - left)))
 
         # Finish and store.
-        outlet = Outlet(advance(bias, starts[2]), strides_bias[0], strides_bias[1], M, N)
+        outlet = Outlet(extras, extra_walk, scalars, tile.batch * M, 0, M, N)
         c = advance(c, Index(tile.batch * M * N))
         for pair in unrolled(SUMS // 2):
             y, x = pair_in_tile(pair)

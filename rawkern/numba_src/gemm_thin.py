@@ -1,10 +1,12 @@
-"""c = epilogue(a @ b, bias) where a has at most ROWS rows: b is streamed once, and a stays in the caches.
+"""c = epilogue(a @ b, extras) where a has at most ROWS rows: b is streamed once, and a stays in the caches.
 
 A block owns TILE_N columns of c. A TEAM of threads shares COLUMNS of them, and on each trip a member takes
 DEPTH values of k. b is read in vectors of WIDTH_B, along k or along n, and a in vectors of WIDTH_A. The
 members' sums are combined in a fixed order. If FLIPPED, c is stored transposed: that serves a product with
 few columns. Assumes that an operand's WIDTH divides its extent along the axis that it is read along.
 """
+
+from typing import Any
 
 from numba import cuda
 
@@ -48,15 +50,12 @@ def make_load_if(T: Type, Index: Type, WIDTH: int) -> Function:
 
 def build(
     *,
-    epilogue: Function,
     A: Type,
     B: Type,
-    Bias: Type,
     Output: Type,
     Sum: Type,
     Index: Type,
     RANK: int,
-    BIAS: str,
     B_ALONG_K: bool,
     ROWS: int,
     COLUMNS: int,
@@ -66,15 +65,16 @@ def build(
     TEAM: int,
     THREADS: int,
     FLIPPED: bool,
+    **epilogue: Any,
 ) -> Kernel:
     TEAMS, LOADS, SUMS = THREADS // TEAM, COLUMNS * DEPTH // WIDTH_B, ROWS * COLUMNS
     # Neighbours read neighbouring memory. So a team's members lie APART, and a warp has some TOGETHER.
     TILE_N, APART = TEAMS * COLUMNS, 1 if B_ALONG_K else TEAMS
     TOGETHER = max(min(32 // APART, TEAM), 1)
     SHUFFLES, FetchedB = TOGETHER.bit_length() - 1, Pack(B, WIDTH_B)
-    locate = make_locate(Index, RANK, 4)
+    locate = make_locate(Index, RANK, 3)
     load_a, load_b = make_load_if(A, Index, WIDTH_A), make_load_if(B, Index, WIDTH_B)
-    store_run = make_store_run(make_finish(epilogue, Bias, Index, BIAS, 1), Output, Index, 1, 1)
+    store_run = make_store_run(make_finish(Index, 1, **epilogue), Output, Index, 1, 1)
 
     @device
     def add_terms(
@@ -108,11 +108,12 @@ def build(
         a: Pointer,
         b: Pointer,
         c: Pointer,
-        bias: Pointer,
+        extras: Group,
+        extra_walk: Group,
+        scalars: Group,
         walk: Group,
         tiling: Group,
         extents: Group,
-        strides_bias: Group,
         strides_a: Group,
         strides_b: Group,
     ) -> None:
@@ -120,15 +121,15 @@ def build(
         M, N = (extents[1], extents[0]) if FLIPPED else (extents[0], extents[1])
         tile = place_tile(cuda.blockIdx.x, tiling)
         left = Index((tile.row if FLIPPED else tile.column) * TILE_N)
-        starts = registers(Index, 4)
+        starts = registers(Index, 3)
         locate(Index(tile.batch), walk, starts)
-        K = Index(starts[3] + min(extents[3], Index(extents[2] - starts[3])))
+        K = Index(starts[2] + min(extents[3], Index(extents[2] - starts[2])))
         slow, fast = split(cuda.threadIdx.x, TEAM if B_ALONG_K else TEAMS)
         team, member = (slow, fast) if B_ALONG_K else (fast, slow)
         a, b = advance(a, starts[0]), advance(b, starts[1])
 
         # Multiply.
-        sums, k = registers(Sum, SUMS), Index(starts[3] + member * DEPTH)
+        sums, k = registers(Sum, SUMS), Index(starts[2] + member * DEPTH)
         for i in unrolled(SUMS):
             sums[i] = 0
         while k < K:
@@ -145,7 +146,7 @@ def build(
         cuda.syncthreads()
 
         # Combine the warps, finish and store.
-        outlet = Outlet(advance(bias, starts[2]), strides_bias[0], strides_bias[1], extents[0], extents[1])
+        outlet = Outlet(extras, extra_walk, scalars, tile.batch * extents[0], 0, extents[0], extents[1])
         c, total, at = advance(c, Index(tile.batch * M * N)), registers(Sum, 1), int32(cuda.threadIdx.x)
         while at < ROWS * TILE_N:
             total[0] = 0

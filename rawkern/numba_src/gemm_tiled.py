@@ -1,4 +1,4 @@
-"""c = epilogue(a @ b, bias) for a batch of matrices of any dtypes and strides, with no tensor cores.
+"""c = epilogue(a @ b, extras) for a batch of matrices of any dtypes and strides, with no tensor cores.
 
 A block owns a TILE_M x TILE_N tile of c, and a thread ROWS x COLUMNS sums, in runs of RUN spread over
 that tile. The operands come TILE_K values of k at a time: while the block multiplies one pair of
@@ -7,10 +7,11 @@ a is read once for each column of tiles and b once for each row, mostly from L2.
 operand's WIDTH divides its extent along the axis that it is read along.
 """
 
+from typing import Any
+
 from numba import cuda
 
 from rawkern.numba_src.lib.base import (
-    Function,
     Group,
     Kernel,
     Pointer,
@@ -31,15 +32,12 @@ from rawkern.numba_src.lib.walk import make_locate
 
 def build(
     *,
-    epilogue: Function,
     A: Type,
     B: Type,
-    Bias: Type,
     Output: Type,
     Sum: Type,
     Index: Type,
     RANK: int,
-    BIAS: str,
     WIDTH_C: int,
     TILE_M: int,
     TILE_N: int,
@@ -52,6 +50,7 @@ def build(
     WIDTH_A: int,
     WIDTH_B: int,
     BLOCKS_PER_SM: int,
+    **epilogue: Any,
 ) -> Kernel:
     THREADS_M, THREADS_N = TILE_M // ROWS, TILE_N // COLUMNS
     THREADS, SUMS, HELD_A, HELD_B = THREADS_M * THREADS_N, ROWS * COLUMNS, 2 * ROWS, 2 * COLUMNS
@@ -62,8 +61,8 @@ def build(
         B, Sum, Index, TILE_N, TILE_K, THREADS, RUN, WIDTH_B, B_ALONG_K
     )
     STAGE = SIZE_A + SIZE_B
-    locate = make_locate(Index, RANK, 4)
-    store_run = make_store_run(make_finish(epilogue, Bias, Index, BIAS, WIDTH_C), Output, Index, WIDTH_C, RUN)
+    locate = make_locate(Index, RANK, 3)
+    store_run = make_store_run(make_finish(Index, WIDTH_C, **epilogue), Output, Index, WIDTH_C, RUN)
 
     @device
     def add_outer_product(sums: Pointer, from_a: Pointer, from_b: Pointer) -> None:
@@ -75,11 +74,12 @@ def build(
         a: Pointer,
         b: Pointer,
         c: Pointer,
-        bias: Pointer,
+        extras: Group,
+        extra_walk: Group,
+        scalars: Group,
         walk: Group,
         tiling: Group,
         extents: Group,
-        strides_bias: Group,
         strides_a: Group,
         strides_b: Group,
     ) -> None:
@@ -87,11 +87,11 @@ def build(
         M, N = extents[0], extents[1]
         tile = place_tile(cuda.blockIdx.x, tiling)
         top, left = Index(tile.row * TILE_M), Index(tile.column * TILE_N)
-        starts = registers(Index, 4)
+        starts = registers(Index, 3)
         locate(Index(tile.batch), walk, starts)
-        K = min(extents[3], Index(extents[2] - starts[3]))
-        a = advance(a, Index(starts[0] + top * strides_a[0] + starts[3] * strides_a[1]))
-        b = advance(b, Index(starts[1] + left * strides_b[0] + starts[3] * strides_b[1]))
+        K = min(extents[3], Index(extents[2] - starts[2]))
+        a = advance(a, Index(starts[0] + top * strides_a[0] + starts[2] * strides_a[1]))
+        b = advance(b, Index(starts[1] + left * strides_b[0] + starts[2] * strides_b[1]))
         # A warp is 4 x 8 threads, so that its reads of shared memory are mostly broadcasts.
         warp, lane = split(cuda.threadIdx.x, 32)
         (warp_y, warp_x), (lane_y, lane_x) = split(warp, THREADS_N // 8), split(lane, 8)
@@ -132,7 +132,7 @@ def build(
             depth = Index(depth - TILE_K)
 
         # Finish and store.
-        outlet = Outlet(advance(bias, starts[2]), strides_bias[0], strides_bias[1], M, N)
+        outlet = Outlet(extras, extra_walk, scalars, tile.batch * M, 0, M, N)
         c = advance(c, Index(tile.batch * M * N))
         for i in unrolled(ROWS):
             row = Index(top + y + i // RUN * RUN * THREADS_M + i % RUN)

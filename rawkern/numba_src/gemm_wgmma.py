@@ -1,4 +1,4 @@
-"""c = epilogue(a @ b, bias) for a batch of half or tf32 matrices, summed in float32 on tensor cores.
+"""c = epilogue(a @ b, extras) for a batch of half or tf32 matrices, summed in float32 on tensor cores.
 
 Blocks are persistent, and take TILE_M x TILE_N tiles of c in turn. One producer thread streams the
 operands by TMA, 128 bytes of k to a stage, and runs ahead into the next tile. Each of the CONSUMERS
@@ -10,6 +10,8 @@ MAPPED_C, or straight from registers if BUFFERS is 0.
 
 With two PLANES (tf32x3), each matrix holds high parts and the next one low parts. Needs Hopper, and K > 0.
 """
+
+from typing import Any
 
 from numba import cuda
 
@@ -138,14 +140,11 @@ def make_store_box(finish: Function, Output: Type, Index: Type, WIDTH_C: int, BU
 
 def build(
     *,
-    epilogue: Function,
     A: Type,
     B: Type,
-    Bias: Type,
     Output: Type,
     Index: Type,
     RANK: int,
-    BIAS: str,
     WIDTH_C: int,
     TILE_M: int,
     TILE_N: int,
@@ -158,6 +157,7 @@ def build(
     BUFFERS: int,
     MAPPED_C: bool,
     PLANES: int,
+    **epilogue: Any,
 ) -> Kernel:
     THREADS, CONSUMER_WARPS = (CONSUMERS + 1) * WARPGROUP, 4 * CONSUMERS
     SLABS = TILE_M * TEAMS // (CONSUMERS * WGMMA_M)
@@ -170,10 +170,10 @@ def build(
     BUFFERS_AT = STAGES * STAGE_BYTES
     BARRIERS_AT = BUFFERS_AT + CONSUMER_WARPS * BUFFERS * BUFFER_BYTES
     assert A == B and TEAMS <= CONSUMERS <= 2 and SLABS > 0 and STAGES > 1
-    locate = make_locate(Index, RANK, 4)
+    locate = make_locate(Index, RANK, 3)
     load_a, load_b = make_load_boxes(BOXES_A, A_ALONG_K, 1), make_load_boxes(BOXES_B, B_ALONG_K, CLUSTER)
     multiply_boxes, add_planes = make_slabs(A, SLABS, TILE_N, 4, A_ALONG_K, B_ALONG_K)
-    finish = make_finish(epilogue, Bias, Index, BIAS, WIDTH_C)
+    finish = make_finish(Index, WIDTH_C, **epilogue)
     if MAPPED_C:
         put_box = make_send_box(finish, Output, BUFFERS)
     else:
@@ -184,11 +184,12 @@ def build(
         a: Pointer,
         b: Pointer,
         c: Pointer,
-        bias: Pointer,
+        extras: Group,
+        extra_walk: Group,
+        scalars: Group,
         walk: Group,
         tiling: Group,
         extents: Group,
-        strides_bias: Group,
         tile_count: int,
     ) -> None:
         grid_constant_tensor_maps()
@@ -199,7 +200,7 @@ def build(
         depth, warp = int32(extents[3]), warp_index()
         (index, rank), clusters = split(cuda.blockIdx.x, CLUSTER), split(cuda.gridDim.x, CLUSTER)[0]
         # For a and b, the walk gives a matrix's coordinate in the tensor map.
-        starts = registers(Index, 4)
+        starts = registers(Index, 3)
         position = int32(0)
         if cuda.threadIdx.x == CONSUMERS * WARPGROUP:
             prefetch_map(a)
@@ -216,8 +217,8 @@ def build(
                     tile = place_tile(index, tiling)
                     top, left = (tile.row * CLUSTER + rank) * TILE_M, tile.column * TILE_N
                     locate(Index(tile.batch), walk, starts)
-                    k = int32(starts[3])
-                    while k < int32(starts[3] + depth):
+                    k = int32(starts[2])
+                    while k < int32(starts[2] + depth):
                         barrier = acquire_stage(ring, position, STAGE_BYTES)
                         for plane in unrolled(PLANES):
                             boxes = shared + stage_at(ring, position) * STAGE_BYTES + plane * PLANE_BYTES
@@ -260,7 +261,6 @@ def build(
                     give_turn(1 - team)
                 tile = place_tile(index, tiling)
                 top = (tile.row * CLUSTER + rank) * TILE_M + first_slab * WGMMA_M + (warp & 3) * 16
-                locate(Index(tile.batch), walk, starts)
                 if PLANES == 1:
                     wgmma_wait(0)
                     pin(sums, SUMS)
@@ -268,7 +268,7 @@ def build(
 
                 # Finish and store.
                 outlet = Outlet(
-                    advance(bias, starts[2]), strides_bias[0], strides_bias[1], extents[0], extents[1]
+                    extras, extra_walk, scalars, tile.batch * extents[0], 0, extents[0], extents[1]
                 )
                 for box in unrolled(SLABS * BOXES_C):
                     row = int32(top + box // BOXES_C * WGMMA_M)

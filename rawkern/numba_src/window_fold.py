@@ -1,4 +1,4 @@
-"""y = epilogue(the fold of a window of x, bias), channel by channel: pooling and depthwise convolution.
+"""y = epilogue(the fold of a window of x, extras), channel by channel: pooling and depthwise convolution.
 
 A fold starts from `neutral`, which is also what the padding holds, and takes in one pixel at a time by
 combine(total, value, weight). A thread owns WIDTH channels of RUN results, one above another, whose
@@ -6,6 +6,8 @@ windows start STEP taps apart. It goes across the window TAPS rows at a time, an
 all of its results. Neighbouring threads share the rest through the caches, so x and y move about once.
 Assumes that TAPS divides the window's rows, and that channels lie in aligned vectors of WIDTH.
 """
+
+from typing import Any
 
 from numba import cuda
 
@@ -16,6 +18,7 @@ from rawkern.numba_src.lib.base import (
     Pack,
     Pointer,
     Type,
+    advance,
     compute_type,
     device,
     load,
@@ -24,35 +27,35 @@ from rawkern.numba_src.lib.base import (
     store,
     unrolled,
 )
+from rawkern.numba_src.lib.epilogue import Outlet, make_finish
 from rawkern.numba_src.lib.image import make_is_below
 from rawkern.numba_src.lib.walk import make_locate
 
-# What the walk gives: a thread's offsets in four arrays, its first window's corner, and its first row of y.
-AT_X, AT_W, AT_Y, AT_BIAS, TOP, LEFT, ROW, PLACES = range(8)
+# What the walk gives: a thread's offsets in three arrays, its first window's corner, and its place in y.
+AT_X, AT_W, AT_Y, CHANNEL, TOP, LEFT, ROW, PIXEL, PLACES = range(9)
 
 
 def build(
     *,
     combine: Function,
-    epilogue: Function,
     Input: Type,
     Weight: Type,
-    Bias: Type,
     Output: Type,
     Sum: Type,
     Index: Type,
     RANK: int,
     WEIGHTED: bool,
-    BIASED: bool,
     THREADS: int,
     WIDTH: int,
     RUN: int,
     STEP: int,
     TAPS: int,
+    **epilogue: Any,
 ) -> Kernel:
     SPAN = (RUN - 1) * STEP + TAPS  # the pixels of one column that a thread holds
     TOTALS, Pixel, Weights = RUN * WIDTH, Pack(Input, WIDTH), Pack(Weight, WIDTH)
-    Value, Addend, Result = compute_type(Input), compute_type(Bias), compute_type(Output)
+    Value, Result = compute_type(Input), compute_type(Output)
+    finish = make_finish(Index, WIDTH, **epilogue)
     locate, is_below = make_locate(Index, RANK, PLACES), make_is_below(Index)
 
     @device
@@ -68,14 +71,15 @@ def build(
     def window_fold(
         x: Pointer,
         w: Pointer,
-        bias: Pointer,
+        extras: Group,
+        extra_walk: Group,
+        scalars: Group,
         y: Pointer,
         walk: Group,
         down: Group,
         across: Group,
         neutral: float,
-        result_rows: int,
-        result_pitch: int,
+        results: Group,
         count: int,
     ) -> None:
         index = Index(Index(cuda.blockIdx.x) * THREADS + cuda.threadIdx.x)
@@ -110,13 +114,14 @@ def build(
             first = Index(first + TAPS)
 
         # Finish and store.
-        addends, results = registers(Addend, WIDTH), registers(Result, WIDTH)
-        for i in unrolled(WIDTH):
-            addends[i] = load(bias, places[AT_BIAS], WIDTH)[i] if BIASED else Addend(0)
+        result_rows, result_columns, result_pitch = results
+        pixel, channel = places[PIXEL], places[CHANNEL]
+        outlet = Outlet(extras, extra_walk, scalars, pixel, channel, RUN * result_columns, WIDTH)
+        values = registers(Result, WIDTH)
         for run in unrolled(RUN):
-            for i in unrolled(WIDTH):
-                results[i] = epilogue((totals[run * WIDTH + i], addends[i]), ())[0]
-            if Index(places[ROW] + run) < result_rows:
-                store(y, Index(places[AT_Y] + run * result_pitch), make_pack(Output, results, WIDTH))
+            if Index(places[ROW] + run) >= result_rows:
+                return
+            finish(outlet, advance(totals, run * WIDTH), run * result_columns, 0, values)
+            store(y, Index(places[AT_Y] + run * result_pitch), make_pack(Output, values, WIDTH))
 
     return window_fold

@@ -1,56 +1,69 @@
-"""What happens to a product's sums on their way out: c[row, column] = epilogue(sum, bias[row, column]).
+"""What happens to a product's sums on their way out: c[at] = epilogue(sum, extras[at], scalars).
 
-BIAS says how the bias lies: "-" there is none, "v" one aligned row serves all rows, "g" at any strides.
-Assumes that WIDTH divides the columns.
+The extras, such as a bias and a residual, lie as the access string EXTRA_LOADS says. Their walk goes over the
+rows of the whole batch, and is followed by each one's step along a row. Bit k of ROWWISE is set if extra k
+differs between rows. Assumes that WIDTH divides the columns.
 """
 
 from typing import NamedTuple
 
 from rawkern.numba_src.lib.base import (
     Function,
+    Group,
     Pointer,
     Type,
     advance,
     compute_type,
     device,
-    load,
     make_pack,
-    read,
     registers,
     store,
     unrolled,
 )
+from rawkern.numba_src.lib.operands import element_each, letter_bits, load_each
+from rawkern.numba_src.lib.walk import make_locate
 
 
 class Outlet(NamedTuple):
-    """One matrix of the batch, which is dense in c."""
+    """One matrix, and where in the extras its corner lies."""
 
-    bias: Pointer
-    bias_row_stride: int
-    bias_column_stride: int
+    extras: Group
+    walk: Group
+    scalars: Group
+    first_row: int
+    first_column: int
     rows: int
     columns: int
 
 
-def make_finish(epilogue: Function, Bias: Type, Index: Type, BIAS: str, WIDTH: int) -> Function:
+def make_finish(
+    Index: Type,
+    WIDTH: int,
+    *,
+    epilogue: Function,
+    Extras: Group,
+    EXTRA_RANK: int,
+    EXTRA_LOADS: str,
+    ROWWISE: int,
+) -> Function:
     """`finish(outlet, sums, row, column, results)` fills the registers `results` with WIDTH neighbours.
 
-    A place past the edge is allowed, and reads the bias at the edge.
+    A place past the edge is allowed, and reads the extras at the edge.
     """
-    Addend, ONE_ROW, STRIDED = compute_type(Bias), BIAS == "v", BIAS == "g"
+    EXTRAS, DENSE, STRIDED = len(Extras), letter_bits(EXTRA_LOADS, "v"), letter_bits(EXTRA_LOADS, "g")
+    locate = make_locate(Index, EXTRA_RANK, EXTRAS)
 
     @device
     def finish(outlet: Outlet, sums: Pointer, row: int, column: int, results: Pointer) -> None:
-        row = min(Index(row), Index(outlet.rows - 1))
-        column = min(Index(column), Index(outlet.columns - WIDTH))
+        offsets, steps = registers(Index, EXTRAS), registers(Index, EXTRAS)
+        locate(Index(outlet.first_row + min(Index(row), Index(outlet.rows - 1))), outlet.walk, offsets)
+        column = Index(outlet.first_column + min(Index(column), Index(outlet.columns - WIDTH)))
+        for k in unrolled(EXTRAS):
+            steps[k] = outlet.walk[EXTRA_RANK * (3 + EXTRAS) + k] if STRIDED >> k & 1 else DENSE >> k & 1
+            offsets[k] = offsets[k] * (ROWWISE >> k & 1) + column * steps[k]
+        packs = load_each(outlet.extras, offsets, steps, WIDTH, EXTRA_LOADS)
         for i in unrolled(WIDTH):
-            bias = Addend(0)
-            if ONE_ROW:
-                bias = load(outlet.bias, column, WIDTH)[i]
-            if STRIDED:
-                offset = row * outlet.bias_row_stride + (column + i) * outlet.bias_column_stride
-                bias = read(outlet.bias, Index(offset))
-            results[i] = epilogue((sums[i], bias), ())[0]
+            results[i] = epilogue((sums[i],) + element_each(packs, i), outlet.scalars)[0]  # noqa: RUF005
 
     return finish
 

@@ -13,7 +13,12 @@ from rawkern.numba_src.lib.llvm.operands import (
     values_of,
 )
 
-__all__ = ["element_each", "load_each", "make_apply", "packs_of", "stage_each", "store_each"]
+__all__ = ["element_each", "letter_bits", "load_each", "make_apply", "packs_of", "stage_each", "store_each"]
+
+
+def letter_bits(access: str, letter: str) -> int:
+    """Bit k is set if operand k has this letter. A kernel cannot index a string, but it folds these."""
+    return sum(1 << k for k, own in enumerate(access) if own == letter)
 
 
 def make_apply(function: Function, outputs: Sequence[Type], WIDTH: int) -> Function:

@@ -1,0 +1,104 @@
+"""Epilogue: the elementwise work that a product or a convolution does before it stores a result."""
+
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, TypeAlias
+
+from rawkern._core.dtypes import DType
+from rawkern._core.plan import Argument, Scalar, View, Word
+from rawkern._core.spec import Shape, array_spec, broadcast_strides
+from rawkern._ir.graph import Graph
+from rawkern._ir.program import trace_function
+from rawkern._ir.term import Term, replay, scalar_graph
+from rawkern._ir.tracer import TraceError, Tracer
+from rawkern._plan.builder import reads
+from rawkern._plan.layout import axes_of, merge, vector_width, walk
+
+Activation: TypeAlias = Callable[[Any], Any]
+
+
+@dataclass(frozen=True)
+class Epilogue:
+    """`graph(sum, *extras)`, stored as `dtype`. The extras have the result's shape."""
+
+    graph: Graph
+    dtype: DType
+    extras: tuple[View, ...] = ()
+    words: tuple[int, ...] = ()
+
+    @property
+    def is_fused(self) -> bool:
+        """Whether it does more than convert."""
+        return any(node.op not in ("input", "convert") for node in self.graph.nodes)
+
+    def followed_by(self, later: "Epilogue | None") -> "Epilogue":
+        """`later` takes this one's result as its sum. Only `later` may have scalars."""
+        if later is None:
+            return self
+        own = 1 + len(self.extras)
+
+        def both(values: list[Term]) -> list[Term]:
+            builder = values[0].builder
+            return replay(builder, later.graph, [*replay(builder, self.graph, values[:own]), *values[own:]])
+
+        extras = (*self.extras, *later.extras)
+        graph = scalar_graph(both, [self.graph.inputs[0], *(view.dtype for view in extras)])
+        return replace(later, graph=graph, extras=extras)
+
+    def viewed(self, change: Callable[[View], View]) -> "Epilogue":
+        return replace(self, extras=tuple(map(change, self.extras)))
+
+    def parameters(
+        self, result: View, index: DType, width: int, *, by_element: bool = False
+    ) -> tuple[dict[str, Hashable], dict[str, Argument | Sequence[Argument]]]:
+        """What `lib/epilogue` takes, to finish `width` neighbours along the last axis at a time.
+
+        The walk goes over the rows or, `by_element`, over all elements.
+        """
+        extras = self.extras or (result.restride((1,), (0,)),)  # any pointer stands in
+        shape, strides = extras[0].shape, [view.strides for view in extras]
+        rows = merge(axes_of(shape, strides, reversed(range(len(shape) - (not by_element)))), len(extras))
+        steps = [view.strides[-1] * (shape[-1] > 1) for view in extras]
+
+        def access(view: View, step: int) -> str:
+            others = (stride for extent, stride in zip(shape[:-1], view.strides, strict=False) if extent > 1)
+            return "b" if not step else "v" if step == 1 and vector_width(view, others) >= width else "g"
+
+        constants: dict[str, Hashable] = {
+            **{
+                "epilogue": self.graph,
+                "Extras": tuple(view.dtype for view in extras),
+                "EXTRA_RANK": len(rows),
+            },
+            "EXTRA_LOADS": "".join(map(access, self.extras, steps)) or "-",
+            "ROWWISE": sum(1 << k for k in range(len(extras)) if any(axis.strides[k] for axis in rows)),
+        }
+        return constants, {
+            "extras": [reads(view) for view in extras],
+            "extra_walk": [*walk(rows, index), *(Scalar(step, index) for step in steps)],
+            "scalars": [Word(word) for word in self.words],
+        }
+
+
+def broadcast(view: View, shape: Shape) -> View:
+    return view.restride(shape, broadcast_strides(view.spec, shape))
+
+
+def trace_epilogue(
+    sum_dtype: DType, dtype: DType, bias: View | None, activation: Activation | None
+) -> Epilogue:
+    """`activation(sum + bias)`, where the product's dtype is `dtype`."""
+
+    def epilogue(total: Tracer, *addend: Tracer) -> Any:
+        value = Tracer(total.trace, total.term.to(dtype), ())
+        value = value + addend[0] if addend else value  # type: ignore[operator]
+        return activation(value.copy()) if activation else value
+
+    kinds = [sum_dtype, bias.dtype] if bias else [sum_dtype]
+    program = trace_function(epilogue, [array_spec((), kind) for kind in kinds])
+    if program.returns_tuple:
+        raise TraceError(f"an activation must return one array, not a sequence of {len(program.results)}")
+    output = program.results[0].dtype
+    graph, used, _ = program.graph([0], [output])
+    whole = scalar_graph(lambda values: replay(values[0].builder, graph, [values[k] for k in used]), kinds)
+    return Epilogue(whole, output, (bias,) if bias else ())
