@@ -53,6 +53,7 @@ from rawkern._api.products import dot, outer, tensordot, vecdot
 from rawkern._api.reductions import all, any, argmax, argmin, max, mean, min, prod, std, sum, var
 from rawkern._api.transfer import asnumpy
 from rawkern._api.ufunc_names import *
+from rawkern._api.user_kernel import kernel
 from rawkern._api.views import (
     broadcast_to,
     expand_dims,
@@ -66,6 +67,7 @@ from rawkern._api.views import (
     swapaxes,
 )
 from rawkern._array import Array
+from rawkern._backends.binary import CompileError
 from rawkern._core.options import get_options, options, set_options
 from rawkern._ir.tracer import TraceError
 from rawkern._plan.builder import cdiv

@@ -37,7 +37,7 @@ def test_the_key_covers_the_architecture_and_all_that_is_included(folder, tmp_pa
     module = compiler.backend_module(backend)
     monkeypatch.setattr(module, "SOURCES", shutil.copytree(module.SOURCES, tmp_path / "sources"))
     monkeypatch.setattr(module, "compile_kernel", lambda *_: Binary(b"image", "entry"))
-    monkeypatch.setattr(compiler, "_sources", compiler._sources.__wrapped__)
+    monkeypatch.setattr(compiler, "sources_digest", compiler.sources_digest.__wrapped__)
     paths = [compiler.compile_kernel(KERNEL, backend, arch, "cubin")[1] for arch in (80, 80, 90)]
     deepest = module.SOURCES / ("lib/base.cuh" if backend == "cuda" else "lib/llvm/builtin.py")
     deepest.write_text(deepest.read_text() + "\n")

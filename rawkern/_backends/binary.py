@@ -10,12 +10,15 @@ Output: TypeAlias = Literal["cubin", "ptx"]
 class CompileError(RuntimeError):
     """A kernel did not compile."""
 
+    __module__ = "rawkern"
+
 
 @dataclass(frozen=True)
 class Binary:
     image: bytes
     entry: str
     log: str = ""  # the assembler's report, for a cubin
+    lowered: tuple[str, ...] = ()  # the symbols of any C++ expressions that were asked for
 
     @property
     def registers(self) -> int:

@@ -43,11 +43,12 @@ def _read(path: Path) -> Binary | None:
     if hashlib.sha256(body).digest() != digest:
         return None
     length = int.from_bytes(body[-_LENGTH_BYTES:], "little")
-    return Binary(body[:length], *json.loads(body[length:-_LENGTH_BYTES]))
+    entry, log, *lowered = json.loads(body[length:-_LENGTH_BYTES])
+    return Binary(body[:length], entry, log, tuple(lowered))
 
 
 def _write(path: Path, binary: Binary) -> None:
-    notes = json.dumps([binary.entry, binary.log]).encode()
+    notes = json.dumps([binary.entry, binary.log, *binary.lowered]).encode()
     body = binary.image + notes + len(binary.image).to_bytes(_LENGTH_BYTES, "little")
     path.parent.mkdir(parents=True, exist_ok=True)
     # The rename is atomic, so another process sees the whole entry or none of it.

@@ -20,28 +20,39 @@ def backend_module(backend: str) -> Any:
 
 
 def source_files(backend: str, name: str) -> list[Path]:
-    """A kernel's file, and all that it includes or imports."""
+    """A kernel's file, or a library's, and all that it includes or imports."""
     module = backend_module(backend)
-    files = [module.SOURCES / (name + module.SUFFIX)]
+    files = [module.SOURCES / (name if "." in name else name + module.SUFFIX)]
     for file in files:
         files += [found for found in module.imports(file.read_text("utf-8")) if found not in files]
     return files
 
 
 @functools.cache
-def _toolchain(backend: str) -> str:
-    """The compiler's version, and the code that holds its flags."""
-    module = backend_module(backend)
-    return module.version() + hashlib.sha256(Path(module.__file__).read_bytes()).hexdigest()
+def _digest(module: Any) -> str:
+    return hashlib.sha256(Path(module.__file__).read_bytes()).hexdigest()
 
 
 @functools.cache
-def _sources(backend: str, name: str) -> str:
+def _toolchain(backend: str) -> str:
+    """The compiler's version, and the code that holds its flags."""
+    module = backend_module(backend)
+    return module.version() + _digest(module)
+
+
+@functools.cache
+def sources_digest(backend: str, name: str) -> str:
     return hashlib.sha256(b"".join(file.read_bytes() for file in source_files(backend, name))).hexdigest()
 
 
 def compile_kernel(spec: KernelSpec, backend: str, arch: int, output: Output) -> tuple[Binary, Path]:
     """The compiled kernel, and the cache file that holds it."""
-    module = backend_module(backend)
-    key = (_toolchain(backend), _sources(backend, spec.name), module.prelude(spec), spec.params, arch, output)
-    return cache.fetch(f"{spec.name}.{backend}", repr(key), lambda: module.compile_kernel(spec, arch, output))
+    if spec.source is None:
+        module = backend_module(backend)
+        name, parts = spec.name, (sources_digest(backend, spec.name), module.prelude(spec), spec.params)
+        build = functools.partial(module.compile_kernel, spec, arch, output)
+    else:  # a user's name need not be fit for a file's
+        module = importlib.import_module(f"rawkern._backends.{spec.source.compiler}")
+        name, parts = spec.source.compiler, (_digest(module), module.cache_key(spec.source, backend), ())
+        build = functools.partial(module.compile_kernel, spec.source, backend, arch, output)
+    return cache.fetch(f"{name}.{backend}", repr((_toolchain(backend), *parts, arch, output)), build)

@@ -5,7 +5,7 @@ cache key, and needs a driver.
 """
 
 import re
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -73,17 +73,29 @@ def compile_kernel(spec: KernelSpec, arch: int, output: Output) -> Binary:
     return compile_source(source, spec.name, arch, output)
 
 
-def compile_source(source: str, entry: str, arch: int, output: Output) -> Binary:
+def compile_source(
+    source: str,
+    entry: str,
+    arch: int,
+    output: Output,
+    options: Sequence[str] = (f"--include-path={SOURCES}",),
+    expressions: Sequence[str] = (),
+) -> Binary:
+    """`expressions` name kernels in C++, and the result has their symbols."""
     target = f"{'sm' if output == 'cubin' else 'compute'}_{target_name(arch)}"
-    flags = [f"--gpu-architecture={target}", f"--include-path={SOURCES}", *_FLAGS]
+    flags = [f"--gpu-architecture={target}", *options, *_FLAGS]
     program = _checked(nvrtc.nvrtcCreateProgram(source.encode(), b"kernel.cu", 0, [], []))
     try:
+        names = [expression.encode() for expression in expressions]
+        for name in names:
+            _checked(nvrtc.nvrtcAddNameExpression(program, name))
         (status,) = nvrtc.nvrtcCompileProgram(program, len(flags), [flag.encode() for flag in flags])
         log = _fetch(program, "ProgramLog").rstrip(b"\0").decode(errors="replace")
         if status:
             raise CompileError(f"{entry} did not compile for {target}:\n{log}")
         image = _fetch(program, "CUBIN") if output == "cubin" else _fetch(program, "PTX").rstrip(b"\0")
-        return Binary(image, entry, log)
+        lowered = tuple(_checked(nvrtc.nvrtcGetLoweredName(program, name)).decode() for name in names)
+        return Binary(image, entry, log, lowered)
     finally:
         nvrtc.nvrtcDestroyProgram(program)
 

@@ -99,28 +99,41 @@ def compile_jit(kernel: Any, signature: Any, arch: int, output: Output) -> Binar
     posing = mock.patch(
         "numba.cuda.dispatcher.get_current_device", lambda: SimpleNamespace(compute_capability=capability)
     )
+    options = kernel.targetoptions
+    settings = {
+        **{
+            "device": False,
+            "abi": "numba",
+            "launch_bounds": options["launch_bounds"],
+            "fastmath": options["fastmath"],
+        },
+        "cc": (*capability, "a") if target_name(arch).endswith("a") else capability,
+    }
     with global_compiler_lock, posing:
-        code, _ = cuda.compile(
-            kernel.py_func,
-            signature,
-            device=False,
-            abi="numba",
-            cc=(*capability, "a") if target_name(arch).endswith("a") else capability,
-            output="ptx" if output == "ptx" else "ltoir",
-            launch_bounds=kernel.targetoptions["launch_bounds"],
-        )
-    if output == "ptx":
-        return Binary(code.encode(), re.findall(r"\.entry\s+([\w$]+)", code)[0])
-    return _link(bytes(code), arch, kernel.py_func.__name__)
+        if output == "ptx":
+            code, _ = cuda.compile(kernel.py_func, signature, output="ptx", **settings)
+            if ".extern .func" not in code:  # Numba's own half types call into C++, which needs linking
+                return _as_ptx(code)
+        pieces, _ = cuda.compile_all(kernel.py_func, signature, output="ltoir", **settings)
+    limit = [f"-maxrregcount={options['max_registers']}"] if options.get("max_registers") else []
+    return _link([bytes(getattr(it, "code", it)) for it in pieces], arch, output, kernel.__name__, limit)
 
 
-def _link(code: bytes, arch: int, name: str) -> Binary:
+def _as_ptx(code: str) -> Binary:
+    return Binary(code.encode(), re.findall(r"\.entry\s+([\w$]+)", code)[0])
+
+
+def _link(pieces: list[bytes], arch: int, output: Output, name: str, options: list[str]) -> Binary:
     """Link-time optimization assembles the whole program at once. Linking PTX would drop setmaxnreg."""
-    flags = [f"-arch=sm_{target_name(arch)}", "-lto", "-Xptxas=-v", "-verbose", "-no-cache"]
+    flags = [f"-arch=sm_{target_name(arch)}", "-lto", "-Xptxas=-v", "-verbose", "-no-cache", *options]
+    flags += ["-ptx"] * (output == "ptx")
     linker = nvjitlink.create(len(flags), flags)
     try:
-        nvjitlink.add_data(linker, nvjitlink.InputType.LTOIR, code, len(code), name)
+        for code in pieces:
+            nvjitlink.add_data(linker, nvjitlink.InputType.LTOIR, code, len(code), name)
         nvjitlink.complete(linker)
+        if output == "ptx":
+            return _as_ptx(_fetch(linker, "linked_ptx").rstrip(b"\0").decode())
         log = _fetch(linker, "info_log").decode(errors="replace")
         return Binary(_fetch(linker, "linked_cubin"), re.findall(r"entry function '(.+?)'", log)[0], log)
     except nvjitlink.nvJitLinkError:

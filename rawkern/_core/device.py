@@ -28,6 +28,21 @@ class DeviceInfo:
         return self.arch == 90
 
 
+def check_fits(launch: Launch, max_threads: int, free_shared_bytes: int) -> None:
+    """Refuse a user's launch that asks for more than its compiled kernel can have."""
+    name = launch.kernel.name
+    if launch.threads > max_threads:
+        raise ValueError(
+            f"the registers or launch bounds of {name} allow {max_threads} threads in a block, "
+            f"not {launch.threads}"
+        )
+    if launch.shared_bytes > free_shared_bytes:
+        raise ValueError(
+            f"{name} can have {free_shared_bytes} bytes of dynamic shared memory on this card, "
+            f"not {launch.shared_bytes}"
+        )
+
+
 class Device(Protocol):
     """Streams, events and graphs have the methods of CuPy's, and an allocation has its `ptr`."""
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Hashable
 from dataclasses import dataclass
-from typing import Literal
+from typing import ClassVar, Literal
 
 from rawkern._core.dtypes import DType
 
@@ -31,16 +31,24 @@ class Param:
 
 
 @dataclass(frozen=True)
+class Source:
+    """A user's kernel. `compiler` names its module in `_backends`."""
+
+    compiler: ClassVar[str]
+
+
+@dataclass(frozen=True)
 class KernelSpec:
     """`cuda_src/<name>.cu` or `numba_src/<name>.py`, with its compile-time constants.
 
-    A constant is a bool, an int, a str, a dtype, a tuple of dtypes, a scalar graph, or a tuple of either of the
-    last two. CUDA C gets a tuple of graphs as a type, under its name in title case.
+    A constant is a bool, an int, a str, a dtype, a tuple of dtypes, a scalar graph, or a tuple of either
+    of the last two. CUDA C gets a tuple of graphs as a type, under its name in title case.
     """
 
     name: str
     constants: tuple[tuple[str, Hashable], ...]
     params: tuple[Param, ...]
+    source: Source | None = None  # in place of the file
 
 
 @dataclass(frozen=True)

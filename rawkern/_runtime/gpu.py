@@ -14,7 +14,7 @@ from cupy_backends.cuda.api import driver
 
 from rawkern._backends.binary import Binary
 from rawkern._backends.compiler import compile_kernel
-from rawkern._core.device import DeviceInfo
+from rawkern._core.device import DeviceInfo, check_fits
 from rawkern._core.kernel import TENSOR_MAP_BYTES, TensorMapLayout
 from rawkern._core.memo import Memo
 from rawkern._core.plan import Launch
@@ -119,6 +119,10 @@ class Gpu:
             if kernel is None:
                 kernel = _load(compile_kernel(launch.kernel, backend, self._arch, "cubin")[0])
                 self._kernels.keep((launch.kernel, backend), kernel)
+            if launch.kernel.source:
+                check_fits(
+                    launch, kernel.max_threads_per_block, self.info.shared_bytes - kernel.shared_size_bytes
+                )
             if launch.shared_bytes and launch.shared_bytes > kernel.max_dynamic_shared_size_bytes:
                 kernel.max_dynamic_shared_size_bytes = launch.shared_bytes
             return kernel.kernel.ptr, kernel

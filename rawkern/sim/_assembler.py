@@ -4,6 +4,7 @@ Every operand becomes a register number, constants included, and every call is i
 """
 
 import ctypes
+import math
 import re
 from collections import ChainMap
 from collections.abc import Callable, Hashable
@@ -55,8 +56,8 @@ class Program:
         self._emit("exit", [], "exit")
 
         cluster = re.search(r"\.reqnctapercluster\s+(\d+)", function.directives)
-        bound = re.search(r"\.maxntid\s+(\d+)", function.directives)
-        self.max_threads = int(bound[1]) if bound else 1024
+        bound = re.search(r"\.maxntid\s+([\d, ]+)", function.directives)
+        self.max_threads = math.prod(map(int, bound[1].split(","))) if bound else 1024
         self.static_shared_bytes = (
             self._shared.place(Variable("", "shared", 0, self._dynamic_align)) - self._shared.start
         )

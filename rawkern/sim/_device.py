@@ -14,7 +14,7 @@ import numpy as np
 
 from rawkern._backends.binary import Binary
 from rawkern._backends.compiler import compile_kernel
-from rawkern._core.device import DeviceInfo
+from rawkern._core.device import DeviceInfo, check_fits
 from rawkern._core.kernel import TENSOR_MAP_BYTES, KernelSpec, TensorMapLayout
 from rawkern._core.plan import Launch
 from rawkern.sim import _machine, _streams
@@ -153,7 +153,11 @@ class Simulator:
                 f"{launch.work:,} elements against a limit of {limit:,}. To run it anyway, slowly, set "
                 f"RAWKERN_SIM_LIMIT={launch.work} or use rk.sim.configure(limit=...)"
             )
-        return self.register(self._loaded(launch.kernel, backend, self.info.arch))
+        kernel = self._loaded(launch.kernel, backend, self.info.arch)
+        if launch.kernel.source:
+            program = kernel.program
+            check_fits(launch, program.max_threads, self.info.shared_bytes - program.static_shared_bytes)
+        return self.register(kernel)
 
     def register(self, kernel: LoadedKernel) -> tuple[int, Any]:
         self._handles[id(kernel)] = kernel

@@ -101,6 +101,7 @@ template <class H> void define_halves() {
     H::tabulate();
     FLOAT_OPERATIONS(HALF_WIDTH)
     define("cvt.f32" + H::NAME, HANDLER { RESULT(f32, H::widen(ARG(u16, 1))); });
+    define("cvt.f64" + H::NAME, HANDLER { RESULT(f64, H::widen(ARG(u16, 1))); });
     define("cvt" + H::NAME + ".f32", HANDLER { RESULT(u16, H::narrow(finished(i, ARG(f32, 1)))); });
     define("cvt" + H::NAME + ".f64", HANDLER { RESULT(u16, H::narrow(ARG(f64, 1))); });
     define("cvt" + H::NAME + "x2.f32", HANDLER {

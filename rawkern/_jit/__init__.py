@@ -1,0 +1,1 @@
+"""`rk.jit`: tracing a block program, and laying its blocks out over threads."""
