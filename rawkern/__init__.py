@@ -1,6 +1,7 @@
 """GPU kernels in CUDA C and in Numba, behind one NumPy-style API.
 
-The public API is this module, `nn`, `random`, `distributed` and `sim`. Everything else is private.
+The public API is this module, `language`, `nn`, `random`, `distributed` and `sim`.
+Everything else is private.
 """
 
 # ruff: noqa: F401, F403
@@ -24,7 +25,7 @@ from numpy import (
     uint64,
 )
 
-from rawkern import distributed, nn, random, sim
+from rawkern import distributed, language, nn, random, sim
 from rawkern._api import methods as _methods
 from rawkern._api.chunks import map_chunks
 from rawkern._api.copying import copyto, pinned_empty
@@ -48,6 +49,7 @@ from rawkern._api.creation import (
 from rawkern._api.elementwise import astype, clip, copy, erf, erfc, result_type, round, where
 from rawkern._api.exchange import ascupy
 from rawkern._api.fused import fuse
+from rawkern._api.jit import jit, next_power_of_2
 from rawkern._api.matmul import matmul
 from rawkern._api.products import dot, outer, tensordot, vecdot
 from rawkern._api.reductions import all, any, argmax, argmin, max, mean, min, prod, std, sum, var

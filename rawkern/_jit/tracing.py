@@ -1,0 +1,111 @@
+"""Running a kernel's Python once, to get its statements."""
+
+import builtins
+import functools
+import operator
+import traceback
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from types import FunctionType
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from rawkern._core.dtypes import FLOAT32, FLOAT64, INT64, DType
+from rawkern._ir.program import Static, active_trace
+from rawkern._ir.tracer import Traced, TraceError, Weak
+from rawkern._jit import operations
+from rawkern._jit.loops import block_range
+from rawkern._jit.values import Block, BlockTrace, Pointer, shape_of
+
+_PRIVATE = tuple(
+    str(Path(__file__).parents[1] / package) for package in ("_jit", "_ir", "_api", "_core", "_plan")
+)
+_NO_BRANCH = (
+    "a kernel cannot branch on a run-time value: use a mask or rl.where(condition, a, b), "
+    "write & and | for `and` and `or`, or annotate the argument with rl.constexpr"
+)
+_NO_NUMBER = (
+    "a run-time value is no Python number: use .to(dtype), rl.sqrt and the like in place of math's, or "
+    "annotate the argument with rl.constexpr. A helper that loops to it needs @rk.jit"
+)
+# By the method of a traced value that Python called.
+_ADVICE = {"__bool__": _NO_BRANCH, **dict.fromkeys(("__float__", "__int__", "__index__"), _NO_NUMBER)}
+
+
+class ArrayOf(NamedTuple):
+    dtype: DType
+
+
+def _builtin(name: str, elementwise: Callable[[Any, Any], Block]) -> Callable[..., Any]:
+    def choose(*values: Any, **keywords: Any) -> Any:
+        if not any(isinstance(value, Traced) for value in values):
+            return getattr(builtins, name)(*values, **keywords)
+        if len(values) == 1 and shape_of(*values):
+            raise TraceError(f"Python's {name} cannot reduce a block: write rl.{name}(x)")
+        return functools.reduce(elementwise, values)
+
+    return choose
+
+
+_BUILTINS = vars(builtins) | {
+    "range": block_range,
+    "min": _builtin("min", operations.minimum),
+    "max": _builtin("max", operations.maximum),
+}
+
+
+def in_kernel(function: Any) -> Callable[..., Any]:
+    """`function`, with a `range`, a `min` and a `max` that take run-time values."""
+    scope = function.__globals__ | {"__builtins__": _BUILTINS}
+    copy = FunctionType(
+        function.__code__, scope, function.__name__, function.__defaults__, function.__closure__
+    )
+    copy.__kwdefaults__ = function.__kwdefaults__
+    return copy
+
+
+def trace_kernel(function: Any, kinds: Sequence[Any], keywords: Sequence[str], index: DType) -> BlockTrace:
+    """There is an argument for each kind: an ArrayOf, `int`, `float`, a scalar's dtype or a Static.
+
+    The last ones go by `keywords`. The trace's scalars are worked out from the call's numbers alone.
+    """
+    trace = BlockTrace(index, FLOAT64 if ArrayOf(FLOAT64) in filter(_is_array, kinds) else FLOAT32)
+    arguments: list[Any] = []
+    arrays = numbers = 0
+    for kind in kinds:
+        if isinstance(kind, Static):
+            arguments.append(kind.value)
+        elif isinstance(kind, ArrayOf):
+            arguments.append(Pointer(arrays, kind.dtype, Block(trace, trace.constant(0, INT64), ())))
+            arrays += 1
+        else:
+            value, numbers = operator.itemgetter(numbers), numbers + 1
+            is_typed = isinstance(kind, np.dtype)
+            arguments.append(
+                Block(trace, trace.scalar(value, kind), ()) if is_typed else Weak(trace, kind, value)
+            )
+    positional, token = len(kinds) - len(keywords), active_trace.set(trace)
+    try:
+        named = dict(zip(keywords, arguments[positional:], strict=True))
+        returned = in_kernel(function)(*arguments[:positional], **named)
+    except TraceError as error:
+        raise _located(error).with_traceback(error.__traceback__) from None
+    finally:
+        active_trace.reset(token)
+    trace.check_loops_ended()
+    if returned is not None:
+        raise TraceError(f"{function.__name__} returns a value: a kernel gives its results with rl.store")
+    return trace
+
+
+def _is_array(kind: Any) -> bool:
+    return isinstance(kind, ArrayOf)
+
+
+def _located(error: TraceError) -> TraceError:
+    frames = traceback.extract_tb(error.__traceback__)
+    last = max((at for at, frame in enumerate(frames) if not frame.filename.startswith(_PRIVATE)), default=0)
+    user, called = frames[last], frames[min(last + 1, len(frames) - 1)]
+    line = f"\n    {user.line}" if user.line else ""
+    return TraceError(f"{user.filename}:{user.lineno}: {_ADVICE.get(called.name, error)}{line}")

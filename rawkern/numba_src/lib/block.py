@@ -1,0 +1,118 @@
+"""The statements of rk.jit's kernels, on one thread's COUNT elements of a block.
+
+`lanes` has an offset, a mask and a value for each element. Each WIDTH of them are neighbours in one
+aligned vector, and share their mask unless RAGGED.
+"""
+
+import functools
+
+from rawkern.numba_src.lib.base import (
+    Function,
+    Pointer,
+    Type,
+    advance,
+    compute_type,
+    device,
+    float32,
+    float64,
+    load,
+    make_pack,
+    ptx,
+    read,
+    registers,
+    size_of,
+    store,
+    unrolled,
+    write,
+)
+from rawkern.numba_src.lib.team import make_combine_row
+
+_kept = functools.lru_cache(maxsize=256)  # so that kernels share what Numba has compiled
+
+
+@_kept
+def make_gather_vector(WIDTH: int, RAGGED: bool) -> Function:
+    @device
+    def gather_vector(lanes: Pointer, first: int, values: Pointer) -> bool:
+        """Whether a vector's every element is enabled. Its values go to `values`."""
+        whole = lanes[first][1]
+        for i in unrolled(WIDTH):
+            values[i] = lanes[first + i][2]
+            if RAGGED:
+                whole &= lanes[first + i][1]
+        return whole
+
+    return gather_vector
+
+
+@_kept
+def make_load_lanes(Element: Type, COUNT: int, WIDTH: int, RAGGED: bool) -> Function:
+    Value, gather_vector = compute_type(Element), make_gather_vector(WIDTH, RAGGED)
+
+    @device
+    def load_lanes(pointer: Pointer, lanes: Pointer, packs: Pointer) -> None:
+        """The elements stay packed, so that nothing waits for a load until its first use."""
+        values = registers(Value, WIDTH)
+        for k in unrolled(COUNT // WIDTH):
+            first = k * WIDTH
+            if gather_vector(lanes, first, values):
+                packs[k] = load(pointer, lanes[first][0], WIDTH)
+            else:
+                if RAGGED:
+                    for i in unrolled(WIDTH):
+                        if lanes[first + i][1]:
+                            values[i] = read(pointer, lanes[first][0] + i)
+                packs[k] = make_pack(Element, values, WIDTH)
+
+    return load_lanes
+
+
+@_kept
+def make_store_lanes(Element: Type, COUNT: int, WIDTH: int, RAGGED: bool) -> Function:
+    Value, gather_vector = compute_type(Element), make_gather_vector(WIDTH, RAGGED)
+
+    @device
+    def store_lanes(pointer: Pointer, lanes: Pointer) -> None:
+        values = registers(Value, WIDTH)
+        for k in unrolled(COUNT // WIDTH):
+            first = k * WIDTH
+            if gather_vector(lanes, first, values):
+                store(pointer, lanes[first][0], make_pack(Element, values, WIDTH))
+            elif RAGGED:
+                for i in unrolled(WIDTH):
+                    if lanes[first + i][1]:
+                        write(pointer, lanes[first][0] + i, values[i])
+
+    return store_lanes
+
+
+@_kept
+def make_add_lanes(Element: Type, COUNT: int) -> Function:
+    integer = ("u32", "r") if size_of(Element) == 4 else ("u64", "l")
+    kind, letter = {float32: ("f32", "f"), float64: ("f64", "d")}.get(Element, integer)
+    atomic_add = ptx(f"atom.global.add.{kind} $result, [$at], $value;", returns=letter, at="l", value=letter)
+
+    @device
+    def add_lanes(pointer: Pointer, lanes: Pointer, old: Pointer) -> None:
+        for i in unrolled(COUNT):
+            old[i] = Element(0)
+            if lanes[i][1]:
+                old[i] = Element(atomic_add(advance(pointer, lanes[i][0]), lanes[i][2]))
+
+    return add_lanes
+
+
+@_kept
+def make_reduce_lanes(function: Function, COUNT: int, THREADS: int) -> Function:
+    combine = device(lambda a, b: function((a, b), 0)[0])
+    combine_row = make_combine_row(combine, 1)
+
+    @device
+    def reduce_lanes(lanes: Pointer, slots: Pointer, total: Pointer) -> None:
+        """Every thread gets the result. `slots` is shared memory for a value from each warp."""
+        state = lanes[0][0]
+        for i in unrolled(COUNT - 1):
+            state = combine(state, lanes[i + 1][0])
+        total[0] = combine_row(state, slots, THREADS)
+
+    return reduce_lanes
