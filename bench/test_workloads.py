@@ -7,6 +7,7 @@ import pytest
 from rawkern._compare import measure, peers, timer
 
 PEERS = ("CuPy", "cuBLAS", "cuBLASLt", "cuDNN", "FlashAttention-2", "PyTorch", "bare copies")
+PEERS += ("Triton", "Numba's launch")
 CONTENDERS = (*measure.BACKENDS, "copy", *PEERS)
 
 

@@ -21,6 +21,7 @@ from rawkern._compare import (
     peers,
     stream_workloads,
     timer,
+    user_workloads,
 )
 from rawkern._compare.workload import Call, Trial, Workload
 from rawkern._runtime.devices import get_device
@@ -63,6 +64,7 @@ def all_workloads() -> list[Workload]:
         *matrix_workloads.workloads(),
         *layer_workloads.workloads(),
         *attention_workloads.workloads(),
+        *user_workloads.workloads(),
         *stream_workloads.workloads(),
     ]
 

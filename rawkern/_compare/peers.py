@@ -49,6 +49,14 @@ class _CublasLt:
         return self._fused(bias, x, w, use_gelu=True)
 
 
+class _Triton:
+    """The examples of `rk.jit` as Triton kernels, which take PyTorch's tensors."""
+
+    def __init__(self, torch: Any) -> None:
+        self.examples = importlib.import_module("rawkern._compare.triton_examples")
+        self.from_dlpack = torch.from_dlpack
+
+
 def _is_installed(library: str) -> bool:
     from cuda.pathfinder import DynamicLibNotFoundError, load_nvidia_dynamic_lib
 
@@ -68,6 +76,8 @@ def installed() -> dict[str, Any]:
         if torch.cuda.is_available():
             peers["PyTorch"] = torch
             peers["cuBLASLt"] = _CublasLt(torch)
+            if importlib.util.find_spec("triton"):
+                peers["Triton"] = _Triton(torch)
     import cupy
 
     peers["CuPy"] = cupy
