@@ -26,7 +26,7 @@ from numpy import (
 )
 
 from rawkern import distributed, language, nn, random, sim
-from rawkern._api import methods as _methods
+from rawkern._api import traced as _traced
 from rawkern._api.chunks import map_chunks
 from rawkern._api.copying import copyto, pinned_empty
 from rawkern._api.creation import (

@@ -122,6 +122,8 @@ def restride(
     writeable: bool = True,
 ) -> Array:
     """A view of the same memory, starting `skip` elements further on."""
+    if type(x) is not Array:  # it stands for an array inside a fused function
+        return x.trace.restride(x, shape, strides, skip)
     spec = x._spec
     address = x._address + (skip * spec.dtype.itemsize if 0 not in shape else 0)
     writeable = writeable and spec.writeable

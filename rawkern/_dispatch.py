@@ -11,6 +11,7 @@ from rawkern._core.memo import Memo, clear
 from rawkern._core.options import current_options
 from rawkern._core.plan import Access, Plan, View, Word
 from rawkern._core.spec import ArraySpec, same_strides
+from rawkern._ir.program import refuse_out, tracing
 from rawkern._plan.builder import PlanBuilder
 from rawkern._plan.elementwise import plan_copy
 from rawkern._runtime import lanes, profile
@@ -45,6 +46,9 @@ def call(
     into an `out` that is laid out as planned and overlaps no operand, and into any other by a copy.
     `words` are the values of the plan's run-time scalars.
     """
+    trace = tracing()
+    if trace:
+        return trace.call(planner, operands, settings, words) if out is None else refuse_out()
     specs = [operand._spec for operand in operands]
     key = (planner, current_options(), out is not None and out._spec, *specs, *settings)
     run, fits = _calls.get(key) or _calls.keep(key, _prepare(planner, specs, settings, out))

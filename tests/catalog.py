@@ -10,6 +10,7 @@ from support import posing_as, sample
 
 import rawkern as rk
 from rawkern._compare import conv_reference, philox
+from rawkern._compare import fused_workloads as fused
 from rawkern._compare import layer_workloads as layers
 from rawkern._compare.attention_reference import attention
 from rawkern._core.dtypes import is_float
@@ -96,6 +97,21 @@ CASES = {
     ),
     "long softmax": Case(
         "softmax_cluster", rk.nn.softmax, softmax, [((3, 2**16), F32)], (LOADS, "UCGABAR"), 8, 90
+    ),
+    "row program": Case(
+        "row_program",
+        rk.fuse(fused.layer_norm),
+        fused.layer_norm,
+        [((9, 256), BF16), ((256,), BF16), ((256,), BF16)],
+        (LOADS, STORES, "SHFL"),
+    ),
+    "nearest centroid": Case(
+        "reduce_pairs",
+        rk.fuse(fused.nearest_centroid),
+        fused.nearest_centroid,
+        [((200, 16), F32), ((9, 16), F32)],
+        (LOADS, "FFMA"),
+        0,
     ),
     "float32 matmul": same(
         lambda a, b: a @ b,

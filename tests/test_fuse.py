@@ -1,4 +1,4 @@
-"""rk.fuse on elementwise functions."""
+"""rk.fuse: its arguments, results and errors."""
 
 import math
 
@@ -85,16 +85,33 @@ def _changes_its_argument(x):
     return x
 
 
+def _changes_a_viewed_array(x):
+    y = x + 1
+    z = y[1:]
+    y += 1
+    return z
+
+
 @pytest.mark.parametrize(
     ("function", "message"),
     [
         (lambda x: x if x > 0 else -x, "rk.where"),
         (math.sqrt, "NumPy's functions"),
-        (lambda x: np.linalg.det(x), "numpy.det"),
+        (lambda x: np.linalg.det(x), "numpy.linalg.det"),
         (lambda x: np.add.accumulate(x), "add.accumulate"),
-        (lambda x: x + np.ones(3), "pass it as an argument"),
+        (lambda x: x + np.ones(3), "upload it with rk.asarray"),
         (lambda x: None, "must return"),
         (_changes_its_argument, "cannot change its arguments"),
+        (lambda x: _changes_its_argument(x[1:]), "cannot change its arguments"),
+        (_changes_a_viewed_array, "has views"),
+        (lambda x: x.copy().__setitem__(0, 1), "out=array"),
+        (lambda x: np.add(x, 1, out=x), "with out="),
+        (lambda x: rk.sum(x, out=x[0]), "call it with out="),
+        (lambda x: x[x.argmax()], "no Python value"),
+        (lambda x: np.asarray(x), "rk.asarray for np.asarray"),
+        (lambda x: x * float(rk.empty(())), "on the host"),
+        (lambda x: x.view(rk.int64), "Array.view"),
+        (lambda x: np.linalg.norm(x, 1), "Euclidean"),
     ],
 )
 def test_what_cannot_be_fused_says_why(function, message):
@@ -111,3 +128,73 @@ def test_bad_arguments_are_refused():
         root(rk.empty(3), out=(rk.empty(3), rk.empty(3)))
     with refused(TypeError, "takes a function"):
         rk.fuse(3)
+
+
+def test_an_error_names_the_users_line():
+    def clipped(x):
+        return x if x.max() < 1 else x / 2
+
+    with refused(
+        rk.TraceError, rf"^test_fuse.py:{clipped.__code__.co_firstlineno + 1}: a traced .* rk.where"
+    ):
+        rk.fuse(lambda x: rk.fuse(clipped)(x) + 1)(rk.empty(3))
+
+
+def test_a_random_draw_is_refused():
+    generator, x = rk.random.default_rng(0), rk.empty(3)
+    with refused(rk.TraceError, "pass the result as an argument"):
+        rk.fuse(lambda x: x + generator.random(3))(x)
+
+
+def test_a_tracer_does_not_outlive_its_function():
+    kept, x = [], rk.ones(3)
+    rk.fuse(lambda x: kept.append(x) or x + 1)(x)
+    for use in (rk.sum, rk.exp, rk.fuse(lambda y: y + kept[0]), lambda it: rk.fuse(lambda y: y @ it)(x)):
+        with refused(rk.TraceError, "traced value"):
+            use(kept[0])
+
+
+def test_a_captured_array_is_read_on_every_call():
+    w, x = rk.ones(4), rk.ones((2, 4))
+    fused = rk.fuse(lambda x: x * (w + w)[::-1] + w.sum() + rk.arange(4.0) + rk.ones(4))
+    assert_close(w + w, np.full(4, 2))  # a call that is cached must be traced all the same
+    assert_close(fused(x), [[7, 8, 9, 10]] * 2, ulps=0)
+    w[0] = 3
+    assert_close(fused(x), [[9, 10, 11, 16]] * 2, ulps=0)
+
+
+def test_a_number_that_python_needs_becomes_a_setting():
+    host = sample((6, 6))
+    x = rk.asarray(host)
+    fused = rk.fuse(lambda x, axis, h: x.sum(axis=axis) * math.exp(h) if h > 0 else x[axis])
+    with rk.profile() as profile:
+        for axis, h in ((1, 0.5), (1, 0.7), (0, 0.5), (1, -1.0), (1, 0.5)):
+            expected = host.astype(float).sum(axis) * math.exp(h) if h > 0 else host[axis]
+            assert_close(fused(x, axis, h), expected, ulps=4, scale=4)
+    assert profile.launches[0]._launch.kernel == profile.launches[1]._launch.kernel
+
+
+def test_names_cannot_reach_the_generated_source(backend):
+    def function(x, **settings):
+        return x + len(settings)
+
+    function.__name__ = function.__qualname__ = 'a"; }\nint b'
+    assert float(rk.fuse(function)(rk.ones(1), **{"*/ #error\n": '"""', "values": None})) == 3
+
+
+@pytest.mark.parametrize("exponent", [3, 4, -2, 1.5, -0.5, -1.5])
+def test_constant_powers_are_as_exact_as_pow(exponent):
+    host = np.float32([0.0, -0.0, np.inf, -np.inf, np.nan, -3, 1e-20, 1e20, 1e-42, *abs(sample(40))])
+    with np.errstate(all="ignore"):
+        expected = np.float_power(host, exponent)
+    assert_close(rk.fuse(lambda x: x**exponent)(rk.asarray(host)), expected, ulps=2)
+
+
+def test_a_function_past_the_limit_is_refused():
+    def long(x):
+        for _ in range(10**9):
+            x = x * x
+        return x
+
+    with refused(rk.TraceError, "at most 20000 operations"):
+        rk.fuse(long)(rk.empty(3))

@@ -27,7 +27,7 @@ DEVICE void finish_values(Outlet outlet, const Sum* sums, Index row, Index colum
     column = outlet.first_column + min(column, outlet.columns - WIDTH);
 #pragma unroll
     for (int k = 0; k < EXTRAS; k++) {
-        steps[k] = EXTRA_LOADS[k] == 'v' ? 1 : EXTRA_LOADS[k] == 'g' ? outlet.walk[EXTRA_RANK * (3 + EXTRAS) + k] : 0;
+        steps[k] = step_of(EXTRA_LOADS[k], outlet.walk[EXTRA_RANK * (3 + EXTRAS) + k]);
         offsets[k] = (ROWWISE >> k & 1 ? offsets[k] : 0) + column * steps[k];
     }
     const auto packs = load_each<WIDTH>(outlet.extras, offsets, steps, EXTRA_LOADS);

@@ -27,6 +27,11 @@ template <class... T, class... U> DEVICE Tuple<T..., U...> concatenate(Tuple<T..
     return both;
 }
 
+// An operand's step, as a constant where its letter implies one.
+template <class Index> DEVICE Index step_of(char access, Index step) {
+    return access == 'v' ? 1 : access == 'g' || access == 'i' ? step : 0;
+}
+
 template <int WIDTH, class T, class Index>
 DEVICE Pack<T, WIDTH> load_operand(const T* pointer, Index offset, Index step, char access) {
     if (access == 'v') return load<WIDTH>(pointer, offset);
@@ -67,6 +72,14 @@ template <class... P> DEVICE auto element_each(const Tuple<P...>& packs, int i) 
     values_of<Tuple<typename P::Element...>> values;
     static_for<sizeof...(P)>([&](auto k) { get<k.value>(values) = get<k.value>(packs)[i]; });
     return values;
+}
+
+// `packs`, with each one that `access` skips taken from `others`.
+template <class Packs> DEVICE Packs either_each(Packs packs, Packs others, const char* access) {
+    static_for<length<Packs>>([&](auto k) {
+        if (access[k.value] == '-') get<k.value>(packs) = get<k.value>(others);
+    });
+    return packs;
 }
 
 // `pointers`, with each one that `access` does not skip replaced by `count` elements of `memory`.

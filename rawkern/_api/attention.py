@@ -59,7 +59,7 @@ def _settings(
     )
     given = {
         **{"mask": mask, "kv_lengths": kv_lengths, "query_offset": query_offset if offset is None else None},
-        "seed": seed if dropout and isinstance(seed, Array) else None,
+        "seed": seed if dropout and not isinstance(seed, int) else None,
     }
     arrays = {name: as_operand(array) for name, array in given.items() if array is not None}
     scale, softcap = (None if number is None else float(number) for number in (scale, softcap))

@@ -9,23 +9,24 @@ import numpy as np
 
 from rawkern._api import exchange
 from rawkern._api.assignment import assign
-from rawkern._api.elementwise import astype
+from rawkern._api.elementwise import astype, result_type
 from rawkern._api.operands import as_operand
 from rawkern._api.transfer import allocate, upload
+from rawkern._api.views import broadcast_to
 from rawkern._array import Array
 from rawkern._core import dtypes
 from rawkern._core.dtypes import FLOAT64, INT64, DType, as_dtype
-from rawkern._core.memo import Memo
-from rawkern._core.options import current_options
+from rawkern._core.plan import View
 from rawkern._core.spec import Shape, array_spec, as_shape, dense_strides
-from rawkern._dispatch import bind, start_plan
+from rawkern._dispatch import call
 from rawkern._ir import functions
-from rawkern._ir.program import trace_function
-from rawkern._plan.elementwise import Positions, plan_program
+from rawkern._ir.graph import to_word
+from rawkern._ir.program import trace_function, tracing
+from rawkern._ir.tracer import Traced, Tracer, Weak, as_tracer
+from rawkern._plan.builder import PlanBuilder
+from rawkern._plan.elementwise import Positions, plan_map
 from rawkern._plan.layout import memory_order
 from rawkern._runtime.devices import get_device
-
-_generators = Memo(256)
 
 
 def asarray(obj: Any, dtype: Any = None, *, copy: bool | None = None) -> Array:
@@ -34,8 +35,8 @@ def asarray(obj: Any, dtype: Any = None, *, copy: bool | None = None) -> Array:
     `copy=True` always copies, and `copy=False` refuses to.
     """
     dtype = None if dtype is None else as_dtype(dtype)
-    if isinstance(obj, Array) or exchange.is_on_device(obj):
-        x = obj if isinstance(obj, Array) else exchange.adopt(obj)
+    if isinstance(obj, Array | Traced) or exchange.is_on_device(obj):
+        x = as_operand(obj) if isinstance(obj, Array | Traced) else exchange.adopt(obj)
         if not copy and (dtype is None or dtype == x.dtype):
             return x
         if copy is False:
@@ -81,21 +82,32 @@ def _filled(x: Array, value: Any) -> Array:
     return x
 
 
+def _full(shape: Any, value: Any, dtype: Any, order: str) -> Array:
+    trace = tracing()
+    if trace is None:
+        return _filled(empty(shape, dtype, order), value)
+    converted = as_tracer(trace, trace.adopt(value)).astype(dtype)
+    return Tracer(trace, broadcast_to(converted, shape).term, as_shape(shape))  # type: ignore[return-value]
+
+
 def full(shape: Any, fill_value: Any, dtype: Any = None, order: str = "C") -> Array:
     """An array of one value, whose type is the default dtype."""
     if dtype is None:
-        dtype = fill_value.dtype if hasattr(fill_value, "dtype") else np.asarray(fill_value).dtype
-    return _filled(empty(shape, dtype, order), fill_value)
+        dtype = (
+            result_type(fill_value) if isinstance(fill_value, Traced) else getattr(fill_value, "dtype", None)
+        )
+        dtype = np.asarray(fill_value).dtype if dtype is None else dtype
+    return _full(shape, fill_value, dtype, order)
 
 
 def zeros(shape: Any, dtype: Any = None, order: str = "C") -> Array:
     """An array of zeros, float64 by default."""
-    return _filled(empty(shape, dtype, order), 0)
+    return _full(shape, 0, dtype, order)
 
 
 def ones(shape: Any, dtype: Any = None, order: str = "C") -> Array:
     """An array of ones, float64 by default."""
-    return _filled(empty(shape, dtype, order), 1)
+    return _full(shape, 1, dtype, order)
 
 
 def empty_like(x: Any, /, dtype: Any = None, *, shape: Any = None) -> Array:
@@ -111,6 +123,11 @@ def empty_like(x: Any, /, dtype: Any = None, *, shape: Any = None) -> Array:
 
 def full_like(x: Any, /, fill_value: Any, dtype: Any = None, *, shape: Any = None) -> Array:
     """`empty_like`, filled with one value."""
+    if tracing():
+        x = as_operand(x)
+        return _full(
+            x.shape if shape is None else shape, fill_value, x.dtype if dtype is None else dtype, "C"
+        )
     return _filled(empty_like(x, dtype, shape=shape), fill_value)
 
 
@@ -124,19 +141,27 @@ def ones_like(x: Any, /, dtype: Any = None, *, shape: Any = None) -> Array:
     return full_like(x, 1, dtype, shape=shape)
 
 
+def _plan_generated(
+    plan: PlanBuilder,
+    formula: Callable[..., Any],
+    positions: Positions,
+    dtype: DType,
+    kinds: tuple[DType, ...],
+    _: Any,
+) -> View:
+    """The last setting is the device, which no operand stands for."""
+    source, result = array_spec(positions.shape, INT64), plan.allocate(positions.shape, dtype)
+    program = trace_function(lambda *values: formula(*values).astype(dtype), [source, *kinds])
+    graph, _, words = program.graph([0], [dtype])
+    plan_map(plan, graph, [positions], [result], words)
+    return result
+
+
 def _generate(formula: Callable[..., Any], positions: Positions, dtype: DType, *numbers: np.generic) -> Array:
     """`formula(position, *numbers)` at every position, converted to `dtype`."""
-    kinds = [as_dtype(number.dtype) for number in numbers]
-    key = (formula, positions, dtype, current_options(), get_device(), *kinds)
-    found = _generators.get(key)
-    if found is None:
-        source = array_spec(positions.shape, INT64)
-        program = trace_function(lambda *values: formula(*values).astype(dtype), [source, *kinds])
-        builder = start_plan([])
-        result = builder.allocate(positions.shape, dtype)
-        plan_program(builder, program, [positions], [result])
-        found = _generators.keep(key, (bind(builder, builder.finish([result]), False), program))
-    return found[0](found[1].words([None, *numbers]))
+    kinds = tuple(as_dtype(number.dtype) for number in numbers)
+    words = [to_word(number, kind) for number, kind in zip(numbers, kinds, strict=True)]
+    return call(_plan_generated, (), formula, positions, dtype, kinds, get_device().info, words=words)
 
 
 def _ramp(position: Any, start: Any, step: Any) -> Any:
@@ -146,6 +171,7 @@ def _ramp(position: Any, start: Any, step: Any) -> Any:
 def arange(start: Any = None, stop: Any = None, step: Any = 1, dtype: Any = None) -> Array:
     """Values from `start` up to but not including `stop`, `step` apart. One argument is the stop."""
     given = (0, start, step) if stop is None else (0 if start is None else start, stop, step)
+    given = tuple(it.trace.known(it) if isinstance(it, Weak) else it for it in given)  # type: ignore[assignment]
     integral = all(isinstance(number, int | np.integer) for number in given)
     dtype = (INT64 if integral else FLOAT64) if dtype is None else as_dtype(dtype)
     start, stop, step = map(int if integral else float, given)

@@ -1,4 +1,4 @@
-"""Elementwise functions as single kernels. An eager `add` is the smallest of them."""
+"""Functions of arrays as few kernels. An eager `add` is the smallest of them."""
 
 import contextlib
 import functools
@@ -9,22 +9,27 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from rawkern._api import exchange
+from rawkern._api.explain import Explanation, explain
 from rawkern._api.operands import as_operand, as_out
 from rawkern._array import Array, may_overlap
 from rawkern._core.dtypes import BOOL, as_dtype
 from rawkern._core.memo import Memo
 from rawkern._core.options import current_options
-from rawkern._core.spec import ArraySpec, broadcast_strides, same_strides
+from rawkern._core.spec import ArraySpec
 from rawkern._dispatch import bind, call, start_plan
-from rawkern._ir.program import Program, Static, active_trace, trace_function
-from rawkern._ir.tracer import Traced, Weak, host_value
-from rawkern._plan.elementwise import plan_copy, plan_program
+from rawkern._ir.program import Program, Static, active_trace, refuse_out, trace_function, tracing
+from rawkern._ir.tracer import Traced, TraceError, Weak, host_value
+from rawkern._plan.builder import PlanBuilder
+from rawkern._plan.elementwise import plan_copy
+from rawkern._plan.fusion import FusedPlanner
+from rawkern._plan.fusion_trace import ArrayTrace
 from rawkern._runtime.devices import get_device
 
 
 class Prepared(NamedTuple):
     run: Callable[..., Any]
     program: Program
+    captured: list[Array]
     # For each input and out: whether they are safe as one view, with each element read before it is written.
     in_place: dict[tuple[int, int], bool]
 
@@ -35,11 +40,18 @@ class Fused:
     def __init__(self, function: Callable[..., Any]) -> None:
         self._function = function
         self._calls = Memo(1024)
+        self._fixed: tuple[int, ...] = ()  # the positions of numbers that are settings, such as an axis
 
     def __call__(self, *args: Any, out: Any = None, **keywords: Any) -> Any:
         values = [*args, *keywords.values()] if keywords else args
         kinds: list[Any] = []
         arrays: list[Array] = []
+        if active_trace.get() and (
+            tracing()
+            or any(isinstance(it, Traced) for it in values)
+            or all(_on_device(it) is None for it in values)
+        ):
+            return self._inline(args, keywords, out)
         for value in values:
             kind = type(value)
             if kind is Array:
@@ -47,22 +59,21 @@ class Fused:
                 kinds.append(value._spec)
             elif kind is int or kind is float:
                 kinds.append(kind)
-            elif isinstance(value, Traced):
-                return self._inline(args, keywords, out)
             else:
                 kinds.append(self._kind(value, arrays))
         key = (current_options(), *kinds, *keywords)
         if not arrays:
-            if active_trace.get():
-                return self._inline(args, keywords, out)
             key += (get_device(),)
         if out is None:
-            prepared = self._calls.get(key) or self._prepare(key, kinds, keywords, ())
-            return prepared.run(*arrays, prepared.program.words(values))
+            prepared = self._find(key, values) or self._prepare(key, values, kinds, keywords, ())
+            return prepared.run(*arrays, *prepared.captured, prepared.program.words(values))
 
-        outs = [as_out(each) for each in (out if isinstance(out, tuple) else (out,))]
+        outs = _as_outs(out)
         specs = tuple(None if each is None else each._spec for each in outs)
-        prepared = self._calls.get((key, specs)) or self._prepare((key, specs), kinds, keywords, specs)
+        prepared = self._find((key, specs), values) or self._prepare(
+            (key, specs), values, kinds, keywords, specs
+        )
+        arrays += prepared.captured
         if _collide(prepared, arrays, outs):
             results = self(*args, **keywords)
             made = []
@@ -76,8 +87,18 @@ class Fused:
         filled = tuple(made.pop(0) if each is None else each for each in outs)
         return filled if prepared.program.returns_tuple else filled[0]
 
+    def _full_key(self, key: Any, values: Sequence[Any]) -> Any:
+        return key, *(
+            repr(values[at]) for at in self._fixed if at < len(values) and isinstance(values[at], int | float)
+        )
+
+    def _find(self, key: Any, values: Sequence[Any]) -> Prepared | None:
+        return self._calls.get(self._full_key(key, values) if self._fixed else key)
+
     def _kind(self, value: Any, arrays: list[Array]) -> Any:
         """What tracing needs to know of an argument that is no Array, int or float."""
+        if isinstance(value, Traced):
+            raise TraceError("a traced value is valid only inside its fused function")
         if isinstance(value, np.generic) and not isinstance(value, str):
             return as_dtype(value.dtype)
         if isinstance(value, int | float) and not isinstance(value, bool):
@@ -98,42 +119,67 @@ class Fused:
     def _inline(self, args: Sequence[Any], keywords: dict[str, Any], out: Any) -> Any:
         """Called from another fused function, this one becomes part of it."""
         trace = active_trace.get()
-        if trace is None or out is not None:
-            raise TypeError("a traced value is valid only inside its fused function, and takes no out=")
+        assert trace is not None
+        if out is not None:
+            refuse_out()
+        args, keywords = (
+            list(map(trace.adopt, args)),
+            {name: trace.adopt(it) for name, it in keywords.items()},
+        )
         if not any(isinstance(value, Traced) for value in (*args, *keywords.values())):
             args = [Weak(trace, type(it), host_value(it)) if type(it) in (int, float) else it for it in args]
         return self._function(*args, **keywords)
 
-    def _prepare(self, key: Any, kinds: list[Any], names: Any, outs: Sequence[ArraySpec | None]) -> Prepared:
+    def _plan(
+        self, values: Sequence[Any], kinds: list[Any], names: Any, outs: Sequence[ArraySpec | None]
+    ) -> tuple[Program, ArrayTrace, PlanBuilder, FusedPlanner]:
         def flat(*values: Any) -> Any:
             positional = len(values) - len(names)
             return self._function(*values[:positional], **dict(zip(names, values[positional:], strict=True)))
 
-        program = trace_function(flat, kinds)
+        given = [it for it in (*kinds, *outs) if isinstance(it, ArraySpec)]
+        numbers = [value if isinstance(value, int | float) else None for value in values]
+        trace = ArrayTrace(numbers, _on_device, start_plan(given).device)
+        program = trace_function(flat, kinds, trace)
         if outs and len(outs) != len(program.results):
             raise ValueError(f"out has {len(outs)} arrays, but there are {len(program.results)} results")
-        inputs = [kind for kind in kinds if isinstance(kind, ArraySpec)]
-        builder = start_plan([*inputs, *filter(None, outs)])
-        given = iter(builder.operands[len(inputs) :])
-        targets = [next(given) if spec else None for spec in outs or [None] * len(program.results)]
-        plan = builder.finish(plan_program(builder, program, builder.operands[: len(inputs)], targets))
+        outs = outs or [None] * len(program.results)
+        results = trace.finish(program.results, outs)
+        builder = start_plan([*(view.spec for view in trace.operands), *filter(None, outs)])
+        targets = iter(builder.operands[len(trace.operands) :])
+        return (
+            program,
+            trace,
+            builder,
+            FusedPlanner(builder, trace, results, [next(targets) if out else None for out in outs]),
+        )
+
+    def _prepare(
+        self, key: Any, values: Sequence[Any], kinds: list[Any], names: Any, outs: Sequence[ArraySpec | None]
+    ) -> Prepared:
+        program, trace, builder, planner = self._plan(values, kinds, names, outs)
         in_place = {
-            (k, position): len(plan.launches) == 1 and _same_elements(source, target)
-            for k, source in enumerate(inputs)
+            (k, position): planner.is_safe_in_place(source, position)
+            for k, source in enumerate(trace.operands)
             for position, target in enumerate(outs)
             if target is not None
         }
-        run = bind(builder, plan, program.returns_tuple or bool(outs))
-        return self._calls.keep(key, Prepared(run, program, in_place))
+        run = bind(builder, builder.finish(planner.allocated), program.returns_tuple or bool(outs))
+        if not trace.fixed.issubset(self._fixed):
+            self._fixed = tuple(trace.fixed.union(self._fixed))
+            self._calls.clear()
+        key = self._full_key(key, values) if self._fixed else key
+        return self._calls.keep(key, Prepared(run, program, trace.captured, in_place))
 
 
-def _same_elements(source: ArraySpec, target: ArraySpec) -> bool:
-    if source.size != target.size or source.dtype.itemsize != target.dtype.itemsize:
-        return False
-    try:
-        return same_strides(target.shape, broadcast_strides(source, target.shape), target.strides)
-    except ValueError:
-        return False
+def _on_device(value: Any) -> Array | None:
+    if isinstance(value, Array) or (not isinstance(value, Traced | type) and exchange.is_on_device(value)):
+        return as_operand(value)
+    return None
+
+
+def _as_outs(out: Any) -> list[Array | None]:
+    return [as_out(each) for each in (out if isinstance(out, tuple) else (out,))]
 
 
 def _collide(prepared: Prepared, arrays: Sequence[Array], outs: Sequence[Any]) -> bool:
@@ -174,6 +220,14 @@ class UserFunction(Fused):
             self._calls.clear()
         return super().__call__(*args, out=out, **keywords)
 
+    def explain(self, *args: Any, out: Any = None, **keywords: Any) -> Explanation:
+        """The launches of a call, the bytes that each moves, and why there are several. Nothing runs."""
+        values = [*args, *keywords.values()]
+        kinds = [self._kind(value, []) for value in values]
+        outs = [] if out is None else [None if each is None else each._spec for each in _as_outs(out)]
+        *_, builder, planner = self._plan(values, kinds, keywords, outs)
+        return explain(builder.finish(planner.allocated), planner.steps)
+
 
 def _is_same(a: Any, b: Any) -> bool:
     return a is b or (type(a) is type(b) and isinstance(a, int | float | str) and repr(a) == repr(b))
@@ -204,13 +258,16 @@ def _surroundings(function: Any, visited: set[Any]) -> list[Any]:
     return found
 
 
-def fuse(function: Callable[..., Any]) -> Callable[..., Any]:
-    """Turn an elementwise function into one kernel: `fused(*args, out=None)`.
+def fuse(function: Callable[..., Any]) -> UserFunction:
+    """Turn a function of arrays into as few kernels as it can be: `fused(*args, out=None)`.
 
-    Write it with operators and `np.` or `rk.` functions. It may return a tuple. Arrays broadcast, and
-    a new value of an int or float argument does not recompile. Any other argument (a bool, a string,
-    a dtype, None) is a setting that the function may branch on. A global or closure variable is a
-    constant of the kernel, so a new value recompiles, and a change inside a list or an object goes unseen.
+    Write it with operators, methods and `np.` or `rk.` functions. It may return a tuple, and its results are
+    new arrays. A new value of an int or float argument does not recompile. Any other argument (a bool, a
+    string, a dtype, None) is a setting that the function may branch on. An array that it captures is read on
+    every call. Any other global or closure variable is a constant of the kernels, so a new value
+    recompiles, and a change inside a list or an object goes unseen.
+
+    `fused.explain(*args)` lists the launches.
     """
     if not callable(function):
         raise TypeError(f"rk.fuse takes a function, not {type(function).__name__}")

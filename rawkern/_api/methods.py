@@ -10,27 +10,34 @@ from rawkern._api.elementwise import ufuncs
 from rawkern._api.matmul import matmul
 from rawkern._array import Array
 from rawkern._core.options import current_scope
-from rawkern._ir.tracer import ARITHMETIC_OPERATORS, COMPARISON_OPERATORS, UNARY_OPERATORS, power_shortcut
+from rawkern._ir.program import active_trace
+from rawkern._ir.tracer import (
+    ARITHMETIC_OPERATORS,
+    COMPARISON_OPERATORS,
+    UNARY_OPERATORS,
+    Traced,
+    power_shortcut,
+)
 
 _NUMBERS_AND_HOST_DATA = (int, float, complex, np.generic, np.ndarray, list, tuple)
 _PRODUCTS = {"matmul": matmul, "vecdot": products.vecdot}
-_REDUCTIONS = ("sum", "prod", "min", "max", "mean", "var", "std", "argmin", "argmax", "any", "all")
+REDUCTIONS = ("sum", "prod", "min", "max", "mean", "var", "std", "argmin", "argmax", "any", "all")
 
 
 def _is_operand(other: Any) -> bool:
     """Host data counts, so that it gets our error rather than Python's."""
-    return isinstance(other, (Array, *_NUMBERS_AND_HOST_DATA)) or exchange.is_on_device(other)
+    return isinstance(other, (Array, Traced, *_NUMBERS_AND_HOST_DATA)) or exchange.is_on_device(other)
 
 
 def _forward(name: str) -> Callable[..., Any]:
     ufunc = ufuncs[name]
-    find, scope = ufunc._calls.get, current_scope.get
+    find, scope, trace = ufunc._calls.get, current_scope.get, active_trace.get
 
     def method(self: Array, other: Any) -> Any:
         # The fast path: two arrays, in layouts that were seen before.
         if type(other) is Array:
             prepared = find((scope().options, self._spec, other._spec))
-            if prepared is not None:
+            if prepared is not None and trace() is None:
                 return prepared[0](self, other)
         elif name == "power" and (shortcut := power_shortcut(self.dtype, other)):
             return ufuncs[shortcut](self)
@@ -92,7 +99,7 @@ def _spread(values: tuple[Any, ...]) -> Any:
     return values[0] if len(values) == 1 else values
 
 
-_METHODS: dict[str, Any] = {
+METHODS: dict[str, Any] = {
     "__getitem__": assignment.getitem,
     "__setitem__": assignment.setitem,
     "__matmul__": lambda self, other: matmul(self, other) if _is_operand(other) else NotImplemented,
@@ -132,7 +139,7 @@ _METHODS: dict[str, Any] = {
     "tolist": lambda self: transfer.asnumpy(self).tolist(),
     "transpose": lambda self, *axes: views.permute_dims(self, _spread(axes) if axes else None),
     "view": views.view,
-    **{name: getattr(reductions, name) for name in _REDUCTIONS},
+    **{name: getattr(reductions, name) for name in REDUCTIONS},
     **{
         f"__{method}__": _forward(name)
         for method, name in (ARITHMETIC_OPERATORS | COMPARISON_OPERATORS).items()
@@ -146,5 +153,5 @@ _METHODS: dict[str, Any] = {
     **{f"__{method}__": _unary(name) for method, name in UNARY_OPERATORS.items()},
 }
 
-for _name, _method in _METHODS.items():
+for _name, _method in METHODS.items():
     setattr(Array, _name, _method)

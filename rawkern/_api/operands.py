@@ -8,15 +8,23 @@ import numpy as np
 from rawkern._api import exchange
 from rawkern._array import Array
 from rawkern._core.spec import ArraySpec
-from rawkern._ir.tracer import Traced
+from rawkern._ir.program import tracing
+from rawkern._ir.tracer import Traced, TraceError, as_tracer
 
 
 def as_operand(x: Any) -> Array:
-    """An Array, or another library's device array wrapped as one. Host data is refused."""
+    """An Array, or another library's device array wrapped as one. Host data is refused.
+
+    Inside a fused function it may be a tracer, which views and `call` take too.
+    """
     if isinstance(x, Array):
         return x
     if isinstance(x, Traced):
-        x.refuse("a function that is not elementwise")
+        if not x.trace.takes_arrays:
+            x.refuse("a function of whole arrays")
+        if x.trace is not tracing():
+            raise TraceError("a traced value is valid only inside its fused function")
+        return as_tracer(x.trace, x)  # type: ignore[return-value]
     if exchange.is_on_device(x):
         return exchange.wrap(x)
     given = f"a NumPy array of shape {x.shape}" if isinstance(x, np.ndarray) else type(x).__name__

@@ -9,10 +9,11 @@ from rawkern._api.copying import copyto
 from rawkern._api.elementwise import ufuncs
 from rawkern._api.matmul import matmul
 from rawkern._api.operands import as_operand, as_out
-from rawkern._api.views import permute_dims, reshape
+from rawkern._api.views import moveaxis, permute_dims, reshape
 from rawkern._array import Array
-from rawkern._core.spec import Shape, as_axes, as_integers
+from rawkern._core.spec import Shape, as_axes, as_axis, as_integers
 from rawkern._dispatch import call
+from rawkern._ir.program import tracing
 from rawkern._plan.vecdot import plan_vecdot
 
 
@@ -41,7 +42,17 @@ def outer(a: Any, b: Any, out: Any = None) -> Array:
 
 def vecdot(x1: Any, x2: Any, /, out: Any = None, *, axis: int = -1) -> Array:
     """The dot products of the vectors along `axis`. The other axes broadcast."""
-    return call(plan_vecdot, (as_operand(x1), as_operand(x2)), operator.index(axis), out=as_out(out))
+    a, b, axis = as_operand(x1), as_operand(x2), operator.index(axis)
+    if (
+        tracing()
+        and out is None
+        and a.ndim
+        and b.ndim
+        and a.shape[as_axis(axis, a.ndim)] == b.shape[as_axis(axis, b.ndim)]
+    ):
+        terms = moveaxis(a, axis, -1) * moveaxis(b, axis, -1)  # so that the operands need not be stored
+        return terms.sum(-1, dtype=terms.dtype) if terms.dtype.kind in "iub" else terms.sum(-1)
+    return call(plan_vecdot, (a, b), axis, out=as_out(out))
 
 
 def tensordot(a: Any, b: Any, axes: Any = 2) -> Array:

@@ -12,10 +12,13 @@ from rawkern._array import Array
 from rawkern._core.dtypes import ALL, as_dtype
 from rawkern._core.spec import as_axes, as_axis
 from rawkern._dispatch import call
+from rawkern._ir.tracer import Weak
 from rawkern._plan.reductions import EXTREMES, MOMENTS, Reduction, plan_masked_reduction, plan_reduction
 
 
 def _number(name: str, value: Any) -> Any:
+    if isinstance(value, Weak):
+        return value.trace.known(value)
     if isinstance(value, np.generic) and value.dtype in ALL:
         return value.item()
     if not isinstance(value, int | float):

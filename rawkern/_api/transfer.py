@@ -9,6 +9,8 @@ from rawkern._api.operands import as_operand
 from rawkern._array import Array, make_array
 from rawkern._core.dtypes import DType, as_dtype
 from rawkern._core.spec import Shape, array_spec
+from rawkern._ir.program import tracing
+from rawkern._ir.tracer import TraceError
 from rawkern._runtime import lanes
 from rawkern._runtime.devices import get_device
 
@@ -47,6 +49,8 @@ def asnumpy(x: Any) -> np.ndarray:
     """A copy of `x` on the host. This waits for the work that `x` depends on."""
     if isinstance(x, np.ndarray | np.generic | bool | int | float | list | tuple):
         return np.asarray(x)
+    if tracing():
+        raise TraceError("a fused function cannot read an array on the host: to choose by it, write rk.where")
     x = as_operand(x)
     device = get_device(x._spec.device)
     lane = lanes.current_lane(device)

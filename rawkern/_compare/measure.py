@@ -16,6 +16,7 @@ from rawkern._compare import (
     array_workloads,
     attention_workloads,
     conv_workloads,
+    fused_workloads,
     layer_workloads,
     matrix_workloads,
     peers,
@@ -64,6 +65,7 @@ def all_workloads() -> list[Workload]:
         *matrix_workloads.workloads(),
         *layer_workloads.workloads(),
         *attention_workloads.workloads(),
+        *fused_workloads.workloads(),
         *user_workloads.workloads(),
         *stream_workloads.workloads(),
     ]

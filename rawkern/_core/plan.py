@@ -74,6 +74,10 @@ class Launch:
     early: bool = False  # it may start before the kernel ahead of it ends, as it awaits that itself
     block: tuple[int, int, int] | None = None  # the shape of the threads, which otherwise lie in a row
 
+    def writes_to(self, slot: int) -> bool:
+        accesses = (it for group in self.arguments for it in group if isinstance(it, Access))
+        return any(access.writes and access.view.slot == slot for access in accesses)
+
 
 @dataclass(frozen=True)
 class Plan:

@@ -76,6 +76,21 @@ def _gated(x: Term, gate: Term) -> Term:
     return x.equals(-math.inf).select(-0.0, x * gate)
 
 
+def divide_by_shared(x: Term, divisor: Term) -> Term:
+    """x / divisor in float32, at half the cost where many share the divisor, and with no branch.
+
+    One Newton step mends the product with the reciprocal, so a quotient that float32 holds is exact.
+    The scale makes the divisor positive, and its reciprocal a normal number.
+    """
+    size = abs(divisor)
+    scale = (size > 2.0**100).select(2.0**-32, (size < 2.0**-100).select(x.like(2.0**32), 1))
+    x, size = x * scale.apply("copysign", divisor), size * scale
+    reciprocal = size.like(1) / size
+    rough = x * reciprocal
+    mended = (-size.apply("fma", rough, -x)).apply("fma", reciprocal, rough)
+    return mended.equals(mended).select(mended, rough)
+
+
 def relu(x: Any) -> Tracer:
     x = as_tracer(trace_of([x]), x)
     return Tracer(x.trace, (x.term < 0).select(0, x.term), x.shape)

@@ -56,6 +56,7 @@ PRIMITIVES: dict[str, Primitive] = {
     ),
     "fast_logistic": _helper("fast_logistic"),
     "unsigned_power": _helper("unsigned_power", 2),
+    "fma": _helper("fma{f}", 3, "libdevice."),
     "rsqrt": _helper("rsqrt{f}", 1, "libdevice."),
     # The hardware's float32 approximations: off by 2**-21 near 1, and between -pi and pi.
     "fast_log": Primitive("same", "__logf({0})", "libdevice.fast_logf({0})"),

@@ -1,19 +1,35 @@
 """Running a Python function on tracers, to get the scalar graphs of its results."""
 
 import operator
-from collections.abc import Callable, Sequence
+import traceback
+from collections.abc import Callable, Iterable, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass
-from typing import Any
+from pathlib import Path
+from types import FrameType
+from typing import Any, NoReturn
+
+import numpy as np
 
 from rawkern._core.dtypes import FLOAT32, DType
 from rawkern._core.spec import ArraySpec
 from rawkern._ir import functions  # noqa: F401  (registers the NumPy functions that can be traced)
-from rawkern._ir.graph import Graph, prune, to_word
+from rawkern._ir.graph import Graph, Node, prune, to_word
+from rawkern._ir.term import Term
 from rawkern._ir.tracer import Trace, Traced, TraceError, Tracer, Weak, as_tracer, trace_of
 
-MAX_NODES = 20_000
+_LIBRARIES = tuple(f"{folder}/" for folder in (Path(__file__).parents[1], Path(np.__file__).parent))
 active_trace: ContextVar[Trace | None] = ContextVar("rawkern_trace", default=None)
+
+
+def tracing() -> Any:
+    """The trace of the fused function that is running, if one is."""
+    trace = active_trace.get()
+    return trace if trace and trace.takes_arrays else None
+
+
+def refuse_out() -> NoReturn:
+    raise TraceError("a traced function cannot store into an array: return the value, and call it with out=")
 
 
 @dataclass(frozen=True)
@@ -34,16 +50,9 @@ class Program:
 
     def graph(self, results: Sequence[int], dtypes: Sequence[DType]) -> tuple[Graph, list[int], list[int]]:
         """The graph of some results, as stored in `dtypes`, and the inputs and scalars that it reads."""
-        stored = []
-        for position, dtype in zip(results, dtypes, strict=True):
-            term = self.results[position].term
-            stored.append((term if term.dtype == dtype else term.astype(term.dtype).astype(dtype)).index)
+        terms = [_converted(self.results[at].term, dtype) for at, dtype in zip(results, dtypes, strict=True)]
         nodes = list(self.trace.nodes)
-        for position, dtype in enumerate(dtypes):
-            last = nodes[stored[position]]
-            if last.op == f"round_to_{dtype}" and nodes[last.args[0]].dtype == FLOAT32:
-                stored[position] = last.args[0]  # the store rounds anyway
-        return prune(nodes, stored)
+        return prune(nodes, [stored_as(term, term.dtype, nodes) for term in terms])
 
     def words(self, arguments: Sequence[Any]) -> list[int]:
         """The run-time scalars of one call."""
@@ -51,33 +60,51 @@ class Program:
         return [to_word(value(arguments), dtype) for value, dtype in scalars] if scalars else []
 
 
-def trace_function(function: Callable[..., Any], kinds: Sequence[Any]) -> Program:
+def _converted(term: Term, dtype: DType) -> Term:
+    return term if term.dtype == dtype else term.astype(term.dtype).astype(dtype)
+
+
+def stored_as(term: Term, dtype: DType, nodes: Sequence[Node]) -> int:
+    """The node to store in an array of `dtype`, which rounds anyway. `nodes` grows with the term's graph."""
+    index = _converted(term, dtype).index
+    last = nodes[index]
+    return last.args[0] if last.op == f"round_to_{dtype}" and nodes[last.args[0]].dtype == FLOAT32 else index
+
+
+def user_line(frames: Iterable[tuple[FrameType, int]] | None = None) -> str:
+    """The first of `frames` that is outside rawkern and NumPy. By default they are the callers."""
+    for frame, number in traceback.walk_stack(None) if frames is None else frames:
+        if not frame.f_code.co_filename.startswith(_LIBRARIES):
+            return f"{Path(frame.f_code.co_filename).name}:{number}"
+    return ""
+
+
+def trace_function(function: Callable[..., Any], kinds: Sequence[Any], trace: Trace | None = None) -> Program:
     """Trace with one argument for each kind: an ArraySpec, `int`, `float`, a scalar's dtype or a Static."""
-    trace = Trace()
+    trace = trace or Trace()
     arguments: list[Any] = []
-    inputs: list[tuple[Tracer, Any]] = []
+    inputs = 0
     for position, kind in enumerate(kinds):
         if isinstance(kind, ArraySpec):
-            term = trace.add("input", kind.dtype, value=len(inputs))
-            arguments.append(Tracer(trace, term, kind.shape))
-            inputs.append((arguments[-1], term))
+            arguments.append(Tracer(trace, trace.argument(kind, inputs), kind.shape))
+            arguments[-1].is_given, inputs = True, inputs + 1
         elif isinstance(kind, Static):
             arguments.append(kind.value)
         elif isinstance(kind, type):
-            arguments.append(Weak(trace, kind, operator.itemgetter(position)))
+            arguments.append(Weak(trace, kind, operator.itemgetter(position), frozenset([position])))
         else:
             arguments.append(Tracer(trace, trace.scalar(operator.itemgetter(position), kind), ()))
     token = active_trace.set(trace)
     try:
         returned = function(*arguments)
+    except TraceError as error:
+        line = user_line(reversed(list(traceback.walk_tb(error.__traceback__))))
+        error.args = (f"{line}: {error}" if line and not str(error).startswith(line) else str(error),)
+        raise
     finally:
         active_trace.reset(token)
-    if any(tracer.term is not term for tracer, term in inputs):
-        raise TraceError("a fused function cannot change its arguments: write x = x + y, and store with out=")
-    if len(trace.nodes) > MAX_NODES:
-        raise TraceError(f"a fused function has at most {MAX_NODES} operations, not {len(trace.nodes)}")
     returns_tuple = isinstance(returned, tuple | list)
-    results = list(returned) if returns_tuple else [returned]
+    results = [trace.adopt(result) for result in (returned if returns_tuple else [returned])]
     if not results or any(result is None for result in results):
         raise TraceError("a fused function must return an array, or a tuple of arrays")
     trace_of([Weak(trace, int, len), *(result for result in results if isinstance(result, Traced))])

@@ -146,10 +146,11 @@ def scalar_graph(function: Callable[[list[Term]], Sequence[Term]], dtypes: Seque
     return Graph(tuple(node.dtype for node in nodes[: len(values)]), nodes, outputs)
 
 
-def replay(builder: Builder, graph: Graph, values: Sequence[Term]) -> list[Term]:
-    """The results of `graph` on `values`, as part of another graph that has the same scalars."""
+def replay(builder: Builder, graph: Graph, values: Sequence[Term], words: Sequence[int] = ()) -> list[Term]:
+    """The results of `graph` on `values`, as part of another graph. `words` renumber its scalars."""
     terms: list[Term] = []
     for op, dtype, args, value in graph.nodes:
         operands = tuple(terms[arg].index for arg in args)
+        value = words[value] if op == "scalar" and words else value
         terms.append(values[value] if op == "input" else builder.add(op, dtype, operands, value))
     return [terms[output] for output in graph.outputs]

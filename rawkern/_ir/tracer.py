@@ -1,14 +1,16 @@
 """Stand-ins for arrays and Python scalars, which record what a function does with them."""
 
+import math
 import operator
-from collections.abc import Callable, Sequence
+import weakref
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NoReturn
 
 import numpy as np
 
 from rawkern._core import dtypes
 from rawkern._core.dtypes import BOOL, INT8, DType, Promotable
-from rawkern._core.spec import Shape, broadcast_shapes
+from rawkern._core.spec import ArraySpec, Shape, array_spec, broadcast_shapes
 from rawkern._ir.term import Builder, Term
 from rawkern._ir.ufuncs import COMPARISONS, UFUNCS
 
@@ -24,20 +26,44 @@ UNARY_OPERATORS = {"neg": "negative", "pos": "positive", "abs": "absolute", "inv
 
 # Reads one number out of a call's arguments.
 HostValue = Callable[[Sequence[Any]], Any]
-# The NumPy functions, other than ufuncs, that can be traced. `functions` fills it in.
+MAX_NODES = 20_000
+# The NumPy functions that can be traced, and ufuncs by name, such as "add.reduce". Other modules add them.
 TRACED_FUNCTIONS: dict[Callable[..., Any], Callable[..., Any]] = {}
+TRACED_UFUNCS: dict[str, Callable[..., Any]] = {}
+_NO_VALUE = "a traced value has no Python value: use NumPy's functions in place of math's"
 
 
 class TraceError(TypeError):
-    """A fused function did something that one elementwise kernel cannot do."""
+    """A traced function did something that its kernels cannot do."""
 
 
 class Trace(Builder):
     """A graph under construction, and how to work out its run-time scalars on each call."""
 
+    takes_arrays = False  # whether it has views, reductions and products besides elementwise work
+
     def __init__(self) -> None:
         super().__init__()
         self.scalars: list[tuple[HostValue, DType]] = []
+
+    def add(self, op: str, dtype: DType, args: tuple[int, ...] = (), value: int = 0) -> Term:
+        if len(self.nodes) > MAX_NODES:
+            raise TraceError(f"a traced function has at most {MAX_NODES} operations: split it into several")
+        return super().add(op, dtype, args, value)
+
+    def argument(self, spec: ArraySpec, position: int) -> Term:
+        return self.add("input", spec.dtype, value=position)
+
+    def adopt(self, operand: Any) -> Any:
+        """A tracer for an array that the function captured, where the trace takes those."""
+        return operand
+
+    def known(self, number: "Weak") -> Any:
+        """The value of a number, where the trace can be tied to it."""
+        raise TraceError(_NO_VALUE)
+
+    def number(self, value: Any, dtype: DType) -> Term:
+        return self.constant(value, dtype)
 
     def scalar(self, value: HostValue, dtype: DType) -> Term:
         self.scalars.append((value, dtype))
@@ -50,63 +76,111 @@ class Traced:
     trace: Trace
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *operands: Any, **keywords: Any) -> Any:
-        if method != "__call__" or keywords or ufunc.__name__ not in UFUNCS:
-            call = ufunc.__name__ if method == "__call__" else f"{ufunc.__name__}.{method}"
-            self.refuse(f"numpy.{call}" + (f" with {', '.join(keywords)}=" if keywords else ""))
-        return apply_ufunc(ufunc.__name__, *operands)
+        name = ufunc.__name__ if method == "__call__" else f"{ufunc.__name__}.{method}"
+        if name in UFUNCS and not keywords:
+            return apply_ufunc(name, *map(self.trace.adopt, operands))
+        if name not in TRACED_UFUNCS or (name in UFUNCS and keywords.keys() != {"dtype"}):
+            self.refuse(f"numpy.{name}" + (f" with {', '.join(keywords)}=" if keywords else ""))
+        return TRACED_UFUNCS[name](*map(self.trace.adopt, operands), **keywords)
 
     def __array_function__(self, function: Any, types: Any, args: Any, keywords: Any) -> Any:
         if function not in TRACED_FUNCTIONS:
-            self.refuse(f"numpy.{function.__name__}")
-        return TRACED_FUNCTIONS[function](*args, **keywords)
+            self.refuse(f"{function.__module__}.{function.__name__}")
+        adopt = self.trace.adopt
+        return TRACED_FUNCTIONS[function](
+            *map(adopt, args), **{name: adopt(it) for name, it in keywords.items()}
+        )
 
     def refuse(self, what: str) -> NoReturn:
-        raise TraceError(f"{what} cannot be fused: rk.fuse takes elementwise work, so do this outside it")
+        scope = "" if self.trace.takes_arrays else ", where only elementwise work is"
+        raise TraceError(f"{what} cannot be traced here{scope}: do it outside the function")
 
-    def __bool__(self) -> NoReturn:
-        raise TraceError("a fused function cannot branch on a value: write rk.where(condition, a, b)")
+    def __bool__(self) -> bool:
+        raise TraceError("a traced function cannot branch on a value: write rk.where(condition, a, b)")
 
-    def __float__(self) -> NoReturn:
-        raise TraceError(
-            "a fused function's arguments have no Python value: use NumPy's functions in place of "
-            "math's, and close over a number that must be known while tracing"
-        )
+    def __float__(self) -> float:
+        raise TraceError(_NO_VALUE)
 
     __int__ = __index__ = __float__
 
     def __array__(self, *args: Any, **keywords: Any) -> NoReturn:
-        self.refuse("converting to a NumPy array")
+        raise TraceError(
+            "a traced value is no NumPy array: use it as it is, or write rk.asarray for np.asarray"
+        )
 
 
 class Tracer(Traced):
-    """An array, as seen from one of its elements."""
+    """An array, as seen from one of its elements. `rawkern._api.traced` adds most of its methods."""
+
+    is_given = False  # whether it shows memory of the caller's
 
     def __init__(self, trace: Trace, term: Term, shape: Shape) -> None:
         self.trace, self.term, self.shape = trace, term, shape
-        self.dtype, self.ndim = term.dtype, len(shape)
+        self.dtype, self.ndim, self.size = term.dtype, len(shape), math.prod(shape)
+        self._aliases = weakref.WeakValueDictionary({id(self): self})
 
-    def astype(self, dtype: Any, *, copy: bool = True) -> "Tracer":
-        return Tracer(self.trace, self.term.astype(dtypes.as_dtype(dtype)), self.shape)
+    @property
+    def _spec(self) -> ArraySpec:
+        """Views are taken as if it lay in C order."""
+        return array_spec(self.shape, self.dtype)
 
-    def copy(self) -> "Tracer":
+    def viewed_as(self, term: Term, shape: Shape) -> "Tracer":
+        view = Tracer(self.trace, term, shape)
+        view.is_given, view._aliases, self._aliases[id(view)] = self.is_given, self._aliases, view
+        return view
+
+    def astype(self, dtype: Any, order: str = "K", *, copy: bool = True) -> "Tracer":
+        dtype = dtypes.as_dtype(dtype)
+        return (
+            Tracer(self.trace, self.term.astype(dtype), self.shape) if copy or dtype != self.dtype else self
+        )
+
+    def copy(self, order: str = "C") -> "Tracer":
         return Tracer(self.trace, self.term, self.shape)
 
-    def __getitem__(self, index: Any) -> NoReturn:
-        self.refuse("indexing")
+    def __len__(self) -> int:
+        if not self.shape:
+            raise TypeError("len() of a 0-d array")
+        return self.shape[0]
+
+    def __iter__(self) -> Iterator["Tracer"]:
+        return map(self.__getitem__, range(len(self)))
+
+    def __setitem__(self, index: Any, value: Any) -> NoReturn:
+        raise TraceError(
+            "a traced function cannot store into an array: choose values with rk.where, "
+            "or return the part and call the function with out=array[part]"
+        )
 
     def __getattr__(self, name: str) -> Any:
         if name in ("clip", "round"):
             return lambda *args, **keywords: getattr(np, name)(self, *args, **keywords)
+        if name in ("_address", "_buffer"):
+            self.refuse("a function that needs the array's memory")
         if not name.startswith("_") and hasattr(np.ndarray, name):
             self.refuse(f"Array.{name}")
         raise AttributeError(name)
 
 
 class Weak(Traced):
-    """A Python int or float argument. Its arithmetic stays on the host, and is redone on each call."""
+    """A Python number that depends on the arguments at `positions`. Its arithmetic stays on the host."""
 
-    def __init__(self, trace: Trace, kind: type, value: HostValue) -> None:
-        self.trace, self.kind, self.value = trace, kind, value
+    def __init__(
+        self, trace: Trace, kind: type, value: HostValue, positions: frozenset[int] = frozenset()
+    ) -> None:
+        self.trace, self.kind, self.value, self.positions = trace, kind, value, positions
+
+    def __bool__(self) -> bool:
+        return bool(self.trace.known(self)) if self.trace.takes_arrays else super().__bool__()
+
+    def __float__(self) -> float:
+        return float(self.trace.known(self))
+
+    def __int__(self) -> int:
+        return int(self.trace.known(self))
+
+    def __index__(self) -> int:
+        return operator.index(self.trace.known(self))
 
 
 def trace_of(operands: Sequence[Any]) -> Trace:
@@ -119,14 +193,18 @@ def trace_of(operands: Sequence[Any]) -> Trace:
 def kind_of(operand: Any) -> Promotable:
     """What an operand brings to promotion."""
     if isinstance(operand, Weak):
-        return operand.kind
+        return BOOL if operand.kind is bool else operand.kind
     if isinstance(operand, Tracer | np.generic):
         return dtypes.as_dtype(operand.dtype)
     for python_type, kind in ((bool, BOOL), (int, int), (float, float)):
         if isinstance(operand, python_type):
             return kind
     if hasattr(operand, "shape"):
-        raise TraceError("a fused function cannot capture an array: pass it as an argument")
+        if isinstance(operand, np.ndarray):
+            raise TraceError(
+                f"a NumPy array of shape {operand.shape} is on the host: upload it with rk.asarray"
+            )
+        raise TraceError("this function cannot capture an array: pass it as an argument, or use rk.fuse")
     raise TypeError(f"an operand must be an array or a real number, not {type(operand).__name__}")
 
 
@@ -137,7 +215,7 @@ def host_value(operand: Any) -> HostValue:
 def as_term(trace: Trace, operand: Any, dtype: DType) -> Term:
     if isinstance(operand, Tracer):
         return operand.term.to(dtype)
-    return trace.scalar(operand.value, dtype) if isinstance(operand, Weak) else trace.constant(operand, dtype)
+    return trace.scalar(operand.value, dtype) if isinstance(operand, Weak) else trace.number(operand, dtype)
 
 
 def as_tracer(trace: Trace, operand: Any) -> Tracer:
@@ -155,7 +233,10 @@ def on_host(function: Callable[..., Any], kind: type, *operands: Any) -> Any:
     if not any(isinstance(operand, Weak) for operand in operands):
         return function(*operands)
     values = [host_value(operand) for operand in operands]
-    return Weak(trace_of(operands), kind, lambda arguments: function(*(value(arguments) for value in values)))
+    positions = frozenset().union(*(operand.positions for operand in operands if isinstance(operand, Weak)))
+    return Weak(
+        trace_of(operands), kind, lambda given: function(*(value(given) for value in values)), positions
+    )
 
 
 def clamped(number: Any, dtype: DType) -> Any:
@@ -184,6 +265,23 @@ def _natural(exponent: int) -> int:
     return exponent
 
 
+def _unsigned(x: Term) -> Term:
+    """The base of a fractional power, for which -0.0 is 0 and -inf is inf."""
+    return x.equals(-math.inf).select(math.inf, x + 0.0)
+
+
+# Constant powers, in a few instructions and no less exactly than by pow.
+_POWERS: dict[float, Callable[[Term], Term]] = {
+    2: lambda x: x * x,
+    3: lambda x: x * x * x,
+    4: lambda x: (x * x) * (x * x),
+    -2: lambda x: (x.like(1) / x) * (x.like(1) / x),
+    1.5: lambda x: _unsigned(x) * _unsigned(x).apply("sqrt"),
+    -0.5: lambda x: _unsigned(x).apply("rsqrt"),
+    -1.5: lambda x: _unsigned(x).apply("rsqrt") / _unsigned(x),
+}
+
+
 def apply_ufunc(name: str, *operands: Any) -> Any:
     trace, shape = trace_of(operands), joint_shape(operands)
     kinds = [kind_of(operand) for operand in operands]
@@ -197,6 +295,8 @@ def apply_ufunc(name: str, *operands: Any) -> Any:
         return Tracer(trace, _compare_with_int(trace, name, operands, signature[0]), shape)
     if name == "power" and integral and kinds[1] is int:
         operands = (operands[0], on_host(_natural, int, operands[1]))
+    if name == "power" and not integral and type(operands[1]) in (int, float) and operands[1] in _POWERS:
+        return Tracer(trace, _POWERS[operands[1]](as_term(trace, operands[0], signature[0])), shape)
     terms = [as_term(trace, operand, dtype) for operand, dtype in zip(operands, signature, strict=True)]
     found = UFUNCS[name](*terms)
     if isinstance(found, tuple):
@@ -216,8 +316,12 @@ def power_shortcut(dtype: DType, exponent: Any) -> str | None:
 
 
 def _operate(method: str, *operands: Any) -> Any:
+    trace = trace_of(operands)
+    operands = tuple(map(trace.adopt, operands))
     kinds = [kind_of(operand) for operand in operands]
-    if method in ARITHMETIC_OPERATORS | UNARY_OPERATORS and all(isinstance(kind, type) for kind in kinds):
+    if all(isinstance(kind, type) for kind in kinds) and (
+        trace.takes_arrays or method not in COMPARISON_OPERATORS
+    ):
         return _python_arithmetic(method, operands)
     if method == "pow" and isinstance(operands[0], Tracer):
         shortcut = power_shortcut(operands[0].dtype, operands[1])
@@ -251,6 +355,12 @@ def _install_operators() -> None:
 
     def in_place(method: str) -> Callable[..., Any]:
         def update(self: Tracer, other: Any) -> Tracer:
+            if self.is_given:
+                raise TraceError(
+                    "a traced function cannot change its arguments: write x = x + y, and store with out="
+                )
+            if len(self._aliases) > 1:
+                raise TraceError("a traced function cannot change an array that has views: write x = x + y")
             result = _operate(method, self, other)
             dtypes.check_same_kind(result.dtype, self.dtype)
             if result.shape != self.shape:

@@ -1,7 +1,9 @@
 """What planners write a Plan with."""
 
+import contextlib
 import math
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from dataclasses import replace
 
 from rawkern._core.device import DeviceInfo
 from rawkern._core.dtypes import INT32, INT64, DType
@@ -98,6 +100,38 @@ class PlanBuilder:
         early = early and self.device.arch >= 90
         self._launches.append(
             Launch(kernel, tuple(groups.values()), (x, y, z), threads, shared_bytes, work, early)
+        )
+
+    @property
+    def launch_count(self) -> int:
+        return len(self._launches)
+
+    def spec_of(self, slot: int) -> ArraySpec:
+        return self._arrays[slot]
+
+    @contextlib.contextmanager
+    def part(self, options: Options, first_word: int) -> Iterator[None]:
+        """For a planner that has its own options, and counts its run-time scalars from `first_word`."""
+        outer, self.options, start = self.options, options, len(self._launches)
+        yield
+        self.options = outer
+        self._rewrite(lambda it: Word(it.index + first_word) if isinstance(it, Word) else it, start)
+
+    def redirect(self, slot: int, operand: View) -> None:
+        """Use an operand in place of an allocation that is laid out like it."""
+
+        def moved(it: Argument) -> Argument:
+            if isinstance(it, Access) and it.view.slot == slot:
+                return replace(it, view=replace(it.view, slot=operand.slot))
+            return it
+
+        self._rewrite(moved, 0)
+        self._arrays[slot] = array_spec((0,), operand.dtype, device=self.device.index)
+
+    def _rewrite(self, change: Callable[[Argument], Argument], start: int) -> None:
+        self._launches[start:] = (
+            replace(launch, arguments=tuple(tuple(map(change, group)) for group in launch.arguments))
+            for launch in self._launches[start:]
         )
 
     def finish(self, results: Sequence[View]) -> Plan:

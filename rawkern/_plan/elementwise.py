@@ -6,19 +6,18 @@ from dataclasses import dataclass
 
 from rawkern._core import dtypes
 from rawkern._core.dtypes import INT64, DType
-from rawkern._core.plan import Argument, Scalar, View, Word
+from rawkern._core.plan import Access, Argument, Scalar, View, Word
 from rawkern._core.spec import (
     VECTOR_BYTES,
     Shape,
     array_spec,
-    broadcast_shapes,
     broadcast_strides,
     dense_strides,
 )
 from rawkern._ir.graph import Graph
-from rawkern._ir.program import Program, trace_function
+from rawkern._ir.program import trace_function
 from rawkern._plan.builder import PlanBuilder, cdiv, next_power_of_two, reads, writes
-from rawkern._plan.layout import Axis, axes_of, index_dtype, memory_order, merge, vector_width, walk
+from rawkern._plan.layout import Axis, axes_of, index_dtype, merge, vector_width, walk
 
 THREADS = 256
 BYTES_IN_FLIGHT = 32  # the loads that a thread starts before it waits
@@ -33,28 +32,6 @@ class Positions:
 
     shape: Shape
     strides: Shape
-
-
-def plan_program(
-    plan: PlanBuilder, program: Program, inputs: Sequence[View | Positions], outs: Sequence[View | None]
-) -> list[View]:
-    """Plan a traced function, with a launch for each shape among its results. Returns what it allocates."""
-    targets = []
-    for position, (result, out) in enumerate(zip(program.results, outs, strict=True)):
-        if out is None:
-            used = [inputs[k] for k in program.graph([position], [result.dtype])[1]]
-            order = memory_order(result.shape, [_strides(view, result.shape) for view in used])
-            out = plan.allocate(result.shape, result.dtype, dense_strides(result.shape, order))
-        elif broadcast_shapes(result.shape, out.shape) != out.shape:
-            raise ValueError(f"out has shape {out.shape}, which cannot hold a result of shape {result.shape}")
-        else:
-            dtypes.check_same_kind(result.dtype, out.dtype)
-        targets.append(out)
-    for shape in dict.fromkeys(target.shape for target in targets):
-        group = [position for position, target in enumerate(targets) if target.shape == shape]
-        graph, used_inputs, used_words = program.graph(group, [targets[at].dtype for at in group])
-        plan_map(plan, graph, [inputs[k] for k in used_inputs], [targets[at] for at in group], used_words)
-    return [target for target, out in zip(targets, outs, strict=True) if out is None]
 
 
 def plan_copy(plan: PlanBuilder, target: View, source: View) -> None:
@@ -80,9 +57,14 @@ def plan_converted(plan: PlanBuilder, source: View, dtype: DType, order: Shape |
     return target
 
 
-def _strides(operand: View | Positions, shape: Shape) -> Shape:
+def strides_over(operand: View | Positions, shape: Shape) -> Shape:
     spec = operand.spec if isinstance(operand, View) else array_spec(operand.shape, INT64, operand.strides)
     return broadcast_strides(spec, shape)
+
+
+def pointers_to(inputs: Sequence[View | Positions], stand_in: View) -> list[Access]:
+    """Positions have no memory, so any pointer of their type stands in."""
+    return [reads(it if isinstance(it, View) else stand_in.restride((), (), dtype=INT64)) for it in inputs]
 
 
 def plan_map(
@@ -94,7 +76,7 @@ def plan_map(
 ) -> None:
     """One launch that stores `graph` of the inputs in outputs of one shape."""
     shape = outputs[0].shape
-    strides = [_strides(operand, shape) for operand in (*inputs, *outputs)]
+    strides = [strides_over(operand, shape) for operand in (*inputs, *outputs)]
     if 0 in shape:
         return
     order = sorted(range(len(shape)), key=lambda axis: abs(outputs[0].strides[axis]))
@@ -122,17 +104,16 @@ class _Map:
         self.heavy = len(graph.nodes) > HEAVY_NODES
         self.views = {k: view for k, view in enumerate(self.operands) if isinstance(view, View)}
         self.index = index_dtype(self.views.values(), self.count)
-        # Positions have no memory, so any pointer of their type stands in.
-        sources = [it if isinstance(it, View) else outputs[0].restride((), (), dtype=INT64) for it in inputs]
+        sources = pointers_to(inputs, outputs[0])
         self.constants: dict[str, Hashable] = {
             "function": graph,
-            "Inputs": tuple(view.dtype for view in sources),
+            "Inputs": tuple(source.view.dtype for source in sources),
             "Outputs": tuple(view.dtype for view in outputs),
             "Index": self.index,
             "THREADS": THREADS,
         }
         self.arguments: dict[str, Argument | Sequence[Argument]] = {
-            "inputs": [reads(view) for view in sources],
+            "inputs": sources,
             "outputs": [writes(view) for view in outputs],
             "scalars": [Word(word) for word in words],
         }
@@ -161,9 +142,9 @@ class _Map:
     def launch_strided(self) -> None:
         inputs, outputs = range(self.input_count), range(self.input_count, len(self.operands))
         width = self.width(0, outputs, list(self.views))
-        streamed = sum(
-            view.dtype.itemsize for k, view in self.views.items() if k in inputs and self.axes[0].strides[k]
-        )
+        # Views of one array, as in a stencil, mostly bring in the same bytes.
+        moving = {it.slot: it for k, it in self.views.items() if k in inputs and self.axes[0].strides[k]}
+        streamed = sum(view.dtype.itemsize for view in moving.values())
         unroll = min(next_power_of_two(cdiv(BYTES_IN_FLIGHT, max(streamed * width, VECTOR_BYTES // 2))), 4)
         # A small array is spread over more blocks.
         if self.heavy or self.count < 4 * self.plan.device.sm_count * THREADS * width * unroll:

@@ -5,13 +5,13 @@ from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from rawkern._core.dtypes import INT64, DType
+from rawkern._core.dtypes import DType
 from rawkern._core.plan import Scalar, View, Word
-from rawkern._core.spec import VECTOR_BYTES, Shape, array_spec, broadcast_strides, dense_strides
+from rawkern._core.spec import VECTOR_BYTES, Shape, dense_strides
 from rawkern._ir.graph import Graph
 from rawkern._ir.term import Builder, Term, scalar_graph
-from rawkern._plan.builder import MAX_GRID, PlanBuilder, cdiv, int32, int64, next_power_of_two, reads, writes
-from rawkern._plan.elementwise import Positions
+from rawkern._plan.builder import MAX_GRID, PlanBuilder, cdiv, int32, int64, next_power_of_two, writes
+from rawkern._plan.elementwise import Positions, pointers_to, strides_over
 from rawkern._plan.layout import Axis, axes_of, index_dtype, memory_order, merge, vector_width, walk
 from rawkern._plan.reducers import Reducer, State
 
@@ -43,43 +43,69 @@ def plan_reduce(
     shape: Shape,
     axes: Shape,
     dtypes: Sequence[Sequence[DType]],
-    words: Sequence[int] = (),
 ) -> list[View]:
     """Reduce the results of `producer` over `axes`, with the inputs broadcast to `shape`.
 
     The first input is an array. `dtypes` has, for each of the reducer's results, the dtypes that it is
     converted to in turn. The results keep the inputs' memory order, and `axes` with an extent of 1.
     """
-    specs = [it.spec if isinstance(it, View) else array_spec(it.shape, INT64, it.strides) for it in inputs]
-    strides = [broadcast_strides(spec, shape) for spec in specs]
-    arrays = [k for k, it in enumerate(inputs) if isinstance(it, View)]
-    order = memory_order(shape, [strides[k] for k in arrays])
+    order = memory_order(shape, [strides_over(it, shape) for it in inputs if isinstance(it, View)])
     result_shape = tuple(1 if axis in axes else extent for axis, extent in enumerate(shape))
     outputs = [plan.allocate(result_shape, each[-1], dense_strides(result_shape, order)) for each in dtypes]
     if 0 in result_shape:
         return outputs
 
     def finish(state: list[Term]) -> list[Term]:
-        setting = state[0].builder.add("scalar", reducer.dtypes[0], value=len(words))
+        setting = state[0].builder.add("scalar", reducer.dtypes[0])
         results = list(reducer.finish(state, setting))
         for k, conversions in enumerate(dtypes):
             for dtype in conversions:
                 results[k] = results[k].astype(dtype)
         return results
 
-    walked = [axis for axis in reversed(order) if shape[axis] > 1]
-    reduced = [axis for axis in walked if axis in axes]
-    job = _Pass(
+    job = _pass(_followed_by(producer, reducer.lift), inputs, shape, axes, outputs[0])
+    _launch(plan, reducer, job, scalar_graph(finish, reducer.dtypes), outputs, [int64(reducer.setting)])
+    return outputs
+
+
+def launch_reduce(
+    plan: PlanBuilder,
+    reducer: Reducer,
+    lift: Graph,
+    finish: Graph,
+    inputs: Sequence[View | Positions],
+    shape: Shape,
+    axes: Shape,
+    outputs: Sequence[View],
+    words: Sequence[int],
+) -> None:
+    """With graphs in place of the reducer's own. The outputs are dense, aligned and laid out alike."""
+    _launch(plan, reducer, _pass(lift, inputs, shape, axes, outputs[0]), finish, outputs, [*map(Word, words)])
+
+
+def kept_axes(output: View, axes: Shape) -> list[int]:
+    """Fastest first."""
+    return sorted(
+        (axis for axis in range(len(output.shape)) if axis not in axes), key=output.strides.__getitem__
+    )
+
+
+def _pass(
+    lift: Graph, inputs: Sequence[View | Positions], shape: Shape, axes: Shape, output: View
+) -> "_Pass":
+    strides = [strides_over(it, shape) for it in inputs]
+    order = memory_order(
+        shape, [own for own, it in zip(strides, inputs, strict=True) if isinstance(it, View)]
+    )
+    reduced = [axis for axis in reversed(order) if axis in axes and shape[axis] > 1]
+    return _Pass(
         inputs=inputs,
-        lift=_followed_by(producer, reducer.lift),
-        kept=merge(axes_of(shape, strides, (axis for axis in walked if axis not in axes)), len(inputs)),
+        lift=lift,
+        kept=merge(axes_of(shape, strides, kept_axes(output, axes)), len(inputs)),
         reduced=merge(axes_of(shape, strides, reduced), len(inputs)),
         count=math.prod(shape[axis] for axis in axes),
         in_order=reduced == sorted(reduced, reverse=True),
     )
-    scalars: list[Word | Scalar] = [*map(Word, words), int64(reducer.setting)]
-    _launch(plan, reducer, job, scalar_graph(finish, reducer.dtypes), outputs, scalars)
-    return outputs
 
 
 class _Tiling(NamedTuple):
@@ -227,24 +253,13 @@ def _launch(
     share = _share(job, tiling, sm_count, state_bytes)
     splits = max(cdiv(job.count, share), 1)
     targets = outputs if splits == 1 else [plan.allocate((splits, results), dtype) for dtype in fields]
-
-    def on_pairs(function: Callable[[State, State], State]) -> Graph:
-        return scalar_graph(lambda both: function(both[: len(fields)], both[len(fields) :]), fields * 2)
-
-    unchanged = scalar_graph(list, fields)
-    # Positions have no memory, so any pointer of their type stands in.
-    sources = [
-        it if isinstance(it, View) else job.views[0].restride((), (), dtype=INT64) for it in job.inputs
-    ]
+    sources = pointers_to(job.inputs, outputs[0])
     index = index_dtype(job.views.values(), job.count, results * splits)
     constants = {
         "lift": job.lift,
-        "identity": _identity_graph(reducer),
-        "append": on_pairs(reducer.append if job.in_order else reducer.combine),
-        "combine": on_pairs(reducer.combine),
-        "finish": finish if splits == 1 else unchanged,
-        "Inputs": tuple(view.dtype for view in sources),
-        "States": fields,
+        **state_graphs(reducer, job.in_order),
+        "finish": finish if splits == 1 else scalar_graph(list, fields),
+        "Inputs": tuple(source.view.dtype for source in sources),
         "Outputs": tuple(view.dtype for view in targets),
         **{"Index": index, "KEPT_RANK": len(job.kept), "REDUCED_RANK": len(job.reduced), "THREADS": THREADS},
     }
@@ -252,7 +267,7 @@ def _launch(
         tiling.kernel,
         constants | tiling.constants,
         {
-            "inputs": [reads(view) for view in sources],
+            "inputs": sources,
             "outputs": [writes(view) for view in targets],
             "scalars": scalars,
             "kept": walk(job.kept, index),
@@ -267,12 +282,35 @@ def _launch(
         work=results * max(job.count, 1),
     )
     if splits > 1:
-        kept, reduced = ([Axis(n, (step,) * len(fields))] for n, step in ((results, 1), (splits, results)))
-        partial = _Pass(targets, unchanged, merge(kept, len(fields)), reduced, splits, in_order=False)
-        _launch(plan, reducer, partial, finish, outputs, scalars)
+        combine_shares(plan, reducer, targets, finish, outputs, scalars)
 
 
-def _identity_graph(reducer: Reducer) -> Graph:
-    builder = Builder()
-    fields = [builder.constant(*field) for field in zip(reducer.identity, reducer.dtypes, strict=True)]
-    return Graph((), tuple(builder.nodes), tuple(field.index for field in fields))
+def combine_shares(
+    plan: PlanBuilder,
+    reducer: Reducer,
+    shares: Sequence[View],
+    finish: Graph,
+    outputs: Sequence[View],
+    scalars: Sequence[Word | Scalar],
+) -> None:
+    """`shares` has an array for each field of the state, with a row of results for each share."""
+    (splits, results), fields = shares[0].shape, reducer.dtypes
+    kept, reduced = ([Axis(n, (step,) * len(fields))] for n, step in ((results, 1), (splits, results)))
+    job = _Pass(shares, scalar_graph(list, fields), merge(kept, len(fields)), reduced, splits, in_order=False)
+    _launch(plan, reducer, job, finish, outputs, scalars)
+
+
+def state_graphs(reducer: Reducer, in_order: bool) -> dict[str, Hashable]:
+    """The constants that `lib/fold` describes, but for `lift` and `finish`."""
+    fields, builder = reducer.dtypes, Builder()
+
+    def on_pairs(function: Callable[[State, State], State]) -> Graph:
+        return scalar_graph(lambda both: function(both[: len(fields)], both[len(fields) :]), fields * 2)
+
+    identity = tuple(builder.constant(*field).index for field in zip(reducer.identity, fields, strict=True))
+    return {
+        "identity": Graph((), tuple(builder.nodes), identity),
+        "append": on_pairs(reducer.append if in_order else reducer.combine),
+        "combine": on_pairs(reducer.combine),
+        "States": fields,
+    }

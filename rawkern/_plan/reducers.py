@@ -1,8 +1,9 @@
 """The mathematics of each reduction, as scalar functions that the reduction kernels are filled with."""
 
+import itertools
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -194,6 +195,36 @@ class Masked(Reducer):
 
     def finish(self, state: State, setting: Term) -> Sequence[Term]:
         return self.inner.finish(state, setting)
+
+
+class Together(Reducer):
+    """Several reducers at once, with their states end to end. Each lifts its own values."""
+
+    def __init__(self, parts: Sequence[Reducer]) -> None:
+        self.parts = parts
+        self.dtypes = tuple(dtype for part in parts for dtype in part.dtypes)
+        self.identity = tuple(value for part in parts for value in part.identity)
+
+    def _split(self, *states: State) -> Iterator[tuple[Reducer, list[State]]]:
+        stops = itertools.accumulate(len(part.dtypes) for part in self.parts)
+        for part, stop in zip(self.parts, stops, strict=True):
+            yield part, [state[stop - len(part.dtypes) : stop] for state in states]
+
+    def lift(self, values: Sequence[Term]) -> State:
+        return values
+
+    def combine(self, a: State, b: State) -> State:
+        return [field for part, own in self._split(a, b) for field in part.combine(*own)]
+
+    def append(self, a: State, b: State) -> State:
+        return [field for part, own in self._split(a, b) for field in part.append(*own)]
+
+    def finish(self, state: State, setting: Term | None = None) -> Sequence[Term]:
+        """One result of each, whose setting is a constant."""
+        return [
+            part.finish(own, own[0].builder.add("constant", part.dtypes[0], value=part.setting))[0]
+            for part, (own,) in self._split(state)
+        ]
 
 
 def _either(condition: Term, if_true: State, if_false: Sequence[Any]) -> State:

@@ -8,7 +8,7 @@ import numpy as np
 
 from rawkern._core.dtypes import BOOL, FLOAT64, INT32, INT64, UINT64, DType, is_float, result_type
 from rawkern._core.plan import View
-from rawkern._core.spec import Shape, dense_strides
+from rawkern._core.spec import ArraySpec, Shape, broadcast_strides, dense_strides
 from rawkern._ir.term import Term, scalar_graph
 from rawkern._plan.builder import PlanBuilder
 from rawkern._plan.elementwise import Positions
@@ -39,11 +39,33 @@ def plan_reduction(plan: PlanBuilder, x: View, call: Reduction) -> View:
 
 
 def plan_masked_reduction(plan: PlanBuilder, x: View, where: View, call: Reduction) -> View:
-    if where.dtype != BOOL:
-        raise TypeError(f"where must be an array of bool, not of {where.dtype}")
-    if call.name in ("min", "max") and call.setting is None:
-        raise ValueError(f"{call.name} has no identity, so to use a where mask one has to specify 'initial'")
     return _plan(plan, x, where, call)
+
+
+class Recipe(NamedTuple):
+    """The reducer lifts the elements as `dtype`, then the positions and the mask, where there are any."""
+
+    reducer: Reducer
+    dtype: DType
+    positions: Positions | None
+    result: DType
+
+
+def recipe_for(x: ArraySpec, where: ArraySpec | None, call: Reduction) -> Recipe:
+    dtype = _working_dtype(x.dtype, call)
+    if where is not None:
+        broadcast_strides(where, x.shape)
+        if where.dtype != BOOL:
+            raise TypeError(f"where must be an array of bool, not of {where.dtype}")
+        if call.name in ("min", "max") and call.setting is None:
+            raise ValueError(
+                f"{call.name} has no identity, so to use a where mask one has to specify 'initial'"
+            )
+    reducer = _reducer(call, dtype, x.shape)
+    if call.name not in EXTREMES:
+        return Recipe(reducer if where is None else Masked(reducer), dtype, None, dtype)
+    counted = tuple(extent if axis in call.axes else 1 for axis, extent in enumerate(x.shape))
+    return Recipe(reducer, dtype, Positions(counted, dense_strides(counted)), INT64)
 
 
 def _working_dtype(x: DType, call: Reduction) -> DType:
@@ -84,21 +106,13 @@ def _reducer(call: Reduction, dtype: DType, shape: Shape) -> Reducer:
 
 
 def _plan(plan: PlanBuilder, x: View, where: View | None, call: Reduction) -> View:
-    dtype = _working_dtype(x.dtype, call)
-    reducer = _reducer(call, dtype, x.shape)
-    inputs: list[View | Positions] = [x]
-    if call.name in EXTREMES:
-        counted = tuple(extent if axis in call.axes else 1 for axis, extent in enumerate(x.shape))
-        inputs.append(Positions(counted, dense_strides(counted)))
-    if where is not None:
-        inputs.append(where)
-        reducer = Masked(reducer)
+    reducer, dtype, positions, natural = recipe_for(x.spec, where.spec if where else None, call)
+    inputs = [it for it in (x, positions, where) if it is not None]
 
     def convert(values: list[Term]) -> Sequence[Term]:
         return values if dtype == x.dtype else [values[0].astype(dtype), *values[1:]]
 
     producer = scalar_graph(convert, [it.dtype if isinstance(it, View) else INT64 for it in inputs])
-    natural = INT64 if call.name in EXTREMES else dtype
     conversions = [natural] if call.stored is None or call.stored == natural else [natural, call.stored]
     (result,) = plan_reduce(plan, reducer, producer, inputs, x.shape, call.axes, [conversions])
     if call.keepdims:

@@ -20,7 +20,7 @@ from rawkern.numba_src.lib.base import (
     store,
     unrolled,
 )
-from rawkern.numba_src.lib.operands import element_each, letter_bits, load_each
+from rawkern.numba_src.lib.operands import element_each, load_each, make_step_of
 from rawkern.numba_src.lib.walk import make_locate
 
 
@@ -50,7 +50,7 @@ def make_finish(
 
     A place past the edge is allowed, and reads the extras at the edge.
     """
-    EXTRAS, DENSE, STRIDED = len(Extras), letter_bits(EXTRA_LOADS, "v"), letter_bits(EXTRA_LOADS, "g")
+    EXTRAS, step_of = len(Extras), make_step_of(Index, EXTRA_LOADS)
     locate = make_locate(Index, EXTRA_RANK, EXTRAS)
 
     @device
@@ -59,7 +59,7 @@ def make_finish(
         locate(Index(outlet.first_row + min(Index(row), Index(outlet.rows - 1))), outlet.walk, offsets)
         column = Index(outlet.first_column + min(Index(column), Index(outlet.columns - WIDTH)))
         for k in unrolled(EXTRAS):
-            steps[k] = outlet.walk[EXTRA_RANK * (3 + EXTRAS) + k] if STRIDED >> k & 1 else DENSE >> k & 1
+            steps[k] = step_of(k, outlet.walk[EXTRA_RANK * (3 + EXTRAS) + k])
             offsets[k] = offsets[k] * (ROWWISE >> k & 1) + column * steps[k]
         packs = load_each(outlet.extras, offsets, steps, WIDTH, EXTRA_LOADS)
         for i in unrolled(WIDTH):

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from rawkern.numba_src.lib.base import Function, Group, Type, device, registers, unrolled
+from rawkern.numba_src.lib.base import Function, Group, Type, device, registers, uint64, unrolled
 from rawkern.numba_src.lib.llvm.operands import (
     element_each,
     load_each,
@@ -13,12 +13,23 @@ from rawkern.numba_src.lib.llvm.operands import (
     values_of,
 )
 
-__all__ = ["element_each", "letter_bits", "load_each", "make_apply", "packs_of", "stage_each", "store_each"]
+__all__ = ["element_each", "load_each", "make_apply", "make_step_of", "packs_of", "stage_each", "store_each"]
 
 
-def letter_bits(access: str, letter: str) -> int:
-    """Bit k is set if operand k has this letter. A kernel cannot index a string, but it folds these."""
-    return sum(1 << k for k, own in enumerate(access) if own == letter)
+def make_step_of(Index: Type, access: str) -> Function:
+    """`step_of(k, step)` is operand k's step, as a constant where its letter implies one."""
+    # A kernel cannot index a string, but it folds these bits.
+    DENSE, STRIDED = (sum(1 << k for k, own in enumerate(access) if own in it) for it in ("v", "gi"))
+
+    @device
+    def step_of(k: int, step: int) -> int:
+        return (
+            step
+            if uint64(STRIDED) >> uint64(k) & uint64(1)
+            else Index(uint64(DENSE) >> uint64(k) & uint64(1))
+        )
+
+    return step_of
 
 
 def make_apply(function: Function, outputs: Sequence[Type], WIDTH: int) -> Function:

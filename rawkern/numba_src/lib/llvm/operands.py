@@ -103,6 +103,18 @@ def element_each(packs: Type, index: Type) -> Definition:
 
 
 @builtin
+def either_each(packs: Type, others: Type, access: Type) -> Definition:
+    """`packs`, with each one that `access` skips taken from `others`."""
+    letters = literal(access)
+
+    def emit(code: Code, first: Value, second: Value, _: Value) -> Value:
+        choices = zip(letters, code.items(first), code.items(second), strict=True)
+        return code.group(packs, [other if letter == "-" else own for letter, own, other in choices])
+
+    return packs, emit
+
+
+@builtin
 def pack_each(pointers: Type, results: Type, width: Type) -> Definition:
     """`width` tuples of results in `registers`, as a Pack for each pointer."""
     packs = packs_of([pointer.dtype for pointer in pointers], literal(width))
