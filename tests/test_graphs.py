@@ -1,6 +1,7 @@
 """Capture and replay."""
 
 import gc
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -125,3 +126,16 @@ def test_cupys_own_work_is_captured_too():
     x += 1
     litter = [rk.zeros(1000) for _ in range(4)]
     assert float(graph()[0]) == 6 and not any(float(it.max()) for it in litter)
+
+
+def test_an_array_with_no_values_yet_is_refused():
+    x, kept = rk.ones(3), []
+
+    def function():
+        kept.append(x * 5)
+        with ThreadPoolExecutor(1) as pool:
+            return pool.submit(lambda: kept[0] + 1).result()
+
+    for use in (lambda: rk.capture(function), lambda: rk.asnumpy(kept[0])):
+        with pytest.raises(RuntimeError, match="made inside a capture"):
+            use()

@@ -96,5 +96,39 @@ def test_bad_transfers_are_refused():
         rk.map_chunks(abs, x)
     with refused(ValueError, "overlaps"):
         rk.map_chunks(abs, host[1:], out=host[:-1])
-    with refused(ValueError, r"chunk of shape \(4, 2\) into float64 of shape \(2,\)"):
+    with refused(ValueError, r"a row for each row of its chunk \(4, 2\), not shape \(2,\)"):
         rk.map_chunks(lambda x: x[0], host, rows=4)
+
+
+@pytest.mark.parametrize(
+    "read",
+    [
+        lambda p: rk.map_chunks(lambda chunk: chunk, p[:, :2]),
+        lambda p: rk.asnumpy(rk.asarray(p[:, :2])),
+        lambda p: rk.asnumpy(rk.asarray(p, float)),
+        lambda p: rk.asnumpy(rk.asarray(p)),
+    ],
+)
+def test_rawkern_reads_pinned_memory_after_a_queued_copy(read):
+    pinned = rk.pinned_empty((4, 4), rk.float32)
+    pinned[:] = 0
+    with rk.Stream():
+        busy()
+        rk.copyto(pinned, rk.ones((4, 4), rk.float32))
+    with rk.Stream():
+        assert (read(pinned) == 1).all()
+
+
+def test_rawkern_writes_pinned_memory_after_a_queued_copy():
+    pinned, x, zeros = (
+        rk.pinned_empty((4, 4), rk.float32),
+        rk.empty((4, 4), rk.float32),
+        rk.zeros((4, 2), rk.float32),
+    )
+    pinned[:] = 1
+    with rk.Stream():
+        busy()
+        rk.copyto(x, pinned)
+    with rk.Stream():
+        rk.copyto(pinned[:, :2], zeros)
+    assert (rk.asnumpy(x) == 1).all()

@@ -80,8 +80,9 @@ def map_chunks(
     device = get_device()
     lanes.current_lane(device).refuse_in_capture("rk.map_chunks")
     rows = _check(host_array, rows, out)
-    if is_direct(host_array) or out is not None:
-        lanes.synchronize()  # the host may touch memory that a queued copy has yet to fill
+    for host in (host_array, out):
+        if host is not None:
+            lanes.settle(host)
     slots = [_Slot(stream) for stream in _streams(device.info.index)]
     starts = range(0, max(len(host_array), 1), rows)
     given = out is not None
@@ -90,7 +91,13 @@ def map_chunks(
             slot, chunk = slots[number % IN_FLIGHT], host_array[start : start + rows]
             slot.finish()
             with slot.stream:
-                result = as_operand(fn(slot.upload(chunk)))
+                result = fn(slot.upload(chunk))
+                if getattr(result, "shape", ())[:1] != chunk.shape[:1]:
+                    found = f"shape {result.shape}" if hasattr(result, "shape") else type(result).__name__
+                    raise ValueError(
+                        f"fn must return a row for each row of its chunk {chunk.shape}, not {found}"
+                    )
+                result = as_operand(result)
                 if out is None:
                     make = pinned_empty if is_direct(host_array) else np.empty
                     out = make((len(host_array), *result.shape[1:]), result.dtype)

@@ -69,7 +69,9 @@ def _to_host(target: np.ndarray, source: Array) -> None:
     _check_broadcast(source.shape, target.shape)
     with get_device(source._spec.device).activate():
         if not is_direct(target):
-            target[...] = asnumpy(source)
+            values = asnumpy(source)
+            lanes.settle(target)
+            target[...] = values
             return
         if not _is_alike(source, target):
             staged = allocate(target.shape, dtype)

@@ -46,7 +46,7 @@ def asarray(obj: Any, dtype: Any = None, *, copy: bool | None = None) -> Array:
         raise ValueError("uploading host data takes a copy, and copy is False")
     if np.ma.is_masked(obj):
         raise TypeError("a masked array would lose its mask: upload obj.filled(value)")
-    return upload(np.asarray(obj, dtype))
+    return upload(np.asarray(obj, None if isinstance(obj, np.ndarray) else dtype), dtype)
 
 
 def array(obj: Any, dtype: Any = None, *, copy: bool | None = True) -> Array:

@@ -26,12 +26,13 @@ def allocate(shape: Shape, dtype: DType, strides: Shape | None = None) -> Array:
     return make_array(spec, buffer, buffer.memory.ptr)
 
 
-def upload(host: np.ndarray) -> Array:
+def upload(host: np.ndarray, dtype: DType | None = None) -> Array:
     """A copy on the current device. The caller may change `host` as soon as this returns."""
     device = get_device()
     lane = lanes.current_lane(device)
     lane.refuse_in_capture("uploading host data with rk.asarray")
-    dtype = as_dtype(host.dtype)
+    lanes.settle(host)
+    dtype = dtype or as_dtype(host.dtype)
     fortran = host.flags.f_contiguous and not host.flags.c_contiguous
     dense = np.asarray(host.T if fortran else host, dtype, order="C")
     x = allocate(dense.shape, dtype)

@@ -80,20 +80,28 @@ class Regions:
         self._regions: list[_Region] = []  # disjoint, and in order
         self._sweep_at = 64
 
+    def _span(self, low: int, high: int) -> slice:
+        first = bisect.bisect_right(self._regions, low, key=lambda region: region.high)
+        return slice(first, bisect.bisect_left(self._regions, high, key=lambda region: region.low))
+
+    def users(self, low: int, high: int) -> set[Any]:
+        """The streams that may still be at work on [low, high)."""
+        histories = filter(None, (region.history() for region in self._regions[self._span(low, high)]))
+        return {user for history in histories for user in history.latest().users}
+
     def claim(self, low: int, high: int, own: History | None) -> tuple[History, list[History]]:
         """The one history of [low, high), and the others that were merged into it."""
         if len(self._regions) > self._sweep_at:
             self._regions = [region for region in self._regions if region.history()]
             self._sweep_at = 2 * len(self._regions) + 64
-        first = bisect.bisect_right(self._regions, low, key=lambda region: region.high)
-        stop = bisect.bisect_left(self._regions, high, key=lambda region: region.low)
+        span = self._span(low, high)
         known = [own] if own else []
-        for region in self._regions[first:stop]:
+        for region in self._regions[span]:
             if history := region.history():
                 known.append(history.latest())
                 low, high = min(low, region.low), max(high, region.high)
         main, *others = dict.fromkeys(known or [History()])
         for other in others:
             other.merged_into = main
-        self._regions[first:stop] = [_Region(low, high, weakref.ref(main))]
+        self._regions[span] = [_Region(low, high, weakref.ref(main))]
         return main, others

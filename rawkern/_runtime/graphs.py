@@ -47,7 +47,7 @@ class _Capture(lanes.Lane):
 
     def __init__(self, outer: lanes.Lane) -> None:
         super().__init__(outer.device, outer.device.stream_type(non_blocking=True))
-        self.arena, self.history = _Arena(outer), History()
+        self.arena, self.history = _Arena(outer), History(self)
         self.written: dict[Buffer, bool] = {}
         self.kept: list[Any] = []
 
@@ -64,6 +64,9 @@ class _Capture(lanes.Lane):
 
     def _is_outside(self, buffer: Buffer) -> bool:
         return getattr(buffer.memory, "arena", None) is not self.arena
+
+    def retire(self, held: Any) -> None:
+        """No work has been queued."""
 
     def keep(self, held: Any) -> None:
         self.kept.append(held)

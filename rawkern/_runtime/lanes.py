@@ -10,6 +10,8 @@ from collections.abc import Callable
 from typing import Any
 from weakref import WeakKeyDictionary, WeakSet
 
+import numpy as np
+
 from rawkern._core.device import Device
 from rawkern._runtime.buffers import UNKNOWN, Buffer, History, Regions, tracked
 from rawkern._runtime.devices import get_device
@@ -86,6 +88,10 @@ class Lane:
         """Make later work here wait for what `other` queued in `epoch`."""
         if other is None or other is self or max(other._finished_epoch, self._awaited.get(other, 0)) > epoch:
             return
+        if other.capturing:
+            raise RuntimeError(
+                "this array has no values: it was made inside a capture that failed, or that has not ended"
+            )
         if other._event_epoch <= epoch:
             other._event = other._new_event()
             other._event_epoch = other.epoch = other.epoch + 1
@@ -153,6 +159,14 @@ def wrap(lane: Lane, owner: Any, low: int, high: int) -> Buffer:
         release_retired()
     with lock:
         return tracked(owner, share(lane, low, high) if high > low else History())
+
+
+def settle(host: np.ndarray) -> None:
+    """Wait for the queued copies that use this memory, before rawkern touches it from the host."""
+    with lock:
+        users = _regions.users(*np.lib.array_utils.byte_bounds(host))
+    for lane in users:
+        lane.synchronize()
 
 
 class _Thread(threading.local):
