@@ -235,6 +235,13 @@ def test_a_long_sequence_in_little_memory(backend, monkeypatch):
         assert (errors < eps(BF16) * np.linalg.norm(expected, axis=1)).all()
 
 
+@pytest.mark.parametrize("queries", [1, 40])
+def test_nan_past_the_last_visible_key_is_harmless(backend, queries):
+    q, cache = rk.ones((1, 2, queries, 64), BF16), rk.ones((1, 2, 128, 64), BF16)
+    cache[:, :, 48:] = np.nan
+    assert_close(rk.nn.attention(q, cache, cache, causal=True, query_offset=48 - queries), np.ones(q.shape))
+
+
 @pytest.mark.gpu
 @pytest.mark.parametrize("size", [64, 128])
 @pytest.mark.parametrize("causal", [False, True])

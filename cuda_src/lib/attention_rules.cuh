@@ -24,7 +24,7 @@ enum { HEADS, GROUP, QUERIES, KEYS, THRESHOLD, HAS_LENGTHS, HAS_OFFSETS, FOLLOWS
 enum { OFFSET, LEFT, RIGHT, LENGTH_STRIDE, OFFSET_STRIDE, MASK_STRIDES };
 enum { SCALE, CAP, SCALE_OVER_CAP, KEPT_SCALE };
 
-// Query i sees key j if low <= j - i <= high, and j < keys.
+// Query i sees key j if low <= j - i <= high, and j < keys, which leaves out those past the last query's sight.
 struct Band { int keys, low, high; };
 
 DEVICE int clamp(int64 value, int64 least, int64 most) { return min(max(value, least), most); }
@@ -36,7 +36,8 @@ DEVICE Band band_of(const Rules& rules, int batch) {
     int64 offset = rules.sizes[FOLLOWS_KEYS] ? keys - queries : rules.reach[OFFSET];
     if (rules.sizes[HAS_OFFSETS])
         offset = clamp(read(get<2>(rules.extras), batch * rules.reach[OFFSET_STRIDE]), -2147483647, 2147483647);
-    return {keys, clamp(offset - rules.reach[LEFT], -queries, keys), clamp(offset + rules.reach[RIGHT], -queries, keys)};
+    const int high = clamp(offset + rules.reach[RIGHT], -queries, keys);
+    return {clamp(int64(queries) + high, 0, keys), clamp(offset - rules.reach[LEFT], -queries, keys), high};
 }
 
 // The columns that some of the rows from `top` up to but without `bottom` see: the first, and their count.

@@ -2,19 +2,22 @@
 
 import math
 import operator
-from typing import Any
+from typing import Any, SupportsFloat
 
 import numpy as np
 
 from rawkern._api.operands import as_operand
 from rawkern._array import Array
 from rawkern._dispatch import call
+from rawkern._ir.tracer import Traced
 from rawkern._plan.attention import plan_attention, plan_attention_backward
 from rawkern._plan.attention_rules import OPEN, Settings
 
 
 def check_dropout(p: Any, seed: Any) -> tuple[float, int | Array]:
     """The probability, and the seed as a signed 64-bit word or a device array."""
+    if not isinstance(p, SupportsFloat):
+        raise TypeError(f"dropout must be a probability, not {p!r}")
     if not 0 <= float(p) < 1:
         raise ValueError(f"dropout must be a probability in [0, 1), not {p}")
     if seed is None:
@@ -23,12 +26,14 @@ def check_dropout(p: Any, seed: Any) -> tuple[float, int | Array]:
         return 0.0, 0
     if isinstance(seed, int | np.integer):
         return float(p), (int(seed) + 2**63) % 2**64 - 2**63
-    if isinstance(seed, float | str):
+    if not hasattr(seed, "shape") and not isinstance(seed, Traced):
         raise TypeError(f"seed must be an integer or a device array of one, not {seed!r}")
     return float(p), as_operand(seed)
 
 
 def _side(reach: Any) -> int:
+    if reach is not None and not hasattr(reach, "__index__"):
+        raise TypeError(f"a side of the window must be None or an integer, not {reach!r}")
     if reach is not None and operator.index(reach) < 0:
         raise ValueError(f"a side of the window must be None or at least 0, not {reach}")
     return OPEN if reach is None else min(operator.index(reach), OPEN)
@@ -52,8 +57,8 @@ def _settings(
     left, right = map(_side, window or (None, None))
     if scale is not None and not math.isfinite(scale):
         raise ValueError(f"scale must be finite, not {scale}")
-    if softcap is not None and not 0 < softcap < math.inf:
-        raise ValueError(f"softcap must be None or a positive number, not {softcap}")
+    if softcap is not None and not 1e-30 < softcap < 1e30:
+        raise ValueError(f"softcap must be None or a positive number, from 1e-30 to 1e30, not {softcap}")
     offset = (
         max(min(int(query_offset), 2**31), -(2**31)) if isinstance(query_offset, int | np.integer) else None
     )
@@ -61,6 +66,10 @@ def _settings(
         **{"mask": mask, "kv_lengths": kv_lengths, "query_offset": query_offset if offset is None else None},
         "seed": seed if dropout and not isinstance(seed, int) else None,
     }
+    for name, array in given.items():
+        if isinstance(array, bool | int | float):
+            kinds = "an integer or a device array" if name == "query_offset" else "a device array"
+            raise TypeError(f"{name} must be {kinds}, not {array!r}")
     arrays = {name: as_operand(array) for name, array in given.items() if array is not None}
     scale, softcap = (None if number is None else float(number) for number in (scale, softcap))
     settings = Settings(tuple(arrays), left, 0 if causal else right, offset, scale, softcap, dropout)
@@ -129,6 +138,9 @@ def attention_backward(
 
     For half types on Hopper with heads of up to 128, dq is summed in no fixed order, so its last bits may
     differ from run to run. dk and dv always repeat.
+
+    Hide a whole row by False or -inf. A finite mask such as -1e9 leaves `lse` too few digits for that row's
+    probabilities, so its `dout` must be 0.
     """
     operands = [as_operand(x) for x in (dout, q, k, v, out, lse)]
     extras, settings, words = _settings(

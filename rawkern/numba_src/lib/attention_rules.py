@@ -87,8 +87,8 @@ def band_of(rules: Rules, batch: int) -> Band:
     offset = keys - queries if rules.sizes[FOLLOWS_KEYS] else rules.reach[OFFSET]
     if rules.sizes[HAS_OFFSETS]:
         offset = int64(clamp(read(rules.extras[2], batch * rules.reach[OFFSET_STRIDE]), 1 - 2**31, 2**31 - 1))
-    low, high = offset - rules.reach[LEFT], offset + rules.reach[RIGHT]
-    return Band(keys, clamp(low, -queries, keys), clamp(high, -queries, keys))
+    low, high = offset - rules.reach[LEFT], clamp(offset + rules.reach[RIGHT], -queries, keys)
+    return Band(clamp(queries + high, 0, keys), clamp(low, -queries, keys), high)
 
 
 @device
