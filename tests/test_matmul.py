@@ -303,7 +303,7 @@ def test_bad_bias_and_activation():
         rk.nn.linear(a, a, activation=3)
     with refused(rk.TraceError, "one array"):
         rk.nn.linear(a, a, activation=lambda y: (y, y))
-    with refused(rk.TraceError, "sum"):
+    with refused(rk.TraceError, "only elementwise work"):
         rk.nn.linear(a, a, activation=lambda y: y.sum())
 
 

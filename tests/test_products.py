@@ -37,7 +37,8 @@ def test_dot(backend, left, right):
 
 def test_dot_with_a_python_number(backend):
     x = operand((3, 5))
-    assert_close(rk.dot(2, x), 2 * wide(x), dtype=FLOAT32, ulps=0)
+    assert_close(rk.dot(2, x), 2 * wide(x), dtype=np.dot(2, rk.asnumpy(x)).dtype, ulps=0)
+    assert_close(rk.dot(x, np.True_), wide(x), dtype=FLOAT32, ulps=0)
 
 
 @pytest.mark.parametrize(("left", "right"), [((5,), (7,)), ((3, 3), ()), ((0,), (3,))])
@@ -125,3 +126,21 @@ def test_an_out_of_the_wrong_shape():
     for function in (rk.dot, rk.outer):
         with refused(ValueError, r"\(3, 3\)"):
             function(a, a, out=out)
+
+
+def test_products_take_dtype_and_keepdims():
+    x = rk.full((2, 3), 300, FLOAT16)
+    assert_close(np.matmul(x, x.T, dtype=FLOAT32), np.full((2, 2), 270_000), dtype=FLOAT32, ulps=0)
+    assert_close(
+        np.vecdot(x, x, dtype=FLOAT32, keepdims=True), np.full((2, 1), 270_000), dtype=FLOAT32, ulps=0
+    )
+    with refused(TypeError, "float16.*int32"):
+        rk.matmul(x, x.T, dtype=rk.int32)
+
+
+def test_an_activation_sees_a_rebound_variable():
+    x, traces = rk.ones((4, 4), FLOAT32), []
+    for slope in (1.0, 2.0, 2.0):
+        found = rk.nn.linear(x, x, activation=lambda y: traces.append(1) or y * slope)  # noqa: B023
+        assert_close(found, np.full((4, 4), 4 * slope), ulps=0)
+    assert len(traces) == 2

@@ -1,9 +1,7 @@
 """Functions of arrays as few kernels. An eager `add` is the smallest of them."""
 
-import contextlib
 import functools
 from collections.abc import Callable, Sequence
-from types import CodeType, FunctionType
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,6 +9,7 @@ import numpy as np
 from rawkern._api import exchange
 from rawkern._api.explain import Explanation, explain
 from rawkern._api.operands import as_operand, as_out
+from rawkern._api.surroundings import Snapshot
 from rawkern._array import Array, may_overlap
 from rawkern._core.dtypes import BOOL, as_dtype
 from rawkern._core.memo import Memo
@@ -208,15 +207,17 @@ class Operation(Fused):
 class UserFunction(Fused):
     """Traces again once a global or closure variable that the function names has another value."""
 
+    _traces_again = True
+
     def __init__(self, function: Callable[..., Any]) -> None:
         super().__init__(function)
         functools.update_wrapper(self, function, updated=())
-        self._surroundings: list[Any] = []
+        self._snapshot: Snapshot | None = None
 
     def __call__(self, *args: Any, out: Any = None, **keywords: Any) -> Any:
-        found = _surroundings(self._function, set())
-        if len(found) != len(self._surroundings) or not all(map(_is_same, found, self._surroundings)):
-            self._surroundings = found
+        found = Snapshot(self._function)
+        if found != self._snapshot:
+            self._snapshot = found
             self._calls.clear()
         return super().__call__(*args, out=out, **keywords)
 
@@ -227,35 +228,6 @@ class UserFunction(Fused):
         outs = [] if out is None else [None if each is None else each._spec for each in _as_outs(out)]
         *_, builder, planner = self._plan(values, kinds, keywords, outs)
         return explain(builder.finish(planner.allocated), planner.steps)
-
-
-def _is_same(a: Any, b: Any) -> bool:
-    return a is b or (type(a) is type(b) and isinstance(a, int | float | str) and repr(a) == repr(b))
-
-
-@functools.lru_cache(maxsize=1024)
-def _names(code: CodeType) -> tuple[str, ...]:
-    inner = (
-        name for constant in code.co_consts if isinstance(constant, CodeType) for name in _names(constant)
-    )
-    return tuple(dict.fromkeys((*code.co_names, *inner)))
-
-
-def _surroundings(function: Any, visited: set[Any]) -> list[Any]:
-    """What a function's outside names stand for, and those of the functions of its module among them."""
-    if not isinstance(function, FunctionType) or function in visited:
-        return []
-    visited.add(function)
-    found = [*map(function.__globals__.get, _names(function.__code__))]
-    for cell in function.__closure__ or ():
-        with contextlib.suppress(ValueError):  # not assigned yet
-            found.append(cell.cell_contents)
-    for value in tuple(found):
-        if type(value) is UserFunction:
-            found += _surroundings(value._function, visited)
-        elif type(value) is FunctionType and value.__globals__ is function.__globals__:
-            found += _surroundings(value, visited)
-    return found
 
 
 def fuse(function: Callable[..., Any]) -> UserFunction:

@@ -3,19 +3,32 @@
 from collections.abc import Callable
 from typing import Any
 
+from rawkern._api.elementwise import astype
 from rawkern._api.operands import as_operand, as_out
+from rawkern._api.surroundings import Snapshot
 from rawkern._array import Array
+from rawkern._core.dtypes import as_dtype, check_same_kind
 from rawkern._dispatch import call
 from rawkern._ir.functions import ACTIVATIONS
 from rawkern._plan.matmul import plan_biased, plan_matmul
 
 
-def matmul(a: Any, b: Any, out: Any = None) -> Array:
+def converted(x: Any, dtype: Any) -> Array:
+    """An operand of a product that was given NumPy's `dtype`."""
+    x = as_operand(x)
+    if dtype is None:
+        return x
+    check_same_kind(x.dtype, as_dtype(dtype))
+    return astype(x, dtype, copy=False)
+
+
+def matmul(a: Any, b: Any, out: Any = None, *, dtype: Any = None) -> Array:
     """The matrix product `a @ b`, by NumPy's rules for vectors, batches and dtypes.
 
     Half types are summed in float32, and float32 in IEEE float32. Integers wrap around, as in NumPy.
+    With `dtype`, the operands are converted to it first.
     """
-    return call(plan_matmul, (as_operand(a), as_operand(b)), out=as_out(out))
+    return call(plan_matmul, (converted(a, dtype), converted(b, dtype)), out=as_out(out))
 
 
 def as_activation(activation: str | Callable[[Any], Any] | None) -> Callable[[Any], Any] | None:
@@ -25,7 +38,7 @@ def as_activation(activation: str | Callable[[Any], Any] | None) -> Callable[[An
         return ACTIVATIONS[activation]
     if activation is not None and not callable(activation):
         raise TypeError(f"an activation must be a name or an elementwise function, not {activation!r}")
-    return activation
+    return None if activation is None else Snapshot(activation)
 
 
 def linear(

@@ -5,11 +5,13 @@ import numbers
 import operator
 from typing import Any
 
+import numpy as np
+
 from rawkern._api.copying import copyto
 from rawkern._api.elementwise import ufuncs
-from rawkern._api.matmul import matmul
+from rawkern._api.matmul import converted, matmul
 from rawkern._api.operands import as_operand, as_out
-from rawkern._api.views import moveaxis, permute_dims, reshape
+from rawkern._api.views import expand_dims, moveaxis, permute_dims, reshape
 from rawkern._array import Array
 from rawkern._core.spec import Shape, as_axes, as_axis, as_integers
 from rawkern._dispatch import call
@@ -19,7 +21,9 @@ from rawkern._plan.vecdot import plan_vecdot
 
 def dot(a: Any, b: Any, out: Any = None) -> Array:
     """Sums over the last axis of `a` and the second to last, or only, axis of `b`. A scalar multiplies."""
-    a, b = (x if isinstance(x, numbers.Number) else as_operand(x) for x in (a, b))
+    a, b = (
+        np.asarray(x)[()] if isinstance(x, numbers.Number | np.generic) else as_operand(x) for x in (a, b)
+    )
     if not all(getattr(x, "ndim", 0) for x in (a, b)):
         return ufuncs["multiply"](a, b, out=out)
     if b.ndim <= 2:
@@ -40,9 +44,15 @@ def outer(a: Any, b: Any, out: Any = None) -> Array:
     return ufuncs["multiply"](reshape(a, (a.size, 1)), reshape(b, (1, b.size)), out=out)
 
 
-def vecdot(x1: Any, x2: Any, /, out: Any = None, *, axis: int = -1) -> Array:
+def vecdot(
+    x1: Any, x2: Any, /, out: Any = None, *, axis: int = -1, keepdims: bool = False, dtype: Any = None
+) -> Array:
     """The dot products of the vectors along `axis`. The other axes broadcast."""
-    a, b, axis = as_operand(x1), as_operand(x2), operator.index(axis)
+    a, b, axis = converted(x1, dtype), converted(x2, dtype), operator.index(axis)
+    if keepdims:
+        target = as_out(out)
+        result = vecdot(a, b, None if target is None else target.squeeze(axis), axis=axis)
+        return expand_dims(result, axis) if target is None else target
     if (
         tracing()
         and out is None
