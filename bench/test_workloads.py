@@ -7,7 +7,7 @@ import pytest
 from rawkern._compare import measure, peers, timer
 
 PEERS = ("CuPy", "cuBLAS", "cuBLASLt", "cuDNN", "FlashAttention-2", "PyTorch", "bare copies")
-PEERS += ("Triton", "Numba's launch")
+PEERS += ("Triton", "Numba's launch", "torch.compile", "hand-written")
 CONTENDERS = (*measure.BACKENDS, "copy", *PEERS)
 
 

@@ -1,5 +1,6 @@
-"""The attention workloads, in bfloat16. At full size there are 16,384 tokens of 2,048 features."""
+"""The attention workloads, in bfloat16. There are 16,384 tokens of 2,048 features, or 8 longer heads."""
 
+import functools
 import itertools
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
@@ -48,7 +49,13 @@ def _last_head(x: rk.Array) -> np.ndarray:
 
 def _square(size: int, length: int, causal: bool, backward: bool, dropout: float = 0.0) -> Workload:
     def prepare(small: bool, peers: Mapping[str, Any]) -> Trial:
-        shape = (1, 2, 200, size) if small else (2**14 // length, 2048 // size, length, size)
+        shape = (
+            (1, 2, 200, size)
+            if small
+            else (2**14 // length, 2048 // size, length, size)
+            if length <= 2**14
+            else (1, 8, length, size)
+        )
         q, k, v, dout = arrays = _arrays(shape, shape)
         keywords: dict[str, Any] = {"causal": causal, "dropout": dropout, "seed": 1}
         out, lse = rk.nn.attention(q, k, v, return_lse=True, **keywords)
@@ -58,21 +65,26 @@ def _square(size: int, length: int, causal: bool, backward: bool, dropout: float
                 return rk.nn.attention_backward(gradient, q, k, v, out, lse, **keywords)
             return rk.nn.attention(q, k, v, **keywords)
 
-        def error() -> float:
+        calls = _peer_calls(peers, arrays, backward, is_causal=causal, dropout_p=dropout)
+
+        def error(forward: Call = run) -> float:
             """On spaced queries of the last head. The others get a dout of 0, and so add nothing."""
             step = shape[2] // _CHECKED_ROWS | 1
             rows, gradient = np.arange(shape[2])[::-step], rk.zeros_like(dout)
             gradient[:, :, ::-step] = dout[:, :, ::-step]
             wide = _last_head(q)[rows], _last_head(k), _last_head(v), _last_head(dout)[rows]
             expected = reference.head(*wide, rows, 0, shape[0] * shape[1] - 1, **keywords)
-            first, *others = map(_last_head, run(gradient) if backward else [run()])
+            first, *others = map(_last_head, run(gradient) if backward else [rk.asarray(forward())])
             wanted = expected[2:] if backward else expected[:1]
             return float(np.max(list(map(relative_error, [first[rows], *others], wanted))))
 
         flops = (10 if backward else 4) * q.size * shape[2] // (1 + causal)
-        return Trial(
-            run, error, _peer_calls(peers, arrays, backward, is_causal=causal, dropout_p=dropout), 0, flops
-        )
+        errors = {
+            name: functools.partial(error, call)
+            for name, call in calls.items()
+            if not backward and not dropout
+        }
+        return Trial(run, error, calls, 0, flops, errors)
 
     words = [
         "attention",
@@ -105,4 +117,5 @@ def workloads() -> Iterator[Workload]:
         yield _square(size, length, causal, backward)
     for size in (64, 128):
         yield _square(size, 8192, True, False, dropout=0.1)
+    yield _square(128, 2**17, True, False)
     yield Workload("attention-decode", _decode, tolerance_for(BFLOAT16))

@@ -52,6 +52,7 @@ class Result:
     ceiling: str
     ceiling_seconds: float | None = None  # what the ceiling would take for this job
     peers: dict[str, float] = field(default_factory=dict)
+    peer_errors: dict[str, float] = field(default_factory=dict)
 
     @property
     def right(self) -> bool:
@@ -123,6 +124,7 @@ def measure(workload: Workload, installed: Mapping[str, Any], copy: Call | None)
     for backend, twin in twins.items():
         twin.seconds = times[backend]
     result.peers = {name: times[name] for name in trial.peers}
+    result.peer_errors = {name: error() for name, error in trial.peer_errors.items()}
     scale = trial.nbytes / (2 * timer.COPY_BYTES) if workload.ceiling == "copy" else 1
     result.ceiling_seconds = times[workload.ceiling] * scale if workload.ceiling in times else None
     return result

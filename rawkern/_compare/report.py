@@ -36,7 +36,11 @@ def speed_table(results: Sequence[Result]) -> Table:
     table = _table("workload", "back end", "ms", "rate", "of ceiling", "of CUDA C", "error")
     for result in results:
         own = [(_TITLES[name], twin.seconds, _error(result, twin)) for name, twin in result.twins.items()]
-        rows = [*own, *((f"[dim]{name}[/]", seconds, "") for name, seconds in result.peers.items())]
+        errors = {name: f"{error:.0e}" for name, error in result.peer_errors.items()}
+        rows = [
+            *own,
+            *((f"[dim]{name}[/]", seconds, errors.get(name, "")) for name, seconds in result.peers.items()),
+        ]
         for at, (name, seconds, error) in enumerate(rows):
             cells = ["-"] * 4
             if seconds and own[0][1]:

@@ -27,6 +27,7 @@ class Trial:
     peers: Mapping[str, Call] = field(default_factory=dict)
     nbytes: int = 0  # what the job must move
     flops: int = 0
+    peer_errors: Mapping[str, Callable[[], float]] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
