@@ -112,6 +112,7 @@ def _changes_a_viewed_array(x):
         (lambda x: x * float(rk.empty(())), "on the host"),
         (lambda x: x.view(rk.int64), "Array.view"),
         (lambda x: np.linalg.norm(x, 1), "Euclidean"),
+        (lambda x: rk.kernel("", "k")[1, 1](x), "launch it outside"),
     ],
 )
 def test_what_cannot_be_fused_says_why(function, message):

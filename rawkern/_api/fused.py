@@ -9,7 +9,6 @@ import numpy as np
 from rawkern._api import exchange
 from rawkern._api.explain import Explanation, explain
 from rawkern._api.operands import as_operand, as_out
-from rawkern._api.surroundings import Snapshot
 from rawkern._array import Array, may_overlap
 from rawkern._core.dtypes import BOOL, as_dtype
 from rawkern._core.memo import Memo
@@ -17,6 +16,7 @@ from rawkern._core.options import current_options
 from rawkern._core.spec import ArraySpec
 from rawkern._dispatch import bind, call, start_plan
 from rawkern._ir.program import Program, Static, active_trace, refuse_out, trace_function, tracing
+from rawkern._ir.surroundings import Snapshot
 from rawkern._ir.tracer import Traced, TraceError, Weak, host_value
 from rawkern._plan.builder import PlanBuilder
 from rawkern._plan.elementwise import plan_copy

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from rawkern._api.launching import Extents, as_array, as_extents, bind_launch
+from rawkern._api.launching import Extents, as_array, as_extents, bind_launch, refuse_in_trace
 from rawkern._array import Array
 from rawkern._core.dtypes import INT32, INT64, as_dtype
 from rawkern._core.memo import Memo
@@ -19,11 +19,11 @@ from rawkern._core.spec import ArraySpec
 from rawkern._dispatch import start_plan
 from rawkern._ir.graph import to_word
 from rawkern._ir.program import Static, active_trace
+from rawkern._ir.surroundings import Snapshot
 from rawkern._jit.alignment import Fact, fact_of_word
 from rawkern._jit.layout import WARP, lay_out
 from rawkern._jit.operations import constexpr
 from rawkern._jit.program import walk
-from rawkern._jit.surroundings import is_same, surroundings
 from rawkern._jit.tracing import ArrayOf, in_kernel, trace_kernel
 from rawkern._jit.values import BlockTrace
 from rawkern._plan.builder import next_power_of_two
@@ -56,12 +56,13 @@ class JitFunction:
     """A block program, from `rk.jit`. Launch it with `f[grid](*arguments)`."""
 
     __name__: str
+    _traces_again = True
 
     def __init__(self, function: Callable[..., Any]) -> None:
         functools.update_wrapper(self, function, updated=())
         self._function, self._signature = function, inspect.signature(function)
         self._constants, self._variants, self._calls = Memo(64), Memo(1024), Memo(1024)
-        self._surroundings: list[Any] = []
+        self._snapshot: Snapshot | None = None
 
     def __repr__(self) -> str:
         return f"<rawkern block program {self.__name__}>"
@@ -82,9 +83,10 @@ class JitFunction:
             grid = as_extents(grid(bound.arguments), "grid")
         if num_warps is not None and (type(num_warps) is not int or num_warps not in (1, 2, 4, 8, 16, 32)):
             raise ValueError(f"num_warps must be 1, 2, 4, 8, 16 or 32, not {num_warps!r}")
-        found = surroundings(self._function, JitFunction)
-        if len(found) != len(self._surroundings) or not all(map(is_same, found, self._surroundings)):
-            self._surroundings = found
+        refuse_in_trace()
+        found = Snapshot(self._function)
+        if found != self._snapshot:
+            self._snapshot = found
             self._variants.clear()
         form: tuple[Any, ...] = (len(args), *keywords)
         constants = self._constants.get(form) or self._constants.keep(form, self._find_constants(*form))

@@ -14,12 +14,19 @@ from rawkern._array import Array
 from rawkern._core.kernel import Source
 from rawkern._core.plan import Access, Argument
 from rawkern._dispatch import bind
+from rawkern._ir.program import active_trace
+from rawkern._ir.tracer import TraceError
 from rawkern._plan.builder import MAX_GRID, PlanBuilder
 
 Extents = tuple[int, int, int]
 
 # The wrappers of live CuPy arrays, by id. Wrapping one costs more than a launch.
 _wrappers: dict[int, Array] = {}
+
+
+def refuse_in_trace() -> None:
+    if active_trace.get():
+        raise TraceError("a kernel cannot be launched from a traced function: launch it outside")
 
 
 def as_extents(given: Any, what: str) -> Extents:

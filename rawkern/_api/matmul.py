@@ -5,11 +5,11 @@ from typing import Any
 
 from rawkern._api.elementwise import astype
 from rawkern._api.operands import as_operand, as_out
-from rawkern._api.surroundings import Snapshot
 from rawkern._array import Array
 from rawkern._core.dtypes import as_dtype, check_same_kind
 from rawkern._dispatch import call
 from rawkern._ir.functions import ACTIVATIONS
+from rawkern._ir.surroundings import Snapshot
 from rawkern._plan.matmul import plan_biased, plan_matmul
 
 

@@ -13,7 +13,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from rawkern._api.launching import Extents, as_array, as_extents, bind_launch
+from rawkern._api.launching import Extents, as_array, as_extents, bind_launch, refuse_in_trace
 from rawkern._array import Array
 from rawkern._backends import user_c
 from rawkern._backends.binary import Output
@@ -125,6 +125,7 @@ class Kernel(abc.ABC):
         return functools.partial(self._launch, (grid, block, shared_bytes))
 
     def _launch(self, geometry: Geometry, /, *args: Any) -> None:
+        refuse_in_trace()
         kinds: list[Any] = []
         arrays: list[Array] = []
         for value in args:

@@ -3,6 +3,7 @@
 import functools
 import importlib
 import math
+import random
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -125,6 +126,17 @@ _REFERENCES: dict[Any, Callable[..., Any]] = {
 }
 
 
+def _first_call(small: bool, installed: Mapping[str, Any]) -> Trial:
+    """Each run has a constant of its own, and so misses the cache. The compilers have started by then."""
+    x = rk.random.default_rng(0).standard_normal((9, 256), FLOAT32)
+
+    def run() -> rk.Array:
+        shift = 0 if small else random.random()
+        return rk.fuse(lambda x: softmax(x + shift if shift else x))(x)
+
+    return Trial(run, lambda: relative_error(rk.asnumpy(run()), softmax(rk.asnumpy(x).astype(float))))
+
+
 def workloads() -> Iterator[Workload]:
     for dtype in (FLOAT32, BFLOAT16):
         for length in (1024, 4096, 32768):
@@ -147,3 +159,4 @@ def workloads() -> Iterator[Workload]:
     yield _workload("residual-norm", residual_norm, FLOAT32, shapes, small, checked=64, sliced=2)
     shapes, small = [(16384, 1024), (1024, 4096), (4096,)], [(64, 64), (64, 64), (64,)]
     yield _workload("bias-gelu", bias_gelu, FLOAT16, shapes, small, checked=256)
+    yield Workload("numpy-first-call", _first_call, tolerance_for(FLOAT32), "", "host")

@@ -44,6 +44,7 @@ class Trace(Builder):
 
     def __init__(self) -> None:
         super().__init__()
+        self.tracer_type: type[Tracer] = Tracer  # what every function makes of its results
         self.scalars: list[tuple[HostValue, DType]] = []
 
     def add(self, op: str, dtype: DType, args: tuple[int, ...] = (), value: int = 0) -> Term:
@@ -113,6 +114,9 @@ class Tracer(Traced):
     """An array, as seen from one of its elements. `rawkern._api.traced` adds most of its methods."""
 
     is_given = False  # whether it shows memory of the caller's
+
+    def __new__(cls, trace: Trace, term: Term, shape: Shape) -> "Tracer":
+        return object.__new__(trace.tracer_type)
 
     def __init__(self, trace: Trace, term: Term, shape: Shape) -> None:
         self.trace, self.term, self.shape = trace, term, shape

@@ -17,10 +17,10 @@ import numpy as np
 
 from rawkern._core.dtypes import INT32, INT64, DType
 from rawkern._core.spec import Shape
+from rawkern._ir.surroundings import identify
 from rawkern._ir.term import Term
 from rawkern._ir.tracer import Traced, TraceError, Tracer, as_term
 from rawkern._jit.program import Statement, Variable
-from rawkern._jit.surroundings import is_same
 from rawkern._jit.values import (
     Block,
     BlockTrace,
@@ -91,7 +91,7 @@ def _rebind(frame: FrameType, values: dict[str, Any]) -> None:
 def _is_same(a: Any, b: Any) -> bool:
     if isinstance(a, Tracer) and isinstance(b, Tracer):
         return (a.term.index, a.dtype, a.shape) == (b.term.index, b.dtype, b.shape)
-    return is_same(a, b)
+    return identify(a) == identify(b)
 
 
 def _contents(value: Any, depth: int = 3) -> list[Any]:

@@ -36,6 +36,7 @@ class BlockTrace(Trace):
 
     def __init__(self, index: DType, real: DType) -> None:
         super().__init__()
+        self.tracer_type = Block
         self.index, self.real = index, real  # what a Python int and a float become on the device
         self.variables: list[Variable] = []
         self.statements: list[Statement] = []  # of the innermost open loop
@@ -169,13 +170,7 @@ def _install_operators() -> None:
         setattr(Block, f"__i{name}__", checked(f"__{name}__"))
 
 
-def _new_tracer(cls: type, trace: Any = None, *args: Any, **keywords: Any) -> Any:
-    """Every elementwise function makes a Tracer, which in a block program must be a Block."""
-    return object.__new__(Block if isinstance(trace, BlockTrace) else cls)
-
-
 _install_operators()
-Tracer.__new__ = _new_tracer  # type: ignore[method-assign]
 
 
 class Pointer:

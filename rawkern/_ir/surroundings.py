@@ -8,14 +8,11 @@ from typing import Any
 
 
 class Snapshot:
-    """A function as it is now. Two are equal if their code and the values of their outside names are.
-
-    A number or a string counts by its value, and anything else by its identity.
-    """
+    """A function as it is now. Two are equal if their code and the values of their outside names are."""
 
     def __init__(self, function: Callable[..., Any]) -> None:
         self._function, self._held = function, _surroundings(function, set())  # held, so that no id is reused
-        self._key = tuple(map(_identify, self._held))
+        self._key = tuple(map(identify, self._held))
 
     def __call__(self, *args: Any) -> Any:
         return self._function(*args)
@@ -27,7 +24,8 @@ class Snapshot:
         return isinstance(other, Snapshot) and self._key == other._key
 
 
-def _identify(value: Any) -> Any:
+def identify(value: Any) -> Any:
+    """A number or a string counts by its value, and anything else by its identity."""
     return (
         (type(value), repr(value))
         if isinstance(value, float | str)
@@ -38,15 +36,16 @@ def _identify(value: Any) -> Any:
 
 
 @functools.lru_cache(maxsize=1024)
-def _names(code: CodeType) -> tuple[str, ...]:
+def names_in(code: CodeType) -> tuple[str, ...]:
+    """The globals and attributes that some code looks up."""
     inner = (
-        name for constant in code.co_consts if isinstance(constant, CodeType) for name in _names(constant)
+        name for constant in code.co_consts if isinstance(constant, CodeType) for name in names_in(constant)
     )
     return tuple(dict.fromkeys((*code.co_names, *inner)))
 
 
 def _unwrapped(value: Any) -> Any:
-    """The function inside a fused one."""
+    """The function inside a fused function or a block program."""
     return value.__wrapped__ if getattr(type(value), "_traces_again", False) else value
 
 
@@ -56,7 +55,7 @@ def _surroundings(function: Any, visited: set[Any]) -> list[Any]:
     if not isinstance(function, FunctionType) or function in visited:
         return [function]
     visited.add(function)
-    found = [function.__code__, *map(function.__globals__.get, _names(function.__code__))]
+    found = [function.__code__, *map(function.__globals__.get, names_in(function.__code__))]
     found += [*(function.__defaults__ or ()), *(function.__kwdefaults__ or {}).values()]
     for cell in function.__closure__ or ():
         with contextlib.suppress(ValueError):  # not assigned yet
