@@ -79,7 +79,7 @@ def build(
                     vector = append_states(state, vector)
                 if v < VECTORS - 1 or v * APART < left:
                     state = vector
-            return run_later(held, left, known + combine_row(state, slots, LANES), scalars)
+            return run_later(held, left, known + combine_row(state, slots, int32(LANES)), scalars)
 
         return run_passes
 

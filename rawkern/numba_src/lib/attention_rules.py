@@ -22,6 +22,7 @@ from rawkern.numba_src.lib.base import (
     int32,
     int64,
     read,
+    reused,
     select,
     uint32,
     uint64,
@@ -124,6 +125,7 @@ def product_of(Real: Type) -> Function:
     return libdevice.fmul_rn if Real == float32 else libdevice.dmul_rn
 
 
+@reused
 def make_logits_of(Real: Type, N: int, CAPPED: bool) -> Function:
     product = product_of(Real)
 
@@ -141,6 +143,7 @@ def make_logits_of(Real: Type, N: int, CAPPED: bool) -> Function:
     return make_logits
 
 
+@reused
 def make_hide(Real: Type, Mask: Type, N: int, FLIPPED: bool, MASKED: bool) -> Function:
     ADDS, ALONG = Mask != boolean, MASK_STRIDES + 3 - FLIPPED
 

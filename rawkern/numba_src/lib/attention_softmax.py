@@ -31,6 +31,7 @@ from rawkern.numba_src.lib.base import (
     load,
     pack_halves,
     registers,
+    reused,
     select,
     size_of,
     unrolled,
@@ -62,6 +63,7 @@ def scale_rows(sums: Pointer, factors: Pointer, columns: int) -> None:
         sums[e] *= factors[e // 2 % 2]
 
 
+@reused
 def make_softmax(options: Options, N: int) -> tuple[Function, Function, Function]:
     """`start_softmax`, `step_softmax` and `finish_softmax`, for tiles of N columns."""
     T, Extras, MASKED, CAPPED, DROPOUT, PLAIN = options
@@ -133,6 +135,7 @@ def make_softmax(options: Options, N: int) -> tuple[Function, Function, Function
     return start_softmax, step_softmax, finish_softmax
 
 
+@reused
 def make_backward(options: Options, N: int, FLIPPED: bool) -> tuple[Function, Function]:
     """`recompute` and `differentiate`. There is an lse and a delta for each row or, if FLIPPED, column."""
     T, Extras, MASKED, CAPPED, DROPOUT, _ = options
@@ -184,6 +187,7 @@ def make_backward(options: Options, N: int, FLIPPED: bool) -> tuple[Function, Fu
     return recompute, differentiate
 
 
+@reused
 def make_pack_weights(T: Type) -> Function:
     @device
     def pack_weights(words: Pointer, weights: Pointer, columns: int) -> None:

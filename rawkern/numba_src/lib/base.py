@@ -4,6 +4,7 @@ Numba widens silently: int32 arithmetic gives int64, a float literal is float64,
 signed integer is float64. So indices are signed, and kernels cast wherever the width matters.
 """
 
+import functools
 from collections.abc import Callable
 from typing import Any, TypeAlias
 
@@ -62,6 +63,7 @@ __all__ = [
     "ptx",
     "read",
     "registers",
+    "reused",
     "round_to_bfloat16",
     "round_to_float16",
     "select",
@@ -82,6 +84,10 @@ Pointer: TypeAlias = Any  # a CPointer, or `registers`
 Group: TypeAlias = Any  # a tuple
 Function: TypeAlias = Callable[..., Any]  # a device function
 Kernel: TypeAlias = Any  # a @cuda.jit kernel
+
+
+# For a factory of device functions. Numba takes 20 ms or more to compile each, so kernels share them.
+reused = functools.lru_cache(maxsize=256, typed=True)
 
 
 def device(function: Function) -> Function:

@@ -4,8 +4,6 @@
 aligned vector, and share their mask unless RAGGED.
 """
 
-import functools
-
 from rawkern.numba_src.lib.base import (
     Function,
     Pointer,
@@ -20,6 +18,7 @@ from rawkern.numba_src.lib.base import (
     ptx,
     read,
     registers,
+    reused,
     size_of,
     store,
     unrolled,
@@ -27,10 +26,8 @@ from rawkern.numba_src.lib.base import (
 )
 from rawkern.numba_src.lib.team import make_combine_row
 
-_kept = functools.lru_cache(maxsize=256)  # so that kernels share what Numba has compiled
 
-
-@_kept
+@reused
 def make_gather_vector(WIDTH: int, RAGGED: bool) -> Function:
     @device
     def gather_vector(lanes: Pointer, first: int, values: Pointer) -> bool:
@@ -45,7 +42,7 @@ def make_gather_vector(WIDTH: int, RAGGED: bool) -> Function:
     return gather_vector
 
 
-@_kept
+@reused
 def make_load_lanes(Element: Type, COUNT: int, WIDTH: int, RAGGED: bool) -> Function:
     Value, gather_vector = compute_type(Element), make_gather_vector(WIDTH, RAGGED)
 
@@ -67,7 +64,7 @@ def make_load_lanes(Element: Type, COUNT: int, WIDTH: int, RAGGED: bool) -> Func
     return load_lanes
 
 
-@_kept
+@reused
 def make_store_lanes(Element: Type, COUNT: int, WIDTH: int, RAGGED: bool) -> Function:
     Value, gather_vector = compute_type(Element), make_gather_vector(WIDTH, RAGGED)
 
@@ -86,7 +83,7 @@ def make_store_lanes(Element: Type, COUNT: int, WIDTH: int, RAGGED: bool) -> Fun
     return store_lanes
 
 
-@_kept
+@reused
 def make_add_lanes(Element: Type, COUNT: int) -> Function:
     integer = ("u32", "r") if size_of(Element) == 4 else ("u64", "l")
     kind, letter = {float32: ("f32", "f"), float64: ("f64", "d")}.get(Element, integer)
@@ -102,7 +99,7 @@ def make_add_lanes(Element: Type, COUNT: int) -> Function:
     return add_lanes
 
 
-@_kept
+@reused
 def make_reduce_lanes(function: Function, COUNT: int, THREADS: int) -> Function:
     combine = device(lambda a, b: function((a, b), 0)[0])
     combine_row = make_combine_row(combine, 1)

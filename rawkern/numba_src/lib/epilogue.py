@@ -17,6 +17,7 @@ from rawkern.numba_src.lib.base import (
     device,
     make_pack,
     registers,
+    reused,
     store,
     unrolled,
 )
@@ -36,6 +37,7 @@ class Outlet(NamedTuple):
     columns: int
 
 
+@reused
 def make_finish(
     Index: Type,
     WIDTH: int,
@@ -68,6 +70,7 @@ def make_finish(
     return finish
 
 
+@reused
 def make_store_run(finish: Function, Output: Type, Index: Type, WIDTH: int, COUNT: int) -> Function:
     """`store_run(c, outlet, sums, row, column)` finishes and stores COUNT neighbours, if inside the edge."""
     Result = compute_type(Output)

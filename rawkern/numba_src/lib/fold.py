@@ -5,11 +5,22 @@ Five scalar functions define a reduction. `lift` makes a state of one element of
 the second is known to come later. `finish` turns a state into the results.
 """
 
-from rawkern.numba_src.lib.base import Function, Group, Pointer, Type, device, registers, size_of, unrolled
+from rawkern.numba_src.lib.base import (
+    Function,
+    Group,
+    Pointer,
+    Type,
+    device,
+    registers,
+    reused,
+    size_of,
+    unrolled,
+)
 from rawkern.numba_src.lib.llvm.operands import load_each, pack_each, store_each, values_of
 from rawkern.numba_src.lib.walk import make_locate
 
 
+@reused
 def on_pairs(function: Function) -> Function:
     """A scalar function of two states laid end to end, as a function of two states."""
 
@@ -25,6 +36,7 @@ def state_bytes(States: Group) -> int:
     return len(States) * max(map(size_of, States))
 
 
+@reused
 def make_load_at(Index: Type, INPUTS: int, WIDTH: int, RANK: int, LOADS: str) -> Function:
     """`load_at(inputs, bases, walk, index, steps)` gives a Pack from each input.
 
@@ -43,6 +55,7 @@ def make_load_at(Index: Type, INPUTS: int, WIDTH: int, RANK: int, LOADS: str) ->
     return load_at
 
 
+@reused
 def make_store_results(finish: Function, Outputs: Group, Index: Type, WIDTH: int) -> Function:
     """`store_results(outputs, offset, states, scalars)` puts the results of WIDTH states in vectors."""
     Results, OUTPUTS, STORES = values_of(Outputs), len(Outputs), "v" * len(Outputs)

@@ -25,6 +25,7 @@ from rawkern.numba_src.lib.base import (
     make_pack,
     read,
     registers,
+    reused,
     size_of,
     store,
     uint8,
@@ -38,6 +39,7 @@ from rawkern.numba_src.lib.team import WARP, make_combine_column, make_combine_r
 from rawkern.numba_src.lib.walk import make_locate
 
 
+@reused
 def make_held_softmax(
     *,
     CLUSTER: int,

@@ -1,8 +1,9 @@
 """What the kernels that slide a window over an image share."""
 
-from rawkern.numba_src.lib.base import Function, Type, device, int32, uint32, uint64
+from rawkern.numba_src.lib.base import Function, Type, device, int32, reused, uint32, uint64
 
 
+@reused
 def make_is_below(Index: Type) -> Function:
     Unsigned = uint32 if Index == int32 else uint64
 

@@ -9,7 +9,7 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 from numba.cuda import libdevice
 
-from rawkern.numba_src.lib.base import Function, Type, device, float32, ptx, select
+from rawkern.numba_src.lib.base import Function, Type, device, float32, ptx, reused, select
 
 Normaliser: TypeAlias = tuple[float, float]
 
@@ -44,6 +44,7 @@ def arithmetic_of(Real: Type) -> Arithmetic:
     return Arithmetic(float(np.finfo(np.float64).min), libdevice.fmax, libdevice.exp, libdevice.exp)
 
 
+@reused
 def make_merge_normalisers(Real: Type) -> Function:
     """`merge_normalisers(a, b)`. The order of the two does not change a bit of the result."""
     term = arithmetic_of(Real).exponential_term

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from rawkern.numba_src.lib.base import Function, Group, Type, device, registers, uint64, unrolled
+from rawkern.numba_src.lib.base import Function, Group, Type, device, registers, reused, uint64, unrolled
 from rawkern.numba_src.lib.llvm.operands import (
     element_each,
     load_each,
@@ -16,6 +16,7 @@ from rawkern.numba_src.lib.llvm.operands import (
 __all__ = ["element_each", "load_each", "make_apply", "make_step_of", "packs_of", "stage_each", "store_each"]
 
 
+@reused
 def make_step_of(Index: Type, access: str) -> Function:
     """`step_of(k, step)` is operand k's step, as a constant where its letter implies one."""
     # A kernel cannot index a string, but it folds these bits.
@@ -32,6 +33,7 @@ def make_step_of(Index: Type, access: str) -> Function:
     return step_of
 
 
+@reused
 def make_apply(function: Function, outputs: Sequence[Type], WIDTH: int) -> Function:
     """`apply(packs, scalars, outputs)` returns a Pack of results for each of the pointers `outputs`."""
     Results = values_of(outputs)

@@ -22,6 +22,7 @@ from rawkern.numba_src.lib.base import (
     load,
     make_pack,
     registers,
+    reused,
     store,
     unrolled,
     write,
@@ -38,6 +39,7 @@ class Panel(NamedTuple):
     SIZE: int
 
 
+@reused
 def make_panel(
     T: Type, Sum: Type, Index: Type, EDGE: int, DEPTH: int, THREADS: int, RUN: int, WIDTH: int, ALONG_K: bool
 ) -> Panel:

@@ -16,12 +16,14 @@ from rawkern.numba_src.lib.base import (
     device,
     int32,
     registers,
+    reused,
     unrolled,
 )
 from rawkern.numba_src.lib.panel import Panel
 from rawkern.numba_src.lib.tiles import split
 
 
+@reused
 def make_sum_at(THREADS_M: int, THREADS_N: int, RUN: int) -> Function:
     @device
     def sum_at(i: int, j: int) -> tuple[int, int]:
@@ -37,6 +39,7 @@ def make_sum_at(THREADS_M: int, THREADS_N: int, RUN: int) -> Function:
     return sum_at
 
 
+@reused
 def make_multiply_panels(
     fetch: Function,
     sum_at: Function,

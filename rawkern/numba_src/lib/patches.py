@@ -20,6 +20,7 @@ from rawkern.numba_src.lib.base import (
     device,
     make_pack,
     registers,
+    reused,
     store,
     unrolled,
 )
@@ -47,6 +48,7 @@ class Patches(NamedTuple):
     PlaceType: Type
 
 
+@reused
 def make_patches(Index: Type) -> Patches:
     locate, is_below = make_locate(Index, 3, 4), make_is_below(Index)
 
@@ -72,6 +74,7 @@ def make_patches(Index: Type) -> Patches:
     return Patches(locate_place, locate_window, is_on_image, types.NamedUniTuple(Index, 4, Place))
 
 
+@reused
 def make_find_windows(Index: Type, COUNT: int, APART: int) -> Function:
     locate_window = make_patches(Index).locate_window
 
@@ -84,6 +87,7 @@ def make_find_windows(Index: Type, COUNT: int, APART: int) -> Function:
     return find_windows
 
 
+@reused
 def make_find_filters(Index: Type, COUNT: int, APART: int) -> Function:
     @device
     def find_filters(starts: Pointer, first_of_group: int, filter: int, end: int, step: int) -> None:
@@ -94,6 +98,7 @@ def make_find_filters(Index: Type, COUNT: int, APART: int) -> Function:
     return find_filters
 
 
+@reused
 def make_store_pixel(finish: Function, Output: Type, Index: Type, WIDTH: int, COUNT: int) -> Function:
     Result, locate_place = compute_type(Output), make_patches(Index).locate_place
 

@@ -6,13 +6,14 @@ element by element.
 
 from numba import cuda
 
-from rawkern.numba_src.lib.base import Function, Pack, Type, device, select
+from rawkern.numba_src.lib.base import Function, Pack, Type, device, reused, select
 from rawkern.numba_src.lib.llvm.memory import scale_words
 from rawkern.numba_src.lib.llvm.threads import element_number
 
 __all__ = ["element_number", "end_index", "keep_packed", "make_split_row"]
 
 
+@reused
 def make_split_row(Index: Type, WIDTH: int, ALIGN: int) -> Function:
     """`split_row(start, count)` gives the lengths of the head and the body.
 

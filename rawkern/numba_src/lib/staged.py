@@ -17,6 +17,7 @@ from rawkern.numba_src.lib.base import (
     carve,
     device,
     int32,
+    reused,
     select,
     shared_address,
     size_of,
@@ -39,6 +40,7 @@ def _by_matrices(T: Type, ALONG_K: bool) -> bool:
     return size_of(T) == 2 or (size_of(T) == 4 and ALONG_K)
 
 
+@reused
 def make_offset_of(T: Type, EDGE: int, ALONG_K: bool) -> Function:
     LINE_BYTES, BY_MATRICES = 128 if ALONG_K else EDGE * size_of(T), _by_matrices(T, ALONG_K)
 
@@ -49,6 +51,7 @@ def make_offset_of(T: Type, EDGE: int, ALONG_K: bool) -> Function:
     return offset_of
 
 
+@reused
 def make_staged(
     T: Type, Index: Type, EDGE: int, THREADS: int, ALONG_K: bool, IS_B: bool, ROWS: int
 ) -> Staged:

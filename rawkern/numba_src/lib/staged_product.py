@@ -22,6 +22,7 @@ from rawkern.numba_src.lib.base import (
     from_bits,
     int32,
     registers,
+    reused,
     shared_address,
     size_of,
     uint8,
@@ -39,6 +40,7 @@ class StagedProduct(NamedTuple):
     SUMS: int
 
 
+@reused
 def make_multiply_slice(T: Type, split_tf32: Function, DOWN: int, ACROSS: int, PLANES: int) -> Function:
     mma, HELD_A, HELD = make_mma(T), 4 * DOWN, 4 * DOWN + 2 * ACROSS
 
@@ -74,6 +76,7 @@ def make_multiply_slice(T: Type, split_tf32: Function, DOWN: int, ACROSS: int, P
     return multiply_planes if PLANES > 1 else multiply_rounded if float32 == T else multiply
 
 
+@reused
 def make_staged_product(
     fetch: Function,
     staged: tuple[Staged, Staged],

@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 
 from numba import cuda
 
-from rawkern.numba_src.lib.base import Function, Pointer, device, int32, ptx
+from rawkern.numba_src.lib.base import Function, Pointer, device, int32, ptx, reused
 from rawkern.numba_src.lib.llvm.threads import in_block, shuffle_xor
 
 State: TypeAlias = Any
@@ -20,6 +20,7 @@ _arrive_relaxed = ptx("barrier.cluster.arrive.relaxed;")
 _arrive, _wait = ptx("barrier.cluster.arrive;"), ptx("barrier.cluster.wait;")
 
 
+@reused
 def make_butterfly(combine: Function) -> Function:
     """`butterfly(state, first, stop)` combines within a warp.
 
@@ -44,6 +45,7 @@ def meet_cluster() -> None:
     _wait()
 
 
+@reused
 def make_combine_row(combine: Function, CLUSTER: int) -> Function:
     """`combine_row(state, slots, lanes)`, for a team of neighbouring threads.
 
@@ -55,7 +57,7 @@ def make_combine_row(combine: Function, CLUSTER: int) -> Function:
 
     @device
     def combine_row(state: State, slots: Pointer, lanes: int) -> State:
-        state = butterfly(state, 1, lanes)
+        state = butterfly(state, int32(1), int32(lanes))
         if lanes <= WARP:
             return state
 
@@ -79,11 +81,12 @@ def make_combine_row(combine: Function, CLUSTER: int) -> Function:
         if CLUSTERED:
             for following in range(WARP, warps, WARP):
                 state = combine(state, slots[following + place])
-        return butterfly(state, 1, warps)
+        return butterfly(state, int32(1), warps)
 
     return combine_row
 
 
+@reused
 def make_combine_column(combine: Function, THREADS: int) -> Function:
     """`combine_column(state, slots, across)`, for a block of `across` teams whose lanes are that far apart.
 

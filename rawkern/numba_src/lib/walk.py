@@ -4,7 +4,7 @@ A walk lists its axes fastest first. Each has its extent, the multiplier and shi
 that extent, and then one stride for each array.
 """
 
-from rawkern.numba_src.lib.base import Function, Group, Pointer, Type, device, int32, ptx, unrolled
+from rawkern.numba_src.lib.base import Function, Group, Pointer, Type, device, int32, ptx, reused, unrolled
 
 _HIGH_32 = ptx("mul.hi.u32 $result, $a, $b;", returns="r", pure=True, a="r", b="r")
 _HIGH_64 = ptx("mul.hi.u64 $result, $a, $b;", returns="l", pure=True, a="l", b="l")
@@ -12,6 +12,7 @@ _SHIFT_32 = ptx("shr.u32 $result, $a, $bits;", returns="r", pure=True, a="r", bi
 _SHIFT_64 = ptx("shr.u64 $result, $a, $bits;", returns="l", pure=True, a="l", bits="r")
 
 
+@reused
 def make_locate(Index: Type, RANK: int, ARRAYS: int) -> Function:
     """`locate(index, walk, offsets)` fills the registers `offsets`, one for each array."""
     multiply_high, shift_right = (_HIGH_32, _SHIFT_32) if Index == int32 else (_HIGH_64, _SHIFT_64)

@@ -23,6 +23,7 @@ from rawkern.numba_src.lib.base import (
     make_pack,
     ptx,
     registers,
+    reused,
     select,
     shared_address,
     size_of,
@@ -68,6 +69,7 @@ def row_at(matrix: Matrix, row: int) -> Pointer:
     return advance(matrix.start, number * matrix.row_stride + head * matrix.head_stride)
 
 
+@reused
 def make_stage(engine: Engine, COUNT: int, DEPTH: int) -> Function:
     T, _, ASYNC, THREADS, PAD = engine
     Real, VECTOR = compute_type(T), 16 // size_of(T)
@@ -98,6 +100,7 @@ def make_stage(engine: Engine, COUNT: int, DEPTH: int) -> Function:
     return stage
 
 
+@reused
 def make_land(ASYNC: bool) -> Function:
     @device
     def land() -> None:
@@ -110,6 +113,7 @@ def make_land(ASYNC: bool) -> Function:
     return land
 
 
+@reused
 def make_hold(engine: Engine, DEPTH: int) -> Function:
     _, MMA, _, THREADS, PAD = engine
     stage = make_stage(engine, THREADS // 2, DEPTH)
@@ -128,6 +132,7 @@ def make_hold(engine: Engine, DEPTH: int) -> Function:
     return hold
 
 
+@reused
 def make_score(engine: Engine, N: int, DEPTH: int) -> Function:
     """`score(scores, own, tile)` gives own @ tile.T, for a tile of N rows."""
     VECTOR, PITCH, mma = 16 // size_of(engine.T), DEPTH + engine.PAD, make_mma(engine.T)
@@ -166,6 +171,7 @@ def make_score(engine: Engine, N: int, DEPTH: int) -> Function:
 _opaque = ptx("mov.b32 $result, $value;", returns="r", value="r")
 
 
+@reused
 def make_accumulate(engine: Engine, N: int, COLUMNS: int, DEPTH: int) -> Function:
     """`accumulate(sums, weights, tile)` adds weights @ the first COLUMNS columns of a tile of N rows."""
     PITCH, WORDS, mma, pack_weights = (
@@ -204,6 +210,7 @@ def make_accumulate(engine: Engine, N: int, COLUMNS: int, DEPTH: int) -> Functio
     return on_tensor_cores if engine.MMA else by_multiply_adds
 
 
+@reused
 def make_store_row(Output: Type, COLUMNS: int, PAIRS: bool) -> Function:
     Real = compute_type(Output)
 

@@ -15,6 +15,7 @@ from rawkern.numba_src.lib.base import (
     int32,
     ptx,
     registers,
+    reused,
     uint32,
     unrolled,
 )
@@ -67,6 +68,7 @@ def describe_tile(tile: int, rows: int, slice: int, across: bool) -> int:
     return first >> 32 << 32 | uint32(first + ((strip_bytes - BOX_BYTES) << 12) + (skipped >> 4))
 
 
+@reused
 def make_start_scores(T: Type, OWN_ROWS: int, N: int, DEPTH: int) -> Function:
     wgmma = make_wgmma(T, N, True, True)
 
@@ -86,6 +88,7 @@ def make_start_scores(T: Type, OWN_ROWS: int, N: int, DEPTH: int) -> Function:
     return start_scores
 
 
+@reused
 def make_start_sums(T: Type, N: int, COLUMNS: int) -> Function:
     wgmma_held = make_wgmma_held(T, COLUMNS, False)
 
@@ -117,6 +120,7 @@ def clear_rows(tile: int, used: int, barrier: int, count: int, rows: int, column
     sync_at(barrier, count)
 
 
+@reused
 def make_store_rows(T: Type, COLUMNS: int) -> Function:
     pack_weights = make_pack_weights(T)
 

@@ -19,6 +19,7 @@ from rawkern.numba_src.lib.base import (
     make_pack,
     pack_halves,
     registers,
+    reused,
     shared_address,
     size_of,
     store,
@@ -53,6 +54,7 @@ class Slabs(NamedTuple):
     add_planes: Function
 
 
+@reused
 def make_slabs(T: Type, SLABS: int, N: int, SLICES: int, A_ALONG_K: bool, B_ALONG_K: bool) -> Slabs:
     """Only the first SLICES 32-byte slices of a stage count."""
     wgmma, SUMS = make_wgmma(T, N, A_ALONG_K, B_ALONG_K), SLABS * N // 2
@@ -85,6 +87,7 @@ def make_slabs(T: Type, SLABS: int, N: int, SLICES: int, A_ALONG_K: bool, B_ALON
     return Slabs(multiply_boxes, add_planes)
 
 
+@reused
 def make_send_box(finish: Function, Output: Type, BUFFERS: int) -> Function:
     """`send_box` finishes a warp's 16 rows of 128 bytes, whose corner is (top, left).
 
