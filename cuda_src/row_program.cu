@@ -3,11 +3,13 @@
 // A team of LANES neighbouring threads, or a CLUSTER of blocks, holds a row of the inputs that HELD names in
 // registers. A lane owns VECTORS vectors, a team's width apart. Each pass lifts the row's elements to states and
 // combines them, and may use the states of the passes before it. The inputs that LOADS names are loaded last.
-// ROW_STORES names the outputs that have one result for each row. Assumes that WIDTH divides the rows.
+// ROW_STORES names the outputs that have one result for each row. With REPACK, only the loaded words stay in registers
+// between passes, and what was made of them is made again. Assumes that WIDTH divides the rows.
 //
 // Constants: lift, identity, append, combine and States for each pass; finish, Inputs, Outputs, Index, RANK,
-// THREADS, BLOCKS, LANES, CLUSTER, VECTORS, WIDTH, HELD, LOADS, STORES, ROW_STORES.
+// THREADS, BLOCKS, LANES, CLUSTER, VECTORS, WIDTH, REPACK, HELD, LOADS, STORES, ROW_STORES.
 #include "lib/fold.cuh"
+#include "lib/row.cuh"
 #include "lib/team.cuh"
 
 #if __CUDA_ARCH__ < 900
@@ -19,7 +21,7 @@ constexpr int APART = LANES * CLUSTER * WIDTH, SLOTS = THREADS / WARP * CLUSTER;
 using Held = packs_of<Inputs, WIDTH>;
 
 // `known` is the states so far. `left` is the elements from the lane's first on, so only its last vector can be idle.
-template <int PASS, class Known> DEVICE auto run_passes(const Held* held, int left, Known known, Scalars scalars) {
+template <int PASS, class Known> DEVICE auto run_passes(Held* held, int left, Known known, Scalars scalars) {
     if constexpr (PASS == length<States>) return known;
     else {
         using State = values_of<item_type<PASS, States>>;
@@ -35,6 +37,7 @@ template <int PASS, class Known> DEVICE auto run_passes(const Held* held, int le
                 vector = append_states(vector, lift(concatenate(element_each(held[v], i), known), scalars));
             if (v > 0) vector = append_states(state, vector);
             if (v < VECTORS - 1 || v * APART < left) state = vector;
+            if (REPACK) held[v] = keep_packed(held[v]);
         }
         state = combine_row<CLUSTER>(on_pairs(item_type<PASS, Combine>{}), state, slots, LANES);
         return run_passes<PASS + 1>(held, left, concatenate(known, state), scalars);

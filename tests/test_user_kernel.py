@@ -249,4 +249,5 @@ def test_cupy_arrays_are_taken_and_let_go(add_row):
     assert_close(a, wide_a + 2 * wide_b, ulps=2, scale=4)
     gone = weakref.ref(a)
     del a
+    rk.synchronize()  # reading it on the host kept it for as long as that work was queued
     assert gone() is None

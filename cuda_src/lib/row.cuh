@@ -30,3 +30,8 @@ template <class T, int WIDTH> DEVICE Pack<T, WIDTH> keep_packed(Pack<T, WIDTH> p
     }
     return pack;
 }
+
+template <class... P> DEVICE Tuple<P...> keep_packed(Tuple<P...> packs) {
+    static_for<sizeof...(P)>([&](auto k) { get<k.value>(packs) = keep_packed(get<k.value>(packs)); });
+    return packs;
+}

@@ -60,6 +60,7 @@ PRIMITIVES: dict[str, Primitive] = {
     "rsqrt": _helper("rsqrt{f}", 1, "libdevice."),
     # The hardware's float32 approximations: off by 2**-21 near 1, and between -pi and pi.
     "fast_log": Primitive("same", "__logf({0})", "libdevice.fast_logf({0})"),
+    "fast_exp": Primitive("same", "__expf({0})", "libdevice.fast_expf({0})"),
     "fast_sin": Primitive("same", "__sinf({0})", "libdevice.fast_sinf({0})"),
     "fast_cos": Primitive("same", "__cosf({0})", "libdevice.fast_cosf({0})"),
     **{name: _helper(name + "{f}", 1, "libdevice.") for name in LIBM_UNARY},

@@ -75,6 +75,8 @@ class ArrayTrace(Trace):
         if op == "divide" and dtype in dtypes.HALVES and self._is_shared(args[1], args[0]):
             quotient = divide_by_shared(*(Term(self, arg, FLOAT32) for arg in args))
             return Term(self, quotient.index, dtype)
+        if op == "exp" and dtype in dtypes.HALVES and self._facts[args[0]].reduced:
+            op = "fast_exp"  # as in a softmax, where arithmetic would otherwise outlast the loads
         while len(leaves := frozenset().union(*(self._facts[arg].leaves for arg in args))) > MAX_LEAVES:
             widest = max(args, key=lambda arg: len(self._facts[arg].leaves))
             self._cut(widest, f"one kernel reads at most {MAX_LEAVES} arrays for a value")

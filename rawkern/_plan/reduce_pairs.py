@@ -15,7 +15,7 @@ from rawkern._plan.elementwise import Positions, pointers_to
 from rawkern._plan.layout import axes_of, index_dtype, merge, vector_width, walk
 from rawkern._plan.reducers import Fold, Reducer
 
-THREADS, SM_THREADS = 128, 1024  # of a block, and what splitting aims for
+THREADS, SM_THREADS = 128, 4096  # of a block, and what splitting aims for
 STEPS, STEP_REGISTERS = 8, 64  # the pairs on one trip, and the most that their offsets and states may take
 SHORT_DEPTH = 4  # an inner reduction of no more is unrolled
 MIN_TRIPS, MAX_TRIPS = 4, 512  # of a thread: the first repays splitting, and the second bounds roundings

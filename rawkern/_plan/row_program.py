@@ -16,6 +16,7 @@ from rawkern._plan.reducers import Reducer
 
 LANE_ELEMENTS = 32  # the most of a row in one lane, as each may take a register between passes
 LANE_REGISTERS = 64  # the most for what it loads of them
+PACKED_REGISTERS = 32  # of a lane in a cluster, which needs more bytes in flight to hide its waits
 OTHER_REGISTERS = 32  # what a thread needs besides
 
 
@@ -64,6 +65,10 @@ class Rows:
         budget = min(max(LANE_ELEMENTS // self._width, 1) * self._registers, LANE_REGISTERS)
         cluster = softmax.MAX_CLUSTER if device.has_clusters else 1
         self._team = softmax.row_team(count // self._width, self._registers, budget, cluster)
+        is_long = self._team is None or self._team.cluster > 1
+        self._repack = is_long and budget < PACKED_REGISTERS and self._width * widest == VECTOR_BYTES
+        if self._repack:
+            self._team = softmax.row_team(count // self._width, self._registers, PACKED_REGISTERS, cluster)
         if self._team is None or self._registers > budget:
             self.obstacle = f"a row of {count} elements does not fit in registers"
 
@@ -98,7 +103,7 @@ class Rows:
         graphs = [state_graphs(reducer, in_order=True) for reducer in reducers]
         sources = pointers_to(self._inputs, outputs[0])
         widened = self._width * cdiv(max(dtype.itemsize for dtype in lifts[0].inputs), 4)
-        needed = team.vectors * max(self._registers, widened) + OTHER_REGISTERS
+        needed = team.vectors * max(self._registers, 0 if self._repack else widened) + OTHER_REGISTERS
         plan.launch(
             "row_program",
             {
@@ -114,6 +119,7 @@ class Rows:
                     "VECTORS": team.vectors,
                     "WIDTH": self._width,
                 },
+                "REPACK": self._repack,
                 "HELD": access[: self._held].ljust(inputs, "-"),
                 "LOADS": access[self._held : inputs].rjust(inputs, "-"),
                 "STORES": access[inputs:].replace("b", "-"),

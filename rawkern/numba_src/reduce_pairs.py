@@ -18,6 +18,7 @@ from rawkern.numba_src.lib.base import (
     advance,
     device,
     int32,
+    quotient,
     registers,
     unrolled,
 )
@@ -83,7 +84,7 @@ def build(
         depth: int,
     ) -> None:
         thread = Index(Index(cuda.blockIdx.x) * THREADS + cuda.threadIdx.x)
-        split = Index(thread // max(results, Index(1)))
+        split = quotient(Index, thread, results)
         if split >= splits:
             return
         bases, steps, offsets = registers(Index, INPUTS), registers(Index, INPUTS), registers(Index, INPUTS)

@@ -3,7 +3,8 @@
 A team of LANES neighbouring threads, or a CLUSTER of blocks, holds a row of the inputs that HELD names in
 registers. A lane owns VECTORS vectors, a team's width apart. Each pass lifts the row's elements to states and
 combines them, and may use the states of the passes before it. The inputs that LOADS names are loaded last.
-ROW_STORES names the outputs that have one result for each row. Assumes that WIDTH divides the rows.
+ROW_STORES names the outputs that have one result for each row. With REPACK, only the loaded words stay in
+registers between passes, and what was made of them is made again. Assumes that WIDTH divides the rows.
 """
 
 from numba import cuda
@@ -26,6 +27,7 @@ from rawkern.numba_src.lib.base import (
 from rawkern.numba_src.lib.fold import on_pairs, state_bytes
 from rawkern.numba_src.lib.llvm.operands import either_each, pack_each, values_of
 from rawkern.numba_src.lib.operands import element_each, load_each, make_step_of, packs_of, store_each
+from rawkern.numba_src.lib.row import keep_packed
 from rawkern.numba_src.lib.team import WARP, make_combine_row, meet_cluster
 from rawkern.numba_src.lib.walk import make_locate
 
@@ -48,6 +50,7 @@ def build(
     CLUSTER: int,
     VECTORS: int,
     WIDTH: int,
+    REPACK: bool,
     HELD: str,
     LOADS: str,
     STORES: str,
@@ -79,6 +82,8 @@ def build(
                     vector = append_states(state, vector)
                 if v < VECTORS - 1 or v * APART < left:
                     state = vector
+                if REPACK:
+                    held[v] = keep_packed(held[v])
             return run_later(held, left, known + combine_row(state, slots, int32(LANES)), scalars)
 
         return run_passes

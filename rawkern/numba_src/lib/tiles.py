@@ -6,7 +6,7 @@ cover a squarish patch, and find most of their operands in L2.
 
 from typing import NamedTuple
 
-from rawkern.numba_src.lib.base import Group, device, int32, uint32
+from rawkern.numba_src.lib.base import Group, device, int32, quotient
 
 
 class Tile(NamedTuple):
@@ -18,7 +18,8 @@ class Tile(NamedTuple):
 @device
 def split(index: int, count: int) -> tuple[int, int]:
     """`divmod` without its care for negative numbers."""
-    return int32(uint32(index) // uint32(count)), int32(uint32(index) % uint32(count))
+    whole = quotient(int32, index, count)
+    return whole, int32(index - whole * count)
 
 
 @device

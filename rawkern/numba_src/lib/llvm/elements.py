@@ -150,3 +150,14 @@ def select(condition: Type, if_true: Type, if_false: Type) -> Definition:
         return code.builder.select(code.cast(test, condition, types.boolean), *chosen)
 
     return result, emit
+
+
+@builtin
+def quotient(integer: Type, dividend: Type, divisor: Type) -> Definition:
+    """Of two numbers that are not negative, as an `integer`. Numba's `//` branches on a divisor of 0."""
+    kind = named_type(integer)
+
+    def emit(code: Code, _: Value, a: Value, b: Value) -> Value:
+        return code.builder.udiv(code.cast(a, dividend, kind), code.cast(b, divisor, kind))
+
+    return kind, emit

@@ -211,10 +211,10 @@ def write(pointer: Type, offset: Type, value: Type) -> Definition:
 
 
 @builtin
-def scale_words(pack: Type, factor: Type) -> Definition:
-    """A Pack with each word that holds several elements multiplied by an integer."""
+def scale_words(packs: Type, factor: Type) -> Definition:
+    """A Pack or a tuple of them, with each word that holds several elements multiplied by an integer."""
 
-    def emit(code: Code, vector: Value, by: Value) -> Value:
+    def scaled(code: Code, pack: Pack, vector: Value, by: Value) -> Value:
         if pack.per_word == 1:
             return vector
         builder = code.builder
@@ -222,4 +222,11 @@ def scale_words(pack: Type, factor: Type) -> Definition:
         words = (builder.extract_element(vector, I32(index)) for index in range(pack.vector.count))
         return pack.of_words(code, [builder.mul(word, by) for word in words])
 
-    return pack, emit
+    def emit(code: Code, vectors: Value, by: Value) -> Value:
+        if isinstance(packs, Pack):
+            return scaled(code, packs, vectors, by)
+        return code.group(
+            packs, [scaled(code, *it, by) for it in zip(packs, code.items(vectors), strict=True)]
+        )
+
+    return packs, emit
