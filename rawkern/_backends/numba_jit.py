@@ -91,6 +91,14 @@ def compile_kernel(spec: KernelSpec, arch: int, output: Output) -> Binary:
 
 
 def compile_jit(kernel: Any, signature: Any, arch: int, output: Output) -> Binary:
+    registers = kernel.targetoptions.get("max_registers")
+    limit = [f"-maxrregcount={registers}"] if registers else []
+    return _link(_lowered(kernel, signature, arch), arch, output, kernel.__name__, limit)
+
+
+@functools.lru_cache(maxsize=16)  # Numba's own work is most of a compile, and serves either output
+def _lowered(kernel: Any, signature: Any, arch: int) -> list[bytes]:
+    """The kernel as LTO-IR, and whatever C++ Numba's own half types call into."""
     from numba import cuda
     from numba.cuda.core.compiler_lock import global_compiler_lock
 
@@ -110,17 +118,8 @@ def compile_jit(kernel: Any, signature: Any, arch: int, output: Output) -> Binar
         "cc": (*capability, "a") if target_name(arch).endswith("a") else capability,
     }
     with global_compiler_lock, posing:
-        if output == "ptx":
-            code, _ = cuda.compile(kernel.py_func, signature, output="ptx", **settings)
-            if ".extern .func" not in code:  # Numba's own half types call into C++, which needs linking
-                return _as_ptx(code)
         pieces, _ = cuda.compile_all(kernel.py_func, signature, output="ltoir", **settings)
-    limit = [f"-maxrregcount={options['max_registers']}"] if options.get("max_registers") else []
-    return _link([bytes(getattr(it, "code", it)) for it in pieces], arch, output, kernel.__name__, limit)
-
-
-def _as_ptx(code: str) -> Binary:
-    return Binary(code.encode(), re.findall(r"\.entry\s+([\w$]+)", code)[0])
+    return [bytes(getattr(it, "code", it)) for it in pieces]
 
 
 def _link(pieces: list[bytes], arch: int, output: Output, name: str, options: list[str]) -> Binary:
@@ -133,7 +132,8 @@ def _link(pieces: list[bytes], arch: int, output: Output, name: str, options: li
             nvjitlink.add_data(linker, nvjitlink.InputType.LTOIR, code, len(code), name)
         nvjitlink.complete(linker)
         if output == "ptx":
-            return _as_ptx(_fetch(linker, "linked_ptx").rstrip(b"\0").decode())
+            ptx = _fetch(linker, "linked_ptx").rstrip(b"\0")
+            return Binary(ptx, re.findall(r"\.entry\s+([\w$]+)", ptx.decode())[0])
         log = _fetch(linker, "info_log").decode(errors="replace")
         return Binary(_fetch(linker, "linked_cubin"), re.findall(r"entry function '(.+?)'", log)[0], log)
     except nvjitlink.nvJitLinkError:
