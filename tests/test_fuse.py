@@ -1,5 +1,6 @@
 """rk.fuse: its arguments, results and errors."""
 
+import functools
 import math
 
 import numpy as np
@@ -110,6 +111,9 @@ def _changes_a_viewed_array(x):
         (lambda x: x[x.argmax()], "no Python value"),
         (lambda x: np.asarray(x), "rk.asarray for np.asarray"),
         (lambda x: x * float(rk.empty(())), "on the host"),
+        (lambda x: x[x > 0], "rk.where"),
+        (lambda x: {"y": x}, "must return"),
+        (lambda x: round(x.sum()), "np.round"),
         (lambda x: x.view(rk.int64), "Array.view"),
         (lambda x: np.linalg.norm(x, 1), "Euclidean"),
         (lambda x: rk.kernel("", "k")[1, 1](x), "launch it outside"),
@@ -199,3 +203,79 @@ def test_a_function_past_the_limit_is_refused():
 
     with refused(rk.TraceError, "at most 20000 operations"):
         rk.fuse(long)(rk.empty(3))
+
+
+def _scalars_never_change(x, n):
+    total = kept = x.sum()
+    first = x[0]
+    total += n
+    first += x[1]
+    return kept * total + first
+
+
+def _multiplies_in_place(x, n):
+    y = alias = x * n
+    y @= x[:, None] * x
+    return alias
+
+
+def _newton(x, n):
+    root = n
+    for _ in range(600):
+        root = 0.5 * (root + n / root)
+    return x * root
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x, n: x * {1: 3.0, 2: 4.0}.get(n, 1.0) * (n in {2, 5}) * isinstance(n, int) * len(f"{n}{n!s}"),
+        lambda x, n: x * ((n > 0) + (n > 1)) * -(n > 0) * 2**-n * n.bit_length() * round(n / 3) * x.itemsize,
+        lambda x, n: np.round(x, n) * np.float32(n) + np.tensordot(x, x, n - 1).sum(),
+        *(_scalars_never_change, _multiplies_in_place, _newton),
+    ],
+)
+def test_python_means_the_same_inside(function):
+    host, fused = sample(4), rk.fuse(function)
+    for n in (2, 1):
+        assert_close(fused(rk.asarray(host), n), function(host, n), dtype=np.float32, ulps=8, scale=1)
+
+
+def test_a_numpy_scalar_can_be_a_setting():
+    fused, x = rk.fuse(lambda x, axis, flag: x.sum(axis) if flag else x), rk.ones((2, 3))
+    calls = (np.int64(0), np.True_), (np.int64(1), np.True_), (np.int64(1), np.False_)
+    assert [fused(x, *call).shape for call in calls] == [(3,), (2,), (2, 3)]
+
+
+class Layer:
+    def __init__(self):
+        self.w = rk.ones(1)
+
+    @property
+    def weight(self):
+        return self.w
+
+    def __call__(self, x):
+        return x * self.weight
+
+    @rk.fuse
+    def forward(self, x):
+        return self(x)
+
+
+@pytest.mark.parametrize(
+    "fuse",
+    [
+        rk.fuse,
+        lambda layer: layer.forward,
+        lambda layer: rk.fuse(layer.__call__),
+        lambda layer: rk.fuse(functools.partial(Layer.__call__, layer)),
+        lambda layer: functools.partial(rk.fuse(lambda f, x: f(x)), lambda x: layer(x)),
+    ],
+)
+def test_a_rebound_attribute_is_seen(fuse):
+    layer, x = Layer(), rk.ones(1)
+    fused = fuse(layer)
+    assert float(fused(x)) == 1
+    layer.w = layer.w * 3
+    assert (float(fused(x)), float(Layer().forward(x))) == (3, 1)

@@ -162,6 +162,15 @@ def test_a_row_that_does_not_fit_takes_several_launches():
         assert ROW not in check(programs.softmax, sample((1, 20_000)))
 
 
+def test_an_extreme_is_the_same_number_in_every_launch(backend):
+    """A product that fused with the subtraction would miss it by its own rounding."""
+    host = sample((16, 16))
+    host[:, 0] = -1e30
+    found, names = kernels_run(rk.fuse(lambda x: x * 0.3 - (x * 0.3).max(0)), rk.asarray(host))
+    assert len(names) == 2
+    assert_close(found, host * F32(0.3) - (host * F32(0.3)).max(0), ulps=0)
+
+
 def test_halves_compare_equal_to_their_own_maximum():
     for axis in (0, 1):
         fused = rk.fuse(lambda x, axis=axis: (x * 1.1 == (x * 1.1).max(axis, keepdims=True)).any(axis))
@@ -302,6 +311,8 @@ def test_pairs_allocate_nothing_of_their_size():
     points, centroids = rk.empty((2**16, 64), F32), rk.empty((1000, 64), F32)
     assert rk.fuse(programs.nearest_centroid).explain(points, centroids).scratch_bytes <= 2**23
     assert rk.fuse(programs.forces).explain(points[:, :3], points[:, 3]).scratch_bytes <= 2**23
+    masked = rk.fuse(lambda x: np.where(rk.eye(len(x), dtype=bool), 0, 1 / distances(x, x)).sum(1))
+    assert masked.explain(points[:, :3]).scratch_bytes <= 2**23 + 2**20
 
 
 @pytest.mark.parametrize(

@@ -12,6 +12,7 @@ from rawkern._array import Array, may_overlap, restride
 from rawkern._core.dtypes import as_dtype, unsigned
 from rawkern._core.spec import broadcast_strides, same_strides
 from rawkern._dispatch import call
+from rawkern._ir.tracer import TraceError, Tracer
 from rawkern._plan.elementwise import plan_copy
 
 _fill = Operation("fill", lambda bits: bits, "")
@@ -49,6 +50,10 @@ def getitem(x: Array, index: Any) -> Array:
 
 
 def _position(entry: Any, axis: int, extent: int) -> int:
+    if isinstance(entry, Tracer) and entry.ndim:
+        raise TraceError(
+            "indexing by an array cannot be traced: choose values with rk.where, or a reduction's where="
+        )
     if isinstance(entry, bool | np.bool_) or not hasattr(entry, "__index__") or getattr(entry, "ndim", 0) > 0:
         raise IndexError(
             f"only integers, slices, None and '...' are valid indices, not {type(entry).__name__}"

@@ -22,7 +22,7 @@ from rawkern._dispatch import call
 from rawkern._ir import functions
 from rawkern._ir.graph import to_word
 from rawkern._ir.program import trace_function, tracing
-from rawkern._ir.tracer import Traced, Tracer, Weak, as_tracer
+from rawkern._ir.tracer import Traced, Tracer, as_tracer
 from rawkern._plan.builder import PlanBuilder
 from rawkern._plan.elementwise import Positions, plan_map
 from rawkern._plan.layout import memory_order
@@ -171,7 +171,6 @@ def _ramp(position: Any, start: Any, step: Any) -> Any:
 def arange(start: Any = None, stop: Any = None, step: Any = 1, dtype: Any = None) -> Array:
     """Values from `start` up to but not including `stop`, `step` apart. One argument is the stop."""
     given = (0, start, step) if stop is None else (0 if start is None else start, stop, step)
-    given = tuple(it.trace.known(it) if isinstance(it, Weak) else it for it in given)  # type: ignore[assignment]
     integral = all(isinstance(number, int | np.integer) for number in given)
     dtype = (INT64 if integral else FLOAT64) if dtype is None else as_dtype(dtype)
     start, stop, step = map(int if integral else float, given)
@@ -208,4 +207,6 @@ def linspace(start: float, stop: float, num: int = 50, endpoint: bool = True, *,
 def eye(N: int, M: int | None = None, k: int = 0, dtype: Any = None) -> Array:
     """Ones on the `k`th diagonal above the main one, and zeros elsewhere."""
     shape: Shape = as_shape((N, N if M is None else M))
+    if tracing():  # as a mask of pairs, it need never be stored
+        return (arange(k, k + shape[0])[:, None] == arange(shape[1])).astype(as_dtype(dtype))  # type: ignore[attr-defined]
     return _generate(operator.eq, Positions(shape, (-1, 1)), as_dtype(dtype), np.int64(operator.index(k)))

@@ -16,7 +16,7 @@ from rawkern._core.options import current_options
 from rawkern._core.spec import ArraySpec
 from rawkern._dispatch import bind, call, start_plan
 from rawkern._ir.program import Program, Static, active_trace, refuse_out, trace_function, tracing
-from rawkern._ir.surroundings import Snapshot
+from rawkern._ir.surroundings import Watch
 from rawkern._ir.tracer import Traced, TraceError, Weak, host_value
 from rawkern._plan.builder import PlanBuilder
 from rawkern._plan.elementwise import plan_copy
@@ -65,7 +65,7 @@ class Fused:
             key += (get_device(),)
         if out is None:
             prepared = self._find(key, values) or self._prepare(key, values, kinds, keywords, ())
-            return prepared.run(*arrays, *prepared.captured, prepared.program.words(values))
+            return prepared.run(*arrays, *prepared.captured, prepared.program.trace.words(values))
 
         outs = _as_outs(out)
         specs = tuple(None if each is None else each._spec for each in outs)
@@ -82,13 +82,15 @@ class Fused:
                 made.append(result) if target is None else call(plan_copy, (target, result))
         else:
             given = [each for each in outs if each is not None]
-            made = list(prepared.run(*arrays, *given, prepared.program.words(values)))
+            made = list(prepared.run(*arrays, *given, prepared.program.trace.words(values)))
         filled = tuple(made.pop(0) if each is None else each for each in outs)
         return filled if prepared.program.returns_tuple else filled[0]
 
     def _full_key(self, key: Any, values: Sequence[Any]) -> Any:
         return key, *(
-            repr(values[at]) for at in self._fixed if at < len(values) and isinstance(values[at], int | float)
+            repr(values[at])
+            for at in self._fixed
+            if at < len(values) and isinstance(values[at], int | float | np.generic)
         )
 
     def _find(self, key: Any, values: Sequence[Any]) -> Prepared | None:
@@ -111,7 +113,8 @@ class Fused:
             hash(value)
         except TypeError:
             raise TypeError(
-                f"an argument must be an array, a number or a hashable constant, not {type(value).__name__}"
+                f"an argument must be an array, a number or a hashable constant, not {type(value).__name__}: "
+                "pass what it holds one by one"
             ) from None
         return Static(repr(value), value)
 
@@ -137,7 +140,7 @@ class Fused:
             return self._function(*values[:positional], **dict(zip(names, values[positional:], strict=True)))
 
         given = [it for it in (*kinds, *outs) if isinstance(it, ArraySpec)]
-        numbers = [value if isinstance(value, int | float) else None for value in values]
+        numbers = [value if isinstance(value, int | float | np.generic) else None for value in values]
         trace = ArrayTrace(numbers, _on_device, start_plan(given).device)
         program = trace_function(flat, kinds, trace)
         if outs and len(outs) != len(program.results):
@@ -205,21 +208,26 @@ class Operation(Fused):
 
 
 class UserFunction(Fused):
-    """Traces again once a global or closure variable that the function names has another value."""
+    """Traces again once something outside that the function names has another value."""
 
     _traces_again = True
 
     def __init__(self, function: Callable[..., Any]) -> None:
         super().__init__(function)
         functools.update_wrapper(self, function, updated=())
-        self._snapshot: Snapshot | None = None
+        self._watch = Watch(function)
 
     def __call__(self, *args: Any, out: Any = None, **keywords: Any) -> Any:
-        found = Snapshot(self._function)
-        if found != self._snapshot:
-            self._snapshot = found
+        if self._watch.has_changed((*args, *keywords.values())):
             self._calls.clear()
         return super().__call__(*args, out=out, **keywords)
+
+    def __get__(self, instance: Any, owner: Any = None) -> Any:
+        if instance is None:
+            return self
+        method = functools.partial(self, instance)
+        vars(method)["explain"] = functools.partial(self.explain, instance)
+        return method
 
     def explain(self, *args: Any, out: Any = None, **keywords: Any) -> Explanation:
         """The launches of a call, the bytes that each moves, and why there are several. Nothing runs."""
@@ -237,7 +245,7 @@ def fuse(function: Callable[..., Any]) -> UserFunction:
     new arrays. A new value of an int or float argument does not recompile. Any other argument (a bool, a
     string, a dtype, None) is a setting that the function may branch on. An array that it captures is read on
     every call. Any other global or closure variable is a constant of the kernels, so a new value
-    recompiles, and a change inside a list or an object goes unseen.
+    recompiles, and a change inside a list or a dict goes unseen.
 
     `fused.explain(*args)` lists the launches.
     """

@@ -17,9 +17,8 @@ from rawkern._core.options import current_options
 from rawkern._core.plan import Access, Word
 from rawkern._core.spec import ArraySpec
 from rawkern._dispatch import start_plan
-from rawkern._ir.graph import to_word
 from rawkern._ir.program import Static, active_trace
-from rawkern._ir.surroundings import Snapshot
+from rawkern._ir.surroundings import Watch
 from rawkern._jit.alignment import Fact, fact_of_word
 from rawkern._jit.layout import WARP, lay_out
 from rawkern._jit.operations import constexpr
@@ -47,7 +46,7 @@ class _Variant:
         if found := self._words.get(key):
             return found
         scalars = self.trace.scalars
-        words = [to_word(value(numbers), dtype) for value, dtype in scalars]
+        words = self.trace.words(numbers)
         facts = map(fact_of_word, words, (dtype for _, dtype in scalars))
         return self._words.keep(key, (words, tuple(facts)))
 
@@ -62,7 +61,7 @@ class JitFunction:
         functools.update_wrapper(self, function, updated=())
         self._function, self._signature = function, inspect.signature(function)
         self._constants, self._variants, self._calls = Memo(64), Memo(1024), Memo(1024)
-        self._snapshot: Snapshot | None = None
+        self._watch = Watch(function)
 
     def __repr__(self) -> str:
         return f"<rawkern block program {self.__name__}>"
@@ -84,9 +83,7 @@ class JitFunction:
         if num_warps is not None and (type(num_warps) is not int or num_warps not in (1, 2, 4, 8, 16, 32)):
             raise ValueError(f"num_warps must be 1, 2, 4, 8, 16 or 32, not {num_warps!r}")
         refuse_in_trace()
-        found = Snapshot(self._function)
-        if found != self._snapshot:
-            self._snapshot = found
+        if self._watch.has_changed((*args, *keywords.values())):
             self._variants.clear()
         form: tuple[Any, ...] = (len(args), *keywords)
         constants = self._constants.get(form) or self._constants.keep(form, self._find_constants(*form))

@@ -12,13 +12,12 @@ from rawkern._array import Array
 from rawkern._core.dtypes import ALL, as_dtype
 from rawkern._core.spec import as_axes, as_axis
 from rawkern._dispatch import call
-from rawkern._ir.tracer import Weak
+from rawkern._ir.tracer import Traced
 from rawkern._plan.reductions import EXTREMES, MOMENTS, Reduction, plan_masked_reduction, plan_reduction
 
 
 def _number(name: str, value: Any) -> Any:
-    if isinstance(value, Weak):
-        return value.trace.known(value)
+    value = value.python_value() if isinstance(value, Traced) else value
     if isinstance(value, np.generic) and value.dtype in ALL:
         return value.item()
     if not isinstance(value, int | float):

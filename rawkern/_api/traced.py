@@ -66,3 +66,4 @@ TRACED_UFUNCS.update(
 # SciPy's special functions are ufuncs too.
 TRACED_UFUNCS.update({"erf": functions.erf, "erfc": functions.erfc, "expit": functions.sigmoid})
 TRACED_UFUNCS["ndtr"] = lambda x: 0.5 * functions.erfc(x * -math.sqrt(0.5))  # type: ignore[operator]
+Tracer.__imatmul__ = lambda self, other: self.updated(self @ other)  # type: ignore[attr-defined]

@@ -56,6 +56,9 @@ PRIMITIVES: dict[str, Primitive] = {
     ),
     "fast_logistic": _helper("fast_logistic"),
     "unsigned_power": _helper("unsigned_power", 2),
+    # Products that never fuse with an add.
+    "float32_product": Primitive("same", "__fmul_rn({0}, {1})", "libdevice.fmul_rn({0}, {1})"),
+    "float64_product": Primitive("same", "__dmul_rn({0}, {1})", "libdevice.dmul_rn({0}, {1})"),
     "fma": _helper("fma{f}", 3, "libdevice."),
     "rsqrt": _helper("rsqrt{f}", 1, "libdevice."),
     # The hardware's float32 approximations: off by 2**-21 near 1, and between -pi and pi.

@@ -1,5 +1,6 @@
 """Running a Python function on tracers, to get the scalar graphs of its results."""
 
+import numbers
 import operator
 import traceback
 from collections.abc import Callable, Iterable, Sequence
@@ -14,9 +15,9 @@ import numpy as np
 from rawkern._core.dtypes import FLOAT32, DType
 from rawkern._core.spec import ArraySpec
 from rawkern._ir import functions  # noqa: F401  (registers the NumPy functions that can be traced)
-from rawkern._ir.graph import Graph, Node, prune, to_word
+from rawkern._ir.graph import Graph, Node, prune
 from rawkern._ir.term import Term
-from rawkern._ir.tracer import Trace, Traced, TraceError, Tracer, Weak, as_tracer, trace_of
+from rawkern._ir.tracer import Trace, Traced, TraceError, Tracer, Weak, as_term, as_tracer, trace_of
 
 _LIBRARIES = tuple(f"{folder}/" for folder in (Path(__file__).parents[1], Path(np.__file__).parent))
 active_trace: ContextVar[Trace | None] = ContextVar("rawkern_trace", default=None)
@@ -54,11 +55,6 @@ class Program:
         nodes = list(self.trace.nodes)
         return prune(nodes, [stored_as(term, term.dtype, nodes) for term in terms])
 
-    def words(self, arguments: Sequence[Any]) -> list[int]:
-        """The run-time scalars of one call."""
-        scalars = self.trace.scalars
-        return [to_word(value(arguments), dtype) for value, dtype in scalars] if scalars else []
-
 
 def _converted(term: Term, dtype: DType) -> Term:
     return term if term.dtype == dtype else term.astype(term.dtype).astype(dtype)
@@ -93,7 +89,9 @@ def trace_function(function: Callable[..., Any], kinds: Sequence[Any], trace: Tr
         elif isinstance(kind, type):
             arguments.append(Weak(trace, kind, operator.itemgetter(position), frozenset([position])))
         else:
-            arguments.append(Tracer(trace, trace.scalar(operator.itemgetter(position), kind), ()))
+            number = Weak(trace, float, operator.itemgetter(position), frozenset([position]))
+            arguments.append(Tracer(trace, as_term(trace, number, kind), ()))
+            arguments[-1].number = number
     token = active_trace.set(trace)
     try:
         returned = function(*arguments)
@@ -105,7 +103,9 @@ def trace_function(function: Callable[..., Any], kinds: Sequence[Any], trace: Tr
         active_trace.reset(token)
     returns_tuple = isinstance(returned, tuple | list)
     results = [trace.adopt(result) for result in (returned if returns_tuple else [returned])]
-    if not results or any(result is None for result in results):
+    if not results or not all(
+        isinstance(it, Traced | numbers.Number) or hasattr(it, "shape") for it in results
+    ):
         raise TraceError("a fused function must return an array, or a tuple of arrays")
     trace_of([Weak(trace, int, len), *(result for result in results if isinstance(result, Traced))])
     return Program(trace, tuple(as_tracer(trace, result) for result in results), returns_tuple)

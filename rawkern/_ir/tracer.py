@@ -11,6 +11,7 @@ import numpy as np
 from rawkern._core import dtypes
 from rawkern._core.dtypes import BOOL, INT8, DType, Promotable
 from rawkern._core.spec import ArraySpec, Shape, array_spec, broadcast_shapes
+from rawkern._ir.graph import to_word
 from rawkern._ir.term import Builder, Term
 from rawkern._ir.ufuncs import COMPARISONS, UFUNCS
 
@@ -37,6 +38,14 @@ class TraceError(TypeError):
     """A traced function did something that its kernels cannot do."""
 
 
+class HostValues(list[Any]):
+    """A call's arguments, and the numbers that the function has made of them so far."""
+
+    def __init__(self, arguments: Sequence[Any]) -> None:
+        super().__init__(arguments)
+        self.derived: list[Any] = []
+
+
 class Trace(Builder):
     """A graph under construction, and how to work out its run-time scalars on each call."""
 
@@ -46,10 +55,33 @@ class Trace(Builder):
         super().__init__()
         self.tracer_type: type[Tracer] = Tracer  # what every function makes of its results
         self.scalars: list[tuple[HostValue, DType]] = []
+        self._steps: list[tuple[Callable[..., Any], list[HostValue]]] = []
+
+    def words(self, arguments: Sequence[Any]) -> list[int]:
+        """The run-time scalars of one call."""
+        if not self.scalars:
+            return []
+        given = self.derive(HostValues(arguments)) if self._steps else arguments
+        return [to_word(value(given), dtype) for value, dtype in self.scalars]
+
+    def step(self, function: Callable[..., Any], operands: list[HostValue]) -> HostValue:
+        """A function of numbers that runs once on each call."""
+        self._check_size()
+        at = len(self._steps)
+        self._steps.append((function, operands))
+        return lambda given: given.derived[at]  # type: ignore[attr-defined]
+
+    def derive(self, given: HostValues) -> HostValues:
+        for function, operands in self._steps[len(given.derived) :]:
+            given.derived.append(function(*[operand(given) for operand in operands]))
+        return given
+
+    def _check_size(self) -> None:
+        if len(self.nodes) + len(self._steps) > MAX_NODES:
+            raise TraceError(f"a traced function has at most {MAX_NODES} operations: split it into several")
 
     def add(self, op: str, dtype: DType, args: tuple[int, ...] = (), value: int = 0) -> Term:
-        if len(self.nodes) > MAX_NODES:
-            raise TraceError(f"a traced function has at most {MAX_NODES} operations: split it into several")
+        self._check_size()
         return super().add(op, dtype, args, value)
 
     def argument(self, spec: ArraySpec, position: int) -> Term:
@@ -60,8 +92,8 @@ class Trace(Builder):
         return operand
 
     def known(self, number: "Weak") -> Any:
-        """The value of a number, where the trace can be tied to it."""
-        raise TraceError(_NO_VALUE)
+        """The value of a number, in a trace that takes arrays. The trace then holds for that value alone."""
+        raise NotImplementedError
 
     def number(self, value: Any, dtype: DType) -> Term:
         return self.constant(value, dtype)
@@ -75,6 +107,7 @@ class Traced:
     """What the two kinds of stand-in share."""
 
     trace: Trace
+    number: "Weak | None" = None  # if it is a number that the host has
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *operands: Any, **keywords: Any) -> Any:
         name = ufunc.__name__ if method == "__call__" else f"{ufunc.__name__}.{method}"
@@ -96,18 +129,32 @@ class Traced:
         scope = "" if self.trace.takes_arrays else ", where only elementwise work is"
         raise TraceError(f"{what} cannot be traced here{scope}: do it outside the function")
 
+    def python_value(self, problem: str = _NO_VALUE) -> Any:
+        """Of an argument that is a number, where the trace can be tied to it."""
+        if self.number is None or not self.trace.takes_arrays:
+            raise TraceError(problem)
+        return self.trace.known(self.number)
+
     def __bool__(self) -> bool:
-        raise TraceError("a traced function cannot branch on a value: write rk.where(condition, a, b)")
+        return bool(
+            self.python_value("a traced function cannot branch on a value: write rk.where(condition, a, b)")
+        )
 
     def __float__(self) -> float:
-        raise TraceError(_NO_VALUE)
+        return float(self.python_value())
 
-    __int__ = __index__ = __float__
+    def __int__(self) -> int:
+        return int(self.python_value())
 
-    def __array__(self, *args: Any, **keywords: Any) -> NoReturn:
-        raise TraceError(
-            "a traced value is no NumPy array: use it as it is, or write rk.asarray for np.asarray"
-        )
+    def __index__(self) -> int:
+        return operator.index(self.python_value())
+
+    def __round__(self, digits: Any = None) -> Any:
+        return round(self.python_value("Python's round cannot be traced: write np.round"), digits)
+
+    def __array__(self, dtype: Any = None, copy: Any = None) -> np.ndarray:
+        problem = "a traced value is no NumPy array: use it as it is, or write rk.asarray for np.asarray"
+        return np.array(self.python_value(problem), dtype)
 
 
 class Tracer(Traced):
@@ -121,6 +168,7 @@ class Tracer(Traced):
     def __init__(self, trace: Trace, term: Term, shape: Shape) -> None:
         self.trace, self.term, self.shape = trace, term, shape
         self.dtype, self.ndim, self.size = term.dtype, len(shape), math.prod(shape)
+        self.itemsize, self.nbytes = self.dtype.itemsize, self.size * self.dtype.itemsize
         self._aliases = weakref.WeakValueDictionary({id(self): self})
 
     @property
@@ -132,6 +180,22 @@ class Tracer(Traced):
         view = Tracer(self.trace, term, shape)
         view.is_given, view._aliases, self._aliases[id(view)] = self.is_given, self._aliases, view
         return view
+
+    def updated(self, result: "Tracer") -> "Tracer":
+        """What an in-place operator gives. One element acts as NumPy's scalars do, which never change."""
+        if not self.shape and (len(self._aliases) > 1 or not self.is_given):
+            return result
+        if self.is_given:
+            raise TraceError(
+                "a traced function cannot change its arguments: write x = x + y, and store with out="
+            )
+        if len(self._aliases) > 1:
+            raise TraceError("a traced function cannot change an array that has views: write x = x + y")
+        dtypes.check_same_kind(result.dtype, self.dtype)
+        if result.shape != self.shape:
+            raise ValueError(f"an operand of shape {self.shape} cannot hold a result of shape {result.shape}")
+        self.term = result.term.to(self.dtype)
+        return self
 
     def astype(self, dtype: Any, order: str = "K", *, copy: bool = True) -> "Tracer":
         dtype = dtypes.as_dtype(dtype)
@@ -174,17 +238,31 @@ class Weak(Traced):
     ) -> None:
         self.trace, self.kind, self.value, self.positions = trace, kind, value, positions
 
-    def __bool__(self) -> bool:
-        return bool(self.trace.known(self)) if self.trace.takes_arrays else super().__bool__()
+    @property
+    def number(self) -> "Weak":  # type: ignore[override]
+        return self
 
-    def __float__(self) -> float:
-        return float(self.trace.known(self))
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        """So that `isinstance(n, int)` says in a fused function what it would outside."""
+        return self.kind if self.trace.takes_arrays else Weak
 
-    def __int__(self) -> int:
-        return int(self.trace.known(self))
+    def __hash__(self) -> int:
+        return hash(self.python_value())
 
-    def __index__(self) -> int:
-        return operator.index(self.trace.known(self))
+    def __format__(self, spec: str) -> str:
+        return format(self.python_value(), spec)
+
+    def __str__(self) -> str:
+        return format(self)
+
+    def __trunc__(self) -> int:
+        return int(self)
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_") or not hasattr(self.kind, name):
+            raise AttributeError(f"{self.kind.__name__!r} object has no attribute {name!r}")
+        return getattr(self.python_value(), name)
 
 
 def trace_of(operands: Sequence[Any]) -> Trace:
@@ -236,11 +314,9 @@ def on_host(function: Callable[..., Any], kind: type, *operands: Any) -> Any:
     """`function` of Python numbers: now if all are known, or else on each call."""
     if not any(isinstance(operand, Weak) for operand in operands):
         return function(*operands)
-    values = [host_value(operand) for operand in operands]
     positions = frozenset().union(*(operand.positions for operand in operands if isinstance(operand, Weak)))
-    return Weak(
-        trace_of(operands), kind, lambda given: function(*(value(given) for value in values)), positions
-    )
+    trace = trace_of(operands)
+    return Weak(trace, kind, trace.step(function, list(map(host_value, operands))), positions)
 
 
 def clamped(number: Any, dtype: DType) -> Any:
@@ -322,10 +398,8 @@ def power_shortcut(dtype: DType, exponent: Any) -> str | None:
 def _operate(method: str, *operands: Any) -> Any:
     trace = trace_of(operands)
     operands = tuple(map(trace.adopt, operands))
-    kinds = [kind_of(operand) for operand in operands]
-    if all(isinstance(kind, type) for kind in kinds) and (
-        trace.takes_arrays or method not in COMPARISON_OPERATORS
-    ):
+    are_numbers = all(type(operand) in (Weak, bool, int, float) for operand in operands)
+    if are_numbers and (trace.takes_arrays or method not in COMPARISON_OPERATORS):
         return _python_arithmetic(method, operands)
     if method == "pow" and isinstance(operands[0], Tracer):
         shortcut = power_shortcut(operands[0].dtype, operands[1])
@@ -337,6 +411,8 @@ def _operate(method: str, *operands: Any) -> Any:
 def _python_arithmetic(method: str, operands: Sequence[Any]) -> Any:
     if method == "divmod":
         return _python_arithmetic("floordiv", operands), _python_arithmetic("mod", operands)
+    if method == "pow" and trace_of(operands).takes_arrays and all(isinstance(it, int) for it in operands):
+        operands = (operands[0], int(operands[1]))  # the result's type depends on its sign
     function = getattr(operator, f"__{method}__")
     samples = [operand.kind(1) if isinstance(operand, Weak) else operand for operand in operands]
     kind = type(function(*samples))
@@ -358,23 +434,7 @@ def _install_operators() -> None:
         return lambda self, other: _operate(method, other, self)
 
     def in_place(method: str) -> Callable[..., Any]:
-        def update(self: Tracer, other: Any) -> Tracer:
-            if self.is_given:
-                raise TraceError(
-                    "a traced function cannot change its arguments: write x = x + y, and store with out="
-                )
-            if len(self._aliases) > 1:
-                raise TraceError("a traced function cannot change an array that has views: write x = x + y")
-            result = _operate(method, self, other)
-            dtypes.check_same_kind(result.dtype, self.dtype)
-            if result.shape != self.shape:
-                raise ValueError(
-                    f"an operand of shape {self.shape} cannot hold a result of shape {result.shape}"
-                )
-            self.term = result.term.to(self.dtype)
-            return self
-
-        return update
+        return lambda self, other: self.updated(_operate(method, self, other))
 
     for method in ARITHMETIC_OPERATORS | COMPARISON_OPERATORS | UNARY_OPERATORS:
         setattr(Traced, f"__{method}__", forward(method))

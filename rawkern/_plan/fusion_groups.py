@@ -181,7 +181,13 @@ class Partition:
                 self._merge(group, other)
         users = [it for it in users[1:] if it in self.groups]
         if not self._takes(group, stage, readers) or any(it.position == group.position for it in users):
-            group = self._start(Group(position, reason="what uses the reduction has other axes or rows"))
+            is_inner = _is_of_pairs(stage) and all(isinstance(it, Reduce) for it in readers)
+            reason = f"an inner reduction has at most {MAX_DEPTH} elements and {MAX_REPEATS} repeats"
+            group = self._start(
+                Group(
+                    position, reason=reason if is_inner else "what uses the reduction has other axes or rows"
+                )
+            )
         elif users:
             group.reason = group.reason or "a later step uses the reduction too"
         group.reduces.append(stage)
@@ -223,8 +229,7 @@ class Partition:
 
     def _nest(self, stage: Reduce, readers: list[Stage]) -> bool:
         """For a reduction of pairs, whose result would be as large as the product of its inputs."""
-        size = math.prod(stage.shape)
-        if stage.count > MAX_DEPTH or any(view.spec.size == size for view in arrays_read(stage)):
+        if stage.count > MAX_DEPTH or not _is_of_pairs(stage):
             return False
         found = []
         for reader in readers:
@@ -245,6 +250,10 @@ class Partition:
             self.inners.setdefault(reader, {})[use] = inner
         self._homes[stage] = list({self._homes[reader][0] for reader in readers})
         return True
+
+
+def _is_of_pairs(stage: Reduce) -> bool:
+    return all(view.spec.size < math.prod(stage.shape) for view in arrays_read(stage))
 
 
 def _inner_leaves(stage: Reduce, use: View, shape: Shape) -> Iterator[Leaf]:

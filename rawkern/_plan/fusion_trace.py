@@ -19,7 +19,7 @@ from rawkern._ir.graph import Graph, Node
 from rawkern._ir.primitives import LIBM_BINARY, LIBM_UNARY
 from rawkern._ir.program import stored_as, user_line
 from rawkern._ir.term import Term
-from rawkern._ir.tracer import Trace, TraceError, Tracer, Weak, as_tracer, trace_of
+from rawkern._ir.tracer import HostValues, Trace, TraceError, Tracer, Weak, as_tracer, trace_of
 from rawkern._plan.builder import PlanBuilder
 from rawkern._plan.elementwise import Positions, strides_over
 from rawkern._plan.fusion_stages import Call, Formula, Leaf, Map, Reduce, Stage, distinct, seen_through
@@ -59,13 +59,14 @@ class ArrayTrace(Trace):
         self.operands: list[View] = []  # the arguments, and then the captured arrays
         self.captured: list[Any] = []
         self.fixed: set[int] = set()  # the positions of the numbers whose values the function has seen
-        self._arguments, self._on_device, self._device = arguments, on_device, device
+        self._arguments, self._on_device, self._device = HostValues(arguments), on_device, device
         self._slots, self._reductions = 0, set[int]()
         self._adopted: dict[int, tuple[Any, Term]] = {}
         self._leaves: dict[Leaf, int] = {}
         self._nodes: list[Node] = []
         self._facts: list[_Facts] = []
         self._loaded: dict[int, Leaf] = {}  # what an input node, or one that was cut out, loads
+        self._rounded: set[int] = set()  # nodes that must have the same bits in every stage
         self._visits: dict[int, int] = {}  # the stages that compute a node
         self._copies: dict[int, int] = {}  # the views, one of another, that a node was made again for
 
@@ -106,7 +107,7 @@ class ArrayTrace(Trace):
 
     def known(self, number: Weak) -> Any:
         self.fixed |= number.positions
-        return number.value(self._arguments)
+        return number.value(self.derive(self._arguments))
 
     def number(self, value: Any, dtype: DType) -> Term:
         """A Python number may come from an argument that was seen, and a new value must not recompile."""
@@ -242,7 +243,9 @@ class ArrayTrace(Trace):
                 nodes.append(node._replace(value=len(words)))
                 words.append(node.value)
             else:
-                nodes.append(node._replace(args=tuple(places[arg] for arg in node.args)))
+                is_rounded = node.op == "multiply" and index in self._rounded and dtypes.is_float(node.dtype)
+                op = f"{node.dtype}_product" if is_rounded else node.op
+                nodes.append(node._replace(op=op, args=tuple(places[arg] for arg in node.args)))
         inputs = tuple(node.dtype for node in nodes if node.op == "input")
         graph = Graph(inputs, tuple(nodes), tuple(places[root] for root in roots))
         return Formula(graph, tuple(leaves), tuple(words))
@@ -322,6 +325,8 @@ class ArrayTrace(Trace):
         if not x.size > math.prod(kept) or not self._facts[x.term.index].leaves:
             return None
         self._trim(roots, x.shape)
+        if call.name in ("min", "max"):  # or else z - z.max() could fuse with z's product, and miss 0
+            self._rounded.update(self._reach(roots))
         formula = self._formula(roots)
         result = self._slot(self._laid_out(formula, x.shape, kept, compute_dtype(recipe.result)))
         self.stages.append(Reduce(user_line(), formula, result, x.shape, call.axes, recipe.reducer))
