@@ -2,9 +2,11 @@
 
 import contextlib
 import functools
+import itertools
+import operator
 import sys
 import sysconfig
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from types import CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
@@ -16,8 +18,13 @@ class Snapshot:
     """A function as it is now: its code, and what it can name outside itself or in some of its arguments."""
 
     def __init__(self, function: Callable[..., Any], arguments: Sequence[Any] = ()) -> None:
-        self._function, self._held = function, _surroundings(function, arguments)  # so that no id is reused
-        self._key = tuple(map(identify, self._held))
+        self._function, self._reads = function, list[Callable[[], Any]]()
+        self._held = _surroundings(function, arguments, self._reads)  # so that no id is reused
+        self._key, self._values = tuple(map(identify, self._held)), [read() for read in self._reads]
+
+    def is_untouched(self) -> bool:
+        """A quick test that every name is bound to the very same object."""
+        return all(map(operator.is_, map(operator.call, self._reads), self._values))
 
     def __call__(self, *args: Any) -> Any:
         return self._function(*args)
@@ -42,8 +49,12 @@ class Watch:
         return self._differs(()) | bool(objects and self._differs(objects))
 
     def _differs(self, objects: Sequence[Any]) -> bool:
-        key, found = tuple(map(id, objects)), Snapshot(self._function, objects)
-        if self._snapshots.setdefault(key, found) == found and len(self._snapshots) <= MAX_SNAPSHOTS:
+        key = tuple(map(id, objects))
+        last = self._snapshots.get(key)
+        if last and last.is_untouched():
+            return False
+        found = self._snapshots[key] = Snapshot(self._function, objects)
+        if last in (None, found) and len(self._snapshots) <= MAX_SNAPSHOTS:
             return False
         self._snapshots = {(): Snapshot(self._function), key: found}
         return True
@@ -82,26 +93,29 @@ def _may_be_open(kind: Any) -> bool:
 _is_open: Callable[[Any], bool] = functools.lru_cache(maxsize=1024)(_may_be_open)
 
 
-def _named_by(function: FunctionType) -> Iterator[Any]:
-    yield from (function.__code__, *map(function.__globals__.get, names_in(function.__code__)))
-    yield from (*(function.__defaults__ or ()), *(function.__kwdefaults__ or {}).values())
-    for cell in function.__closure__ or ():
-        with contextlib.suppress(ValueError):  # not assigned yet
-            yield cell.cell_contents
+def _contents(cell: Any) -> Any:
+    with contextlib.suppress(ValueError):  # not assigned yet
+        return cell.cell_contents
 
 
-def _surroundings(function: Any, arguments: Sequence[Any]) -> list[Any]:
-    """It follows the user's functions, and those attributes of objects that any of the functions names."""
+def _attribute(owner: Any, name: str) -> Any:
+    """Without running any property."""
+    return getattr(owner, "__dict__", {}).get(name, getattr(type(owner), name, None))
+
+
+def _surroundings(function: Any, arguments: Sequence[Any], reads: list[Callable[[], Any]]) -> list[Any]:
+    """It follows the user's functions, and those attributes of objects that any of the functions names.
+
+    `reads` gets a function that reads each name again.
+    """
     found, seen, names = [function, *arguments], set(), {"__call__": None}
     objects: list[Any] = []
     home = getattr(function, "__module__", None)
 
-    def attributes(owners: Sequence[Any], wanted: Any) -> list[Any]:
-        return [
-            getattr(it, "__dict__", {}).get(name, getattr(type(it), name, None))
-            for it in owners
-            for name in wanted
-        ]
+    def follow(read: Callable[..., Any], *choices: Iterable[Any]) -> None:
+        for given in itertools.product(*choices):
+            reads.append(functools.partial(read, *given))
+            found.append(reads[-1]())
 
     for value in found:
         kind = type(value)
@@ -111,7 +125,12 @@ def _surroundings(function: Any, arguments: Sequence[Any]) -> list[Any]:
         if kind is FunctionType:
             if value.__module__ == home or _is_users(value.__module__):
                 added = dict.fromkeys(name for name in names_in(value.__code__) if name not in names)
-                found += [*_named_by(value), *attributes(objects, added)]
+                found += (value.__code__, *(value.__defaults__ or ()), *(value.__kwdefaults__ or {}).values())
+                follow(
+                    value.__globals__.get, filter(value.__globals__.__contains__, names_in(value.__code__))
+                )
+                follow(_contents, value.__closure__ or ())
+                follow(_attribute, objects, added)
                 names |= added
         elif kind is MethodType:
             found += (value.__func__, value.__self__)
@@ -121,5 +140,5 @@ def _surroundings(function: Any, arguments: Sequence[Any]) -> list[Any]:
             found.append(value.fget if kind is property else value.__wrapped__)
         elif _is_users(value.__name__ if kind is ModuleType else value.__module__):
             objects.append(value)
-            found += attributes([value], names)
+            follow(_attribute, [value], names)
     return found[1:] if type(function) in (FunctionType, MethodType, functools.partial) else found
