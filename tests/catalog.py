@@ -92,6 +92,22 @@ CASES = {
     "row sums": same(lambda x: x.sum(1), "reduce_rows", [((9, 4100), F32)], (LOADS, "SHFL"), ulps=8),
     "row argmax": same(lambda x: x.argmax(1), "reduce_rows", [((9, 4100), F32)], (LOADS,), ulps=0),
     "column variances": same(lambda x: x.var(0), "reduce_columns", [((700, 260), F32)], (LOADS,), ulps=8),
+    "running sums": Case(
+        "scan_rows",
+        lambda x: rk.cumsum(x, 1),
+        lambda x: x.cumsum(1),
+        [((2, 9000), F32)],
+        (LOADS, STORES, "SHFL"),
+        4,
+    ),
+    "running column sums": Case(
+        "scan_columns",
+        lambda x: rk.cumsum(x, 0),
+        lambda x: x.cumsum(0),
+        [((200, 72), F32)],
+        (LOADS, STORES),
+        4,
+    ),
     "softmax": Case(
         "softmax_block", rk.nn.softmax, softmax, [((21, 1000), F32)], (LOADS, STORES, "MUFU.EX2"), 8
     ),

@@ -141,6 +141,12 @@ def from_bits(target: Type, word: Type) -> Definition:
 
 
 @builtin
+def to_bits(value: Type) -> Definition:
+    """A number's bits, as the low ones of an int64."""
+    return types.int64, lambda code, held: code.builder.zext(narrow(code, value, held), ir.IntType(64))
+
+
+@builtin
 def select(condition: Type, if_true: Type, if_false: Type) -> Definition:
     """`if_true if condition else if_false`, with no branch, in the type of `if_true`."""
     result = types.unliteral(if_true)

@@ -1,0 +1,106 @@
+// target[row, j] = lift(source[row, 0]), ... lift(source[row, j]), combined, where memory runs along the rows.
+//
+// A team of 2^lane_bits neighbouring threads owns a tile of a row. Each of its warps has one stretch, in
+// which a lane holds STEPS vectors, a warp's width apart. A row of several `tiles` has teams of a whole
+// block, which post their totals in a tree: level 0 has those of tiles, and each further level those of
+// 32 posts below. What precedes a tile is then up to 31 posts on each level. So no chain of waits runs
+// along the row, and the order of combination is fixed. Each element is read once and written once, by
+// one thread, so `target` may be `source`. What is held past a row's end reaches no result.
+// Assumes that WIDTH divides `count`, steps of 1 unless WIDTH is 1, and zeros in `posts`.
+//
+// Constants: lift, combine, Input, State, Output, Index, RANK, THREADS, BLOCKS, STEPS, WIDTH.
+#include "lib/posts.cuh"
+#include "lib/prefix.cuh"
+#include "lib/walk.cuh"
+
+constexpr int WARPS = THREADS / WARP, WARP_BITS = 5;
+
+// Warp w combines the posts of level w that precede the tile. The first warp also posts the tile's
+// total and that of every group that the tile ends, each before it waits for anything higher.
+DEVICE void look_back(int64* posts, int tile, int tiles, int levels, State total, State identity, State* found) {
+    const auto join = on_numbers(combine);
+    const int warp = threadIdx.x / WARP, place = threadIdx.x % WARP;
+#pragma unroll 1
+    for (int level = warp; level < levels; level++) {
+        const int own = tile >> WARP_BITS * level, earlier = own % WARP;
+        const int64 slot = int64(level) * tiles + own;
+        if (threadIdx.x == 0) post(posts, slot, 1, total);
+        State state = identity;
+        if (place < earlier) state = await_post<State>(posts, slot - earlier + place, 1);
+        state = scan_warp(join, state, identity, 1, WARP).total;
+        if (level == warp && place == 0) found[level] = state;
+        if (warp > 0 || earlier < WARP - 1) break;
+        total = join(state, total);
+    }
+}
+
+extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS)
+scan_rows(const Input* source, Output* target, int64* counter, int64* posts, State identity, Kept kept, Index source_step,
+          Index target_step, Index rows, Index count, int32 tiles, int32 levels, int32 lane_bits) {
+    __shared__ State totals[WARPS], found[WARPS];
+    __shared__ int32 ticket;
+    const auto join = on_numbers(combine);
+
+    // Find the tile.
+    const uint32 number = tiles > 1 ? take_ticket(counter, &ticket) : blockIdx.x;
+    const int group = number / tiles, tile = number - group * tiles, warp = threadIdx.x / WARP;
+    const int lanes = 1 << lane_bits, lane = threadIdx.x & (lanes - 1), apart = min(lanes, WARP) * WIDTH;
+    const Index row = Index(group) * (THREADS >> lane_bits) + (threadIdx.x >> lane_bits);
+    const Index first = Index(tile) * (THREADS * STEPS * WIDTH) + ((lane & -WARP) * STEPS + lane % WARP) * WIDTH;
+    const Index left = row < rows ? count - first : 0;
+    Index bases[2];
+    locate<RANK, 2>(min(row, rows - 1), kept, bases);
+    if constexpr (WIDTH > 1) source_step = target_step = 1;
+
+    // Load.
+    Pack<Input, WIDTH> loaded[STEPS];
+#pragma unroll
+    for (int s = 0; s < STEPS; s++)
+        if (s * apart < left) loaded[s] = load<WIDTH>(source, bases[0] + (first + s * apart) * source_step);
+
+    // Scan each vector, and then the warp's stretch.
+    State states[STEPS * WIDTH], total = identity;
+#pragma unroll
+    for (int s = 0; s < STEPS; s++) {
+        State* vector = states + s * WIDTH;
+#pragma unroll
+        for (int i = 0; i < WIDTH; i++) {
+            const State own = lift(Tuple<compute_type<Input>>{loaded[s][i]}, 0).head;
+            vector[i] = i > 0 ? join(vector[i - 1], own) : own;
+        }
+        const auto step = scan_warp(join, vector[WIDTH - 1], identity, 1, lanes);
+        const State before = join(total, step.before);
+#pragma unroll
+        for (int i = 0; i < WIDTH; i++) vector[i] = join(before, vector[i]);
+        total = join(total, step.total);
+    }
+
+    // Take in the team's earlier warps, and the row's earlier tiles.
+    State before = identity;
+    if (lanes > WARP) {
+        if (threadIdx.x % WARP == 0) totals[warp] = total;
+        __syncthreads();
+        total = identity;
+#pragma unroll
+        for (int w = 0; w < WARPS; w++) {
+            if (w >= warp - lane / WARP && w < warp) before = join(before, totals[w]);
+            total = join(total, totals[w]);
+        }
+    }
+    if (tiles > 1) {
+        look_back(posts + int64(group) * levels * tiles * (sizeof(State) / 4), tile, tiles, levels, total, identity, found);
+        __syncthreads();
+#pragma unroll
+        for (int level = 0; level < WARPS; level++)
+            if (level < levels) before = join(found[level], before);
+    }
+
+    // Store.
+#pragma unroll
+    for (int s = 0; s < STEPS; s++) {
+        State* vector = states + s * WIDTH;
+#pragma unroll
+        for (int i = 0; i < WIDTH; i++) vector[i] = join(before, vector[i]);
+        if (s * apart < left) store(target, bases[1] + (first + s * apart) * target_step, make_pack<Output, WIDTH>(vector));
+    }
+}

@@ -1,0 +1,82 @@
+"""Passing numbers between the blocks of one launch, through global memory that starts as zeros.
+
+A word carries its own tag, so no fence is needed. A block takes its tile by ticket and waits only
+for lower tickets, whose blocks are running or done, in whatever order the GPU starts them.
+"""
+
+from numba import cuda
+
+from rawkern.numba_src.lib.base import (
+    Function,
+    Pointer,
+    Type,
+    advance,
+    device,
+    from_bits,
+    int32,
+    int64,
+    ptx,
+    reused,
+    size_of,
+    uint32,
+    unrolled,
+)
+from rawkern.numba_src.lib.llvm.elements import to_bits
+from rawkern.numba_src.lib.team import State
+
+_LETTERS = {int32: "r", int64: "l"}
+
+# For each type of word.
+PEEK = {
+    Word: ptx(f"ld.relaxed.gpu.global.b{Word.bitwidth} $result, [$at];", returns=letter, at="l")
+    for Word, letter in _LETTERS.items()
+}
+POKE = {
+    Word: ptx(f"st.relaxed.gpu.global.b{Word.bitwidth} [$at], $word;", at="l", word=letter)
+    for Word, letter in _LETTERS.items()
+}
+FETCH_ADD = {
+    Word: ptx(
+        f"atom.global.add.u{Word.bitwidth} $result, [$at], $amount;", returns=letter, at="l", amount=letter
+    )
+    for Word, letter in _LETTERS.items()
+}
+
+pause = ptx("nanosleep.u32 40;")  # leaves L2 to the block that is being waited for
+
+
+@reused
+def make_take_ticket(Word: Type) -> Function:
+    fetch_add = FETCH_ADD[Word]
+
+    @device
+    def take_ticket(counter: Pointer, slot: Pointer) -> int:
+        """How many blocks came before this one. Every thread makes the call; `slot` is shared memory."""
+        if cuda.threadIdx.x == 0:
+            slot[0] = fetch_add(counter, 1)
+        cuda.syncthreads()
+        return slot[0]
+
+    return take_ticket
+
+
+@reused
+def make_posts(Kind: Type) -> tuple[Function, Function]:
+    """`post` and `await_post`. A post has a word for each 32 bits of a state, with the tag above them."""
+    WORDS, peek, poke = size_of(Kind) // 4, PEEK[int64], POKE[int64]
+
+    @device
+    def post(posts: Pointer, slot: int, tag: int, state: State) -> None:
+        for k in unrolled(WORDS):
+            poke(advance(posts, slot * WORDS + k), int64(tag) << 32 | uint32(to_bits(state) >> 32 * k))
+
+    @device
+    def await_post(posts: Pointer, slot: int, tag: int) -> State:
+        while True:
+            low = peek(advance(posts, slot * WORDS))
+            high = peek(advance(posts, slot * WORDS + 1)) if WORDS > 1 else low
+            if int32(low >> 32) == tag and int32(high >> 32) == tag:
+                return from_bits(Kind, high << 32 | uint32(low))
+            pause()
+
+    return post, await_post
