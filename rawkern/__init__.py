@@ -54,6 +54,7 @@ from rawkern._api.matmul import matmul
 from rawkern._api.products import dot, outer, tensordot, vecdot
 from rawkern._api.reductions import all, any, argmax, argmin, max, mean, min, prod, std, sum, var
 from rawkern._api.scans import cumprod, cumsum, cumulative_prod, cumulative_sum
+from rawkern._api.sorting import argsort, sort, topk
 from rawkern._api.transfer import asnumpy
 from rawkern._api.ufunc_names import *
 from rawkern._api.user_kernel import kernel
