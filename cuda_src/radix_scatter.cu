@@ -15,14 +15,17 @@
 constexpr int PASSES = sizeof(Element), TILE = THREADS * ITEMS;
 constexpr int LOOKS = 4;  // the posts that a thread has in flight
 
-// The lanes that hold the same digit. Eight votes are faster than the match instruction.
-DEVICE uint32 peers_of(int32 digit) {
+// The lanes that point at the same one of RADIX cursors. Eight votes stand in for the slow `match`.
+// Left to the compiler, the test of a bit and the choice after it take twice the instructions.
+DEVICE uint32 peers_of(const int32* cursor) {
     uint32 peers = ~0u;
 #pragma unroll
     for (int bit = 0; bit < DIGIT_BITS; bit++) {
-        const bool set = digit & 1 << bit;
+        uint32 set, others;
+        asm("and.b32 %0, %1, %2;" : "=r"(set) : "r"(shared_address(cursor)), "r"(4 << bit));
         const uint32 lanes = vote(set);
-        peers &= set ? lanes : ~lanes;
+        asm("not.b32 %0, %1;" : "=r"(others) : "r"(lanes));
+        peers &= set ? lanes : others;
     }
     return peers;
 }
@@ -61,21 +64,23 @@ radix_scatter(const Element* source, const Index* origins, Element* target, Inde
     const int row = number / tiles, tile = number - row * tiles, inside = (thread - lane) * ITEMS + lane;
     const Index first = Index(tile) * TILE + inside;
     const int size = min(count - Index(tile) * TILE, Index(TILE)), left = size - inside;
-    const int64 base = int64(row) * count;
+    const Index base = row * count;
     posts += int64(row) * tiles * RADIX + thread;
 
     // Load, and count each warp's digits. Padding has the last digit, and so stays last.
     Element held[ITEMS];
-    int32 ranks[ITEMS];
+    int32 digits[ITEMS], ranks[ITEMS];
     source += row * pitch + first;
 #pragma unroll
     for (int i = 0; i < ITEMS; i++) held[i] = i * WARP < left ? source[i * WARP] : 0;
 #pragma unroll
-    for (int i = 0; i < ITEMS; i++) {
-        const int32 digit = digit_of(key_of(encode, held[i], order), shift);
-        ranks[i] = i * WARP < left ? digit : RADIX - 1;
-        tally(own_cursors + ranks[i]);
+    for (int i = 0; i < ITEMS; i++) digits[i] = digit_of(key_of(encode, held[i], order), shift);
+    if (size < TILE) {
+#pragma unroll
+        for (int i = 0; i < ITEMS; i++) digits[i] = i * WARP < left ? digits[i] : RADIX - 1;
     }
+#pragma unroll
+    for (int i = 0; i < ITEMS; i++) tally(own_cursors + digits[i]);
     __syncthreads();
 
     // Post the tile's counts, and point each warp's cursors at its part of each run.
@@ -97,11 +102,11 @@ radix_scatter(const Element* source, const Index* origins, Element* target, Inde
     // Sort into shared memory. The last lane with a digit moves its cursor on.
 #pragma unroll
     for (int i = 0; i < ITEMS; i++) {
-        const int32 digit = ranks[i];
-        const uint32 peers = peers_of(digit);
-        ranks[i] = own_cursors[digit] + count_earlier(peers);
+        int32* own = own_cursors + digits[i];
+        const uint32 peers = peers_of(own);
+        ranks[i] = *own + count_earlier(peers);
         __syncwarp();
-        if (!(peers & ~1u << lane)) own_cursors[digit] = ranks[i] + 1;
+        if (!(peers & ~1u << lane)) *own = ranks[i] + 1;
         __syncwarp();
         ordered[ranks[i]] = held[i];
     }
@@ -120,20 +125,17 @@ radix_scatter(const Element* source, const Index* origins, Element* target, Inde
     }
     else goal = look_back(posts, tile, counted, ended);
     poke(posts + int64(tile) * RADIX, Index((goal + run) << 2 | ended));
-    moves[thread] = goal - start;
+    moves[thread] = base + goal - start;
     __syncthreads();
 
-    // Store.
-    target += base, places += base, indices += base;
+    // Store. Past a short tile's end its last element is stored again, which spares a branch.
 #pragma unroll
     for (int i = 0; i < ITEMS; i++) {
-        const int at = i * THREADS + thread;
+        const int at = min(i * THREADS + thread, size - 1);
         const Element bits = ordered[at];
         const Index to = moves[digit_of(key_of(encode, bits, order), shift)] + at;
-        if (at < size) target[to] = bits;
-        if (INDEXED && at < size) {
-            if (sweep < PASSES - 1) places[to] = ordered_origins[at];
-            else indices[to] = ordered_origins[at];
-        }
+        target[to] = bits;
+        if (INDEXED && sweep < PASSES - 1) places[to] = ordered_origins[at];
+        else if (INDEXED) indices[to] = ordered_origins[at];
     }
 }

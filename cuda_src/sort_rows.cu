@@ -15,7 +15,7 @@ DEVICE bool precedes(Key key, int32 place, Key other_key, int32 other_place) {
     else return (key < other_key) | (key == other_key & place < other_place);
 }
 
-// Merges each run of `size` of a thread's entries. A run descends if its position has the bit `size`.
+// Merges each run of `size` of a thread's entries. If there are several, every other descends.
 DEVICE void merge_held(Key* keys, int32* places, int size, bool descends) {
 #pragma unroll
     for (int distance = ITEMS / 2; distance > 0; distance /= 2) {
@@ -93,17 +93,10 @@ sort_rows(const Element* source, const int64* origins, Element* values, int64* i
 #pragma unroll
     for (int i = 0; i < ITEMS; i++) shared_places[swizzled(thread * ITEMS + i)] = places[i];
     __syncthreads();
-    if (row >= rows) return;
-    Element found[ITEMS];
-#pragma unroll
-    for (int i = 0; i < ITEMS; i++) {
-        places[i] = shared_places[swizzled((thread - lane) * ITEMS + i * lanes + lane)];
-        if (wanted & 1 && i * lanes + lane < kept) found[i] = source[places[i]];
-    }
-#pragma unroll
-    for (int i = 0; i < ITEMS; i++) {
-        const int at = i * lanes + lane;
-        if (wanted & 1 && at < kept) values[row * kept + at] = found[i];
-        if (wanted & 2 && at < kept) indices[row * kept + at] = wanted & 4 ? origins[row * pitch + places[i]] : places[i];
+#pragma unroll 1
+    for (int at = lane; at < kept && row < rows; at += lanes) {
+        const int32 place = shared_places[swizzled((thread - lane) * ITEMS + at)];
+        if (wanted & 1) values[row * kept + at] = source[place];
+        if (wanted & 2) indices[row * kept + at] = wanted & 4 ? origins[row * pitch + place] : place;
     }
 }

@@ -108,6 +108,17 @@ CASES = {
         (LOADS, STORES),
         4,
     ),
+    "short sort": Case("sort_rows", rk.sort, np.sort, [((3, 1000), F32)], ("SHFL",), 0),
+    "digit counts": Case("radix_count", rk.sort, np.sort, [((6200,), F32)], ("ATOMS",), 0),
+    "long sort": Case("radix_scatter", rk.sort, np.sort, [((6200,), F32)], ("VOTE", "R2P"), 0),
+    "top-k": Case(
+        "radix_select",
+        lambda x: rk.topk(x, 50)[0],
+        lambda x: -np.sort(-x)[:50],
+        [((9000,), F32)],
+        ("ATOMS", "VOTE"),
+        0,
+    ),
     "softmax": Case(
         "softmax_block", rk.nn.softmax, softmax, [((21, 1000), F32)], (LOADS, STORES, "MUFU.EX2"), 8
     ),

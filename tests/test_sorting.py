@@ -1,4 +1,4 @@
-"""Sorting and top-k. The default tests keep to 4-byte elements, which share kernels; the sweep has the rest."""
+"""Sorting and top-k. The default tests share a few kernels; the sweep has the other dtypes."""
 
 import numpy as np
 import pytest

@@ -20,6 +20,7 @@ from rawkern._compare import (
     layer_workloads,
     matrix_workloads,
     peers,
+    sorting_workloads,
     stream_workloads,
     timer,
     user_workloads,
@@ -62,6 +63,7 @@ class Result:
 def all_workloads() -> list[Workload]:
     return [
         *array_workloads.workloads(),
+        *sorting_workloads.workloads(),
         *conv_workloads.workloads(),
         *matrix_workloads.workloads(),
         *layer_workloads.workloads(),

@@ -11,7 +11,7 @@ from rawkern._ir.term import scalar_graph
 from rawkern._plan.builder import PlanBuilder, cdiv, int32, next_power_of_two, reads, writes
 from rawkern._plan.elementwise import plan_fill
 from rawkern._plan.layout import Axis, axes_of, index_dtype, memory_order, merge, vector_width, walk
-from rawkern._plan.reduce import kept_axes, plan_reduce
+from rawkern._plan.reduce import plan_reduce
 from rawkern._plan.reducers import Fold
 from rawkern._plan.reductions import Reduction, recipe_for
 
@@ -73,7 +73,8 @@ class _Scanner:
         )
         strides = [source.strides, target.strides]
         (self.along,) = axes_of(source.shape, strides, [axis])
-        self.kept = merge(axes_of(source.shape, strides, kept_axes(target, (axis,))), 2)
+        fastest_first = memory_order(target.shape, [target.strides])[::-1]
+        self.kept = merge(axes_of(source.shape, strides, (it for it in fastest_first if it != axis)), 2)
         self.count, self.others = self.along.extent, math.prod(it.extent for it in self.kept)
         self.index = index_dtype([source, target], source.spec.size)
         self.lift = scalar_graph(

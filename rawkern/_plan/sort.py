@@ -89,7 +89,7 @@ class _Sorter:
         arguments = {"source": reads(source), **pointers, "order": self.order, **sizes}
         self.plan.launch(
             name, self.constants | constants, arguments, grid=blocks, threads=THREADS, work=source.spec.size
-        )  # type: ignore[arg-type]
+        )
 
     def sort_rows(self, source: View, origins: View | None, values: View, indices: View) -> None:
         """An empty result is not wanted."""
@@ -130,7 +130,7 @@ class _Sorter:
     def sort_by_digits(self, source: View, values: View, indices: View) -> None:
         """One launch counts every digit, and then one for each digit moves the rows between two buffers."""
         count, passes, indexed = source.shape[1], self.element.itemsize, bool(indices.spec.size)
-        index = INT32 if count <= NARROW_COUNT else INT64
+        index = INT32 if self.rows * count <= NARROW_COUNT else INT64
         most = INDEXED_ITEMS if indexed or passes == 8 else SCATTER_ITEMS
         items = min(most, SCATTER_BYTES // (passes + indexed * index.itemsize))
         tiles = cdiv(count, THREADS * items)

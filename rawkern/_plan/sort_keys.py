@@ -19,25 +19,25 @@ def key_dtype(dtype: DType) -> DType:
 
 def encoder(dtype: DType) -> Graph:
     """One function for all dtypes of a size. `order` gives its scalars."""
-    key = key_dtype(dtype)
+    element, key = unsigned(dtype.itemsize), key_dtype(dtype)
 
     def encode(values: list[Term]) -> list[Term]:
         bits = values[0].to(key)
-        mask, zero, flip, limit, nan = (bits.builder.add("scalar", key, value=k) for k in range(5))
+        mask, flip, limit, nan = (bits.builder.add("scalar", key, value=k) for k in range(4))
         magnitude = bits & mask
-        number = bits.equals(magnitude).select(zero + magnitude, zero - magnitude)  # so -0.0 is 0.0
-        return [(magnitude > limit).select(nan, number ^ flip)]
+        number = bits.equals(magnitude).select(bits, -magnitude)  # in two's complement, so -0.0 is 0.0
+        return [(magnitude > limit).select(nan, number ^ flip).to(element).to(key)]
 
-    return scalar_graph(encode, [unsigned(dtype.itemsize)])
+    return scalar_graph(encode, [element])
 
 
 def order(dtype: DType, direction: Direction) -> list[Scalar]:
-    """The bits of a magnitude, the key of 0, the bits to flip, the largest magnitude, and the key of NaN."""
+    """The bits of a magnitude, the bits to flip, the largest magnitude, and the key of NaN."""
     ones = 2 ** (8 * dtype.itemsize) - 1
     sign, flip = ones // 2 + 1, 0 if direction == "ascending" else ones
     if is_float(dtype):
         infinity = int(np.array(np.inf, dtype).view(unsigned(dtype.itemsize)))
-        scalars = [ones ^ sign, sign, flip, infinity, 0 if direction == "largest" else ones]
+        scalars = [ones ^ sign, flip ^ sign, infinity, 0 if direction == "largest" else ones]
     else:
-        scalars = [ones, 0, flip ^ sign if dtype.kind == "i" else flip, ones, 0]
+        scalars = [ones, flip ^ sign if dtype.kind == "i" else flip, ones, 0]
     return [Scalar(value, UINT64) for value in scalars]

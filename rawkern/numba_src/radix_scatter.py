@@ -22,10 +22,12 @@ from rawkern.numba_src.lib.base import (
     device,
     int32,
     int64,
+    ptx,
     quotient,
     registers,
     reused,
     select,
+    shared_address,
     size_of,
     unrolled,
 )
@@ -47,15 +49,21 @@ from rawkern.numba_src.lib.team import WARP, WARP_BITS
 
 LOOKS = 4  # the posts that a thread has in flight
 
+_and = ptx("and.b32 $result, $a, $b;", returns="r", pure=True, a="r", b="r")
+_not = ptx("not.b32 $result, $a;", returns="r", pure=True, a="r")
+
 
 @device
-def peers_of(digit: int) -> int:
-    """The lanes that hold the same digit. Eight votes are faster than the match instruction."""
+def peers_of(cursor: Pointer) -> int:
+    """The lanes that point at the same one of RADIX cursors. Eight votes stand in for the slow `match`.
+
+    Left to the compiler, the test of a bit and the choice after it take twice the instructions.
+    """
     peers = int32(-1)
     for bit in unrolled(DIGIT_BITS):
-        is_set = int32(digit & 1 << bit) != 0
+        is_set = _and(shared_address(cursor), 4 << bit) != 0
         lanes = vote(is_set)
-        peers = int32(peers & select(is_set, lanes, ~lanes))
+        peers = int32(peers & select(is_set, lanes, _not(lanes)))
     return peers
 
 
@@ -123,17 +131,21 @@ def build(*, encode: Function, Element: Type, Index: Type, ITEMS: int, BLOCKS: i
         row, inside = quotient(int32, number, tiles), int32((thread - lane) * ITEMS + lane)
         tile = int32(number - row * tiles)
         first, size = Index(tile * TILE + inside), int32(min(Index(count - tile * TILE), Index(TILE)))
-        left, base = int32(size - inside), int64(row) * count
+        left, base = int32(size - inside), Index(row * count)
         posts = advance(posts, int64(row) * tiles * RADIX + thread)
 
         # Load, and count each warp's digits. Padding has the last digit, and so stays last.
-        held, ranks = registers(Element, ITEMS), registers(int32, ITEMS)
+        held, digits, ranks = registers(Element, ITEMS), registers(int32, ITEMS), registers(int32, ITEMS)
         source = advance(source, row * pitch + first)
         for i in unrolled(ITEMS):
             held[i] = source[i * WARP] if i * WARP < left else Element(0)
         for i in unrolled(ITEMS):
-            ranks[i] = select(i * WARP < left, digit_of(key_of(held[i], order), shift), RADIX - 1)
-            tally(advance(own_cursors, ranks[i]))
+            digits[i] = digit_of(key_of(held[i], order), shift)
+        if size < TILE:
+            for i in unrolled(ITEMS):
+                digits[i] = select(i * WARP < left, digits[i], RADIX - 1)
+        for i in unrolled(ITEMS):
+            tally(advance(own_cursors, digits[i]))
         cuda.syncthreads()
 
         # Post the tile's counts, and point each warp's cursors at its part of each run.
@@ -150,12 +162,12 @@ def build(*, encode: Function, Element: Type, Index: Type, ITEMS: int, BLOCKS: i
 
         # Sort into shared memory. The last lane with a digit moves its cursor on.
         for i in unrolled(ITEMS):
-            digit = ranks[i]
-            peers = peers_of(digit)
-            ranks[i] = own_cursors[digit] + count_earlier(peers)
+            own = advance(own_cursors, digits[i])
+            peers = peers_of(own)
+            ranks[i] = own[0] + count_earlier(peers)
             sync_warp()
             if int32(peers & -2 << lane) == 0:
-                own_cursors[digit] = ranks[i] + 1
+                own[0] = ranks[i] + 1
             sync_warp()
             ordered[ranks[i]] = held[i]
         if INDEXED:
@@ -172,21 +184,18 @@ def build(*, encode: Function, Element: Type, Index: Type, ITEMS: int, BLOCKS: i
         else:
             goal = look_back(posts, tile, counted, ended)
         poke(advance(posts, tile * RADIX), (goal + run) << 2 | ended)
-        moves[thread] = goal - start
+        moves[thread] = base + goal - start
         cuda.syncthreads()
 
-        # Store.
-        target, places, indices = advance(target, base), advance(places, base), advance(indices, base)
+        # Store. Past a short tile's end its last element is stored again, which spares a branch.
         for i in unrolled(ITEMS):
-            at = int32(i * THREADS + thread)
+            at = min(int32(i * THREADS + thread), int32(size - 1))
             bits = ordered[at]
             to = Index(moves[digit_of(key_of(bits, order), shift)] + at)
-            if at < size:
-                target[to] = bits
-            if INDEXED and at < size:
-                if sweep < PASSES - 1:
-                    places[to] = ordered_origins[at]
-                else:
-                    indices[to] = ordered_origins[at]
+            target[to] = bits
+            if INDEXED and sweep < PASSES - 1:
+                places[to] = ordered_origins[at]
+            elif INDEXED:
+                indices[to] = ordered_origins[at]
 
     return radix_scatter

@@ -49,7 +49,7 @@ def build(*, encode: Function, Element: Type, Key: Type, ITEMS: int) -> Kernel:
 
     @device
     def merge_held(keys: Pointer, places: Pointer, size: int, descends: bool) -> None:
-        """Merges each run of `size` of a thread's entries. A run descends if its position has the bit `size`."""
+        """Merges each run of `size` of a thread's entries. If there are several, every other descends."""
         for step in unrolled(ITEM_BITS):
             distance = ITEMS // 2 >> step
             for i in unrolled(ITEMS):
@@ -142,18 +142,13 @@ def build(*, encode: Function, Element: Type, Key: Type, ITEMS: int) -> Kernel:
         for i in unrolled(ITEMS):
             shared_places[swizzled(int32(thread * ITEMS + i))] = places[i]
         cuda.syncthreads()
-        if row >= rows:
-            return
-        found = registers(Element, ITEMS)
-        for i in unrolled(ITEMS):
-            places[i] = shared_places[swizzled(int32((thread - lane) * ITEMS + i * lanes + lane))]
-            if wanted & 1 and int32(i * lanes + lane) < kept:
-                found[i] = source[places[i]]
-        for i in unrolled(ITEMS):
-            to = int32(i * lanes + lane)
-            if wanted & 1 and to < kept:
-                values[row * kept + to] = found[i]
-            if wanted & 2 and to < kept:
-                indices[row * kept + to] = origins[row * pitch + places[i]] if wanted & 4 else places[i]
+        to = lane
+        while to < kept and row < rows:
+            place = shared_places[swizzled(int32((thread - lane) * ITEMS + to))]
+            if wanted & 1:
+                values[row * kept + to] = source[place]
+            if wanted & 2:
+                indices[row * kept + to] = origins[row * pitch + place] if wanted & 4 else place
+            to = int32(to + lanes)
 
     return sort_rows
