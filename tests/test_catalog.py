@@ -15,6 +15,16 @@ from rawkern._backends.compiler import backend_module, compile_kernel
 from rawkern._runtime.devices import get_device
 from rawkern.sim._ptx import parse
 
+# These have no code for one architecture, so their check for sm_80 is left to the sweep.
+SAME_ON_EVERY_CARD = (
+    "scan_rows",
+    "scan_columns",
+    "sort_rows",
+    "radix_count",
+    "radix_scatter",
+    "radix_select",
+)
+
 
 def assert_within(found, expected, case):
     if case.ulps:
@@ -51,7 +61,15 @@ def parameter_sizes(kernel, backend, arch):
 
 @pytest.mark.smoke
 @pytest.mark.parametrize(
-    ("name", "arch"), [(name, arch) for name, case in CASES.items() for arch in (80, 90) if arch >= case.arch]
+    ("name", "arch"),
+    [
+        pytest.param(
+            name, arch, marks=[pytest.mark.sweep] * (arch == 80 and case.kernel in SAME_ON_EVERY_CARD)
+        )
+        for name, case in CASES.items()
+        for arch in (80, 90)
+        if arch >= case.arch
+    ],
 )
 def test_both_twins_compile_to_what_was_meant(name, arch):
     kernel = CASES[name].result(arch)[1][0].kernel

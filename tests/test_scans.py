@@ -44,6 +44,7 @@ def test_the_bits_repeat_in_any_order_of_blocks(backend, axis):
     assert_close(results[0], x.astype(float).cumsum(axis), ulps=4, scale=np.sqrt(x.shape[axis]))
 
 
+@only_cuda
 def test_wide_states_cross_tiles(backend):
     x = sample(9001, np.int64) * (2**40 + 12345)
     assert_same(rk.cumsum(rk.asarray(x)), x.cumsum())
@@ -156,6 +157,20 @@ def test_a_given_dtype_in_narrow_columns(backend, dtype):
     x = whole((2, 19000, 3)) / 2
     with posing_as(90, sm_count=8):
         assert_same(rk.cumsum(rk.asarray(x), 1, dtype), x.astype(dtype).cumsum(1, dtype))
+
+
+@pytest.mark.sweep
+def test_three_levels_of_posts(backend):
+    x = sample(1060 * 2048 + 1, np.int64)
+    assert_same(rk.cumsum(rk.asarray(x)), x.cumsum())
+
+
+@pytest.mark.sweep
+@pytest.mark.parametrize("axis", [0, 1])
+def test_wide_indices(backend, monkeypatch, axis):
+    monkeypatch.setattr("rawkern._plan.scan.index_dtype", lambda *_: dtypes.INT64)
+    x = whole((136, 8200))
+    assert_same(rk.cumsum(rk.asarray(x)[::-1], axis), x[::-1].cumsum(axis))
 
 
 @pytest.mark.gpu

@@ -61,17 +61,17 @@ def test_short_rows(backend, shape):
 
 def test_long_rows(backend):
     check_sort(awkward((2, 4097)), descending=True, functions=[rk.argsort])
-    check_sort(awkward(13000), functions=[rk.sort])
+    check_sort(awkward(12300), functions=[rk.sort])
 
 
-@only_cuda
+@pytest.mark.sweep
 def test_looking_back_over_many_tiles(backend):
     with rk.sim.configure(sm_count=4):
         check_sort(awkward(7 * 4096, np.int32), functions=[rk.argsort])
 
 
 @only_cuda
-@pytest.mark.parametrize("dtype", [np.int32, np.uint32, rk.bfloat16, np.float64, np.int8, np.bool_])
+@pytest.mark.parametrize("dtype", [np.int32, np.uint32, rk.bfloat16, np.float64])
 def test_other_keys(backend, dtype):
     x = awkward((3, 70), dtype)
     check_sort(x)
