@@ -42,16 +42,6 @@ def workloads() -> Iterator[Workload]:
     yield _sort("sort-flat", (2**26,), (6200,))
     yield _sort("sort-rows-1024", (2**16, 1024), (4, 1024))
     yield array_workload(
-        "argsort-flat",
-        FLOAT32,
-        [(2**26,)],
-        [(4200,)],
-        rk.argsort,
-        lambda x: x.argsort(stable=True),
-        {"CuPy": lambda _, x: x.argsort(), "PyTorch": lambda _, x: x.argsort(stable=True)},
-        slices=(None, None),
-    )
-    yield array_workload(
         "topk-50",
         FLOAT32,
         [(64, 50257)],
