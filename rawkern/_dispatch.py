@@ -63,6 +63,8 @@ def call(
 def _prepare(
     planner: Planner, specs: Sequence[ArraySpec], settings: Sequence[Hashable], out: Array | None
 ) -> tuple[Callable[..., Any], bool]:
+    if not getattr(planner, "takes_complex", planner is plan_copy):
+        dtypes.refuse_complex("this function", (spec.dtype for spec in specs))
     builder = start_plan(specs)
     planned = planner(builder, *builder.operands, *settings)
     results = () if planned is None else planned if isinstance(planned, tuple) else (planned,)

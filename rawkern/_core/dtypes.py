@@ -1,26 +1,28 @@
 """The element types, and NumPy's promotion rules extended to bfloat16."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeAlias
 
 import ml_dtypes
 import numpy as np
 
 DType: TypeAlias = np.dtype[Any]
-# What takes part in promotion: a dtype, or `int` or `float` for a weak Python scalar.
+# What takes part in promotion: a dtype, or `int`, `float` or `complex` for a weak Python scalar.
 Promotable: TypeAlias = DType | type
 
 BOOL: DType = np.dtype(np.bool_)
 INT8, INT16, INT32, INT64 = (np.dtype(f"i{size}") for size in (1, 2, 4, 8))
 UINT8, UINT16, UINT32, UINT64 = (np.dtype(f"u{size}") for size in (1, 2, 4, 8))
 FLOAT16, FLOAT32, FLOAT64 = (np.dtype(f"f{size}") for size in (2, 4, 8))
+COMPLEX64, COMPLEX128 = (np.dtype(f"c{size}") for size in (8, 16))
 BFLOAT16: DType = np.dtype(ml_dtypes.bfloat16)
 
 HALVES = (FLOAT16, BFLOAT16)
 FLOATS = (*HALVES, FLOAT32, FLOAT64)
 INTEGERS = (INT8, INT16, INT32, INT64, UINT8, UINT16, UINT32, UINT64)
-ALL = (BOOL, *INTEGERS, *FLOATS)
-_CANONICAL = {dtype: dtype for dtype in ALL}
+ALL = (BOOL, *INTEGERS, *FLOATS)  # that kernels know
+COMPLEX = (COMPLEX64, COMPLEX128)
+_CANONICAL = {dtype: dtype for dtype in (*ALL, *COMPLEX)}
 
 
 def as_dtype(dtype: Any) -> DType:
@@ -28,12 +30,23 @@ def as_dtype(dtype: Any) -> DType:
     named = np.dtype(dtype)
     found = _CANONICAL.get(named if named.isnative else named.newbyteorder("="))
     if found is None:
-        raise TypeError(f"dtype {named} is not supported: use one of {', '.join(map(str, ALL))}")
+        raise TypeError(f"dtype {named} is not supported: use one of {', '.join(map(str, _CANONICAL))}")
     return found
 
 
 def is_float(dtype: DType) -> bool:
     return dtype in FLOATS
+
+
+def part_of(dtype: DType) -> DType:
+    """The type of a complex number's parts. A real type is its own."""
+    return as_dtype(f"f{dtype.itemsize // 2}") if dtype in COMPLEX else dtype
+
+
+def refuse_complex(what: str, dtypes: Iterable[DType]) -> None:
+    for dtype in dtypes:
+        if dtype.kind == "c":
+            raise TypeError(f"{what} takes real numbers, not {dtype}: use .real and .imag")
 
 
 def compute_dtype(dtype: DType) -> DType:

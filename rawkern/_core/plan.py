@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import TypeAlias
 
-from rawkern._core.dtypes import DType
+from rawkern._core.dtypes import DType, part_of
 from rawkern._core.kernel import KernelSpec, TensorMapLayout
 from rawkern._core.spec import ArraySpec, Shape, array_spec
 
@@ -34,6 +34,11 @@ class View:
         address = min(self.spec.align, moved & -moved) if moved else self.spec.align
         spec = array_spec(shape, dtype or self.dtype, strides, address=address, device=self.spec.device)
         return View(self.slot, spec, self.offset + moved)
+
+    def parts(self) -> tuple["View", "View"]:
+        """The real and the imaginary parts of complex numbers."""
+        real = self.restride(self.shape, tuple(2 * it for it in self.strides), dtype=part_of(self.dtype))
+        return real, real.restride(real.shape, real.strides, skip=1)
 
 
 @dataclass(frozen=True)

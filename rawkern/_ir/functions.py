@@ -8,7 +8,7 @@ import numpy as np
 
 from rawkern._core import dtypes
 from rawkern._core.dtypes import BOOL, FLOAT64, INTEGERS, compute_dtype
-from rawkern._ir.term import Term
+from rawkern._ir.term import Pair, Term
 from rawkern._ir.tracer import (
     TRACED_FUNCTIONS,
     Tracer,
@@ -41,6 +41,10 @@ def clip(x: Any, min: Any = None, max: Any = None, *, a_min: Any = None, a_max: 
 
 def round(x: Any, decimals: int = 0) -> Tracer:
     x = as_tracer(trace_of([x]), x)
+    if isinstance(x.term, Pair):
+        return Tracer(
+            x.trace, Pair(*(round(Tracer(x.trace, it, ()), decimals).term for it in x.terms)), x.shape
+        )
     if not x.term.is_float and decimals >= 0:
         return x.copy()
     term = x.term.to(compute_dtype(x.dtype) if x.term.is_float else FLOAT64)
@@ -60,6 +64,7 @@ def _on_floats(formula: Callable[[Term], Term]) -> Callable[[Any], Tracer]:
 
     def function(x: Any) -> Tracer:
         trace, dtype = trace_of([x]), dtypes.ufunc_signature(np.exp, [kind_of(x)])[0]
+        dtypes.refuse_complex("this function", [dtype])
         return Tracer(trace, formula(as_term(trace, x, dtype)), joint_shape([x]))
 
     return function
@@ -93,6 +98,7 @@ def divide_by_shared(x: Term, divisor: Term) -> Term:
 
 def relu(x: Any) -> Tracer:
     x = as_tracer(trace_of([x]), x)
+    dtypes.refuse_complex("relu", [x.dtype])
     return Tracer(x.trace, (x.term < 0).select(0, x.term), x.shape)
 
 

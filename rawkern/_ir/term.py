@@ -51,12 +51,17 @@ class Term:
         dtype = BOOL if PRIMITIVES[op].result == "bool" else operands[-1].dtype
         return self.builder.add(op, dtype, tuple(operand.index for operand in operands))
 
-    def select(self, if_true: Any, if_false: Any) -> "Term":
+    def select(self, if_true: Any, if_false: Any) -> Any:
+        if isinstance(if_true, Pair):
+            return Pair(*map(self.select, if_true.parts, if_false.parts))
         typed = if_true if isinstance(if_true, Term) else if_false
         return self.apply("select", typed.like(if_true), typed.like(if_false))
 
     def to(self, dtype: DType) -> "Term":
         """Convert, without rounding to a half type: that is left to the store."""
+        if dtype.kind == "c":
+            real = self.to(dtypes.part_of(dtype))
+            return Pair(real, real.like(0))  # type: ignore[return-value]
         if dtype == BOOL != self.dtype:
             return self.apply("not_equal", 0)
         if compute_dtype(dtype) == compute_dtype(self.dtype):
@@ -135,6 +140,52 @@ class Term:
 
     def __ge__(self, other: Any) -> "Term":
         return self.like(other) <= self
+
+
+@dataclass(frozen=True, eq=False)
+class Pair:
+    """A complex number. It stands where a Term may, but no node of a graph is complex."""
+
+    real: Term
+    imag: Term
+    is_float = True
+
+    @property
+    def parts(self) -> tuple[Term, Term]:
+        return self.real, self.imag
+
+    @property
+    def dtype(self) -> DType:
+        return dtypes.as_dtype(f"c{2 * self.real.dtype.itemsize}")
+
+    def like(self, value: complex) -> "Pair":
+        return Pair(self.real.like(value.real), self.real.like(value.imag))
+
+    def to(self, dtype: DType) -> Any:
+        """A real type gets the real part, as in NumPy."""
+        if dtype.kind == "c":
+            return Pair(*(part.to(dtypes.part_of(dtype)) for part in self.parts))
+        return self.real.to(BOOL) | self.imag.to(BOOL) if dtype == BOOL else self.real.to(dtype)
+
+    def astype(self, dtype: DType) -> Any:
+        return self.real.astype(dtype) if dtype in HALVES else self.to(dtype)
+
+    def equals(self, other: "Pair") -> Term:
+        return self.real.equals(other.real) & self.imag.equals(other.imag)
+
+    def __add__(self, other: "Pair") -> "Pair":
+        return Pair(self.real + other.real, self.imag + other.imag)
+
+    def __sub__(self, other: "Pair") -> "Pair":
+        return Pair(self.real - other.real, self.imag - other.imag)
+
+    def __mul__(self, other: "Pair") -> "Pair":
+        return Pair(
+            self.real * other.real - self.imag * other.imag, self.real * other.imag + self.imag * other.real
+        )
+
+    def __neg__(self) -> "Pair":
+        return Pair(-self.real, -self.imag)
 
 
 def scalar_graph(function: Callable[[list[Term]], Sequence[Term]], dtypes: Sequence[DType]) -> Graph:

@@ -1,5 +1,6 @@
 """Stand-ins for arrays and Python scalars, which record what a function does with them."""
 
+import functools
 import math
 import operator
 import weakref
@@ -11,8 +12,9 @@ import numpy as np
 from rawkern._core import dtypes
 from rawkern._core.dtypes import BOOL, INT8, DType, Promotable
 from rawkern._core.spec import ArraySpec, Shape, array_spec, broadcast_shapes
+from rawkern._ir.complex_ufuncs import COMPLEX_UFUNCS
 from rawkern._ir.graph import to_word
-from rawkern._ir.term import Builder, Term
+from rawkern._ir.term import Builder, Pair, Term
 from rawkern._ir.ufuncs import COMPARISONS, UFUNCS
 
 # Python's operators by the name of their method, and the ufunc behind each.
@@ -162,11 +164,12 @@ class Tracer(Traced):
 
     is_given = False  # whether it shows memory of the caller's
 
-    def __new__(cls, trace: Trace, term: Term, shape: Shape) -> "Tracer":
+    def __new__(cls, trace: Trace, term: Any, shape: Shape) -> "Tracer":
         return object.__new__(trace.tracer_type)
 
-    def __init__(self, trace: Trace, term: Term, shape: Shape) -> None:
-        self.trace, self.term, self.shape = trace, term, shape
+    def __init__(self, trace: Trace, term: Any, shape: Shape) -> None:
+        self.trace, self.shape = trace, shape
+        self.term: Term = term  # or a Pair
         self.dtype, self.ndim, self.size = term.dtype, len(shape), math.prod(shape)
         self.itemsize, self.nbytes = self.dtype.itemsize, self.size * self.dtype.itemsize
         self._aliases = weakref.WeakValueDictionary({id(self): self})
@@ -176,7 +179,11 @@ class Tracer(Traced):
         """Views are taken as if it lay in C order."""
         return array_spec(self.shape, self.dtype)
 
-    def viewed_as(self, term: Term, shape: Shape) -> "Tracer":
+    @property
+    def terms(self) -> tuple[Term, ...]:
+        return self.term.parts if isinstance(self.term, Pair) else (self.term,)
+
+    def viewed_as(self, term: Any, shape: Shape) -> "Tracer":
         view = Tracer(self.trace, term, shape)
         view.is_given, view._aliases, self._aliases[id(view)] = self.is_given, self._aliases, view
         return view
@@ -278,7 +285,7 @@ def kind_of(operand: Any) -> Promotable:
         return BOOL if operand.kind is bool else operand.kind
     if isinstance(operand, Tracer | np.generic):
         return dtypes.as_dtype(operand.dtype)
-    for python_type, kind in ((bool, BOOL), (int, int), (float, float)):
+    for python_type, kind in ((bool, BOOL), (int, int), (float, float), (complex, complex)):
         if isinstance(operand, python_type):
             return kind
     if hasattr(operand, "shape"):
@@ -287,7 +294,7 @@ def kind_of(operand: Any) -> Promotable:
                 f"a NumPy array of shape {operand.shape} is on the host: upload it with rk.asarray"
             )
         raise TraceError("this function cannot capture an array: pass it as an argument, or use rk.fuse")
-    raise TypeError(f"an operand must be an array or a real number, not {type(operand).__name__}")
+    raise TypeError(f"an operand must be an array or a number, not {type(operand).__name__}")
 
 
 def host_value(operand: Any) -> HostValue:
@@ -297,6 +304,11 @@ def host_value(operand: Any) -> HostValue:
 def as_term(trace: Trace, operand: Any, dtype: DType) -> Term:
     if isinstance(operand, Tracer):
         return operand.term.to(dtype)
+    if dtype.kind == "c":
+        parts = (on_host(operator.attrgetter(name), float, operand) for name in ("real", "imag"))
+        return Pair(*(as_term(trace, part, dtypes.part_of(dtype)) for part in parts))  # type: ignore[return-value]
+    if isinstance(operand, complex | np.complexfloating):
+        return as_term(trace, operand, dtypes.COMPLEX128).to(dtype)
     return trace.scalar(operand.value, dtype) if isinstance(operand, Weak) else trace.number(operand, dtype)
 
 
@@ -375,6 +387,10 @@ def apply_ufunc(name: str, *operands: Any) -> Any:
         return Tracer(trace, _compare_with_int(trace, name, operands, signature[0]), shape)
     if name == "power" and integral and kinds[1] is int:
         operands = (operands[0], on_host(_natural, int, operands[1]))
+    if signature[0].kind == "c":
+        dtypes.refuse_complex(name, signature if name not in COMPLEX_UFUNCS else ())
+        pairs = map(functools.partial(as_term, trace), operands, signature)
+        return Tracer(trace, COMPLEX_UFUNCS[name](*pairs), shape)
     if name == "power" and not integral and type(operands[1]) in (int, float) and operands[1] in _POWERS:
         return Tracer(trace, _POWERS[operands[1]](as_term(trace, operands[0], signature[0])), shape)
     terms = [as_term(trace, operand, dtype) for operand, dtype in zip(operands, signature, strict=True)]
@@ -388,7 +404,7 @@ def power_shortcut(dtype: DType, exponent: Any) -> str | None:
     """The exact ufunc that NumPy's `**` uses in place of `power`, if there is one."""
     if type(exponent) not in (int, float):
         return None
-    if dtypes.is_float(dtype):
+    if dtypes.is_float(dtypes.part_of(dtype)):
         return {2: "square", 0.5: "sqrt", -1: "reciprocal", 1: "positive"}.get(exponent)
     if exponent == 0.5 and dtype.itemsize >= 4:  # narrower integers have a narrower root than power
         return "sqrt"
@@ -398,7 +414,7 @@ def power_shortcut(dtype: DType, exponent: Any) -> str | None:
 def _operate(method: str, *operands: Any) -> Any:
     trace = trace_of(operands)
     operands = tuple(map(trace.adopt, operands))
-    are_numbers = all(type(operand) in (Weak, bool, int, float) for operand in operands)
+    are_numbers = all(type(operand) in (Weak, bool, int, float, complex) for operand in operands)
     if are_numbers and (trace.takes_arrays or method not in COMPARISON_OPERATORS):
         return _python_arithmetic(method, operands)
     if method == "pow" and isinstance(operands[0], Tracer):

@@ -156,6 +156,7 @@ UFUNCS: dict[str, Callable[..., Term | tuple[Term, ...]]] = {
     "divide": operator.truediv,
     "negative": operator.neg,
     "positive": lambda x: x,
+    "conjugate": lambda x: x,
     "absolute": abs,
     "sign": _sign,
     "square": lambda x: x * x,

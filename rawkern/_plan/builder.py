@@ -6,7 +6,7 @@ from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from rawkern._core.device import DeviceInfo
-from rawkern._core.dtypes import INT32, INT64, DType
+from rawkern._core.dtypes import INT32, INT64, DType, refuse_complex
 from rawkern._core.kernel import Field, KernelSpec, Param, TensorMapLayout
 from rawkern._core.options import Options
 from rawkern._core.plan import Access, Argument, Launch, Plan, Scalar, View, Word
@@ -90,6 +90,7 @@ class PlanBuilder:
             Param(key, tuple(map(_field, group)), isinstance(arguments[key], Sequence))
             for key, group in groups.items()
         )
+        refuse_complex(name, (field.dtype for param in params for field in param.fields))
         size = sum(field.nbytes for param in params for field in param.fields) + 4 * len(params)
         if size > MAX_PARAMETER_BYTES:
             raise ValueError(

@@ -16,6 +16,7 @@ from rawkern._core.spec import (
 )
 from rawkern._ir.graph import Graph
 from rawkern._ir.program import trace_function
+from rawkern._ir.term import Pair, Term, scalar_graph
 from rawkern._plan.builder import PlanBuilder, cdiv, next_power_of_two, reads, writes
 from rawkern._plan.layout import Axis, axes_of, index_dtype, merge, vector_width, walk
 
@@ -36,11 +37,28 @@ class Positions:
 
 def plan_copy(plan: PlanBuilder, target: View, source: View) -> None:
     """Copy with broadcasting and any conversion. The two must not overlap."""
+    if "c" in (target.dtype.kind, source.dtype.kind):
+        _plan_complex_copy(plan, target, source)
+        return
     if target.dtype == source.dtype:  # move the bits, so that NaNs keep theirs and dtypes share kernels
         bits = dtypes.unsigned(target.dtype.itemsize)
         target, source = (view.restride(view.shape, view.strides, dtype=bits) for view in (target, source))
     program = trace_function(lambda x: x, [source.spec])
     plan_map(plan, program.graph([0], [target.dtype])[0], [source], [target])
+
+
+def _plan_complex_copy(plan: PlanBuilder, target: View, source: View) -> None:
+    if target.dtype.kind == source.dtype.kind:  # with the two parts as one more axis
+        parts = (view.parts()[0] for view in (target, source))
+        plan_copy(plan, *(it.restride((*it.shape, 2), (*it.strides, 1)) for it in parts))
+        return
+    sources, targets = ([*view.parts()] if view.dtype.kind == "c" else [view] for view in (source, target))
+
+    def convert(values: list[Term]) -> Sequence[Term]:
+        result = (Pair(*values) if len(values) > 1 else values[0]).astype(target.dtype)
+        return result.parts if isinstance(result, Pair) else [result]
+
+    plan_map(plan, scalar_graph(convert, [view.dtype for view in sources]), sources, targets)
 
 
 def plan_fill(plan: PlanBuilder, target: View, value: float) -> None:

@@ -12,7 +12,7 @@ from rawkern._plan.builder import PlanBuilder
 from rawkern._plan.elementwise import plan_map
 from rawkern._plan.epilogue import Epilogue
 from rawkern._plan.fusion_groups import Domain, Group, Inner, Partition
-from rawkern._plan.fusion_stages import Call, Formula, Leaf, Map, Reduce, arrays_read, squeezed, steps
+from rawkern._plan.fusion_stages import Call, Formula, Leaf, Map, Reduce, Result, arrays_read, squeezed, steps
 from rawkern._plan.fusion_trace import ArrayTrace
 from rawkern._plan.reduce import STATE_BYTES, launch_reduce
 from rawkern._plan.reduce_pairs import Nested, is_of_pairs, launch_pairs
@@ -64,11 +64,17 @@ class FusedPlanner:
     """`outs` has an operand of `plan` for each result, or None. `plan`'s first operands are the trace's."""
 
     def __init__(
-        self, plan: PlanBuilder, trace: ArrayTrace, results: list[Map], outs: list[View | None]
+        self, plan: PlanBuilder, trace: ArrayTrace, results: list[Result], outs: list[View | None]
     ) -> None:
-        self._plan, self._partition = plan, Partition(trace.stages, results)
+        self._plan, self._stored, self._taken = plan, results, set[int]()
         self._arrays = {it.slot: real for it, real in zip(trace.operands, plan.operands, strict=False)}
-        self._outs, self._taken = dict(zip(results, outs, strict=True)), set[int]()
+        self._outs: dict[Map, View | None] = {}
+        wholes = []
+        for (spec, maps), out in zip(results, outs, strict=True):
+            whole = out or (plan.allocate(spec.shape, spec.dtype, spec.strides) if len(maps) > 1 else None)
+            self._outs |= zip(maps, whole.parts() if whole and len(maps) > 1 else [whole], strict=True)
+            wholes.append(whole)
+        self._partition = Partition(trace.stages, list(self._outs))
         self.steps: list[Step] = []
         for group in self._partition.groups:
             self._group = group
@@ -80,13 +86,18 @@ class FusedPlanner:
                 self._plan_maps(group.maps)
             first = group.members[-1]
             self._note(first.line, group.reason)
-        self.allocated = [self._arrays[stage.result.slot] for stage in results if self._outs[stage] is None]
+        found = (
+            whole or self._arrays[it.maps[0].result.slot] for whole, it in zip(wholes, results, strict=True)
+        )
+        self.allocated = [view for view, out in zip(found, outs, strict=True) if out is None]
 
     def is_safe_in_place(self, source: View, position: int) -> bool:
         """Whether an operand may be the very array that a result is stored in."""
-        out, launches = list(self._outs.values())[position], self._plan.finish(()).launches
+        out, launches = self._outs[self._stored[position].maps[0]], self._plan.finish(()).launches
         assert out is not None
-        if any(launch.writes_to(out.slot) for launch in launches[:-1]):
+        if len(self._stored[position].maps) > 1 or any(
+            launch.writes_to(out.slot) for launch in launches[:-1]
+        ):
             return False
         for reader in self._partition.readers.get(source.slot, ()):
             if isinstance(reader, Call) or reader.shape != out.shape:
@@ -106,6 +117,7 @@ class FusedPlanner:
         if not isinstance(leaf, View):
             return leaf
         array = self._arrays[leaf.slot]
+        array = array if array.dtype == leaf.dtype else array.parts()[0]
         return array.restride(leaf.shape, leaf.strides, skip=leaf.offset // leaf.dtype.itemsize)  # type: ignore[return-value]
 
     def _target(self, stage: Map | Reduce) -> View:
@@ -140,11 +152,18 @@ class FusedPlanner:
     def _take(self, stage: Map, source: View) -> bool:
         """Make `source` the array of a stage, if it is a whole allocation that is laid out alike."""
         result, out, whole = stage.result, self._outs.get(stage), self._plan.spec_of(source.slot)
-        if source.slot < len(self._plan.operands) or source.slot in self._taken or source.offset:
+        if (
+            source.slot < len(self._plan.operands)
+            or source.slot in self._taken
+            or source.offset
+            or (out and out.offset)
+        ):
             return False
         if (whole.dtype, whole.size, whole.align) != (result.dtype, result.spec.size, result.spec.align):
             return False
         if steps(source, result.shape) != steps(result, result.shape) or result.spec.high != whole.high:
+            return False
+        if out and out.slot >= len(self._plan.operands):  # a part of complex numbers
             return False
         if out:
             self._plan.redirect(source.slot, out)

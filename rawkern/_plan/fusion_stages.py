@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 from rawkern._core.options import Options
 from rawkern._core.plan import View
-from rawkern._core.spec import Shape
+from rawkern._core.spec import ArraySpec, Shape
 from rawkern._ir.graph import Graph
 from rawkern._plan.elementwise import Positions, strides_over
 from rawkern._plan.layout import axes_of, merge
@@ -62,6 +62,11 @@ class Call:
     options: Options
     first_word: int
     results: tuple[View, ...]
+
+
+class Result(NamedTuple):
+    spec: ArraySpec
+    maps: list[Map]  # one, or one for each part of complex numbers
 
 
 Stage: TypeAlias = Map | Reduce | Call

@@ -18,11 +18,21 @@ from rawkern._ir.functions import divide_by_shared
 from rawkern._ir.graph import Graph, Node
 from rawkern._ir.primitives import LIBM_BINARY, LIBM_UNARY
 from rawkern._ir.program import stored_as, user_line
-from rawkern._ir.term import Term
+from rawkern._ir.term import Pair, Term
 from rawkern._ir.tracer import HostValues, Trace, TraceError, Tracer, Weak, as_tracer, trace_of
 from rawkern._plan.builder import PlanBuilder
 from rawkern._plan.elementwise import Positions, strides_over
-from rawkern._plan.fusion_stages import Call, Formula, Leaf, Map, Reduce, Stage, distinct, seen_through
+from rawkern._plan.fusion_stages import (
+    Call,
+    Formula,
+    Leaf,
+    Map,
+    Reduce,
+    Result,
+    Stage,
+    distinct,
+    seen_through,
+)
 from rawkern._plan.layout import memory_order
 from rawkern._plan.reductions import Reduction, plan_masked_reduction, plan_reduction, recipe_for
 
@@ -92,6 +102,8 @@ class ArrayTrace(Trace):
 
     def argument(self, spec: ArraySpec, position: int = 0) -> Term:
         self.operands.append(self._slot(spec))
+        if spec.dtype.kind == "c":
+            return Pair(*map(self._load, self.operands[-1].parts()))  # type: ignore[return-value]
         return self._load(self.operands[-1])
 
     def adopt(self, operand: Any) -> Any:
@@ -115,6 +127,9 @@ class ArrayTrace(Trace):
 
     def restride(self, x: Tracer, shape: Shape, strides: Shape, skip: int) -> Tracer:
         """A view of `x`, as if it lay in C order."""
+        if isinstance(x.term, Pair):
+            parts = (self.restride(Tracer(self, it, x.shape), shape, strides, skip).term for it in x.terms)
+            return x.viewed_as(Pair(*parts), shape)
         whole = View(0, x._spec)
         view = whole.restride(shape, strides, skip=skip)
         reached = self._reach([x.term.index], MAX_VIEWED_NODES)
@@ -138,6 +153,7 @@ class ArrayTrace(Trace):
         """What `_dispatch.call` does under this trace."""
         tracers = [as_tracer(self, self.adopt(operand)) for operand in operands]
         trace_of([Weak(self, int, len), *tracers])
+        dtypes.refuse_complex("this function", (it.dtype for it in tracers))
         if planner in (plan_reduction, plan_masked_reduction):
             reduced = self._reduce(tracers, *settings)  # type: ignore[arg-type]
             if reduced is not None:
@@ -158,8 +174,8 @@ class ArrayTrace(Trace):
         found = tuple(Tracer(self, self._load(view), view.shape) for view in results)
         return found if isinstance(planned, tuple) else found[0]
 
-    def finish(self, results: Sequence[Tracer], outs: Sequence[ArraySpec | None]) -> list[Map]:
-        """The stages that store the function's results."""
+    def finish(self, results: Sequence[Tracer], outs: Sequence[ArraySpec | None]) -> list[Result]:
+        """How the function's results are stored."""
         for result, out in zip(results, outs, strict=True):
             if out and broadcast_shapes(result.shape, out.shape) != out.shape:
                 raise ValueError(
@@ -168,16 +184,28 @@ class ArrayTrace(Trace):
             if out:
                 dtypes.check_same_kind(result.dtype, out.dtype)
         kinds = [out or result for result, out in zip(results, outs, strict=True)]
-        roots = [stored_as(it.term, kind.dtype, self._nodes) for it, kind in zip(results, kinds, strict=True)]
+        roots = []
+        for result, kind in zip(results, kinds, strict=True):
+            converted = (
+                result if "c" not in (result.dtype.kind, kind.dtype.kind) else result.astype(kind.dtype)
+            )
+            roots.append([stored_as(it, dtypes.part_of(kind.dtype), self._nodes) for it in converted.terms])
         for shape in dict.fromkeys(kind.shape for kind in kinds):
-            self._trim([root for root, kind in zip(roots, kinds, strict=True) if kind.shape == shape], shape)
-        maps = []
-        for root, kind, out in zip(roots, kinds, outs, strict=True):
-            formula = self._formula([root])
-            spec = out or self._laid_out(formula, kind.shape, kind.shape, kind.dtype)
-            maps.append(Map("", formula, self._slot(spec), ""))
-        self.stages += maps
-        return maps
+            self._trim(
+                [it for own, kind in zip(roots, kinds, strict=True) if kind.shape == shape for it in own],
+                shape,
+            )
+        finished = []
+        for own, kind, out in zip(roots, kinds, outs, strict=True):
+            spec = out or self._laid_out(self._formula(own), kind.shape, kind.shape, kind.dtype)
+            specs = [it.spec for it in View(0, spec).parts()] if len(own) > 1 else [spec]
+            maps = [
+                Map("", self._formula([root]), self._slot(it), "")
+                for root, it in zip(own, specs, strict=True)
+            ]
+            finished.append(Result(spec, maps))
+        self.stages += [stage for result in finished for stage in result.maps]
+        return finished
 
     def _is_shared(self, index: int, among: int) -> bool:
         """Whether a node comes of a reduction, and serves many elements of another."""

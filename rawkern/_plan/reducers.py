@@ -10,7 +10,7 @@ import numpy as np
 
 from rawkern._core.dtypes import BOOL, FLOAT64, DType, compute_dtype, is_float
 from rawkern._ir.graph import to_word
-from rawkern._ir.term import Term
+from rawkern._ir.term import Pair, Term
 from rawkern._ir.ufuncs import UFUNCS
 
 State: TypeAlias = Sequence[Term]
@@ -64,6 +64,22 @@ class Fold(Reducer):
 
     def finish(self, state: State, setting: Term) -> Sequence[Term]:
         return self.combine([setting], state)
+
+
+class ComplexProduct(Reducer):
+    """Lifts both parts, and gives one of the product's."""
+
+    def __init__(self, dtype: DType, part: int) -> None:
+        self.dtypes, self.identity, self.part = (dtype, dtype), (1, 0), part
+
+    def lift(self, values: Sequence[Term]) -> State:
+        return values
+
+    def combine(self, a: State, b: State) -> State:
+        return (Pair(*a) * Pair(*b)).parts
+
+    def finish(self, state: State, setting: Term) -> Sequence[Term]:
+        return [state[self.part]]
 
 
 class Mean(Reducer):
