@@ -1,16 +1,19 @@
 """GPU kernels in CUDA C and in Numba, behind one NumPy-style API.
 
-The public API is this module, `language`, `nn`, `random`, `distributed` and `sim`.
+The public API is this module, `language`, `linalg`, `nn`, `random`, `distributed` and `sim`.
 Everything else is private.
 """
 
 # ruff: noqa: F401, F403
 from math import e, inf, nan, pi
 
-from ml_dtypes import bfloat16, finfo, iinfo
+import numpy as _numpy
+from ml_dtypes import bfloat16
 from numpy import bool_ as bool
 from numpy import (
     broadcast_shapes,
+    complex64,
+    complex128,
     float16,
     float32,
     float64,
@@ -25,15 +28,19 @@ from numpy import (
     uint64,
 )
 
-from rawkern import distributed, language, nn, random, sim
+from rawkern import distributed, language, linalg, nn, random, sim
+from rawkern._api import numpy_dispatch as _numpy_dispatch
 from rawkern._api import traced as _traced
 from rawkern._api.chunks import map_chunks
+from rawkern._api.complex_parts import angle, imag, real
+from rawkern._api.concatenation import concatenate, hstack, split, stack, unstack, vstack
 from rawkern._api.copying import copyto, pinned_empty
 from rawkern._api.creation import (
     arange,
     array,
     asarray,
     ascontiguousarray,
+    astype,
     empty,
     empty_like,
     eye,
@@ -46,15 +53,23 @@ from rawkern._api.creation import (
     zeros,
     zeros_like,
 )
-from rawkern._api.elementwise import astype, clip, copy, erf, erfc, result_type, round, where
+from rawkern._api.einsum import einsum
+from rawkern._api.elementwise import clip, copy, erf, erfc, result_type, round, where
 from rawkern._api.exchange import ascupy
 from rawkern._api.fused import fuse
+from rawkern._api.gathers import put, put_along_axis, take, take_along_axis
+from rawkern._api.inspection import Device, can_cast, finfo, iinfo, isdtype
+from rawkern._api.inspection import NamespaceInfo as __array_namespace_info__
 from rawkern._api.jit import jit, next_power_of_2
 from rawkern._api.matmul import matmul
 from rawkern._api.products import dot, outer, tensordot, vecdot
+from rawkern._api.rearranging import broadcast_arrays, diff, meshgrid, pad, repeat, roll, tile, tril, triu
 from rawkern._api.reductions import all, any, argmax, argmin, max, mean, min, prod, std, sum, var
 from rawkern._api.scans import cumprod, cumsum, cumulative_prod, cumulative_sum
+from rawkern._api.searching import bincount, count_nonzero, flatnonzero, nonzero, searchsorted
+from rawkern._api.sets import unique, unique_all, unique_counts, unique_inverse, unique_values
 from rawkern._api.sorting import argsort, sort, topk
+from rawkern._api.statistics import allclose, array_equal, isclose, median, nanmax, nanmean, nanmin, nansum
 from rawkern._api.transfer import asnumpy
 from rawkern._api.ufunc_names import *
 from rawkern._api.user_kernel import kernel
@@ -82,4 +97,7 @@ from rawkern._runtime.streams import Event, Stream, current_stream
 
 __version__ = "0.1.0"
 
-transpose, amin, amax, around = permute_dims, min, max, round
+__array_api_version__ = "2024.12"
+
+transpose, amin, amax, around, concat = permute_dims, min, max, round, concatenate
+_numpy_dispatch.install({_numpy: globals(), _numpy.linalg: vars(linalg)})

@@ -140,6 +140,14 @@ CASES = {
         (LOADS, "FFMA"),
         0,
     ),
+    "gather": same(
+        lambda x, rows: x.take(rows, 0, mode="wrap"),
+        "indexed_copy",
+        [((7, 768), F32), ((40,), rk.int64)],
+        (LOADS, STORES),
+        ulps=0,
+    ),
+    "search": same(lambda x: (x[0] * 0).searchsorted(x), "search_sorted", [((9, 50), F32)], ("LDG",), ulps=0),
     "float32 matmul": same(
         lambda a, b: a @ b,
         "gemm_tiled",

@@ -5,14 +5,14 @@ from typing import Any
 
 import numpy as np
 
+from rawkern._api.complex_parts import is_complex
 from rawkern._api.fused import Operation
-from rawkern._api.operands import as_operand, check_writeable
+from rawkern._api.operands import NUMBERS, as_operand, check_writeable
 from rawkern._api.transfer import upload
 from rawkern._array import Array, may_overlap, restride
 from rawkern._core.dtypes import as_dtype, unsigned
 from rawkern._core.spec import broadcast_strides, same_strides
 from rawkern._dispatch import call
-from rawkern._ir.tracer import TraceError, Tracer
 from rawkern._plan.elementwise import plan_copy
 
 _fill = Operation("fill", lambda bits: bits, "")
@@ -50,13 +50,9 @@ def getitem(x: Array, index: Any) -> Array:
 
 
 def _position(entry: Any, axis: int, extent: int) -> int:
-    if isinstance(entry, Tracer) and entry.ndim:
-        raise TraceError(
-            "indexing by an array cannot be traced: choose values with rk.where, or a reduction's where="
-        )
     if isinstance(entry, bool | np.bool_) or not hasattr(entry, "__index__") or getattr(entry, "ndim", 0) > 0:
         raise IndexError(
-            f"only integers, slices, None and '...' are valid indices, not {type(entry).__name__}"
+            f"an index is an integer, a slice, None, '...' or an array, not {type(entry).__name__}"
         )
     position = operator.index(entry)
     if not -extent <= position < extent:
@@ -64,11 +60,10 @@ def _position(entry: Any, axis: int, extent: int) -> int:
     return position % extent
 
 
-def setitem(x: Array, index: Any, value: Any) -> None:
-    assign(getitem(x, index), value)
-
-
 def _fill_with(target: Array, number: Any) -> None:
+    if is_complex(target):
+        _fill(target.dtype.type(number), out=target)
+        return
     as_dtype(number.dtype if isinstance(number, np.generic) else float)
     element = np.empty((), target.dtype)
     element[()] = number
@@ -79,7 +74,7 @@ def _fill_with(target: Array, number: Any) -> None:
 def assign(target: Array, value: Any) -> None:
     """`target[...] = value`: it broadcasts and converts, and the two may overlap."""
     check_writeable(target._spec)
-    if isinstance(value, int | float | np.generic):
+    if isinstance(value, NUMBERS):
         _fill_with(target, value)
         return
     source = upload(np.array(value, target.dtype)) if isinstance(value, list | tuple) else as_operand(value)

@@ -7,9 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from rawkern._api import exchange
+from rawkern._api import elementwise, exchange
 from rawkern._api.assignment import assign
-from rawkern._api.elementwise import astype, result_type
+from rawkern._api.complex_parts import joined
+from rawkern._api.elementwise import result_type
+from rawkern._api.inspection import takes_device
 from rawkern._api.operands import as_operand
 from rawkern._api.transfer import allocate, upload
 from rawkern._api.views import broadcast_to
@@ -28,11 +30,14 @@ from rawkern._plan.elementwise import Positions, plan_map
 from rawkern._plan.layout import memory_order
 from rawkern._runtime.devices import get_device
 
+astype = takes_device(elementwise.astype)
 
+
+@takes_device
 def asarray(obj: Any, dtype: Any = None, *, copy: bool | None = None) -> Array:
     """Upload host data, or wrap a device array (CuPy's, Numba's, or any with DLPack) without a copy.
 
-    `copy=True` always copies, and `copy=False` refuses to.
+    A list of arrays is stacked. `copy=True` always copies, and `copy=False` refuses to.
     """
     dtype = None if dtype is None else as_dtype(dtype)
     if isinstance(obj, Array | Traced) or exchange.is_on_device(obj):
@@ -46,19 +51,38 @@ def asarray(obj: Any, dtype: Any = None, *, copy: bool | None = None) -> Array:
         raise ValueError("uploading host data takes a copy, and copy is False")
     if np.ma.is_masked(obj):
         raise TypeError("a masked array would lose its mask: upload obj.filled(value)")
+    if _starts_with_array(obj):
+        return _stacked([asarray(item, dtype) for item in obj])
     return upload(np.asarray(obj, None if isinstance(obj, np.ndarray) else dtype), dtype)
 
 
+def _starts_with_array(obj: Any) -> bool:
+    return isinstance(obj, list | tuple) and any(
+        isinstance(it, Array) or _starts_with_array(it) for it in obj[:1]
+    )
+
+
+def _stacked(items: list[Array]) -> Array:
+    if len({item.shape for item in items}) > 1:
+        raise ValueError(f"the items have different shapes: {' '.join(str(item.shape) for item in items)}")
+    whole = allocate((len(items), *items[0].shape), result_type(*items))
+    for at, item in enumerate(items):
+        assign(whole[at], item)
+    return whole
+
+
+@takes_device
 def array(obj: Any, dtype: Any = None, *, copy: bool | None = True) -> Array:
     """`asarray`, but a copy by default."""
     return asarray(obj, dtype, copy=copy)
 
 
-def from_dlpack(x: Any, /) -> Array:
+@takes_device
+def from_dlpack(x: Any, /, *, copy: bool | None = None) -> Array:
     """Wrap any array that has `__dlpack__`. One on the host is uploaded."""
     if not hasattr(x, "__dlpack__"):
         raise TypeError(f"{type(x).__name__} does not support DLPack")
-    return asarray(x if isinstance(x, Array) or exchange.is_on_device(x) else np.from_dlpack(x))
+    return asarray(x if isinstance(x, Array) or exchange.is_on_device(x) else np.from_dlpack(x), copy=copy)
 
 
 def ascontiguousarray(x: Any, dtype: Any = None) -> Array:
@@ -68,6 +92,7 @@ def ascontiguousarray(x: Any, dtype: Any = None) -> Array:
     return x if x._spec.contiguous and dtype == x.dtype else astype(x, dtype, order="C")
 
 
+@takes_device
 def empty(shape: Any, dtype: Any = None, order: str = "C") -> Array:
     """An uninitialised array, float64 by default, in "C" or "F" order."""
     extents = as_shape(shape)
@@ -90,6 +115,7 @@ def _full(shape: Any, value: Any, dtype: Any, order: str) -> Array:
     return Tracer(trace, broadcast_to(converted, shape).term, as_shape(shape))  # type: ignore[return-value]
 
 
+@takes_device
 def full(shape: Any, fill_value: Any, dtype: Any = None, order: str = "C") -> Array:
     """An array of one value, whose type is the default dtype."""
     if dtype is None:
@@ -100,16 +126,19 @@ def full(shape: Any, fill_value: Any, dtype: Any = None, order: str = "C") -> Ar
     return _full(shape, fill_value, dtype, order)
 
 
+@takes_device
 def zeros(shape: Any, dtype: Any = None, order: str = "C") -> Array:
     """An array of zeros, float64 by default."""
     return _full(shape, 0, dtype, order)
 
 
+@takes_device
 def ones(shape: Any, dtype: Any = None, order: str = "C") -> Array:
     """An array of ones, float64 by default."""
     return _full(shape, 1, dtype, order)
 
 
+@takes_device
 def empty_like(x: Any, /, dtype: Any = None, *, shape: Any = None) -> Array:
     """An uninitialised array with the shape, dtype, device and memory order of `x`."""
     spec = as_operand(x)._spec
@@ -121,6 +150,7 @@ def empty_like(x: Any, /, dtype: Any = None, *, shape: Any = None) -> Array:
         )
 
 
+@takes_device
 def full_like(x: Any, /, fill_value: Any, dtype: Any = None, *, shape: Any = None) -> Array:
     """`empty_like`, filled with one value."""
     if tracing():
@@ -131,11 +161,13 @@ def full_like(x: Any, /, fill_value: Any, dtype: Any = None, *, shape: Any = Non
     return _filled(empty_like(x, dtype, shape=shape), fill_value)
 
 
+@takes_device
 def zeros_like(x: Any, /, dtype: Any = None, *, shape: Any = None) -> Array:
     """`empty_like`, filled with zeros."""
     return full_like(x, 0, dtype, shape=shape)
 
 
+@takes_device
 def ones_like(x: Any, /, dtype: Any = None, *, shape: Any = None) -> Array:
     """`empty_like`, filled with ones."""
     return full_like(x, 1, dtype, shape=shape)
@@ -159,6 +191,8 @@ def _plan_generated(
 
 def _generate(formula: Callable[..., Any], positions: Positions, dtype: DType, *numbers: np.generic) -> Array:
     """`formula(position, *numbers)` at every position, converted to `dtype`."""
+    if dtype.kind == "c":
+        return astype(_generate(formula, positions, dtypes.part_of(dtype), *numbers), dtype)
     kinds = tuple(as_dtype(number.dtype) for number in numbers)
     words = [to_word(number, kind) for number, kind in zip(numbers, kinds, strict=True)]
     return call(_plan_generated, (), formula, positions, dtype, kinds, get_device().info, words=words)
@@ -168,6 +202,7 @@ def _ramp(position: Any, start: Any, step: Any) -> Any:
     return start + position.astype(step.dtype) * step
 
 
+@takes_device
 def arange(start: Any = None, stop: Any = None, step: Any = 1, dtype: Any = None) -> Array:
     """Values from `start` up to but not including `stop`, `step` apart. One argument is the stop."""
     given = (0, start, step) if stop is None else (0 if start is None else start, stop, step)
@@ -180,7 +215,7 @@ def arange(start: Any = None, stop: Any = None, step: Any = 1, dtype: Any = None
     if not math.isfinite(steps):
         raise ValueError(f"arange cannot count from {start} to {stop} in steps of {step}")
     positions = Positions((max(math.ceil(steps), 0),), (1,))
-    if dtypes.is_float(dtype):
+    if dtypes.is_float(dtypes.part_of(dtype)):
         return _generate(_ramp, positions, dtype, np.float64(start), np.float64(step))
     first = int(dtype.type(int(start)))
     step = int(start + step) - int(start)
@@ -195,15 +230,20 @@ def _floored_ramp_to(*values: Any) -> Any:
     return np.floor(_ramp_to(*values))
 
 
+@takes_device
 def linspace(start: float, stop: float, num: int = 50, endpoint: bool = True, *, dtype: Any = None) -> Array:
     """`num` evenly spaced values from `start` to `stop`, which is left out without `endpoint`."""
+    if any(isinstance(end, complex | np.complexfloating) for end in (start, stop)):
+        real, imag = (linspace(part(start), part(stop), num, endpoint) for part in (np.real, np.imag))
+        return astype(joined(real, imag), dtypes.COMPLEX128 if dtype is None else dtype, copy=False)
     (count,), dtype = as_shape(operator.index(num)), as_dtype(dtype)
     start, stop, gaps = float(start), float(stop), count - 1 if endpoint else count
     numbers = map(np.float64, (start, (stop - start) / max(gaps, 1), stop))
-    formula = _ramp_to if dtypes.is_float(dtype) else _floored_ramp_to
+    formula = _ramp_to if dtypes.is_float(dtypes.part_of(dtype)) else _floored_ramp_to
     return _generate(formula, Positions((count,), (1,)), dtype, *numbers, np.int64(gaps or -1))
 
 
+@takes_device
 def eye(N: int, M: int | None = None, k: int = 0, dtype: Any = None) -> Array:
     """Ones on the `k`th diagonal above the main one, and zeros elsewhere."""
     shape: Shape = as_shape((N, N if M is None else M))

@@ -2,6 +2,7 @@
 
 import functools
 import operator
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -22,6 +23,11 @@ from rawkern._plan.layout import memory_order
 
 
 class Ufunc(Operation):
+    # `numpy_dispatch` sets these where there is a kernel for them.
+    reduce: Callable[..., Array]
+    accumulate: Callable[..., Array]
+    at: Callable[..., None]
+
     def __init__(self, name: str) -> None:
         self.nin, self.nout = getattr(np, name).nin, getattr(np, name).nout
         operands = "x" if self.nin == 1 else "x1, x2"
@@ -94,6 +100,9 @@ def _plan_astype(plan: PlanBuilder, x: View, dtype: DType, order: str) -> View:
     return plan_converted(plan, x, dtype, tuple(axes[order]))
 
 
+vars(_plan_astype)["takes_complex"] = True
+
+
 def astype(x: Any, dtype: Any, /, *, copy: bool = True, order: str = "K") -> Array:
     """`x` converted to `dtype`. Floats go to integers by truncation."""
     if isinstance(x, Traced):
@@ -114,7 +123,7 @@ def result_type(*arrays_and_dtypes: Any) -> DType:
     """The dtype that promotion gives these arrays, dtypes and Python scalars."""
 
     def kind(item: Any) -> Any:
-        if isinstance(item, bool | int | float | Traced):
+        if isinstance(item, bool | int | float | complex | Traced):
             return kind_of(item)
         return dtypes.as_dtype(item if isinstance(item, type | str | np.dtype) else item.dtype)
 

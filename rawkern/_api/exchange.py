@@ -114,9 +114,11 @@ def cuda_array_interface(x: Array) -> dict[str, Any]:
     }
 
 
-def to_dlpack(x: Array, **keywords: Any) -> Any:
+def to_dlpack(
+    x: Array, /, *, stream: Any = None, max_version: Any = None, dl_device: Any = None, copy: Any = None
+) -> Any:
     """CuPy makes the consumer's stream wait for the current one, which waits for pending work on `x`."""
-    return ascupy(x).__dlpack__(**keywords)
+    return ascupy(x).__dlpack__(stream=stream, max_version=max_version, dl_device=dl_device, copy=copy)
 
 
 def dlpack_device(x: Array) -> tuple[int, int]:

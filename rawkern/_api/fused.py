@@ -8,7 +8,7 @@ import numpy as np
 
 from rawkern._api import exchange
 from rawkern._api.explain import Explanation, explain
-from rawkern._api.operands import as_operand, as_out
+from rawkern._api.operands import NUMBERS, as_operand, as_out
 from rawkern._array import Array, may_overlap
 from rawkern._core.dtypes import BOOL, as_dtype
 from rawkern._core.memo import Memo
@@ -88,9 +88,7 @@ class Fused:
 
     def _full_key(self, key: Any, values: Sequence[Any]) -> Any:
         return key, *(
-            repr(values[at])
-            for at in self._fixed
-            if at < len(values) and isinstance(values[at], int | float | np.generic)
+            repr(values[at]) for at in self._fixed if at < len(values) and isinstance(values[at], NUMBERS)
         )
 
     def _find(self, key: Any, values: Sequence[Any]) -> Prepared | None:
@@ -102,6 +100,8 @@ class Fused:
             raise TraceError("a traced value is valid only inside its fused function")
         if isinstance(value, np.generic) and not isinstance(value, str):
             return as_dtype(value.dtype)
+        if isinstance(value, complex):
+            return complex
         if isinstance(value, int | float) and not isinstance(value, bool):
             return int if isinstance(value, int) else float
         if isinstance(value, np.ndarray | list | Array) or (
@@ -129,7 +129,10 @@ class Fused:
             {name: trace.adopt(it) for name, it in keywords.items()},
         )
         if not any(isinstance(value, Traced) for value in (*args, *keywords.values())):
-            args = [Weak(trace, type(it), host_value(it)) if type(it) in (int, float) else it for it in args]
+            args = [
+                Weak(trace, type(it), host_value(it)) if type(it) in (int, float, complex) else it
+                for it in args
+            ]
         return self._function(*args, **keywords)
 
     def _plan(
@@ -140,7 +143,7 @@ class Fused:
             return self._function(*values[:positional], **dict(zip(names, values[positional:], strict=True)))
 
         given = [it for it in (*kinds, *outs) if isinstance(it, ArraySpec)]
-        numbers = [value if isinstance(value, int | float | np.generic) else None for value in values]
+        numbers = [value if isinstance(value, NUMBERS) else None for value in values]
         trace = ArrayTrace(numbers, _on_device, start_plan(given).device)
         program = trace_function(flat, kinds, trace)
         if outs and len(outs) != len(program.results):

@@ -3,7 +3,9 @@
 from collections.abc import Callable
 from typing import Any
 
-from rawkern._api.elementwise import astype
+from rawkern._api.complex_parts import exactly, joined
+from rawkern._api.elementwise import astype, result_type
+from rawkern._api.fused import Fused
 from rawkern._api.operands import as_operand, as_out
 from rawkern._array import Array
 from rawkern._core.dtypes import as_dtype, check_same_kind
@@ -28,7 +30,17 @@ def matmul(a: Any, b: Any, out: Any = None, *, dtype: Any = None) -> Array:
     Half types are summed in float32, and float32 in IEEE float32. Integers wrap around, as in NumPy.
     With `dtype`, the operands are converted to it first.
     """
-    return call(plan_matmul, (converted(a, dtype), converted(b, dtype)), out=as_out(out))
+    x, y = converted(a, dtype), converted(b, dtype)
+    if "c" in (x.dtype.kind, y.dtype.kind):
+        return exactly(_complex_product, x, y, out=as_out(out))
+    return call(plan_matmul, (x, y), out=as_out(out))
+
+
+@Fused
+def _complex_product(a: Any, b: Any) -> Array:
+    dtype = result_type(a, b)
+    a, b = a.astype(dtype), b.astype(dtype)
+    return joined(a.real @ b.real - a.imag @ b.imag, a.real @ b.imag + a.imag @ b.real)
 
 
 def as_activation(activation: str | Callable[[Any], Any] | None) -> Callable[[Any], Any] | None:

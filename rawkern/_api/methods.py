@@ -1,13 +1,32 @@
 """Gives Array its operators and methods."""
 
+import operator
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from rawkern._api import assignment, elementwise, exchange, printing, products, reductions, transfer, views
+from rawkern._api import (
+    assignment,
+    complex_parts,
+    elementwise,
+    exchange,
+    gathers,
+    indexing,
+    inspection,
+    printing,
+    products,
+    rearranging,
+    reductions,
+    scans,
+    searching,
+    sorting,
+    transfer,
+    views,
+)
 from rawkern._api.elementwise import ufuncs
 from rawkern._api.matmul import matmul
+from rawkern._api.operands import check_writeable
 from rawkern._array import Array
 from rawkern._core.options import current_scope
 from rawkern._ir.program import active_trace
@@ -20,7 +39,6 @@ from rawkern._ir.tracer import (
 )
 
 _NUMBERS_AND_HOST_DATA = (int, float, complex, np.generic, np.ndarray, list, tuple)
-_PRODUCTS = {"matmul": matmul, "vecdot": products.vecdot}
 REDUCTIONS = ("sum", "prod", "min", "max", "mean", "var", "std", "argmin", "argmax", "any", "all")
 
 
@@ -63,12 +81,6 @@ def _unary(name: str) -> Callable[..., Any]:
     return lambda self: ufuncs[name](self)
 
 
-def _array_ufunc(self: Array, ufunc: np.ufunc, method: str, *operands: Any, **keywords: Any) -> Any:
-    """NumPy's ufuncs run our kernels, which also makes `np.float32(2) * x` work."""
-    ours: Any = _PRODUCTS.get(ufunc.__name__) or ufuncs.get(ufunc.__name__)
-    return ours(*operands, **keywords) if ours and method == "__call__" else NotImplemented
-
-
 def _to_bool(self: Array) -> bool:
     if self.size != 1:
         raise ValueError(
@@ -94,14 +106,19 @@ def _to_index(self: Array) -> int:
     return transfer.item(self)
 
 
+def _sort_in_place(self: Array, axis: int = -1, *args: Any, **keywords: Any) -> None:
+    check_writeable(self._spec)
+    assignment.assign(self, sorting.sort(self, operator.index(axis), *args, **keywords))
+
+
 def _spread(values: tuple[Any, ...]) -> Any:
     """`x.reshape(2, 3)` means `x.reshape((2, 3))`."""
     return values[0] if len(values) == 1 else values
 
 
 METHODS: dict[str, Any] = {
-    "__getitem__": assignment.getitem,
-    "__setitem__": assignment.setitem,
+    "__getitem__": indexing.getitem,
+    "__setitem__": indexing.setitem,
     "__matmul__": lambda self, other: matmul(self, other) if _is_operand(other) else NotImplemented,
     "__rmatmul__": _reflected(matmul),
     "__imatmul__": lambda self, other: matmul(self, other, out=self),
@@ -115,7 +132,8 @@ METHODS: dict[str, Any] = {
     "__index__": _to_index,
     "__copy__": elementwise.copy,
     "__deepcopy__": lambda self, memo: elementwise.copy(self),
-    "__array_ufunc__": _array_ufunc,
+    "__array_namespace__": inspection.array_namespace,
+    "__complex__": _to_number(complex),
     "__cuda_array_interface__": property(exchange.cuda_array_interface),
     "__dlpack__": exchange.to_dlpack,
     "__dlpack_device__": exchange.dlpack_device,
@@ -139,6 +157,18 @@ METHODS: dict[str, Any] = {
     "tolist": lambda self: transfer.asnumpy(self).tolist(),
     "transpose": lambda self, *axes: views.permute_dims(self, _spread(axes) if axes else None),
     "view": views.view,
+    **{
+        "device": property(lambda self: inspection.Device(self._spec.device)),
+        "to_device": inspection.to_device,
+    },
+    **{
+        "real": property(complex_parts.real),
+        "imag": property(complex_parts.imag),
+        "conj": _unary("conjugate"),
+    },
+    **{"cumsum": scans.cumsum, "cumprod": scans.cumprod, "argsort": sorting.argsort, "sort": _sort_in_place},
+    **{"take": gathers.take, "put": gathers.put, "repeat": rearranging.repeat},
+    **{"nonzero": searching.nonzero, "searchsorted": searching.searchsorted},
     **{name: getattr(reductions, name) for name in REDUCTIONS},
     **{
         f"__{method}__": _forward(name)

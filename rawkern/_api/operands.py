@@ -11,6 +11,8 @@ from rawkern._core.spec import ArraySpec
 from rawkern._ir.program import tracing
 from rawkern._ir.tracer import Traced, TraceError, as_tracer
 
+NUMBERS = int | float | complex | np.generic
+
 
 def as_operand(x: Any) -> Array:
     """An Array, or another library's device array wrapped as one. Host data is refused.

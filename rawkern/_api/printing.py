@@ -4,7 +4,7 @@ import numpy as np
 
 from rawkern._api.transfer import asnumpy
 from rawkern._array import Array, restride
-from rawkern._core.dtypes import BFLOAT16, BOOL, FLOAT64, INT64
+from rawkern._core.dtypes import BFLOAT16, BOOL, COMPLEX128, FLOAT64, INT64
 
 
 def _shown(x: Array) -> tuple[np.ndarray, bool]:
@@ -28,7 +28,7 @@ def to_repr(x: Array) -> str:
         host, separator=", ", prefix="Array(", suffix=")", threshold=0 if summarised else None
     )
     notes = [f"shape={x.shape}"] * (summarised or (x.size == 0 and x.ndim > 1))
-    notes += [f"dtype={x.dtype}"] * (x.size == 0 or x.dtype not in (BOOL, INT64, FLOAT64))
+    notes += [f"dtype={x.dtype}"] * (x.size == 0 or x.dtype not in (BOOL, INT64, FLOAT64, COMPLEX128))
     return f"Array({', '.join([body, *notes])})"
 
 

@@ -1,5 +1,6 @@
 """NumPy's other products, which come down to `matmul`, `multiply` or a reduction."""
 
+import functools
 import math
 import numbers
 import operator
@@ -7,12 +8,15 @@ from typing import Any
 
 import numpy as np
 
+from rawkern._api.complex_parts import exactly, is_complex, joined
 from rawkern._api.copying import copyto
 from rawkern._api.elementwise import ufuncs
+from rawkern._api.fused import Fused
 from rawkern._api.matmul import converted, matmul
 from rawkern._api.operands import as_operand, as_out
 from rawkern._api.views import expand_dims, moveaxis, permute_dims, reshape
 from rawkern._array import Array
+from rawkern._core.dtypes import part_of, result_type
 from rawkern._core.spec import Shape, as_axes, as_axis, as_integers
 from rawkern._dispatch import call
 from rawkern._ir.program import tracing
@@ -49,6 +53,8 @@ def vecdot(
 ) -> Array:
     """The dot products of the vectors along `axis`. The other axes broadcast."""
     a, b, axis = converted(x1, dtype), converted(x2, dtype), operator.index(axis)
+    if is_complex(a, b) and not keepdims:
+        return exactly(_complex_dots, a, b, axis, out=as_out(out))
     if keepdims:
         target = as_out(out)
         result = vecdot(a, b, None if target is None else target.squeeze(axis), axis=axis)
@@ -63,6 +69,14 @@ def vecdot(
         terms = moveaxis(a, axis, -1) * moveaxis(b, axis, -1)  # so that the operands need not be stored
         return terms.sum(-1, dtype=terms.dtype) if terms.dtype.kind in "iub" else terms.sum(-1)
     return call(plan_vecdot, (a, b), axis, out=as_out(out))
+
+
+@Fused
+def _complex_dots(a: Any, b: Any, axis: int) -> Array:
+    """The first operand is conjugated."""
+    (w, x), (y, z) = ((it.real, it.imag) for it in (a, b))
+    dots = functools.partial(vecdot, axis=axis, dtype=part_of(result_type(a.dtype, b.dtype)))
+    return joined(dots(w, y) + dots(x, z), dots(w, z) - dots(x, y))
 
 
 def tensordot(a: Any, b: Any, axes: Any = 2) -> Array:

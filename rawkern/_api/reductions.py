@@ -1,19 +1,29 @@
 """NumPy's reductions. Half types accumulate in float32, and the same input always gives the same bits."""
 
 import math
+import operator
 import warnings
 from typing import Any
 
 import numpy as np
 
+from rawkern._api.complex_parts import exactly, joined
 from rawkern._api.creation import asarray
+from rawkern._api.fused import Fused
 from rawkern._api.operands import as_operand, as_out
 from rawkern._array import Array
-from rawkern._core.dtypes import ALL, as_dtype
+from rawkern._core.dtypes import ALL, as_dtype, refuse_complex
 from rawkern._core.spec import as_axes, as_axis
 from rawkern._dispatch import call
 from rawkern._ir.tracer import Traced
-from rawkern._plan.reductions import EXTREMES, MOMENTS, Reduction, plan_masked_reduction, plan_reduction
+from rawkern._plan.reductions import (
+    EXTREMES,
+    MOMENTS,
+    Reduction,
+    plan_complex_product,
+    plan_masked_reduction,
+    plan_reduction,
+)
 
 
 def _number(name: str, value: Any) -> Any:
@@ -44,10 +54,45 @@ def _reduce(
     reduction = Reduction(
         name, axes, bool(keepdims), working, None if target is None else target.dtype, setting
     )
-    if where is True or where is np.True_:
-        return call(plan_reduction, (x,), reduction, out=target)
-    mask = asarray(where) if isinstance(where, bool | np.bool_) else as_operand(where)
-    return call(plan_masked_reduction, (x, mask), reduction, out=target)
+    masks = (
+        []
+        if where is True or where is np.True_
+        else [asarray(where) if isinstance(where, bool | np.bool_) else as_operand(where)]
+    )
+    if "c" in (x.dtype.kind, getattr(working, "kind", "")) or (
+        target is not None and target.dtype.kind == "c"
+    ):
+        return exactly(_reduce_complex, reduction._replace(stored=None), x, *masks, out=target)
+    return _call(reduction, x, *masks, out=target)
+
+
+def _call(reduction: Reduction, x: Array, *masks: Array, out: Array | None = None) -> Array:
+    return call(plan_masked_reduction if masks else plan_reduction, (x, *masks), reduction, out=out)
+
+
+@Fused
+def _reduce_complex(reduction: Reduction, z: Any, *masks: Any) -> Any:
+    name, plain = reduction.name, reduction._replace(dtype=None)
+    z = (
+        z.astype(bool)
+        if name in ("any", "all")
+        else z
+        if reduction.dtype is None or name in ("var", "std")
+        else z.astype(reduction.dtype)
+    )
+    if z.dtype.kind != "c":
+        return _call(plain, z, *masks)
+    if name in ("sum", "mean"):
+        return joined(_call(plain, z.real, *masks), _call(plain._replace(setting=None), z.imag, *masks))
+    if name in ("var", "std"):
+        variance = operator.add(
+            *(_call(plain._replace(name="var"), part, *masks) for part in (z.real, z.imag))
+        )
+        return np.sqrt(variance) if name == "std" else variance
+    refuse_complex(name, [z.dtype] * (name != "prod"))
+    z = np.where(masks[0], z, 1) if masks else z
+    product = joined(*(call(plan_complex_product, (z.real, z.imag), plain, part) for part in range(2)))
+    return product if reduction.setting is None else product * reduction.setting
 
 
 def _ddof(ddof: Any, correction: Any) -> Any:

@@ -2,8 +2,12 @@
 
 from typing import Any
 
+from rawkern._api.complex_parts import call_on_parts, exactly, is_complex
+from rawkern._api.concatenation import concatenate
+from rawkern._api.creation import ones
+from rawkern._api.fused import Fused
 from rawkern._api.operands import as_operand, as_out
-from rawkern._api.views import reshape
+from rawkern._api.views import moveaxis, reshape
 from rawkern._array import Array
 from rawkern._core.dtypes import as_dtype, check_same_kind, result_type
 from rawkern._core.spec import as_axis
@@ -25,10 +29,26 @@ def _scan(name: str, a: Any, axis: Any, dtype: Any, out: Any, include_initial: b
         if target is not None:
             _check_flat_out(x, target, scan)
         x = reshape(x, -1)
+    if "c" in (it.kind for it in (x.dtype, scan.dtype, scan.stored) if it is not None):
+        return exactly(_scan_complex, x, scan, out=target)
     if target is None or tracing() or include_initial or not _is_in_place(x, target, scan):
         return call(plan_scan, (x,), scan, out=target)
     call(plan_scan_in_place, (target,), scan)
     return target
+
+
+@Fused
+def _scan_complex(z: Any, scan: Scan) -> Any:
+    """A product doubles its reach on each pass over the array."""
+    z, axis = z if scan.dtype is None else z.astype(scan.dtype), scan.axis
+    if scan.name == "sum" or not is_complex(z):
+        return call_on_parts(plan_scan, [z], [], scan._replace(dtype=None, stored=None))
+    z = moveaxis(z, axis, 0)
+    for bit in range(max(len(z) - 1, 0).bit_length()):
+        z = concatenate([z[: 2**bit], z[2**bit :] * z[: -(2**bit)]])
+    return moveaxis(
+        concatenate([ones((1, *z.shape[1:]), z.dtype), z]) if scan.include_initial else z, 0, axis
+    )
 
 
 def _check_flat_out(x: Array, out: Array, scan: Scan) -> None:

@@ -8,7 +8,6 @@ from rawkern._api.views import reshape
 from rawkern._array import Array
 from rawkern._core.spec import as_axis
 from rawkern._dispatch import call
-from rawkern._ir.tracer import Weak
 from rawkern._plan.sort import plan_argsort, plan_sort, plan_topk
 
 _KINDS = ("quicksort", "mergesort", "heapsort", "stable")
@@ -64,7 +63,7 @@ def topk(x: Any, k: int, axis: int = -1) -> tuple[Array, Array]:
 
     NaN is the largest value, and of equal values the lowest index comes first.
     """
-    array, count = as_operand(x), k.trace.known(k) if isinstance(k, Weak) else k
-    if isinstance(count, bool) or not hasattr(count, "__index__"):
-        raise TypeError(f"k must be an integer, not {count!r}")
-    return call(plan_topk, (array,), as_axis(axis, array.ndim), operator.index(count))
+    array = as_operand(x)
+    if isinstance(k, bool) or not hasattr(k, "__index__"):
+        raise TypeError(f"k must be an integer, not {k!r}")
+    return call(plan_topk, (array,), as_axis(axis, array.ndim), operator.index(k))

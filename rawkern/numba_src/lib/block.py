@@ -4,6 +4,7 @@
 aligned vector, and share their mask unless RAGGED.
 """
 
+from rawkern.numba_src.lib.atomic import make_atomic_add
 from rawkern.numba_src.lib.base import (
     Function,
     Pointer,
@@ -11,15 +12,11 @@ from rawkern.numba_src.lib.base import (
     advance,
     compute_type,
     device,
-    float32,
-    float64,
     load,
     make_pack,
-    ptx,
     read,
     registers,
     reused,
-    size_of,
     store,
     unrolled,
     write,
@@ -85,9 +82,7 @@ def make_store_lanes(Element: Type, COUNT: int, WIDTH: int, RAGGED: bool) -> Fun
 
 @reused
 def make_add_lanes(Element: Type, COUNT: int) -> Function:
-    integer = ("u32", "r") if size_of(Element) == 4 else ("u64", "l")
-    kind, letter = {float32: ("f32", "f"), float64: ("f64", "d")}.get(Element, integer)
-    atomic_add = ptx(f"atom.global.add.{kind} $result, [$at], $value;", returns=letter, at="l", value=letter)
+    atomic_add = make_atomic_add(Element)
 
     @device
     def add_lanes(pointer: Pointer, lanes: Pointer, old: Pointer) -> None:

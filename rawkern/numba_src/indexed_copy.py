@@ -1,0 +1,83 @@
+"""Between items[i] and table[place(indices[i], scalars) + start[i]]: a gather, a scatter or an atomic sum.
+
+A block owns THREADS * UNROLL * WIDTH neighbouring items, and a thread UNROLL vectors of them, a block's width
+apart. `place` keeps every index in bounds. The walk gives the offsets of the indices, then the start in the
+table, then the item. Assumes that a vector has one set of indices, and is aligned in both arrays.
+"""
+
+from numba import cuda
+
+from rawkern.numba_src.lib.atomic import make_atomic_add
+from rawkern.numba_src.lib.base import (
+    Function,
+    Group,
+    Kernel,
+    Pack,
+    Pointer,
+    Type,
+    advance,
+    device,
+    load,
+    registers,
+    store,
+    unrolled,
+)
+from rawkern.numba_src.lib.operands import element_each, load_each
+from rawkern.numba_src.lib.walk import make_locate
+
+GATHER, SCATTER, ADD = range(3)
+
+
+def build(
+    *,
+    place: Function,
+    Indices: Group,
+    Element: Type,
+    Index: Type,
+    RANK: int,
+    THREADS: int,
+    UNROLL: int,
+    WIDTH: int,
+    LOADS: str,
+    OPERATION: int,
+) -> Kernel:
+    START, ITEM, ARRAYS = (len(Indices) + it for it in range(3))
+    Vector, locate, atomic_add = (
+        Pack(Element, WIDTH),
+        make_locate(Index, RANK, ARRAYS),
+        make_atomic_add(Element),
+    )
+
+    def add(target: Pointer, pack: Pack) -> None:
+        atomic_add(target, pack[0])
+
+    def replace(target: Pointer, pack: Pack) -> None:
+        store(target, 0, pack)
+
+    put = device(add if OPERATION == ADD else replace)
+
+    @cuda.jit(launch_bounds=THREADS)
+    def indexed_copy(
+        source: Pointer, target: Pointer, indices: Group, scalars: Group, walk: Group, count: int
+    ) -> None:
+        first = Index((Index(cuda.blockIdx.x) * THREADS * UNROLL + cuda.threadIdx.x) * WIDTH)
+
+        # Load. Past the end, the last vector stands in.
+        packs, targets, offsets = (
+            registers(Vector, UNROLL),
+            registers(Index, UNROLL),
+            registers(Index, ARRAYS),
+        )
+        for u in unrolled(UNROLL):
+            locate(min(Index(first + u * THREADS * WIDTH), Index(count - WIDTH)), walk, offsets)
+            values = element_each(load_each(indices, offsets, offsets, 1, LOADS), 0)
+            in_table = Index(place(values, scalars)[0] + offsets[START])
+            packs[u] = load(source, in_table if OPERATION == GATHER else offsets[ITEM], WIDTH)
+            targets[u] = offsets[ITEM] if OPERATION == GATHER else in_table
+
+        # Store.
+        for u in unrolled(UNROLL):
+            if Index(first + u * THREADS * WIDTH) < count:
+                put(advance(target, targets[u]), packs[u])
+
+    return indexed_copy
