@@ -28,7 +28,7 @@ from numpy import (
     uint64,
 )
 
-from rawkern import distributed, language, linalg, nn, random, sim
+from rawkern import _stored, distributed, language, linalg, nn, random, sim
 from rawkern._api import numpy_dispatch as _numpy_dispatch
 from rawkern._api import traced as _traced
 from rawkern._api.chunks import map_chunks

@@ -69,9 +69,6 @@ class Array:
     def __array__(self, *args: Any, **keywords: Any) -> NoReturn:
         raise TypeError("an rk.Array is not copied to the host implicitly: use rk.asnumpy(x)")
 
-    def __reduce__(self) -> NoReturn:
-        raise TypeError("an rk.Array cannot be pickled: store rk.asnumpy(x)")
-
     if TYPE_CHECKING:  # rawkern._api.methods adds these, and the methods that __getattr__ stands for
         __getitem__: _Method
         __setitem__: Callable[..., None]

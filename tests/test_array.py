@@ -1,7 +1,6 @@
 """Views, indexing, creation and printing."""
 
 import copy
-import pickle
 
 import numpy as np
 import pytest
@@ -169,10 +168,9 @@ def test_one_element_converts():
         (lambda x: x.__setitem__(0, x), ValueError, r"\(3, 4\) to shape \(4,\)"),
         (lambda x: x.__setitem__(0, np.ones(4)), TypeError, "rk.asarray"),
         (np.asarray, TypeError, "rk.asnumpy"),
-        (pickle.dumps, TypeError, "rk.asnumpy"),
         (bool, ValueError, "ambiguous"),
         (float, TypeError, "one element"),
-        (lambda x: x.astype(complex), TypeError, "complex128 is not supported"),
+        (lambda x: x.astype(np.longdouble), TypeError, "float128 is not supported"),
         (lambda x: rk.asarray(["a"]), TypeError, "not supported"),
         (lambda x: rk.zeros((2, -1)), ValueError, "negative"),
         (lambda x: rk.zeros((2**40, 2**40)), ValueError, "too big"),

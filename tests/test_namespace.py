@@ -1,0 +1,223 @@
+"""NumPy source on rawkern arrays: the functions that are composed of others, dispatch, and pickles."""
+
+import copy
+import inspect
+import pickle
+import warnings
+
+import numpy as np
+import pytest
+from support import assert_close, kernels_run, refused, sample
+
+import rawkern as rk
+from rawkern._core import dtypes
+
+F32 = rk.float32
+X, Y = np.round(sample((4, 6)) * 2), sample((4, 6), seed=1)
+N = np.where(X > 1, np.nan, X).astype(F32)
+N[1] = np.nan
+
+# Each runs as it is on NumPy's arrays and on ours. The first few are not left to the sweep.
+QUICK = [
+    "np.concatenate([x, y[::-1], x[:0]])",
+    "np.stack([x, y], -1)",
+    "np.repeat(x, [1, 0, 3, 2], 0)",
+    "np.pad(x, ((1, 9), (7, 0)), 'reflect')",
+    "np.triu(x, 1)",
+    "np.unique(n, True, True, True)",
+    "np.nanmean(n, 1)",
+    "np.nanmax(n, 1)",
+    "np.median(n, 1)",
+    "np.isclose(n, x, equal_nan=True)",
+    "np.linalg.norm(x, 1)",
+    "np.einsum('ij,kj,kl->li', x, y, x)",
+    "np.sum(x, axis=0)",
+]
+SWEPT = [
+    *(
+        "np.concatenate([x, y > 0], None)",
+        "np.hstack([x, y])",
+        "np.vstack([x[0], y])",
+        "np.split(x, [1, 4], 1)",
+    ),
+    *(
+        "np.split(x, 2)",
+        "np.unstack(x, axis=1)",
+        "np.broadcast_arrays(x[:, :1], y[0])",
+        "np.tile(x, (2, 1, 3))",
+    ),
+    *(
+        "np.meshgrid(x[0], y[:, 0], x[0, :2])",
+        "np.tile(x[0, 0], 3)",
+        "x.repeat(2)",
+        "np.repeat(x, 0, 1)",
+        "np.roll(x, 7)",
+    ),
+    *(
+        "np.roll(x, (1, -8), (0, 1))",
+        "np.roll(x[:0], 1, 0)",
+        "np.diff(x, 2, 0)",
+        "np.diff(x > 0)",
+        "np.tril(x[0], -1)",
+    ),
+    *(
+        "np.diff(x, prepend=y[:, :2], append=y[0, 0])",
+        "np.pad(x, 1, constant_values=((1, 2), (3, 4)))",
+        "np.pad(x, 0)",
+    ),
+    *(f"np.pad(x[:1], (5, 14), {mode!r})" for mode in ("edge", "wrap", "symmetric", "reflect")),
+    *(
+        "np.unique(x > 0)",
+        "np.unique(x[:0], return_counts=True)",
+        "np.unique_counts(x)",
+        "np.unique_inverse(x).values[np.unique_inverse(x).inverse_indices]",
+    ),
+    *(
+        "np.count_nonzero(x, 0)",
+        "np.flatnonzero(x)",
+        "np.nonzero(x[:0])",
+        "np.searchsorted(x[0], y, sorter=x[0].argsort())",
+    ),
+    *(
+        "np.nansum(n, 0, keepdims=True)",
+        "np.nanmin(n, 0)",
+        "np.nanmin(x.astype('i1'))",
+        "np.nansum(x > 0)",
+        "np.median(x)",
+    ),
+    *(
+        "np.median(x.astype(int)[:3], 0, keepdims=True)",
+        "np.median(x[:0], 0)",
+        "np.isclose(x.astype('u1'), 2, atol=1)",
+    ),
+    *(f"np.linalg.norm(x, {order}, 1)" for order in ("None", 0, 1, 3, -1.5, "np.inf", "-np.inf")),
+    *(f"np.linalg.norm(x, {order}, (1, 0), True)" for order in ("'fro'", 1, -1, "np.inf", "-np.inf")),
+    *(
+        "np.linalg.norm(x[None].astype(int))",
+        "np.einsum('ii', x[:, :4])",
+        "np.einsum('ii->i', x[:, :4])",
+        "np.einsum('ba', x)",
+    ),
+    *(
+        "np.einsum('ij,ij->i', x, y)",
+        "np.einsum('i,j', x[0], y[0])",
+        "np.einsum('...j,...j->...', x[:, None], y)",
+    ),
+    *(
+        "np.einsum('bij,bkj->bik', x.reshape(2, 2, 6), y.reshape(2, 2, 6))",
+        "np.einsum('ij,ij->', x[:1], y)",
+        "np.einsum(',ij->j', x[0, 0], y)",
+    ),
+    *(
+        "np.add.reduce(x)",
+        "np.multiply.accumulate(y)",
+        "x.cumsum(1)",
+        "x.real",
+        "np.imag(x)",
+        "x.conj()",
+        "np.where(x > 0, x, y)",
+    ),
+    *("np.zeros_like(x)", "np.transpose(x)", "np.clip(x, 0, 1)", "x.take([1, 9])", "np.sort(y, 0)"),
+]
+
+
+def flat(results):
+    return list(results) if isinstance(results, tuple | list) else [results]
+
+
+@pytest.mark.parametrize("source", [*QUICK, *(pytest.param(it, marks=pytest.mark.sweep) for it in SWEPT)])
+def test_numpy_source_stays_on_the_device(source):
+    def run(convert):
+        with warnings.catch_warnings(action="ignore"):
+            return flat(eval(source, {"np": np, "x": convert(X), "y": convert(Y), "n": convert(N)}))
+
+    for ours, typed, wide in zip(run(rk.asarray), run(np.asarray), run(np.float64), strict=True):
+        assert isinstance(ours, rk.Array)
+        assert_close(ours, wide, dtype=typed.dtype, ulps=4, scale=1)
+
+
+def test_comparisons_of_whole_arrays_are_bools():
+    x, n = rk.asarray(X), rk.asarray(N)
+    found = np.allclose(x, x + 1e-9), np.allclose(n, n), np.array_equal(n, n, True), np.array_equal(x, x[:1])
+    assert found == (True, False, True, False) and {type(it) for it in found} == {bool}
+
+
+def test_a_list_of_arrays_is_stacked():
+    x = rk.asarray(X)
+    assert_close(rk.asarray([[x[0, 0], 2], [x[1, 1], 3]]), [[X[0, 0], 2], [X[1, 1], 3]], dtype=float, ulps=0)
+
+
+def test_each_nan_is_distinct_for_the_standard():
+    assert rk.unique_values(rk.asarray(N)).size == np.isnan(N).sum() + len(np.unique(N)) - 1
+
+
+def test_these_functions_fuse():
+    fused = rk.fuse(lambda x, rows: np.stack([np.nansum(x, 1), np.take(x[:, 0], rows, mode="wrap") * 2], 1))
+    found, names = kernels_run(fused, rk.asarray(X), rk.arange(2, 6))
+    assert_close(found, np.stack([X.sum(1), np.roll(X[:, 0], 2) * 2], 1), ulps=0)
+    assert names.count("indexed_copy") == 1
+    with refused(rk.TraceError, 'mode="clip"'):
+        rk.fuse(lambda x, rows: x[rows])(found, rk.empty(2, int))
+
+
+@pytest.mark.parametrize(
+    ("action", "error", "message"),
+    [
+        (np.linalg.inv, TypeError, "numpy.linalg.inv is not in rawkern.*rk.ascupy"),
+        (np.subtract.accumulate, TypeError, "NotImplemented"),
+        (lambda x: rk.concat([x, x.T]), ValueError, r"\(3, 4\) \(4, 3\) must match but for axis 0"),
+        (lambda x: rk.concat([x, x[0]], axis=1), ValueError, "must match"),
+        (lambda x: rk.concat([]), ValueError, "at least one"),
+        (lambda x: rk.stack([x, x[1:]]), ValueError, "same shape"),
+        (lambda x: rk.split(x, 2), ValueError, "2 equal parts"),
+        (lambda x: rk.pad(x, 1, "mean"), ValueError, "not 'mean'"),
+        (lambda x: rk.pad(x, ((1, 1), (1, -1))), ValueError, "negative"),
+        (lambda x: rk.linalg.norm(x, 2), ValueError, "singular values"),
+        (lambda x: rk.einsum("ij,jk", x, x), ValueError, "do not fit"),
+        (lambda x: rk.einsum("ij->k", x), ValueError, "must name axes"),
+        (lambda x: rk.einsum("i", x), ValueError, r"shape \(3, 4\)"),
+        (lambda x: rk.einsum("i;j", x), ValueError, "letters"),
+        (lambda x: rk.zeros(3, device="cpu"), ValueError, "not 'cpu'"),
+        (lambda x: x.__array_namespace__(api_version="1999.12"), ValueError, "1999.12"),
+    ],
+)
+def test_bad_calls_are_refused(action, error, message):
+    with refused(error, message):
+        action(rk.empty((3, 4), F32))
+
+
+def test_inspection():
+    x, info = rk.empty(3, rk.bfloat16), rk.__array_namespace_info__()
+    assert x.__array_namespace__() is rk and x.device == info.default_device() and x.device in info.devices()
+    assert rk.empty(2, device=x.device).device == x.device and x.to_device(x.device) is x
+    assert "device" in inspect.signature(rk.linspace).parameters
+    assert list(info.dtypes(kind=("bool", "real floating"))) == ["bool", "float32", "float64"]
+    assert rk.isdtype(x.dtype, "real floating") and not rk.isdtype(x.dtype, ("integral", rk.float16))
+    assert [rk.can_cast(x, it) for it in (F32, rk.float16, rk.bfloat16, rk.int64)] == [
+        True,
+        False,
+        True,
+        False,
+    ]
+    assert rk.finfo(x).bits == 16
+
+
+@pytest.mark.parametrize("dtype", dtypes.ALL)
+def test_arrays_pickle_and_copy(dtype):
+    host = sample((3, 4), dtype)
+    for view in (lambda x: x.T[::-1], lambda x: x[:0], lambda x: x[1, 1, ...]):
+        assert_close(pickle.loads(pickle.dumps(view(rk.asarray(host)))), view(host), dtype=dtype, ulps=0)
+
+
+def test_a_deep_copy_is_apart():
+    x = rk.asarray(X)
+    copy.deepcopy({"x": x})["x"].fill(0)
+    assert_close(x, X, ulps=0)
+
+
+def test_a_pickle_of_format_1_opens():
+    stored = b"\x80\x03crawkern._stored\nload_array\n"
+    stored += b"(K\x01X\x08\x00\x00\x00bfloat16K\x01K\x02\x86C\x04\xc0?\x00\xc0tR."
+    assert_close(pickle.loads(stored), [[1.5, -2]], dtype=rk.bfloat16, ulps=0)
+    with pytest.raises(ValueError, match="format 2"):
+        pickle.loads(stored.replace(b"(K\x01", b"(K\x02"))
