@@ -322,7 +322,7 @@ def changes_length(x, n):
         (lambda x, n: rl.arange(0, 100), "power of two.*next_power_of_2"),
         (lambda x, n: rl.arange(0, 4) + rl.arange(0, 8), "do not combine"),
         (lambda x, n: rl.arange(0, 4)[:, None], "one dimension"),
-        (lambda x, n: np.cumsum(rl.arange(0, 4)), "cumsum"),
+        (lambda x, n: np.cumsum(rl.arange(0, 4)), "does not work on a block"),
         (lambda x, n: rl.zeros((4, 4), rl.int32), "one dimension"),
         (lambda x, n: rl.sum(rl.arange(0, 4), 1), "one axis"),
         (lambda x, n: rl.program_id(3), "axes 0, 1 and 2"),

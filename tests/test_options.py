@@ -86,7 +86,9 @@ def test_a_bad_environment_is_named(variables, message):
 
 
 def test_without_a_gpu_the_simulator_warns_once():
-    ran = run_python("rk.empty(1); rk.empty(2)", RAWKERN_DEVICE="auto", CUDA_VISIBLE_DEVICES="")
+    ran = run_python(
+        "rk.empty(1); rk.empty(2)", RAWKERN_DEVICE="auto", CUDA_VISIBLE_DEVICES="", PYTHONWARNINGS=""
+    )
     assert ran.stderr.count("runs on its simulator") == 1
 
 

@@ -244,7 +244,7 @@ def test_bad_input():
         (TypeError, "axis must be an integer", lambda: rk.sum(x, 1.0)),
         (TypeError, "axis must be an integer", lambda: rk.argmax(x, (0, 1))),
         (TypeError, "rk.asarray", lambda: rk.sum(np.ones(3))),
-        (TypeError, "complex64", lambda: rk.sum(x, dtype=np.complex64)),
+        (TypeError, "float128", lambda: rk.sum(x, dtype=np.longdouble)),
         (TypeError, "int32", lambda: rk.var(x, dtype=rk.int32)),
         (TypeError, "initial", lambda: rk.sum(x, initial="1")),
         (ValueError, "ddof and correction", lambda: rk.std(x, ddof=1, correction=1)),

@@ -217,6 +217,6 @@ def test_bad_operands_are_refused():
     with refused(ValueError, "negative integer powers"):
         rk.empty(3, int) ** -1
     with refused(TypeError, "complex"):
-        floats * 1j
+        floats // 1j
     with refused(TypeError, "add takes 2 operands"):
         rk.add(floats)
