@@ -88,7 +88,7 @@ from rawkern._api.views import (
 from rawkern._array import Array
 from rawkern._backends.binary import CompileError
 from rawkern._core.options import get_options, options, set_options
-from rawkern._ir.tracer import TraceError
+from rawkern._ir.trace import TraceError
 from rawkern._plan.builder import cdiv
 from rawkern._runtime.graphs import Graph, capture
 from rawkern._runtime.lanes import synchronize

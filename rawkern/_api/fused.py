@@ -17,7 +17,8 @@ from rawkern._core.spec import ArraySpec
 from rawkern._dispatch import bind, call, start_plan
 from rawkern._ir.program import Program, Static, active_trace, refuse_out, trace_function, tracing
 from rawkern._ir.surroundings import Watch
-from rawkern._ir.tracer import Traced, TraceError, Weak, host_value
+from rawkern._ir.trace import TraceError
+from rawkern._ir.tracer import Traced, Weak, host_value
 from rawkern._plan.builder import PlanBuilder
 from rawkern._plan.elementwise import plan_copy
 from rawkern._plan.fusion import FusedPlanner

@@ -15,7 +15,7 @@ from rawkern._core.kernel import Source
 from rawkern._core.plan import Access, Argument
 from rawkern._dispatch import bind
 from rawkern._ir.program import active_trace
-from rawkern._ir.tracer import TraceError
+from rawkern._ir.trace import TraceError
 from rawkern._plan.builder import MAX_GRID, PlanBuilder
 
 Extents = tuple[int, int, int]

@@ -17,7 +17,7 @@ from rawkern._core.dtypes import BOOL, FLOAT64, INT32, INT64
 from rawkern._core.spec import as_axes
 from rawkern._dispatch import call
 from rawkern._ir.program import tracing
-from rawkern._ir.tracer import TraceError
+from rawkern._ir.trace import TraceError
 from rawkern._plan.indexing import Selection, plan_scatter_add, plan_search
 
 _count_nonzero = Fused(lambda x, axes, keepdims: (x != 0).sum(axes, keepdims=keepdims))

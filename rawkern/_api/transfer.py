@@ -10,7 +10,7 @@ from rawkern._array import Array, make_array
 from rawkern._core.dtypes import DType, as_dtype
 from rawkern._core.spec import Shape, array_spec
 from rawkern._ir.program import tracing
-from rawkern._ir.tracer import TraceError
+from rawkern._ir.trace import TraceError
 from rawkern._runtime import lanes
 from rawkern._runtime.devices import get_device
 

@@ -17,7 +17,8 @@ from rawkern._core.spec import ArraySpec
 from rawkern._ir import functions  # noqa: F401  (registers the NumPy functions that can be traced)
 from rawkern._ir.graph import Graph, Node, prune
 from rawkern._ir.term import Term
-from rawkern._ir.tracer import Trace, Traced, TraceError, Tracer, Weak, as_term, as_tracer, trace_of
+from rawkern._ir.trace import Trace, TraceError
+from rawkern._ir.tracer import Traced, Tracer, Weak, as_term, as_tracer, trace_of
 
 _LIBRARIES = tuple(f"{folder}/" for folder in (Path(__file__).parents[1], Path(np.__file__).parent))
 active_trace: ContextVar[Trace | None] = ContextVar("rawkern_trace", default=None)

@@ -13,8 +13,9 @@ from rawkern._core import dtypes
 from rawkern._core.dtypes import BOOL, INT8, DType, Promotable
 from rawkern._core.spec import ArraySpec, Shape, array_spec, broadcast_shapes
 from rawkern._ir.complex_ufuncs import COMPLEX_UFUNCS
-from rawkern._ir.graph import to_word
-from rawkern._ir.term import Builder, Pair, Term
+from rawkern._ir.powers import POWERS, power_shortcut
+from rawkern._ir.term import Pair, Term
+from rawkern._ir.trace import HostValue, Trace, TraceError
 from rawkern._ir.ufuncs import COMPARISONS, UFUNCS
 
 # Python's operators by the name of their method, and the ufunc behind each.
@@ -27,82 +28,10 @@ ARITHMETIC_OPERATORS = {
 COMPARISON_OPERATORS = dict(zip(("eq", "ne", "lt", "le", "gt", "ge"), COMPARISONS, strict=True))
 UNARY_OPERATORS = {"neg": "negative", "pos": "positive", "abs": "absolute", "invert": "invert"}
 
-# Reads one number out of a call's arguments.
-HostValue = Callable[[Sequence[Any]], Any]
-MAX_NODES = 20_000
 # The NumPy functions that can be traced, and ufuncs by name, such as "add.reduce". Other modules add them.
 TRACED_FUNCTIONS: dict[Callable[..., Any], Callable[..., Any]] = {}
 TRACED_UFUNCS: dict[str, Callable[..., Any]] = {}
 _NO_VALUE = "a traced value has no Python value: use NumPy's functions in place of math's"
-
-
-class TraceError(TypeError):
-    """A traced function did something that its kernels cannot do."""
-
-
-class HostValues(list[Any]):
-    """A call's arguments, and the numbers that the function has made of them so far."""
-
-    def __init__(self, arguments: Sequence[Any]) -> None:
-        super().__init__(arguments)
-        self.derived: list[Any] = []
-
-
-class Trace(Builder):
-    """A graph under construction, and how to work out its run-time scalars on each call."""
-
-    takes_arrays = False  # whether it has views, reductions and products besides elementwise work
-
-    def __init__(self) -> None:
-        super().__init__()
-        self.tracer_type: type[Tracer] = Tracer  # what every function makes of its results
-        self.scalars: list[tuple[HostValue, DType]] = []
-        self._steps: list[tuple[Callable[..., Any], list[HostValue]]] = []
-
-    def words(self, arguments: Sequence[Any]) -> list[int]:
-        """The run-time scalars of one call."""
-        if not self.scalars:
-            return []
-        given = self.derive(HostValues(arguments)) if self._steps else arguments
-        return [to_word(value(given), dtype) for value, dtype in self.scalars]
-
-    def step(self, function: Callable[..., Any], operands: list[HostValue]) -> HostValue:
-        """A function of numbers that runs once on each call."""
-        self._check_size()
-        at = len(self._steps)
-        self._steps.append((function, operands))
-        return lambda given: given.derived[at]  # type: ignore[attr-defined]
-
-    def derive(self, given: HostValues) -> HostValues:
-        for function, operands in self._steps[len(given.derived) :]:
-            given.derived.append(function(*[operand(given) for operand in operands]))
-        return given
-
-    def _check_size(self) -> None:
-        if len(self.nodes) + len(self._steps) > MAX_NODES:
-            raise TraceError(f"a traced function has at most {MAX_NODES} operations: split it into several")
-
-    def add(self, op: str, dtype: DType, args: tuple[int, ...] = (), value: int = 0) -> Term:
-        self._check_size()
-        return super().add(op, dtype, args, value)
-
-    def argument(self, spec: ArraySpec, position: int) -> Term:
-        return self.add("input", spec.dtype, value=position)
-
-    def adopt(self, operand: Any) -> Any:
-        """A tracer for an array that the function captured, where the trace takes those."""
-        return operand
-
-    def known(self, number: "Weak") -> Any:
-        """The value of a number, in a trace that takes arrays. The trace then holds for that value alone."""
-        raise NotImplementedError
-
-    def number(self, value: Any, dtype: DType) -> Term:
-        return self.constant(value, dtype)
-
-    def scalar(self, value: HostValue, dtype: DType) -> Term:
-        self.scalars.append((value, dtype))
-        return self.add("scalar", dtype, value=len(self.scalars) - 1)
 
 
 class Traced:
@@ -165,7 +94,7 @@ class Tracer(Traced):
     is_given = False  # whether it shows memory of the caller's
 
     def __new__(cls, trace: Trace, term: Any, shape: Shape) -> "Tracer":
-        return object.__new__(trace.tracer_type)
+        return object.__new__(trace.tracer_type or cls)
 
     def __init__(self, trace: Trace, term: Any, shape: Shape) -> None:
         self.trace, self.shape = trace, shape
@@ -357,23 +286,6 @@ def _natural(exponent: int) -> int:
     return exponent
 
 
-def _unsigned(x: Term) -> Term:
-    """The base of a fractional power, for which -0.0 is 0 and -inf is inf."""
-    return x.equals(-math.inf).select(math.inf, x + 0.0)
-
-
-# Constant powers, in a few instructions and no less exactly than by pow.
-_POWERS: dict[float, Callable[[Term], Term]] = {
-    2: lambda x: x * x,
-    3: lambda x: x * x * x,
-    4: lambda x: (x * x) * (x * x),
-    -2: lambda x: (x.like(1) / x) * (x.like(1) / x),
-    1.5: lambda x: _unsigned(x) * _unsigned(x).apply("sqrt"),
-    -0.5: lambda x: _unsigned(x).apply("rsqrt"),
-    -1.5: lambda x: _unsigned(x).apply("rsqrt") / _unsigned(x),
-}
-
-
 def apply_ufunc(name: str, *operands: Any) -> Any:
     trace, shape = trace_of(operands), joint_shape(operands)
     kinds = [kind_of(operand) for operand in operands]
@@ -391,24 +303,13 @@ def apply_ufunc(name: str, *operands: Any) -> Any:
         dtypes.refuse_complex(name, signature if name not in COMPLEX_UFUNCS else ())
         pairs = map(functools.partial(as_term, trace), operands, signature)
         return Tracer(trace, COMPLEX_UFUNCS[name](*pairs), shape)
-    if name == "power" and not integral and type(operands[1]) in (int, float) and operands[1] in _POWERS:
-        return Tracer(trace, _POWERS[operands[1]](as_term(trace, operands[0], signature[0])), shape)
+    if name == "power" and not integral and type(operands[1]) in (int, float) and operands[1] in POWERS:
+        return Tracer(trace, POWERS[operands[1]](as_term(trace, operands[0], signature[0])), shape)
     terms = [as_term(trace, operand, dtype) for operand, dtype in zip(operands, signature, strict=True)]
     found = UFUNCS[name](*terms)
     if isinstance(found, tuple):
         return tuple(Tracer(trace, term, shape) for term in found)
     return Tracer(trace, found, shape)
-
-
-def power_shortcut(dtype: DType, exponent: Any) -> str | None:
-    """The exact ufunc that NumPy's `**` uses in place of `power`, if there is one."""
-    if type(exponent) not in (int, float):
-        return None
-    if dtypes.is_float(dtypes.part_of(dtype)):
-        return {2: "square", 0.5: "sqrt", -1: "reciprocal", 1: "positive"}.get(exponent)
-    if exponent == 0.5 and dtype.itemsize >= 4:  # narrower integers have a narrower root than power
-        return "sqrt"
-    return "square" if exponent == 2 and type(exponent) is int else None
 
 
 def _operate(method: str, *operands: Any) -> Any:

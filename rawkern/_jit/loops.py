@@ -19,7 +19,8 @@ from rawkern._core.dtypes import INT32, INT64, DType
 from rawkern._core.spec import Shape
 from rawkern._ir.surroundings import identify
 from rawkern._ir.term import Term
-from rawkern._ir.tracer import Traced, TraceError, Tracer, as_term
+from rawkern._ir.trace import TraceError
+from rawkern._ir.tracer import Traced, Tracer, as_term
 from rawkern._jit.program import Statement, Variable
 from rawkern._jit.values import (
     Block,

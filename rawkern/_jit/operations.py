@@ -13,7 +13,8 @@ from rawkern._core.spec import Shape
 from rawkern._ir import functions
 from rawkern._ir.graph import prune
 from rawkern._ir.term import Builder, Term
-from rawkern._ir.tracer import Traced, TraceError, Tracer, Weak, apply_ufunc, as_term, kind_of
+from rawkern._ir.trace import TraceError
+from rawkern._ir.tracer import Traced, Tracer, Weak, apply_ufunc, as_term, kind_of
 from rawkern._ir.ufuncs import UFUNCS
 from rawkern._jit.program import Variable
 from rawkern._jit.values import Block, Pointer, current_trace, length_of, shape_of

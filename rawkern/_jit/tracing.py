@@ -13,7 +13,8 @@ import numpy as np
 
 from rawkern._core.dtypes import FLOAT32, FLOAT64, INT64, DType
 from rawkern._ir.program import Static, active_trace
-from rawkern._ir.tracer import Traced, TraceError, Weak
+from rawkern._ir.trace import TraceError
+from rawkern._ir.tracer import Traced, Weak
 from rawkern._jit import operations
 from rawkern._jit.loops import block_range
 from rawkern._jit.values import Block, BlockTrace, Pointer, shape_of

@@ -11,13 +11,12 @@ from rawkern._core.spec import Shape
 from rawkern._ir.graph import prune
 from rawkern._ir.program import active_trace
 from rawkern._ir.term import Term
+from rawkern._ir.trace import Trace, TraceError
 from rawkern._ir.tracer import (
     ARITHMETIC_OPERATORS,
     COMPARISON_OPERATORS,
     UNARY_OPERATORS,
-    Trace,
     Traced,
-    TraceError,
     Tracer,
     Weak,
     as_term,

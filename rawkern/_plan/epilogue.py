@@ -10,7 +10,8 @@ from rawkern._core.spec import Shape, array_spec, broadcast_strides
 from rawkern._ir.graph import Graph
 from rawkern._ir.program import trace_function
 from rawkern._ir.term import Term, replay, scalar_graph
-from rawkern._ir.tracer import TraceError, Tracer
+from rawkern._ir.trace import TraceError
+from rawkern._ir.tracer import Tracer
 from rawkern._plan.builder import reads
 from rawkern._plan.layout import axes_of, merge, vector_width, walk
 

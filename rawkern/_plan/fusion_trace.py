@@ -19,7 +19,8 @@ from rawkern._ir.graph import Graph, Node
 from rawkern._ir.primitives import LIBM_BINARY, LIBM_UNARY
 from rawkern._ir.program import stored_as, user_line
 from rawkern._ir.term import Pair, Term
-from rawkern._ir.tracer import HostValues, Trace, TraceError, Tracer, Weak, as_tracer, trace_of
+from rawkern._ir.trace import HostValues, Trace, TraceError
+from rawkern._ir.tracer import Tracer, Weak, as_tracer, trace_of
 from rawkern._plan.builder import PlanBuilder
 from rawkern._plan.elementwise import Positions, strides_over
 from rawkern._plan.fusion_stages import (
