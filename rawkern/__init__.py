@@ -54,7 +54,7 @@ from rawkern._api.creation import (
     zeros_like,
 )
 from rawkern._api.einsum import einsum
-from rawkern._api.elementwise import clip, copy, erf, erfc, result_type, round, where
+from rawkern._api.elementwise import clip, copy, erf, erfc, result_type, round
 from rawkern._api.exchange import ascupy
 from rawkern._api.fused import fuse
 from rawkern._api.gathers import put, put_along_axis, take, take_along_axis
@@ -66,15 +66,26 @@ from rawkern._api.products import dot, outer, tensordot, vecdot
 from rawkern._api.rearranging import broadcast_arrays, diff, meshgrid, pad, repeat, roll, tile, tril, triu
 from rawkern._api.reductions import all, any, argmax, argmin, max, mean, min, prod, std, sum, var
 from rawkern._api.scans import cumprod, cumsum, cumulative_prod, cumulative_sum
-from rawkern._api.searching import bincount, count_nonzero, flatnonzero, nonzero, searchsorted
+from rawkern._api.searching import bincount, count_nonzero, flatnonzero, nonzero, searchsorted, where
 from rawkern._api.sets import unique, unique_all, unique_counts, unique_inverse, unique_values
 from rawkern._api.sorting import argsort, sort, topk
-from rawkern._api.statistics import allclose, array_equal, isclose, median, nanmax, nanmean, nanmin, nansum
+from rawkern._api.statistics import (
+    allclose,
+    array_equal,
+    isclose,
+    median,
+    nanmax,
+    nanmean,
+    nanmin,
+    nansum,
+    trace,
+)
 from rawkern._api.transfer import asnumpy
 from rawkern._api.ufunc_names import *
 from rawkern._api.user_kernel import kernel
 from rawkern._api.views import (
     broadcast_to,
+    diagonal,
     expand_dims,
     flip,
     matrix_transpose,

@@ -159,8 +159,25 @@ def test_stores():
         array[[1], [2]] = 3j
         module.add.at(array, (0, [1, 1]), 1j)
         array *= 1j
+        array.real *= -1
+        array.real = -array.real
     assert_near(pickle.loads(pickle.dumps(z.T)), host.T, C64, ulps=0)
     assert (complex(z[0, 1]), repr(z[1, :1])) == (-4 + 1j, "Array([-5.+0.j], dtype=complex64)")
+
+
+def test_whole_powers_are_exact():
+    found = rk.asarray(C64([-2, 1 + 2j, 2j, 0, 0])) ** rk.asarray(C64([3, 5, -2, 4, 0]))
+    assert found.tolist() == [-8, 41 - 38j, -0.25, 0, 1]
+
+
+@sweep
+def test_other_dtypes_see_the_whole_number():
+    z, flags = rk.asarray(C64([1e10, 1, -1e10, 1j])), rk.zeros(2, bool)
+    flags[[1]] = z[3:]
+    assert flags.tolist() == [False, True]
+    assert (
+        complex(np.cumsum(z, out=rk.empty(4, C128))[-1]) == complex(z.sum(out=rk.empty((), C128))) == 1 + 1j
+    )
 
 
 def test_creation():
@@ -183,6 +200,7 @@ def test_creation():
             lambda z: z < z,
         ),
         *(lambda z: rk.nn.linear(z, z), lambda z: rk.add(z, 1, out=z.real), lambda z: z.real.fill(1j)),
+        lambda z: rk.bincount(rk.empty(2, int), z[0]),
         lambda z: rk.kernel("__global__ void k(void* z) {}", "k")[1, 1](z),
     ],
 )

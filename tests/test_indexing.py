@@ -163,6 +163,12 @@ def test_add_at_sums_repeated_places(backend, dtype):
     assert_close(x, expected, dtype=dtype, ulps=0.5)
 
 
+def test_an_integer_index_takes_the_mode_and_needs_no_upload():
+    x, rows = rk.zeros((3, 2), F32), rk.arange(2)
+    rk.capture(lambda: (rk.add.at(x, (rows, 0), 1, mode="clip"), rk.add.at(x, 7, 2, mode="clip")))()
+    assert x.tolist() == [[1, 0], [1, 0], [2, 2]]
+
+
 def test_a_graph_writes_at_a_position_on_the_device():
     cache, step, position = rk.zeros((2, 5, 8), F32), rk.ones((2, 1, 8), F32), rk.zeros((1, 1, 1), rk.int32)
 

@@ -35,6 +35,21 @@ QUICK = [
 ]
 SWEPT = [
     *(
+        "np.where(x > 0)",
+        "x.diagonal(1)",
+        "np.diagonal(x[None], -2, 2, 1)",
+        "x.trace(-9)",
+        "np.trace(y)",
+        "(x > 0).conj()",
+    ),
+    *("x.flatten('F')", "np.ravel(x.T, 'F')", "x.reshape(3, -1, order='F')", "np.diff(x[0], prepend=[0, 1])"),
+    *(
+        "np.einsum('i,->i', x[0], 2.0)",
+        "np.hstack([x[0], 1.0])",
+        "np.angle(x > 0)",
+        "np.unique(x, axis=None)",
+    ),
+    *(
         "np.concatenate([x, y > 0], None)",
         "np.hstack([x, y])",
         "np.vstack([x[0], y])",
@@ -147,6 +162,11 @@ def test_a_list_of_arrays_is_stacked():
     assert_close(rk.asarray([[x[0, 0], 2], [x[1, 1], 3]]), [[X[0, 0], 2], [X[1, 1], 3]], dtype=float, ulps=0)
 
 
+def test_einsum_works_in_the_dtype_of_out():
+    x = rk.asarray([200, 100, 3], rk.uint8)
+    assert int(np.einsum("i,i", x, x, out=rk.empty((), int))) == 50009
+
+
 def test_each_nan_is_distinct_for_the_standard():
     assert rk.unique_values(rk.asarray(N)).size == np.isnan(N).sum() + len(np.unique(N)) - 1
 
@@ -164,9 +184,12 @@ def test_these_functions_fuse():
     ("action", "error", "message"),
     [
         (np.linalg.inv, TypeError, "numpy.linalg.inv is not in rawkern.*rk.ascupy"),
-        (np.subtract.accumulate, TypeError, "NotImplemented"),
+        (np.subtract.accumulate, TypeError, "the ufunc subtract.accumulate is not in rawkern"),
         (lambda x: rk.concat([x, x.T]), ValueError, r"\(3, 4\) \(4, 3\) must match but for axis 0"),
         (lambda x: rk.concat([x, x[0]], axis=1), ValueError, "must match"),
+        (lambda x: x.astype(int, casting="safe"), TypeError, "float32 to int64"),
+        (lambda x: setattr(x, "imag", 0), TypeError, "no imaginary part"),
+        (rk.fuse(np.unique), rk.TraceError, "depends on data"),
         (lambda x: rk.concat([]), ValueError, "at least one"),
         (lambda x: rk.stack([x, x[1:]]), ValueError, "same shape"),
         (lambda x: rk.split(x, 2), ValueError, "2 equal parts"),

@@ -16,7 +16,9 @@ from rawkern._ir.tracer import Tracer
 from rawkern._plan.elementwise import plan_copy
 
 _zero = Operation("imag", lambda x: np.where(True, x.dtype.type(0), x), "")
-_angle = Operation("angle", lambda z: np.arctan2(imag(z), real(z)), "")
+_angle = Operation(
+    "angle", lambda z: np.arctan2(imag(z), real(z).astype(float) if z.dtype == bool else real(z)), ""
+)
 
 
 def is_complex(*arrays: Array) -> bool:

@@ -6,6 +6,7 @@ from typing import Any
 
 from rawkern._api import views
 from rawkern._api.complex_parts import call_on_parts
+from rawkern._api.creation import as_array_or_number
 from rawkern._api.elementwise import result_type
 from rawkern._api.operands import as_operand, as_out
 from rawkern._api.views import expand_dims, reshape
@@ -35,7 +36,7 @@ def _plan_concatenate(plan: PlanBuilder, *rest: Any) -> View:
 
 
 def _operands(arrays: Any) -> list[Array]:
-    found = list(map(as_operand, arrays))
+    found = list(map(as_array_or_number, arrays))
     if not found:
         raise ValueError("at least one array is needed")
     return found

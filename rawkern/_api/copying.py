@@ -41,7 +41,7 @@ def copyto(dst: Any, src: Any) -> None:
 
 
 def _to_device(target: Any, source: Any) -> None:
-    if isinstance(source, int | float):
+    if isinstance(source, int | float | complex) and not isinstance(source, np.generic):
         dtypes.check_same_kind(dtypes.result_type(target.dtype, type(source)), target.dtype)
     else:
         source = source if isinstance(source, np.ndarray | np.generic) else as_operand(source)

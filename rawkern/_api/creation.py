@@ -12,7 +12,7 @@ from rawkern._api.assignment import assign
 from rawkern._api.complex_parts import joined
 from rawkern._api.elementwise import result_type
 from rawkern._api.inspection import takes_device
-from rawkern._api.operands import as_operand
+from rawkern._api.operands import NUMBERS, as_operand
 from rawkern._api.transfer import allocate, upload
 from rawkern._api.views import broadcast_to
 from rawkern._array import Array
@@ -124,6 +124,11 @@ def full(shape: Any, fill_value: Any, dtype: Any = None, order: str = "C") -> Ar
         )
         dtype = np.asarray(fill_value).dtype if dtype is None else dtype
     return _full(shape, fill_value, dtype, order)
+
+
+def as_array_or_number(x: Any) -> Array:
+    """An operand. A number becomes a 0-d array with no upload, so a graph can hold it."""
+    return full((), x) if isinstance(x, NUMBERS) else as_operand(x)
 
 
 @takes_device

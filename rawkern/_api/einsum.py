@@ -8,9 +8,10 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from rawkern._api.copying import copyto
+from rawkern._api.creation import as_array_or_number
 from rawkern._api.elementwise import copy, result_type
 from rawkern._api.matmul import converted, matmul
-from rawkern._api.operands import as_operand, as_out
+from rawkern._api.operands import as_out
 from rawkern._api.products import vecdot
 from rawkern._api.views import permute_dims, reshape
 from rawkern._array import Array, restride
@@ -100,7 +101,7 @@ def einsum(
     """
     if not isinstance(subscripts, str):
         raise TypeError(f"einsum takes its subscripts as a string, not as {type(subscripts).__name__}")
-    arrays, target = list(map(as_operand, operands)), as_out(out)
+    arrays, target = list(map(as_array_or_number, operands)), as_out(out)
     terms, wanted = _parse(subscripts, arrays)
     extents: dict[str, int] = {}
     for labels, x in zip(terms, arrays, strict=True):
@@ -112,7 +113,7 @@ def einsum(
             (extents[label],) = broadcast_shapes((extent,), (extents[label],))
     if target is not None and target.shape != (shape := tuple(extents[it] for it in wanted)):
         raise ValueError(f"out has shape {target.shape}, but the result has shape {shape}")
-    dtype = result_type(*arrays) if dtype is None else dtype
+    dtype = result_type(*arrays, *([] if target is None else [target])) if dtype is None else dtype
     first, *_ = factors = [
         _factor(converted(x, dtype), it, extents) for x, it in zip(arrays, terms, strict=True)
     ]

@@ -29,10 +29,14 @@ extremes = Operation("extremes", lambda x: (x.min(), x.max()), "")
 _HOST_DATA = (int, float, np.generic, np.ndarray, list, tuple, range)
 
 
-def as_indices(indices: Any, extent: int, axis: int | None, mode: str = "raise") -> Array:
-    """Integers on the device, for an axis of `extent` elements. Host data is checked and uploaded."""
+def check_mode(mode: str) -> None:
     if mode not in ("raise", "clip", "wrap"):
         raise ValueError(f"mode must be 'raise', 'clip' or 'wrap', not {mode!r}")
+
+
+def as_indices(indices: Any, extent: int, axis: int | None, mode: str = "raise") -> Array:
+    """Integers on the device, for an axis of `extent` elements. Host data is checked and uploaded."""
+    check_mode(mode)
     on_host = isinstance(indices, _HOST_DATA)
     given: Any = np.asarray(indices) if on_host else as_operand(indices)
     if on_host and not given.size:
@@ -46,7 +50,7 @@ def as_indices(indices: Any, extent: int, axis: int | None, mode: str = "raise")
         for index in map(int, (given.min(), given.max()) if on_host else _read_extremes(given)):
             if not -extent <= index < extent:
                 raise IndexError(f"index {index} is out of bounds for {where}")
-    return asarray(given)
+    return full((), given[()]) if on_host and not given.ndim else asarray(given)
 
 
 def _read_extremes(indices: Array) -> list[np.ndarray]:
@@ -76,6 +80,7 @@ def store(
     while items.ndim > len(selection.shape) and items.shape[0] == 1:
         items = items[0]
     broadcast_strides(items._spec, selection.shape)
+    items = items.astype(x.dtype) if is_complex(items) and not is_complex(x) else items
     items, *apart = (copy(it) if may_overlap(it, x) else it for it in (items, *indices))
     for part in (real, imag) if is_complex(x) else (real,):
         call(planner, (part(x), part(items), *apart), selection)

@@ -9,7 +9,7 @@ from rawkern._api import assignment, exchange
 from rawkern._api.complex_parts import call_on_parts
 from rawkern._api.creation import asarray, full
 from rawkern._api.elementwise import where
-from rawkern._api.gathers import as_indices, padded, store
+from rawkern._api.gathers import as_indices, check_mode, padded, store
 from rawkern._api.operands import NUMBERS, as_operand
 from rawkern._api.searching import nonzero
 from rawkern._array import Array
@@ -116,7 +116,8 @@ def add_at(a: Any, indices: Any, b: Any, *, mode: str = "raise") -> None:
     b = asarray(b) if isinstance(b, list | tuple) else b
     kind = kind_of(b) if isinstance(b, NUMBERS) else as_operand(b).dtype
     dtypes.check_same_kind(dtypes.result_type(x.dtype, kind), x.dtype)
-    if any(map(_is_array, _entries(indices))):
+    check_mode(mode)
+    if any(_is_array(it) or isinstance(it, int | np.integer) for it in _entries(indices)):
         store(plan_scatter_add, *_select(x, indices, mode), b)
     else:
         view = assignment.getitem(x, indices)

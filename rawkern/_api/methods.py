@@ -21,6 +21,7 @@ from rawkern._api import (
     scans,
     searching,
     sorting,
+    statistics,
     transfer,
     views,
 )
@@ -106,6 +107,27 @@ def _sort_in_place(self: Array, axis: int = -1, *args: Any, **keywords: Any) -> 
     assignment.assign(self, sorting.sort(self, operator.index(axis), *args, **keywords))
 
 
+def _astype(
+    self: Array, dtype: Any, order: str = "K", casting: str = "unsafe", *, copy: bool = True
+) -> Array:
+    if casting != "unsafe" and not inspection.can_cast(self, np.dtype(dtype), casting):
+        raise TypeError(f"cannot cast {self.dtype} to {np.dtype(dtype)} with casting rule {casting!r}")
+    return elementwise.astype(self, dtype, copy=copy, order=order)
+
+
+def _conjugate(self: Array) -> Array:
+    return ufuncs["conjugate"](self) if complex_parts.is_complex(self) else self
+
+
+def _part(read: Callable[[Array], Array]) -> property:
+    def write(self: Array, value: Any) -> None:
+        if read is complex_parts.imag and not complex_parts.is_complex(self):
+            raise TypeError(f"an array of {self.dtype} has no imaginary part to set")
+        read(self)[...] = value
+
+    return property(read, write)
+
+
 def _spread(values: tuple[Any, ...]) -> Any:
     """`x.reshape(2, 3)` means `x.reshape((2, 3))`."""
     return values[0] if len(values) == 1 else values
@@ -134,18 +156,18 @@ METHODS: dict[str, Any] = {
     "__dlpack_device__": exchange.dlpack_device,
     "T": property(views.permute_dims),
     "mT": property(views.matrix_transpose),
-    "astype": lambda self, dtype, order="K", *, copy=True: elementwise.astype(
-        self, dtype, copy=copy, order=order
-    ),
+    "astype": _astype,
     "clip": elementwise.clip,
     "copy": lambda self, order="C": elementwise.copy(self, order),
     "dot": products.dot,
     "fill": lambda self, value: assignment.assign(self, value),
-    "flatten": lambda self: views.reshape(self, -1, copy=True),
+    "flatten": lambda self, order="C": views.reshape(self, -1, order, copy=True),
     "item": transfer.item,
     "ravel": views.ravel,
     "record_stream": exchange.record_stream,
-    "reshape": lambda self, *shape, copy=None: views.reshape(self, _spread(shape), copy=copy),
+    "reshape": lambda self, *shape, order="C", copy=None: views.reshape(
+        self, _spread(shape), order, copy=copy
+    ),
     "round": elementwise.round,
     "squeeze": views.squeeze,
     "swapaxes": views.swapaxes,
@@ -157,9 +179,12 @@ METHODS: dict[str, Any] = {
         "to_device": inspection.to_device,
     },
     **{
-        "real": property(complex_parts.real),
-        "imag": property(complex_parts.imag),
-        "conj": _unary("conjugate"),
+        "real": _part(complex_parts.real),
+        "imag": _part(complex_parts.imag),
+        "conj": _conjugate,
+        "conjugate": _conjugate,
+        "diagonal": views.diagonal,
+        "trace": statistics.trace,
     },
     **{"cumsum": scans.cumsum, "cumprod": scans.cumprod, "argsort": sorting.argsort, "sort": _sort_in_place},
     **{"take": gathers.take, "put": gathers.put, "repeat": rearranging.repeat},

@@ -40,17 +40,23 @@ _ufuncs: dict[str, Callable[..., Any]] = {
 }
 
 
+def _missing(name: str) -> TypeError:
+    return TypeError(
+        f"{name} is not in rawkern, and would copy to the host: "
+        "pass rk.ascupy(x) to run it in CuPy, or rk.asnumpy(x)"
+    )
+
+
 def _array_ufunc(self: Array, ufunc: np.ufunc, method: str, *operands: Any, **keywords: Any) -> Any:
-    ours = _ufuncs.get(ufunc.__name__ if method == "__call__" else f"{ufunc.__name__}.{method}")
-    return ours(*operands, **keywords) if ours else NotImplemented
+    name = ufunc.__name__ if method == "__call__" else f"{ufunc.__name__}.{method}"
+    if name not in _ufuncs:
+        raise _missing(f"the ufunc {name}")
+    return _ufuncs[name](*operands, **keywords)
 
 
 def _array_function(self: Array, function: Any, types: Any, args: Any, keywords: Any) -> Any:
     if function not in _functions:
-        raise TypeError(
-            f"{function.__module__}.{function.__name__} is not in rawkern, and would copy to the host: "
-            "pass rk.ascupy(x) to run it in CuPy, or rk.asnumpy(x)"
-        )
+        raise _missing(f"{function.__module__}.{function.__name__}")
     return _functions[function](*args, **keywords)
 
 

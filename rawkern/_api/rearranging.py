@@ -14,7 +14,7 @@ from rawkern._api.elementwise import copy, where
 from rawkern._api.gathers import extremes, take
 from rawkern._api.operands import as_operand
 from rawkern._api.scans import cumsum
-from rawkern._api.searching import searchsorted
+from rawkern._api.searching import refuse_traced_shape, searchsorted
 from rawkern._api.views import broadcast_to, expand_dims, reshape
 from rawkern._array import Array
 from rawkern._core.dtypes import BOOL
@@ -59,6 +59,7 @@ def repeat(a: Any, repeats: Any, axis: int | None = None) -> Array:
         (count,) = as_shape(repeats)
         spread = broadcast_to(expand_dims(x, along + 1), (*before, extent, count, *after))
         return reshape(spread, (*before, extent * count, *after), copy=True)
+    refuse_traced_shape()
     counts = broadcast_to(asarray(repeats), extent)
     if counts.size and counts.dtype.kind not in "iu":
         raise TypeError(f"repeats must be integers, not {counts.dtype}")
@@ -93,7 +94,11 @@ def diff(a: Any, n: int = 1, axis: int = -1, prepend: Any = None, append: Any = 
     along = as_axis(axis, x.ndim)
     if n and (prepend is not None or append is not None):
         edge = (*x.shape[:along], 1, *x.shape[along + 1 :])
-        parts = (it for it in (prepend, x, append) if it is not None)
+        parts = (
+            asarray(it) if isinstance(it, list | tuple) else it
+            for it in (prepend, x, append)
+            if it is not None
+        )
         x = concatenate([it if getattr(it, "ndim", 0) else full(edge, it) for it in parts], along)
     for _ in range(n):
         later, earlier = part_along(x, along, slice(1, None)), part_along(x, along, slice(-1))

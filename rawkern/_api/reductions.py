@@ -12,7 +12,7 @@ from rawkern._api.creation import asarray
 from rawkern._api.fused import Fused
 from rawkern._api.operands import as_operand, as_out
 from rawkern._array import Array
-from rawkern._core.dtypes import ALL, as_dtype, refuse_complex
+from rawkern._core.dtypes import ALL, as_dtype, refuse_complex, result_type
 from rawkern._core.spec import as_axes, as_axis
 from rawkern._dispatch import call
 from rawkern._ir.tracer import Traced
@@ -62,6 +62,8 @@ def _reduce(
     if "c" in (x.dtype.kind, getattr(working, "kind", "")) or (
         target is not None and target.dtype.kind == "c"
     ):
+        if working is None and target is not None and target.dtype.kind == "c" and name in ("sum", "prod"):
+            reduction = reduction._replace(dtype=result_type(x.dtype, target.dtype))
         return exactly(_reduce_complex, reduction._replace(stored=None), x, *masks, out=target)
     return _call(reduction, x, *masks, out=target)
 

@@ -40,7 +40,8 @@ def _scan(name: str, a: Any, axis: Any, dtype: Any, out: Any, include_initial: b
 @Fused
 def _scan_complex(z: Any, scan: Scan) -> Any:
     """A product doubles its reach on each pass over the array."""
-    z, axis = z if scan.dtype is None else z.astype(scan.dtype), scan.axis
+    wide = z.dtype if scan.stored is None else result_type(z.dtype, scan.stored)
+    z, axis = z.astype(wide if scan.dtype is None else scan.dtype), scan.axis
     if scan.name == "sum" or not is_complex(z):
         return call_on_parts(plan_scan, [z], [], scan._replace(dtype=None, stored=None))
     z = moveaxis(z, axis, 0)

@@ -5,15 +5,16 @@ from typing import Any
 
 import numpy as np
 
-from rawkern._api.creation import arange, asarray, full, zeros
+from rawkern._api import elementwise
+from rawkern._api.creation import arange, as_array_or_number, asarray, zeros
 from rawkern._api.elementwise import result_type
 from rawkern._api.fused import Fused
 from rawkern._api.gathers import extremes, store, take, unravel
-from rawkern._api.operands import NUMBERS, as_operand
+from rawkern._api.operands import as_operand
 from rawkern._api.scans import cumsum
 from rawkern._api.views import reshape
 from rawkern._array import Array
-from rawkern._core.dtypes import BOOL, FLOAT64, INT32, INT64
+from rawkern._core.dtypes import BOOL, FLOAT64, INT32, INT64, check_same_kind
 from rawkern._core.spec import as_axes
 from rawkern._dispatch import call
 from rawkern._ir.program import tracing
@@ -21,6 +22,13 @@ from rawkern._ir.trace import TraceError
 from rawkern._plan.indexing import Selection, plan_scatter_add, plan_search
 
 _count_nonzero = Fused(lambda x, axes, keepdims: (x != 0).sum(axes, keepdims=keepdims))
+
+
+def refuse_traced_shape() -> None:
+    if tracing():
+        raise TraceError(
+            "a shape that depends on data cannot be traced: write rk.where, or a reduction's where="
+        )
 
 
 def count_nonzero(a: Any, axis: Any = None, *, keepdims: bool = False) -> Array:
@@ -38,17 +46,14 @@ def searchsorted(a: Any, v: Any, side: str = "left", sorter: Any = None) -> Arra
         if np.shape(sorter) != table.shape:
             raise ValueError(f"sorter must have shape {table.shape}, not {np.shape(sorter)}")
         table = take(table, sorter, 0)
-    values = full((), v) if isinstance(v, NUMBERS) else asarray(v) if isinstance(v, list | tuple) else v
-    return call(plan_search, (table, as_operand(values)), side == "right")
+    values = asarray(v) if isinstance(v, list | tuple) else as_array_or_number(v)
+    return call(plan_search, (table, values), side == "right")
 
 
 def flatnonzero(a: Any) -> Array:
     """The positions, in C order, of the elements that are not zero."""
     x = as_operand(a)
-    if tracing():
-        raise TraceError(
-            "a shape that depends on data cannot be traced: write rk.where, or a reduction's where="
-        )
+    refuse_traced_shape()
     counter = INT32 if x.size < 2**31 else INT64
     counts = cumsum(reshape(x.astype(BOOL, copy=False), -1), dtype=counter)
     return searchsorted(counts, arange(int(counts[-1]) if x.size else 0, dtype=counter), "right")
@@ -63,6 +68,13 @@ def nonzero(a: Any) -> tuple[Array, ...]:
     return (positions,) if x.ndim == 1 else unravel(positions, x.size, *x.shape, mode="raise")
 
 
+def where(condition: Any, /, *choices: Any, out: Any = None) -> Any:
+    """`where(condition, x, y)` is `x` where `condition` holds, and `y` elsewhere. Alone it is `nonzero`."""
+    if len(choices) not in (0, 2):
+        raise ValueError("either both or neither of x and y should be given")
+    return elementwise.where(condition, *choices, out=out) if choices else nonzero(condition)
+
+
 def bincount(x: Any, /, weights: Any = None, minlength: int = 0) -> Array:
     """How often each number from 0 up occurs in `x` or, in float64 and in no fixed order, their weights."""
     x, least = as_operand(x), operator.index(minlength)
@@ -74,6 +86,8 @@ def bincount(x: Any, /, weights: Any = None, minlength: int = 0) -> Array:
         )
     if weights is not None and as_operand(weights).shape != x.shape:
         raise ValueError(f"weights must have shape {x.shape}, not {weights.shape}")
+    check_same_kind(FLOAT64 if weights is None else weights.dtype, FLOAT64)
+    refuse_traced_shape()
     x = x.astype(result_type(x, "u1"), copy=False)
     low, high = map(int, extremes(x)) if x.size else (0, -1)
     if low < 0:

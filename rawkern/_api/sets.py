@@ -12,7 +12,7 @@ from rawkern._api.gathers import put, take
 from rawkern._api.operands import as_operand
 from rawkern._api.rearranging import diff
 from rawkern._api.scans import cumsum
-from rawkern._api.searching import flatnonzero
+from rawkern._api.searching import flatnonzero, refuse_traced_shape
 from rawkern._api.sorting import argsort, sort
 from rawkern._api.views import reshape
 from rawkern._array import Array
@@ -51,10 +51,14 @@ def unique(
     return_index: bool = False,
     return_inverse: bool = False,
     return_counts: bool = False,
+    axis: None = None,
     *,
     equal_nan: bool = True,
 ) -> Any:
     """The distinct values, sorted. If asked: where each is first, which each element is, and the counts."""
+    if axis is not None:
+        raise ValueError(f"unique takes no axis but None, not {axis}")
+    refuse_traced_shape()
     x = reshape(as_operand(ar), -1)
     order = _order(x) if return_index or return_inverse or is_complex(x) else None
     ordered = sort(x) if order is None else take(x, order, mode="clip")

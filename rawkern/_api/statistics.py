@@ -9,7 +9,7 @@ from rawkern._api import reductions
 from rawkern._api.fused import Fused
 from rawkern._api.operands import as_operand, as_out
 from rawkern._api.sorting import sort
-from rawkern._api.views import moveaxis, reshape
+from rawkern._api.views import diagonal, moveaxis, reshape
 from rawkern._array import Array
 from rawkern._core import dtypes
 from rawkern._core.spec import as_axes
@@ -59,6 +59,13 @@ def nanmin(a: Any, axis: Any = None, out: Any = None, keepdims: bool = False) ->
 def nanmax(a: Any, axis: Any = None, out: Any = None, keepdims: bool = False) -> Array:
     """The largest element that is not NaN, or NaN if there is none."""
     return _filled(_nanextreme, a, axis, out, keepdims, name="max")
+
+
+def trace(
+    a: Any, offset: int = 0, axis1: int = 0, axis2: int = 1, dtype: Any = None, out: Any = None
+) -> Array:
+    """The sum of a `diagonal`."""
+    return reductions.sum(diagonal(a, offset, axis1, axis2), -1, dtype, out)
 
 
 def _middle(x: Any, axes: Any, keepdims: bool) -> Any:

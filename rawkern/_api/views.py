@@ -37,9 +37,13 @@ def _reshaped_strides(spec: ArraySpec, shape: Shape) -> Shape | None:
     return tuple(reversed(strides))
 
 
-def reshape(x: Any, /, shape: Any, *, copy: bool | None = None) -> Array:
-    """`x` with another shape, in C order. One extent may be -1. A view where the layout allows one."""
+def reshape(x: Any, /, shape: Any, order: str = "C", *, copy: bool | None = None) -> Array:
+    """`x` with another shape, in "C" or "F" order. One extent may be -1. A view where there can be one."""
     x, asked = as_operand(x), as_integers(shape)
+    if order not in ("C", "F"):
+        raise ValueError(f"order must be 'C' or 'F', not {order!r}")
+    if order == "F":
+        return reshape(x.T, asked[::-1], copy=copy).T
     known = math.prod(extent for extent in asked if extent != -1)
     extents = tuple(x.size // known if extent == -1 and known else extent for extent in asked)
     if asked.count(-1) > 1 or min(extents, default=0) < 0 or math.prod(extents) != x.size:
@@ -54,10 +58,10 @@ def reshape(x: Any, /, shape: Any, *, copy: bool | None = None) -> Array:
     return restride(dense_copy(x, "C"), extents, dense_strides(extents))
 
 
-def ravel(x: Any, /) -> Array:
+def ravel(x: Any, /, order: str = "C") -> Array:
     """`x` as one contiguous axis: a view if it is contiguous already."""
     x = as_operand(x)
-    return reshape(x, -1, copy=not x._spec.contiguous)
+    return reshape(x, -1, order, copy=not (x.T if order == "F" else x)._spec.contiguous)
 
 
 def permute_dims(x: Any, /, axes: Any = None) -> Array:
@@ -110,6 +114,15 @@ def squeeze(x: Any, /, axis: Any = None) -> Array:
     if any(x.shape[at] != 1 for at in dropped):
         raise ValueError(f"cannot squeeze axis {axis} of shape {x.shape}: its extent is not 1")
     return reshape(x, [extent for at, extent in enumerate(x.shape) if at not in dropped])
+
+
+def diagonal(a: Any, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Array:
+    """A read-only view of the `offset`th diagonal of two axes, as the last axis."""
+    x = moveaxis(a, (axis1, axis2), (-2, -1))
+    x = x[..., max(-offset, 0) :, max(offset, 0) :]
+    *shape, rows, columns = x.shape
+    *strides, down, across = x._spec.strides
+    return restride(x, (*shape, min(rows, columns)), (*strides, down + across), writeable=False)
 
 
 def flip(x: Any, /, axis: Any = None) -> Array:

@@ -8,6 +8,7 @@ import operator
 from collections.abc import Callable
 from typing import Any
 
+from rawkern._core.dtypes import INT32
 from rawkern._ir.term import Pair, Term
 from rawkern._ir.ufuncs import UFUNCS
 
@@ -91,8 +92,20 @@ def _log1p(z: Pair) -> Pair:
     return _log_of(Pair(z.real + 1, z.imag), z.real * (z.real + 2) + z.imag * z.imag)
 
 
+def _whole_power(z: Pair, exponent: Term) -> Pair:
+    """By squaring, for a whole exponent below 128 in size. So (-2) ** 3 is real."""
+    power, bits = z.like(1), abs(exponent).to(INT32)
+    for bit in range(7):
+        power, z = (bits & 2**bit).differs(0).select(power * z, power), z * z
+    return (exponent < 0).select(_divide(z.like(1), power), power)
+
+
 def _power(z: Pair, exponent: Pair) -> Pair:
-    general = z.equals(z.like(0)).select(z.like(0), _exp(exponent * _log(z)))
+    n = exponent.real
+    is_whole = exponent.imag.equals(0) & n.equals(n.apply("rint")) & (abs(n) < 100)
+    general = z.equals(z.like(0)).select(
+        z.like(0), is_whole.select(_whole_power(z, n), _exp(exponent * _log(z)))
+    )
     undefined = z.equals(z.like(0)) & ~(exponent.real > 0)
     return exponent.equals(z.like(0)).select(
         z.like(1), undefined.select(z.like(complex("nan+nanj")), general)

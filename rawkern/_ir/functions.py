@@ -117,6 +117,4 @@ ACTIVATIONS: dict[str, Callable[[Any], Tracer]] = {
     "silu": silu,
 }
 
-TRACED_FUNCTIONS.update(
-    {np.where: where, np.clip: clip, np.round: round, np.around: round, np.astype: astype}
-)
+TRACED_FUNCTIONS.update({np.clip: clip, np.round: round, np.around: round, np.astype: astype})
