@@ -10,7 +10,7 @@ from rawkern._core.device import Device
 from rawkern._core.memo import Memo, clear
 from rawkern._core.options import current_options
 from rawkern._core.plan import Access, Plan, View, Word
-from rawkern._core.spec import ArraySpec, same_strides
+from rawkern._core.spec import ArraySpec, check_out_shape, same_strides
 from rawkern._ir.program import refuse_out, tracing
 from rawkern._plan.builder import PlanBuilder
 from rawkern._plan.elementwise import plan_copy
@@ -72,8 +72,7 @@ def _prepare(
     if out is not None:
         start_plan([*specs, out._spec])
         wanted, given = results[0].spec, out._spec
-        if given.shape != wanted.shape:
-            raise ValueError(f"out has shape {given.shape}, but the result has shape {wanted.shape}")
+        check_out_shape(given.shape, wanted.shape)
         dtypes.check_same_kind(wanted.dtype, given.dtype)
         alike = (given.dtype, given.align) == (wanted.dtype, wanted.align)
         fits = alike and same_strides(given.shape, given.strides, wanted.strides)

@@ -13,7 +13,7 @@ from rawkern._api.transfer import allocate
 from rawkern._array import Array, may_overlap
 from rawkern._core import dtypes
 from rawkern._core.dtypes import UINT8, DType
-from rawkern._core.spec import Shape, as_shape
+from rawkern._core.spec import Shape, as_shape, check_out_shape
 from rawkern._runtime import lanes
 from rawkern._runtime.devices import get_device
 
@@ -104,8 +104,7 @@ class Communicator:
             if array is not None and array._spec.device != self._device.info.index:
                 raise ValueError(f"the array is on GPU {array._spec.device}, and the communicator on another")
         if out is not None and result:
-            if out.shape != result[0]:
-                raise ValueError(f"out has shape {out.shape}, but the result has shape {result[0]}")
+            check_out_shape(out.shape, result[0])
             dtypes.check_same_kind(result[1], out.dtype)
         with self._device.activate():
             source = source if source is None or source._spec.contiguous else copy(source, "C")

@@ -9,6 +9,7 @@ from rawkern._api.fused import Fused, Operation
 from rawkern._api.operands import as_operand
 from rawkern._array import Array, restride
 from rawkern._core import dtypes
+from rawkern._core.spec import check_out_shape
 from rawkern._dispatch import call
 from rawkern._ir.program import refuse_out, tracing
 from rawkern._ir.term import Pair
@@ -86,8 +87,7 @@ def exactly(fused: Fused, *arguments: Any, out: Array | None) -> Array:
     result = fused(*arguments)
     if out is None:
         return result
-    if out.shape != result.shape:
-        raise ValueError(f"out has shape {out.shape}, but the result has shape {result.shape}")
+    check_out_shape(out.shape, result.shape)
     dtypes.check_same_kind(result.dtype, out.dtype)
     call(plan_copy, (out, result))
     return out

@@ -15,7 +15,7 @@ from rawkern._api.operands import as_out
 from rawkern._api.products import vecdot
 from rawkern._api.views import permute_dims, reshape
 from rawkern._array import Array, restride
-from rawkern._core.spec import broadcast_shapes
+from rawkern._core.spec import broadcast_shapes, check_out_shape
 
 _FIRST_BROADCAST = 0x100  # the labels from here on stand for the axes under "...", last first
 
@@ -111,8 +111,8 @@ def einsum(
                     f"shapes {' '.join(str(it.shape) for it in arrays)} do not fit {subscripts!r}"
                 )
             (extents[label],) = broadcast_shapes((extent,), (extents[label],))
-    if target is not None and target.shape != (shape := tuple(extents[it] for it in wanted)):
-        raise ValueError(f"out has shape {target.shape}, but the result has shape {shape}")
+    if target is not None:
+        check_out_shape(target.shape, tuple(extents[it] for it in wanted))
     dtype = result_type(*arrays, *([] if target is None else [target])) if dtype is None else dtype
     first, *_ = factors = [
         _factor(converted(x, dtype), it, extents) for x, it in zip(arrays, terms, strict=True)

@@ -17,7 +17,7 @@ from rawkern._api.operands import as_operand, as_out
 from rawkern._api.views import expand_dims, moveaxis, permute_dims, reshape
 from rawkern._array import Array
 from rawkern._core.dtypes import part_of, result_type
-from rawkern._core.spec import Shape, as_axes, as_axis, as_integers
+from rawkern._core.spec import Shape, as_axes, as_axis, as_integers, check_out_shape
 from rawkern._dispatch import call
 from rawkern._ir.program import tracing
 from rawkern._plan.vecdot import plan_vecdot
@@ -33,8 +33,8 @@ def dot(a: Any, b: Any, out: Any = None) -> Array:
     if b.ndim <= 2:
         return matmul(a, b, out)
     target, shape = as_out(out), (*a.shape[:-1], *b.shape[:-2], b.shape[-1])
-    if target is not None and target.shape != shape:
-        raise ValueError(f"out has shape {target.shape}, but the result has shape {shape}")
+    if target is not None:
+        check_out_shape(target.shape, shape)
     result = tensordot(a, b, (-1, -2))
     if target is None:
         return result

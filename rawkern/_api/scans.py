@@ -10,7 +10,7 @@ from rawkern._api.operands import as_operand, as_out
 from rawkern._api.views import moveaxis, reshape
 from rawkern._array import Array
 from rawkern._core.dtypes import as_dtype, check_same_kind, result_type
-from rawkern._core.spec import as_axis
+from rawkern._core.spec import as_axis, check_out_shape
 from rawkern._dispatch import call
 from rawkern._ir.program import tracing
 from rawkern._plan.scan import Scan, plan_scan, plan_scan_in_place
@@ -54,9 +54,7 @@ def _scan_complex(z: Any, scan: Scan) -> Any:
 
 def _check_flat_out(x: Array, out: Array, scan: Scan) -> None:
     """Ahead of `call`'s own checks, as flattening may launch a copy."""
-    shape = (x.size + scan.include_initial,)
-    if out.shape != shape:
-        raise ValueError(f"out has shape {out.shape}, but the result has shape {shape}")
+    check_out_shape(out.shape, (x.size + scan.include_initial,))
     check_same_kind(result_type(x.dtype, out.dtype) if scan.dtype is None else scan.dtype, out.dtype)
 
 

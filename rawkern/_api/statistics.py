@@ -12,7 +12,7 @@ from rawkern._api.sorting import sort
 from rawkern._api.views import diagonal, moveaxis, reshape
 from rawkern._array import Array
 from rawkern._core import dtypes
-from rawkern._core.spec import as_axes
+from rawkern._core.spec import as_axes, check_out_shape
 
 
 def _sum_of_numbers(x: Any, axes: Any, dtype: Any, keepdims: bool) -> Any:
@@ -36,8 +36,8 @@ def _filled(fused: Fused, a: Any, axis: Any, out: Any, keepdims: bool, **setting
     x, target = as_operand(a), as_out(out)
     axes = as_axes(axis, x.ndim)
     shape = tuple(1 if at in axes else it for at, it in enumerate(x.shape) if keepdims or at not in axes)
-    if target is not None and target.shape != shape:
-        raise ValueError(f"out has shape {target.shape}, but the result has shape {shape}")
+    if target is not None:
+        check_out_shape(target.shape, shape)
     return fused(x, axes=axes, keepdims=bool(keepdims), out=target, **settings)
 
 

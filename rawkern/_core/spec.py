@@ -109,6 +109,11 @@ def broadcast_strides(spec: ArraySpec, shape: Shape) -> Shape:
     return (0,) * added + tuple(kept)
 
 
+def check_out_shape(given: Shape, wanted: Shape) -> None:
+    if given != wanted:
+        raise ValueError(f"out has shape {given}, but the result has shape {wanted}")
+
+
 def as_shape(shape: Any) -> Shape:
     extents = as_integers(shape)
     if any(extent < 0 for extent in extents):
