@@ -188,13 +188,18 @@ class Pair:
         return Pair(-self.real, -self.imag)
 
 
-def scalar_graph(function: Callable[[list[Term]], Sequence[Term]], dtypes: Sequence[DType]) -> Graph:
-    """The graph of a function of one Term for each dtype."""
+def build_graph(dtypes: Sequence[DType], function: Callable[[Builder, list[Term]], Sequence[Term]]) -> Graph:
+    """The graph of a function of its builder and of one Term for each dtype."""
     builder = Builder()
     values = [builder.add("input", dtype, value=k) for k, dtype in enumerate(dtypes)]
-    outputs = tuple(term.index for term in function(values))
+    outputs = tuple(term.index for term in function(builder, values))
     nodes = tuple(builder.nodes)
     return Graph(tuple(node.dtype for node in nodes[: len(values)]), nodes, outputs)
+
+
+def scalar_graph(function: Callable[[list[Term]], Sequence[Term]], dtypes: Sequence[DType]) -> Graph:
+    """The graph of a function of one Term for each dtype."""
+    return build_graph(dtypes, lambda _, values: function(values))
 
 
 def replay(builder: Builder, graph: Graph, values: Sequence[Term], words: Sequence[int] = ()) -> list[Term]:

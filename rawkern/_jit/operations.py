@@ -1,6 +1,5 @@
 """The functions of `rawkern.language`."""
 
-import math
 import operator
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
@@ -11,13 +10,13 @@ from rawkern._core import dtypes
 from rawkern._core.dtypes import BOOL, FLOAT32, FLOAT64, INT32, INT64, UINT32, UINT64, DType, compute_dtype
 from rawkern._core.spec import Shape
 from rawkern._ir import functions
-from rawkern._ir.graph import prune
-from rawkern._ir.term import Builder, Term
+from rawkern._ir.term import Term, scalar_graph
 from rawkern._ir.trace import TraceError
 from rawkern._ir.tracer import Traced, Tracer, Weak, apply_ufunc, as_term, kind_of
 from rawkern._ir.ufuncs import UFUNCS
 from rawkern._jit.program import Variable
 from rawkern._jit.values import Block, Pointer, current_trace, length_of, shape_of
+from rawkern._plan.reducers import identity_of
 
 MAX_LENGTH = 2**16
 _ATOMIC = (INT32, INT64, UINT32, UINT64, FLOAT32, FLOAT64)
@@ -139,9 +138,8 @@ def atomic_add(pointer: Any, val: Any, mask: Any = None) -> Block:
 
 def _reduce(ufunc: str, term: Term, identity: Any, shape: Shape) -> Term:
     dtype = compute_dtype(term.dtype) if term.is_float or term.dtype.itemsize >= 4 else INT32
-    pair = Builder()
-    combined: Any = UFUNCS[ufunc](*(pair.add("input", dtype, value=at) for at in range(2)))
-    combine = prune(list(pair.nodes), [combined.index])[0]
+    operation: Callable[..., Any] = UFUNCS[ufunc]
+    combine = scalar_graph(lambda pair: [operation(*pair)], [dtype, dtype])
     value, result = _held(shape).select(term.to(dtype), identity), Variable("computed", dtype, 1)
     return (
         current_trace().emit("reduce", [value], length_of(shape), [result], combine=combine)[0].to(term.dtype)
@@ -162,11 +160,7 @@ def sum(input: Any, axis: int | None = None) -> Block:
 
 
 def _extreme(ufunc: str, x: Block) -> Block:
-    if x.term.is_float:
-        low, high = -math.inf, math.inf
-    else:
-        low, high = (0, 1) if x.dtype == BOOL else (np.iinfo(x.dtype).min, np.iinfo(x.dtype).max)
-    return Block(x.trace, _reduce(ufunc, x.term, low if ufunc == "maximum" else high, x.shape), ())
+    return Block(x.trace, _reduce(ufunc, x.term, identity_of(ufunc, x.dtype), x.shape), ())
 
 
 def max(input: Any, axis: int | None = None) -> Block:

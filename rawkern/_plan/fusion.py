@@ -1,13 +1,13 @@
 """Planning a fused function: each group of its stages fills one of the kernels, or else several."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Container, Iterator, Mapping, Sequence
 from typing import NamedTuple, TypeVar
 
-from rawkern._core.dtypes import INT64, DType
+from rawkern._core.dtypes import INT64
 from rawkern._core.plan import View
 from rawkern._core.spec import Shape
 from rawkern._ir.graph import Graph
-from rawkern._ir.term import Builder, Term, replay
+from rawkern._ir.term import Builder, Term, build_graph, replay, scalar_graph
 from rawkern._plan.builder import PlanBuilder
 from rawkern._plan.elementwise import plan_map
 from rawkern._plan.epilogue import Epilogue
@@ -43,13 +43,6 @@ class _Kernel:
         return replay(builder, formula.graph, values, words)
 
 
-def _graph(dtypes: Sequence[DType], function: Callable[[Builder, list[Term]], Sequence[Term]]) -> Graph:
-    builder = Builder()
-    values = [builder.add("input", dtype, value=k) for k, dtype in enumerate(dtypes)]
-    outputs = tuple(term.index for term in function(builder, values))
-    return Graph(tuple(node.dtype for node in builder.nodes)[: len(values)], tuple(builder.nodes), outputs)
-
-
 def _together(stages: Sequence[Reduce]) -> Together:
     return Together([stage.reducer for stage in stages])
 
@@ -77,15 +70,13 @@ class FusedPlanner:
         self._partition = Partition(trace.stages, list(self._outs))
         self.steps: list[Step] = []
         for group in self._partition.groups:
-            self._group = group
             if group.call:
                 self._plan_call(group.call, group.maps)
             elif group.reduces:
                 self._plan_reductions(group, Domain.of(group.reduces[0]))
             else:
                 self._plan_maps(group.maps)
-            first = group.members[-1]
-            self._note(first.line, group.reason)
+            self._note(group.members[-1].line, group.reason)
         found = (
             whole or self._arrays[it.maps[0].result.slot] for whole, it in zip(wholes, results, strict=True)
         )
@@ -102,7 +93,7 @@ class FusedPlanner:
         for reader in self._partition.readers.get(source.slot, ()):
             if isinstance(reader, Call) or reader.shape != out.shape:
                 return False
-            if reader not in self._group.members:
+            if reader not in self._partition.groups[-1].members:
                 continue
             for view in (view for view in arrays_read(reader) if view.slot == source.slot):
                 alike = steps(view, out.shape) == steps(out, out.shape)
@@ -136,8 +127,8 @@ class FusedPlanner:
             self._launch_maps([it for it in maps if squeezed(it.shape, it.shape) == shape], Domain(shape, ()))
 
     def _launch_maps(self, maps: Sequence[Map], domain: Domain) -> None:
-        kernel = _Kernel(self._leaves(domain, maps, {}))
-        graph = _graph(
+        kernel = _Kernel(self._leaves(domain, maps))
+        graph = build_graph(
             kernel.dtypes, lambda builder, values: self._apply(kernel, builder, domain, maps, values, {})
         )
         targets = [domain.over(self._target(stage), stage.shape) for stage in maps]
@@ -174,7 +165,7 @@ class FusedPlanner:
         return True
 
     def _leaves(
-        self, domain: Domain, stages: Sequence[Map | Reduce], known: Mapping[int, object]
+        self, domain: Domain, stages: Sequence[Map | Reduce], known: Container[int] = ()
     ) -> list[Leaf]:
         """What the stages read from memory. `known` has the slots that they get in registers."""
         return [
@@ -220,15 +211,15 @@ class FusedPlanner:
         for stage in maps:
             array = planned.restride(stage.shape, stage.result.strides)
             if not self._take(stage, array):  # an out that is not aligned
-                copy = _graph([array.dtype], lambda _, values: values)
+                copy = scalar_graph(list, [array.dtype])
                 plan_map(self._plan, copy, [array], [self._target(stage)])
             elif stage not in self._outs:
                 self._taken.discard(array.slot)
 
     def _epilogue(self, call: Call, stage: Map) -> Epilogue:
         (product,), domain = call.results, Domain(squeezed(stage.shape, stage.shape), ())
-        kernel = _Kernel(self._leaves(domain, [stage], {product.slot: None}))
-        graph = _graph(
+        kernel = _Kernel(self._leaves(domain, [stage], {product.slot}))
+        graph = build_graph(
             [product.dtype, *kernel.dtypes],
             lambda builder, values: self._apply(
                 kernel, builder, domain, [stage], values[1:], {product.slot: values[0]}
@@ -240,7 +231,7 @@ class FusedPlanner:
     # ---- Reductions ----
 
     def _plan_reductions(self, group: Group, domain: Domain) -> None:
-        passes, own = self._passes(group), {it.result.slot: it for it in group.reduces}
+        passes, own = self._passes(group), {it.result.slot for it in group.reduces}
         members = set(group.members)
         wanted = [
             it for it in group.reduces if not members.issuperset(self._partition.readers[it.result.slot])
@@ -317,7 +308,7 @@ class FusedPlanner:
             return
         uses = list(self._inners(stages))
         inners = list(dict.fromkeys(inner for *_, inner in uses))
-        outer = self._leaves(domain, stages, {inner.stage.result.slot: None for inner in inners})
+        outer = self._leaves(domain, stages, {inner.stage.result.slot for inner in inners})
         kernel = _Kernel([*outer, *(self._real(leaf) for inner in inners for leaf in inner.leaves)])
         reducer, nested = _together(stages), _together([inner.stage for inner in inners])
 
@@ -332,15 +323,17 @@ class FusedPlanner:
             inner = {(stage, leaf): results[it].to(it.stage.result.dtype) for stage, leaf, it in uses}
             return self._apply(kernel, builder, domain, stages, values, {}, inner)
 
-        lifted = _graph([*kernel.dtypes, *nested.dtypes], lift)
-        finish = _graph(
+        lifted = build_graph([*kernel.dtypes, *nested.dtypes], lift)
+        finish = build_graph(
             reducer.dtypes,
             lambda builder, states: self._results(
                 kernel, builder, domain, stored, (), _finished(stages, states)
             ),
         )
         within = (
-            Nested(nested, _graph(kernel.dtypes, lambda *given: list(lift_inner(*given)))) if inners else None
+            Nested(nested, build_graph(kernel.dtypes, lambda *given: list(lift_inner(*given))))
+            if inners
+            else None
         )
         targets = [domain.over(self._target(it), it.result.shape) for it in stored]
         job = (self._plan, reducer, lifted, finish, kernel.leaves, *domain, targets, list(kernel.words))
@@ -354,7 +347,7 @@ class FusedPlanner:
         stages = [stage for each in passes for stage in each]
         if any(self._inners(stages)):
             return "a reduction of pairs is a launch of its own"
-        own = {stage.result.slot: None for stage in stages}
+        own = {stage.result.slot for stage in stages}
         held = self._leaves(domain, stages, own)
         kernel = _Kernel([*held, *self._leaves(domain, [it for it in stored if isinstance(it, Map)], own)])
         layouts = [domain.over(it.result, it.result.shape) for it in stored]
@@ -363,7 +356,7 @@ class FusedPlanner:
             return rows.obstacle
 
         def after(done: list[Reduce], work: Callable[..., list[Term]], todo: Sequence[Map | Reduce]) -> Graph:
-            return _graph(
+            return build_graph(
                 [*kernel.dtypes, *_together(done).dtypes],
                 lambda builder, values: work(
                     kernel, builder, domain, todo, values, _finished(done, values[len(kernel.leaves) :])

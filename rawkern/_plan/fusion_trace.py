@@ -35,7 +35,13 @@ from rawkern._plan.fusion_stages import (
     seen_through,
 )
 from rawkern._plan.layout import memory_order
-from rawkern._plan.reductions import Reduction, plan_masked_reduction, plan_reduction, recipe_for
+from rawkern._plan.reductions import (
+    Reduction,
+    plan_masked_reduction,
+    plan_reduction,
+    recipe_for,
+    without_axes,
+)
 
 MAX_LEAVES = 32  # of one value
 MAX_RECOMPUTES = 6  # the stages, or the views, that may each compute a value for themselves
@@ -312,7 +318,7 @@ class ArrayTrace(Trace):
         )
         return array_spec(shape, dtype, dense_strides(shape, order))
 
-    def _store(self, term: Term, shape: Shape, reason: str, strides: Shape | None = None) -> View:
+    def _store(self, term: Term, shape: Shape, reason: str, strides: Shape) -> View:
         """As wide as the stages that compute it for themselves have it."""
         self._trim([term.index], shape)
         leaf = self._loaded.get(term.index)
@@ -360,6 +366,5 @@ class ArrayTrace(Trace):
         result = self._slot(self._laid_out(formula, x.shape, kept, compute_dtype(recipe.result)))
         self.stages.append(Reduce(user_line(), formula, result, x.shape, call.axes, recipe.reducer))
         self._reductions.add(result.slot)
-        axes = [axis for axis in range(x.ndim) if call.keepdims or axis not in call.axes]
-        seen = result.restride(*(tuple(each[axis] for axis in axes) for each in (kept, result.strides)))
+        seen = without_axes(result, call)
         return Tracer(self, Term(self, self._load(seen).index, recipe.result), seen.shape)

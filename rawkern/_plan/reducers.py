@@ -39,7 +39,7 @@ class Reducer(ABC):
     def finish(self, state: State, setting: Term) -> Sequence[Term]: ...
 
 
-def _identity(ufunc: str, dtype: DType) -> Any:
+def identity_of(ufunc: str, dtype: DType) -> Any:
     if ufunc not in ("minimum", "maximum"):
         return getattr(np, ufunc).identity
     if dtype == BOOL:
@@ -53,7 +53,7 @@ class Fold(Reducer):
 
     def __init__(self, ufunc: str, dtype: DType, initial: Any = None) -> None:
         self.operation: Callable[[Term, Term], Any] = UFUNCS[ufunc]
-        self.dtypes, self.identity = (compute_dtype(dtype),), (_identity(ufunc, dtype),)
+        self.dtypes, self.identity = (compute_dtype(dtype),), (identity_of(ufunc, dtype),)
         self.setting = to_word(self.identity[0] if initial is None else initial, dtype)
 
     def lift(self, values: Sequence[Term]) -> State:
@@ -141,7 +141,7 @@ class Extreme(Reducer):
 
     def __init__(self, ufunc: str, dtype: DType, position: DType) -> None:
         self.largest = ufunc == "maximum"
-        self.dtypes, self.identity = (compute_dtype(dtype), position), (_identity(ufunc, dtype), 0)
+        self.dtypes, self.identity = (compute_dtype(dtype), position), (identity_of(ufunc, dtype), 0)
 
     def lift(self, values: Sequence[Term]) -> State:
         return [value.to(dtype) for value, dtype in zip(values, self.dtypes, strict=True)]
