@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from rawkern._api.complex_parts import exactly, joined
+from rawkern._api.complex_parts import exactly, is_complex, joined
 from rawkern._api.elementwise import astype, result_type
 from rawkern._api.fused import Fused
 from rawkern._api.operands import as_operand, as_out
@@ -31,7 +31,7 @@ def matmul(a: Any, b: Any, out: Any = None, *, dtype: Any = None) -> Array:
     With `dtype`, the operands are converted to it first.
     """
     x, y = converted(a, dtype), converted(b, dtype)
-    if "c" in (x.dtype.kind, y.dtype.kind):
+    if is_complex(x, y):
         return exactly(_complex_product, x, y, out=as_out(out))
     return call(plan_matmul, (x, y), out=as_out(out))
 

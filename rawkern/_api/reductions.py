@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from rawkern._api.complex_parts import exactly, joined
+from rawkern._api.complex_parts import exactly, is_complex, joined
 from rawkern._api.creation import asarray
 from rawkern._api.fused import Fused
 from rawkern._api.operands import as_operand, as_out
@@ -59,10 +59,9 @@ def _reduce(
         if where is True or where is np.True_
         else [asarray(where) if isinstance(where, bool | np.bool_) else as_operand(where)]
     )
-    if "c" in (x.dtype.kind, getattr(working, "kind", "")) or (
-        target is not None and target.dtype.kind == "c"
-    ):
-        if working is None and target is not None and target.dtype.kind == "c" and name in ("sum", "prod"):
+    complex_out = target is not None and is_complex(target)
+    if complex_out or is_complex(x) or (working is not None and working.kind == "c"):
+        if target is not None and complex_out and working is None and name in ("sum", "prod"):
             reduction = reduction._replace(dtype=result_type(x.dtype, target.dtype))
         return exactly(_reduce_complex, reduction._replace(stored=None), x, *masks, out=target)
     return _call(reduction, x, *masks, out=target)
@@ -75,14 +74,11 @@ def _call(reduction: Reduction, x: Array, *masks: Array, out: Array | None = Non
 @Fused
 def _reduce_complex(reduction: Reduction, z: Any, *masks: Any) -> Any:
     name, plain = reduction.name, reduction._replace(dtype=None)
-    z = (
-        z.astype(bool)
-        if name in ("any", "all")
-        else z
-        if reduction.dtype is None or name in ("var", "std")
-        else z.astype(reduction.dtype)
-    )
-    if z.dtype.kind != "c":
+    if name in ("any", "all"):
+        z = z.astype(bool)
+    elif reduction.dtype is not None and name not in ("var", "std"):
+        z = z.astype(reduction.dtype)
+    if not is_complex(z):
         return _call(plain, z, *masks)
     if name in ("sum", "mean"):
         return joined(_call(plain, z.real, *masks), _call(plain._replace(setting=None), z.imag, *masks))
@@ -91,7 +87,8 @@ def _reduce_complex(reduction: Reduction, z: Any, *masks: Any) -> Any:
             *(_call(plain._replace(name="var"), part, *masks) for part in (z.real, z.imag))
         )
         return np.sqrt(variance) if name == "std" else variance
-    refuse_complex(name, [z.dtype] * (name != "prod"))
+    if name != "prod":
+        refuse_complex(name, [z.dtype])
     z = np.where(masks[0], z, 1) if masks else z
     product = joined(*(call(plan_complex_product, (z.real, z.imag), plain, part) for part in range(2)))
     return product if reduction.setting is None else product * reduction.setting
