@@ -8,14 +8,19 @@ EXTRA ?= $(if $(filter 12,$(DRIVER)),cu12,cu13)
 comma := ,
 EXTRAS := $(EXTRA),test$(if $(DRIVER),$(comma)peers)
 READY := $(VENV)/installed-$(EXTRA)
+PYTEST := $(VENV)/bin/python -m pytest --numprocesses auto --maxprocesses 8 --dist worksteal -p no:benchmark
 
-.PHONY: compare test bench lint
+.PHONY: compare test integration bench lint
 
 compare: $(READY)
 	$(VENV)/bin/rawkern compare $(ARGS)
 
 test: $(READY)
-	$(VENV)/bin/python -m pytest --numprocesses auto --maxprocesses 8 --dist worksteal -p no:benchmark $(ARGS)
+	$(PYTEST) $(ARGS)
+
+integration: $(READY)
+	$(VENV)/bin/python -m pip install --quiet --editable '.[dask,examples,integration]'
+	$(PYTEST) tests/integration $(ARGS)
 
 bench: $(READY)
 	$(VENV)/bin/python -m pytest bench $(ARGS)
