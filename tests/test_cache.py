@@ -3,6 +3,7 @@
 import os
 import shutil
 import subprocess
+from types import SimpleNamespace
 
 import pytest
 from support import make_plan, python_command
@@ -31,6 +32,13 @@ def test_a_damaged_entry_is_rebuilt(folder, damage):
     path.write_bytes(damage(path.read_bytes()))
     assert compiler.compile_kernel(KERNEL, "cuda", 80, "cubin")[0].image == binary.image
     assert cache._read(path).image == binary.image
+
+
+def test_an_entry_remembers_how_long_it_took_to_build(folder, monkeypatch):
+    monkeypatch.setattr(cache, "time", SimpleNamespace(perf_counter=iter([10.0, 12.5]).__next__))
+    binary = Binary(b"image", "entry", "log", ("symbol",))
+    built, found = (cache.fetch("k", "key", build)[0] for build in (lambda: binary, pytest.fail))
+    assert (built.seconds, found.seconds, found) == (2.5, 2.5, binary)
 
 
 def test_the_key_covers_the_architecture_and_all_that_is_included(folder, tmp_path, monkeypatch, backend):

@@ -1,7 +1,7 @@
 """What the compilers return."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal, TypeAlias
 
 Output: TypeAlias = Literal["cubin", "ptx"]
@@ -19,6 +19,7 @@ class Binary:
     entry: str
     log: str = ""  # the assembler's report, for a cubin
     lowered: tuple[str, ...] = ()  # the symbols of any C++ expressions that were asked for
+    seconds: float = field(default=0.0, compare=False)  # what it took to build, which the cache remembers
 
     @property
     def registers(self) -> int:
@@ -32,6 +33,10 @@ class Binary:
     def local_bytes(self) -> int:
         """Spills, and arrays that did not stay in registers."""
         return self._figure(r"(\d+) bytes stack frame")
+
+    @property
+    def spilled_bytes(self) -> int:
+        return self._figure(r"(\d+) bytes spill stores")
 
     def _figure(self, pattern: str) -> int:
         return max(map(int, re.findall(pattern, self.log)), default=0)

@@ -185,17 +185,22 @@ class _Printer:
         yield self._nested(say.each.format(count), steps)
         if statement.op != "assign":
             yield getattr(say, statement.op).format(
-                **{
-                    "at": self.statements,
-                    "count": count,
-                    "width": statement.width,
-                    "ragged": statement.ragged,
-                },
-                **{"lanes": lanes, "target": f"v{statement.targets[0]}", "pointer": f"p{statement.array}"},
-                **{"threads": program.threads, "warps": program.threads // 32},
+                at=self.statements,
+                count=count,
+                width=statement.width,
+                ragged=statement.ragged,
+                lanes=lanes,
+                target=f"v{statement.targets[0]}",
+                pointer=f"p{statement.array}",
+                threads=program.threads,
+                warps=program.threads // 32,
                 kind=type_name(results[0] if statement.combine else program.arrays[statement.array]),
                 combine=statement.combine and self._function(statement.combine),
             )
+
+
+def source_text(program: BlockProgram, backend: str) -> str:
+    return _Printer(program, backend).text()
 
 
 def cache_key(program: BlockProgram, backend: str) -> str:
@@ -206,13 +211,13 @@ def cache_key(program: BlockProgram, backend: str) -> str:
             program.arrays,
             program.word_count,
             program.threads,
-            _Printer(program, backend).text(),
+            source_text(program, backend),
         )
     )
 
 
 def compile_kernel(program: BlockProgram, backend: str, arch: int, output: Output) -> Binary:
-    module, text = backend_module(backend), _Printer(program, backend).text()
+    module, text = backend_module(backend), source_text(program, backend)
     if backend == "cuda":
         return module.compile_source(text, "block_program", arch, output)
     from rawkern.numba_src.lib.llvm.elements import element_type

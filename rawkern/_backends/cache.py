@@ -1,10 +1,12 @@
 """The disk cache. An entry is a file that is usable as it lies, with a checksummed trailer after it."""
 
 import contextlib
+import dataclasses
 import hashlib
 import json
 import os
 import tempfile
+import time
 from collections.abc import Callable
 from pathlib import Path
 
@@ -12,6 +14,7 @@ from rawkern._backends.binary import Binary
 
 MAX_ENTRIES = 20_000
 _LENGTH_BYTES, _DIGEST_BYTES = 8, 32
+_LAYOUT = b"2"  # of the trailer. It is in every key, so releases that differ can share a folder.
 
 
 def folder() -> Path:
@@ -22,10 +25,11 @@ def folder() -> Path:
 
 def fetch(name: str, key: str, build: Callable[[], Binary]) -> tuple[Binary, Path]:
     """The entry for `key` and its file, built first if it is missing or damaged."""
-    path = folder() / f"{hashlib.sha256(key.encode()).hexdigest()[:32]}.{name}.rk"
+    path = folder() / f"{hashlib.sha256(_LAYOUT + key.encode()).hexdigest()[:32]}.{name}.rk"
     binary = _read(path)
     if binary is None:
-        binary = build()
+        start = time.perf_counter()
+        binary = dataclasses.replace(build(), seconds=time.perf_counter() - start)
         try:
             _write(path, binary)
         except OSError as error:
@@ -43,12 +47,12 @@ def _read(path: Path) -> Binary | None:
     if hashlib.sha256(body).digest() != digest:
         return None
     length = int.from_bytes(body[-_LENGTH_BYTES:], "little")
-    entry, log, *lowered = json.loads(body[length:-_LENGTH_BYTES])
-    return Binary(body[:length], entry, log, tuple(lowered))
+    entry, log, seconds, *lowered = json.loads(body[length:-_LENGTH_BYTES])
+    return Binary(body[:length], entry, log, tuple(lowered), seconds)
 
 
 def _write(path: Path, binary: Binary) -> None:
-    notes = json.dumps([binary.entry, binary.log, *binary.lowered]).encode()
+    notes = json.dumps([binary.entry, binary.log, binary.seconds, *binary.lowered]).encode()
     body = binary.image + notes + len(binary.image).to_bytes(_LENGTH_BYTES, "little")
     path.parent.mkdir(parents=True, exist_ok=True)
     # The rename is atomic, so another process sees the whole entry or none of it.

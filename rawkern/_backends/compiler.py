@@ -45,6 +45,14 @@ def sources_digest(backend: str, name: str) -> str:
     return hashlib.sha256(b"".join(file.read_bytes() for file in source_files(backend, name))).hexdigest()
 
 
+def source_text(spec: KernelSpec, backend: str) -> str:
+    """A kernel's own file, or what stands in for one."""
+    if spec.source is None:
+        return source_files(backend, spec.name)[0].read_text("utf-8")
+    module = importlib.import_module(f"rawkern._backends.{spec.source.compiler}")
+    return module.source_text(spec.source, backend)
+
+
 def compile_kernel(spec: KernelSpec, backend: str, arch: int, output: Output) -> tuple[Binary, Path]:
     """The compiled kernel, and the cache file that holds it."""
     if spec.source is None:

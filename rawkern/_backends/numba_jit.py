@@ -109,12 +109,10 @@ def _lowered(kernel: Any, signature: Any, arch: int) -> list[bytes]:
     )
     options = kernel.targetoptions
     settings = {
-        **{
-            "device": False,
-            "abi": "numba",
-            "launch_bounds": options["launch_bounds"],
-            "fastmath": options["fastmath"],
-        },
+        "device": False,
+        "abi": "numba",
+        "launch_bounds": options["launch_bounds"],
+        "fastmath": options["fastmath"],
         "cc": (*capability, "a") if target_name(arch).endswith("a") else capability,
     }
     with global_compiler_lock, posing:

@@ -63,6 +63,10 @@ def parameters(binary: Binary) -> list[Parameter]:
     return [Parameter(_ELEMENTS[it // 10 % 100], it % 10 > 0, it % 10 > 1, it // 1000) for it in codes]
 
 
+def source_text(source: CSource, backend: str) -> str:
+    return source.text
+
+
 def cache_key(source: CSource, backend: str) -> str:
     return repr(source)
 

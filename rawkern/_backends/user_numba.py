@@ -1,6 +1,7 @@
 """Compiles a user's `@cuda.jit` function for ordinary array arguments."""
 
 import contextlib
+import inspect
 import traceback
 from dataclasses import dataclass
 from typing import Any
@@ -17,6 +18,10 @@ class NumbaSource(Source):
     function: Any
     types: tuple[Any, ...]  # Numba's, for the arguments
     digest: str  # of its fingerprint, so that one loaded with other globals is not taken for it
+
+
+def source_text(source: NumbaSource, backend: str) -> str:
+    return inspect.getsource(source.function.py_func)
 
 
 def cache_key(source: NumbaSource, backend: str) -> str:
