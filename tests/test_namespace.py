@@ -2,6 +2,7 @@
 
 import copy
 import inspect
+import operator
 import pickle
 import warnings
 
@@ -232,6 +233,57 @@ def test_arrays_pickle_and_copy(dtype):
         assert_close(pickle.loads(pickle.dumps(view(rk.asarray(host)))), view(host), dtype=dtype, ulps=0)
 
 
+def test_every_public_function_pickles_by_name():
+    for module in (rk, rk.nn, rk.linalg):
+        for name, function in vars(module).items():
+            if callable(function) and not name.startswith("_"):
+                assert pickle.loads(pickle.dumps(function)) is function
+
+
+@rk.fuse
+def halved(x):
+    return x / 2
+
+
+def test_a_fused_function_pickles_after_a_call():
+    made = rk.fuse(operator.neg)
+    for function, expected in ((halved, X / 2), (made, -X)):
+        function(rk.asarray(X))
+        assert_close(pickle.loads(pickle.dumps(function))(rk.asarray(X)), expected, ulps=0)
+    assert pickle.loads(pickle.dumps(halved)) is halved
+
+
+@pytest.mark.parametrize("order", "CF")
+def test_flat_indices(order):
+    flat, shape = np.array([[0, 23], [7, 13]], np.uint8), (2, 3, 4)
+    found, expected = (np.unravel_index(it, shape, order) for it in (rk.asarray(flat), flat))
+    assert_close(rk.stack(found), expected, dtype=rk.int64)
+    assert_close(np.ravel_multi_index(found, shape, order=order), flat, dtype=rk.int64)
+    wild, modes = np.array([[-1, 5], [3, -4], [9, 2]]), ("clip", "wrap", "clip")
+    found, expected = (
+        np.ravel_multi_index(tuple(it), shape, modes, order) for it in (rk.asarray(wild), wild)
+    )
+    assert_close(found, expected)
+    with pytest.raises(ValueError, match="index 23 is out of bounds for size 6"):
+        np.unravel_index(rk.asarray(flat), (2, 3))
+    with pytest.raises(ValueError, match="index -1 is out of bounds for size 2"):
+        np.ravel_multi_index(tuple(rk.asarray(wild)), shape)
+
+
+def test_numpy_makes_arrays_like_ours():
+    x = rk.asarray(X).T
+    for make in (
+        lambda it: np.array([1, 2], ndmin=2, like=it),
+        lambda it: np.asarray([1, 2], F32, like=it),
+        lambda it: np.arange(3, like=it),
+        lambda it: np.full((2, 3), 4.0, like=it),
+        *(lambda it, order=order: np.ones_like(it, order=order) for order in "CFK"),
+    ):
+        found, expected = make(x), make(X.T)
+        assert isinstance(found, rk.Array) and found.strides[-1] == expected.strides[-1]
+        assert_close(found, expected, dtype=expected.dtype, ulps=0)
+
+
 def test_a_deep_copy_is_apart():
     x = rk.asarray(X)
     copy.deepcopy({"x": x})["x"].fill(0)
@@ -244,3 +296,25 @@ def test_a_pickle_of_format_1_opens():
     assert_close(pickle.loads(stored), [[1.5, -2]], dtype=rk.bfloat16, ulps=0)
     with pytest.raises(ValueError, match="format 2"):
         pickle.loads(stored.replace(b"(K\x01", b"(K\x02"))
+
+
+@pytest.mark.parametrize(
+    ("name", "arguments"),
+    [
+        *[("arange", (1, 7, 2)), ("eye", (2, 3)), ("full", (3, 2.5)), ("ones", (3,)), ("zeros", ((2, 2),))],
+        *[("array", ([1, 2],)), ("asarray", ([1, 2],)), ("ascontiguousarray", ([1, 2],)), ("empty", (0,))],
+    ],
+)
+def test_numpy_creates_on_the_device_with_like(name, arguments):
+    create = getattr(np, name)
+    made, expected = (
+        create(*arguments, dtype=np.float32, like=rk.zeros(1)),
+        create(*arguments, dtype=np.float32),
+    )
+    assert isinstance(made, rk.Array)
+    np.testing.assert_array_equal(rk.asnumpy(made), expected, strict=True)
+
+
+def test_like_is_traced():
+    ramp = rk.fuse(lambda x: x + np.arange(len(x), like=x))
+    assert ramp(rk.ones(3, rk.int64)).tolist() == [1, 2, 3]

@@ -31,6 +31,7 @@ from rawkern._plan.layout import memory_order
 from rawkern._runtime.devices import get_device
 
 astype = takes_device(elementwise.astype)
+astype.__module__ = __name__  # where a pickle finds it
 
 
 @takes_device
@@ -144,38 +145,41 @@ def ones(shape: Any, dtype: Any = None, order: str = "C") -> Array:
 
 
 @takes_device
-def empty_like(x: Any, /, dtype: Any = None, *, shape: Any = None) -> Array:
-    """An uninitialised array with the shape, dtype, device and memory order of `x`."""
+def empty_like(x: Any, /, dtype: Any = None, order: str = "K", *, shape: Any = None) -> Array:
+    """An uninitialised array with the shape, dtype and device of `x`, in its memory order or "C" or "F"."""
     spec = as_operand(x)._spec
     extents = spec.shape if shape is None else as_shape(shape)
-    order = memory_order(spec.shape, [spec.strides]) if len(extents) == spec.ndim else None
+    dtype = spec.dtype if dtype is None else as_dtype(dtype)
+    if order not in ("C", "F", "K"):
+        raise ValueError(f"order must be 'C', 'F' or 'K', not {order!r}")
     with get_device(spec.device).activate():
-        return allocate(
-            extents, spec.dtype if dtype is None else as_dtype(dtype), dense_strides(extents, order)
-        )
+        if order != "K":
+            return empty(extents, dtype, order)
+        axes = memory_order(spec.shape, [spec.strides]) if len(extents) == spec.ndim else None
+        return allocate(extents, dtype, dense_strides(extents, axes))
 
 
 @takes_device
-def full_like(x: Any, /, fill_value: Any, dtype: Any = None, *, shape: Any = None) -> Array:
+def full_like(x: Any, /, fill_value: Any, dtype: Any = None, order: str = "K", *, shape: Any = None) -> Array:
     """`empty_like`, filled with one value."""
     if tracing():
         x = as_operand(x)
         return _full(
             x.shape if shape is None else shape, fill_value, x.dtype if dtype is None else dtype, "C"
         )
-    return _filled(empty_like(x, dtype, shape=shape), fill_value)
+    return _filled(empty_like(x, dtype, order, shape=shape), fill_value)
 
 
 @takes_device
-def zeros_like(x: Any, /, dtype: Any = None, *, shape: Any = None) -> Array:
+def zeros_like(x: Any, /, dtype: Any = None, order: str = "K", *, shape: Any = None) -> Array:
     """`empty_like`, filled with zeros."""
-    return full_like(x, 0, dtype, shape=shape)
+    return full_like(x, 0, dtype, order, shape=shape)
 
 
 @takes_device
-def ones_like(x: Any, /, dtype: Any = None, *, shape: Any = None) -> Array:
+def ones_like(x: Any, /, dtype: Any = None, order: str = "K", *, shape: Any = None) -> Array:
     """`empty_like`, filled with ones."""
-    return full_like(x, 1, dtype, shape=shape)
+    return full_like(x, 1, dtype, order, shape=shape)
 
 
 def _plan_generated(
@@ -249,9 +253,11 @@ def linspace(start: float, stop: float, num: int = 50, endpoint: bool = True, *,
 
 
 @takes_device
-def eye(N: int, M: int | None = None, k: int = 0, dtype: Any = None) -> Array:
+def eye(N: int, M: int | None = None, k: int = 0, dtype: Any = None, order: str = "C") -> Array:
     """Ones on the `k`th diagonal above the main one, and zeros elsewhere."""
     shape: Shape = as_shape((N, N if M is None else M))
+    if order != "C":
+        return eye(N, M, k, dtype).copy(order)
     if tracing():  # as a mask of pairs, it need never be stored
         return (arange(k, k + shape[0])[:, None] == arange(shape[1])).astype(as_dtype(dtype))  # type: ignore[attr-defined]
     return _generate(operator.eq, Positions(shape, (-1, 1)), as_dtype(dtype), np.int64(operator.index(k)))

@@ -8,8 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from rawkern._api import elementwise, indexing, products, reductions, scans
+from rawkern._api import creation, elementwise, flat_indices, indexing, products, reductions, scans
 from rawkern._api.activations import sigmoid
+from rawkern._api.concatenation import at_least
 from rawkern._api.fused import Operation
 from rawkern._api.matmul import matmul
 from rawkern._array import Array
@@ -22,8 +23,23 @@ _METHODS = {
     **{"logical_or.reduce": reductions.any, "logical_and.reduce": reductions.all},
     **{"add.accumulate": scans.cumsum, "multiply.accumulate": scans.cumprod},
 }
+_TAKE_LIKE = ("arange", "array", "asarray", "ascontiguousarray", "empty", "eye", "full", "ones", "zeros")
 _functions: dict[Any, Callable[..., Any]] = {np.shape: lambda x: x.shape, np.ndim: lambda x: x.ndim}
 _functions[np.size] = lambda x, axis=None: x.size if axis is None else x.shape[axis]
+
+
+def _array(obj: Any, dtype: Any = None, *, copy: bool | None = True, ndmin: int = 0) -> Array:
+    return at_least(creation.array(obj, dtype, copy=copy), ndmin)
+
+
+_functions |= {np.unravel_index: flat_indices.unravel_index}
+_functions |= {np.ravel_multi_index: flat_indices.ravel_multi_index}
+# These arrive only with `like=` an array of ours.
+_functions |= {np.array: _array, np.asarray: creation.asarray, np.asanyarray: creation.asarray}
+_functions |= {
+    getattr(np, name): getattr(creation, name)
+    for name in ("arange", "ascontiguousarray", "empty", "eye", "full", "ones", "zeros")
+}
 
 
 def _along_first_axis(function: Callable[..., Any], x: Any, axis: Any = 0, **keywords: Any) -> Any:
@@ -47,7 +63,15 @@ def _missing(name: str) -> TypeError:
     )
 
 
+@functools.lru_cache(maxsize=256)
+def _is_plain(*kinds: type) -> bool:
+    """Whether none is a Dask collection, which takes our arrays as its chunks and so has the last word."""
+    return not any(hasattr(kind, "__dask_graph__") for kind in kinds)
+
+
 def _array_ufunc(self: Array, ufunc: np.ufunc, method: str, *operands: Any, **keywords: Any) -> Any:
+    if not _is_plain(*map(type, operands)):
+        return NotImplemented
     name = ufunc.__name__ if method == "__call__" else f"{ufunc.__name__}.{method}"
     if name not in _ufuncs:
         raise _missing(f"the ufunc {name}")
@@ -55,6 +79,8 @@ def _array_ufunc(self: Array, ufunc: np.ufunc, method: str, *operands: Any, **ke
 
 
 def _array_function(self: Array, function: Any, types: Any, args: Any, keywords: Any) -> Any:
+    if not _is_plain(*types):
+        return NotImplemented
     if function not in _functions:
         raise _missing(f"{function.__module__}.{function.__name__}")
     return _functions[function](*args, **keywords)
@@ -64,7 +90,8 @@ def install(namespaces: Mapping[ModuleType, Mapping[str, Any]]) -> None:
     """For each of NumPy's modules, the names that stand in for its own."""
     for module, names in namespaces.items():
         for name, ours in names.items():
-            if callable(ours) and hasattr(vars(module).get(name), "_implementation"):  # NumPy dispatches it
+            dispatched = name in _TAKE_LIKE or hasattr(vars(module).get(name), "_implementation")
+            if callable(ours) and dispatched:
                 _functions[getattr(module, name)] = ours
     TRACED_FUNCTIONS.update(_functions | TRACED_FUNCTIONS)
     TRACED_UFUNCS.update(_ufuncs)
