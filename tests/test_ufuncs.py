@@ -55,7 +55,9 @@ def reference(name, operands, dtype):
     if name in APPROXIMATE and dtypes.is_float(dtype):
         return ufunc(*(operand.astype(np.float64) for operand in operands))
     if operands[0].dtype in dtypes.HALVES and name != "nextafter":
-        return ufunc(*(operand.astype(np.float32) for operand in operands))
+        operands = [operand.astype(np.float32) for operand in operands]
+    if name == "floor_divide" and dtypes.is_float(dtype):  # the Array API standard's, at infinity
+        return np.where(np.isinf(operands[0]), np.divide(*operands), ufunc(*operands))
     return ufunc(*operands)
 
 

@@ -81,7 +81,9 @@ def _divmod(a: Term, b: Term) -> tuple[Term, Term]:
     whole = quotient.apply("floor")
     whole = (quotient - whole > 0.5).select(whole + 1, whole)
     whole = quotient.equals(0).select(a.like(0).apply("copysign", a / b), whole)
-    return b.equals(0).select(a / b, whole), rest.equals(0).select(a.like(0).apply("copysign", b), rest)
+    # An infinite dividend gives an infinity, as the Array API standard has it. NumPy gives NaN.
+    whole = (b.equals(0) | abs(a).equals(math.inf)).select(a / b, whole)
+    return whole, rest.equals(0).select(a.like(0).apply("copysign", b), rest)
 
 
 def _power(base: Term, exponent: Term) -> Term:
