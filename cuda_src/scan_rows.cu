@@ -6,6 +6,7 @@
 // 32 posts below. What precedes a tile is then up to 31 posts on each level. So no chain of waits runs
 // along the row, and the order of combination is fixed. Each element is read once and written once, by
 // one thread, so `target` may be `source`. What is held past a row's end reaches no result.
+// A block waits for the slowest load of all those before it, so each fetches into L2 the tile that is `ahead`.
 // Assumes that WIDTH divides `count`, steps of 1 unless WIDTH is 1, and zeros in `posts`.
 //
 // Constants: lift, combine, Input, State, Output, Index, RANK, THREADS, BLOCKS, STEPS, WIDTH.
@@ -14,6 +15,8 @@
 #include "lib/walk.cuh"
 
 constexpr int WARPS = THREADS / WARP, WARP_BITS = 5;
+
+DEVICE void prefetch(const Input* line) { asm volatile("prefetch.global.L2 [%0];" :: "l"(line)); }
 
 // Warp w combines the posts of level w that precede the tile. The first warp also posts the tile's
 // total and that of every group that the tile ends, each before it waits for anything higher.
@@ -36,7 +39,7 @@ DEVICE void look_back(int64* posts, int tile, int tiles, int levels, State total
 
 extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS)
 scan_rows(const Input* source, Output* target, int64* counter, int64* posts, State identity, Kept kept, Index source_step,
-          Index target_step, Index rows, Index count, int32 tiles, int32 levels, int32 lane_bits) {
+          Index target_step, Index rows, Index count, int32 tiles, int32 levels, int32 lane_bits, int32 ahead) {
     __shared__ State totals[WARPS], found[WARPS];
     __shared__ int32 ticket;
     const auto join = on_numbers(combine);
@@ -57,6 +60,8 @@ scan_rows(const Input* source, Output* target, int64* counter, int64* posts, Sta
 #pragma unroll
     for (int s = 0; s < STEPS; s++)
         if (s * apart < left) loaded[s] = load<WIDTH>(source, bases[0] + (first + s * apart) * source_step);
+    if (WIDTH > 1 && tile + ahead < tiles - 1)
+        prefetch(source + bases[0] + (Index(tile + ahead) * THREADS + threadIdx.x) * (STEPS * WIDTH));
 
     // Scan each vector, and then the warp's stretch.
     State states[STEPS * WIDTH], total = identity;

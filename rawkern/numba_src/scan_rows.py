@@ -7,6 +7,7 @@ block, which post their totals in a tree: level 0 has those of tiles, and each f
 32 posts below. What precedes a tile is then up to 31 posts on each level. So no chain of waits runs
 along the row, and the order of combination is fixed. Each element is read once and written once, by
 one thread, so `target` may be `source`. What is held past a row's end reaches no result.
+A block waits for the slowest load of all those before it, so each fetches into L2 the tile that is `ahead`.
 Assumes that WIDTH divides `count`, steps of 1 unless WIDTH is 1, and zeros in `posts`.
 """
 
@@ -25,6 +26,7 @@ from rawkern.numba_src.lib.base import (
     int64,
     load,
     make_pack,
+    ptx,
     quotient,
     registers,
     reused,
@@ -36,6 +38,8 @@ from rawkern.numba_src.lib.posts import make_posts, make_take_ticket
 from rawkern.numba_src.lib.prefix import make_scan_warp, on_numbers
 from rawkern.numba_src.lib.team import WARP, WARP_BITS
 from rawkern.numba_src.lib.walk import make_locate
+
+prefetch = ptx("prefetch.global.L2 [$line];", line="l")
 
 
 @reused
@@ -104,6 +108,7 @@ def build(
         tiles: int,
         levels: int,
         lane_bits: int,
+        ahead: int,
     ) -> None:
         totals, found = cuda.shared.array(WARPS, State), cuda.shared.array(WARPS, State)
         ticket, thread = cuda.shared.array(1, int32), cuda.threadIdx.x
@@ -126,6 +131,8 @@ def build(
         for s in unrolled(STEPS):
             if int32(s * apart) < left:
                 loaded[s] = load(source, Index(bases[0] + (first + s * apart) * source_step), WIDTH)
+        if WIDTH > 1 and tile + ahead < tiles - 1:
+            prefetch(advance(source, bases[0] + ((tile + ahead) * THREADS + thread) * HELD))
 
         # Scan each vector, and then the warp's stretch.
         states, total = registers(State, HELD), identity
