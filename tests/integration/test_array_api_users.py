@@ -1,0 +1,25 @@
+"""SciPy and scikit-learn, with their Array API switch on, take and return rawkern's arrays."""
+
+from support import run_python
+
+PROGRAM = """
+import numpy as np, scipy.special, scipy.stats, sklearn, sklearn.preprocessing
+from support import assert_close, kernels_run, sample
+
+sklearn.set_config(array_api_dispatch=True)
+host = sample((20, 8))
+for function in (
+    lambda x: scipy.special.softmax(x, axis=1),
+    scipy.stats.zscore,
+    sklearn.preprocessing.MinMaxScaler().fit_transform,
+):
+    found, kernels = kernels_run(function, rk.asarray(host))
+    assert type(found) is rk.Array and kernels
+    assert_close(found, function(host.astype(np.float64)), dtype=np.float32, ulps=4, scale=1)
+    print("right")
+"""
+
+
+def test_softmax_zscore_and_min_max_scaler(backend):
+    """SciPy reads its switch when it is imported, so this takes a process of its own."""
+    assert run_python(PROGRAM, SCIPY_ARRAY_API="1", RAWKERN_BACKEND=backend).stdout.split() == ["right"] * 3
