@@ -1,0 +1,136 @@
+"""GPT-2 text generation, with a KV cache and the decode step as one captured graph.
+
+python examples/gpt2.py "The GPU said" --tokens 40 --temperature 0.8
+"""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Annotated, Any
+
+import numpy as np
+import typer
+from checkpoint import Checkpoint
+from command import Backend, Model, Precision, run
+
+import rawkern as rk
+
+
+@rk.fuse
+def finish_block(x: Any, attended: Any, eps: float, *weights: Any) -> Any:
+    """Biases, GELU and residuals all run inside the three products."""
+    out, norm, up, down = zip(weights[::2], weights[1::2], strict=True)
+    x = x + rk.nn.linear(attended, *out)
+    hidden = rk.nn.linear(rk.nn.layer_norm(x, *norm, eps=eps), *up, activation="gelu_tanh")
+    return x + rk.nn.linear(hidden, *down)
+
+
+@rk.fuse
+def sample(logits: Any, uniform: Any, temperature: float) -> Any:
+    """The largest logit after Gumbel noise is a draw from the softmax."""
+    return (logits - temperature * np.log(-np.log(uniform))).argmax(-1)
+
+
+class GPT2:
+    def __init__(self, model: str | Path, dtype: Any = rk.bfloat16) -> None:
+        self.files = files = Checkpoint(model, "transformer.")
+        config = files.config
+        config.expect(model_type="gpt2", activation_function="gelu_new", tie_word_embeddings=True)
+        config.expect(scale_attn_weights=True, scale_attn_by_inverse_layer_idx=False)
+        width, self.heads, self.context = (config.get(it, int) for it in ("n_embd", "n_head", "n_positions"))
+        inner, self.eps = config.get("n_inner", int, 4 * width), config.get("layer_norm_epsilon", float)
+
+        def norm(name: str) -> tuple[rk.Array, rk.Array]:
+            return files.layer(name, (width,), width, dtype)
+
+        def linear(name: str, inputs: int, outputs: int) -> tuple[rk.Array, rk.Array]:
+            weight, bias = files.layer(name, (inputs, outputs), outputs, dtype)
+            return weight.copy(
+                "F"
+            ), bias  # one token's product is fastest with each output's weights together
+
+        self.words = files.tensor("wte.weight", (config.get("vocab_size", int), width), dtype)
+        self.places = files.tensor("wpe.weight", (self.context, width), dtype)
+        self.blocks = [
+            (
+                norm(f"h.{n}.ln_1"),
+                linear(f"h.{n}.attn.c_attn", width, 3 * width),
+                *linear(f"h.{n}.attn.c_proj", width, width),
+                *norm(f"h.{n}.ln_2"),
+                *linear(f"h.{n}.mlp.c_fc", width, inner),
+                *linear(f"h.{n}.mlp.c_proj", inner, width),
+            )
+            for n in range(config.get("n_layer", int))
+        ]
+        self.norm = norm("ln_f")
+        self.caches = rk.empty((len(self.blocks), self.context, 2 * width), dtype)  # keys, then values
+
+    def __call__(self, tokens: rk.Array, positions: rk.Array) -> rk.Array:
+        """The float32 logits of the token after these. The caches must hold every earlier position.
+
+        With mode="clip" no index is checked on the host, so nothing here waits for the device.
+        """
+        x = rk.take(self.words, tokens, 0, mode="clip") + rk.take(self.places, positions, 0, mode="clip")
+        (count, width), length = x.shape, positions[-1:] + 1
+        for (norm, projection, *rest), cache in zip(self.blocks, self.caches, strict=True):
+            qkv = rk.nn.linear(rk.nn.layer_norm(x, *norm, eps=self.eps), *projection)
+            rk.put_along_axis(cache, positions[:, None], qkv[:, width:], 0, mode="clip")
+            q = qkv[:, :width].reshape(1, count, self.heads, -1).swapaxes(1, 2)
+            k, v = cache.reshape(1, self.context, 2, self.heads, -1).transpose(2, 0, 3, 1, 4)
+            attended = rk.nn.attention(q, k, v, causal=True, kv_lengths=length)
+            x = finish_block(x, attended.swapaxes(1, 2).reshape(count, width), self.eps, *rest)
+        # GPT-2's logits lie near -100, where bfloat16 has steps of 0.5.
+        return rk.nn.layer_norm(x[-1:], *self.norm, eps=self.eps).astype(rk.float32) @ self.words.T
+
+
+class Writer:
+    """The token, its position and the text so far live on the device, so one graph serves every step."""
+
+    def __init__(self, model: GPT2, temperature: float = 0.0, seed: int = 0) -> None:
+        self.model, self.temperature, self.random = model, temperature, rk.random.default_rng(seed)
+        self.token, self.position, self.text = (rk.zeros(n, rk.int64) for n in (1, 1, model.context + 1))
+        self.step = rk.capture(self._extend, self.token, self.position)
+
+    def _extend(self, tokens: rk.Array, positions: rk.Array) -> None:
+        logits = self.model(tokens, positions)
+        if self.temperature:
+            sample(logits, self.random.random(logits.shape, rk.float32), self.temperature, out=self.token)
+        else:
+            logits.argmax(-1, out=self.token)
+        rk.add(positions[-1:], 1, out=self.position)
+        rk.put(self.text, self.position, self.token, mode="clip")
+
+    def generate(self, prompt: Sequence[int], count: int) -> list[int]:
+        """The next `count` tokens. The host waits once, at the end."""
+        if not (prompt and 0 < count <= self.model.context - len(prompt)):
+            raise ValueError(
+                f"the prompt's {len(prompt)} tokens and the {count} new ones must each be at least 1, "
+                f"and together at most {self.model.context}"
+            )
+        if not 0 <= min(prompt) <= max(prompt) < len(self.model.words):
+            raise ValueError(f"the prompt has a token that is not among the model's {len(self.model.words)}")
+        self._extend(rk.asarray(prompt), rk.arange(len(prompt)))
+        for _ in range(count - 1):
+            self.step()
+        return self.text[len(prompt) : len(prompt) + count].tolist()
+
+
+def main(
+    prompt: str,
+    model: Model = "openai-community/gpt2",
+    tokens: Annotated[int, typer.Option(min=1, help="How many to add.")] = 40,
+    temperature: Annotated[float, typer.Option(min=0, help="0 always takes the likeliest token.")] = 0.0,
+    seed: int = 0,
+    dtype: Precision = "bfloat16",
+    backend: Backend = None,
+) -> None:
+    """Continue a text."""
+    network = GPT2(model, dtype)
+    tokenizer = network.files.tokenizer()
+    given = tokenizer.encode(prompt).ids
+    written = Writer(network, temperature, seed).generate(given, tokens)
+    end = tokenizer.token_to_id("<|endoftext|>")
+    print(tokenizer.decode(given + written[: written.index(end) if end in written else None]))
+
+
+if __name__ == "__main__":
+    run(main)

@@ -1,0 +1,112 @@
+"""Image classification with ResNet-18, channels last, with each batch norm folded into its convolution.
+
+python examples/resnet.py cat.jpg
+"""
+
+import itertools
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from checkpoint import Checkpoint
+from command import Backend, Model, Precision, run
+from PIL import Image, ImageOps
+
+import rawkern as rk
+
+# ImageNet models expect the middle EDGE² of a picture whose shorter side is SIDE, with each colour scaled.
+SIDE, EDGE, MEAN, SPREAD = 256, 224, (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
+
+
+@rk.fuse
+def fold(filters: Any, scale: Any, shift: Any, mean: Any, variance: Any) -> Any:
+    gain = scale / np.sqrt(variance + 1e-5)
+    return filters * gain[:, None, None, None], shift - mean * gain
+
+
+@rk.fuse
+def block(x: Any, stride: int, *weights: Any) -> Any:
+    """Biases, ReLU and the shortcut's sum all run inside the convolutions."""
+    first, second, *projection = zip(weights[::2], weights[1::2], strict=True)
+    shortcut = rk.nn.conv2d(x, *projection[0], stride=stride) if projection else x
+    hidden = rk.nn.conv2d(x, *first, stride=stride, padding=1, activation="relu")
+    return rk.nn.relu(rk.nn.conv2d(hidden, *second, padding=1) + shortcut)
+
+
+class ResNet:
+    def __init__(self, model: str | Path, dtype: Any = rk.float16) -> None:
+        files, self.dtype = Checkpoint(model, "resnet."), dtype
+        config = files.config
+        config.expect(model_type="resnet", layer_type="basic", hidden_act="relu")
+        config.expect(downsample_in_first_stage=False)
+
+        def conv(name: str, inputs: int, outputs: int, size: int) -> tuple[rk.Array, rk.Array]:
+            parts = ("weight", "bias", "running_mean", "running_var")
+            filters, bias = fold(
+                files.tensor(f"{name}.convolution.weight", (outputs, inputs, size, size), rk.float32),
+                *(files.tensor(f"{name}.normalization.{it}", (outputs,), rk.float32) for it in parts),
+            )
+            return filters.transpose(0, 2, 3, 1).astype(dtype, order="C").transpose(0, 3, 1, 2), bias.astype(
+                dtype
+            )
+
+        width, widths = config.get("embedding_size", int), config.get("hidden_sizes", list)
+        self.stem, self.blocks = conv("embedder.embedder", 3, width, 7), []
+        for stage, (wider, depth) in enumerate(zip(widths, config.get("depths", list), strict=False)):
+            for n in range(depth):
+                at, stride = f"encoder.stages.{stage}.layers.{n}", 2 if stage and not n else 1
+                convs = [conv(f"{at}.layer.0", width, wider, 3), conv(f"{at}.layer.1", wider, wider, 3)]
+                if stride > 1 or width != wider:
+                    convs.append(conv(f"{at}.shortcut", width, wider, 1))
+                self.blocks.append((stride, *itertools.chain(*convs)))
+                width = wider
+        self.labels = {int(number): name for number, name in config.get("id2label", dict).items()}
+        self.classifier = files.layer("classifier.1", (len(self.labels), width), len(self.labels), dtype)
+
+    def __call__(self, images: rk.Array) -> rk.Array:
+        """The logits of scaled images of shape (N, 3, H, W)."""
+        x = rk.nn.conv2d(images, *self.stem, stride=2, padding=3, activation="relu")
+        x = rk.nn.max_pool2d(x, 3, stride=2, padding=1)
+        for settings in self.blocks:
+            x = block(x, *settings)
+        weight, bias = self.classifier
+        return rk.nn.linear(x.mean((2, 3)), weight.T, bias)
+
+    def of_pixels(self, pixels: np.ndarray) -> rk.Array:
+        """The same for bytes of shape (N, H, W, 3)."""
+        scaled = (rk.asarray(pixels, rk.float32) / 255 - rk.asarray(MEAN, rk.float32)) / rk.asarray(
+            SPREAD, rk.float32
+        )
+        return self(scaled.astype(self.dtype).transpose(0, 3, 1, 2))
+
+
+def read_picture(path: Path) -> np.ndarray:
+    try:
+        with Image.open(path) as picture:
+            upright = ImageOps.exif_transpose(picture).convert("RGB")
+    except (OSError, Image.DecompressionBombError) as error:
+        raise OSError(f"cannot read {path}: {error}") from error
+    scaled = np.asarray(ImageOps.cover(upright, (SIDE, SIDE)))
+    top, left = ((extent - EDGE) // 2 for extent in scaled.shape[:2])
+    return scaled[top : top + EDGE, left : left + EDGE]
+
+
+def main(
+    pictures: list[Path],
+    model: Model = "microsoft/resnet-18",
+    dtype: Precision = "float16",
+    backend: Backend = None,
+) -> None:
+    """Print each picture's three likeliest classes."""
+    pixels = np.stack([read_picture(path) for path in pictures])
+    network = ResNet(model, dtype)
+    chances, classes = rk.topk(rk.nn.softmax(network.of_pixels(pixels)), min(3, len(network.labels)))
+    for path, *best in zip(pictures, chances.tolist(), classes.tolist(), strict=True):
+        print(
+            f"{path}:",
+            "; ".join(f"{chance:.0%} {network.labels[it]}" for chance, it in zip(*best, strict=True)),
+        )
+
+
+if __name__ == "__main__":
+    run(main)

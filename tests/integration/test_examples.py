@@ -1,0 +1,227 @@
+"""Each example at a small size, against float64."""
+
+import json
+import re
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import black_scholes
+import gpt2
+import heat
+import kmeans
+import minilm
+import ml_dtypes
+import numpy as np
+import pytest
+import resnet
+import tiny_models
+from checkpoint import CheckpointError
+from library import Library
+from PIL import Image
+from safetensors.numpy import load_file, save_file
+from scipy.special import softmax
+from support import eps, kernels_run, refused, sample
+from tiny_models import Reference
+
+import rawkern as rk
+from rawkern._compare.workload import relative_error
+
+EXAMPLES = Path(__file__).parents[2] / "examples"
+
+
+@pytest.fixture(scope="module")
+def folders(tmp_path_factory):
+    savers = {"gpt2": tiny_models.save_gpt2, "bert": tiny_models.save_bert, "resnet": tiny_models.save_resnet}
+    return {name: save(tmp_path_factory.mktemp(name)) for name, save in savers.items()}
+
+
+def error(found, reference):
+    return relative_error(np.array(found.tolist()), reference)
+
+
+def test_gpt2_gives_the_same_logits_from_its_cache(backend, folders):
+    tokens = [5, 9, 33, 2, 17, 40, 1]
+    model, expected = gpt2.GPT2(folders["gpt2"]), Reference(folders["gpt2"]).gpt2(tokens)
+    for start, stop in ((0, 5), (5, 6), (6, 7)):
+        logits = model(rk.asarray(tokens[start:stop]), rk.arange(start, stop))
+        assert error(logits[0], expected[stop - 1]) < 2 * eps(rk.bfloat16)
+
+
+def test_gpt2_replays_one_graph_to_the_end_of_its_context(backend, folders):
+    writer, reference = gpt2.Writer(gpt2.GPT2(folders["gpt2"])), Reference(folders["gpt2"])
+    for prompt, count in (([5, 9, 33, 2, 17], tiny_models.PLACES - 5), ([8], 3)):
+        written = writer.generate(prompt, count)
+        logits = reference.gpt2(prompt + written)[len(prompt) - 1 : -1]
+        # Within bfloat16's error, each token is the likeliest.
+        assert (logits.max(-1) - logits[range(count), written] <= 4 * eps(rk.bfloat16) * logits.std()).all()
+    for prompt, count, cause in (([], 1, "at least 1"), ([1], 40, "at most 40"), ([48], 1, "not among")):
+        with refused(ValueError, cause):
+            writer.generate(prompt, count)
+
+
+def test_sampling_follows_the_softmax():
+    logits, draws = np.float32([1, 0, -1, 2]), 4000
+    uniform = rk.random.default_rng(0).random((draws, 4), rk.float32)
+    chosen = rk.asnumpy(gpt2.sample(rk.asarray(logits), uniform, 2.0))
+    np.testing.assert_allclose(np.bincount(chosen) / draws, softmax(logits / 2), atol=0.03)
+
+
+def test_minilm_ignores_padding_and_cuts_long_sentences(backend, folders):
+    sentences = [[3, 7, 7, 20], list(range(1, 46)), [11]]
+    vectors = minilm.MiniLM(folders["bert"]).of_sentences([" ".join(f"w{n}" for n in it) for it in sentences])
+    expected = [Reference(folders["bert"]).sentence(it[: tiny_models.PLACES]) for it in sentences]
+    assert error(vectors, np.array(expected)) < 2 * eps(rk.float16)
+
+
+def test_resnet(backend, folders):
+    pixels = np.random.default_rng(0).integers(0, 256, (2, 32, 32, 3), np.uint8)
+    expected = Reference(folders["resnet"]).resnet(
+        ((pixels / 255 - resnet.MEAN) / resnet.SPREAD).transpose(0, 3, 1, 2)
+    )
+    assert error(resnet.ResNet(folders["resnet"]).of_pixels(pixels), expected) < 2 * eps(rk.float16)
+
+
+def test_a_picture_is_turned_upright_and_cropped(tmp_path):
+    pixels, exif = np.zeros((300, 500), np.uint8), Image.Exif()
+    pixels[:, :250], exif[0x0112] = 255, 6  # the left half is white, and belongs at the top
+    Image.fromarray(pixels).save(tmp_path / "grey.png", exif=exif)
+    read = resnet.read_picture(tmp_path / "grey.png")
+    assert (read.shape, read[:100].min(), read[-100:].max()) == ((224, 224, 3), 255, 0)
+    (tmp_path / "text.jpg").write_text("no picture")
+    with pytest.raises(OSError, match=r"cannot read .*text\.jpg"):
+        resnet.read_picture(tmp_path / "text.jpg")
+
+
+@pytest.fixture(params=["numpy", pytest.param("cupy", marks=pytest.mark.gpu), "cuda", "numba"])
+def arrays(request):
+    if request.param in ("numpy", "cupy"):
+        yield Library(request.param)
+        return
+    with rk.options(backend=request.param):
+        yield Library("rawkern")
+
+
+def test_black_scholes(arrays):
+    market = black_scholes.market(500)
+    market[:, 0] = 100, 100, 1
+    found = arrays.fuse(black_scholes.prices)(*arrays.asarray(market), 0.05, 0.2)
+    assert [float(it[0]) for it in found] == pytest.approx([10.4506, 5.5735], abs=1e-4)  # the textbook case
+    for each, expected in zip(found, black_scholes.prices(*market.astype(float), 0.05, 0.2), strict=True):
+        assert error(each, expected) < 8 * eps(np.float32)
+
+
+def test_heat_decays_a_sine_at_its_exact_rate(arrays):
+    wave = np.sin(np.linspace(0, np.pi, 34))
+    start, decay = np.outer(wave, wave), 1 - 8 * heat.RATE * np.sin(np.pi / 66) ** 2
+    found = heat.evolve(arrays.fuse(heat.step), arrays.asarray(start.astype(np.float32)), 5)
+    assert error(found, start * decay**5) < 4 * eps(np.float32)
+
+
+def test_kmeans(arrays):
+    points = kmeans.blobs(300, 4)
+    centres = np.vstack([points[:3], np.full((1, 16), 99, np.float32)])  # no point is near the last
+    nearest = np.linalg.norm(points[:, None].astype(float) - centres, axis=-1).argmin(1)
+    expected = [*(points[nearest == k].mean(0, dtype=float) for k in range(3)), centres[3]]
+    found = arrays.fuse(kmeans.step)(arrays.asarray(points), arrays.asarray(centres))
+    assert error(found, np.array(expected)) < 4 * eps(np.float32)
+
+
+def test_a_price_and_a_heat_step_are_one_launch_each():
+    u, v = rk.asarray(sample((34, 34))), rk.zeros((34, 34), rk.float32)
+    assert len(kernels_run(rk.fuse(heat.step), u, out=v[1:-1, 1:-1])[1]) == 1
+    assert len(kernels_run(rk.fuse(black_scholes.prices), *rk.asarray(black_scholes.market(500)))[1]) == 1
+
+
+def script(name, *arguments):
+    command = [sys.executable, EXAMPLES / f"{name}.py", *map(str, arguments)]
+    return subprocess.run(command, capture_output=True, text=True, timeout=600)
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        ("black_scholes", "--options", 500),
+        ("heat", "--size", 34, "--steps", 5),
+        ("kmeans", "--points", 300, "--clusters", 4),
+    ],
+    ids=lambda it: it[0],
+)
+def test_a_scientific_script_prints_what_it_does_under_numpy(arguments):
+    ours, theirs = (
+        script(*arguments, *choice).stdout for choice in (("--backend", "numba"), ("--library", "numpy"))
+    )
+    assert ours == theirs != ""
+
+
+def test_the_model_scripts(folders, tmp_path):
+    Image.new("RGB", (40, 30), "teal").save(tmp_path / "teal.jpg")
+    written = script(
+        "gpt2", "w5 w9 w33 w2 w17", "--model", folders["gpt2"], "--tokens", 3, "--temperature", 1
+    )
+    assert re.fullmatch(r"w5 w9 w33 w2 w17( w\d+){3}\n", written.stdout), written.stderr
+    cosines = script("minilm", "w1 w2", "w3", "--model", folders["bert"])
+    assert re.fullmatch(r" 1.00 +(\S+) w1 w2\n *\1  1.00 w3\n", cosines.stdout), cosines.stderr
+    classes = script("resnet", tmp_path / "teal.jpg", "--model", folders["resnet"])
+    assert re.fullmatch(r".*teal.jpg:( \d+% class \d;?){3}\n", classes.stdout), classes.stderr
+    wrong = script("gpt2", "w1", "--model", folders["bert"])
+    assert wrong.returncode == 1 and "Traceback" not in wrong.stderr
+    assert "config.json: 'model_type' is 'bert', and must be 'gpt2'" in wrong.stderr
+
+
+def with_tensors(change):
+    return lambda path: save_file(change(load_file(path)), path)
+
+
+def with_fields(**fields):
+    return lambda path: path.write_text(json.dumps(json.loads(path.read_text()) | fields))
+
+
+@pytest.mark.parametrize(
+    ("name", "damage", "cause"),
+    [
+        ("model.safetensors", Path.unlink, "no such file"),
+        ("model.safetensors", lambda path: path.write_bytes(path.read_bytes()[:-9]), "damaged"),
+        (
+            "model.safetensors",
+            lambda path: path.write_text("version https://git-lfs.github.com/spec/v1"),
+            "damaged",
+        ),
+        (
+            "model.safetensors",
+            with_tensors(lambda it: {"wte.weight": it["wte.weight"]}),
+            "no tensor 'wpe.weight'",
+        ),
+        ("model.safetensors", with_tensors(lambda it: it | {"ln_f.bias": np.ones(3)}), r"shape \(3,\)"),
+        ("config.json", Path.unlink, "no such file"),
+        ("config.json", lambda path: path.write_text("{"), "damaged"),
+        ("config.json", lambda path: path.write_text("[]"), "no JSON object"),
+        ("config.json", with_fields(n_head="two"), "'n_head' is 'two'"),
+        ("config.json", with_fields(activation_function="relu"), "must be 'gelu_new'"),
+        ("tokenizer.json", Path.unlink, "no such file"),
+        ("tokenizer.json", lambda path: path.write_text("{}"), "damaged"),
+    ],
+)
+def test_a_bad_file_is_named_with_its_cause(folders, tmp_path, name, damage, cause):
+    damage(Path(shutil.copytree(folders["gpt2"], tmp_path / "model")) / name)
+    with pytest.raises(CheckpointError, match=f"{name}: .*{cause}"):
+        gpt2.GPT2(tmp_path / "model").files.tokenizer()
+
+
+def test_a_folder_that_is_not_there_is_named(tmp_path):
+    with pytest.raises(CheckpointError, match="nowhere: it is no folder"):
+        gpt2.GPT2(tmp_path / "nowhere")
+
+
+def test_files_as_people_save_them(folders, tmp_path):
+    """Weights in bfloat16 under the model's prefix, and JSON from a Windows editor."""
+    folder = Path(shutil.copytree(folders["gpt2"], tmp_path / "model"))
+    with_tensors(lambda it: {f"transformer.{k}": v.astype(ml_dtypes.bfloat16) for k, v in it.items()})(
+        folder / "model.safetensors"
+    )
+    for path in folder.glob("*.json"):
+        path.write_text(path.read_text(), "utf-8-sig", newline="\r\n")
+    model, clean = gpt2.GPT2(folder), gpt2.GPT2(folders["gpt2"])
+    assert model.files.tokenizer().encode("w4 w2").ids == [4, 2]
+    assert model.words.tolist() == clean.words.tolist()
