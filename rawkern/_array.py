@@ -21,6 +21,7 @@ class Array:
     __slots__ = ("__weakref__", "_address", "_buffer", "_spec")
     __module__ = "rawkern"
     __hash__ = None  # type: ignore[assignment]
+    __array_priority__ = 0.0  # NumPy's own. Dask reads it from every chunk.
 
     _spec: ArraySpec
     _buffer: Buffer

@@ -73,9 +73,10 @@ def _stacked(items: list[Array]) -> Array:
 
 
 @takes_device
-def array(obj: Any, dtype: Any = None, *, copy: bool | None = True) -> Array:
-    """`asarray`, but a copy by default."""
-    return asarray(obj, dtype, copy=copy)
+def array(obj: Any, dtype: Any = None, *, copy: bool | None = True, ndmin: int = 0) -> Array:
+    """`asarray`, but a copy by default, and with leading axes added until there are `ndmin`."""
+    x = asarray(obj, dtype, copy=copy)
+    return x[(None,) * (ndmin - x.ndim)] if ndmin > x.ndim else x
 
 
 @takes_device

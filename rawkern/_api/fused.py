@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from rawkern._api import exchange
+from rawkern._api import exchange, pickling
 from rawkern._api.explain import Explanation, explain
 from rawkern._api.operands import NUMBERS, as_operand, as_out
 from rawkern._array import Array, may_overlap
@@ -210,6 +210,9 @@ class Operation(Fused):
     def __repr__(self) -> str:
         return f"<rawkern function {self.__name__}>"
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return pickling.reduce_builtin(self)
+
 
 class UserFunction(Fused):
     """Traces again once something outside that the function names has another value."""
@@ -225,6 +228,9 @@ class UserFunction(Fused):
         if self._watch.has_changed((*args, *keywords.values())):
             self._calls.clear()
         return super().__call__(*args, out=out, **keywords)
+
+    def __reduce__(self) -> str | tuple[Any, ...]:
+        return pickling.reduce_decorated(self, fuse)
 
     def __get__(self, instance: Any, owner: Any = None) -> Any:
         if instance is None:

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from rawkern._api import pickling
 from rawkern._api.launching import Extents, as_array, as_extents, bind_launch, refuse_in_trace
 from rawkern._array import Array
 from rawkern._core.dtypes import INT32, INT64, as_dtype
@@ -65,6 +66,9 @@ class JitFunction:
 
     def __repr__(self) -> str:
         return f"<rawkern block program {self.__name__}>"
+
+    def __reduce__(self) -> str | tuple[Any, ...]:
+        return pickling.reduce_decorated(self, jit)
 
     def __call__(self, *args: Any, **keywords: Any) -> Any:
         """Called from another block program, this one becomes part of it."""

@@ -10,7 +10,6 @@ import numpy as np
 
 from rawkern._api import creation, elementwise, flat_indices, indexing, products, reductions, scans
 from rawkern._api.activations import sigmoid
-from rawkern._api.concatenation import at_least
 from rawkern._api.fused import Operation
 from rawkern._api.matmul import matmul
 from rawkern._array import Array
@@ -26,20 +25,9 @@ _METHODS = {
 _TAKE_LIKE = ("arange", "array", "asarray", "ascontiguousarray", "empty", "eye", "full", "ones", "zeros")
 _functions: dict[Any, Callable[..., Any]] = {np.shape: lambda x: x.shape, np.ndim: lambda x: x.ndim}
 _functions[np.size] = lambda x, axis=None: x.size if axis is None else x.shape[axis]
-
-
-def _array(obj: Any, dtype: Any = None, *, copy: bool | None = True, ndmin: int = 0) -> Array:
-    return at_least(creation.array(obj, dtype, copy=copy), ndmin)
-
-
-_functions |= {np.unravel_index: flat_indices.unravel_index}
-_functions |= {np.ravel_multi_index: flat_indices.ravel_multi_index}
-# These arrive only with `like=` an array of ours.
-_functions |= {np.array: _array, np.asarray: creation.asarray, np.asanyarray: creation.asarray}
-_functions |= {
-    getattr(np, name): getattr(creation, name)
-    for name in ("arange", "ascontiguousarray", "empty", "eye", "full", "ones", "zeros")
-}
+_functions[np.asanyarray] = creation.asarray
+_functions[np.unravel_index] = flat_indices.unravel_index
+_functions[np.ravel_multi_index] = flat_indices.ravel_multi_index
 
 
 def _along_first_axis(function: Callable[..., Any], x: Any, axis: Any = 0, **keywords: Any) -> Any:

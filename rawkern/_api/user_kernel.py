@@ -179,6 +179,9 @@ class _CKernel(Kernel):
         self._source = user_c.CSource(text, name)
         self._parameters = functools.cache(self._describe)
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return kernel, (self._source.text, self._source.name)
+
     def _describe(self, arch: int) -> list[user_c.Parameter]:
         spec = KernelSpec(self.__name__, (), (), self._source)
         output: Output = "ptx" if get_device().simulated else "cubin"  # as the launch will ask for
@@ -214,6 +217,9 @@ class _NumbaKernel(Kernel):
         self._source = functools.cache(
             lambda types: NumbaSource(function, types, Fingerprint(function).digest)
         )
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return kernel, (self._function,)
 
     def _match(self, given: Sequence[Given], arch: int) -> tuple[Source, _Arguments]:
         if self._function._can_compile:
