@@ -41,6 +41,14 @@ def test_an_entry_remembers_how_long_it_took_to_build(folder, monkeypatch):
     assert (built.seconds, found.seconds, found) == (2.5, 2.5, binary)
 
 
+def test_the_figures_are_those_of_one_kernel_among_several():
+    log = "".join(
+        f"Compiling entry function '{name}'\nUsed {count} registers\n"
+        for name, count in (("a", 9), ("ab", 99))
+    )
+    assert [Binary(b"", entry, log).registers for entry in ("a", "ab")] == [9, 99]
+
+
 def test_the_key_covers_the_architecture_and_all_that_is_included(folder, tmp_path, monkeypatch, backend):
     module = compiler.backend_module(backend)
     monkeypatch.setattr(module, "SOURCES", shutil.copytree(module.SOURCES, tmp_path / "sources"))

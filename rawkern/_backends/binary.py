@@ -39,7 +39,10 @@ class Binary:
         return self._figure(r"(\d+) bytes spill stores")
 
     def _figure(self, pattern: str) -> int:
-        return max(map(int, re.findall(pattern, self.log)), default=0)
+        """A user's source may hold other kernels, whose parts of the report are left out."""
+        parts = self.log.split("Compiling entry function ")
+        own = "".join([parts[0], *(part for part in parts[1:] if part.startswith(f"'{self.entry}'"))])
+        return max(map(int, re.findall(pattern, own)), default=0)
 
 
 def target_name(arch: int) -> str:
