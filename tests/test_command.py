@@ -10,8 +10,9 @@ from support import on_the_simulator
 from typer.testing import CliRunner
 
 import rawkern as rk
-from rawkern._compare import measure, report
+from rawkern._compare import environment, families, inspection, measure, rehearsal, report
 from rawkern._compare.cli import app
+from rawkern._compare.results import Result, Twin
 from rawkern._compare.workload import array_workload
 from rawkern._runtime.devices import get_device
 
@@ -52,6 +53,17 @@ def test_every_workload_is_right_at_its_small_size(workload):
     assert workload.prepare(True, {}).error() <= workload.tolerance
 
 
+def test_the_peers_versions_are_those_of_their_packages(monkeypatch):
+    monkeypatch.setattr(
+        environment, "_PEERS", {"here": ["no-such-package", "numpy"], "absent": ["none-such"]}
+    )
+    assert environment.peer_versions() == {"here": np.__version__}
+
+
+def test_every_workload_has_a_family_on_the_page():
+    assert [it.name for it in measure.all_workloads() if families.family_of(it.name) == families.OTHER] == []
+
+
 @pytest.mark.parametrize("fault", [1e-3, np.nan])
 def test_a_wrong_result_fails_the_command(monkeypatch, fault):
     def ours(x):
@@ -73,9 +85,44 @@ def test_bad_arguments_stop_before_any_work(tmp_path):
     assert "no workload 'adz'" in unknown.output and "no folder" in nowhere.output
 
 
+def test_inspect_shows_the_full_size_plan_and_both_kernels():
+    with rk.profile() as profile:
+        ran = command("inspect", "add-f32", "--ptx")
+    assert ran.exit_code == 0, ran.output
+    assert f"{2**30:,} bytes of results and 0 of scratch" in ran.stdout and "WIDTH=4" in ran.stdout
+    assert re.search(r"registers +[1-9]\d* +[1-9]\d*", ran.stdout) and ran.stdout.count(".entry") == 2
+    assert re.search(r"cuda_src/map_strided.cu .*numba_src/map_strided.py", ran.stdout)
+    assert "__global__" in ran.stdout and "@cuda.jit" in ran.stdout
+    assert profile.launches and (rk.ones(3) + 1).tolist() == [2, 2, 2]  # the real device is back
+
+
+@pytest.mark.parametrize(("name", "scratch"), [("sum-axis0", True), ("sum-axis1", False)])
+def test_a_rehearsal_tells_scratch_from_results(name, scratch):
+    found = rehearsal.rehearse(measure.select_one(name), "cuda", rehearsal.H100)
+    assert (len(found.launches), found.result_bytes, found.scratch_bytes > 0) == (1 + scratch, 2**16, scratch)
+
+
+@pytest.mark.parametrize(
+    ("name", "cause"), [("adz", "no workload 'adz'"), ("sort", "Name one: sort-flat, sort-")]
+)
+def test_inspect_needs_one_workload(name, cause):
+    ran = command("inspect", name)
+    assert ran.exit_code == 2 and cause in ran.stderr
+
+
+def test_a_whole_name_is_not_ambiguous():
+    assert measure.select_one("attention-forward-64-1k").name == "attention-forward-64-1k"
+
+
+def test_instructions_are_counted_through_guards_and_braces():
+    ptx = ".entry k(\n.param .u64 p\n)\n{\n// ld.no;\n"
+    ptx += "@!%p1 bra $L1;\n{ .reg .b32 t; mov.b32 t, {a, b}; }\n$L1:\nret;\n}"
+    assert inspection.count_instructions(ptx) == {"bra": 1, "mov.b32": 1, "ret": 1}
+
+
 def test_the_speed_table_has_rates_shares_and_peers():
-    twins = {"cuda": measure.Twin(0, [], 1, 0, 0.001), "numba": measure.Twin(0, [], 1, 0, 0.002)}
-    table = report.speed_table([measure.Result("job", 0, twins, 10**9, 0, "copy", 0.0009, {"CuPy": 0.004})])
+    twins = {"cuda": Twin(0, [], 1, 0, 0.001), "numba": Twin(0, [], 1, 0, 0.002)}
+    table = report.speed_table([Result("job", 0, twins, 10**9, 0, "copy", 0.0009, {"CuPy": 0.004})])
     rates, shares, ratios = (list(column.cells) for column in table.columns[3:6])
     assert rates == ["1000 GB/s", "500 GB/s", "250 GB/s"]
     assert (shares[:2], ratios) == (["0.90 copy", "0.45 copy"], ["1.00", "0.50", "0.25"])

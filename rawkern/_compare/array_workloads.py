@@ -11,7 +11,7 @@ from rawkern._core.dtypes import BFLOAT16, FLOAT32, DType
 from rawkern._core.spec import Shape
 
 
-def _both(function: Callable[..., Any]) -> dict[str, Callable[..., Any]]:
+def both(function: Callable[..., Any]) -> dict[str, Callable[..., Any]]:
     return {"CuPy": function, "PyTorch": function}
 
 
@@ -34,8 +34,9 @@ def _elementwise(dtype: DType) -> Iterator[Workload]:
         [small] * 2,
         lambda a, b: a + b,
         np.add,
-        _both(lambda _, a, b: a + b),
+        both(lambda _, a, b: a + b),
         slices=(0, 0, 0),
+        flops_each=1,
     )
     yield array_workload(
         f"add-column-{tag}",
@@ -44,8 +45,9 @@ def _elementwise(dtype: DType) -> Iterator[Workload]:
         [small, (small[0], 1)],
         _add_in_place,
         np.add,
-        _both(lambda _, a, b: _add_in_place(a, b)),
+        both(lambda _, a, b: _add_in_place(a, b)),
         slices=(0, 0, 0),
+        flops_each=1,
     )
     yield array_workload(
         f"fused-sqrt-{tag}",
@@ -54,8 +56,9 @@ def _elementwise(dtype: DType) -> Iterator[Workload]:
         [small],
         _root,
         lambda x: np.sqrt(x + 1),
-        _both(lambda module, x: module.sqrt(x + 1)),
+        both(lambda module, x: module.sqrt(x + 1)),
         slices=(0, 0),
+        flops_each=2,
         positive=True,
     )
     yield array_workload(
@@ -70,13 +73,21 @@ def _elementwise(dtype: DType) -> Iterator[Workload]:
     )
 
 
-def _reduction(name: str, function: str, full: Shape, small: Shape, axis: int) -> Workload:
+def reduction(name: str, function: str, full: Shape, small: Shape, axis: int) -> Workload:
     def reduce(x: Any) -> Any:
         return getattr(x, function)(axis)
 
     kept = 1 if axis == 0 else 0
     return array_workload(
-        name, FLOAT32, [full], [small], reduce, reduce, _both(lambda _, x: reduce(x)), slices=(kept, 0)
+        name,
+        FLOAT32,
+        [full],
+        [small],
+        reduce,
+        reduce,
+        both(lambda _, x: reduce(x)),
+        slices=(kept, 0),
+        flops_each=int(function == "sum"),
     )
 
 
@@ -99,10 +110,10 @@ def workloads() -> Iterator[Workload]:
         yield from _elementwise(dtype)
     for function in ("sum", "var", "argmax"):
         for axis in (0, 1):
-            yield _reduction(f"{function}-axis{axis}", function, (2**14, 2**14), (200, 520), axis)
+            yield reduction(f"{function}-axis{axis}", function, (2**14, 2**14), (200, 520), axis)
     for axis in (0, 1):
-        yield _reduction(f"sum-narrow-axis{axis}", "sum", (2**26, 4), (2**14, 4), axis)
-    yield _reduction("sum-middle", "sum", (256, 1024, 1024), (6, 100, 128), 1)
+        yield reduction(f"sum-narrow-axis{axis}", "sum", (2**26, 4), (2**14, 4), axis)
+    yield reduction("sum-middle", "sum", (256, 1024, 1024), (6, 100, 128), 1)
     for length in (128, 1000, 4096, 32768, 50257, 131072):
         yield _softmax(length, FLOAT32)
     for length in (128, 4096, 131072):

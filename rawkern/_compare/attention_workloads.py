@@ -84,7 +84,7 @@ def _square(size: int, length: int, causal: bool, backward: bool, dropout: float
             for name, call in calls.items()
             if not backward and not dropout
         }
-        return Trial(run, error, calls, 0, flops, errors)
+        return Trial(run, error, calls, (8 if backward else 4) * q.nbytes, flops, errors)
 
     words = [
         "attention",
@@ -107,7 +107,8 @@ def _decode(small: bool, peers: Mapping[str, Any]) -> Trial:
         expected = reference.attention(*(rk.asnumpy(x[-1:]) for x in arrays))[0]
         return relative_error(rk.asnumpy(run()[-1:]), expected)
 
-    return Trial(run, error, _peer_calls(peers, arrays, False, enable_gqa=True), 2 * (q.nbytes + k.nbytes))
+    calls = _peer_calls(peers, arrays, False, enable_gqa=True)
+    return Trial(run, error, calls, 2 * (q.nbytes + k.nbytes), 4 * q.size * keys)
 
 
 def workloads() -> Iterator[Workload]:

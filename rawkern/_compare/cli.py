@@ -1,64 +1,43 @@
 """The `rawkern` command."""
 
 import contextlib
-import dataclasses
-import importlib.metadata
-import json
-import math
-import platform
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 from rich.console import Console
 from rich.progress import Progress
 
-import rawkern as rk
 from rawkern._backends import cache
-from rawkern._backends.compiler import backend_module
-from rawkern._compare import measure, report
+from rawkern._compare import environment, inspection, measure, report, saved
+from rawkern._compare.outputs import check_outputs
+from rawkern._compare.results import Run
+from rawkern._compare.workload import Workload
 from rawkern._runtime.devices import get_device
-
-JSON_VERSION = 1
 
 app = typer.Typer(help="GPU kernels in CUDA C and in Numba.", add_completion=False, no_args_is_help=True)
 
+HtmlFile = Annotated[Path | None, typer.Option("--html", help="Write a self-contained page here too.")]
+
 
 @contextlib.contextmanager
-def _plain_errors() -> Iterator[None]:
+def plain_errors() -> Iterator[None]:
     """What a user can put right gets one line, and no traceback."""
     try:
         yield
+    except BrokenPipeError:  # the reader has seen enough, and Typer ends quietly
+        raise
     except (ImportError, MemoryError, OSError, RuntimeError, ValueError) as error:
         typer.echo(f"rawkern: {error}", err=True)
         raise typer.Exit(2) from None
 
 
-def _environment() -> dict[str, str]:
-    device = get_device()
-    import cupy
-
-    card = device.info
-    return {
-        "device": f"{card.name}, {card.sm_count} SMs" + ("" if device.simulated else f", sm_{card.arch}"),
-        "rawkern": rk.__version__,
-        "Python": platform.python_version(),
-        "NumPy": importlib.metadata.version("numpy"),
-        "CuPy": cupy.__version__,
-        "driver": "none"
-        if device.simulated
-        else f"CUDA {cupy.cuda.runtime.driverGetVersion() / 1000:.2f}"[:-1],
-        "CUDA C": backend_module("cuda").version(),
-        "Numba": backend_module("numba").version(),
-    }
-
-
 @app.command()
 def info() -> None:
     """Print the device, the versions and the cache folder."""
-    with _plain_errors():
-        for name, value in {**_environment(), "cache": cache.folder()}.items():
+    with plain_errors():
+        for name, value in {**environment.describe(), "cache": cache.folder()}.items():
             typer.echo(f"{name:8} {value}")
 
 
@@ -68,46 +47,64 @@ def compare(
         list[str] | None, typer.Argument(help="Names, or their first words. All by default.")
     ] = None,
     json_file: Annotated[
-        Path | None, typer.Option("--json", dir_okay=False, help="Save the results here too.")
+        Path | None, typer.Option("--json", help="Save the results here too, after each workload.")
     ] = None,
+    html_file: HtmlFile = None,
 ) -> None:
     """Check workloads against float64, and show CUDA C and Numba side by side."""
-    with _plain_errors():
+    with plain_errors():
         chosen = measure.select(workloads or [])
-        if json_file and not json_file.absolute().parent.is_dir():
-            raise OSError(f"cannot write {json_file}: there is no folder {json_file.parent}")
-        environment, timed = _environment(), not get_device().simulated
-        done = {}
-        with Progress(console=Console(stderr=True), transient=True) as progress:
-            task = progress.add_task("", total=len(chosen))
-            for result in measure.time_each(chosen) if timed else measure.simulate_each(chosen):
-                done[result.name] = result
-                progress.update(task, description=result.name, completed=len(done))
-                if not progress.console.is_terminal:
-                    typer.echo(f"[{len(done)}/{len(chosen)}] {result.name}", err=True)
-        results = [done[workload.name] for workload in chosen]
-        console = Console() if Console().is_terminal else Console(width=120)
-        console.print(environment["device"], markup=False, highlight=False)
-        if not timed:
-            console.print(
-                "This ran on the simulator, at small sizes, so there are no speeds. Cells: CUDA C / Numba."
-            )
-        console.print(report.speed_table(results) if timed else report.resource_table(results))
-        if json_file:
-            saved = [dataclasses.asdict(result, dict_factory=_finite) for result in results]
-            text = json.dumps(
-                {"version": JSON_VERSION, "environment": environment, "results": saved}, indent=1
-            )
-            json_file.write_text(text + "\n", "utf-8")
-    wrong = [result.name for result in results if not result.right]
-    if wrong:
-        typer.echo(f"rawkern: wrong results in {', '.join(wrong)}", err=True)
-        raise typer.Exit(1)
+        check_outputs(json_file, html_file)
+        run = Run(environment.describe(), [], [], [it.name for it in chosen], environment.l2_bytes())
+        with contextlib.suppress(KeyboardInterrupt):  # what was done is still shown
+            _fill(run, chosen, json_file)
+        _present(run, html_file)
+    if any(report.faults(run)):
+        raise typer.Exit(130 if run.pending else 1)
 
 
-def _finite(fields: list[tuple[str, Any]]) -> dict[str, Any]:
-    """JSON has no NaN."""
-    return {
-        name: None if isinstance(value, float) and not math.isfinite(value) else value
-        for name, value in fields
-    }
+def _fill(run: Run, chosen: Sequence[Workload], json_file: Path | None) -> None:
+    order = {workload.name: at for at, workload in enumerate(chosen)}
+    each = measure.simulate_each if get_device().simulated else measure.time_each
+    with Progress(console=Console(stderr=True), transient=True) as progress:
+        task = progress.add_task("", total=len(chosen))
+        for done, outcome in enumerate(each(chosen), 1):
+            run.add(outcome)
+            run.results.sort(key=lambda result: order[result.name])
+            if json_file:
+                saved.save(run, json_file)
+            progress.update(task, description=outcome.name, completed=done)
+            if not progress.console.is_terminal:
+                typer.echo(f"[{done}/{len(chosen)}] {outcome.name}", err=True)
+
+
+def _present(run: Run, html_file: Path | None) -> None:
+    if html_file:  # first, as whoever reads the table may close the pipe
+        from rawkern._compare import page
+
+        html_file.write_text(page.render(run), "utf-8")
+    report.print_run(run)
+    for fault in report.faults(run):
+        typer.echo(f"rawkern: {fault}", err=True)
+
+
+@app.command()
+def show(
+    files: Annotated[list[Path], typer.Argument(help="From `compare --json`. Several make one run.")],
+    html_file: HtmlFile = None,
+) -> None:
+    """Draw a saved run again. This needs no GPU."""
+    with plain_errors():
+        check_outputs(html_file, inputs=files)
+        _present(saved.load(files), html_file)
+
+
+@app.command()
+def inspect(
+    workload: Annotated[str, typer.Argument(help="The name of one workload.")],
+    source: Annotated[bool, typer.Option(help="Show each kernel's two sources.")] = True,
+    ptx: Annotated[bool, typer.Option(help="Show the whole PTX, and not only its counts.")] = False,
+) -> None:
+    """Show a workload's plan at full size, and its kernels side by side. This needs no GPU."""
+    with plain_errors():
+        inspection.print_workload(measure.select_one(workload), source=source, ptx=ptx)

@@ -83,7 +83,8 @@ def _convolution(name: str, layer: Layer, dtype: DType, precision: str = "ieee")
         torch, y = installed.get("PyTorch"), run()
         error = functools.partial(_error, run, functools.partial(conv_reference.conv2d, **settings), x, w)
         peers = {"cuDNN": _cudnn(torch, x, w, settings, precision)} if torch else {}
-        return Trial(run, error, peers, x.nbytes + w.nbytes + y.nbytes, 2 * y.size * w.size // filters)
+        read = x.nbytes // stride**2 if taps == 1 else x.nbytes  # such a window skips the pixels between
+        return Trial(run, error, peers, read + w.nbytes + y.nbytes, 2 * y.size * w.size // filters)
 
     # tf32 keeps as many bits as float16.
     return Workload(

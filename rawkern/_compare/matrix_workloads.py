@@ -38,7 +38,7 @@ def _spaced(extent: int) -> slice:
 
 
 @dataclass(frozen=True)
-class _Product:
+class Product:
     """Shapes are any batch axis, and then M, N and K."""
 
     dtype: DType
@@ -49,6 +49,7 @@ class _Product:
     reduced: bool = False  # reduced_precision_reduction
     fused: bool = False  # with a bias and gelu_tanh
     mma: bool = False  # planned as for a card without wgmma
+    cached: bool = False  # every call takes the same operands, which L2 may then hold
 
     def workload(self) -> Workload:
         size = "x".join(map(str, self.shape[:1] if len(set(self.shape)) == 1 else self.shape))
@@ -95,7 +96,7 @@ class _Product:
 
         first = draw()
         read = sum(x.nbytes for x in first)
-        sets = [first, *(draw() for _ in range(0 if small else (_UNCACHED_BYTES - 1) // read))]
+        sets = [first, *(draw() for _ in range(0 if small or self.cached else (_UNCACHED_BYTES - 1) // read))]
         turns = itertools.cycle(range(len(sets)))
 
         def peer_call(library: Any, function: Callable[..., Any]) -> Call:
@@ -111,26 +112,26 @@ class _Product:
         )
 
 
-def _products() -> Iterator[_Product]:
+def _products() -> Iterator[Product]:
     cubes = [(size,) * 3 for size in (1024, 2048, 4096, 8192)]
     layers = [(8192, n, k) for k, n in ((768, 3072), (3072, 768), (4096, 14336), (14336, 4096))]
     for shape, transposed in itertools.product(cubes + layers, (False, True)):
-        yield _Product(BFLOAT16, shape, transposed=transposed)
+        yield Product(BFLOAT16, shape, transposed=transposed)
     for shape in cubes[2:]:
-        yield _Product(FLOAT16, shape)
-    yield _Product(FLOAT32, (10240,) * 3, precision="tf32")
-    yield _Product(FLOAT32, (10240,) * 3)
+        yield Product(FLOAT16, shape)
+    yield Product(FLOAT32, (10240,) * 3, precision="tf32")
+    yield Product(FLOAT32, (10240,) * 3)
     for precision in ("ieee", "tf32", "tf32x3"):
-        yield _Product(FLOAT32, cubes[3], precision=precision)
-    yield _Product(FLOAT64, cubes[3])
-    yield _Product(BFLOAT16, (16384, 4096, 1024), fused=True)
-    yield _Product(BFLOAT16, (1, 14336, 4096), (1, 136, 264))
-    yield _Product(BFLOAT16, (16, 14336, 4096))
+        yield Product(FLOAT32, cubes[3], precision=precision)
+    yield Product(FLOAT64, cubes[3])
+    yield Product(BFLOAT16, (16384, 4096, 1024), fused=True)
+    yield Product(BFLOAT16, (1, 14336, 4096), (1, 136, 264))
+    yield Product(BFLOAT16, (16, 14336, 4096))
     for depth, reduced in itertools.product((2**12, 2**15, 2**18, 2**20), (False, True)):
-        yield _Product(BFLOAT16, (128, 128, depth), reduced=reduced)
-    yield _Product(BFLOAT16, (512, 256, 256, 256), (2, 40, 56, 136))
-    yield _Product(BFLOAT16, (4095, 4097, 4099), (72, 56, 139))
-    yield _Product(BFLOAT16, cubes[2], mma=True)
+        yield Product(BFLOAT16, (128, 128, depth), reduced=reduced)
+    yield Product(BFLOAT16, (512, 256, 256, 256), (2, 40, 56, 136))
+    yield Product(BFLOAT16, (4095, 4097, 4099), (72, 56, 139))
+    yield Product(BFLOAT16, cubes[2], mma=True)
 
 
 def workloads() -> Iterator[Workload]:

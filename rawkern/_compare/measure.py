@@ -4,10 +4,10 @@ import contextvars
 import functools
 import multiprocessing
 import os
+import traceback
 import warnings
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ProcessPoolExecutor, as_completed
-from dataclasses import dataclass, field
 from typing import Any
 
 import rawkern as rk
@@ -23,42 +23,15 @@ from rawkern._compare import (
     peers,
     sorting_workloads,
     stream_workloads,
+    sweep_workloads,
     timer,
     user_workloads,
 )
+from rawkern._compare.results import BACKENDS, Failure, Result, Twin
 from rawkern._compare.workload import Call, Trial, Workload
 from rawkern._runtime.devices import get_device
 
-BACKENDS = ("cuda", "numba")
 _MOST_PROCESSES = 8
-
-
-@dataclass
-class Twin:
-    """One back end's part of a result. Registers and shared memory are the most that any launch takes."""
-
-    error: float
-    kernels: list[str]
-    registers: int
-    shared_bytes: int
-    seconds: float | None = None
-
-
-@dataclass
-class Result:
-    name: str
-    tolerance: float
-    twins: dict[str, Twin]
-    nbytes: int
-    flops: int
-    ceiling: str
-    ceiling_seconds: float | None = None  # what the ceiling would take for this job
-    peers: dict[str, float] = field(default_factory=dict)
-    peer_errors: dict[str, float] = field(default_factory=dict)
-
-    @property
-    def right(self) -> bool:
-        return all(twin.error <= self.tolerance for twin in self.twins.values())
 
 
 def all_workloads() -> list[Workload]:
@@ -67,6 +40,7 @@ def all_workloads() -> list[Workload]:
         *sorting_workloads.workloads(),
         *conv_workloads.workloads(),
         *matrix_workloads.workloads(),
+        *sweep_workloads.workloads(),
         *layer_workloads.workloads(),
         *attention_workloads.workloads(),
         *indexing_workloads.workloads(),
@@ -88,21 +62,37 @@ def select(names: Sequence[str]) -> list[Workload]:
     return [it for it in known if not names or any(it in found for found in chosen.values())]
 
 
+def select_one(name: str) -> Workload:
+    """The workload with this name, or the only one that it stands for."""
+    found = select([name])
+    found = [it for it in found if it.name == name] or found
+    if len(found) > 1:
+        raise ValueError(
+            f"{name!r} stands for {len(found)} workloads. Name one: {', '.join(it.name for it in found)}"
+        )
+    return found[0]
+
+
 def on_backend(backend: str, call: Call) -> Call:
     """`call`, tied to a back end at almost no cost."""
     with rk.options(backend=backend):
         return functools.partial(contextvars.copy_context().run, call)
 
 
-def _check(trial: Trial, backend: str) -> Twin:
+def check(trial: Trial, backend: str) -> Twin:
+    """Run it on one back end, for its error and what its kernels take."""
     with rk.options(backend=backend):
         with rk.profile() as profile:
             trial.run()
         error = trial.error()
     launches = {record._launch.kernel: record._launch.shared_bytes for record in profile.launches}
-    binaries = {
-        kernel: compile_kernel(kernel, backend, get_device().info.arch, "cubin")[0] for kernel in launches
-    }
+    device = get_device()
+    binaries = {kernel: compile_kernel(kernel, backend, device.info.arch, "cubin")[0] for kernel in launches}
+    # The simulator ran PTX, and Numba's cubin then reused most of that work.
+    ran = [
+        compile_kernel(it, backend, device.info.arch, "ptx")[0] if device.simulated else binaries[it]
+        for it in launches
+    ]
     return Twin(
         error,
         list(dict.fromkeys(kernel.name for kernel in launches)),
@@ -111,14 +101,15 @@ def _check(trial: Trial, backend: str) -> Twin:
             (binaries[kernel].static_shared_bytes + dynamic for kernel, dynamic in launches.items()),
             default=0,
         ),
+        compile_seconds=sum(binary.seconds for binary in ran) or None,
     )
 
 
 def measure(workload: Workload, installed: Mapping[str, Any], copy: Call | None) -> Result:
     """With no `copy` to compare with, nothing is timed."""
     trial = workload.prepare(copy is None, installed)
-    twins = {backend: _check(trial, backend) for backend in BACKENDS}
-    calls = {backend: on_backend(backend, trial.run) for backend in BACKENDS}
+    twins = {backend: check(trial, backend) for backend in BACKENDS}
+    calls = {backend: timer.HostWatch(on_backend(backend, trial.run)) for backend in BACKENDS}
     result = Result(workload.name, workload.tolerance, twins, trial.nbytes, trial.flops, workload.ceiling)
     if copy is None or not result.right:
         return result
@@ -126,7 +117,8 @@ def measure(workload: Workload, installed: Mapping[str, Any], copy: Call | None)
         {**calls, **trial.peers, **({"copy": copy} if workload.ceiling == "copy" else {})}, workload.clock
     )
     for backend, twin in twins.items():
-        twin.seconds = times[backend]
+        twin.seconds, twin.launch_seconds = times[backend], calls[backend].seconds
+    result.clock = workload.clock
     result.peers = {name: times[name] for name in trial.peers}
     result.peer_errors = {name: error() for name, error in trial.peer_errors.items()}
     scale = trial.nbytes / (2 * timer.COPY_BYTES) if workload.ceiling == "copy" else 1
@@ -134,24 +126,40 @@ def measure(workload: Workload, installed: Mapping[str, Any], copy: Call | None)
     return result
 
 
-def time_each(workloads: Sequence[Workload]) -> Iterator[Result]:
+def _attempt(workload: Workload, job: Callable[[Workload], Result]) -> Result | Failure:
+    """Whatever one workload raises, the others still run."""
+    try:
+        return job(workload)
+    except Exception as error:
+        traceback.print_exc()
+        return Failure(workload.name, f"{type(error).__name__}: {error}")
+
+
+def time_each(workloads: Sequence[Workload]) -> Iterator[Result | Failure]:
     installed, copy = peers.installed(), timer.copy_call()
-    for workload in workloads:
-        yield measure(workload, installed, copy)
+
+    def timed(workload: Workload) -> Result:
         peers.release_memory(installed)
+        return measure(workload, installed, copy)
+
+    return (_attempt(workload, timed) for workload in workloads)
 
 
-def _simulate(names: Sequence[str]) -> list[Result]:
-    return [measure(workload, {}, None) for workload in all_workloads() if workload.name in names]
+def _untimed(workload: Workload) -> Result:
+    return measure(workload, {}, None)
 
 
-def simulate_each(workloads: Sequence[Workload]) -> Iterator[Result]:
+def _simulate(names: Sequence[str]) -> list[Result | Failure]:
+    return [_attempt(workload, _untimed) for workload in all_workloads() if workload.name in names]
+
+
+def simulate_each(workloads: Sequence[Workload]) -> Iterator[Result | Failure]:
     """In any order. Compiling takes most of the time, so families, which share kernels, go to the cores."""
     families: dict[str, list[str]] = {}
     for workload in workloads:
         families.setdefault(workload.name.partition("-")[0], []).append(workload.name)
     if len(families) == 1:
-        yield from (measure(workload, {}, None) for workload in workloads)
+        yield from (_attempt(workload, _untimed) for workload in workloads)
         return
     cores = min(len(os.sched_getaffinity(0)), len(families), _MOST_PROCESSES)
     quiet = functools.partial(warnings.filterwarnings, "ignore", "no GPU was found")  # said once already

@@ -52,6 +52,22 @@ def host_seconds(call: Call, count: int = 1) -> list[float]:
 CLOCKS = {"device": device_seconds, "queued": queued_seconds, "host": host_seconds}
 
 
+class HostWatch:
+    """A call that notes the host's time in it. That is the cost of launching, as it does not wait."""
+
+    def __init__(self, call: Call) -> None:
+        self._call, self._times = call, list[float]()
+
+    def __call__(self) -> None:
+        start = time.perf_counter()
+        self._call()
+        self._times.append(time.perf_counter() - start)
+
+    @property
+    def seconds(self) -> float:
+        return statistics.median(self._times)
+
+
 def race(calls: Mapping[str, Call], clock: str) -> dict[str, float]:
     """Each contender's median time in seconds. The order of their turns rotates."""
     measure = CLOCKS[clock]

@@ -14,8 +14,8 @@ from rawkern._core.spec import Shape
 
 Call = Callable[[], Any]
 SHORT_NAMES = {FLOAT64: "f64", FLOAT32: "f32", FLOAT16: "f16", BFLOAT16: "bf16"}
-# The most input elements that a check brings to the host, and a stride that meets every tile.
-_CHECKED_ELEMENTS, _MATRIX_STRIDE = 2**23, 61
+# The most input elements that a check brings to the host.
+_CHECKED_ELEMENTS = 2**23
 
 
 @dataclass(frozen=True)
@@ -70,21 +70,22 @@ def array_workload(
     peers: Mapping[str, Callable[..., Any]],
     *,
     slices: Sequence[int | None],
-    flops: Callable[..., int] | None = None,
+    flops_each: int = 0,
     positive: bool = False,
 ) -> Workload:
     """A function of random arrays: normal ones or, if `positive`, uniform ones.
 
     `reference` takes float64 NumPy arrays, and a peer takes its module and its own arrays. `slices`
     names an axis of each input and of the result along which the work is independent; a large
-    result is checked on evenly spaced slices of it.
+    result is checked on evenly spaced slices of it. `flops_each` is for each element of the first input,
+    and puts the workload on the roofline.
     """
 
     def prepare(small: bool, installed: Mapping[str, Any]) -> Trial:
         generator = rk.random.default_rng(0)
         draw = generator.random if positive else generator.standard_normal
         inputs = [draw(shape, dtype) for shape in (small_shapes if small else shapes)]
-        step = 1 if small else _MATRIX_STRIDE if flops else (inputs[0].size // _CHECKED_ELEMENTS) | 1
+        step = 1 if small else (inputs[0].size // _CHECKED_ELEMENTS) | 1
 
         def error() -> float:
             wide = [_sliced(x, axis, step).astype(FLOAT64) for x, axis in zip(inputs, slices, strict=False)]
@@ -96,6 +97,6 @@ def array_workload(
 
         calls = {peer: peer_call(installed[peer], it) for peer, it in peers.items() if peer in installed}
         nbytes = sum(x.nbytes for x in inputs) + ours(*inputs).nbytes
-        return Trial(lambda: ours(*inputs), error, calls, nbytes, flops(*inputs) if flops else 0)
+        return Trial(lambda: ours(*inputs), error, calls, nbytes, flops_each * inputs[0].size)
 
-    return Workload(name, prepare, tolerance_for(dtype), "cuBLAS" if flops else "copy")
+    return Workload(name, prepare, tolerance_for(dtype))

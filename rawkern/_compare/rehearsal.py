@@ -1,0 +1,112 @@
+"""What a workload would launch and allocate at its full size, found on a device that does neither."""
+
+import contextlib
+import weakref
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+from unittest import mock
+
+import numpy as np
+
+import rawkern as rk
+from rawkern._compare.workload import Workload
+from rawkern._core import memo
+from rawkern._core.device import DeviceInfo
+from rawkern._core.plan import Launch
+from rawkern._runtime import devices
+from rawkern.sim import _streams
+from rawkern.sim._device import Simulator
+from rawkern.sim._settings import settings
+
+H100 = DeviceInfo("H100", 90, 132, 227 * 1024)
+_SPACING = 2**40  # between addresses
+
+
+@dataclass(frozen=True)
+class Rehearsal:
+    launches: list[Launch]
+    result_bytes: int
+    scratch_bytes: int  # what the call allocates besides its results
+
+
+class _Memory:
+    def __init__(self, ptr: int) -> None:
+        self.ptr = ptr
+
+
+class _Stage(Simulator):
+    """The simulator's streams and events, with no memory and no kernels behind them."""
+
+    def __init__(self, card: DeviceInfo) -> None:
+        super().__init__()
+        settings.get()  # which seeds the order of the streams
+        self._card, self._null_stream = card, _streams.Stream()
+        del _streams.streams[self._null_stream.ptr]  # a second stream would make the simulator defer work
+        self._prepared: list[Launch] = []
+        self.launches: list[Launch] = []
+        self.allocations: list[tuple[weakref.ref[_Memory], int]] = []
+        self.allocate = self._allocate
+
+    @property
+    def info(self) -> DeviceInfo:
+        return self._card
+
+    def current_stream(self) -> Any:
+        """The simulator's own null stream has a lane that allocates real memory."""
+        stream = super().current_stream()
+        return self._null_stream if stream is _streams.null_stream else stream
+
+    def _allocate(self, nbytes: int) -> _Memory:
+        memory = _Memory((len(self.allocations) + 1) * _SPACING)
+        self.allocations.append((weakref.ref(memory), nbytes))
+        return memory
+
+    def allocate_pinned(self, nbytes: int) -> np.ndarray:
+        return np.zeros(nbytes, np.uint8)
+
+    def is_pinned(self, host: np.ndarray) -> bool:
+        return True
+
+    def upload(self, address: int, source: np.ndarray, stream: Any) -> None:
+        """There is no memory to fill."""
+
+    def download(self, target: np.ndarray, address: int, stream: Any) -> None:
+        """There are no values to fetch."""
+
+    def load(self, launch: Launch, backend: str) -> tuple[int, Any]:
+        self._prepared.append(launch)
+        return len(self._prepared) - 1, None
+
+    def _launch(self, handle: int, *arguments: int) -> None:
+        self.launches.append(self._prepared[handle])
+
+
+def card() -> DeviceInfo:
+    """The GPU, or without one the card that the simulator poses as. Its sm_90 is a whole H100."""
+    device = devices.get_device()
+    return H100 if device.simulated and device.info.arch == H100.arch else device.info
+
+
+@contextlib.contextmanager
+def _staged(info: DeviceInfo) -> Iterator[_Stage]:
+    stage = _Stage(info)
+    memo.clear()
+    try:
+        with mock.patch.dict(devices._devices, {info.index: stage}):
+            yield stage
+    finally:
+        memo.clear()
+
+
+def rehearse(workload: Workload, backend: str, info: DeviceInfo) -> Rehearsal:
+    """One call of it."""
+    with _staged(info) as stage, rk.options(backend=backend), np.errstate(all="ignore"):
+        trial = workload.prepare(False, {})
+        launched, allocated = len(stage.launches), len(stage.allocations)
+        results = trial.run()
+        rk.synchronize()
+        made = stage.allocations[allocated:]
+        kept = sum(nbytes for memory, nbytes in made if memory())
+        del results
+    return Rehearsal(stage.launches[launched:], kept, sum(nbytes for _, nbytes in made) - kept)
