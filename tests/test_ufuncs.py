@@ -200,6 +200,16 @@ def test_activations(backend):
         assert_close(found, wanted, dtype=np.float32, ulps=4, scale=1e-3)
 
 
+@pytest.mark.parametrize("dtype", dtypes.HALVES, ids=str)
+def test_gelu_of_every_half(backend, dtype):
+    host = np.arange(2**16, dtype=np.uint16).view(dtype)
+    wide = np.maximum(host.astype(np.float64), -1e3)
+    exact = wide * np.vectorize(math.erfc)(-wide / math.sqrt(2)) / 2
+    found = rk.nn.gelu(rk.asarray(host))
+    assert_close(found, exact, dtype=dtype, ulps=0.52)
+    assert (np.signbit(rk.asnumpy(found)) == np.signbit(host))[~np.isnan(wide)].all()
+
+
 def test_out_dtype_and_numpys_own_ufuncs(backend):
     x, out = rk.asarray(np.array([100, 120], np.int8)), poisoned(2, rk.float32)
     assert rk.add(x, x, out) is out

@@ -21,6 +21,14 @@ from rawkern._ir.tracer import (
     trace_of,
 )
 
+# log2 Φ(-t), highest power first. Φ's relative error is 1.2e-5 up to t = 6, where float16 ends, and
+# 1.2e-4 up to 14, where bfloat16 does. At _TAIL_END it is 0 in float32.
+_LOG2_TAIL = (
+    *(-1.9938782e-09, 1.4574148e-07, -4.664233e-06, 8.6580614e-05, -0.0010453557),
+    *(0.008783406, -0.054262117, -0.45839548, -1.1511786, -1.0000147),
+)
+_TAIL_END = 15.0
+
 
 def where(condition: Any, x: Any, y: Any) -> Tracer:
     operands = (condition, x, y)
@@ -81,6 +89,17 @@ def _gated(x: Term, gate: Term) -> Term:
     return x.equals(-math.inf).select(-0.0, x * gate)
 
 
+def _gelu(x: Term) -> Term:
+    """x * Φ(x). For a half type the tail Φ(-|x|) is a fitted power of two, at a third of erfc's cost."""
+    if x.dtype not in dtypes.HALVES:
+        return _gated(x, (x * -math.sqrt(0.5)).apply("erfc") * 0.5)
+    size = (abs(x) < _TAIL_END).select(abs(x), _TAIL_END)
+    exponent = x.like(_LOG2_TAIL[0])
+    for coefficient in _LOG2_TAIL[1:]:
+        exponent = exponent.apply("fma", size, coefficient)
+    return (-size).apply("fma", exponent.apply("exp2"), (x < 0).select(-0.0, x))
+
+
 def divide_by_shared(x: Term, divisor: Term) -> Term:
     """x / divisor in float32, at half the cost where many share the divisor, and with no branch.
 
@@ -106,7 +125,7 @@ erf = _on_floats(lambda x: x.apply("erf"))
 erfc = _on_floats(lambda x: x.apply("erfc"))
 sigmoid = _on_floats(_logistic)
 silu = _on_floats(lambda x: _gated(x, _logistic(x)))
-gelu = _on_floats(lambda x: _gated(x, (x * -math.sqrt(0.5)).apply("erfc") * 0.5))
+gelu = _on_floats(_gelu)
 # (1 + tanh(u)) / 2 is logistic(2u), which does not cancel in the tail.
 gelu_tanh = _on_floats(lambda x: _gated(x, _logistic(x * (x * x * 0.044715 + 1) * math.sqrt(8 / math.pi))))
 
