@@ -18,7 +18,7 @@ from rawkern._plan.reductions import Reduction, recipe_for
 THREADS, WARP_BITS = 256, 5
 BLOCKS = 4  # on each SM, so that some load while others wait for their neighbours
 STATE_BYTES = 128  # what a thread holds, or half of it without vectors
-AHEAD = 2  # the tiles for each SM that L2 holds before their blocks start
+AHEAD = 2  # tiles for each SM, fetched early. Twice as many overflow even Hopper's L2, so others fetch none.
 LINE_LANES = 8  # a team is no smaller where its row can use them, so that it reads whole lines
 ACROSS = 16  # the vectors across a tile of long columns
 FEW_BANDS = 8  # waiting for each in turn costs less than more launches
@@ -117,7 +117,8 @@ class _Scanner:
         vectors = next_power_of_two(self.count // width)
         lanes = min(max(vectors // steps, min(vectors, LINE_LANES)), THREADS)
         tiles = cdiv(self.count, lanes * steps * width)
-        levels, ahead = cdiv((tiles - 1).bit_length(), WARP_BITS), int(AHEAD * self.plan.device.sm_count)
+        levels, device = cdiv((tiles - 1).bit_length(), WARP_BITS), self.plan.device
+        ahead = AHEAD * device.sm_count if device.arch == 90 else tiles
         self.launch_kernel(
             "scan_rows",
             {"STEPS": steps, "WIDTH": width},
