@@ -29,6 +29,15 @@ def test_cupy_shares_memory_both_ways(cupy, dtype):
             assert_close(back, host[::-1, 1::2], ulps=0)
 
 
+def test_dlpack_copies_only_when_it_may(cupy):
+    x = rk.arange(3.0)
+    copied = cupy.from_dlpack(x, copy=True)
+    x += 1
+    assert (copied.tolist(), np.from_dlpack(x, device="cpu").tolist()) == ([0, 1, 2], [1, 2, 3])
+    with pytest.raises(BufferError, match="without a copy"):
+        x.__dlpack__(dl_device=(1, 0), copy=False)
+
+
 def test_cupy_arrays_are_operands_and_outs(cupy, backend):
     a, out = cupy.arange(6.0).reshape(2, 3), cupy.zeros((2, 3))
     assert type(rk.ones(3) + a) is type(rk.add(a, 1)) is rk.Array

@@ -118,6 +118,11 @@ def to_dlpack(
     x: Array, /, *, stream: Any = None, max_version: Any = None, dl_device: Any = None, copy: Any = None
 ) -> Any:
     """CuPy makes the consumer's stream wait for the current one, which waits for pending work on `x`."""
+    stays = dl_device is None or tuple(dl_device) == dlpack_device(x)
+    if copy is False and not stays:
+        raise BufferError(f"an array on the GPU cannot go to DLPack's device {dl_device} without a copy")
+    if copy and stays:  # CuPy copies only to the host
+        x, copy = x.copy(), None
     return ascupy(x).__dlpack__(stream=stream, max_version=max_version, dl_device=dl_device, copy=copy)
 
 
