@@ -110,7 +110,8 @@ def posing_as(arch, sm_count=2):
 def python_command(code, **variables):
     """Arguments for `subprocess` that run `code` in a new process, after importing rawkern as rk."""
     root = Path(__file__).parents[1]
-    environment = os.environ | {"PYTHONPATH": f"{root}{os.pathsep}{root / 'tests'}"} | variables
+    folders = filter(None, (str(root), str(root / "tests"), os.environ.get("PYTHONPATH")))
+    environment = os.environ | {"PYTHONPATH": os.pathsep.join(folders)} | variables
     command = [sys.executable, "-c", f"import rawkern as rk\n{code}"]
     return {
         "args": command,
