@@ -19,6 +19,7 @@ from programs_pytorch import GraphedGPT2, random_model
 
 import rawkern as rk
 from rawkern._compare.workload import Trial, Workload, relative_error, tolerance_for
+from rawkern._core.dtypes import BFLOAT16, FLOAT16, FLOAT32
 
 PROMPT_TOKENS = NEW_TOKENS = 128
 STEPS = 10  # of the heat stencil and of k-means
@@ -101,17 +102,15 @@ def _scientific(name: str, function: Any, data: Callable[[], np.ndarray], progra
         )
 
     # A near tie may go to another centre in float64.
-    return Workload(
-        f"example-{name}", prepare, 1e-3 if name == "kmeans" else tolerance_for(rk.float32), "CuPy"
-    )
+    return Workload(f"example-{name}", prepare, 1e-3 if name == "kmeans" else tolerance_for(FLOAT32), "CuPy")
 
 
 def workloads() -> list[Workload]:
     """A network rounds after each of its layers, so it is allowed four times one rounding."""
     return [
-        Workload("example-gpt2", _gpt2, 4 * tolerance_for(rk.bfloat16), "PyTorch graph", "host"),
-        Workload("example-minilm", _minilm, 4 * tolerance_for(rk.float16), "PyTorch"),
-        Workload("example-resnet", _resnet, 4 * tolerance_for(rk.float16), "PyTorch"),
+        Workload("example-gpt2", _gpt2, 4 * tolerance_for(BFLOAT16), "PyTorch graph", "host"),
+        Workload("example-minilm", _minilm, 4 * tolerance_for(FLOAT16), "PyTorch"),
+        Workload("example-resnet", _resnet, 4 * tolerance_for(FLOAT16), "PyTorch"),
         _scientific(
             "black-scholes", black_scholes.prices, lambda: black_scholes.market(2**25), lambda f, x: f(*x)
         ),
