@@ -6,9 +6,8 @@ import pytest
 
 from rawkern._compare import measure, peers, timer
 
-PEERS = ("CuPy", "cuBLAS", "cuBLASLt", "cuDNN", "FlashAttention-2", "PyTorch", "bare copies")
-PEERS += ("Triton", "Numba's launch", "torch.compile", "hand-written")
-CONTENDERS = (*measure.BACKENDS, "copy", *PEERS)
+# A test for each place in a workload's list of contenders, which is known only once it is prepared.
+_PLACES = 6
 
 
 class Stopwatch:
@@ -32,19 +31,21 @@ def prepared(request, installed):
 
 
 @pytest.mark.benchmark(timer=Stopwatch.read)
-@pytest.mark.parametrize("contender", CONTENDERS)
-def test_workload(benchmark, prepared, contender):
+@pytest.mark.parametrize("place", range(_PLACES))
+def test_workload(benchmark, prepared, place):
     workload, trial = prepared
+    contenders = [*measure.BACKENDS, *["copy"] * (workload.ceiling == "copy"), *trial.peers]
+    assert len(contenders) <= _PLACES
+    if place >= len(contenders):
+        pytest.skip(f"{workload.name} has {len(contenders)} contenders")
+    contender = contenders[place]
     if contender in measure.BACKENDS:
         assert measure.on_backend(contender, trial.error)() <= workload.tolerance
         call = measure.on_backend(contender, trial.run)
-    elif contender == "copy" == workload.ceiling:
-        call = timer.copy_call()
-    elif contender in trial.peers:
-        call = trial.peers[contender]
     else:
-        pytest.skip(f"{contender} takes no part in {workload.name}")
-    benchmark.group = workload.name
+        call = timer.copy_call() if contender == "copy" else trial.peers[contender]
+    benchmark.group, benchmark.name = workload.name, contender
+    benchmark.fullname = f"{workload.name} {contender}"
     nbytes = 2 * timer.COPY_BYTES if contender == "copy" else trial.nbytes
     benchmark.extra_info.update(bytes=nbytes, flops=trial.flops, clock=workload.clock)
     benchmark.pedantic(functools.partial(Stopwatch.run, workload.clock, call), rounds=10, warmup_rounds=1)
