@@ -22,8 +22,8 @@ def prices(spot: Any, strike: Any, years: Any, rate: float = 0.02, volatility: f
 
 def market(count: int) -> np.ndarray:
     """Spot prices, strikes and years to expiry."""
-    draws = np.random.default_rng(0).random((3, count), np.float32)
-    return draws * np.float32([[100], [100], [4]]) + np.float32([[50], [50], [0.25]])
+    lowest, highest = [[50], [50], [0.25]], [[150], [150], [4]]
+    return np.random.default_rng(0).uniform(lowest, highest, (3, count)).astype(np.float32)
 
 
 def main(

@@ -4,7 +4,9 @@ import copy
 import inspect
 import operator
 import pickle
+import re
 import warnings
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -318,3 +320,10 @@ def test_numpy_creates_on_the_device_with_like(name, arguments):
 def test_like_is_traced():
     ramp = rk.fuse(lambda x: x + np.arange(len(x), like=x))
     assert ramp(rk.ones(3, rk.int64)).tolist() == [1, 2, 3]
+
+
+def test_the_reference_has_every_public_name():
+    page = (Path(__file__).parents[1] / "docs" / "api.md").read_text("utf-8")
+    modules = (rk.nn, rk.linalg, rk.random, rk.distributed, rk.sim)
+    names = [name for name in dir(rk) if name[0] != "_"] + [name for it in modules for name in it.__all__]
+    assert [name for name in names if not re.search(rf"[`.]{name}\b|\b{name}\.", page)] == []
