@@ -1,6 +1,7 @@
 """The `rawkern` command."""
 
 import contextlib
+import sys
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Annotated
@@ -31,6 +32,11 @@ def plain_errors() -> Iterator[None]:
     except (ImportError, MemoryError, OSError, RuntimeError, ValueError) as error:
         typer.echo(f"rawkern: {error}", err=True)
         raise typer.Exit(2) from None
+
+
+@app.callback()
+def _start() -> None:
+    sys.stdout.reconfigure(errors="replace")  # type: ignore[union-attr]  # an ASCII terminal has no × or µ
 
 
 @app.command()

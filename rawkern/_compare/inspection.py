@@ -33,7 +33,7 @@ def print_workload(workload: Workload, *, source: bool, ptx: bool) -> None:
     card, terminal = rehearsal.card(), report.console()
     plans = {backend: rehearsal.rehearse(workload, backend, card) for backend in BACKENDS}
     plan = plans["cuda"]
-    terminal.print(f"[bold]{workload.name}[/], planned for {card.name} (sm_{card.arch}, {card.sm_count} SMs)")
+    terminal.print(f"[bold]{workload.name}[/], for {card.sm_count} SMs of sm_{card.arch}: {card.name}")
     if not plan.launches:
         terminal.print("It launches nothing in this process.")
         return
