@@ -1,5 +1,6 @@
 """An NCCL communicator over Dask's workers."""
 
+import functools
 import queue
 import threading
 import uuid
@@ -14,20 +15,27 @@ from rawkern._runtime.lanes import synchronize
 
 _CHECK_EVERY = 1  # seconds between looks at which workers are left
 
-_communicators: dict[tuple[str, int], Communicator] = {}  # on a worker, by group and rank
+# On a worker, by group and rank.
+_communicators: dict[tuple[str, int], Communicator] = {}
+_calls: dict[tuple[str, int], Callable[[], Any]] = {}
 
 
 def _join(group: str, rank: int, size: int, key: bytes) -> None:
     _communicators[group, rank] = Communicator(size, rank, key)
 
 
-def _call(group: str, rank: int, settings: dict[str, Any], function: Callable[..., Any], *args: Any) -> Any:
+def _receive(group: str, rank: int, function: Callable[..., Any], *args: Any) -> None:
+    _calls[group, rank] = functools.partial(function, _communicators[group, rank], *args)
+
+
+def _call(group: str, rank: int, settings: dict[str, Any]) -> Any:
     with options(**settings):
-        return function(_communicators[group, rank], *args)
+        return _calls.pop((group, rank))()
 
 
 def _leave(group: str, rank: int) -> None:
     synchronize()
+    _calls.pop((group, rank), None)
     _communicators.pop((group, rank), None)
 
 
@@ -62,10 +70,10 @@ class Ranks:
         for argument in arguments:
             if len(argument) != size:
                 raise ValueError(f"an argument needs one item for each of {size} ranks, not {len(argument)}")
-        settings = get_options()
-        return self._on_every_rank(
-            _call, [(settings, function, *(it[rank] for it in arguments)) for rank in range(size)]
-        )
+        with self._lock:
+            # All arguments arrive first: a worker cannot send an array while its stream is in a collective.
+            self._on_every_rank(_receive, list(zip([function] * size, *arguments, strict=True)))
+            return self._on_every_rank(_call, [(get_options(),)] * size)
 
     def close(self) -> None:
         """Have each worker free its communicator, once its queued work has run. This does not wait."""

@@ -312,6 +312,15 @@ def test_ranks_reduce_the_workers_chunks(client, ranks):
     wait_until(lambda: not any(client.run(lambda: len(rk._dask.ranks._communicators)).values()))
 
 
+def test_no_rank_starts_before_all_have_their_arguments(client, ranks):
+    def late():
+        time.sleep(1)
+        Event("made").set()
+
+    slow = client.submit(late, workers=ranks.workers[1], pure=False)
+    assert ranks.map(lambda comm, _: Event("made").is_set(), [None, slow]) == [True, True]
+
+
 def test_ranks_refuse_bad_calls_and_close_after_a_failure(client, ranks):
     with pytest.raises(ValueError, match="each of 2 ranks, not 3"):
         ranks.map(print, [1, 2, 3])
@@ -327,7 +336,8 @@ def test_the_documented_example_runs(tmp_path):
     """As a script, so that its fused function is one of `__main__`."""
     script = tmp_path / "example.py"
     script.write_text(documented("# Dask"))
-    ran = subprocess.run(**python_command("") | {"args": [sys.executable, script]}, timeout=PATIENCE)
+    command = python_command("", PYTHONPATH=os.pathsep.join(sys.path))
+    ran = subprocess.run(**command | {"args": [sys.executable, script]}, timeout=PATIENCE)
     assert ran.returncode == 0, ran.stderr
     means = np.array(re.search(r"\[(.*)\]", ran.stdout, re.DOTALL)[1].split(), float)
     assert means.shape == (48,) and np.all(abs(means - 16) < 8)  # 64 products with a mean of 1 / 4
