@@ -33,14 +33,12 @@ PATIENCE = 300  # seconds, for workers that compile on a busy machine
 
 @pytest.fixture(scope="module")
 def cluster():
-    """Each worker opens its device and launches once before it takes any task."""
     with LocalCluster(
         n_workers=2,
         threads_per_worker=2,
         host="127.0.0.1",
         dashboard_address=None,
         memory_limit=None,
-        preload=["import rawkern\nrawkern.ones(1)\n"],
     ) as cluster:
         yield cluster
 

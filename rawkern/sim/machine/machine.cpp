@@ -130,8 +130,9 @@ const char* flag_names() { return FLAGS(NAME); }
 const char* special_register_names() { return SPECIAL_REGISTERS(NAME); }
 
 Handler find_handler(const char* name) {
-    if (handlers.empty())
-        define_memory(), define_integer(), define_floating(), define_warp(), define_barriers(), define_copies(), define_tensor_cores();
+    // A static is set up once, and other threads wait for that.
+    [[maybe_unused]] static const bool defined = (define_memory(), define_integer(), define_floating(), define_warp(),
+                                                  define_barriers(), define_copies(), define_tensor_cores(), true);
     const auto found = handlers.find(name);
     return found == handlers.end() ? nullptr : found->second;
 }
