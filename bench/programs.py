@@ -1,4 +1,7 @@
-"""The examples as workloads. They need a GPU, the `examples` extra, PyTorch and transformers."""
+"""The examples, checked and timed against their peers: `PYTHONPATH=examples python -m bench.programs`.
+
+It needs a GPU, the `examples` extra, PyTorch and transformers.
+"""
 
 import functools
 import tempfile
@@ -14,10 +17,12 @@ import minilm
 import numpy as np
 import resnet
 import torch
+import typer
 from library import Library
-from programs_pytorch import GraphedGPT2, random_model
 
 import rawkern as rk
+from bench.programs_pytorch import GraphedGPT2, random_model
+from rawkern._compare.cli import HtmlFile, JsonFile, run_workloads
 from rawkern._compare.workload import Trial, Workload, relative_error, tolerance_for
 from rawkern._core.dtypes import BFLOAT16, FLOAT16, FLOAT32
 
@@ -127,3 +132,12 @@ def workloads() -> list[Workload]:
             lambda f, x: [kmeans.cluster(f, x, 64, STEPS)],
         ),
     ]
+
+
+def main(json_file: JsonFile = None, html_file: HtmlFile = None) -> None:
+    """Check the examples against float64, and time them beside PyTorch and CuPy."""
+    run_workloads(workloads(), json_file, html_file)
+
+
+if __name__ == "__main__":
+    typer.run(main)

@@ -19,6 +19,9 @@ from rawkern._runtime.devices import get_device
 
 app = typer.Typer(help="GPU kernels in CUDA C and in Numba.", add_completion=False, no_args_is_help=True)
 
+JsonFile = Annotated[
+    Path | None, typer.Option("--json", help="Save the results here too, after each workload.")
+]
 HtmlFile = Annotated[Path | None, typer.Option("--html", help="Write a self-contained page here too.")]
 
 
@@ -52,14 +55,17 @@ def compare(
     workloads: Annotated[
         list[str] | None, typer.Argument(help="Names, or their first words. All by default.")
     ] = None,
-    json_file: Annotated[
-        Path | None, typer.Option("--json", help="Save the results here too, after each workload.")
-    ] = None,
+    json_file: JsonFile = None,
     html_file: HtmlFile = None,
 ) -> None:
     """Check workloads against float64, and show CUDA C and Numba side by side."""
     with plain_errors():
         chosen = measure.select(workloads or [])
+    run_workloads(chosen, json_file, html_file)
+
+
+def run_workloads(chosen: Sequence[Workload], json_file: Path | None, html_file: Path | None) -> None:
+    with plain_errors():
         check_outputs(json_file, html_file)
         run = Run(environment.describe(), [], [], [it.name for it in chosen], environment.l2_bytes())
         with contextlib.suppress(KeyboardInterrupt):  # what was done is still shown

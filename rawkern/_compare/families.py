@@ -19,6 +19,7 @@ _FIRST_WORDS = {
     ATTENTION: ("attention",),
     "Fused NumPy": ("numpy",),
     "Block programs": ("jit",),
+    "Whole programs": ("example",),
     HOST: ("launch", "start", "graph", "map", "stream", "kernel", "numpy-first-call"),
 }
 _FAMILIES = {word: family for family, words in _FIRST_WORDS.items() for word in words}
