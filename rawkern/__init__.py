@@ -1,6 +1,6 @@
 """GPU kernels in CUDA C and in Numba, behind one NumPy-style API.
 
-The public API is this module, `language`, `linalg`, `nn`, `random`, `distributed` and `sim`.
+The public API is this module, `language`, `linalg`, `nn`, `random`, `distributed`, `dask` and `sim`.
 Everything else is private.
 """
 
