@@ -18,7 +18,7 @@ constexpr int FIRST_TURN = 1, CLEARED = FIRST_TURN + CONSUMERS;  // named barrie
 struct Work {
     int batch, head, top;
     Band band;
-    int first, count;  // of the tiles of keys
+    int first, tiles;  // of keys: the first tile, and how many
 };
 
 // A head's tiles run last, first, last but one, second and so on. Under a causal band neighbours then add
@@ -56,16 +56,16 @@ attention_wgmma(const __grid_constant__ TensorMap q, const __grid_constant__ Ten
             const int shared_head = uint32(work.head) / sizes[GROUP];
             const int of_k = work.batch * steps[2] + shared_head * steps[3], of_v = work.batch * steps[4] + shared_head * steps[5];
 #pragma unroll 1
-            for (int turn = 0; turn <= work.count; turn++) {
+            for (int turn = 0; turn <= work.tiles; turn++) {
                 const int key = (work.first + turn) * TILE;
-                if (turn < work.count) {
+                if (turn < work.tiles) {
                     load_tile<TILE, DEPTH>(shared + K_AT + stage_at(keys, at_k) * K_BYTES, &k, key, of_k, acquire_stage(keys, at_k, K_BYTES));
                     at_k = next_position(keys, at_k);
                 }
                 if (turn > 0) {
                     load_tile<TILE, COLUMNS>(shared + V_AT + stage_at(values, at_v) * V_BYTES, &v, key - TILE, of_v, acquire_stage(values, at_v, V_BYTES));
                     at_v = next_position(values, at_v);
-                } else if (work.count) {
+                } else if (work.tiles) {
                     const int of_q = work.batch * steps[0] + work.head * steps[1];
                     load_tile<ROWS, DEPTH>(shared + stage_at(queries, at_q) * Q_BYTES, &q, work.top, of_q, acquire_stage(queries, at_q, Q_BYTES));
                     at_q = next_position(queries, at_q);
@@ -86,10 +86,10 @@ attention_wgmma(const __grid_constant__ TensorMap q, const __grid_constant__ Ten
             float sums[COLUMNS / 2] = {}, scores[TILE / 2], rescale[2];
             uint32 weights[TILE / 4];
 
-            if (work.count) {
+            if (work.tiles) {
                 // The first tile's scores.
                 const uint32 own = shared + stage_at(queries, at_q) * Q_BYTES + warp / 4 * BOX_BYTES;
-                const int last = (work.first + work.count - 1) * TILE;
+                const int last = (work.first + work.tiles - 1) * TILE;
                 wait_full(queries, at_q), wait_full(keys, at_k);
                 sync_at(own_turn, 2 * WARPGROUP);
                 start_scores<ROWS, TILE, DEPTH>(scores, own, shared + K_AT + stage_at(keys, at_k) * K_BYTES);

@@ -56,7 +56,7 @@ DEVICE int2 tiles_of(int2 span, int tile) {
 
 // One row: the columns that it sees, and where its mask starts.
 struct Line {
-    int first, count;
+    int first, width;
     int64 mask_at;
 };
 
@@ -88,14 +88,14 @@ template <int N> DEVICE void make_logits(const Rules& rules, Real* scores, Real*
 // Applies the band and the mask to the columns from `left` on. A tile inside the band costs two tests.
 template <int N, bool FLIPPED> DEVICE void hide(const Rules& rules, const Line* lines, Real* logits, int left) {
     const int before = min(left - lines[0].first, left - lines[1].first);
-    const int after = min(lines[0].first + lines[0].count, lines[1].first + lines[1].count) - left - N;
+    const int after = min(lines[0].first + lines[0].width, lines[1].first + lines[1].width) - left - N;
     if (!MASKED && min(before, after) >= 0) return;
     left += threadIdx.x % 4 * 2;
 #pragma unroll
     for (int e = 0; e < N / 2; e++) {
         const Line line = lines[e / 2 % 2];
         const int column = left + e / 4 * 8 + e % 2;
-        bool seen = uint32(column - line.first) < uint32(line.count);
+        bool seen = uint32(column - line.first) < uint32(line.width);
         if (MASKED && seen) {
             const auto entry = read(get<0>(rules.extras), line.mask_at + column * rules.reach[MASK_STRIDES + 3 - FLIPPED]);
             if (is_same<item_type<0, Extras>, boolean>) seen = entry;
