@@ -88,10 +88,16 @@ def bind(
     """
     device, backend = get_device(builder.device.index), builder.options.backend
     names: dict[str, Any] = {
-        **{"device": device, "current_stream": device.current_stream},
-        **{"current_lane": lanes.current_lane, "thread": lanes.thread, "lock": lanes.lock},
-        **{"open_profiles": profile.open_profiles, "observe": profile.observe, "backend": backend},
-        **{"new": object.__new__, "Array": Array},
+        "device": device,
+        "current_stream": device.current_stream,
+        "current_lane": lanes.current_lane,
+        "thread": lanes.thread,
+        "lock": lanes.lock,
+        "open_profiles": profile.open_profiles,
+        "observe": profile.observe,
+        "backend": backend,
+        "new": object.__new__,
+        "Array": Array,
     }
     operands = "".join(f"array{slot}, " for slot in range(plan.operand_count))
     lines = [

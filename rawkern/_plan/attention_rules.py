@@ -50,8 +50,12 @@ class Rules:
         self.plain &= mask is None or mask.dtype == BOOL
         self.masked = mask is not None
         self.constants: dict[str, Hashable] = {
-            **{"T": self.dtype, "Extras": tuple(view.dtype for view in sources), "MASKED": self.masked},
-            **{"CAPPED": bool(settings.softcap), "DROPOUT": settings.dropout > 0, "PLAIN": self.plain},
+            "T": self.dtype,
+            "Extras": tuple(view.dtype for view in sources),
+            "MASKED": self.masked,
+            "CAPPED": bool(settings.softcap),
+            "DROPOUT": settings.dropout > 0,
+            "PLAIN": self.plain,
         }
         threshold = min(round(settings.dropout * 2**16), 2**16 - 1)
         flags = [

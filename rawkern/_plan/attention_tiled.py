@@ -79,7 +79,11 @@ def launch_tiled(
         "attention_tiled",
         _engine(plan, rules, warps, pad) | shapes,
         {
-            **{"q": reads(q), "k": reads(k), "v": reads(v), "out": writes(out), "lse": writes(lse)},
+            "q": reads(q),
+            "k": reads(k),
+            "v": reads(v),
+            "out": writes(out),
+            "lse": writes(lse),
             "strides": [int64(stride) for view in (q, k, v) for stride in view.strides[:3]],
             "extents": [int32(it) for it in (k.shape[3], v.shape[3], rules.value_size, pack)],
             **rules.arguments,
@@ -150,7 +154,9 @@ def launch_backward_tiled(
             | {"FLIPPED": flipped, "DEPTH": depth, "COLUMNS": columns, "TILE": tile, "PAIRS": pairs},
             {
                 **{name: reads(view) for name, view in zip(("x1", "x2", "y1", "y2"), views, strict=True)},
-                **{"stats": reads(stats), "out1": writes(outputs[0]), "out2": writes(outputs[1])},
+                "stats": reads(stats),
+                "out1": writes(outputs[0]),
+                "out2": writes(outputs[1]),
                 "strides": [int64(stride) for stride in strides],
                 "extents": [int32(view.shape[3]) for view in (*views[:2], *outputs)],
                 **rules.arguments,

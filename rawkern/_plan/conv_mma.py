@@ -30,8 +30,14 @@ def launch_mma(plan: PlanBuilder, conv: Convolution, planes: int) -> None:
     index = conv.index(conv.x, conv.w)
     constants, arguments = conv.common_parameters(index, 2, tile_m, tile_n, conv.x.strides)
     constants |= {
-        **{"split_tf32": SPLIT_TF32, "TILE_M": tile_m, "TILE_N": tile_n, "WARP_M": warp_m, "WARP_N": warp_n},
-        **{"STAGES": stages, "PLANES": planes, "BLOCKS_PER_SM": blocks_per_sm},
+        "split_tf32": SPLIT_TF32,
+        "TILE_M": tile_m,
+        "TILE_N": tile_n,
+        "WARP_M": warp_m,
+        "WARP_N": warp_n,
+        "STAGES": stages,
+        "PLANES": planes,
+        "BLOCKS_PER_SM": blocks_per_sm,
     }
     operands = {"x": reads(conv.from_padding()), "w": reads(conv.w), "y": writes(conv.y)}
     plan.launch(

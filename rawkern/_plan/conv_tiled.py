@@ -38,8 +38,15 @@ def launch_tiled(plan: PlanBuilder, conv: Convolution) -> None:
     index = conv.index(x, w)
     constants, arguments = conv.common_parameters(index, run, tile_m, tile_n, x.strides)
     constants |= {
-        **{"Weight": w.dtype, "Sum": conv.sum_dtype, "TILE_M": tile_m, "TILE_N": tile_n, "TILE_K": tile_k},
-        **{"ROWS": rows, "COLUMNS": columns, "RUN": run, "BLOCKS_PER_SM": blocks_per_sm},
+        "Weight": w.dtype,
+        "Sum": conv.sum_dtype,
+        "TILE_M": tile_m,
+        "TILE_N": tile_n,
+        "TILE_K": tile_k,
+        "ROWS": rows,
+        "COLUMNS": columns,
+        "RUN": run,
+        "BLOCKS_PER_SM": blocks_per_sm,
         "WIDTH": min(widest, row_width(x), row_width(w)),
     }
     plan.launch(

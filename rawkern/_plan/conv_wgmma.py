@@ -91,21 +91,29 @@ def launch_wgmma(plan: PlanBuilder, conv: Convolution, planes: int) -> None:
     constants, arguments = conv.common_parameters(index, 2, tile_m, tile_n, (0, 1, 0, 0))
     channel_bytes = channels * conv.dtype.itemsize
     constants |= {
-        **{"TILE_M": tile_m, "TILE_N": tile_n, "SLICES": cdiv(min(channel_bytes, ROW_BYTES), SLICE_BYTES)},
-        **{"PLANES": planes, "CONSUMERS": consumers, "STAGES": stages, "BUFFERS": buffers},
+        "TILE_M": tile_m,
+        "TILE_N": tile_n,
+        "SLICES": cdiv(min(channel_bytes, ROW_BYTES), SLICE_BYTES),
+        "PLANES": planes,
+        "CONSUMERS": consumers,
+        "STAGES": stages,
+        "BUFFERS": buffers,
     }
     count = conv.tile_count(tile_m, tile_n)
     plan.launch(
         "conv_wgmma",
         constants,
         {
-            **{"x": reads(x, map_x), "w": reads(w, map_w), "y": writes(y, map_y if buffers else None)},
+            "x": reads(x, map_x),
+            "w": reads(w, map_w),
+            "y": writes(y, map_y if buffers else None),
             **arguments,
             "window": [
                 int32(it) for it in (channels, down.taps, across.taps, down.dilation, across.dilation)
             ],
             "map_steps": [int32(step) for step in map_steps],
-            **{"stage_count": int32(taps * cdiv(channel_bytes, ROW_BYTES)), "tile_count": int32(count)},
+            "stage_count": int32(taps * cdiv(channel_bytes, ROW_BYTES)),
+            "tile_count": int32(count),
         },
         grid=min(count, plan.device.sm_count),
         threads=(consumers + 1) * WARPGROUP,

@@ -222,8 +222,12 @@ class _Map:
         ]
         tiles = [axis if axis.extent > 1 else Axis(1, (0,) * (arrays + 2)) for axis in tiles]
         constants = {
-            **{"RANK": len(tiles), "TILE_X": tile_x, "TILE_Y": tile_y, "PITCH": pitch},
-            **{"WIDTH_X": width_x, "WIDTH_Y": width_y},
+            "RANK": len(tiles),
+            "TILE_X": tile_x,
+            "TILE_Y": tile_y,
+            "PITCH": pitch,
+            "WIDTH_X": width_x,
+            "WIDTH_Y": width_y,
             "STAGED": "".join("v" if k in staged else "-" for k in inputs),
             "SPILLS": "".join("g" if k in staged else "-" for k in inputs),
             "LOADS": "".join("g" if k in staged else self.access(k, 0, width_x) for k in inputs),

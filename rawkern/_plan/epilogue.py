@@ -66,11 +66,9 @@ class Epilogue:
             return "b" if not step else "v" if step == 1 and vector_width(view, others) >= width else "g"
 
         constants: dict[str, Hashable] = {
-            **{
-                "epilogue": self.graph,
-                "Extras": tuple(view.dtype for view in extras),
-                "EXTRA_RANK": len(rows),
-            },
+            "epilogue": self.graph,
+            "Extras": tuple(view.dtype for view in extras),
+            "EXTRA_RANK": len(rows),
             "EXTRA_LOADS": "".join(map(access, self.extras, steps)) or "-",
             "ROWWISE": sum(1 << k for k in range(len(extras)) if any(axis.strides[k] for axis in rows)),
         }

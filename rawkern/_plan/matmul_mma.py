@@ -62,14 +62,14 @@ def launch_mma(plan: PlanBuilder, product: Product) -> None:
         index = index_dtype(part.views, *part.extents, reach)
         constants, arguments = part.common_parameters(index, 2, tile_m, tile_n)
         constants |= {
-            **{
-                "split_tf32": SPLIT_TF32,
-                "TILE_M": tile_m,
-                "TILE_N": tile_n,
-                "WARP_M": warp_m,
-                "WARP_N": warp_n,
-            },
-            **{"STAGES": stages, "PLANES": part.planes, "BLOCKS_PER_SM": blocks_per_sm},
+            "split_tf32": SPLIT_TF32,
+            "TILE_M": tile_m,
+            "TILE_N": tile_n,
+            "WARP_M": warp_m,
+            "WARP_N": warp_n,
+            "STAGES": stages,
+            "PLANES": part.planes,
+            "BLOCKS_PER_SM": blocks_per_sm,
         }
         arguments |= {"pitch_a": Scalar(pitch_a, index), "pitch_b": Scalar(pitch_b, index)}
         plan.launch(

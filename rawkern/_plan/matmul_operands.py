@@ -111,9 +111,11 @@ def _pad_rows(plan: PlanBuilder, target: View, source: View) -> None:
         "pad_rows",
         {"Word": word, "Index": index, "RANK": 1 + len(rows), "VECTORS": VECTORS, "THREADS": THREADS},
         {
-            **{"source": reads(source), "target": writes(target)},
+            "source": reads(source),
+            "target": writes(target),
             "walk": walk([Axis(vectors, (0, width)), *rows], index),
-            **{"columns": Scalar(columns, index), "count": Scalar(count, index)},
+            "columns": Scalar(columns, index),
+            "count": Scalar(count, index),
         },
         grid=cdiv(count, VECTORS * THREADS),
         threads=THREADS,

@@ -119,9 +119,14 @@ class Product:
         axes = merge(axes_of(self.batch, strides, reversed(range(len(self.batch)))), 3)
         constants, arguments = self.epilogue.parameters(self.c, index, width)
         constants |= {
-            **{"A": self.a.dtype, "B": self.b.dtype, "Output": self.c.dtype},
-            **{"Index": index, "RANK": len(axes), "WIDTH_C": width},
-            **{"A_ALONG_K": runs_along_k(self.a), "B_ALONG_K": runs_along_k(self.b)},
+            "A": self.a.dtype,
+            "B": self.b.dtype,
+            "Output": self.c.dtype,
+            "Index": index,
+            "RANK": len(axes),
+            "WIDTH_C": width,
+            "A_ALONG_K": runs_along_k(self.a),
+            "B_ALONG_K": runs_along_k(self.b),
         }
         down = cdiv(rows, tile_m)
         return constants, arguments | {

@@ -52,9 +52,18 @@ def launch_thin(plan: PlanBuilder, product: Product) -> None:
         constants, arguments = part.common_parameters(index, 1, tile_m, tile_n, strides)
         del constants["WIDTH_C"], constants["A_ALONG_K"]
         constants |= {
-            **{"A": few.dtype, "B": many.dtype, "Sum": part.sum_dtype, "B_ALONG_K": along_k},
-            **{"ROWS": rows, "COLUMNS": columns, "DEPTH": step, "WIDTH_A": min(row_width(few), step)},
-            **{"WIDTH_B": width, "TEAM": team, "THREADS": THREADS, "FLIPPED": flipped},
+            "A": few.dtype,
+            "B": many.dtype,
+            "Sum": part.sum_dtype,
+            "B_ALONG_K": along_k,
+            "ROWS": rows,
+            "COLUMNS": columns,
+            "DEPTH": step,
+            "WIDTH_A": min(row_width(few), step),
+            "WIDTH_B": width,
+            "TEAM": team,
+            "THREADS": THREADS,
+            "FLIPPED": flipped,
         }
         arguments["strides_a"], arguments["strides_b"] = (
             [Scalar(it, index) for it in each[-2:]] for each in strides

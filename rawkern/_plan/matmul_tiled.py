@@ -66,9 +66,16 @@ def _launch(plan: PlanBuilder, product: Product, tiling: Tiling, work: int) -> N
     index = index_dtype(product.views, *product.extents, *steps)
     constants, arguments = product.common_parameters(index, run, tile_m, tile_n)
     constants |= {
-        **{"Sum": product.sum_dtype, "TILE_M": tile_m, "TILE_N": tile_n, "TILE_K": tile_k},
-        **{"ROWS": rows, "COLUMNS": columns, "RUN": run, "BLOCKS_PER_SM": blocks_per_sm},
-        **{"WIDTH_A": width(a, tile_m), "WIDTH_B": width(b, tile_n)},
+        "Sum": product.sum_dtype,
+        "TILE_M": tile_m,
+        "TILE_N": tile_n,
+        "TILE_K": tile_k,
+        "ROWS": rows,
+        "COLUMNS": columns,
+        "RUN": run,
+        "BLOCKS_PER_SM": blocks_per_sm,
+        "WIDTH_A": width(a, tile_m),
+        "WIDTH_B": width(b, tile_n),
     }
     strides_a, strides_b = ([Scalar(stride, index) for stride in view.strides[-2:]] for view in (a, b))
     plan.launch(

@@ -125,9 +125,17 @@ def _launch(plan: PlanBuilder, product: Product, tiling: Tiling, work: int) -> N
     index = index_dtype((c, *product.epilogue.extras))
     constants, arguments = product.common_parameters(index, 2, tile_m * cluster, tile_n, [steps_a, steps_b])
     constants |= {
-        **{"TILE_M": tile_m, "TILE_N": tile_n, "CONSUMERS": consumers, "TEAMS": teams, "STAGES": stages},
-        **{"CLUSTER": cluster, "BUFFERS": buffers, "MAPPED_C": mapped_c, "PLANES": planes},
-        **{"A_ALONG_K": views[0] is a, "B_ALONG_K": views[1] is b},
+        "TILE_M": tile_m,
+        "TILE_N": tile_n,
+        "CONSUMERS": consumers,
+        "TEAMS": teams,
+        "STAGES": stages,
+        "CLUSTER": cluster,
+        "BUFFERS": buffers,
+        "MAPPED_C": mapped_c,
+        "PLANES": planes,
+        "A_ALONG_K": views[0] is a,
+        "B_ALONG_K": views[1] is b,
     }
     target = writes(c, replace(_tensor_map(c, WARP_ROWS, 1)[0], tf32=False) if mapped_c else None)
     # The fewest clusters that need no more waves: the rest would only draw power.

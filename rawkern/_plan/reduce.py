@@ -261,7 +261,10 @@ def _launch(
         "finish": finish if splits == 1 else scalar_graph(list, fields),
         "Inputs": tuple(source.view.dtype for source in sources),
         "Outputs": tuple(view.dtype for view in targets),
-        **{"Index": index, "KEPT_RANK": len(job.kept), "REDUCED_RANK": len(job.reduced), "THREADS": THREADS},
+        "Index": index,
+        "KEPT_RANK": len(job.kept),
+        "REDUCED_RANK": len(job.reduced),
+        "THREADS": THREADS,
     }
     plan.launch(
         tiling.kernel,

@@ -16,8 +16,12 @@ from rawkern._plan.reduce import plan_reduce
 from rawkern._plan.reducers import ComplexProduct, Extreme, Fold, Masked, Mean, Reducer, Variance
 
 FOLDS = {
-    **{"sum": "add", "prod": "multiply", "min": "minimum", "max": "maximum"},
-    **{"any": "logical_or", "all": "logical_and"},
+    "sum": "add",
+    "prod": "multiply",
+    "min": "minimum",
+    "max": "maximum",
+    "any": "logical_or",
+    "all": "logical_and",
 }
 EXTREMES = {"argmin": "minimum", "argmax": "maximum"}
 MOMENTS = ("mean", "var", "std")

@@ -167,8 +167,12 @@ class _Scanner:
         constants = {
             "lift": self.lift,
             "combine": scalar_graph(lambda pair: self.fold.combine(pair[:1], pair[1:]), [self.state] * 2),
-            **{"Input": self.source.dtype, "State": self.state, "Output": self.target.dtype},
-            **{"Index": self.index, "RANK": len(self.kept), "THREADS": THREADS},
+            "Input": self.source.dtype,
+            "State": self.state,
+            "Output": self.target.dtype,
+            "Index": self.index,
+            "RANK": len(self.kept),
+            "THREADS": THREADS,
             "BLOCKS": BLOCKS if self.index.itemsize == self.state.itemsize == 4 else BLOCKS - 1,
         }
         steps = self.along.strides if self.count > 1 else (0, 0)
@@ -176,7 +180,9 @@ class _Scanner:
             name,
             constants | tiling,
             {
-                **{"source": reads(self.source), "target": writes(self.target), **scratch},
+                "source": reads(self.source),
+                "target": writes(self.target),
+                **scratch,
                 "identity": Scalar(self.fold.identity[0], self.state),
                 "kept": walk(self.kept, self.index),
                 "source_step": Scalar(steps[0], self.index),

@@ -105,8 +105,14 @@ def _plan_held(plan: PlanBuilder, x: View, y: View, along: Axis, rows: list[Axis
     index = index_dtype([x, y], row_count)
     blocks = SM_REGISTERS // (team.threads * (team.vectors * registers + OTHER_REGISTERS))
     constants: dict[str, Hashable] = {
-        **{"Element": y.dtype, "Index": index, "RANK": len(rows), "THREADS": team.threads},
-        **{"LANES": team.lanes, "VECTORS": team.vectors, "WIDTH": width, "LOG": log},
+        "Element": y.dtype,
+        "Index": index,
+        "RANK": len(rows),
+        "THREADS": team.threads,
+        "LANES": team.lanes,
+        "VECTORS": team.vectors,
+        "WIDTH": width,
+        "LOG": log,
         "ALIGN": align if ragged else 0,
         "ENDS": cdiv(align + width - 2, size) if ragged else 0,
         "BLOCKS": min(blocks, SM_THREADS // team.threads),
