@@ -68,10 +68,15 @@ def stored_as(term: Term, dtype: DType, nodes: Sequence[Node]) -> int:
     return last.args[0] if last.op == f"round_to_{dtype}" and nodes[last.args[0]].dtype == FLOAT32 else index
 
 
+def is_user_file(filename: str) -> bool:
+    """Whether code lies outside rawkern and NumPy, so that a message may point at it."""
+    return not filename.startswith(_LIBRARIES)
+
+
 def user_line(frames: Iterable[tuple[FrameType, int]] | None = None) -> str:
-    """The first of `frames` that is outside rawkern and NumPy. By default they are the callers."""
+    """The first of `frames` that is the user's. By default they are the callers."""
     for frame, number in traceback.walk_stack(None) if frames is None else frames:
-        if not frame.f_code.co_filename.startswith(_LIBRARIES):
+        if is_user_file(frame.f_code.co_filename):
             return f"{Path(frame.f_code.co_filename).name}:{number}"
     return ""
 

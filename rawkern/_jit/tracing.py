@@ -5,23 +5,19 @@ import functools
 import operator
 import traceback
 from collections.abc import Callable, Sequence
-from pathlib import Path
 from types import FunctionType
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from rawkern._core.dtypes import FLOAT32, FLOAT64, INT64, DType
-from rawkern._ir.program import Static, active_trace
+from rawkern._ir.program import Static, active_trace, is_user_file
 from rawkern._ir.trace import TraceError
 from rawkern._ir.tracer import Traced, Weak
 from rawkern._jit import operations
 from rawkern._jit.loops import block_range
 from rawkern._jit.values import Block, BlockTrace, Pointer, shape_of
 
-_PRIVATE = tuple(
-    str(Path(__file__).parents[1] / package) for package in ("_jit", "_ir", "_api", "_core", "_plan")
-)
 _NO_BRANCH = (
     "a kernel cannot branch on a run-time value: use a mask or rl.where(condition, a, b), "
     "write & and | for `and` and `or`, or annotate the argument with rl.constexpr"
@@ -105,8 +101,10 @@ def _is_array(kind: Any) -> bool:
 
 
 def _located(error: TraceError) -> TraceError:
+    """With the user's innermost line, and with advice where that line asked for a Python value."""
     frames = traceback.extract_tb(error.__traceback__)
-    last = max((at for at, frame in enumerate(frames) if not frame.filename.startswith(_PRIVATE)), default=0)
-    user, called = frames[last], frames[min(last + 1, len(frames) - 1)]
+    last = max((at for at, frame in enumerate(frames) if is_user_file(frame.filename)), default=0)
+    user = frames[last]
+    problem = next((_ADVICE[frame.name] for frame in frames[last + 1 :] if frame.name in _ADVICE), error)
     line = f"\n    {user.line}" if user.line else ""
-    return TraceError(f"{user.filename}:{user.lineno}: {_ADVICE.get(called.name, error)}{line}")
+    return TraceError(f"{user.filename}:{user.lineno}: {problem}{line}")
