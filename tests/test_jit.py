@@ -16,6 +16,9 @@ from rawkern._backends.compiler import compile_kernel
 from rawkern._compare import jit_examples, measure
 from rawkern._compare.layer_workloads import layer_norm
 from rawkern._core import dtypes
+from rawkern._ir.term import scalar_graph
+from rawkern._jit.alignment import UNKNOWN, Alignment
+from rawkern._jit.program import Formula, Variable
 
 # Numba takes seconds for each kernel, so it runs a few by default and all in the sweep.
 mostly_c = pytest.mark.parametrize(
@@ -351,6 +354,12 @@ def test_errors_point_at_the_line(function, match):
     x = rk.zeros(8, rk.float16)
     with refused(rk.TraceError, rf"(?=.*test_jit.py:\d+).*{match}"):
         rk.jit(function)[1](x, 3)
+
+
+def test_a_result_is_uniform_only_if_every_operand_is():
+    graph = scalar_graph(lambda values: [values[0].like(2).apply("fma", values[0], 1)], [dtypes.FLOAT32])
+    alignment = Alignment([Variable("computed", dtypes.FLOAT32, 128)], [], [], 4)
+    assert alignment.of(Formula(graph, (0,))) == [UNKNOWN]
 
 
 def test_bad_launches():

@@ -101,4 +101,4 @@ class Alignment:
         # An aligned bound falls between two groups.
         if (node.op, a.step, b.step) in (("less", 1, 0), ("less_equal", 0, 1)):
             return UNIFORM if min(a.multiple, b.multiple) >= self._width else UNKNOWN
-        return UNIFORM if a.step == b.step == 0 else UNKNOWN
+        return UNIFORM if all(operand.step == 0 for operand in operands) else UNKNOWN
