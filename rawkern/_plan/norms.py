@@ -7,17 +7,17 @@ from typing import Any
 from rawkern._core import dtypes
 from rawkern._core.dtypes import FLOAT64, compute_dtype
 from rawkern._core.plan import Scalar, View
+from rawkern._core.spec import VECTOR_BYTES
 from rawkern._ir.term import Term, scalar_graph
-from rawkern._plan import softmax
 from rawkern._plan.builder import PlanBuilder, cdiv, int32, reads, writes
 from rawkern._plan.elementwise import plan_converted, plan_map
 from rawkern._plan.layout import axes_of, index_dtype, merge, vector_width, walk
 from rawkern._plan.reduce import plan_reduce
 from rawkern._plan.reducers import Mean, State, Variance
+from rawkern._plan.teams import row_team
 
-ROW_REGISTERS = (
-    32  # what a lane gives to its row in a cluster, which needs more blocks on an SM to hide its wait
-)
+# What a lane gives to its row in a cluster, which needs more blocks on an SM to hide its wait.
+ROW_REGISTERS = 32
 OTHER_REGISTERS = 32  # what a thread needs besides
 
 
@@ -47,17 +47,15 @@ def _plan_held(
     rows = merge(axes_of(x.shape, [x.strides], reversed(range(len(x.shape) - 1))), 1)
     width = vector_width(x, [count, *(axis.strides[0] for axis in rows)]) if x.strides[-1] == 1 else 1
     registers = cdiv(width * x.dtype.itemsize, 4) * (2 if width * x.dtype.itemsize <= 4 else 1)
-    cluster = softmax.MAX_CLUSTER if plan.device.has_clusters else 1
-    team = softmax.row_team(count // width, registers, softmax.MAX_REGISTERS, cluster)
+    team = row_team(plan.device, count // width, registers)
     if team and team.cluster > 1:
-        team = softmax.row_team(count // width, registers, ROW_REGISTERS, cluster) or team
+        team = row_team(plan.device, count // width, registers, ROW_REGISTERS) or team
     if team is None:
         return False
 
     def dense(view: View) -> View:
-        return (
-            view if view.spec.contiguous and view.spec.align == 16 else plan_converted(plan, view, view.dtype)
-        )
+        in_vectors = view.spec.contiguous and view.spec.align == VECTOR_BYTES
+        return view if in_vectors else plan_converted(plan, view, view.dtype)
 
     # An array that is absent is never read, so x stands in.
     weight, bias = (dense(given[name]) if name in given else x for name in ("weight", "bias"))
@@ -72,7 +70,7 @@ def _plan_held(
             "Index": index,
             "RANK": len(rows),
             "THREADS": team.threads,
-            "BLOCKS": min(softmax.SM_REGISTERS // needed, softmax.SM_THREADS) // team.threads,
+            "BLOCKS": team.blocks_per_sm(needed),
             "LANES": team.lanes,
             "CLUSTER": team.cluster,
             "VECTORS": team.vectors,
@@ -92,7 +90,7 @@ def _plan_held(
             "stride": Scalar(x.strides[-1] * (count > 1), index),
             "eps": Scalar(eps, compute_dtype(x.dtype)),
         },
-        grid=cdiv(row_count, team.threads // team.lanes) * team.cluster,
+        grid=team.grid(row_count),
         threads=team.threads,
         work=x.spec.size,
     )

@@ -7,12 +7,12 @@ from rawkern._core.device import DeviceInfo
 from rawkern._core.plan import Scalar, View, Word
 from rawkern._core.spec import VECTOR_BYTES, Shape
 from rawkern._ir.graph import Graph
-from rawkern._plan import softmax
 from rawkern._plan.builder import PlanBuilder, cdiv, int32, writes
 from rawkern._plan.elementwise import Positions, pointers_to
 from rawkern._plan.layout import axes_of, index_dtype, memory_order, merge, vector_width, walk
 from rawkern._plan.reduce import state_graphs
 from rawkern._plan.reducers import Reducer
+from rawkern._plan.teams import row_team
 
 LANE_ELEMENTS = 32  # the most of a row in one lane, as each may take a register between passes
 LANE_REGISTERS = 64  # the most for what it loads of them
@@ -63,12 +63,11 @@ class Rows:
         loaded = sum(self._views[k].dtype.itemsize for k in range(held) if k in self._views and steps[k])
         self._registers = cdiv(self._width * max(loaded, 1), 4) * (2 if self._width * widest <= 4 else 1)
         budget = min(max(LANE_ELEMENTS // self._width, 1) * self._registers, LANE_REGISTERS)
-        cluster = softmax.MAX_CLUSTER if device.has_clusters else 1
-        self._team = softmax.row_team(count // self._width, self._registers, budget, cluster)
+        self._team = row_team(device, count // self._width, self._registers, budget)
         is_long = self._team is None or self._team.cluster > 1
         self._repack = is_long and budget < PACKED_REGISTERS and self._width * widest == VECTOR_BYTES
         if self._repack:
-            self._team = softmax.row_team(count // self._width, self._registers, PACKED_REGISTERS, cluster)
+            self._team = row_team(device, count // self._width, self._registers, PACKED_REGISTERS)
         if self._team is None or self._registers > budget:
             self.obstacle = f"a row of {count} elements does not fit in registers"
 
@@ -115,7 +114,7 @@ class Rows:
                 "Inputs": tuple(source.view.dtype for source in sources),
                 "Outputs": tuple(view.dtype for view in outputs),
                 "THREADS": team.threads,
-                "BLOCKS": max(min(softmax.SM_REGISTERS // needed, softmax.SM_THREADS) // team.threads, 1),
+                "BLOCKS": max(team.blocks_per_sm(needed), 1),
                 "LANES": team.lanes,
                 "CLUSTER": team.cluster,
                 "VECTORS": team.vectors,
@@ -135,7 +134,7 @@ class Rows:
                 "rows": Scalar(rows, index),
                 "count": int32(count),
             },
-            grid=cdiv(rows, team.threads // team.lanes) * team.cluster,
+            grid=team.grid(rows),
             threads=team.threads,
             work=rows * count,
         )

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Hashable, Sequence
-from typing import NamedTuple
 
 import numpy as np
 
@@ -11,30 +10,16 @@ from rawkern._core.dtypes import FLOAT64, DType, compute_dtype
 from rawkern._core.plan import Scalar, View
 from rawkern._core.spec import dense_strides
 from rawkern._ir.term import Term, scalar_graph
-from rawkern._plan.builder import PlanBuilder, cdiv, int32, next_power_of_two, reads, writes
+from rawkern._plan.builder import PlanBuilder, cdiv, int32, reads, writes
 from rawkern._plan.elementwise import plan_copy, plan_map
 from rawkern._plan.layout import Axis, axes_of, index_dtype, memory_order, merge, vector_width, walk
-from rawkern._plan.reduce import WARP, plan_reduce
+from rawkern._plan.reduce import plan_reduce
 from rawkern._plan.reducers import Normaliser
+from rawkern._plan.teams import MAX_REGISTERS, MIN_LANES, column_team, row_team
 
-THREADS, MAX_THREADS = 256, 512
-MAX_CLUSTER = 8
-FEW_REGISTERS = 16  # for a lane's part of a row, while its block has lanes to spare
-MAX_REGISTERS = 64
-END_REGISTERS = 8  # what the ends of a row take of that
+END_REGISTERS = 8  # what the ends of a row take of a lane's MAX_REGISTERS
 OTHER_REGISTERS = 21  # what a thread needs besides
-SM_REGISTERS, SM_THREADS = 65536, 1024  # the least that any supported GPU has
-MIN_LANES = 8  # so that a team's access is a whole cache line
 LINE_BYTES = 128
-
-
-class Team(NamedTuple):
-    """The threads that hold one row."""
-
-    lanes: int  # in one block
-    cluster: int
-    vectors: int  # in each lane
-    threads: int  # of a block
 
 
 def plan_softmax(plan: PlanBuilder, x: View, axis: int, log: bool) -> View:
@@ -63,27 +48,6 @@ def _width(x: View, along: Axis, rows: Sequence[Axis]) -> tuple[int, bool]:
     return (alike, True) if aligned < alike and along.extent >= 2 * MIN_LANES * alike else (aligned, False)
 
 
-def row_team(vectors: int, registers: int, budget: int, max_cluster: int) -> Team | None:
-    """For a row of `vectors`, each of which takes `registers` of a lane's `budget`."""
-    least, roomy = (next_power_of_two(cdiv(vectors * registers, it)) for it in (budget, FEW_REGISTERS))
-    if least > MAX_THREADS * max_cluster:
-        return None
-    lanes = max(least, min(roomy, THREADS), min(next_power_of_two(vectors) // 2, MIN_LANES))
-    threads = max(THREADS, lanes // max_cluster)
-    return Team(min(lanes, threads), cdiv(lanes, threads), cdiv(vectors, lanes), threads)
-
-
-def _column_team(count: int, registers: int, across: int, itemsize: int) -> Team | None:
-    """For a row of `count` single elements, with `across` rows side by side in memory."""
-    lanes = next_power_of_two(cdiv(count * registers, MAX_REGISTERS))
-    teams = min(next_power_of_two(across), WARP)
-    # Single halves keep too few bytes in flight for a large block: two passes in vectors are faster.
-    if lanes * min(teams, MIN_LANES) > MAX_THREADS or (itemsize < 4 and lanes * teams > THREADS):
-        return None
-    lanes = max(lanes, min(THREADS // teams, next_power_of_two(count) // MIN_LANES))
-    return Team(lanes, 1, cdiv(count, lanes), min(max(lanes * teams, THREADS), MAX_THREADS))
-
-
 def _plan_held(plan: PlanBuilder, x: View, y: View, along: Axis, rows: list[Axis], log: bool) -> bool:
     """Launch a kernel that holds each row in registers, if the rows are short enough."""
     count, itemsize = along.extent, y.dtype.itemsize
@@ -92,10 +56,10 @@ def _plan_held(plan: PlanBuilder, x: View, y: View, along: Axis, rows: list[Axis
     registers = cdiv(width * itemsize, 4) * (2 if y.dtype == FLOAT64 or width * itemsize <= 4 else 1)
     columns = along.strides[1] > 1
     if columns:
-        team = _column_team(count, registers, along.strides[1], itemsize)
+        team = column_team(count, registers, along.strides[1], itemsize)
     else:
         budget = MAX_REGISTERS - END_REGISTERS * ragged
-        team = row_team(count // width, registers, budget, MAX_CLUSTER if plan.device.has_clusters else 1)
+        team = row_team(plan.device, count // width, registers, budget)
     if team is None:
         return False
 
@@ -103,7 +67,6 @@ def _plan_held(plan: PlanBuilder, x: View, y: View, along: Axis, rows: list[Axis
     # A team with a lane for each element of a longer head starts its vectors on a cache line.
     align = LINE_BYTES // itemsize if size * itemsize >= 2 * LINE_BYTES else width
     index = index_dtype([x, y], row_count)
-    blocks = SM_REGISTERS // (team.threads * (team.vectors * registers + OTHER_REGISTERS))
     constants: dict[str, Hashable] = {
         "Element": y.dtype,
         "Index": index,
@@ -115,7 +78,7 @@ def _plan_held(plan: PlanBuilder, x: View, y: View, along: Axis, rows: list[Axis
         "LOG": log,
         "ALIGN": align if ragged else 0,
         "ENDS": cdiv(align + width - 2, size) if ragged else 0,
-        "BLOCKS": min(blocks, SM_THREADS // team.threads),
+        "BLOCKS": team.blocks_per_sm(team.vectors * registers + OTHER_REGISTERS),
     }
     plan.launch(
         "softmax_cluster" if team.cluster > 1 else "softmax_block",
@@ -129,7 +92,7 @@ def _plan_held(plan: PlanBuilder, x: View, y: View, along: Axis, rows: list[Axis
             "stride_x": Scalar(along.strides[0], index),
             "stride_y": Scalar(along.strides[1], index),
         },
-        grid=cdiv(row_count, team.threads // team.lanes) * team.cluster,
+        grid=team.grid(row_count),
         threads=team.threads,
         work=y.spec.size,
     )
