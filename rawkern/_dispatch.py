@@ -9,7 +9,7 @@ from rawkern._core import dtypes
 from rawkern._core.device import Device
 from rawkern._core.memo import Memo, clear
 from rawkern._core.options import current_options
-from rawkern._core.plan import Access, Plan, View, Word
+from rawkern._core.plan import Plan, View, Word
 from rawkern._core.spec import ArraySpec, check_out_shape, same_strides
 from rawkern._ir.program import refuse_out, tracing
 from rawkern._plan.builder import PlanBuilder
@@ -25,12 +25,17 @@ Planner = Callable[..., View | tuple[View, ...] | None]
 _calls = Memo(4096)
 
 
-def start_plan(operands: Sequence[ArraySpec]) -> PlanBuilder:
-    """A builder for the operands' device, or for the current one if there are none."""
-    indices = sorted({spec.device for spec in operands})
+def _device_of(arrays: Sequence[ArraySpec]) -> Device:
+    """The one that they are all on, or the current one if there are none."""
+    indices = sorted({spec.device for spec in arrays})
     if len(indices) > 1:
         raise ValueError(f"the arrays are on different GPUs: {' and '.join(map(str, indices))}")
-    return PlanBuilder(get_device(*indices).info, current_options(), operands)
+    return get_device(*indices)
+
+
+def start_plan(operands: Sequence[ArraySpec]) -> PlanBuilder:
+    """A builder for the operands' device, or for the current one if there are none."""
+    return PlanBuilder(_device_of(operands).info, current_options(), operands)
 
 
 def call(
@@ -63,14 +68,15 @@ def call(
 def _prepare(
     planner: Planner, specs: Sequence[ArraySpec], settings: Sequence[Hashable], out: Array | None
 ) -> tuple[Callable[..., Any], bool]:
-    if not getattr(planner, "takes_complex", planner is plan_copy):
+    """The bound plan, and whether it can store straight into an `out` of this layout."""
+    if not getattr(planner, "takes_complex", False):
         dtypes.refuse_complex("this function", (spec.dtype for spec in specs))
     builder = start_plan(specs)
     planned = planner(builder, *builder.operands, *settings)
     results = () if planned is None else planned if isinstance(planned, tuple) else (planned,)
     fits = False
     if out is not None:
-        start_plan([*specs, out._spec])
+        _device_of([*specs, out._spec])  # refuses an out on another GPU
         wanted, given = results[0].spec, out._spec
         check_out_shape(given.shape, wanted.shape)
         dtypes.check_same_kind(wanted.dtype, given.dtype)
@@ -150,7 +156,7 @@ def _ordering(plan: Plan) -> list[str]:
     """Declare each array's use once, from the arguments that the launches mark as read or written."""
     written: dict[int, bool] = {}
     for launch in plan.launches:
-        for access in (it for group in launch.arguments for it in group if isinstance(it, Access)):
+        for access in launch.accesses():
             written[access.view.slot] = access.writes or written.get(access.view.slot, False)
     lines = []
     for slot, writes in written.items():
@@ -158,7 +164,8 @@ def _ordering(plan: Plan) -> list[str]:
             lines.append(
                 f"if buffer{slot}.sole is not lane: lane.{'write' if writes else 'read'}(buffer{slot})"
             )
-            lines += [f"else: buffer{slot}.epoch = lane.epoch"] * writes
+            if writes:
+                lines.append(f"else: buffer{slot}.epoch = lane.epoch")
     return lines
 
 
@@ -169,8 +176,10 @@ def _launching(plan: Plan, names: dict[str, Any], device: Device, backend: str) 
         start = device.launch_early if launch.early else device.launch_kernel
         block = launch.block or (launch.threads, 1, 1)
         fixed = (launcher.handle, *launch.grid, *block, launch.shared_bytes)
-        names |= {f"launcher{at}": launcher, f"launch{at}": launch, f"pack{at}": launcher.pack}
         names |= {
+            f"launcher{at}": launcher,  # which keeps the kernel and its parameters alive
+            f"launch{at}": launch,
+            f"pack{at}": launcher.pack,
             f"start{at}": functools.partial(start, *fixed),
             f"params{at}": launcher.parameters,
         }

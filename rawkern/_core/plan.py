@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import TypeAlias
 
-from rawkern._core.dtypes import DType, part_of
+from rawkern._core.dtypes import DType, part_of, unsigned
 from rawkern._core.kernel import KernelSpec, TensorMapLayout
 from rawkern._core.spec import ArraySpec, Shape, array_spec
 
@@ -34,6 +34,10 @@ class View:
         address = min(self.spec.align, moved & -moved) if moved else self.spec.align
         spec = array_spec(shape, dtype or self.dtype, strides, address=address, device=self.spec.device)
         return View(self.slot, spec, self.offset + moved)
+
+    def as_bits(self) -> "View":
+        """The same elements as unsigned integers of their size."""
+        return self.restride(self.shape, self.strides, dtype=unsigned(self.dtype.itemsize))
 
     def parts(self) -> tuple["View", "View"]:
         """The real and the imaginary parts of complex numbers."""
@@ -79,9 +83,11 @@ class Launch:
     early: bool = False  # it may start before the kernel ahead of it ends, as it awaits that itself
     block: tuple[int, int, int] | None = None  # the shape of the threads, which otherwise lie in a row
 
+    def accesses(self) -> list[Access]:
+        return [it for group in self.arguments for it in group if isinstance(it, Access)]
+
     def writes_to(self, slot: int) -> bool:
-        accesses = (it for group in self.arguments for it in group if isinstance(it, Access))
-        return any(access.writes and access.view.slot == slot for access in accesses)
+        return any(access.writes and access.view.slot == slot for access in self.accesses())
 
 
 @dataclass(frozen=True)

@@ -39,11 +39,13 @@ def normal(words: Sequence[Term], scalars: Sequence[Term], dtype: DType) -> list
     """Box and Muller's transform. The scalars are the mean and the standard deviation."""
     mean, deviation = scalars
     if dtype == FLOAT64:
-        sizes, turns = ([fraction] for fraction in _fractions(words, dtype))
-        sizes, (log, *waves) = [size + 2.0**-53 for size in sizes], ("log", "cos", "sin")
+        size, turn = _fractions(words, dtype)
+        sizes, turns = [size + 2.0**-53], [turn]
+        log, *waves = "log", "cos", "sin"
     else:  # the size keeps all 32 bits near 0, which gives the tails out to 6.7 deviations
         sizes = [(word.to(FLOAT32) + 0.5) * 2.0**-32 for word in words[::2]]
-        turns, (log, *waves) = _fractions(words[1::2], FLOAT32), ("fast_log", "fast_cos", "fast_sin")
+        turns = _fractions(words[1::2], FLOAT32)
+        log, *waves = "fast_log", "fast_cos", "fast_sin"
     values = []
     for size, turn in zip(sizes, turns, strict=True):
         # A reciprocal root takes half the instructions of a rounded one. The tiny term keeps it finite at 0.

@@ -18,7 +18,7 @@ from rawkern._ir import functions  # noqa: F401  (registers the NumPy functions 
 from rawkern._ir.graph import Graph, Node, prune
 from rawkern._ir.term import Term
 from rawkern._ir.trace import Trace, TraceError
-from rawkern._ir.tracer import Traced, Tracer, Weak, as_term, as_tracer, trace_of
+from rawkern._ir.tracer import Traced, Tracer, Weak, as_term, as_tracer, refuse_foreign
 
 _LIBRARIES = tuple(f"{folder}/" for folder in (Path(__file__).parents[1], Path(np.__file__).parent))
 active_trace: ContextVar[Trace | None] = ContextVar("rawkern_trace", default=None)
@@ -113,5 +113,5 @@ def trace_function(function: Callable[..., Any], kinds: Sequence[Any], trace: Tr
         isinstance(it, Traced | numbers.Number) or hasattr(it, "shape") for it in results
     ):
         raise TraceError("a fused function must return an array, or a tuple of arrays")
-    trace_of([Weak(trace, int, len), *(result for result in results if isinstance(result, Traced))])
+    refuse_foreign(trace, results)
     return Program(trace, tuple(as_tracer(trace, result) for result in results), returns_tuple)

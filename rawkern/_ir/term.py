@@ -62,7 +62,7 @@ class Term:
         if dtype.kind == "c":
             real = self.to(dtypes.part_of(dtype))
             return Pair(real, real.like(0))  # type: ignore[return-value]
-        if dtype == BOOL != self.dtype:
+        if dtype == BOOL and self.dtype != BOOL:
             return self.apply("not_equal", 0)
         if compute_dtype(dtype) == compute_dtype(self.dtype):
             return Term(self.builder, self.index, dtype)

@@ -41,6 +41,7 @@ UNARY_OPERATORS = {"neg": "negative", "pos": "positive", "abs": "absolute", "inv
 TRACED_FUNCTIONS: dict[Callable[..., Any], Callable[..., Any]] = {}
 TRACED_UFUNCS: dict[str, Callable[..., Any]] = {}
 _NO_VALUE = "a traced value has no Python value: use NumPy's functions in place of math's"
+_FOREIGN = "a traced value was kept from another call of a fused function"
 
 
 class Traced:
@@ -213,8 +214,14 @@ class Weak(Traced):
 def trace_of(operands: Sequence[Any]) -> Trace:
     traces = {id(operand.trace): operand.trace for operand in operands if isinstance(operand, Traced)}
     if len(traces) != 1:
-        raise TraceError("a traced value was kept from another call of a fused function")
+        raise TraceError(_FOREIGN)
     return traces.popitem()[1]
+
+
+def refuse_foreign(trace: Trace, operands: Sequence[Any]) -> None:
+    """Refuse any stand-in that belongs to another trace."""
+    if any(isinstance(operand, Traced) and operand.trace is not trace for operand in operands):
+        raise TraceError(_FOREIGN)
 
 
 def kind_of(operand: Any) -> Promotable:
@@ -309,7 +316,8 @@ def apply_ufunc(name: str, *operands: Any) -> Any:
     if name == "power" and integral and kinds[1] is int:
         operands = (operands[0], on_host(_natural, int, operands[1]))
     if signature[0].kind == "c":
-        dtypes.refuse_complex(name, signature if name not in COMPLEX_UFUNCS else ())
+        if name not in COMPLEX_UFUNCS:
+            dtypes.refuse_complex(name, signature)
         pairs = map(functools.partial(as_term, trace), operands, signature)
         return Tracer(trace, COMPLEX_UFUNCS[name](*pairs), shape)
     if name == "power" and not integral and type(operands[1]) in (int, float) and operands[1] in POWERS:

@@ -65,7 +65,7 @@ class Rules:
             "seed" in given,
         ]
         strides = [_stride(name, given.get(name), self.batch) for name in _ARRAYS[1:3]]
-        _stride("seed", given.get("seed"), 1)
+        _stride("seed", given.get("seed"), 1)  # for its checks alone
         reach = (
             settings.query_offset or 0,
             settings.left,

@@ -13,10 +13,8 @@ from rawkern._plan.reducers import LogSumExp, Normaliser, State
 
 WARP_ROWS, MAX_WARPS = 16, 4
 SUM_BYTES = 256  # of one output in a thread's registers
-FEW_ROWS_TILE, FEW_ROWS_BLOCKS = (
-    32,
-    8,
-)  # with one warp to a block: its keys at a time, and the blocks on an SM
+# With one warp to a block: its keys at a time, and the blocks on an SM.
+FEW_ROWS_TILE, FEW_ROWS_BLOCKS = 32, 8
 MIN_SPLIT_TILES, MAX_SPLITS = 4, 128
 
 
@@ -57,10 +55,8 @@ def launch_tiled(
     shared = (tile * (depth + columns + 2 * pad) + mma * warps * WARP_ROWS * (depth + pad)) * itemsize
 
     # Split the keys where the queries alone leave the card idle.
-    blocks, chunks = (
-        rules.matrices // pack * cdiv(rows, warps * WARP_ROWS),
-        max(cdiv(rules.value_size, columns), 1),
-    )
+    blocks = rules.matrices // pack * cdiv(rows, warps * WARP_ROWS)
+    chunks = max(cdiv(rules.value_size, columns), 1)
     resident = plan.device.sm_count * min(
         max(plan.device.shared_bytes // (shared + 1024), 1), FEW_ROWS_BLOCKS // warps
     )
@@ -128,12 +124,8 @@ def launch_backward_tiled(
     mma, itemsize = _uses_mma(plan, rules), rules.dtype.itemsize
     size = max(view.shape[3] for view in inputs)
     columns = _columns(plan, rules, size)
-    depth, tile, pad, warps = (
-        cdiv(size, columns) * columns,
-        32 if mma else 16,
-        VECTOR_BYTES // itemsize,
-        MAX_WARPS,
-    )
+    depth, tile = cdiv(size, columns) * columns, 32 if mma else 16
+    warps, pad = MAX_WARPS, VECTOR_BYTES // itemsize
 
     def shared() -> int:
         return 2 * (tile + mma * warps * WARP_ROWS) * (depth + pad) * itemsize

@@ -4,6 +4,7 @@ import contextlib
 import math
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from typing import TypeVar
 
 from rawkern._core.device import DeviceInfo
 from rawkern._core.dtypes import INT32, INT64, DType, refuse_complex
@@ -14,6 +15,14 @@ from rawkern._core.spec import ArraySpec, Shape, array_spec
 
 MAX_GRID = (2**31 - 1, 65535, 65535)
 MAX_PARAMETER_BYTES = 4096
+
+AnyPlanner = TypeVar("AnyPlanner", bound=Callable[..., object])
+
+
+def takes_complex(planner: AnyPlanner) -> AnyPlanner:
+    """Marks a planner that takes complex operands, which `_dispatch.call` refuses for any other."""
+    vars(planner)["takes_complex"] = True
+    return planner
 
 
 def cdiv(count: int, step: int) -> int:

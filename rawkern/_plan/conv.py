@@ -16,7 +16,7 @@ from rawkern._plan.epilogue import Activation, Epilogue, broadcast, trace_epilog
 from rawkern._plan.matmul import MIN_MULTIPLIES, sum_dtype_for
 from rawkern._plan.window import (
     CHANNELS_LAST,
-    Fold,
+    WindowFold,
     allocate_result,
     launch_fold,
     make_window,
@@ -67,7 +67,7 @@ def plan_conv(
         combine = trace_scalars(
             lambda total, value, weight: total + value * weight, [sum_dtype] * 3, sum_dtype
         )
-        launch_fold(plan, Fold(combine, epilogue, sum_dtype), window, x, y, w)
+        launch_fold(plan, WindowFold(combine, epilogue, sum_dtype), window, x, y, w)
         return y
     x, w = permuted(x, CHANNELS_LAST), permuted(w, CHANNELS_LAST)
     x = x.restride((groups, *x.shape[:3], channels), (channels * x.strides[3], *x.strides))

@@ -9,10 +9,10 @@ from rawkern._core.dtypes import DType
 from rawkern._core.plan import Argument, Scalar, View
 from rawkern._core.spec import VECTOR_BYTES, Shape
 from rawkern._plan.builder import PlanBuilder, cdiv, int32
-from rawkern._plan.elementwise import plan_copy, plan_map
+from rawkern._plan.elementwise import plan_copy, plan_fill
 from rawkern._plan.epilogue import Epilogue
 from rawkern._plan.layout import Axis, index_dtype, walk
-from rawkern._plan.window import Window, trace_scalars
+from rawkern._plan.window import Window
 
 
 @dataclass(frozen=True)
@@ -117,6 +117,6 @@ def embedded(plan: PlanBuilder, source: View, shape: Shape, dtype: DType, skip: 
     """A dense array of `shape` that holds `source`, from `skip` elements on, and zeros around it."""
     target = plan.allocate(shape, dtype)
     if shape != source.shape:
-        plan_map(plan, trace_scalars(lambda: dtype.type(0), [], dtype), [], [target])
+        plan_fill(plan, target, 0)
     plan_copy(plan, target.restride(source.shape, target.strides, skip=skip), source)
     return target

@@ -4,7 +4,6 @@ import math
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 
-from rawkern._core import dtypes
 from rawkern._core.dtypes import INT64, DType
 from rawkern._core.plan import Access, Argument, Scalar, View, Word
 from rawkern._core.spec import (
@@ -17,7 +16,7 @@ from rawkern._core.spec import (
 from rawkern._ir.graph import Graph
 from rawkern._ir.program import trace_function
 from rawkern._ir.term import Pair, Term, scalar_graph
-from rawkern._plan.builder import PlanBuilder, cdiv, next_power_of_two, reads, writes
+from rawkern._plan.builder import PlanBuilder, cdiv, next_power_of_two, reads, takes_complex, writes
 from rawkern._plan.layout import Axis, axes_of, index_dtype, merge, vector_width, walk
 
 THREADS = 256
@@ -35,14 +34,14 @@ class Positions:
     strides: Shape
 
 
+@takes_complex
 def plan_copy(plan: PlanBuilder, target: View, source: View) -> None:
     """Copy with broadcasting and any conversion. The two must not overlap."""
     if "c" in (target.dtype.kind, source.dtype.kind):
         _plan_complex_copy(plan, target, source)
         return
     if target.dtype == source.dtype:  # move the bits, so that NaNs keep theirs and dtypes share kernels
-        bits = dtypes.unsigned(target.dtype.itemsize)
-        target, source = (view.restride(view.shape, view.strides, dtype=bits) for view in (target, source))
+        target, source = target.as_bits(), source.as_bits()
     program = trace_function(lambda x: x, [source.spec])
     plan_map(plan, program.graph([0], [target.dtype])[0], [source], [target])
 

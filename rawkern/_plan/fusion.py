@@ -12,7 +12,7 @@ from rawkern._plan.builder import PlanBuilder
 from rawkern._plan.elementwise import plan_map
 from rawkern._plan.epilogue import Epilogue
 from rawkern._plan.fusion_groups import Domain, Group, Inner, Partition
-from rawkern._plan.fusion_stages import Call, Formula, Leaf, Map, Reduce, Result, arrays_read, squeezed, steps
+from rawkern._plan.fusion_stages import Call, Formula, Leaf, Map, Reduce, Result, arrays_read, extents, steps
 from rawkern._plan.fusion_trace import ArrayTrace
 from rawkern._plan.reduce import STATE_BYTES, launch_reduce
 from rawkern._plan.reduce_pairs import Nested, is_of_pairs, launch_pairs
@@ -59,7 +59,8 @@ class FusedPlanner:
     def __init__(
         self, plan: PlanBuilder, trace: ArrayTrace, results: list[Result], outs: list[View | None]
     ) -> None:
-        self._plan, self._stored, self._taken = plan, results, set[int]()
+        self._plan, self._stored = plan, results
+        self._taken: set[int] = set()  # the slots of `plan` that already hold a result
         self._arrays = {it.slot: real for it, real in zip(trace.operands, plan.operands, strict=False)}
         self._outs: dict[Map, View | None] = {}
         wholes = []
@@ -123,8 +124,8 @@ class FusedPlanner:
 
     def _plan_maps(self, maps: Sequence[Map]) -> None:
         maps = [stage for stage in maps if not self._hand_over(stage)]
-        for shape in dict.fromkeys(squeezed(stage.shape, stage.shape) for stage in maps):
-            self._launch_maps([it for it in maps if squeezed(it.shape, it.shape) == shape], Domain(shape, ()))
+        for shape in dict.fromkeys(extents(stage.shape) for stage in maps):
+            self._launch_maps([it for it in maps if extents(it.shape) == shape], Domain(shape, ()))
 
     def _launch_maps(self, maps: Sequence[Map], domain: Domain) -> None:
         kernel = _Kernel(self._leaves(domain, maps))
@@ -161,7 +162,8 @@ class FusedPlanner:
             moved = {slot: it for slot, it in self._arrays.items() if it.slot == source.slot}
             self._arrays |= {slot: View(out.slot, it.spec) for slot, it in moved.items()}
         self._arrays[result.slot] = out or source.restride(result.shape, result.strides)
-        self._taken.add(source.slot)
+        if stage in self._outs:
+            self._taken.add(source.slot)
         return True
 
     def _leaves(
@@ -213,11 +215,9 @@ class FusedPlanner:
             if not self._take(stage, array):  # an out that is not aligned
                 copy = scalar_graph(list, [array.dtype])
                 plan_map(self._plan, copy, [array], [self._target(stage)])
-            elif stage not in self._outs:
-                self._taken.discard(array.slot)
 
     def _epilogue(self, call: Call, stage: Map) -> Epilogue:
-        (product,), domain = call.results, Domain(squeezed(stage.shape, stage.shape), ())
+        (product,), domain = call.results, Domain(extents(stage.shape), ())
         kernel = _Kernel(self._leaves(domain, [stage], {product.slot}))
         graph = build_graph(
             [product.dtype, *kernel.dtypes],
@@ -260,7 +260,8 @@ class FusedPlanner:
             first = 1 + max((places.get(view.slot, -1) for view in arrays_read(stage)), default=-1)
             fitting = (at for at in range(first, len(passes)) if self._can_share([*passes[at], stage]))
             at = places[stage.result.slot] = next(fitting, len(passes))
-            passes += [[]] if at == len(passes) else []
+            if at == len(passes):
+                passes.append([])
             passes[at].append(stage)
         return passes
 
@@ -302,7 +303,7 @@ class FusedPlanner:
 
     def _launch_reduce(self, domain: Domain, stages: Sequence[Reduce], stored: list[Map | Reduce]) -> None:
         alike = [stage for stage in stages if _layout(stage) == _layout(stored[0])]
-        if stored == list(stages) != alike:
+        if stored == list(stages) and alike != stored:  # one launch lays all its results out alike
             for part in (alike, [stage for stage in stages if stage not in alike]):
                 self._launch_reduce(domain, part, list(part))
             return

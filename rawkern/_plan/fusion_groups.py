@@ -20,6 +20,7 @@ from rawkern._plan.fusion_stages import (
     Stage,
     arrays_made,
     arrays_read,
+    extents,
     relaid,
     seen_through,
     squeezed,
@@ -43,18 +44,18 @@ class Domain(NamedTuple):
     @classmethod
     def of(cls, stage: Reduce) -> "Domain":
         reduced = squeezed(tuple(axis in stage.axes for axis in range(len(stage.shape))), stage.shape)
-        return cls(squeezed(stage.shape, stage.shape), tuple(at for at, it in enumerate(reduced) if it))
+        return cls(extents(stage.shape), tuple(at for at, it in enumerate(reduced) if it))
 
     @property
     def kept(self) -> Shape:
         return tuple(extent for axis, extent in enumerate(self.shape) if axis not in self.axes)
 
     def spans(self, stage: Map | Reduce) -> bool:
-        return squeezed(stage.shape, stage.shape) == self.shape
+        return extents(stage.shape) == self.shape
 
     def holds(self, stage: Map) -> bool:
         """Whether it has a result for each element, or one for each row."""
-        return squeezed(stage.shape, stage.shape) in (self.shape, self.kept)
+        return extents(stage.shape) in (self.shape, self.kept)
 
     def strides(self, leaf: Leaf, shape: Shape) -> Shape:
         """Of a leaf that a member of `shape` reads or writes."""
@@ -95,9 +96,8 @@ class Group:
 class Partition:
     def __init__(self, stages: Sequence[Stage], results: Sequence[Map]) -> None:
         self.groups: list[Group] = []
-        self.inners: dict[
-            Reduce, dict[Leaf, Inner]
-        ] = {}  # by the outer reduction, and the leaf that it reads
+        # By the outer reduction, and the leaf that it reads.
+        self.inners: dict[Reduce, dict[Leaf, Inner]] = {}
         self.readers: dict[int, list[Stage]] = {}  # by slot
         self._homes: dict[Stage, list[Group]] = {}  # an inner reduction may have several
         self._makers = {view.slot: stage for stage in stages for view in arrays_made(stage)}
@@ -128,9 +128,9 @@ class Partition:
         return group
 
     def _place_result(self, stage: Map, position: int) -> None:
-        shape = squeezed(stage.shape, stage.shape)
+        shape = extents(stage.shape)
         room = MAX_ARRAYS - 1 - len(arrays_read(stage))
-        alike = (it for it in self.groups if squeezed(it.maps[0].shape, it.maps[0].shape) == shape)
+        alike = (it for it in self.groups if extents(it.maps[0].shape) == shape)
         group = next((it for it in alike if it.array_count <= room), None) or self._start(Group(position))
         group.maps.insert(0, stage)
         self._homes[stage] = [group]
@@ -163,7 +163,7 @@ class Partition:
             for view in (*arrays_read(reader), reader.result)
             if view.slot in (product.slot, reader.result.slot)
         ]
-        if squeezed(reader.shape, reader.shape) != squeezed(product.shape, product.shape) or any(
+        if extents(reader.shape) != extents(product.shape) or any(
             view.offset or steps(view, reader.shape) != own for view in uses
         ):
             return "the work after the product has another shape or layout"
@@ -181,13 +181,11 @@ class Partition:
                 self._merge(group, other)
         users = [it for it in users[1:] if it in self.groups]
         if not self._takes(group, stage, readers) or any(it.position == group.position for it in users):
-            is_inner = _is_of_pairs(stage) and all(isinstance(it, Reduce) for it in readers)
-            reason = f"an inner reduction has at most {MAX_DEPTH} elements and {MAX_REPEATS} repeats"
-            group = self._start(
-                Group(
-                    position, reason=reason if is_inner else "what uses the reduction has other axes or rows"
-                )
-            )
+            is_inner = _broadcasts_every_array(stage) and all(isinstance(it, Reduce) for it in readers)
+            reason = "what uses the reduction has other axes or rows"
+            if is_inner:
+                reason = f"an inner reduction has at most {MAX_DEPTH} elements and {MAX_REPEATS} repeats"
+            group = self._start(Group(position, reason=reason))
         elif users:
             group.reason = group.reason or "a later step uses the reduction too"
         group.reduces.append(stage)
@@ -229,7 +227,7 @@ class Partition:
 
     def _nest(self, stage: Reduce, readers: list[Stage]) -> bool:
         """For a reduction of pairs, whose result would be as large as the product of its inputs."""
-        if stage.count > MAX_DEPTH or not _is_of_pairs(stage):
+        if stage.count > MAX_DEPTH or not _broadcasts_every_array(stage):
             return False
         found = []
         for reader in readers:
@@ -252,7 +250,7 @@ class Partition:
         return True
 
 
-def _is_of_pairs(stage: Reduce) -> bool:
+def _broadcasts_every_array(stage: Reduce) -> bool:
     return all(view.spec.size < math.prod(stage.shape) for view in arrays_read(stage))
 
 
@@ -264,6 +262,4 @@ def _inner_leaves(stage: Reduce, use: View, shape: Shape) -> Iterator[Leaf]:
     for leaf, own, step in zip(stage.formula.leaves, strides, along.strides, strict=True):
         seen = None if others else seen_through(use, stage.result, own)
         if seen:
-            yield relaid(
-                leaf, (*squeezed(shape, shape), along.extent), (*squeezed(seen[0], shape), step), seen[1]
-            )
+            yield relaid(leaf, (*extents(shape), along.extent), (*squeezed(seen[0], shape), step), seen[1])

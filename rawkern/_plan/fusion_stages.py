@@ -82,8 +82,13 @@ def arrays_made(stage: Stage) -> tuple[View, ...]:
 
 
 def squeezed(values: Shape, shape: Shape) -> Shape:
-    """One of `values` for each axis of `shape` that has more than one element, or none."""
+    """One of `values` for each axis of `shape`, but for the axes of one element."""
     return tuple(value for value, extent in zip(values, shape, strict=True) if extent != 1)
+
+
+def extents(shape: Shape) -> Shape:
+    """A shape without its axes of one element."""
+    return squeezed(shape, shape)
 
 
 def steps(leaf: Leaf, shape: Shape) -> Shape:

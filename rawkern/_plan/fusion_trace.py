@@ -20,7 +20,7 @@ from rawkern._ir.primitives import LIBM_BINARY, LIBM_UNARY
 from rawkern._ir.program import stored_as, user_line
 from rawkern._ir.term import Pair, Term
 from rawkern._ir.trace import HostValues, Trace, TraceError
-from rawkern._ir.tracer import Tracer, Weak, as_tracer, trace_of
+from rawkern._ir.tracer import Tracer, Weak, as_tracer, refuse_foreign
 from rawkern._plan.builder import PlanBuilder
 from rawkern._plan.elementwise import Positions, strides_over
 from rawkern._plan.fusion_stages import (
@@ -35,13 +35,8 @@ from rawkern._plan.fusion_stages import (
     seen_through,
 )
 from rawkern._plan.layout import memory_order
-from rawkern._plan.reductions import (
-    Reduction,
-    plan_masked_reduction,
-    plan_reduction,
-    recipe_for,
-    without_axes,
-)
+from rawkern._plan.reduce import without_axes
+from rawkern._plan.reductions import Reduction, plan_masked_reduction, plan_reduction, recipe_for
 
 MAX_LEAVES = 32  # of one value
 MAX_RECOMPUTES = 6  # the stages, or the views, that may each compute a value for themselves
@@ -159,13 +154,15 @@ class ArrayTrace(Trace):
     ) -> Any:
         """What `_dispatch.call` does under this trace."""
         tracers = [as_tracer(self, self.adopt(operand)) for operand in operands]
-        trace_of([Weak(self, int, len), *tracers])
+        refuse_foreign(self, tracers)
         dtypes.refuse_complex("this function", (it.dtype for it in tracers))
         if planner in (plan_reduction, plan_masked_reduction):
             reduced = self._reduce(tracers, *settings)  # type: ignore[arg-type]
             if reduced is not None:
                 return reduced
         views = tuple(map(self._in_memory, tracers))
+        # A trial checks the call at the user's line, and gives its results' layouts. The launches that
+        # count are planned once the groups are known, as an epilogue may change them.
         trial = PlanBuilder(self._device, current_options(), [view.spec for view in views])
         planned = planner(trial, *trial.operands, *settings)
         if any(launch.writes_to(slot) for launch in trial.finish(()).launches for slot in range(len(views))):
@@ -366,5 +363,5 @@ class ArrayTrace(Trace):
         result = self._slot(self._laid_out(formula, x.shape, kept, compute_dtype(recipe.result)))
         self.stages.append(Reduce(user_line(), formula, result, x.shape, call.axes, recipe.reducer))
         self._reductions.add(result.slot)
-        seen = without_axes(result, call)
+        seen = without_axes(result, call.axes, call.keepdims)
         return Tracer(self, Term(self, self._load(seen).index, recipe.result), seen.shape)

@@ -30,36 +30,28 @@ class Selection(NamedTuple):
 def plan_gather(plan: PlanBuilder, table: View, *rest: Any) -> View:
     """`rest` is the index arrays, and the Selection."""
     items = plan.allocate(rest[-1].shape, table.dtype)
-    _launch(plan, GATHER, _as_bits(table), _as_bits(items), rest[:-1], rest[-1])
+    _launch(plan, GATHER, table.as_bits(), items.as_bits(), rest[:-1], rest[-1])
     return items
 
 
 def plan_scatter(plan: PlanBuilder, table: View, items: View, *rest: Any) -> None:
     """`items` broadcast to the selection, and overlap nothing."""
     items = items if items.dtype == table.dtype else plan_converted(plan, items, table.dtype)
-    _launch(plan, SCATTER, _as_bits(table), _as_bits(items), rest[:-1], rest[-1])
+    _launch(plan, SCATTER, table.as_bits(), items.as_bits(), rest[:-1], rest[-1])
 
 
 def plan_scatter_add(plan: PlanBuilder, table: View, items: View, *rest: Any) -> None:
     """There are atomics for 32 and 64 bits, so a narrower table is summed in a wider copy."""
-    wide = (
-        table.dtype
-        if table.dtype.itemsize >= 4
-        else dtypes.FLOAT32
-        if dtypes.is_float(table.dtype)
-        else dtypes.INT32
-    )
+    wide = table.dtype
+    if wide.itemsize < 4:
+        wide = dtypes.FLOAT32 if dtypes.is_float(wide) else dtypes.INT32
     sums, items = (
         view if view.dtype == wide else plan_converted(plan, view, wide) for view in (table, items)
     )
-    operands = (sums, items) if dtypes.is_float(wide) else (_as_bits(sums), _as_bits(items))
+    operands = (sums, items) if dtypes.is_float(wide) else (sums.as_bits(), items.as_bits())
     _launch(plan, ADD, *operands, rest[:-1], rest[-1])
     if sums is not table:
         plan_copy(plan, table, sums)
-
-
-def _as_bits(view: View) -> View:
-    return view.restride(view.shape, view.strides, dtype=dtypes.unsigned(view.dtype.itemsize))
 
 
 def _in_bounds(index: Term, extent: Term, mode: str) -> Term:

@@ -11,7 +11,7 @@ from rawkern._core.spec import VECTOR_BYTES, Shape
 from rawkern._ir.term import scalar_graph
 from rawkern._plan.builder import PlanBuilder, cdiv, int64, next_power_of_two, reads, writes
 from rawkern._plan.layout import axes_of, index_dtype, merge, walk
-from rawkern._plan.reduce import plan_reduce
+from rawkern._plan.reduce import plan_reduce, without_axes
 from rawkern._plan.reducers import LogSumExp
 
 THREADS, STEPS = 256, 4
@@ -72,7 +72,4 @@ def plan_logsumexp(plan: PlanBuilder, x: View, axes: Shape, keepdims: bool) -> V
     (total,) = plan_reduce(
         plan, LogSumExp(dtype), scalar_graph(list, [x.dtype]), [x], x.shape, axes, [[dtype]]
     )
-    kept = [axis for axis in range(len(x.shape)) if keepdims or axis not in axes]
-    return total.restride(
-        tuple(total.shape[axis] for axis in kept), tuple(total.strides[axis] for axis in kept)
-    )
+    return without_axes(total, axes, keepdims)

@@ -4,7 +4,6 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from rawkern._core import dtypes
 from rawkern._core.dtypes import FLOAT32, DType
 from rawkern._core.plan import Scalar, View
 from rawkern._core.spec import VECTOR_BYTES, Shape, dense_strides
@@ -101,8 +100,8 @@ def allocate_rows(plan: PlanBuilder, shape: Shape, dtype: DType) -> View:
 
 
 def _pad_rows(plan: PlanBuilder, target: View, source: View) -> None:
-    word, width = dtypes.unsigned(source.dtype.itemsize), VECTOR_BYTES // source.dtype.itemsize
-    target, source = (view.restride(view.shape, view.strides, dtype=word) for view in (target, source))
+    target, source = target.as_bits(), source.as_bits()
+    word, width = source.dtype, VECTOR_BYTES // source.dtype.itemsize
     columns, rank = source.shape[-1], len(source.shape)
     rows = merge(axes_of(source.shape, [source.strides, (0,) * rank], reversed(range(rank - 1))), 2)
     vectors, index = _padded(columns, word) // width, index_dtype([target, source])

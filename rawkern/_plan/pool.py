@@ -11,7 +11,7 @@ from rawkern._core.spec import Shape
 from rawkern._ir.term import scalar_graph
 from rawkern._plan.builder import PlanBuilder
 from rawkern._plan.epilogue import Epilogue
-from rawkern._plan.window import Fold, Window, allocate_result, launch_fold, make_window, trace_scalars
+from rawkern._plan.window import Window, WindowFold, allocate_result, launch_fold, make_window, trace_scalars
 
 
 def _window(name: str, x: View, size: Shape, stride: Shape, padding: Shape) -> Window:
@@ -37,7 +37,7 @@ def plan_max_pool(plan: PlanBuilder, x: View, size: Shape, stride: Shape, paddin
         combine = trace_scalars(np.maximum, [held, held], held)
         lowest = -math.inf if dtypes.is_float(held) else int(np.iinfo(held).min)
         unchanged = Epilogue(scalar_graph(list, [held]), y.dtype)
-        launch_fold(plan, Fold(combine, unchanged, held, lowest), window, x, y)
+        launch_fold(plan, WindowFold(combine, unchanged, held, lowest), window, x, y)
     return result
 
 
@@ -47,6 +47,6 @@ def plan_avg_pool(plan: PlanBuilder, x: View, size: Shape, stride: Shape, paddin
     if result.spec.size:
         held = dtypes.compute_dtype(result.dtype)
         epilogue = Epilogue(trace_scalars(lambda total: total / math.prod(size), [held], held), result.dtype)
-        fold = Fold(trace_scalars(np.add, [held, held], held), epilogue, held)
+        fold = WindowFold(trace_scalars(np.add, [held, held], held), epilogue, held)
         launch_fold(plan, fold, window, _as_numbers(x), result)
     return result

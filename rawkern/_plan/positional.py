@@ -53,10 +53,8 @@ def plan_rope(plan: PlanBuilder, x: View, cos: View, sin: View, interleaved: boo
 
     def halves(view: View) -> list[View]:
         step = view.strides[-1]
-        strides, apart = (
-            (*view.strides[:-1], step * (1 + interleaved)),
-            step * (1 if interleaved else shape[-1]),
-        )
+        strides = (*view.strides[:-1], 2 * step if interleaved else step)
+        apart = step if interleaved else step * shape[-1]
         return [view.restride(shape, strides, skip=skip) for skip in (0, apart)]
 
     def turn(values: list[Term]) -> list[Term]:

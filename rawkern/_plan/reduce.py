@@ -68,6 +68,12 @@ def plan_reduce(
     return outputs
 
 
+def without_axes(result: View, axes: Shape, keepdims: bool) -> View:
+    """A result of `plan_reduce` in the shape that NumPy gives it."""
+    kept = [axis for axis in range(len(result.shape)) if keepdims or axis not in axes]
+    return result.restride(*(tuple(each[axis] for axis in kept) for each in (result.shape, result.strides)))
+
+
 def launch_reduce(
     plan: PlanBuilder,
     reducer: Reducer,

@@ -196,12 +196,8 @@ class Masked(Reducer):
     """Another reducer, over the elements whose last value is true."""
 
     def __init__(self, inner: Reducer) -> None:
-        self.inner, self.dtypes, self.identity, self.setting = (
-            inner,
-            inner.dtypes,
-            inner.identity,
-            inner.setting,
-        )
+        self.inner = inner
+        self.dtypes, self.identity, self.setting = inner.dtypes, inner.identity, inner.setting
 
     def lift(self, values: Sequence[Term]) -> State:
         return _either(values[-1], self.inner.lift(values[:-1]), self.identity)

@@ -12,7 +12,7 @@ from rawkern._core.spec import ArraySpec, Shape, broadcast_strides, dense_stride
 from rawkern._ir.term import Term, scalar_graph
 from rawkern._plan.builder import PlanBuilder
 from rawkern._plan.elementwise import Positions
-from rawkern._plan.reduce import plan_reduce
+from rawkern._plan.reduce import plan_reduce, without_axes
 from rawkern._plan.reducers import ComplexProduct, Extreme, Fold, Masked, Mean, Reducer, Variance
 
 FOLDS = {
@@ -119,18 +119,12 @@ def _plan(plan: PlanBuilder, x: View, where: View | None, call: Reduction) -> Vi
     producer = scalar_graph(convert, [it.dtype if isinstance(it, View) else INT64 for it in inputs])
     conversions = [natural] if call.stored is None or call.stored == natural else [natural, call.stored]
     (result,) = plan_reduce(plan, reducer, producer, inputs, x.shape, call.axes, [conversions])
-    return without_axes(result, call)
+    return without_axes(result, call.axes, call.keepdims)
 
 
 def plan_complex_product(plan: PlanBuilder, real: View, imag: View, call: Reduction, part: int) -> View:
     """One part of the product of the complex numbers that have these parts."""
     both = scalar_graph(list, [real.dtype] * 2)
     reducer = ComplexProduct(real.dtype, part)
-    return without_axes(
-        plan_reduce(plan, reducer, both, [real, imag], real.shape, call.axes, [[real.dtype]])[0], call
-    )
-
-
-def without_axes(result: View, call: Reduction) -> View:
-    kept = [axis for axis in range(len(result.shape)) if call.keepdims or axis not in call.axes]
-    return result.restride(*(tuple(each[axis] for axis in kept) for each in (result.shape, result.strides)))
+    (result,) = plan_reduce(plan, reducer, both, [real, imag], real.shape, call.axes, [[real.dtype]])
+    return without_axes(result, call.axes, call.keepdims)

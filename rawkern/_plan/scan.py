@@ -65,13 +65,8 @@ def _scan_into(plan: PlanBuilder, source: View, target: View, scan: Scan) -> Non
 
 class _Scanner:
     def __init__(self, plan: PlanBuilder, fold: Fold, source: View, target: View, axis: int) -> None:
-        self.plan, self.fold, self.source, self.target, self.state = (
-            plan,
-            fold,
-            source,
-            target,
-            fold.dtypes[0],
-        )
+        self.plan, self.fold, self.source, self.target = plan, fold, source, target
+        self.state = fold.dtypes[0]
         strides = [source.strides, target.strides]
         (self.along,) = axes_of(source.shape, strides, [axis])
         fastest_first = memory_order(target.shape, [target.strides])[::-1]

@@ -92,7 +92,7 @@ def trace_scalars(function: Callable[..., Any], kinds: list[DType], output: DTyp
     return program.graph([0], [output])[0]
 
 
-class Fold(NamedTuple):
+class WindowFold(NamedTuple):
     combine: Graph  # from a total, a value and a weight, all in `sum_dtype`, to the next total
     epilogue: Epilogue  # whose extras have their channels last
     sum_dtype: DType
@@ -101,7 +101,7 @@ class Fold(NamedTuple):
 
 def launch_fold(
     plan: PlanBuilder,
-    fold: Fold,
+    fold: WindowFold,
     window: Window,
     x: View,
     y: View,
@@ -122,7 +122,8 @@ def launch_fold(
     filters = (weights.strides[0], y.strides[1], 1, 0, 0, 0, 0)
     channel = (x.strides[1], *(multiplier * stride for stride in filters))
     channel_axes = [Axis(channels // width, tuple(width * stride for stride in channel))]
-    channel_axes[:0] = [Axis(multiplier, (0, *filters))] * (multiplier > 1)
+    if multiplier > 1:
+        channel_axes.insert(0, Axis(multiplier, (0, *filters)))
     pixel_axes = [
         Axis(across.results, (0, 0, y.strides[3], 0, 0, across.stride, 0, 1)),
         Axis(

@@ -36,7 +36,7 @@ def _platform() -> tuple[Callable[[], int], Callable[[int], Device]]:
         warnings.warn(message, RuntimeWarning, stacklevel=1)
     from rawkern.sim._device import simulator
 
-    return int, lambda index: simulator()
+    return lambda: 0, lambda index: simulator()
 
 
 def get_device(index: int | None = None) -> Device:

@@ -35,9 +35,8 @@ class Lane:
         # Another thread cannot name a per-thread default stream, but the null stream follows it.
         self._recorded = type(stream).null if self.handle == _PER_THREAD_STREAM else stream
         self._event: Any = None
-        self._event_epoch = self._finished_epoch = (
-            0  # work of any earlier epoch precedes the event, or is done
-        )
+        self._event_epoch = 0  # work of any earlier epoch precedes the event
+        self._finished_epoch = 0  # work of any earlier epoch is done
         self._awaited: WeakKeyDictionary[Lane, int] = WeakKeyDictionary()
         self._retired: deque[tuple[Any, Any]] = deque()
         _lanes.add(self)

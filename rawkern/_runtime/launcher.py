@@ -17,11 +17,12 @@ class Launcher:
     """
 
     def __init__(self, device: Device, launch: Launch, backend: str) -> None:
-        self.handle, self._kernel = device.load(launch, backend)
+        self.handle, self._kernel = device.load(launch, backend)  # the kernel keeps the handle valid
         groups = list(zip(launch.kernel.params, launch.arguments, strict=True))
         is_fixed = [all(isinstance(argument, Scalar) for argument in group) for group in launch.arguments]
         self.varying: list[Access | Word] = []
         stored, starts = bytearray(), {}
+        # The varying arguments go first, so that one `pack_into` fills them all.
         for at in sorted(range(len(groups)), key=is_fixed.__getitem__):
             param, group = groups[at]
             starts[at] = [len(stored)] if not FLATTENS_GROUPS[backend] else []

@@ -187,11 +187,8 @@ class Simulator:
         launch = _machine.Launch(
             bytes(packed), len(packed), settings.random.getrandbits(64), patience, grid, block
         )
-        launch.shared_bytes, launch.dynamic_shared_bytes, launch.resident_blocks = (
-            shared_bytes,
-            dynamic_bytes,
-            resident,
-        )
+        launch.shared_bytes, launch.dynamic_shared_bytes = shared_bytes, dynamic_bytes
+        launch.resident_blocks = resident
         _streams.streams[stream].submit(functools.partial(kernel.run, launch))
 
     def encode_tensor_map(self, layout: TensorMapLayout, address: int) -> bytes:

@@ -29,32 +29,44 @@ SHARED_START = 1024
 LOCAL_START, PARAMETER_START = (region << 36 | 1 << 35 for region in (2, 3))
 
 
+# These three mirror the structures in state.h and machine.cpp.
 class Instruction(ctypes.Structure):
     _fields_ = (
-        *(("run", c_void_p), ("operands", c_void_p), ("count", c_int32), ("list", c_int32)),
-        *(("guard", c_int32), ("guard_value", c_uint32), ("flags", c_uint32)),
+        ("run", c_void_p),
+        ("operands", c_void_p),
+        ("count", c_int32),
+        ("list", c_int32),
+        ("guard", c_int32),
+        ("guard_value", c_uint32),
+        ("flags", c_uint32),
     )
 
 
 class Kernel(ctypes.Structure):
     _fields_ = (
-        *(("code", POINTER(Instruction)), ("constants", POINTER(c_uint64))),
-        *(("constant_count", c_uint32), ("shared_constant_count", c_uint32)),
-        *(("register_count", c_uint32), ("local_bytes", c_uint32), ("cluster_size", c_uint32)),
+        ("code", POINTER(Instruction)),
+        ("constants", POINTER(c_uint64)),
+        ("constant_count", c_uint32),
+        ("shared_constant_count", c_uint32),
+        ("register_count", c_uint32),
+        ("local_bytes", c_uint32),
+        ("cluster_size", c_uint32),
     )
 
 
 class Launch(ctypes.Structure):
     _fields_ = (
-        *(
-            ("parameters", c_char_p),
-            ("parameter_bytes", c_uint64),
-            ("seed", c_uint64),
-            ("patience", c_uint64),
-        ),
-        *(("grid", c_uint32 * 3), ("block", c_uint32 * 3)),
-        *(("shared_bytes", c_uint32), ("dynamic_shared_bytes", c_uint32), ("resident_blocks", c_uint32)),
-        *(("failed_at", c_int32), ("message", c_char * 2048)),
+        ("parameters", c_char_p),
+        ("parameter_bytes", c_uint64),
+        ("seed", c_uint64),
+        ("patience", c_uint64),
+        ("grid", c_uint32 * 3),
+        ("block", c_uint32 * 3),
+        ("shared_bytes", c_uint32),
+        ("dynamic_shared_bytes", c_uint32),
+        ("resident_blocks", c_uint32),
+        ("failed_at", c_int32),
+        ("message", c_char * 2048),
     )
 
 
