@@ -22,7 +22,7 @@ def prices(spot: Any, strike: Any, years: Any, rate: float = 0.02, volatility: f
 
 def market(count: int) -> np.ndarray:
     """Spot prices, strikes and years to expiry."""
-    lowest, highest = [[50], [50], [0.25]], [[150], [150], [4]]
+    lowest, highest = np.array([[50], [50], [0.25]]), np.array([[150], [150], [4]])
     return np.random.default_rng(0).uniform(lowest, highest, (3, count)).astype(np.float32)
 
 

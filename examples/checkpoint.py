@@ -1,9 +1,11 @@
 """A Hugging Face model's files. Whatever is wrong with one raises an error that names it."""
 
 import json
+import math
+import reprlib
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
 from huggingface_hub import snapshot_download
 from safetensors import safe_open
@@ -17,6 +19,18 @@ class CheckpointError(ValueError):
         super().__init__(f"cannot use {path}: {cause}")
 
 
+def _is_count(value: Any) -> bool:
+    return type(value) is int and value > 0
+
+
+_KINDS: dict[type, tuple[str, Callable[[Any], bool]]] = {
+    int: ("a positive integer", _is_count),
+    float: ("a number, 0 or more", lambda it: type(it) in (int, float) and 0 <= it < math.inf),
+    list: ("a list of positive integers", lambda it: type(it) is list and all(map(_is_count, it))),
+    dict: ("an object that is not empty", lambda it: type(it) is dict and it != {}),
+}
+
+
 class Settings:
     """A JSON file's fields."""
 
@@ -28,35 +42,32 @@ class Settings:
     def get(self, name: str, kind: type, default: Any = None) -> Any:
         value = self._fields.get(name)
         value = default if value is None else value
-        if not isinstance(value, kind) or (kind is int and value < 1):  # type: ignore[operator]
-            wanted = "a positive int" if kind is int else f"a {kind.__name__}"
-            raise CheckpointError(self._path, f"{name!r} is {self._fields.get(name)!r}, and must be {wanted}")
+        wanted, fits = _KINDS[kind]
+        if not fits(value):
+            self.refuse(name, wanted)
         return value
+
+    def divisor(self, name: str, of: int) -> int:
+        if of % self.get(name, int):
+            self.refuse(name, f"a divisor of {of}")
+        return self.get(name, int)
+
+    def refuse(self, name: str, wanted: str) -> NoReturn:
+        found = reprlib.repr(self._fields[name]) if name in self._fields else "missing"
+        raise CheckpointError(self._path, f"{name!r} is {found}, and must be {wanted}")
 
     def expect(self, **wanted: object) -> None:
         """Refuse a variant of the model that the example does not compute."""
         for name, value in wanted.items():
             if self._fields.get(name, value) != value:
-                raise CheckpointError(
-                    self._path, f"{name!r} is {self._fields[name]!r}, and must be {value!r}"
-                )
+                self.refuse(name, repr(value))
 
 
 class Checkpoint:
     """`model` is a folder, or a name on the Hub. Some files put the kind of model before a tensor's name."""
 
     def __init__(self, model: str | Path, prefix: str) -> None:
-        self.folder, self._prefix = Path(model).expanduser(), prefix
-        if not self.folder.is_dir():
-            try:
-                self.folder = Path(
-                    snapshot_download(str(model), allow_patterns=["*.json", "model.safetensors"])
-                )
-            except (OSError, ValueError) as error:
-                cause = (
-                    f"it is no folder, and the Hub gave {type(error).__name__}: {str(error).splitlines()[0]}"
-                )
-                raise CheckpointError(model, cause) from error
+        self.folder = _folder_of(model)
         self.config = Settings(self.folder / "config.json")
         self._path = self.folder / "model.safetensors"
         self._file = _read(self._path, lambda: safe_open(self._path, "numpy"))
@@ -77,8 +88,29 @@ class Checkpoint:
         return self.tensor(f"{name}.weight", shape, dtype), self.tensor(f"{name}.bias", (outputs,), dtype)
 
     def tokenizer(self) -> Tokenizer:
-        path = self.folder / "tokenizer.json"
-        return _read(path, lambda: Tokenizer.from_str(path.read_text("utf-8-sig")))
+        """Without the padding and truncation that training may have left in the file."""
+        path, words = self.folder / "tokenizer.json", self.config.get("vocab_size", int)
+        tokenizer = _read(path, lambda: Tokenizer.from_str(path.read_text("utf-8-sig")))
+        # A model may have some spare rows, and may lack those of added tokens.
+        size = tokenizer.get_vocab_size()
+        if size < 0.9 * words or tokenizer.get_vocab_size(with_added_tokens=False) > words:
+            raise CheckpointError(path, f"it is another model's, with {size} tokens where this has {words}")
+        tokenizer.no_padding()
+        tokenizer.no_truncation()
+        return tokenizer
+
+
+def _folder_of(model: str | Path) -> Path:
+    folder = Path(model).expanduser()
+    if folder.is_dir():
+        return folder
+    if folder.exists():
+        raise CheckpointError(model, "it is a file, and a model is a folder")
+    try:
+        return Path(snapshot_download(str(model), allow_patterns=["*.json", "model.safetensors"]))
+    except (OSError, ValueError) as error:
+        cause = f"it is no folder, and the Hub gave {type(error).__name__}: {str(error).splitlines()[0]}"
+        raise CheckpointError(model, cause) from error
 
 
 def _read(path: Path, reader: Callable[[], Any]) -> Any:

@@ -10,7 +10,7 @@ from typing import Annotated, Any
 import numpy as np
 import typer
 from checkpoint import Checkpoint
-from command import Backend, Model, Precision, run
+from command import Backend, Model, Precision, check_text, run
 
 import rawkern as rk
 
@@ -36,17 +36,17 @@ class GPT2:
         config = files.config
         config.expect(model_type="gpt2", activation_function="gelu_new", tie_word_embeddings=True)
         config.expect(scale_attn_weights=True, scale_attn_by_inverse_layer_idx=False)
-        width, self.heads, self.context = (config.get(it, int) for it in ("n_embd", "n_head", "n_positions"))
+        width, self.context = config.get("n_embd", int), config.get("n_positions", int)
+        self.heads = config.divisor("n_head", width)
         inner, self.eps = config.get("n_inner", int, 4 * width), config.get("layer_norm_epsilon", float)
 
         def norm(name: str) -> tuple[rk.Array, rk.Array]:
             return files.layer(name, (width,), width, dtype)
 
         def linear(name: str, inputs: int, outputs: int) -> tuple[rk.Array, rk.Array]:
+            """One token's product is fastest with each output's weights together."""
             weight, bias = files.layer(name, (inputs, outputs), outputs, dtype)
-            return weight.copy(
-                "F"
-            ), bias  # one token's product is fastest with each output's weights together
+            return weight.copy("F"), bias
 
         self.words = files.tensor("wte.weight", (config.get("vocab_size", int), width), dtype)
         self.places = files.tensor("wpe.weight", (self.context, width), dtype)
@@ -86,6 +86,8 @@ class Writer:
     """The token, its position and the text so far live on the device, so one graph serves every step."""
 
     def __init__(self, model: GPT2, temperature: float = 0.0, seed: int = 0) -> None:
+        if not 0 <= temperature < 1e30:  # the noise must stay finite in float32
+            raise ValueError(f"the temperature must be from 0 to 1e30, not {temperature}")
         self.model, self.temperature, self.random = model, temperature, rk.random.default_rng(seed)
         self.token, self.position, self.text = (rk.zeros(n, rk.int64) for n in (1, 1, model.context + 1))
         self.step = rk.capture(self._extend, self.token, self.position)
@@ -119,11 +121,12 @@ def main(
     model: Model = "openai-community/gpt2",
     tokens: Annotated[int, typer.Option(min=1, help="How many to add.")] = 40,
     temperature: Annotated[float, typer.Option(min=0, help="0 always takes the likeliest token.")] = 0.0,
-    seed: int = 0,
+    seed: Annotated[int, typer.Option(min=0)] = 0,
     dtype: Precision = "bfloat16",
     backend: Backend = None,
 ) -> None:
     """Continue a text."""
+    check_text(prompt)
     network = GPT2(model, dtype)
     tokenizer = network.files.tokenizer()
     given = tokenizer.encode(prompt).ids

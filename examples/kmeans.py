@@ -30,9 +30,8 @@ def cluster(step: Callable[..., Any], points: Any, clusters: int, steps: int) ->
 def blobs(count: int, clusters: int, dimensions: int = 16) -> np.ndarray:
     random = np.random.default_rng(0)
     middles = 4 * random.standard_normal((clusters, dimensions), np.float32)
-    return middles[random.integers(clusters, size=count)] + random.standard_normal(
-        (count, dimensions), np.float32
-    )
+    chosen = middles[random.integers(clusters, size=count)]
+    return chosen + random.standard_normal((count, dimensions), np.float32)
 
 
 def main(
@@ -43,6 +42,8 @@ def main(
     backend: Backend = None,
 ) -> None:
     """Cluster random blobs, and print the centres' first coordinates."""
+    if clusters > points:
+        raise ValueError(f"{clusters} clusters need as many points, and there are {points}")
     arrays = Library(library)
     centres = cluster(arrays.fuse(step), arrays.asarray(blobs(points, clusters)), clusters, steps)
     print(*(f"{it:.2f}" for it in centres[:, 0].tolist()))

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 from checkpoint import Checkpoint
-from command import Backend, Model, Precision, run
+from command import Backend, Model, Precision, check_text, run
 
 import rawkern as rk
 
@@ -45,8 +45,10 @@ class MiniLM:
         self.files = files = Checkpoint(model, "bert.")
         config = files.config
         config.expect(model_type="bert", hidden_act="gelu", position_embedding_type="absolute")
+        config.expect(is_decoder=False)
         width, inner = config.get("hidden_size", int), config.get("intermediate_size", int)
-        self.heads, self.eps = config.get("num_attention_heads", int), config.get("layer_norm_eps", float)
+        self.heads = config.divisor("num_attention_heads", width)
+        self.eps = config.get("layer_norm_eps", float)
 
         def table(name: str, rows: str) -> rk.Array:
             return files.tensor(f"embeddings.{name}_embeddings.weight", (config.get(rows, int), width), dtype)
@@ -86,6 +88,9 @@ class MiniLM:
         tokenizer.enable_truncation(min(MOST_TOKENS, len(self.places)))
         tokenizer.enable_padding()
         rows = tokenizer.encode_batch(list(sentences))
+        for sentence, row in zip(sentences, rows, strict=True):
+            if not any(row.attention_mask) or max(row.ids) >= len(self.words):
+                raise ValueError(f"{sentence[:40]!r} has no token, or one that the model lacks")
         return self(rk.asarray([it.ids for it in rows]), rk.asarray([sum(it.attention_mask) for it in rows]))
 
 
@@ -96,6 +101,7 @@ def main(
     backend: Backend = None,
 ) -> None:
     """Print the cosine between every two sentences."""
+    check_text(*sentences)
     vectors = MiniLM(model, dtype).of_sentences(sentences)
     for sentence, cosines in zip(sentences, (vectors @ vectors.T).tolist(), strict=True):
         print(*(f"{it:5.2f}" for it in cosines), sentence)

@@ -46,13 +46,17 @@ class ResNet:
                 files.tensor(f"{name}.convolution.weight", (outputs, inputs, size, size), rk.float32),
                 *(files.tensor(f"{name}.normalization.{it}", (outputs,), rk.float32) for it in parts),
             )
-            return filters.transpose(0, 2, 3, 1).astype(dtype, order="C").transpose(0, 3, 1, 2), bias.astype(
-                dtype
-            )
+            channels_last = filters.transpose(0, 2, 3, 1).astype(dtype, order="C")
+            return channels_last.transpose(0, 3, 1, 2), bias.astype(dtype)
 
         width, widths = config.get("embedding_size", int), config.get("hidden_sizes", list)
+        depths, labels = config.get("depths", list), config.get("id2label", dict)
+        if len(depths) != len(widths):
+            config.refuse("depths", f"as long as 'hidden_sizes', which has {len(widths)}")
+        if set(labels) != set(map(str, range(len(labels)))):
+            config.refuse("id2label", "the classes' names by their numbers, from 0 up")
         self.stem, self.blocks = conv("embedder.embedder", 3, width, 7), []
-        for stage, (wider, depth) in enumerate(zip(widths, config.get("depths", list), strict=False)):
+        for stage, (wider, depth) in enumerate(zip(widths, depths, strict=True)):
             for n in range(depth):
                 at, stride = f"encoder.stages.{stage}.layers.{n}", 2 if stage and not n else 1
                 convs = [conv(f"{at}.layer.0", width, wider, 3), conv(f"{at}.layer.1", wider, wider, 3)]
@@ -60,7 +64,7 @@ class ResNet:
                     convs.append(conv(f"{at}.shortcut", width, wider, 1))
                 self.blocks.append((stride, *itertools.chain(*convs)))
                 width = wider
-        self.labels = {int(number): name for number, name in config.get("id2label", dict).items()}
+        self.labels = {int(number): name for number, name in labels.items()}
         self.classifier = files.layer("classifier.1", (len(self.labels), width), len(self.labels), dtype)
 
     def __call__(self, images: rk.Array) -> rk.Array:
@@ -74,21 +78,30 @@ class ResNet:
 
     def of_pixels(self, pixels: np.ndarray) -> rk.Array:
         """The same for bytes of shape (N, H, W, 3)."""
-        scaled = (rk.asarray(pixels, rk.float32) / 255 - rk.asarray(MEAN, rk.float32)) / rk.asarray(
-            SPREAD, rk.float32
-        )
+        mean, spread = rk.asarray([MEAN, SPREAD], rk.float32)
+        scaled = (rk.asarray(pixels, rk.float32) / 255 - mean) / spread
         return self(scaled.astype(self.dtype).transpose(0, 3, 1, 2))
+
+
+def as_seen(picture: Image.Image) -> Image.Image:
+    """In RGB, on white. `convert` alone would clip 16-bit grey, and show what is transparent."""
+    if picture.mode.startswith(("I", "F")):
+        grey = np.asarray(picture)
+        if picture.mode == "F" or not 0 <= grey.min() <= grey.max() < 2**16:
+            raise ValueError("its pixels are not unsigned integers of 8 or 16 bits")
+        picture = Image.fromarray((grey >> 8).astype(np.uint8))
+    if picture.has_transparency_data:
+        picture = Image.alpha_composite(Image.new("RGBA", picture.size, "white"), picture.convert("RGBA"))
+    return picture.convert("RGB")
 
 
 def read_picture(path: Path) -> np.ndarray:
     try:
         with Image.open(path) as picture:
-            upright = ImageOps.exif_transpose(picture).convert("RGB")
-    except (OSError, Image.DecompressionBombError) as error:
-        raise OSError(f"cannot read {path}: {error}") from error
-    scaled = np.asarray(ImageOps.cover(upright, (SIDE, SIDE)))
-    top, left = ((extent - EDGE) // 2 for extent in scaled.shape[:2])
-    return scaled[top : top + EDGE, left : left + EDGE]
+            upright = as_seen(ImageOps.exif_transpose(picture))
+    except (OSError, SyntaxError, ValueError, Image.DecompressionBombError) as error:
+        raise OSError(f"cannot read {path}: {getattr(error, 'strerror', None) or error}") from error
+    return np.asarray(ImageOps.fit(upright, (EDGE, EDGE), bleed=(1 - EDGE / SIDE) / 2))
 
 
 def main(
@@ -102,10 +115,8 @@ def main(
     network = ResNet(model, dtype)
     chances, classes = rk.topk(rk.nn.softmax(network.of_pixels(pixels)), min(3, len(network.labels)))
     for path, *best in zip(pictures, chances.tolist(), classes.tolist(), strict=True):
-        print(
-            f"{path}:",
-            "; ".join(f"{chance:.0%} {network.labels[it]}" for chance, it in zip(*best, strict=True)),
-        )
+        named = (f"{chance:.0%} {network.labels[it]}" for chance, it in zip(*best, strict=True))
+        print(f"{path}:", "; ".join(named))
 
 
 if __name__ == "__main__":

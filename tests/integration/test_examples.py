@@ -24,6 +24,7 @@ from safetensors.numpy import load_file, save_file
 from scipy.special import softmax
 from support import eps, kernels_run, refused, sample
 from tiny_models import Reference
+from tokenizers import Tokenizer, models
 
 import rawkern as rk
 from rawkern._compare.workload import relative_error
@@ -92,6 +93,38 @@ def test_a_picture_is_turned_upright_and_cropped(tmp_path):
     (tmp_path / "text.jpg").write_text("no picture")
     with pytest.raises(OSError, match=r"cannot read .*text\.jpg"):
         resnet.read_picture(tmp_path / "text.jpg")
+
+
+@pytest.mark.parametrize(
+    ("mode", "kind", "colour", "seen"),
+    [
+        ("I;16", "png", 0x8080, (128, 128, 128)),
+        ("I;16B", "tif", 0x4040, (64, 64, 64)),
+        ("I", "pgm", 0x8080, (128, 128, 128)),
+        ("RGBA", "png", (255, 0, 0, 51), (255, 204, 204)),
+        ("LA", "png", (0, 0), (255, 255, 255)),
+        ("P", "gif", (0, 128, 128), (0, 128, 128)),
+        ("CMYK", "tif", (0, 255, 255, 0), (255, 0, 0)),
+        ("1", "png", 1, (255, 255, 255)),
+    ],
+)
+def test_a_picture_is_read_as_it_is_seen(tmp_path, mode, kind, colour, seen):
+    for size in ((1, 1), (30000, 1)):
+        Image.new(mode, size, colour).save(path := tmp_path / f"plain.{kind}")
+        np.testing.assert_array_equal(resnet.read_picture(path), np.full((224, 224, 3), seen))
+
+
+def test_a_picture_keeps_its_middle(tmp_path):
+    pixels = np.random.default_rng(0).integers(0, 256, (256, 300, 3), np.uint8)
+    Image.fromarray(pixels).save(tmp_path / "noise.png")
+    np.testing.assert_array_equal(resnet.read_picture(tmp_path / "noise.png"), pixels[16:-16, 38:-38])
+
+
+@pytest.mark.parametrize(("mode", "grey"), [("F", 0.5), ("I", 2**20)])
+def test_a_picture_with_no_known_white_is_refused(tmp_path, mode, grey):
+    Image.new(mode, (4, 4), grey).save(tmp_path / "scan.tif")
+    with pytest.raises(OSError, match=r"scan\.tif: its pixels are not"):
+        resnet.read_picture(tmp_path / "scan.tif")
 
 
 @pytest.fixture(params=["numpy", pytest.param("cupy", marks=pytest.mark.gpu), "cuda", "numba"])
@@ -178,6 +211,10 @@ def with_fields(**fields):
     return lambda path: path.write_text(json.dumps(json.loads(path.read_text()) | fields))
 
 
+def with_words(count):
+    return lambda path: Tokenizer(models.WordLevel({f"w{n}": n for n in range(count)}, "w0")).save(str(path))
+
+
 @pytest.mark.parametrize(
     ("name", "damage", "cause"),
     [
@@ -201,6 +238,8 @@ def with_fields(**fields):
         ("config.json", with_fields(activation_function="relu"), "must be 'gelu_new'"),
         ("tokenizer.json", Path.unlink, "no such file"),
         ("tokenizer.json", lambda path: path.write_text("{}"), "damaged"),
+        ("tokenizer.json", with_words(49), "another model's, with 49 tokens where this has 48"),
+        ("tokenizer.json", with_words(30), "another model's"),
     ],
 )
 def test_a_bad_file_is_named_with_its_cause(folders, tmp_path, name, damage, cause):
@@ -209,17 +248,61 @@ def test_a_bad_file_is_named_with_its_cause(folders, tmp_path, name, damage, cau
         gpt2.GPT2(tmp_path / "model").files.tokenizer()
 
 
+@pytest.mark.parametrize(
+    ("kind", "name", "value", "wanted"),
+    [
+        ("gpt2", "n_head", 3, "a divisor of 64"),
+        ("gpt2", "n_head", True, "a positive integer"),
+        ("gpt2", "layer_norm_epsilon", -1.0, "a number, 0 or more"),
+        ("bert", "num_attention_heads", 5, "a divisor of 64"),
+        ("bert", "is_decoder", True, "False"),
+        ("resnet", "depths", ["1", 1], "a list of positive integers"),
+        ("resnet", "depths", [1, 1, 1], "as long as 'hidden_sizes'"),
+        ("resnet", "id2label", {}, "an object"),
+        ("resnet", "id2label", {f"class {n}": n for n in range(8)}, "the classes' names"),
+        ("resnet", "id2label", {n + 1: "class" for n in range(8)}, "the classes' names"),
+    ],
+)
+def test_an_odd_setting_is_named(folders, tmp_path, kind, name, value, wanted):
+    with_fields(**{name: value})(Path(shutil.copytree(folders[kind], tmp_path / "model")) / "config.json")
+    with pytest.raises(CheckpointError, match=f"config.json: '{name}' is .*, and must be {wanted}"):
+        {"gpt2": gpt2.GPT2, "bert": minilm.MiniLM, "resnet": resnet.ResNet}[kind](tmp_path / "model")
+
+
+@pytest.mark.parametrize(
+    ("action", "cause"),
+    [
+        (lambda at: gpt2.main("caf\udce9", at["gpt2"]), "not UTF-8"),
+        (lambda at: gpt2.main("w1", at["gpt2"], temperature=np.inf), "temperature must be"),
+        (lambda at: gpt2.main("w1", at["gpt2"] / "model.safetensors"), "safetensors: it is a file"),
+        (lambda at: minilm.main(["w1", "caf\udce9"], at["bert"]), "not UTF-8"),
+        (lambda at: minilm.main([""], at["bert"]), "'' has no token"),
+        (lambda at: minilm.main(["w1", " "], at["bert"]), "' ' has no token"),
+        (lambda at: kmeans.main(points=3), "16 clusters need as many points"),
+    ],
+)
+def test_a_bad_argument_is_refused(folders, action, cause):
+    with pytest.raises(ValueError, match=cause):
+        action(folders)
+
+
 def test_a_folder_that_is_not_there_is_named(tmp_path):
     with pytest.raises(CheckpointError, match="nowhere: it is no folder"):
         gpt2.GPT2(tmp_path / "nowhere")
 
 
 def test_files_as_people_save_them(folders, tmp_path):
-    """Weights in bfloat16 under the model's prefix, and JSON from a Windows editor."""
+    """Weights in bfloat16 under the model's prefix, a tokenizer from training, and Windows' JSON."""
     folder = Path(shutil.copytree(folders["gpt2"], tmp_path / "model"))
     with_tensors(lambda it: {f"transformer.{k}": v.astype(ml_dtypes.bfloat16) for k, v in it.items()})(
         folder / "model.safetensors"
     )
+    tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json"))
+    tokenizer.add_special_tokens(["<pad>"])
+    tokenizer.enable_padding(length=8)
+    tokenizer.enable_truncation(1)
+    tokenizer.save(str(folder / "tokenizer.json"))
+    with_fields(layer_norm_epsilon=0)(folder / "config.json")
     for path in folder.glob("*.json"):
         path.write_text(path.read_text(), "utf-8-sig", newline="\r\n")
     model, clean = gpt2.GPT2(folder), gpt2.GPT2(folders["gpt2"])
