@@ -60,6 +60,10 @@ def test_the_peers_versions_are_those_of_their_packages(monkeypatch):
     assert environment.peer_versions() == {"here": np.__version__}
 
 
+def test_a_driver_is_named_with_its_minor_release():
+    assert [environment.cuda_release(it) for it in (12090, 13000)] == ["CUDA 12.9", "CUDA 13.0"]
+
+
 def test_every_workload_has_a_family_on_the_page():
     assert [it.name for it in measure.all_workloads() if families.family_of(it.name) == families.OTHER] == []
 

@@ -28,13 +28,16 @@ def describe() -> dict[str, str]:
         "Python": platform.python_version(),
         "NumPy": importlib.metadata.version("numpy"),
         "CuPy": cupy.__version__,
-        "driver": "none"
-        if device.simulated
-        else f"CUDA {cupy.cuda.runtime.driverGetVersion() / 1000:.2f}"[:-1],
+        "driver": "none" if device.simulated else cuda_release(cupy.cuda.runtime.driverGetVersion()),
         "CUDA C": backend_module("cuda").version(),
         "Numba": backend_module("numba").version(),
         **({} if device.simulated else peer_versions()),
     }
+
+
+def cuda_release(number: int) -> str:
+    """CUDA numbers a release as 1000 × major + 10 × minor."""
+    return f"CUDA {number // 1000}.{number % 1000 // 10}"
 
 
 def peer_versions() -> dict[str, str]:
