@@ -38,11 +38,6 @@ class Case(NamedTuple):
         return result, [record._launch for record in profile.launches if record.name == self.kernel]
 
 
-def softmax(x):
-    exponentials = np.exp(x - x.max(-1, keepdims=True))
-    return exponentials / exponentials.sum(-1, keepdims=True)
-
-
 def same(function, kernel, inputs, sass, **more):
     return Case(kernel, function, function, inputs, sass, **more)
 
@@ -120,10 +115,10 @@ CASES = {
         0,
     ),
     "softmax": Case(
-        "softmax_block", rk.nn.softmax, softmax, [((21, 1000), F32)], (LOADS, STORES, "MUFU.EX2"), 8
+        "softmax_block", rk.nn.softmax, fused.softmax, [((21, 1000), F32)], (LOADS, STORES, "MUFU.EX2"), 8
     ),
     "long softmax": Case(
-        "softmax_cluster", rk.nn.softmax, softmax, [((3, 2**16), F32)], (LOADS, "UCGABAR"), 8, 90
+        "softmax_cluster", rk.nn.softmax, fused.softmax, [((3, 2**16), F32)], (LOADS, "UCGABAR"), 8, 90
     ),
     "row program": Case(
         "row_program",

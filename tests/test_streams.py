@@ -6,7 +6,7 @@ import pytest
 from support import assert_close, busy, on_the_simulator, refused
 
 import rawkern as rk
-from rawkern._compare import programs
+from rawkern._compare import stream_programs
 from rawkern._runtime import buffers, lanes
 from rawkern._runtime.devices import get_device
 
@@ -50,7 +50,7 @@ def test_freeing_waits_for_other_streams(backend):
 @pytest.mark.parametrize("seed", range(3))
 def test_random_programs_match_sequential_numpy(backend, seed):
     with rk.sim.configure(seed=seed):
-        assert programs.run_many(range(10 * seed, 10 * seed + 10), 4 if seed else 1, SLOW) == (0, 0)
+        assert stream_programs.run_many(range(10 * seed, 10 * seed + 10), 4 if seed else 1, SLOW) == (0, 0)
 
 
 @on_the_simulator
@@ -62,7 +62,7 @@ def test_random_programs_fail_without_tracking(monkeypatch, part):
         monkeypatch.setattr(buffers, "_retire", lambda *_: None)
     failures = 0
     try:
-        failures += programs.run_many(range(20), 1, SLOW).wrong
+        failures += stream_programs.run_many(range(20), 1, SLOW).wrong
     except rk.sim.SimulationError:
         failures += 1
     for _ in range(10_000):  # the broken programs' work must not reach the next test

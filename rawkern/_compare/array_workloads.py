@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 import rawkern as rk
+from rawkern._compare.fused_workloads import softmax
 from rawkern._compare.workload import SHORT_NAMES, Workload, array_workload
 from rawkern._core.dtypes import BFLOAT16, FLOAT32, DType
 from rawkern._core.spec import Shape
@@ -91,18 +92,11 @@ def reduction(name: str, function: str, full: Shape, small: Shape, axis: int) ->
     )
 
 
-def _softmax_of(module: Any, x: Any) -> Any:
-    exponentials = module.exp(x - x.max(-1, keepdims=True))
-    return exponentials / exponentials.sum(-1, keepdims=True)
-
-
 def _softmax(length: int, dtype: DType) -> Workload:
     full, small = (2**30 // dtype.itemsize // length, length), (max(2**15 // length, 2), length)
-    peers = {"CuPy": _softmax_of, "PyTorch": lambda torch, x: torch.softmax(x, -1)}
+    peers = {"CuPy": lambda cupy, x: softmax(x, xp=cupy), "PyTorch": lambda torch, x: torch.softmax(x, -1)}
     name = f"softmax-{length}-{SHORT_NAMES[dtype]}"
-    return array_workload(
-        name, dtype, [full], [small], rk.nn.softmax, lambda x: _softmax_of(np, x), peers, slices=(0, 0)
-    )
+    return array_workload(name, dtype, [full], [small], rk.nn.softmax, softmax, peers, slices=(0, 0))
 
 
 def workloads() -> Iterator[Workload]:

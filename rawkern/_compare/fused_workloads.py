@@ -15,8 +15,8 @@ from rawkern._core.dtypes import BFLOAT16, FLOAT16, FLOAT32, DType
 from rawkern._core.spec import Shape
 
 
-def softmax(x: Any, axis: int = -1) -> Any:
-    powers = np.exp(x - x.max(axis, keepdims=True))
+def softmax(x: Any, axis: int = -1, xp: Any = np) -> Any:
+    powers = xp.exp(x - x.max(axis, keepdims=True))
     return powers / powers.sum(axis, keepdims=True)
 
 

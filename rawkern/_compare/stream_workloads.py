@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 import rawkern as rk
-from rawkern._compare import philox, programs
+from rawkern._compare import philox, stream_programs
 from rawkern._compare.workload import Trial, Workload, relative_error, tolerance_for
 from rawkern._core.dtypes import FLOAT32
 from rawkern._core.options import current_options
@@ -116,10 +116,12 @@ def _programs(small: bool, peers: Mapping[str, Any]) -> Trial:
     count, timed, slow_elements = (8, 1, 256) if small else (1000, 20, 2**22)
 
     def error() -> float:
-        outcome = programs.run_many(range(count), threads=4, slow_elements=slow_elements)
+        outcome = stream_programs.run_many(range(count), threads=4, slow_elements=slow_elements)
         return outcome.wrong / count if outcome.leaked_bytes == 0 else math.nan
 
-    return Trial(lambda: programs.run_many(range(timed), threads=4, slow_elements=slow_elements), error)
+    return Trial(
+        lambda: stream_programs.run_many(range(timed), threads=4, slow_elements=slow_elements), error
+    )
 
 
 def _in_new_process(code: str, backend: str = "cuda") -> float:

@@ -9,6 +9,7 @@ import numpy as np
 
 import rawkern as rk
 from rawkern._compare import jit_examples, timer
+from rawkern._compare.fused_workloads import softmax
 from rawkern._compare.layer_workloads import layer_norm
 from rawkern._compare.workload import Trial, Workload, relative_error, tolerance_for
 from rawkern._core.dtypes import BFLOAT16, FLOAT32, DType
@@ -30,10 +31,6 @@ def _softmax(examples: Any, x: Any, out: Any, **options: int) -> None:
 def _layer_norm(examples: Any, x: Any, weight: Any, bias: Any, out: Any, **options: int) -> None:
     rows, n = x.shape
     examples.layer_norm[(rows,)](x, weight, bias, out, n, 1e-5, BLOCK=rk.next_power_of_2(n // 2), **options)
-
-
-def _softmax_reference(x: np.ndarray) -> np.ndarray:
-    return np.exp(x) / np.exp(x).sum(-1, keepdims=True)
 
 
 def _block_workload(
@@ -104,7 +101,7 @@ def workloads() -> Iterator[Workload]:
     # Neither length is a multiple of the block, and the odd one is none of a vector either.
     for name, short in (("jit-add", 1008), ("jit-add-odd", 1001)):
         yield _block_workload(name, FLOAT32, [(2**28 - short,)] * 2, [(4096 - short,)] * 2, _add, np.add)
-    yield _block_workload("jit-softmax", FLOAT32, [(2**16, 4096)], [(3, 4096)], _softmax, _softmax_reference)
+    yield _block_workload("jit-softmax", FLOAT32, [(2**16, 4096)], [(3, 4096)], _softmax, softmax)
     shapes = [(2**16, 8192), (8192,), (8192,)]
     yield _block_workload(
         "jit-layer-norm", BFLOAT16, shapes, [(3, 8192), *shapes[1:]], _layer_norm, layer_norm
