@@ -165,6 +165,23 @@ def test_a_list_of_arrays_is_stacked():
     assert_close(rk.asarray([[x[0, 0], 2], [x[1, 1], 3]]), [[X[0, 0], 2], [X[1, 1], 3]], dtype=float, ulps=0)
 
 
+@pytest.mark.parametrize("rows", [np.s_[:2], [0, 1]])
+def test_a_list_of_arrays_is_assigned(rows):
+    x = rk.asarray(X)
+    x[rows] = [x[1], x[0]]
+    assert_close(x, X[[1, 0, 2, 3]], ulps=0)
+
+
+@pytest.mark.parametrize("order", [1, np.inf])
+@pytest.mark.parametrize("shape", [(0, 3), (3, 0)])
+def test_an_empty_matrix_has_norm_zero(shape, order):
+    assert float(np.linalg.norm(rk.zeros(shape), order)) == 0
+
+
+def test_the_size_along_some_axes():
+    assert [np.size(rk.empty((2, 3, 4)), it) for it in (None, -1, (0, 2), ())] == [24, 4, 8, 1]
+
+
 def test_einsum_works_in_the_dtype_of_out():
     x = rk.asarray([200, 100, 3], rk.uint8)
     assert int(np.einsum("i,i", x, x, out=rk.empty((), int))) == 50009
@@ -270,6 +287,12 @@ def test_flat_indices(order):
         np.unravel_index(rk.asarray(flat), (2, 3))
     with pytest.raises(ValueError, match="index -1 is out of bounds for size 2"):
         np.ravel_multi_index(tuple(rk.asarray(wild)), shape)
+
+
+@pytest.mark.parametrize(("flat", "shape"), [(0, ()), (3, 5), (7, (2, 1, 5)), (np.zeros(0, int), (0, 3))])
+def test_flat_indices_of_odd_shapes(flat, shape):
+    found, expected = (np.unravel_index(it, shape, "F") for it in (rk.asarray(flat), flat))
+    assert [it.tolist() for it in found] == [it.tolist() for it in expected]
 
 
 def test_numpy_makes_arrays_like_ours():

@@ -71,6 +71,13 @@ def _fill_with(target: Array, number: Any) -> None:
     _fill(element.view(bits)[()], out=restride(target, target.shape, target._spec.strides, dtype=bits))
 
 
+def without_leading_ones(value: Array, ndim: int) -> Array:
+    """A value to be stored may have more axes than its target, if their extents are 1."""
+    while value.ndim > ndim and value.shape[0] == 1:
+        value = getitem(value, 0)
+    return value
+
+
 def assign(target: Array, value: Any) -> None:
     """`target[...] = value`: it broadcasts and converts, and the two may overlap."""
     check_writeable(target._spec)
@@ -78,8 +85,7 @@ def assign(target: Array, value: Any) -> None:
         _fill_with(target, value)
         return
     source = upload(np.array(value, target.dtype)) if isinstance(value, list | tuple) else as_operand(value)
-    while source.ndim > target.ndim and source.shape[0] == 1:
-        source = getitem(source, 0)
+    source = without_leading_ones(source, target.ndim)
     strides = broadcast_strides(source._spec, target.shape)
     if may_overlap(source, target):
         alike = (source._address, source.dtype) == (target._address, target.dtype)

@@ -63,7 +63,9 @@ def _settings(
         max(min(int(query_offset), 2**31), -(2**31)) if isinstance(query_offset, int | np.integer) else None
     )
     given = {
-        **{"mask": mask, "kv_lengths": kv_lengths, "query_offset": query_offset if offset is None else None},
+        "mask": mask,
+        "kv_lengths": kv_lengths,
+        "query_offset": query_offset if offset is None else None,
         "seed": seed if dropout and not isinstance(seed, int) else None,
     }
     for name, array in given.items():

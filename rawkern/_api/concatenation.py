@@ -4,22 +4,17 @@ import itertools
 from collections.abc import Sequence
 from typing import Any
 
-from rawkern._api import views
 from rawkern._api.complex_parts import call_on_parts
 from rawkern._api.creation import as_array_or_number
 from rawkern._api.elementwise import result_type
 from rawkern._api.operands import as_operand, as_out
-from rawkern._api.views import expand_dims, reshape
+from rawkern._api.views import at_least, expand_dims, moveaxis, part_along, reshape
 from rawkern._array import Array
 from rawkern._core import dtypes
 from rawkern._core.plan import View
 from rawkern._core.spec import as_axis, as_integers
 from rawkern._plan.builder import PlanBuilder
 from rawkern._plan.elementwise import plan_copy
-
-
-def part_along(x: Array, axis: int, part: Any) -> Array:
-    return x[(slice(None),) * axis + (part,)]
 
 
 def _plan_concatenate(plan: PlanBuilder, *rest: Any) -> View:
@@ -66,10 +61,6 @@ def stack(arrays: Sequence[Any], axis: int = 0, out: Any = None, *, dtype: Any =
     return concatenate([expand_dims(x, axis) for x in parts], axis, out, dtype=dtype)
 
 
-def at_least(x: Array, ndim: int) -> Array:
-    return x[(None,) * (ndim - x.ndim) + (...,)]
-
-
 def vstack(tup: Sequence[Any], *, dtype: Any = None) -> Array:
     """Along the first axis. A vector counts as a row."""
     return concatenate([at_least(x, 2) for x in _operands(tup)], dtype=dtype)
@@ -83,7 +74,7 @@ def hstack(tup: Sequence[Any], *, dtype: Any = None) -> Array:
 
 def unstack(x: Any, /, *, axis: int = 0) -> tuple[Array, ...]:
     """The slices along an axis, as views."""
-    return tuple(views.moveaxis(x, axis, 0))
+    return tuple(moveaxis(x, axis, 0))
 
 
 def split(ary: Any, indices_or_sections: Any, axis: int = 0) -> list[Array]:

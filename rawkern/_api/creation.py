@@ -14,7 +14,7 @@ from rawkern._api.elementwise import result_type
 from rawkern._api.inspection import takes_device
 from rawkern._api.operands import NUMBERS, as_operand
 from rawkern._api.transfer import allocate, upload
-from rawkern._api.views import broadcast_to
+from rawkern._api.views import at_least, broadcast_to, order_step
 from rawkern._array import Array
 from rawkern._core import dtypes
 from rawkern._core.dtypes import FLOAT64, INT64, DType, as_dtype
@@ -64,6 +64,7 @@ def _starts_with_array(obj: Any) -> bool:
 
 
 def _stacked(items: list[Array]) -> Array:
+    """`stack` would do, but it is built on this module."""
     if len({item.shape for item in items}) > 1:
         raise ValueError(f"the items have different shapes: {' '.join(str(item.shape) for item in items)}")
     whole = allocate((len(items), *items[0].shape), result_type(*items))
@@ -72,11 +73,16 @@ def _stacked(items: list[Array]) -> Array:
     return whole
 
 
+def upload_if_list(value: Any, dtype: Any = None) -> Any:
+    """Where NumPy code often writes a list, as in `x[:2] = [a, b]`, it needs no `asarray`."""
+    return asarray(value, dtype) if isinstance(value, list | tuple) else value
+
+
 @takes_device
 def array(obj: Any, dtype: Any = None, *, copy: bool | None = True, ndmin: int = 0) -> Array:
     """`asarray`, but a copy by default, and with leading axes added until there are `ndmin`."""
     x = asarray(obj, dtype, copy=copy)
-    return x[(None,) * (ndmin - x.ndim)] if ndmin > x.ndim else x
+    return at_least(x, ndmin) if ndmin > x.ndim else x
 
 
 @takes_device
@@ -98,10 +104,8 @@ def ascontiguousarray(x: Any, dtype: Any = None) -> Array:
 def empty(shape: Any, dtype: Any = None, order: str = "C") -> Array:
     """An uninitialised array, float64 by default, in "C" or "F" order."""
     extents = as_shape(shape)
-    if order not in ("C", "F"):
-        raise ValueError(f"order must be 'C' or 'F', not {order!r}")
-    axes = range(len(extents))
-    return allocate(extents, as_dtype(dtype), dense_strides(extents, axes if order == "C" else axes[::-1]))
+    axes = range(len(extents))[:: order_step(order)]
+    return allocate(extents, as_dtype(dtype), dense_strides(extents, axes))
 
 
 def _filled(x: Array, value: Any) -> Array:

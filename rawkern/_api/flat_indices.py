@@ -5,18 +5,11 @@ from collections.abc import Sequence
 from typing import Any
 
 from rawkern._api.creation import asarray
-from rawkern._api.fused import Fused
-from rawkern._api.gathers import check_mode, extremes
+from rawkern._api.gathers import check_mode, extremes, unravel
+from rawkern._api.views import order_step
 from rawkern._array import Array
 from rawkern._core.dtypes import INT64
-from rawkern._core.spec import Shape, as_shape, dense_strides
-
-
-def _strides(shape: Shape, order: str) -> Shape:
-    if order not in ("C", "F"):
-        raise ValueError(f"order must be 'C' or 'F', not {order!r}")
-    axes = range(len(shape))
-    return dense_strides(shape, axes if order == "C" else axes[::-1])
+from rawkern._core.spec import as_shape, dense_strides
 
 
 def _indices(given: Any, extent: int, mode: str) -> Array:
@@ -33,18 +26,17 @@ def _indices(given: Any, extent: int, mode: str) -> Array:
     return x if mode == "raise" else x % extent if mode == "wrap" else x.clip(0, extent - 1)
 
 
-_part = Fused(lambda flat, stride, extent: flat // stride % extent)
-
-
 def unravel_index(indices: Any, shape: Any, order: str = "C") -> tuple[Array, ...]:
-    extents = as_shape(shape)
-    strides, flat = _strides(extents, order), _indices(indices, math.prod(extents), "raise")
-    return tuple(_part(flat, stride, extent) for stride, extent in zip(strides, extents, strict=True))
+    extents, step = as_shape(shape), order_step(order)
+    size = math.prod(extents)
+    flat = _indices(indices, size, "raise")
+    return unravel(flat, size, *extents[::step], mode="raise")[::step] if extents else ()
 
 
 def ravel_multi_index(multi_index: Sequence[Any], dims: Any, mode: Any = "raise", order: str = "C") -> Array:
     extents = as_shape(dims)
-    strides, modes = _strides(extents, order), [mode] * len(extents) if isinstance(mode, str) else mode
+    strides = dense_strides(extents, range(len(extents))[:: order_step(order)])
+    modes = [mode] * len(extents) if isinstance(mode, str) else mode
     if not len(multi_index) == len(modes) == len(extents):
         raise ValueError(f"shape {extents} needs {len(extents)} indices and modes, one for each axis")
     parts = map(_indices, multi_index, extents, modes)

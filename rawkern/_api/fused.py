@@ -80,7 +80,10 @@ class Fused:
             for target, result in zip(
                 outs, results if isinstance(results, tuple) else (results,), strict=True
             ):
-                made.append(result) if target is None else call(plan_copy, (target, result))
+                if target is None:
+                    made.append(result)
+                else:
+                    call(plan_copy, (target, result))
         else:
             given = [each for each in outs if each is not None]
             made = list(prepared.run(*arrays, *given, prepared.program.trace.words(values)))

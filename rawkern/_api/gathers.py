@@ -8,13 +8,14 @@ from typing import Any
 
 import numpy as np
 
+from rawkern._api.assignment import without_leading_ones
 from rawkern._api.complex_parts import call_on_parts, imag, is_complex, real
-from rawkern._api.creation import arange, asarray, full
+from rawkern._api.creation import arange, asarray, full, upload_if_list
 from rawkern._api.elementwise import copy
 from rawkern._api.fused import Operation
 from rawkern._api.operands import NUMBERS, as_operand, as_out, check_writeable
 from rawkern._api.transfer import asnumpy
-from rawkern._api.views import reshape
+from rawkern._api.views import at_least, reshape
 from rawkern._array import Array, may_overlap
 from rawkern._core.dtypes import INT64, UINT64
 from rawkern._core.spec import Shape, as_axis, broadcast_shapes, broadcast_strides
@@ -61,11 +62,6 @@ def _read_extremes(indices: Array) -> list[np.ndarray]:
     return list(map(asnumpy, extremes(indices)))
 
 
-def padded(x: Array, ndim: int, after: int) -> Array:
-    """A view of `ndim` axes, with `after` new ones at its end and the others at its start."""
-    return x[(None,) * (ndim - x.ndim - after) + (..., *(None,) * after)]
-
-
 def store(
     planner: Callable[..., None], x: Array, indices: Sequence[Array], selection: Selection, value: Any
 ) -> None:
@@ -76,9 +72,7 @@ def store(
     if isinstance(value, NUMBERS):
         items = full((), value, x.dtype)
     else:
-        items = asarray(value, x.dtype) if isinstance(value, list | tuple) else as_operand(value)
-    while items.ndim > len(selection.shape) and items.shape[0] == 1:
-        items = items[0]
+        items = without_leading_ones(as_operand(upload_if_list(value, x.dtype)), len(selection.shape))
     broadcast_strides(items._spec, selection.shape)
     items = items.astype(x.dtype) if is_complex(items) and not is_complex(x) else items
     items, *apart = (copy(it) if may_overlap(it, x) else it for it in (items, *indices))
@@ -98,7 +92,7 @@ def take(a: Any, indices: Any, axis: int | None = None, out: Any = None, mode: s
     shape, after = (*x.shape[:along], *chosen.shape, *x.shape[along + 1 :]), range(along + 1, x.ndim)
     selection = Selection(shape, (*range(along), *(None,) * chosen.ndim, *after), (along,), mode)
     return call_on_parts(
-        plan_gather, [x], [padded(chosen, len(shape), len(after))], selection, out=as_out(out)
+        plan_gather, [x], [at_least(chosen, len(shape), len(after))], selection, out=as_out(out)
     )
 
 
@@ -141,6 +135,7 @@ def put_along_axis(arr: Any, indices: Any, values: Any, axis: int | None, *, mod
 
 
 def _unravel(position: Any, size: int, *extents: int, mode: str) -> tuple[Any, ...]:
+    """An index for each axis, from a position in C order. With "raise" the caller has checked it."""
     position = position if position.dtype == UINT64 else position.astype(INT64)
     position = (np.clip(position, 0, size - 1) if mode == "clip" else position % size).astype(INT64)
     found = []
@@ -168,7 +163,7 @@ def put(a: Any, ind: Any, v: Any, mode: str = "raise") -> None:
     x = reshape(x, -1) if x._spec.contiguous else x
     chosen, selection = _flat(x, ind, mode)
     if not isinstance(v, NUMBERS):
-        v, (count,) = reshape(asarray(v, x.dtype) if isinstance(v, list | tuple) else v, -1), selection.shape
+        v, (count,) = reshape(upload_if_list(v, x.dtype), -1), selection.shape
         if not v.size:
             return
         v = v[:count] if v.size >= count else take(v, arange(count), mode="wrap")

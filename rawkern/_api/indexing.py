@@ -7,11 +7,12 @@ import numpy as np
 
 from rawkern._api import assignment, exchange
 from rawkern._api.complex_parts import call_on_parts
-from rawkern._api.creation import asarray, full
+from rawkern._api.creation import asarray, full, upload_if_list
 from rawkern._api.elementwise import where
-from rawkern._api.gathers import as_indices, check_mode, padded, store
+from rawkern._api.gathers import as_indices, check_mode, store
 from rawkern._api.operands import NUMBERS, as_operand
 from rawkern._api.searching import nonzero
+from rawkern._api.views import at_least
 from rawkern._array import Array
 from rawkern._core import dtypes
 from rawkern._core.dtypes import BOOL
@@ -79,7 +80,7 @@ def _select(x: Array, index: Any, mode: str = "raise") -> tuple[Array, list[Arra
     first = min(indices) if advanced[-1] - advanced[0] == len(advanced) - 1 else 0
     follows = (*others[:first], *(None for _ in joint), *others[first:])
     shape = (*(view.shape[it] for it in others[:first]), *joint, *(view.shape[it] for it in others[first:]))
-    arrays = [padded(it, len(shape), len(others) - first) for it in indices.values()]
+    arrays = [at_least(it, len(shape), len(others) - first) for it in indices.values()]
     return view, arrays, Selection(shape, follows, tuple(indices), mode)
 
 
@@ -92,10 +93,10 @@ def getitem(x: Array, index: Any) -> Array:
 
 def setitem(x: Array, index: Any, value: Any) -> None:
     if not any(map(_is_array, _entries(index))):
-        assignment.assign(assignment.getitem(x, index), value)
+        assignment.assign(assignment.getitem(x, index), upload_if_list(value, x.dtype))
     elif _is_whole_mask(x, _entries(index)) and isinstance(value, NUMBERS):
         mask = as_operand(_entries(index)[0])  # no count is needed, so this does not wait
-        where(padded(mask, x.ndim, x.ndim - mask.ndim), full((), value, x.dtype), x, out=x)
+        where(at_least(mask, x.ndim, x.ndim - mask.ndim), full((), value, x.dtype), x, out=x)
     else:
         store(plan_scatter, *_select(x, index), value)
 
@@ -113,7 +114,7 @@ def add_at(a: Any, indices: Any, b: Any, *, mode: str = "raise") -> None:
     Floats are summed in no fixed order, and a subnormal float32 or bfloat16 counts as 0.
     """
     x = as_operand(a)
-    b = asarray(b) if isinstance(b, list | tuple) else b
+    b = upload_if_list(b)
     kind = kind_of(b) if isinstance(b, NUMBERS) else as_operand(b).dtype
     dtypes.check_same_kind(dtypes.result_type(x.dtype, kind), x.dtype)
     check_mode(mode)

@@ -91,7 +91,7 @@ class JitFunction:
             self._variants.clear()
         form: tuple[Any, ...] = (len(args), *keywords)
         constants = self._constants.get(form) or self._constants.keep(form, self._find_constants(*form))
-        kinds, arrays, numbers, is_wide = _sort([*args, *keywords.values()], constants)
+        kinds, arrays, numbers, is_wide = _classify([*args, *keywords.values()], constants)
         key: tuple[Any, ...] = (form, is_wide, *kinds)
         variant = self._variants.get(key) or self._variants.keep(
             key, _Variant(trace_kernel(self._function, kinds, form[1:], INT64 if is_wide else INT32))
@@ -140,7 +140,9 @@ class JitFunction:
         )
 
 
-def _sort(values: Sequence[Any], constants: Sequence[bool]) -> tuple[list[Any], list[Array], list[Any], bool]:
+def _classify(
+    values: Sequence[Any], constants: Sequence[bool]
+) -> tuple[list[Any], list[Array], list[Any], bool]:
     """What tracing needs to know of each argument, the arrays, the numbers, and whether any is WIDE."""
     kinds: list[Any] = []
     arrays, numbers, is_wide = [], [], False

@@ -13,6 +13,7 @@ from rawkern._api.activations import sigmoid
 from rawkern._api.fused import Operation
 from rawkern._api.matmul import matmul
 from rawkern._array import Array
+from rawkern._core.spec import as_axes
 from rawkern._ir import functions
 from rawkern._ir.tracer import TRACED_FUNCTIONS, TRACED_UFUNCS
 
@@ -24,7 +25,7 @@ _METHODS = {
 }
 _TAKE_LIKE = ("arange", "array", "asarray", "ascontiguousarray", "empty", "eye", "full", "ones", "zeros")
 _functions: dict[Any, Callable[..., Any]] = {np.shape: lambda x: x.shape, np.ndim: lambda x: x.ndim}
-_functions[np.size] = lambda x, axis=None: x.size if axis is None else x.shape[axis]
+_functions[np.size] = lambda x, axis=None: math.prod(x.shape[it] for it in as_axes(axis, x.ndim))
 _functions[np.asanyarray] = creation.asarray
 _functions[np.unravel_index] = flat_indices.unravel_index
 _functions[np.ravel_multi_index] = flat_indices.ravel_multi_index

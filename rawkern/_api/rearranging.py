@@ -8,14 +8,14 @@ from typing import Any
 
 import numpy as np
 
-from rawkern._api.concatenation import at_least, concatenate, part_along
-from rawkern._api.creation import arange, asarray, full
+from rawkern._api.concatenation import concatenate
+from rawkern._api.creation import arange, asarray, full, upload_if_list
 from rawkern._api.elementwise import copy, where
 from rawkern._api.gathers import extremes, take
 from rawkern._api.operands import as_operand
 from rawkern._api.scans import cumsum
 from rawkern._api.searching import refuse_traced_shape, searchsorted
-from rawkern._api.views import broadcast_to, expand_dims, reshape
+from rawkern._api.views import at_least, broadcast_to, expand_dims, part_along, reshape
 from rawkern._array import Array
 from rawkern._core.dtypes import BOOL
 from rawkern._core.spec import as_axis, as_integers, as_shape, broadcast_shapes
@@ -94,11 +94,7 @@ def diff(a: Any, n: int = 1, axis: int = -1, prepend: Any = None, append: Any = 
     along = as_axis(axis, x.ndim)
     if n and (prepend is not None or append is not None):
         edge = (*x.shape[:along], 1, *x.shape[along + 1 :])
-        parts = (
-            asarray(it) if isinstance(it, list | tuple) else it
-            for it in (prepend, x, append)
-            if it is not None
-        )
+        parts = (upload_if_list(it) for it in (prepend, x, append) if it is not None)
         x = concatenate([it if getattr(it, "ndim", 0) else full(edge, it) for it in parts], along)
     for _ in range(n):
         later, earlier = part_along(x, along, slice(1, None)), part_along(x, along, slice(-1))

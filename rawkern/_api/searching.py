@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from rawkern._api import elementwise
-from rawkern._api.creation import arange, as_array_or_number, asarray, zeros
+from rawkern._api.creation import arange, as_array_or_number, upload_if_list, zeros
 from rawkern._api.elementwise import result_type
 from rawkern._api.fused import Fused
 from rawkern._api.gathers import extremes, store, take, unravel
@@ -46,7 +46,7 @@ def searchsorted(a: Any, v: Any, side: str = "left", sorter: Any = None) -> Arra
         if np.shape(sorter) != table.shape:
             raise ValueError(f"sorter must have shape {table.shape}, not {np.shape(sorter)}")
         table = take(table, sorter, 0)
-    values = asarray(v) if isinstance(v, list | tuple) else as_array_or_number(v)
+    values = as_array_or_number(upload_if_list(v))
     return call(plan_search, (table, values), side == "right")
 
 

@@ -32,7 +32,7 @@ _nansum, _nanextreme = Fused(_sum_of_numbers), Fused(_extreme_number)
 _nanmean = Fused(lambda x, axes, dtype, keepdims: x.mean(axes, dtype, keepdims=keepdims, where=x == x))
 
 
-def _filled(fused: Fused, a: Any, axis: Any, out: Any, keepdims: bool, **settings: Any) -> Array:
+def _reduce(fused: Fused, a: Any, axis: Any, out: Any, keepdims: bool, **settings: Any) -> Array:
     x, target = as_operand(a), as_out(out)
     axes = as_axes(axis, x.ndim)
     shape = tuple(1 if at in axes else it for at, it in enumerate(x.shape) if keepdims or at not in axes)
@@ -43,22 +43,22 @@ def _filled(fused: Fused, a: Any, axis: Any, out: Any, keepdims: bool, **setting
 
 def nansum(a: Any, axis: Any = None, dtype: Any = None, out: Any = None, keepdims: bool = False) -> Array:
     """`sum`, in which NaN counts as 0."""
-    return _filled(_nansum, a, axis, out, keepdims, dtype=dtype)
+    return _reduce(_nansum, a, axis, out, keepdims, dtype=dtype)
 
 
 def nanmean(a: Any, axis: Any = None, dtype: Any = None, out: Any = None, keepdims: bool = False) -> Array:
     """The mean of the elements that are not NaN, or NaN if there are none."""
-    return _filled(_nanmean, a, axis, out, keepdims, dtype=dtype)
+    return _reduce(_nanmean, a, axis, out, keepdims, dtype=dtype)
 
 
 def nanmin(a: Any, axis: Any = None, out: Any = None, keepdims: bool = False) -> Array:
     """The smallest element that is not NaN, or NaN if there is none."""
-    return _filled(_nanextreme, a, axis, out, keepdims, name="min")
+    return _reduce(_nanextreme, a, axis, out, keepdims, name="min")
 
 
 def nanmax(a: Any, axis: Any = None, out: Any = None, keepdims: bool = False) -> Array:
     """The largest element that is not NaN, or NaN if there is none."""
-    return _filled(_nanextreme, a, axis, out, keepdims, name="max")
+    return _reduce(_nanextreme, a, axis, out, keepdims, name="max")
 
 
 def trace(
@@ -85,7 +85,7 @@ def median(
     a: Any, axis: Any = None, out: Any = None, overwrite_input: bool = False, keepdims: bool = False
 ) -> Array:
     """The middle element over some axes, the mean of the middle two, or NaN if any is. It sorts a copy."""
-    return _filled(_median, a, axis, out, keepdims)
+    return _reduce(_median, a, axis, out, keepdims)
 
 
 def _are_close(a: Any, b: Any, rtol: Any, atol: Any, equal_nan: bool) -> Any:
@@ -119,9 +119,8 @@ def _norm_of(x: Any, axes: Any, keepdims: bool, ord: Any) -> Any:
     if order in (None, "fro") or (order == 2 and len(axes) == 1):
         return np.sqrt((x * x).sum(axes, keepdims=keepdims))
     if len(axes) == 2:
-        sums = x.sum(axes[abs(order) != 1], keepdims=True)
-        return (sums.max if order > 0 else sums.min)(axes, keepdims=keepdims)
-    if abs(order) == math.inf:
+        x = x.sum(axes[abs(order) != 1], keepdims=True)
+    if len(axes) == 2 or abs(order) == math.inf:
         return x.max(axes, keepdims=keepdims, initial=0) if order > 0 else x.min(axes, keepdims=keepdims)
     if order == 0:
         return (x != 0).astype(x.dtype).sum(axes, keepdims=keepdims)
@@ -143,6 +142,6 @@ def norm(x: Any, ord: Any = None, axis: Any = None, keepdims: bool = False) -> A
         raise ValueError(
             f"there is no norm of order {ord!r} over {count} axes; for one by singular values, use CuPy"
         )
-    return _filled(
+    return _reduce(
         _norm, x, axis, None, keepdims, ord=(ord if ord is None or isinstance(ord, str) else float(ord),)
     )

@@ -4,26 +4,10 @@ from rawkern._api.methods import METHODS, REDUCTIONS
 from rawkern._ir.tracer import Tracer
 
 _METHODS = (
-    *(
-        "__getitem__",
-        "__matmul__",
-        "__rmatmul__",
-        "real",
-        "imag",
-        "conj",
-        "conjugate",
-        "diagonal",
-        "trace",
-        "T",
-        "mT",
-        "dot",
-        "flatten",
-        "ravel",
-        "reshape",
-        "squeeze",
-    ),
-    *("swapaxes", "transpose", "cumsum", "cumprod", "argsort", "take", "repeat", "searchsorted", *REDUCTIONS),
-)
+    "__getitem__", "__matmul__", "__rmatmul__", "real", "imag", "conj", "conjugate", "diagonal", "trace",
+    "T", "mT", "dot", "flatten", "ravel", "reshape", "squeeze", "swapaxes", "transpose",
+    "cumsum", "cumprod", "argsort", "take", "repeat", "searchsorted", *REDUCTIONS,
+)  # fmt: skip
 
 for _name in _METHODS:
     setattr(Tracer, _name, METHODS[_name])

@@ -20,6 +20,22 @@ from rawkern._core.spec import (
 from rawkern._plan.layout import axes_of, merge
 
 
+def order_step(order: str) -> int:
+    """The step through the axes, from the slowest in memory to the fastest."""
+    if order not in ("C", "F"):
+        raise ValueError(f"order must be 'C' or 'F', not {order!r}")
+    return 1 if order == "C" else -1
+
+
+def at_least(x: Array, ndim: int, after: int = 0) -> Array:
+    """A view with new axes until it has `ndim`: `after` of them at its end, and the others at its start."""
+    return x[(None,) * (ndim - x.ndim - after) + (..., *(None,) * after)]
+
+
+def part_along(x: Array, axis: int, part: slice) -> Array:
+    return x[(slice(None),) * axis + (part,)]
+
+
 def _reshaped_strides(spec: ArraySpec, shape: Shape) -> Shape | None:
     """The strides that show `spec` with `shape` in C order, if any do."""
     if spec.size <= 1:
@@ -40,9 +56,7 @@ def _reshaped_strides(spec: ArraySpec, shape: Shape) -> Shape | None:
 def reshape(x: Any, /, shape: Any, order: str = "C", *, copy: bool | None = None) -> Array:
     """`x` with another shape, in "C" or "F" order. One extent may be -1. A view where there can be one."""
     x, asked = as_operand(x), as_integers(shape)
-    if order not in ("C", "F"):
-        raise ValueError(f"order must be 'C' or 'F', not {order!r}")
-    if order == "F":
+    if order_step(order) < 0:
         return reshape(x.T, asked[::-1], copy=copy).T
     known = math.prod(extent for extent in asked if extent != -1)
     extents = tuple(x.size // known if extent == -1 and known else extent for extent in asked)
