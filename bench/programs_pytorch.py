@@ -8,12 +8,14 @@ from typing import Any
 import torch
 import transformers
 
-CONFIGS = {
+CONFIGS: dict[str, dict[str, Any]] = {
     "GPT2LMHeadModel": {},
     "BertModel": {"hidden_size": 384, "num_hidden_layers": 6, "intermediate_size": 1536},
     "ResNetForImageClassification": {
-        **{"layer_type": "basic", "depths": [2, 2, 2, 2]},
-        **{"hidden_sizes": [64, 128, 256, 512], "num_labels": 1000},
+        "layer_type": "basic",
+        "depths": [2, 2, 2, 2],
+        "hidden_sizes": [64, 128, 256, 512],
+        "num_labels": 1000,
     },
 }
 

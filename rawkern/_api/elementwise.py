@@ -17,7 +17,7 @@ from rawkern._dispatch import call
 from rawkern._ir import functions
 from rawkern._ir.tracer import Traced, Tracer, apply_ufunc, as_tracer, kind_of, trace_of
 from rawkern._ir.ufuncs import UFUNCS
-from rawkern._plan.builder import PlanBuilder
+from rawkern._plan.builder import PlanBuilder, takes_complex
 from rawkern._plan.elementwise import plan_converted
 from rawkern._plan.layout import memory_order
 
@@ -89,6 +89,7 @@ def round(x: Any, /, decimals: int = 0, out: Any = None) -> Array:
     return _rounding(operator.index(decimals))(x, out=out)
 
 
+@takes_complex
 def _plan_astype(plan: PlanBuilder, x: View, dtype: DType, order: str) -> View:
     axes = {
         "C": range(len(x.shape)),
@@ -98,9 +99,6 @@ def _plan_astype(plan: PlanBuilder, x: View, dtype: DType, order: str) -> View:
     if order not in axes:
         raise ValueError(f"order must be 'C', 'F' or 'K', not {order!r}")
     return plan_converted(plan, x, dtype, tuple(axes[order]))
-
-
-vars(_plan_astype)["takes_complex"] = True
 
 
 def astype(x: Any, dtype: Any, /, *, copy: bool = True, order: str = "K") -> Array:
