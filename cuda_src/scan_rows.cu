@@ -56,12 +56,12 @@ scan_rows(const Input* source, Output* target, int64* counter, int64* posts, Sta
     if constexpr (WIDTH > 1) source_step = target_step = 1;
 
     // Load.
+    if (WIDTH > 1 && tile + ahead < tiles - 1)
+        prefetch(source + bases[0] + (Index(tile + ahead) * THREADS + threadIdx.x) * (STEPS * WIDTH));
     Pack<Input, WIDTH> loaded[STEPS];
 #pragma unroll
     for (int s = 0; s < STEPS; s++)
         if (s * apart < left) loaded[s] = load<WIDTH>(source, bases[0] + (first + s * apart) * source_step);
-    if (WIDTH > 1 && tile + ahead < tiles - 1)
-        prefetch(source + bases[0] + (Index(tile + ahead) * THREADS + threadIdx.x) * (STEPS * WIDTH));
 
     // Scan each vector, and then the warp's stretch.
     State states[STEPS * WIDTH], total = identity;

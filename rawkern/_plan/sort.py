@@ -14,7 +14,8 @@ from rawkern._plan.sort_keys import Direction, encoder, key_dtype, order
 THREADS = RADIX = 256
 ITEMS = 16  # in a thread of sort_rows or radix_count
 SHORT_ROW = THREADS * ITEMS
-SCATTER_ITEMS, INDEXED_ITEMS, SCATTER_BYTES = 32, 16, 144  # the most in a thread of radix_scatter
+# The most in a thread of radix_scatter. 32 items are 6% faster on Hopper, but spill.
+SCATTER_ITEMS, INDEXED_ITEMS, SCATTER_BYTES = 24, 16, 144
 SELECT_BYTES = 128  # of keys, in a thread of radix_select
 COUNT_BLOCKS_PER_SM = 8
 NARROW_COUNT = 2**29 - 2**14  # a 32-bit post holds this, a tile's padding and a tag

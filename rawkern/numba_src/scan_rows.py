@@ -127,12 +127,12 @@ def build(
             source_step = target_step = Index(1)
 
         # Load.
+        if WIDTH > 1 and int32(tile + ahead) < int32(tiles - 1):
+            prefetch(advance(source, Index(bases[0] + ((tile + ahead) * THREADS + thread) * HELD)))
         loaded = registers(Loaded, STEPS)
         for s in unrolled(STEPS):
             if int32(s * apart) < left:
                 loaded[s] = load(source, Index(bases[0] + (first + s * apart) * source_step), WIDTH)
-        if WIDTH > 1 and tile + ahead < tiles - 1:
-            prefetch(advance(source, bases[0] + ((tile + ahead) * THREADS + thread) * HELD))
 
         # Scan each vector, and then the warp's stretch.
         states, total = registers(State, HELD), identity
