@@ -8,7 +8,6 @@ from collections.abc import Hashable
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
-from unittest import mock
 
 import numpy as np
 from cuda.bindings import nvjitlink, nvvm
@@ -99,6 +98,8 @@ def compile_jit(kernel: Any, signature: Any, arch: int, output: Output) -> Binar
 @functools.lru_cache(maxsize=16)  # Numba's own work is most of a compile, and serves either output
 def _lowered(kernel: Any, signature: Any, arch: int) -> list[bytes]:
     """The kernel as LTO-IR, and whatever C++ Numba's own half types call into."""
+    from unittest import mock
+
     from numba import cuda
     from numba.cuda.core.compiler_lock import global_compiler_lock
 

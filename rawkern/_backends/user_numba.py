@@ -5,7 +5,6 @@ import inspect
 import traceback
 from dataclasses import dataclass
 from typing import Any
-from unittest import mock
 
 from rawkern._backends.binary import Binary, CompileError, Output
 from rawkern._backends.fingerprint import Fingerprint
@@ -29,6 +28,8 @@ def cache_key(source: NumbaSource, backend: str) -> str:
 
 
 def compile_kernel(source: NumbaSource, backend: str, arch: int, output: Output) -> Binary:
+    from unittest import mock  # it brings asyncio along, which would slow every start
+
     import rawkern.numba_src  # noqa: F401  (patches NumPy for Numba)
 
     # isort: split
