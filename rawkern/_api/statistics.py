@@ -12,7 +12,7 @@ from rawkern._api.sorting import sort
 from rawkern._api.views import diagonal, moveaxis, reshape
 from rawkern._array import Array
 from rawkern._core import dtypes
-from rawkern._core.spec import as_axes, check_out_shape
+from rawkern._core.spec import as_axes, check_out_shape, reduced_shape
 
 
 def _sum_of_numbers(x: Any, axes: Any, dtype: Any, keepdims: bool) -> Any:
@@ -35,9 +35,8 @@ _nanmean = Fused(lambda x, axes, dtype, keepdims: x.mean(axes, dtype, keepdims=k
 def _reduce(fused: Fused, a: Any, axis: Any, out: Any, keepdims: bool, **settings: Any) -> Array:
     x, target = as_operand(a), as_out(out)
     axes = as_axes(axis, x.ndim)
-    shape = tuple(1 if at in axes else it for at, it in enumerate(x.shape) if keepdims or at not in axes)
     if target is not None:
-        check_out_shape(target.shape, shape)
+        check_out_shape(target.shape, reduced_shape(x.shape, axes, keepdims))
     return fused(x, axes=axes, keepdims=bool(keepdims), out=target, **settings)
 
 
@@ -69,13 +68,13 @@ def trace(
 
 
 def _middle(x: Any, axes: Any, keepdims: bool) -> Any:
-    kept = [extent for axis, extent in enumerate(x.shape) if axis not in axes]
+    kept = reduced_shape(x.shape, axes, keepdims=False)
     count = math.prod(x.shape[axis] for axis in axes)
     rows = sort(reshape(moveaxis(x, axes, list(range(-len(axes), 0))), (*kept, count)))
     found = reductions.mean(rows[..., (count - 1) // 2 : count // 2 + 1], -1)
     if count and dtypes.is_float(x.dtype):
         found = np.where(np.isnan(rows[..., -1]), math.nan, found)  # type: ignore[assignment]
-    return reshape(found, [1 if at in axes else it for at, it in enumerate(x.shape)]) if keepdims else found
+    return reshape(found, reduced_shape(x.shape, axes)) if keepdims else found
 
 
 _median = Fused(_middle)

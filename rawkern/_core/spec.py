@@ -109,6 +109,11 @@ def broadcast_strides(spec: ArraySpec, shape: Shape) -> Shape:
     return (0,) * added + tuple(kept)
 
 
+def reduced_shape(shape: Shape, axes: Shape, keepdims: bool = True) -> Shape:
+    """What a reduction over `axes` leaves."""
+    return tuple(1 if at in axes else extent for at, extent in enumerate(shape) if keepdims or at not in axes)
+
+
 def check_out_shape(given: Shape, wanted: Shape) -> None:
     if given != wanted:
         raise ValueError(f"out has shape {given}, but the result has shape {wanted}")

@@ -18,7 +18,7 @@ from rawkern._api.views import broadcast_to
 from rawkern._array import Array
 from rawkern._core.dtypes import as_dtype
 from rawkern._core.options import get_options
-from rawkern._core.spec import as_axes
+from rawkern._core.spec import as_axes, reduced_shape
 
 
 def asarray(x: Any, dtype: Any = None, *, chunks: Any = None) -> da.Array:
@@ -51,7 +51,7 @@ def is_ours(layer: Any) -> bool:
 def _count(x: Array, axis: Any = None, keepdims: bool = False, dtype: Any = np.float64) -> Array:
     """How many elements each result of a reduction takes in. Dask's own count is a NumPy array."""
     axes = as_axes(axis, x.ndim)
-    shape = [1 if at in axes else extent for at, extent in enumerate(x.shape) if keepdims or at not in axes]
+    shape = reduced_shape(x.shape, axes, keepdims)
     return broadcast_to(creation.full((), math.prod(x.shape[at] for at in axes), dtype), shape)
 
 

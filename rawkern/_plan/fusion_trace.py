@@ -13,7 +13,7 @@ from rawkern._core.device import DeviceInfo
 from rawkern._core.dtypes import FLOAT32, FLOAT64, INT64, DType, compute_dtype
 from rawkern._core.options import current_options
 from rawkern._core.plan import View
-from rawkern._core.spec import ArraySpec, Shape, array_spec, broadcast_shapes, dense_strides
+from rawkern._core.spec import ArraySpec, Shape, array_spec, broadcast_shapes, dense_strides, reduced_shape
 from rawkern._ir.functions import divide_by_shared
 from rawkern._ir.graph import Graph, Node
 from rawkern._ir.primitives import LIBM_BINARY, LIBM_UNARY
@@ -353,7 +353,7 @@ class ArrayTrace(Trace):
         values = [x.term if recipe.dtype == x.dtype else x.term.astype(recipe.dtype)]
         values += [self._load(recipe.positions)] if isinstance(recipe.positions, Positions) else []
         roots = [term.index for term in (*values, *(mask.term for mask in where))]
-        kept = tuple(1 if axis in call.axes else extent for axis, extent in enumerate(x.shape))
+        kept = reduced_shape(x.shape, call.axes)
         if not x.size > math.prod(kept) or not self._facts[x.term.index].leaves:
             return None
         self._trim(roots, x.shape)

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from rawkern._core.dtypes import DType
 from rawkern._core.plan import Scalar, View, Word
-from rawkern._core.spec import VECTOR_BYTES, Shape, dense_strides
+from rawkern._core.spec import VECTOR_BYTES, Shape, dense_strides, reduced_shape
 from rawkern._ir.graph import Graph
 from rawkern._ir.term import Builder, Term, scalar_graph
 from rawkern._plan.builder import MAX_GRID, PlanBuilder, cdiv, int32, int64, next_power_of_two, writes
@@ -50,7 +50,7 @@ def plan_reduce(
     converted to in turn. The results keep the inputs' memory order, and `axes` with an extent of 1.
     """
     order = memory_order(shape, [strides_over(it, shape) for it in inputs if isinstance(it, View)])
-    result_shape = tuple(1 if axis in axes else extent for axis, extent in enumerate(shape))
+    result_shape = reduced_shape(shape, axes)
     outputs = [plan.allocate(result_shape, each[-1], dense_strides(result_shape, order)) for each in dtypes]
     if 0 in result_shape:
         return outputs
