@@ -12,7 +12,7 @@ from rawkern._core.dtypes import BFLOAT16, FLOAT32, DType
 from rawkern._core.spec import Shape
 
 
-def both(function: Callable[..., Any]) -> dict[str, Callable[..., Any]]:
+def _both(function: Callable[..., Any]) -> dict[str, Callable[..., Any]]:
     return {"CuPy": function, "PyTorch": function}
 
 
@@ -26,19 +26,23 @@ def _root(x: Any) -> Any:
     return np.sqrt(x + 1)
 
 
-def _elementwise(dtype: DType) -> Iterator[Workload]:
-    full, small, tag = (2**16 // dtype.itemsize, 2**14), (96, 520), SHORT_NAMES[dtype]
-    yield array_workload(
-        f"add-{tag}",
+def addition(name: str, dtype: DType, full: Shape, small: Shape) -> Workload:
+    return array_workload(
+        name,
         dtype,
         [full] * 2,
         [small] * 2,
         lambda a, b: a + b,
         np.add,
-        both(lambda _, a, b: a + b),
+        _both(lambda _, a, b: a + b),
         slices=(0, 0, 0),
         flops_each=1,
     )
+
+
+def _elementwise(dtype: DType) -> Iterator[Workload]:
+    full, small, tag = (2**16 // dtype.itemsize, 2**14), (96, 520), SHORT_NAMES[dtype]
+    yield addition(f"add-{tag}", dtype, full, small)
     yield array_workload(
         f"add-column-{tag}",
         dtype,
@@ -46,7 +50,7 @@ def _elementwise(dtype: DType) -> Iterator[Workload]:
         [small, (small[0], 1)],
         _add_in_place,
         np.add,
-        both(lambda _, a, b: _add_in_place(a, b)),
+        _both(lambda _, a, b: _add_in_place(a, b)),
         slices=(0, 0, 0),
         flops_each=1,
     )
@@ -57,7 +61,7 @@ def _elementwise(dtype: DType) -> Iterator[Workload]:
         [small],
         _root,
         lambda x: np.sqrt(x + 1),
-        both(lambda module, x: module.sqrt(x + 1)),
+        _both(lambda module, x: module.sqrt(x + 1)),
         slices=(0, 0),
         flops_each=2,
         positive=True,
@@ -86,7 +90,7 @@ def reduction(name: str, function: str, full: Shape, small: Shape, axis: int) ->
         [small],
         reduce,
         reduce,
-        both(lambda _, x: reduce(x)),
+        _both(lambda _, x: reduce(x)),
         slices=(kept, 0),
         flops_each=int(function == "sum"),
     )

@@ -202,16 +202,17 @@ def sweep(title: str, results: Sequence[Result], l2_bytes: int | None) -> Figure
     peers = dict.fromkeys(name for result in results for name in result.peers)
     styles |= {name: _PEER_STYLES[at % len(_PEER_STYLES)] for at, name in enumerate(peers)}
     lines: list[Any] = []
+    top = 0.0
     for name, (colour, marker) in styles.items():
         timed = [result for result in results if name in result.times]
         speeds = [(it.flops / 1e12 if arithmetic else it.nbytes / 1e9) / it.times[name] for it in timed]
+        top = max([top, *speeds])
         sizes, layer = [it.nbytes for it in timed], 2 if name in peers else 3
         lines += axes.plot(
             sizes, speeds, color=colour, marker=marker, markersize=4.5, linewidth=1.2, zorder=layer
         )
     smallest = results[0].nbytes / 2
     axes.set(xlim=(smallest, results[-1].nbytes * 2), xlabel="bytes moved", title=title)
-    top = max((it.flops / 1e12 if arithmetic else it.nbytes / 1e9) / min(it.times.values()) for it in results)
     axes.set(yscale="linear", ylim=(0, top * 1.08), ylabel="TFLOP/s" if arithmetic else "GB/s")
     axes.xaxis.set_major_locator(LogLocator(numticks=5))
     axes.xaxis.set_major_formatter(FuncFormatter(_size))
