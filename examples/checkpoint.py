@@ -3,7 +3,7 @@
 import json
 import math
 import reprlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -86,6 +86,13 @@ class Checkpoint:
     def layer(self, name: str, shape: tuple[int, ...], outputs: int, dtype: Any) -> tuple[rk.Array, rk.Array]:
         """A weight and its bias."""
         return self.tensor(f"{name}.weight", shape, dtype), self.tensor(f"{name}.bias", (outputs,), dtype)
+
+    def numbered(self, name: str, count: int) -> Iterator[str]:
+        """The names of the config's layers. A file with more would load, and compute something else."""
+        beyond = f"{name}.{count}"
+        if any(it.startswith(f"{beyond}.") for it in self._names):
+            raise CheckpointError(self._path, f"it holds {beyond!r}, which the config leaves out")
+        return (f"{name}.{n}" for n in range(count))
 
     def tokenizer(self) -> Tokenizer:
         """Without the padding and truncation that training may have left in the file."""

@@ -52,14 +52,14 @@ class GPT2:
         self.places = files.tensor("wpe.weight", (self.context, width), dtype)
         self.blocks = [
             (
-                norm(f"h.{n}.ln_1"),
-                linear(f"h.{n}.attn.c_attn", width, 3 * width),
-                *linear(f"h.{n}.attn.c_proj", width, width),
-                *norm(f"h.{n}.ln_2"),
-                *linear(f"h.{n}.mlp.c_fc", width, inner),
-                *linear(f"h.{n}.mlp.c_proj", inner, width),
+                norm(f"{at}.ln_1"),
+                linear(f"{at}.attn.c_attn", width, 3 * width),
+                *linear(f"{at}.attn.c_proj", width, width),
+                *norm(f"{at}.ln_2"),
+                *linear(f"{at}.mlp.c_fc", width, inner),
+                *linear(f"{at}.mlp.c_proj", inner, width),
             )
-            for n in range(config.get("n_layer", int))
+            for at in files.numbered("h", config.get("n_layer", int))
         ]
         self.norm = norm("ln_f")
         self.caches = rk.empty((len(self.blocks), self.context, 2 * width), dtype)  # keys, then values

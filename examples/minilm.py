@@ -73,7 +73,7 @@ class MiniLM:
                 *linear(inner, width, f"{at}.output.dense"),
                 *norm(f"{at}.output"),
             )
-            for at in (f"encoder.layer.{n}" for n in range(config.get("num_hidden_layers", int)))
+            for at in files.numbered("encoder.layer", config.get("num_hidden_layers", int))
         ]
 
     def __call__(self, tokens: rk.Array, lengths: rk.Array) -> rk.Array:

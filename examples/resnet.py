@@ -56,9 +56,10 @@ class ResNet:
         if set(labels) != set(map(str, range(len(labels)))):
             config.refuse("id2label", "the classes' names by their numbers, from 0 up")
         self.stem, self.blocks = conv("embedder.embedder", 3, width, 7), []
-        for stage, (wider, depth) in enumerate(zip(widths, depths, strict=True)):
-            for n in range(depth):
-                at, stride = f"encoder.stages.{stage}.layers.{n}", 2 if stage and not n else 1
+        stages = files.numbered("encoder.stages", len(depths))
+        for stage, (name, wider, depth) in enumerate(zip(stages, widths, depths, strict=True)):
+            for n, at in enumerate(files.numbered(f"{name}.layers", depth)):
+                stride = 2 if stage and not n else 1
                 convs = [conv(f"{at}.layer.0", width, wider, 3), conv(f"{at}.layer.1", wider, wider, 3)]
                 if stride > 1 or width != wider:
                     convs.append(conv(f"{at}.shortcut", width, wider, 1))

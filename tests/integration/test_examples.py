@@ -30,6 +30,7 @@ import rawkern as rk
 from rawkern._compare.workload import relative_error
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
+MODELS = {"gpt2": gpt2.GPT2, "bert": minilm.MiniLM, "resnet": resnet.ResNet}
 
 
 @pytest.fixture(scope="module")
@@ -266,7 +267,23 @@ def test_a_bad_file_is_named_with_its_cause(folders, tmp_path, name, damage, cau
 def test_an_odd_setting_is_named(folders, tmp_path, kind, name, value, wanted):
     with_fields(**{name: value})(Path(shutil.copytree(folders[kind], tmp_path / "model")) / "config.json")
     with pytest.raises(CheckpointError, match=f"config.json: '{name}' is .*, and must be {wanted}"):
-        {"gpt2": gpt2.GPT2, "bert": minilm.MiniLM, "resnet": resnet.ResNet}[kind](tmp_path / "model")
+        MODELS[kind](tmp_path / "model")
+
+
+@pytest.mark.parametrize(
+    ("kind", "layer"),
+    [
+        ("gpt2", "h.2"),
+        ("bert", "encoder.layer.2"),
+        ("resnet", "encoder.stages.1.layers.1"),
+        ("resnet", "encoder.stages.2"),
+    ],
+)
+def test_a_layer_that_the_config_leaves_out_is_named(folders, tmp_path, kind, layer):
+    folder = Path(shutil.copytree(folders[kind], tmp_path / "model"))
+    with_tensors(lambda it: it | {f"{layer}.weight": np.ones(3)})(folder / "model.safetensors")
+    with pytest.raises(CheckpointError, match=f"model.safetensors: it holds '{layer}', .* config"):
+        MODELS[kind](folder)
 
 
 @pytest.mark.parametrize(
