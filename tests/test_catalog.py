@@ -35,8 +35,8 @@ def assert_within(found, expected, case):
 
 @pytest.mark.parametrize("backend", BACKENDS)
 def test_every_kernel_has_a_twin_and_a_case(backend):
-    module = backend_module(backend)
-    kernels = {file.stem for file in module.SOURCES.glob(f"[!_]*{module.SUFFIX}")}
+    files = backend_module(backend).SOURCES.glob("*/*.cu" if backend == "cuda" else "*/*.py")
+    kernels = {file.stem for file in files if re.search(r"__global__|^def build\(", file.read_text(), re.M)}
     assert kernels == {case.kernel for case in CASES.values()}
 
 

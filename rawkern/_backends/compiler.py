@@ -20,9 +20,9 @@ def backend_module(backend: str) -> Any:
 
 
 def source_files(backend: str, name: str) -> list[Path]:
-    """A kernel's file, or a library's, and all that it includes or imports."""
+    """A kernel's file by its name, or a library's by its path, and all that it includes or imports."""
     module = backend_module(backend)
-    files = [module.SOURCES / (name if "." in name else name + module.SUFFIX)]
+    files = [module.SOURCES / name if "." in name else module.kernel_file(name)]
     for file in files:
         files += [found for found in module.imports(file.read_text("utf-8")) if found not in files]
     return files

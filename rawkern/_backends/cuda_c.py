@@ -18,13 +18,17 @@ from rawkern._core.kernel import KernelSpec, Param
 from rawkern._ir.graph import Graph
 
 SOURCES = Path(__file__).parents[1] / "cuda_src"
-SUFFIX = ".cu"
 # A hit in NVRTC's own cache would come without the assembler's report.
 _FLAGS = ("--no-cache", "--std=c++17", "--device-as-default-execution-space", "--ptxas-options=-v")
 
 
 def version() -> str:
     return "NVRTC {}.{}".format(*nvrtc.nvrtcVersion()[1:])
+
+
+def kernel_file(name: str) -> Path:
+    """A kernel's file has its name, and lies in its family's folder."""
+    return next(SOURCES.glob(f"*/{name}.cu"))
 
 
 def imports(text: str) -> list[Path]:
@@ -69,7 +73,8 @@ def prelude(spec: KernelSpec) -> str:
 
 
 def compile_kernel(spec: KernelSpec, arch: int, output: Output) -> Binary:
-    source = f'#include "lib/base.cuh"\n{prelude(spec)}\n#include "{spec.name}{SUFFIX}"\n'
+    file = kernel_file(spec.name).relative_to(SOURCES)
+    source = f'#include "lib/base.cuh"\n{prelude(spec)}\n#include "{file}"\n'
     return compile_source(source, spec.name, arch, output)
 
 

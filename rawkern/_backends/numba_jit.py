@@ -18,7 +18,6 @@ from rawkern._core.kernel import Field, KernelSpec
 from rawkern._ir.graph import Graph
 
 SOURCES = Path(__file__).parents[1] / "numba_src"
-SUFFIX = ".py"
 
 
 def version() -> str:
@@ -27,9 +26,14 @@ def version() -> str:
     return ", ".join(packages + tools)
 
 
+def kernel_file(name: str) -> Path:
+    """A kernel's file has its name, and lies in its family's folder."""
+    return next(SOURCES.glob(f"*/{name}.py"))
+
+
 def imports(text: str) -> list[Path]:
     modules = re.findall(r"^from rawkern\.numba_src\.([\w.]+) import", text, re.MULTILINE)
-    return [SOURCES / (module.replace(".", "/") + SUFFIX) for module in modules]
+    return [SOURCES / (module.replace(".", "/") + ".py") for module in modules]
 
 
 def prelude(spec: KernelSpec) -> str:
@@ -67,7 +71,7 @@ def _constant(value: Hashable) -> Any:
 @functools.lru_cache(maxsize=16)  # so that another output or architecture reuses the device functions
 def build_kernel(spec: KernelSpec) -> tuple[Any, Any]:
     """The `@cuda.jit` kernel, and its signature."""
-    module = importlib.import_module(f"rawkern.numba_src.{spec.name}")
+    module = importlib.import_module(f"rawkern.numba_src.{kernel_file(spec.name).parent.name}.{spec.name}")
     from numba.cuda import types
 
     from rawkern.numba_src.lib.llvm.ptx import tensor_map

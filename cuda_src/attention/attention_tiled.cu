@@ -1,0 +1,70 @@
+// out = softmax(q @ k.T * scale) @ v with masks and dropout, in one pass over the keys, on any GPU.
+//
+// A block owns ROWS queries, a warp 16 of them, and streams tiles of TILE keys through shared memory:
+// v arrives while the scores are computed, and the next k while they are used. So k and v are read once
+// for each block of queries, and no score reaches memory. For few queries, `pack` heads that share their
+// keys count as rows of one matrix, and the grid's y splits the keys: each split then leaves its own
+// out and lse, for a reduction to merge. The grid's z takes COLUMNS of v's columns each.
+//
+// Constants: Output, DEPTH, COLUMNS, TILE, PAIRS, and those of warp_products.
+#include "attention/warp_products.cuh"
+
+// `strides` has those of batch, head and row for q, k and v. `extents` is the sizes of k, v and out, and `pack`.
+extern "C" __global__ void __launch_bounds__(THREADS)
+attention_tiled(const T* q, const T* k, const T* v, Output* out, Real* lse, Strides strides, Extents extents,
+                sources_of<Extras> extras, Sizes sizes, Reach reach, Factors factors, int64 seed) {
+    extern __shared__ __align__(16) uint8 memory[];
+    T* const keys = carve<T>(memory, 0);
+    T* const values = keys + TILE * (DEPTH + PAD);
+    const Rules rules = {extras, sizes, reach, factors, seed};
+
+    // Find the block's rows, the longest first, and its share of their keys.
+    const uint32 pack = extents[3], rows = sizes[QUERIES] * pack, blocks = (rows + ROWS - 1) / ROWS;
+    const uint32 matrix = blockIdx.x / blocks * pack, batch = matrix / sizes[HEADS], head = matrix % sizes[HEADS];
+    const int top = (blocks - 1 - blockIdx.x % blocks) * ROWS, warp_top = top + threadIdx.x / 32 * 16;
+    const int shared_head = head / sizes[GROUP], left = blockIdx.z * COLUMNS;
+    const Band band = band_of(rules, batch);
+    const auto [first, count] = tiles_of(span_of<false>(rules, band, top / pack, (top + ROWS - 1) / pack + 1), TILE);
+    const int start = (first + int64(count) * blockIdx.y / gridDim.y) * TILE;
+    const int stop = (first + int64(count) * (blockIdx.y + 1) / gridDim.y) * TILE;
+    const Matrix of_q = {q + batch * strides[0] + head * strides[1], strides[2], strides[1], int(rows), extents[0], int(pack)};
+    const Matrix of_k = {k + batch * strides[3] + shared_head * strides[4], strides[5], 0, band.keys, extents[0], 1};
+    const Matrix of_v = {v + batch * strides[6] + shared_head * strides[7] + left, strides[8], 0, band.keys, extents[1] - left, 1};
+    Line lines[2];
+#pragma unroll
+    for (int h = 0; h < 2; h++) {
+        const uint32 row = warp_top + 8 * h + threadIdx.x % 32 / 4;
+        lines[h] = line_of<false>(rules, band, batch, head + row % pack, row / pack);
+    }
+    const Dice dice = dice_of(rules, batch, head);
+    const Own own = hold<DEPTH>(values + TILE * (COLUMNS + PAD), of_q, top);
+
+    // Stream the keys.
+    Running running = start_softmax();
+    Real sums[COLUMNS / 2] = {}, scores[TILE / 2], rescale[2];
+    if (start < stop) stage<TILE, DEPTH>(keys, of_k, start);
+#pragma unroll 1
+    for (int key = start; key < stop; key += TILE) {
+        land();
+        stage<TILE, COLUMNS>(values, of_v, key);
+        score<TILE, DEPTH>(scores, own, keys);
+        step_softmax<TILE>(rules, lines, dice, running, scores, rescale, warp_top, key);
+        scale_rows<COLUMNS>(sums, rescale);
+        land();
+        if (key + TILE < stop) stage<TILE, DEPTH>(keys, of_k, key + TILE);
+        accumulate<TILE, COLUMNS, COLUMNS>(sums, scores, values);
+    }
+    land();
+
+    // Normalise and store. A row's splits lie side by side.
+    Real logs[2];
+    finish_softmax(rules, running, rescale, logs);
+#pragma unroll
+    for (int h = 0; h < 2; h++) {
+        const uint32 row = warp_top + 8 * h + threadIdx.x % 32 / 4;
+        const int64 at = (int64(matrix + row % pack) * sizes[QUERIES] + row / pack) * gridDim.y + blockIdx.y;
+        if (row >= rows) continue;
+        store_row<COLUMNS, PAIRS>(out + at * extents[2] + left, sums, h, rescale[h], extents[2] - left);
+        if (threadIdx.x % 4 == 0 && left == 0) lse[at] = logs[h];
+    }
+}

@@ -1,0 +1,59 @@
+// y = epilogue(x convolved with w, extras) for any dtypes, strides and windows, with no tensor cores.
+//
+// A block owns TILE_M pixels of TILE_N filters of one group, and multiplies as gemm_tiled does. A thread
+// fetches the same WIDTH values of k for a few pixels and filters, so it finds one tap for each panel.
+// x is read once for each tap and column of tiles, and w once for each row of tiles, mostly from the
+// caches. Assumes that a group's channels lie in aligned vectors of WIDTH, in both x and w.
+//
+// Constants: Input, Weight, Sum, WIDTH_C, TILE_M, TILE_N, TILE_K, ROWS, COLUMNS, RUN, WIDTH, BLOCKS_PER_SM, and
+// those of the epilogue.
+#include "lib/panel_product.cuh"
+#include "conv/patches.cuh"
+#include "lib/tiles.cuh"
+
+using PanelX = Panel<Input, Sum, TILE_M, TILE_K, THREADS, RUN, WIDTH, true>;
+using PanelW = Panel<Weight, Sum, TILE_N, TILE_K, THREADS, RUN, WIDTH, true>;
+constexpr int LANES = PanelX::LANES, LINES = THREADS / LANES;
+
+extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS_PER_SM)
+conv_tiled(const Input* x, const Weight* w, Output* y, sources_of<Extras> extras, ExtraWalk extra_walk, Scalars scalars,
+           Pixels pixels, Tiling tiling, Extents extents, Image image, Steps steps, Taps taps) {
+    const Index M = extents[0], N = extents[1], K = extents[2];
+    const Tile tile = place_tile(blockIdx.x, tiling);
+    const Index top = Index(tile.row) * TILE_M, left = Index(tile.column) * TILE_N, first_filter = tile.batch * N;
+    const int line = threadIdx.x / LANES, lane = threadIdx.x % LANES;
+
+    // Find this thread's windows and filters.
+    Place windows[PanelX::PASSES];
+    Index filters[PanelW::PASSES];
+    find_windows<PanelX::PASSES, LINES>(windows, top + line, M, pixels, image);
+    find_filters<PanelW::PASSES, LINES>(filters, first_filter, left + line, N, steps[0]);
+    x += tile.batch * steps[2];
+
+    // Multiply.
+    Sum sums[ROWS * COLUMNS];
+    multiply_panels<PanelX, PanelW>(sums, K, [&](auto* fetched_x, auto* fetched_w, Index depth) {
+        const Index k = K - depth + lane * WIDTH;
+        const Place tap = locate_place(k, taps);
+#pragma unroll
+        for (int pass = 0; pass < PanelX::PASSES; pass++) {
+            fetched_x[pass] = {};
+            if (k < K && is_on_image(windows[pass], tap, image))
+                fetched_x[pass] = load<WIDTH>(x, windows[pass].in_x + tap.in_x);
+        }
+#pragma unroll
+        for (int pass = 0; pass < PanelW::PASSES; pass++) {
+            fetched_w[pass] = {};
+            if (k < K) fetched_w[pass] = load<WIDTH>(w, filters[pass] + tap.other);
+        }
+    });
+
+    // Finish and store.
+    const Outlet outlet = {extras, extra_walk, scalars, 0, first_filter, M, N};
+    y += first_filter * steps[1];
+#pragma unroll
+    for (int at = 0; at < ROWS * COLUMNS; at += RUN) {
+        const auto [row, column] = sum_at(at / COLUMNS, at % COLUMNS);
+        store_pixel<RUN>(y, outlet, sums + at, top + row, left + column, pixels, steps[1]);
+    }
+}

@@ -1,0 +1,58 @@
+// A convolution as one product for each group: a row is a pixel of y, a column is a filter, and k runs
+// over the window's taps and the group's channels. The matrix of patches is never formed.
+//
+// `pixels` is a walk over the columns, rows and images of y, and `taps` over channels, columns and rows of a
+// window. `image` is x's height, width and their padding. `steps` lead from filter to filter in w and in
+// y, and from group to group in x.
+//
+// Constants: Index, WIDTH_C, and those of the epilogue.
+#pragma once
+#include "lib/epilogue.cuh"
+#include "conv/image.cuh"
+#include "lib/walk.cuh"
+
+// A pixel's window: its corner's place in x, and its result's in y. For a tap: how far on from that corner
+// it is, and its place in a filter.
+struct Place { Index in_x, down, across, other; };
+
+DEVICE Place locate_place(Index index, const Array<Index, 21>& walk) {
+    Index found[4];
+    locate<3, 4>(index, walk, found);
+    return {found[0], found[1], found[2], found[3]};
+}
+
+// The same, with the corner counted from the image's first pixel, and not from its padding's.
+DEVICE Place locate_window(Index pixel, const Array<Index, 21>& pixels, const Array<Index, 4>& image) {
+    const Place window = locate_place(pixel, pixels);
+    return {window.in_x, window.down - image[2], window.across - image[3], window.other};
+}
+
+// COUNT windows, APART pixels apart, and where as many of a group's filters start. Past the end, the last serves.
+template <int COUNT, int APART>
+DEVICE void find_windows(Place* windows, Index pixel, Index end, const Array<Index, 21>& pixels,
+                         const Array<Index, 4>& image) {
+#pragma unroll
+    for (int i = 0; i < COUNT; i++) windows[i] = locate_window(min(pixel + i * APART, end - 1), pixels, image);
+}
+
+template <int COUNT, int APART>
+DEVICE void find_filters(Index* starts, Index first_of_group, Index filter, Index end, Index step) {
+#pragma unroll
+    for (int i = 0; i < COUNT; i++) starts[i] = (first_of_group + min(filter + i * APART, end - 1)) * step;
+}
+
+// Whether a tap of a window falls on the image, and not on its padding.
+DEVICE bool is_on_image(Place window, Place tap, const Array<Index, 4>& image) {
+    return is_below(window.down + tap.down, image[0]) && is_below(window.across + tap.across, image[1]);
+}
+
+// Finishes and stores one pixel's results for COUNT neighbouring filters, but for those past the edge.
+template <int COUNT, class Sum>
+DEVICE void store_pixel(Output* y, Outlet outlet, const Sum* sums, Index pixel, Index filter,
+                        const Array<Index, 21>& pixels, Index step) {
+    const Index start = locate_place(pixel, pixels).other;
+#pragma unroll
+    for (int i = 0; i < COUNT; i += WIDTH_C)
+        if (pixel < outlet.rows && filter + i < outlet.columns)
+            store(y, start + (filter + i) * step, finish<WIDTH_C>(outlet, sums + i, pixel, filter + i));
+}

@@ -1,0 +1,91 @@
+// outputs[row] = finish(the states lift(inputs[row, :]), combined), where memory runs along the rows.
+//
+// A team of 2^lane_bits neighbouring threads owns ROWS rows, a block's teams apart. On each trip a
+// lane loads STEPS vectors of each, a team's width apart, and folds them before it adds them to its
+// running state, which keeps chains of roundings short. The grid's y splits a row into shares; each
+// then has its own run of `results` outputs, for another launch to combine. Each input is read once.
+// Assumes that WIDTH divides the fastest reduced extent, unless RAGGED. Then there is one reduced
+// axis, ROWS is 1, and the first input alone is read in vectors.
+//
+// Constants: lift, identity, append, combine, finish, Inputs, States, Outputs, Index, KEPT_RANK,
+// REDUCED_RANK, THREADS, STEPS, WIDTH, LOADS, ROWS, RAGGED.
+#include "reduce/fold.cuh"
+#include "lib/row.cuh"
+#include "lib/team.cuh"
+
+using State = values_of<States>;
+constexpr int INPUTS = length<Inputs>, WARPS = THREADS / WARP;
+
+extern "C" __global__ void __launch_bounds__(THREADS)
+reduce_rows(sources_of<Inputs> inputs, targets_of<Outputs> outputs, Scalars scalars, Kept kept, Reduced reduced,
+            Index results, Index count, Index share, int32 lane_bits) {
+    __shared__ State slots[ROWS * WARPS];
+    const auto append_states = on_pairs(append);
+    const auto combine_states = on_pairs(combine);
+    const int lanes = 1 << lane_bits, lane = threadIdx.x & (lanes - 1), teams = THREADS >> lane_bits;
+    const Index first_row = Index(blockIdx.x) * ROWS * teams + (threadIdx.x >> lane_bits);
+
+    // Find the rows. A team past the last row repeats it, and stores nothing.
+    Index bases[ROWS * INPUTS], steps[INPUTS];
+    State states[ROWS];
+#pragma unroll
+    for (int r = 0; r < ROWS; r++) {
+        locate<KEPT_RANK, INPUTS>(min(first_row + r * teams, results - 1), kept, bases + r * INPUTS);
+        states[r] = identity(0, scalars);
+    }
+#pragma unroll
+    for (int k = 0; k < INPUTS; k++) steps[k] = reduced[3 + k];
+    const auto [head, body] = split_row<WIDTH, RAGGED * WIDTH>(Index(element_number(get<0>(inputs) + bases[0])), count);
+    const Index start = Index(blockIdx.y) * share, stop = head + start + min(share, body - start);
+
+    const int apart = lanes * WIDTH;
+#pragma unroll 1
+    for (Index index = head + start + lane * WIDTH; index < stop; index += STEPS * apart) {
+        // Load.
+        packs_of<Inputs, WIDTH> loaded[STEPS * ROWS];
+#pragma unroll
+        for (int s = 0; s < STEPS; s++) {
+#pragma unroll
+            for (int r = 0; r < ROWS; r++) {
+                const Index at = index + s * apart;
+                if (s == 0 || at < stop)
+                    loaded[s * ROWS + r] = load_at<WIDTH, REDUCED_RANK>(inputs, bases + r * INPUTS, reduced, at, steps, LOADS);
+            }
+        }
+
+        // Fold each vector, then the trip's vectors.
+        State trip[ROWS];
+#pragma unroll
+        for (int s = 0; s < STEPS; s++) {
+            if (s > 0 && index + s * apart >= stop) break;
+#pragma unroll
+            for (int r = 0; r < ROWS; r++) {
+                State vector = lift(element_each(loaded[s * ROWS + r], 0), scalars);
+#pragma unroll
+                for (int i = 1; i < WIDTH; i++)
+                    vector = append_states(vector, lift(element_each(loaded[s * ROWS + r], i), scalars));
+                trip[r] = s > 0 ? append_states(trip[r], vector) : vector;
+            }
+        }
+#pragma unroll
+        for (int r = 0; r < ROWS; r++) states[r] = append_states(states[r], trip[r]);
+    }
+
+    // The first share takes the row's ends.
+    if (RAGGED && blockIdx.y == 0) {
+#pragma unroll 1
+        for (Index k = lane; k < count - body; k += lanes) {
+            const auto end = load_at<1, REDUCED_RANK>(inputs, bases, reduced, end_index(k, head, body), steps, LOADS);
+            states[0] = combine_states(states[0], lift(element_each(end, 0), scalars));
+        }
+    }
+
+    // Combine the lanes, and store.
+#pragma unroll
+    for (int r = 0; r < ROWS; r++) {
+        states[r] = combine_row<1>(combine_states, states[r], slots + r * WARPS, lanes);
+        const Index row = first_row + r * teams;
+        if (lane == 0 && row < results)
+            store_results<1>(finish, outputs, Index(blockIdx.y) * results + row, states + r, scalars);
+    }
+}

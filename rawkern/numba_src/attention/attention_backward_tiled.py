@@ -1,0 +1,188 @@
+"""The gradients of attention on any GPU, in two launches that recompute the probabilities.
+
+A block owns ROWS rows of x1 and x2, a warp 16 of them, and streams tiles of y1 and y2. From the
+scores x1 @ y1.T and their weights' gradients x2 @ y2.T it gets P and dS, and sums dS @ y1 into out1.
+First x is (q, dout) and y is (k, v), which gives dq. Then, FLIPPED, x is (k, v) and y is (q, dout) of
+each head in the group: that gives dk, and dv as P @ y2 in out2. So each sum has one owner, and repeats
+bit for bit. The grid's y takes COLUMNS of the outputs' columns each.
+"""
+
+from typing import Any
+
+from numba import cuda
+
+from rawkern.numba_src.attention.rules import (
+    GROUP,
+    HEADS,
+    KEPT_SCALE,
+    KEYS,
+    QUERIES,
+    SCALE,
+    Rules,
+    band_of,
+    dice_of,
+    divide,
+    line_of,
+    span_of,
+    tiles_of,
+)
+from rawkern.numba_src.attention.softmax import Options, make_backward
+from rawkern.numba_src.attention.warp_products import (
+    Engine,
+    Matrix,
+    make_accumulate,
+    make_hold,
+    make_land,
+    make_score,
+    make_stage,
+    make_store_row,
+)
+from rawkern.numba_src.lib.base import (
+    Group,
+    Kernel,
+    Pointer,
+    advance,
+    carve,
+    compute_type,
+    device,
+    int32,
+    registers,
+    uint8,
+    unrolled,
+)
+
+
+@device
+def matrix_of(
+    start: Pointer, strides: Group, extents: Group, number: int, batch: int, head: int, rows: int
+) -> Matrix:
+    first = advance(start, batch * strides[3 * number] + head * strides[3 * number + 1])
+    return Matrix(first, strides[3 * number + 2], 0, rows, extents[number % 2], 1)
+
+
+def build(
+    *,
+    MMA: bool,
+    ASYNC: bool,
+    THREADS: int,
+    PAD: int,
+    FLIPPED: bool,
+    DEPTH: int,
+    COLUMNS: int,
+    TILE: int,
+    PAIRS: bool,
+    **shared: Any,
+) -> Kernel:
+    options = Options(**shared)
+    T, DROPOUT, engine = options.T, options.DROPOUT, Engine(options.T, MMA, ASYNC, THREADS, PAD)
+    Real, ROWS, PITCH, SUMS, SCORES = compute_type(T), THREADS // 2, DEPTH + PAD, COLUMNS // 2, TILE // 2
+    recompute, differentiate = make_backward(options, TILE, FLIPPED)
+    stage, hold, land = make_stage(engine, TILE, DEPTH), make_hold(engine, DEPTH), make_land(ASYNC)
+    score, accumulate = make_score(engine, TILE, DEPTH), make_accumulate(engine, TILE, COLUMNS, DEPTH)
+    store_row = make_store_row(T, COLUMNS, PAIRS)
+
+    @cuda.jit(launch_bounds=THREADS)
+    def attention_backward_tiled(
+        x1: Pointer,
+        x2: Pointer,
+        y1: Pointer,
+        y2: Pointer,
+        stats: Pointer,
+        out1: Pointer,
+        out2: Pointer,
+        strides: Group,
+        extents: Group,
+        extras: Group,
+        sizes: Group,
+        reach: Group,
+        factors: Group,
+        seed: int,
+    ) -> None:
+        """`stats` is lse and then delta, each a padded row for every head.
+
+        `strides` has those of batch, head and row for x1, x2, y1 and y2, and then of stats. `extents` is
+        the sizes of x1, x2, out1 and out2.
+        """
+        first_tile = carve(cuda.shared.array(0, uint8, alignment=16), 0, T)
+        second_tile = advance(first_tile, TILE * PITCH)
+        rules = Rules(extras, sizes, reach, factors, seed)
+
+        # Find the block's rows and their columns.
+        rows, turns = (sizes[KEYS], sizes[GROUP]) if FLIPPED else (sizes[QUERIES], int32(1))
+        matrix, place = divide(cuda.blockIdx.x, divide(rows + ROWS - 1, ROWS)[0])
+        batch, own_head = divide(matrix, divide(sizes[HEADS], turns)[0])
+        top, left, band = int32(place * ROWS), cuda.blockIdx.y * COLUMNS, band_of(rules, batch)
+        warp_top = int32(top + (cuda.threadIdx.x >> 5) * 16)
+        row = int32(warp_top + ((cuda.threadIdx.x & 31) >> 2))
+        first, count = tiles_of(span_of(rules, band, top, top + ROWS, FLIPPED), TILE)
+        own_rows, other_rows = (band.keys, sizes[QUERIES]) if FLIPPED else (sizes[QUERIES], band.keys)
+
+        sums1, sums2, own_stats = registers(Real, SUMS), registers(Real, SUMS), registers(Real, 4)
+        scores, gradients, slopes = registers(Real, SCORES), registers(Real, SCORES), registers(Real, SCORES)
+        for e in unrolled(SUMS):
+            sums1[e] = sums2[e] = 0
+        if count:
+            held = advance(second_tile, TILE * PITCH)
+            own1 = hold(held, matrix_of(x1, strides, extents, 0, batch, own_head, own_rows), top)
+            own2 = hold(
+                advance(held, ROWS * PITCH),
+                matrix_of(x2, strides, extents, 1, batch, own_head, own_rows),
+                top,
+            )
+            head = int32(own_head * turns)
+            while head < (own_head + 1) * turns:
+                other_head = head if FLIPPED else divide(head, sizes[GROUP])[0]
+                lines = (
+                    line_of(rules, band, batch, head, row, FLIPPED),
+                    line_of(rules, band, batch, head, row + 8, FLIPPED),
+                )
+                dice = dice_of(rules, batch, head, DROPOUT)
+                lse = advance(stats, (batch * sizes[HEADS] + head) * strides[12])
+                delta = advance(lse, strides[13])
+                if not FLIPPED:
+                    own_stats[0], own_stats[1], own_stats[2], own_stats[3] = (
+                        lse[row],
+                        lse[row + 8],
+                        delta[row],
+                        delta[row + 8],
+                    )
+
+                # Stream the columns.
+                column = int32(first * TILE)
+                while column < int32((first + count) * TILE):
+                    cuda.syncthreads()
+                    stage(
+                        first_tile, matrix_of(y1, strides, extents, 2, batch, other_head, other_rows), column
+                    )
+                    stage(
+                        second_tile, matrix_of(y2, strides, extents, 3, batch, other_head, other_rows), column
+                    )
+                    land()
+                    score(scores, own1, first_tile)
+                    score(gradients, own2, second_tile)
+                    recompute(
+                        rules, lines, advance(lse, column) if FLIPPED else own_stats, scores, slopes, column
+                    )
+                    deltas = advance(delta, column) if FLIPPED else advance(own_stats, 2)
+                    differentiate(rules, dice, deltas, slopes, scores, gradients, warp_top, column)
+                    accumulate(sums1, gradients, advance(first_tile, left))
+                    if FLIPPED:
+                        accumulate(sums2, scores, advance(second_tile, left))
+                    column = int32(column + TILE)
+                head = int32(head + 1)
+
+        # Scale and store.
+        for h in unrolled(2):
+            at = matrix * rows + row + 8 * h
+            if row + 8 * h < rows:
+                store_row(advance(out1, at * extents[2] + left), sums1, h, factors[SCALE], extents[2] - left)
+                if FLIPPED:
+                    store_row(
+                        advance(out2, at * extents[3] + left),
+                        sums2,
+                        h,
+                        factors[KEPT_SCALE],
+                        extents[3] - left,
+                    )
+
+    return attention_backward_tiled

@@ -1,0 +1,161 @@
+"""out = softmax(q @ k.T * scale) @ v with masks and dropout, in one pass over the keys, on any GPU.
+
+A block owns ROWS queries, a warp 16 of them, and streams tiles of TILE keys through shared memory:
+v arrives while the scores are computed, and the next k while they are used. So k and v are read once
+for each block of queries, and no score reaches memory. For few queries, `pack` heads that share their
+keys count as rows of one matrix, and the grid's y splits the keys: each split then leaves its own
+out and lse, for a reduction to merge. The grid's z takes COLUMNS of v's columns each.
+"""
+
+from typing import Any
+
+from numba import cuda
+
+from rawkern.numba_src.attention.rules import (
+    GROUP,
+    HEADS,
+    QUERIES,
+    Rules,
+    band_of,
+    dice_of,
+    divide,
+    line_of,
+    span_of,
+    tiles_of,
+)
+from rawkern.numba_src.attention.softmax import Options, make_softmax, scale_rows
+from rawkern.numba_src.attention.warp_products import (
+    Engine,
+    Matrix,
+    make_accumulate,
+    make_hold,
+    make_land,
+    make_score,
+    make_stage,
+    make_store_row,
+)
+from rawkern.numba_src.lib.base import (
+    Group,
+    Kernel,
+    Pointer,
+    Type,
+    advance,
+    carve,
+    compute_type,
+    int32,
+    registers,
+    uint8,
+    uint64,
+    unrolled,
+)
+
+
+def build(
+    *,
+    MMA: bool,
+    ASYNC: bool,
+    THREADS: int,
+    PAD: int,
+    Output: Type,
+    DEPTH: int,
+    COLUMNS: int,
+    TILE: int,
+    PAIRS: bool,
+    **shared: Any,
+) -> Kernel:
+    options = Options(**shared)
+    T, DROPOUT, engine = options.T, options.DROPOUT, Engine(options.T, MMA, ASYNC, THREADS, PAD)
+    Real, ROWS, SUMS, SCORES = compute_type(T), THREADS // 2, COLUMNS // 2, TILE // 2
+    start_softmax, step_softmax, finish_softmax = make_softmax(options, TILE)
+    stage_keys, stage_values = make_stage(engine, TILE, DEPTH), make_stage(engine, TILE, COLUMNS)
+    hold, land, store_row = make_hold(engine, DEPTH), make_land(ASYNC), make_store_row(Output, COLUMNS, PAIRS)
+    score, accumulate = make_score(engine, TILE, DEPTH), make_accumulate(engine, TILE, COLUMNS, COLUMNS)
+
+    @cuda.jit(launch_bounds=THREADS)
+    def attention_tiled(
+        q: Pointer,
+        k: Pointer,
+        v: Pointer,
+        out: Pointer,
+        lse: Pointer,
+        strides: Group,
+        extents: Group,
+        extras: Group,
+        sizes: Group,
+        reach: Group,
+        factors: Group,
+        seed: int,
+    ) -> None:
+        """`strides` has those of batch, head and row for q, k and v.
+
+        `extents` is the sizes of k, v and out, and `pack`.
+        """
+        keys = carve(cuda.shared.array(0, uint8, alignment=16), 0, T)
+        values = advance(keys, TILE * (DEPTH + PAD))
+        rules = Rules(extras, sizes, reach, factors, seed)
+
+        # Find the block's rows, the longest first, and its share of their keys.
+        pack, rows = extents[3], int32(sizes[QUERIES] * extents[3])
+        blocks = divide(rows + ROWS - 1, ROWS)[0]
+        packed, place = divide(cuda.blockIdx.x, blocks)
+        batch, head = divide(packed * pack, sizes[HEADS])
+        top = int32((blocks - 1 - place) * ROWS)
+        warp_top = int32(top + (cuda.threadIdx.x >> 5) * 16)
+        shared_head, left, band = (
+            divide(head, sizes[GROUP])[0],
+            cuda.blockIdx.z * COLUMNS,
+            band_of(rules, batch),
+        )
+        span = span_of(rules, band, divide(top, pack)[0], divide(top + ROWS - 1, pack)[0] + 1, False)
+        (first, count), splits = tiles_of(span, TILE), cuda.gridDim.y
+        key = int32((first + int32(uint64(count * cuda.blockIdx.y) // uint64(splits))) * TILE)
+        stop = int32((first + int32(uint64(count * (cuda.blockIdx.y + 1)) // uint64(splits))) * TILE)
+        of_q = Matrix(
+            advance(q, batch * strides[0] + head * strides[1]), strides[2], strides[1], rows, extents[0], pack
+        )
+        of_k = Matrix(
+            advance(k, batch * strides[3] + shared_head * strides[4]), strides[5], 0, band.keys, extents[0], 1
+        )
+        first_value = advance(v, batch * strides[6] + shared_head * strides[7] + left)
+        of_v = Matrix(first_value, strides[8], 0, band.keys, int32(extents[1] - left), 1)
+        row = int32(warp_top + ((cuda.threadIdx.x & 31) >> 2))
+        upper, lower = divide(row, pack), divide(row + 8, pack)
+        lines = (
+            line_of(rules, band, batch, head + upper[1], upper[0], False),
+            line_of(rules, band, batch, head + lower[1], lower[0], False),
+        )
+        dice = dice_of(rules, batch, head, DROPOUT)
+        own = hold(advance(values, TILE * (COLUMNS + PAD)), of_q, top)
+
+        # Stream the keys.
+        running, rescale, logs = registers(Real, 4), registers(Real, 2), registers(Real, 2)
+        sums, scores = registers(Real, SUMS), registers(Real, SCORES)
+        start_softmax(running)
+        for e in unrolled(SUMS):
+            sums[e] = 0
+        if key < stop:
+            stage_keys(keys, of_k, key)
+        while key < stop:
+            land()
+            stage_values(values, of_v, key)
+            score(scores, own, keys)
+            step_softmax(rules, lines, dice, running, scores, rescale, warp_top, key)
+            scale_rows(sums, rescale, COLUMNS)
+            land()
+            key = int32(key + TILE)
+            if key < stop:
+                stage_keys(keys, of_k, key)
+            accumulate(sums, scores, values)
+        land()
+
+        # Normalise and store. A row's splits lie side by side.
+        finish_softmax(rules, running, rescale, logs)
+        for h in unrolled(2):
+            query, extra_head = lower if h else upper
+            at = ((packed * pack + extra_head) * sizes[QUERIES] + query) * splits + cuda.blockIdx.y
+            if row + 8 * h < rows:
+                store_row(advance(out, at * extents[2] + left), sums, h, rescale[h], extents[2] - left)
+                if cuda.threadIdx.x & 3 == 0 and left == 0:
+                    lse[at] = logs[h]
+
+    return attention_tiled

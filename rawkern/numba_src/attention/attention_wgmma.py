@@ -1,0 +1,275 @@
+"""out = softmax(q @ k.T * scale) @ v with masks and dropout, for halves on Hopper's tensor cores.
+
+Blocks are persistent, and take tiles of ROWS queries in turn. One producer thread streams q, and tiles
+of TILE keys and values, by TMA. Each of the CONSUMERS warpgroups owns 64 queries. It starts the next
+tile's scores and this tile's sums together, and does the softmax while the sums run; the warpgroups take
+turns to start, so that one's softmax hides under another's products. k and v are read once for each
+tile of queries, mostly from L2, and no score reaches memory. Tiles that the band hides are skipped.
+"""
+
+from typing import Any, NamedTuple
+
+from numba import cuda
+
+from rawkern.numba_src.attention.rules import (
+    GROUP,
+    HEADS,
+    KEYS,
+    QUERIES,
+    Band,
+    Rules,
+    band_of,
+    dice_of,
+    divide,
+    line_of,
+    span_of,
+    tiles_of,
+)
+from rawkern.numba_src.attention.softmax import Options, make_pack_weights, make_softmax, scale_rows
+from rawkern.numba_src.attention.warpgroup_products import (
+    STAGING_BYTES,
+    arrive_at,
+    clear_rows,
+    load_tile,
+    make_start_scores,
+    make_start_sums,
+    make_store_rows,
+    sync_at,
+)
+from rawkern.numba_src.lib.base import (
+    Group,
+    Kernel,
+    Pointer,
+    carve,
+    device,
+    float32,
+    int32,
+    registers,
+    select,
+    shared_address,
+    uint8,
+    unrolled,
+)
+from rawkern.numba_src.lib.llvm.ptx import grid_constant_tensor_maps
+from rawkern.numba_src.lib.mbarrier import BARRIER_BYTES
+from rawkern.numba_src.lib.pipeline import (
+    Pipeline,
+    acquire_stage,
+    next_position,
+    open_pipeline,
+    release_stage,
+    stage_at,
+    wait_full,
+)
+from rawkern.numba_src.lib.tma import tma_wait
+from rawkern.numba_src.lib.wgmma import (
+    BOX_BYTES,
+    WARPGROUP,
+    WGMMA_M,
+    grow_registers,
+    pin,
+    shrink_registers,
+    warp_index,
+    wgmma_wait,
+)
+
+FIRST_TURN = 1  # a named barrier
+
+
+class Work(NamedTuple):
+    batch: int
+    head: int
+    top: int
+    band: Band
+    first: int  # of the tiles of keys
+    tiles: int
+
+
+@device
+def work_at(rules: Rules, index: int, rows: int, tile: int) -> Work:
+    """A head's tiles run last, first, last but one, second and so on.
+
+    Under a causal band neighbours then add up to equal work, and a block takes a `run` of two.
+    """
+    tiles = divide(rules.sizes[QUERIES] + rows - 1, rows)[0]
+    matrix, place = divide(index, tiles)
+    batch, head = divide(matrix, rules.sizes[HEADS])
+    top, band = int32(select(place & 1, place >> 1, tiles - 1 - (place >> 1)) * rows), band_of(rules, batch)
+    first, count = tiles_of(span_of(rules, band, top, top + rows, False), tile)
+    return Work(batch, head, top, band, first, count)
+
+
+@device
+def following(index: int, run: int) -> int:
+    return int32(index + 1 + select(int32((index + 1) & (run - 1)), 0, (cuda.gridDim.x - 1) * run))
+
+
+def build(
+    *, DEPTH: int, COLUMNS: int, TILE: int, CONSUMERS: int, STAGES: int, Q_STAGES: int, **shared: Any
+) -> Kernel:
+    options = Options(**shared)
+    THREADS, CONSUMER_WARPS, ROWS = (CONSUMERS + 1) * WARPGROUP, 4 * CONSUMERS, CONSUMERS * WGMMA_M
+    Q_BYTES, K_BYTES, V_BYTES = 2 * ROWS * DEPTH, 2 * TILE * DEPTH, 2 * TILE * COLUMNS
+    K_AT = Q_STAGES * Q_BYTES
+    V_AT = K_AT + STAGES * K_BYTES
+    STAGING_AT = V_AT + STAGES * V_BYTES
+    BARRIERS_AT, CLEARED = STAGING_AT + CONSUMER_WARPS * STAGING_BYTES, FIRST_TURN + CONSUMERS
+    SUMS, SCORES, WORDS, DROPOUT = COLUMNS // 2, TILE // 2, TILE // 4, options.DROPOUT
+    PRODUCER_REGISTERS, CONSUMER_REGISTERS = (40, 232) if CONSUMERS == 2 else (32, 160)
+    start_softmax, step_softmax, finish_softmax = make_softmax(options, TILE)
+    start_scores, start_sums = (
+        make_start_scores(options.T, ROWS, TILE, DEPTH),
+        make_start_sums(options.T, TILE, COLUMNS),
+    )
+    pack_weights, store_rows = make_pack_weights(options.T), make_store_rows(options.T, COLUMNS)
+
+    @cuda.jit(launch_bounds=(THREADS, 1))
+    def attention_wgmma(
+        q: Pointer,
+        k: Pointer,
+        v: Pointer,
+        out: Pointer,
+        lse: Pointer,
+        steps: Group,
+        total: int,
+        run: int,
+        extras: Group,
+        sizes: Group,
+        reach: Group,
+        factors: Group,
+        seed: int,
+    ) -> None:
+        """`steps` has how far a batch and a head move along the last axis of the maps of q, k and v."""
+        grid_constant_tensor_maps()
+        shared = shared_address(carve(cuda.shared.array(0, uint8, alignment=1024), 0, uint8))
+        rules = Rules(extras, sizes, reach, factors, seed)
+        keys = Pipeline(int32(shared + BARRIERS_AT), STAGES, 1)
+        values = Pipeline(int32(keys.barriers + 2 * STAGES * BARRIER_BYTES), STAGES, 1)
+        queries = Pipeline(int32(keys.barriers + 4 * STAGES * BARRIER_BYTES), Q_STAGES, 1)
+        warp, index = warp_index(), int32(cuda.blockIdx.x * run)
+        at_q = at_k = at_v = int32(0)
+        open_pipeline(queries, CONSUMER_WARPS)
+        open_pipeline(keys, CONSUMER_WARPS)
+        open_pipeline(values, CONSUMER_WARPS)
+
+        if warp >= CONSUMER_WARPS:
+            # Produce. Keys run one tile ahead of values, as the consumers do.
+            shrink_registers(PRODUCER_REGISTERS)
+            if cuda.threadIdx.x != CONSUMERS * WARPGROUP:
+                return
+            while index < total:
+                work = work_at(rules, index, ROWS, TILE)
+                shared_head, turn = divide(work.head, sizes[GROUP])[0], int32(0)
+                of_k, of_v = (
+                    work.batch * steps[2] + shared_head * steps[3],
+                    work.batch * steps[4] + shared_head * steps[5],
+                )
+                while turn <= work.tiles:
+                    key = int32((work.first + turn) * TILE)
+                    if turn < work.tiles:
+                        tile = shared + K_AT + stage_at(keys, at_k) * K_BYTES
+                        load_tile(tile, k, key, of_k, acquire_stage(keys, at_k, K_BYTES), TILE, DEPTH)
+                        at_k = next_position(keys, at_k)
+                    if turn > 0:
+                        tile = shared + V_AT + stage_at(values, at_v) * V_BYTES
+                        load_tile(
+                            tile,
+                            v,
+                            int32(key - TILE),
+                            of_v,
+                            acquire_stage(values, at_v, V_BYTES),
+                            TILE,
+                            COLUMNS,
+                        )
+                        at_v = next_position(values, at_v)
+                    elif work.tiles:
+                        tile, of_q = (
+                            shared + stage_at(queries, at_q) * Q_BYTES,
+                            work.batch * steps[0] + work.head * steps[1],
+                        )
+                        load_tile(tile, q, work.top, of_q, acquire_stage(queries, at_q, Q_BYTES), ROWS, DEPTH)
+                        at_q = next_position(queries, at_q)
+                    turn = int32(turn + 1)
+                index = following(index, run)
+        else:
+            grow_registers(CONSUMER_REGISTERS)
+            own_turn = int32(FIRST_TURN + (warp >> 2))
+            next_turn = select(own_turn + 1 < CLEARED, int32(own_turn + 1), FIRST_TURN)
+            running, rescale, logs = registers(float32, 4), registers(float32, 2), registers(float32, 2)
+            sums, weights = registers(float32, SUMS), registers(int32, WORDS)
+            scores = registers(float32, SCORES)
+            if next_turn == FIRST_TURN:
+                arrive_at(FIRST_TURN, 2 * WARPGROUP)
+            while index < total:
+                work = work_at(rules, index, ROWS, TILE)
+                top = int32(work.top + 16 * warp)
+                row = int32(top + ((cuda.threadIdx.x & 31) >> 2))
+                lines = (
+                    line_of(rules, work.band, work.batch, work.head, row, False),
+                    line_of(rules, work.band, work.batch, work.head, int32(row + 8), False),
+                )
+                dice = dice_of(rules, work.batch, work.head, DROPOUT)
+                start_softmax(running)
+                for e in unrolled(SUMS):
+                    sums[e] = 0
+
+                if work.tiles:
+                    # The first tile's scores.
+                    own = shared + stage_at(queries, at_q) * Q_BYTES + (warp >> 2) * BOX_BYTES
+                    key, last = int32(work.first * TILE), int32((work.first + work.tiles - 1) * TILE)
+                    wait_full(queries, at_q)
+                    wait_full(keys, at_k)
+                    sync_at(own_turn, 2 * WARPGROUP)
+                    start_scores(scores, own, shared + K_AT + stage_at(keys, at_k) * K_BYTES)
+                    arrive_at(next_turn, 2 * WARPGROUP)
+                    wgmma_wait(0)
+                    pin(scores, SCORES)
+                    release_stage(keys, at_k)
+                    at_k = next_position(keys, at_k)
+                    step_softmax(rules, lines, dice, running, scores, rescale, top, key)
+                    pack_weights(weights, scores, TILE)
+
+                    # Each further tile's scores, with the sums of the one before.
+                    while key < last:
+                        key = int32(key + TILE)
+                        wait_full(keys, at_k)
+                        wait_full(values, at_v)
+                        sync_at(own_turn, 2 * WARPGROUP)
+                        start_scores(scores, own, shared + K_AT + stage_at(keys, at_k) * K_BYTES)
+                        start_sums(sums, weights, shared + V_AT + stage_at(values, at_v) * V_BYTES)
+                        arrive_at(next_turn, 2 * WARPGROUP)
+                        wgmma_wait(1)
+                        pin(scores, SCORES)
+                        release_stage(keys, at_k)
+                        step_softmax(rules, lines, dice, running, scores, rescale, top, key)
+                        pin(scores, SCORES)
+                        wgmma_wait(0)
+                        pin(sums, SUMS)
+                        release_stage(values, at_v)
+                        at_k, at_v = next_position(keys, at_k), next_position(values, at_v)
+                        scale_rows(sums, rescale, COLUMNS)
+                        pack_weights(weights, scores, TILE)
+
+                    # The last tile's sums.
+                    tile = shared + V_AT + stage_at(values, at_v) * V_BYTES
+                    release_stage(queries, at_q)
+                    wait_full(values, at_v)
+                    if work.band.keys < min(int32(last + TILE), sizes[KEYS]):
+                        clear_rows(tile, work.band.keys - last, CLEARED, CONSUMERS * WARPGROUP, TILE, COLUMNS)
+                    start_sums(sums, weights, tile)
+                    wgmma_wait(0)
+                    pin(sums, SUMS)
+                    release_stage(values, at_v)
+                    at_q, at_v = next_position(queries, at_q), next_position(values, at_v)
+
+                # Normalise and store.
+                matrix = int32(work.batch * sizes[HEADS] + work.head)
+                finish_softmax(rules, running, rescale, logs)
+                store_rows(out, sums, rescale, top, matrix, shared + STAGING_AT + warp * STAGING_BYTES)
+                for h in unrolled(2):
+                    if cuda.threadIdx.x & 3 == 0 and row + 8 * h < sizes[QUERIES]:
+                        lse[matrix * sizes[QUERIES] + row + 8 * h] = logs[h]
+                index = following(index, run)
+            tma_wait(0)
+
+    return attention_wgmma

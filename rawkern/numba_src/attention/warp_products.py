@@ -1,0 +1,232 @@
+"""The two products of attention for a warp that owns 16 rows, on any GPU. Layouts are attention_rules'.
+
+With MMA they run on the tensor cores, and otherwise as multiply-adds. A tile in shared memory has
+rows of DEPTH elements and PAD more, which spreads a column over the banks. Assumes that rows are
+contiguous and made of whole 16-byte vectors.
+"""
+
+from typing import NamedTuple
+
+from numba import cuda
+
+from rawkern.numba_src.attention.rules import divide
+from rawkern.numba_src.attention.softmax import make_pack_weights
+from rawkern.numba_src.lib.base import (
+    Function,
+    Pointer,
+    Type,
+    advance,
+    compute_type,
+    device,
+    int32,
+    load,
+    make_pack,
+    ptx,
+    registers,
+    reused,
+    select,
+    shared_address,
+    size_of,
+    store,
+    unrolled,
+    write,
+)
+from rawkern.numba_src.lib.cp_async import copy_async, copy_commit, copy_wait
+from rawkern.numba_src.lib.llvm.threads import shuffle_xor
+from rawkern.numba_src.lib.mma import load_matrices, make_mma
+
+
+class Engine(NamedTuple):
+    T: Type
+    MMA: bool
+    ASYNC: bool
+    THREADS: int
+    PAD: int
+
+
+class Matrix(NamedTuple):
+    """With `pack` heads taken together, row r is number r // pack of head r % pack."""
+
+    start: Pointer
+    row_stride: int
+    head_stride: int
+    rows: int
+    columns: int
+    pack: int
+
+
+class Own(NamedTuple):
+    """A lane's way into its warp's own rows: staged for the tensor cores, or else where they lie."""
+
+    upper: Pointer
+    lower: Pointer
+    columns: int
+
+
+@device
+def row_at(matrix: Matrix, row: int) -> Pointer:
+    number, head = divide(row, matrix.pack)
+    return advance(matrix.start, number * matrix.row_stride + head * matrix.head_stride)
+
+
+@reused
+def make_stage(engine: Engine, COUNT: int, DEPTH: int) -> Function:
+    T, _, ASYNC, THREADS, PAD = engine
+    Real, VECTOR = compute_type(T), 16 // size_of(T)
+    ACROSS = DEPTH // VECTOR
+    PIECES = COUNT * ACROSS
+
+    @device
+    def stage(tile: Pointer, matrix: Matrix, top: int) -> None:
+        """The whole block starts to copy COUNT rows into a tile, with zeros past the matrix."""
+        zeros = registers(Real, VECTOR)
+        for i in unrolled(VECTOR):
+            zeros[i] = 0
+        for turn in unrolled((PIECES + THREADS - 1) // THREADS):
+            piece = turn * THREADS + cuda.threadIdx.x
+            row, vector = divide(piece, ACROSS)
+            column = int32(vector * VECTOR)
+            place, inside = (
+                row * (DEPTH + PAD) + column,
+                (int32(top + row) < matrix.rows) & (column < matrix.columns),
+            )
+            source = select(inside, advance(row_at(matrix, int32(top + row)), column), matrix.start)
+            if PIECES % THREADS == 0 or piece < PIECES:
+                if ASYNC:
+                    copy_async(shared_address(tile) + place * (16 // VECTOR), source, select(inside, 16, 0))
+                else:
+                    store(tile, place, load(source, 0, VECTOR) if inside else make_pack(T, zeros, VECTOR))
+
+    return stage
+
+
+@reused
+def make_land(ASYNC: bool) -> Function:
+    @device
+    def land() -> None:
+        """Wait for all that the block has staged. Every warp is then done with what it read before, too."""
+        if ASYNC:
+            copy_commit()
+            copy_wait(0)
+        cuda.syncthreads()
+
+    return land
+
+
+@reused
+def make_hold(engine: Engine, DEPTH: int) -> Function:
+    _, MMA, _, THREADS, PAD = engine
+    stage = make_stage(engine, THREADS // 2, DEPTH)
+
+    @device
+    def hold(tile: Pointer, matrix: Matrix, top: int) -> Own:
+        lane, first, last = cuda.threadIdx.x & 31, (cuda.threadIdx.x >> 5) * 16, matrix.rows - 1
+        if MMA:
+            stage(tile, matrix, top)
+            return Own(
+                advance(tile, (first + (lane & 15)) * (DEPTH + PAD) + (lane >> 4) * 8), tile, int32(DEPTH)
+            )
+        row = top + first + (lane >> 2)
+        return Own(row_at(matrix, min(row, last)), row_at(matrix, min(row + 8, last)), matrix.columns)
+
+    return hold
+
+
+@reused
+def make_score(engine: Engine, N: int, DEPTH: int) -> Function:
+    """`score(scores, own, tile)` gives own @ tile.T, for a tile of N rows."""
+    VECTOR, PITCH, mma = 16 // size_of(engine.T), DEPTH + engine.PAD, make_mma(engine.T)
+
+    @device
+    def on_tensor_cores(scores: Pointer, own: Own, tile: Pointer) -> None:
+        lane, a, b = cuda.threadIdx.x & 31, registers(int32, 4), registers(int32, 4)
+        rows = shared_address(advance(tile, ((lane >> 4) * 8 + (lane & 7)) * PITCH + (lane & 8)))
+        for e in unrolled(N // 2):
+            scores[e] = 0
+        for k in unrolled(DEPTH // 16):
+            load_matrices(a, shared_address(own.upper) + 32 * k, False)
+            for j in unrolled(N // 16):
+                load_matrices(b, rows + 32 * (j * PITCH + k), False)
+                mma(advance(scores, 8 * j), a, b)
+                mma(advance(scores, 8 * j + 4), a, advance(b, 2))
+
+    @device
+    def by_multiply_adds(scores: Pointer, own: Own, tile: Pointer) -> None:
+        for e in unrolled(N // 2):
+            scores[e] = 0
+        k = int32(0)
+        while k < own.columns:
+            upper, lower = load(own.upper, k, VECTOR), load(own.lower, k, VECTOR)
+            for e in unrolled(N // 2):
+                a = select(e & 2, lower, upper)
+                b = load(tile, (e // 4 * 8 + (cuda.threadIdx.x & 3) * 2 + e % 2) * PITCH + k, VECTOR)
+                for i in unrolled(VECTOR):
+                    scores[e] += a[i] * b[i]
+            k = int32(k + VECTOR)
+
+    return on_tensor_cores if engine.MMA else by_multiply_adds
+
+
+# Hides a loop's bound from the compiler, which would else unroll it.
+_opaque = ptx("mov.b32 $result, $value;", returns="r", value="r")
+
+
+@reused
+def make_accumulate(engine: Engine, N: int, COLUMNS: int, DEPTH: int) -> Function:
+    """`accumulate(sums, weights, tile)` adds weights @ the first COLUMNS columns of a tile of N rows."""
+    PITCH, WORDS, mma, pack_weights = (
+        DEPTH + engine.PAD,
+        N // 4,
+        make_mma(engine.T),
+        make_pack_weights(engine.T),
+    )
+
+    @device
+    def on_tensor_cores(sums: Pointer, weights: Pointer, tile: Pointer) -> None:
+        lane, a, b = cuda.threadIdx.x & 31, registers(int32, WORDS), registers(int32, 4)
+        rows = shared_address(advance(tile, (lane & 15) * PITCH + (lane >> 4) * 8))
+        pack_weights(a, weights, N)
+        for k in unrolled(N // 16):
+            for j in unrolled(COLUMNS // 16):
+                load_matrices(b, rows + 32 * (k * PITCH + j), True)
+                mma(advance(sums, 8 * j), advance(a, 4 * k), b)
+                mma(advance(sums, 8 * j + 4), advance(a, 4 * k), advance(b, 2))
+
+    @device
+    def by_multiply_adds(sums: Pointer, weights: Pointer, tile: Pointer) -> None:
+        """The four lanes of a row lend each other their weights."""
+        place, distance, lanes = cuda.threadIdx.x & 3, int32(0), _opaque(4)
+        while distance < lanes:
+            for n in unrolled(WORDS):
+                e, row = n // 2 * 4 + n % 2, n // 2 * 8 + (place ^ distance) * 2 + n % 2
+                upper, lower = shuffle_xor(weights[e], distance), shuffle_xor(weights[e + 2], distance)
+                for j in unrolled(COLUMNS // 8):
+                    pair = load(tile, row * PITCH + 8 * j + place * 2, 2)
+                    for i in unrolled(2):
+                        sums[4 * j + i] += upper * pair[i]
+                        sums[4 * j + 2 + i] += lower * pair[i]
+            distance = int32(distance + 1)
+
+    return on_tensor_cores if engine.MMA else by_multiply_adds
+
+
+@reused
+def make_store_row(Output: Type, COLUMNS: int, PAIRS: bool) -> Function:
+    Real = compute_type(Output)
+
+    @device
+    def store_row(row: Pointer, sums: Pointer, h: int, factor: float, count: int) -> None:
+        """Store a lane's part of its row `h`, of which `count` columns exist. They go in pairs if PAIRS."""
+        pair = registers(Real, 2)
+        for j in unrolled(COLUMNS // 8):
+            column = 8 * j + (cuda.threadIdx.x & 3) * 2
+            pair[0], pair[1] = sums[4 * j + 2 * h] * factor, sums[4 * j + 2 * h + 1] * factor
+            if PAIRS:
+                if column < count:
+                    store(row, column, make_pack(Output, pair, 2))
+            else:
+                for i in unrolled(2):
+                    if column + i < count:
+                        write(row, column + i, pair[i])
+
+    return store_row

@@ -1,0 +1,147 @@
+"""The products of attention for a warpgroup that owns 64 rows, on Hopper. Layouts are attention_rules'.
+
+A tile of some rows lies in shared memory as swizzled strips of BOX columns, one after another.
+"""
+
+from numba import cuda
+
+from rawkern.numba_src.attention.softmax import make_pack_weights, scale_rows
+from rawkern.numba_src.lib.base import (
+    Function,
+    Pointer,
+    Type,
+    advance,
+    device,
+    int32,
+    ptx,
+    registers,
+    reused,
+    uint32,
+    unrolled,
+)
+from rawkern.numba_src.lib.tma import (
+    SWIZZLE_BYTES,
+    fence_async_proxy,
+    tma_commit,
+    tma_load,
+    tma_store,
+    tma_wait,
+)
+from rawkern.numba_src.lib.wgmma import (
+    BOX,
+    BOX_BYTES,
+    WGMMA_K,
+    describe,
+    make_wgmma,
+    make_wgmma_held,
+    pin,
+    pin_words,
+    store_fragments,
+    wgmma_commit,
+    wgmma_fence,
+)
+
+STAGING_BYTES = 2 * 16 * SWIZZLE_BYTES  # a warp's own, on the way out
+BOX_WORDS = BOX // 4
+
+# Named barriers: `count` threads in all must sync or arrive.
+sync_at = ptx("bar.sync $barrier, $count;", barrier="r", count="r")
+arrive_at = ptx("bar.arrive $barrier, $count;", barrier="r", count="r")
+_clear_16_bytes = ptx("st.shared.v4.b32 [$at], {0, 0, 0, 0};", at="r")
+
+
+@device
+def load_tile(
+    tile: int, tensor_map: Pointer, top: int, matrix: int, barrier: int, rows: int, columns: int
+) -> None:
+    for strip in unrolled(columns // BOX):
+        tma_load(tile + strip * rows * SWIZZLE_BYTES, tensor_map, strip * BOX, top, matrix, barrier)
+
+
+@device
+def describe_tile(tile: int, rows: int, slice: int, across: bool) -> int:
+    """The `slice`th 16 columns of a tile or, if `across` is false, its `slice`th 16 rows."""
+    strip_bytes = rows * SWIZZLE_BYTES
+    skipped = slice // 4 * strip_bytes + slice % 4 * 32 if across else slice * 16 * SWIZZLE_BYTES
+    # Only the lower word changes. A 64-bit sum would take the descriptors out of the uniform registers.
+    first = describe(int32(tile), 0, True)
+    return first >> 32 << 32 | uint32(first + ((strip_bytes - BOX_BYTES) << 12) + (skipped >> 4))
+
+
+@reused
+def make_start_scores(T: Type, OWN_ROWS: int, N: int, DEPTH: int) -> Function:
+    wgmma = make_wgmma(T, N, True, True)
+
+    @device
+    def start_scores(scores: Pointer, own: int, other: int) -> None:
+        """Start own @ other.T. `own` is the warpgroup's place in a tile of OWN_ROWS; `other` has N."""
+        wgmma_fence()
+        for slice in unrolled(DEPTH // WGMMA_K):
+            wgmma(
+                scores,
+                describe_tile(own, OWN_ROWS, slice, True),
+                describe_tile(other, N, slice, True),
+                slice > 0,
+            )
+        wgmma_commit()
+
+    return start_scores
+
+
+@reused
+def make_start_sums(T: Type, N: int, COLUMNS: int) -> Function:
+    wgmma_held = make_wgmma_held(T, COLUMNS, False)
+
+    @device
+    def start_sums(sums: Pointer, weights: Pointer, tile: int) -> None:
+        """Start sums += weights @ tile, for a tile of N rows."""
+        pin(sums, COLUMNS // 2)
+        pin_words(weights, N // 4)
+        wgmma_fence()
+        for slice in unrolled(N // WGMMA_K):
+            wgmma_held(sums, advance(weights, 4 * slice), describe_tile(tile, N, slice, False), True)
+        wgmma_commit()
+
+    return start_sums
+
+
+@device
+def clear_rows(tile: int, used: int, barrier: int, count: int, rows: int, columns: int) -> None:
+    """Clear a tile from row `used` on: slots of a cache that are not in use may hold NaN, and 0 * NaN is NaN.
+
+    All `count` threads that read the tile call this, and meet at `barrier`.
+    """
+    at = int32(used * SWIZZLE_BYTES + cuda.threadIdx.x * 16)
+    while at < rows * SWIZZLE_BYTES:
+        for strip in unrolled(columns // BOX):
+            _clear_16_bytes(tile + strip * rows * SWIZZLE_BYTES + at)
+        at = int32(at + count * 16)
+    fence_async_proxy()
+    sync_at(barrier, count)
+
+
+@reused
+def make_store_rows(T: Type, COLUMNS: int) -> Function:
+    pack_weights = make_pack_weights(T)
+
+    @device
+    def store_rows(
+        tensor_map: Pointer, sums: Pointer, factors: Pointer, top: int, matrix: int, staging: int
+    ) -> None:
+        """Scale, round and store a warp's 16 rows by TMA, through its own `staging`."""
+        leads, words = cuda.threadIdx.x & 31 == 0, registers(int32, BOX_WORDS)
+        scale_rows(sums, factors, COLUMNS)
+        for strip in unrolled(COLUMNS // BOX):
+            buffer = int32(staging + strip % 2 * (STAGING_BYTES // 2))
+            pack_weights(words, advance(sums, strip * BOX // 2), BOX)
+            if leads and strip % 2 == 0:
+                tma_wait(0)
+            cuda.syncwarp()
+            store_fragments(buffer, words)
+            fence_async_proxy()
+            cuda.syncwarp()
+            if leads:
+                tma_store(tensor_map, strip * BOX, top, matrix, buffer)
+                tma_commit()
+
+    return store_rows

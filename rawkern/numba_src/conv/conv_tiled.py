@@ -1,0 +1,141 @@
+"""y = epilogue(x convolved with w, extras) for any dtypes, strides and windows, with no tensor cores.
+
+A block owns TILE_M pixels of TILE_N filters of one group, and multiplies as gemm_tiled does. A thread
+fetches the same WIDTH values of k for a few pixels and filters, so it finds one tap for each panel.
+x is read once for each tap and column of tiles, and w once for each row of tiles, mostly from the
+caches. Assumes that a group's channels lie in aligned vectors of WIDTH, in both x and w.
+"""
+
+from typing import Any
+
+from numba import cuda
+
+from rawkern.numba_src.conv.patches import (
+    make_find_filters,
+    make_find_windows,
+    make_patches,
+    make_store_pixel,
+)
+from rawkern.numba_src.lib.base import (
+    Function,
+    Group,
+    Kernel,
+    Pointer,
+    Type,
+    advance,
+    carve,
+    compute_type,
+    device,
+    load,
+    make_pack,
+    registers,
+    uint8,
+    unrolled,
+)
+from rawkern.numba_src.lib.epilogue import Outlet, make_finish
+from rawkern.numba_src.lib.panel import make_panel
+from rawkern.numba_src.lib.panel_product import make_multiply_panels, make_sum_at
+from rawkern.numba_src.lib.tiles import place_tile, split
+
+
+def make_load_if(T: Type, WIDTH: int) -> Function:
+    Value = compute_type(T)
+
+    @device
+    def load_if(wanted: bool, source: Pointer, offset: int, fetched: Pointer) -> None:
+        """A vector, or zeros."""
+        zeros = registers(Value, WIDTH)
+        for i in unrolled(WIDTH):
+            zeros[i] = Value(0)
+        fetched[0] = make_pack(T, zeros, WIDTH)
+        if wanted:
+            fetched[0] = load(source, offset, WIDTH)
+
+    return load_if
+
+
+def build(
+    *,
+    Input: Type,
+    Weight: Type,
+    Output: Type,
+    Sum: Type,
+    Index: Type,
+    WIDTH_C: int,
+    TILE_M: int,
+    TILE_N: int,
+    TILE_K: int,
+    ROWS: int,
+    COLUMNS: int,
+    RUN: int,
+    WIDTH: int,
+    BLOCKS_PER_SM: int,
+    **epilogue: Any,
+) -> Kernel:
+    THREADS_M, THREADS_N, SUMS = TILE_M // ROWS, TILE_N // COLUMNS, ROWS * COLUMNS
+    THREADS, LANES = THREADS_M * THREADS_N, TILE_K // WIDTH
+    panel_x = make_panel(Input, Sum, Index, TILE_M, TILE_K, THREADS, RUN, WIDTH, True)
+    panel_w = make_panel(Weight, Sum, Index, TILE_N, TILE_K, THREADS, RUN, WIDTH, True)
+    PASSES_X, PASSES_W = panel_x.PASSES, panel_w.PASSES
+    locate_place, _, is_on_image, Place = make_patches(Index)
+    find_windows = make_find_windows(Index, PASSES_X, THREADS // LANES)
+    find_filters = make_find_filters(Index, PASSES_W, THREADS // LANES)
+    load_x, load_w = make_load_if(Input, WIDTH), make_load_if(Weight, WIDTH)
+    finish = make_finish(Index, WIDTH_C, **epilogue)
+    store_pixel = make_store_pixel(finish, Output, Index, WIDTH_C, RUN)
+
+    @device
+    def fetch(fetched_x: Pointer, fetched_w: Pointer, depth: int, sources: Group) -> Group:
+        x, w, windows, filters, image, taps, K = sources
+        k = Index(K - depth + split(cuda.threadIdx.x, LANES)[1] * WIDTH)
+        tap = locate_place(k, taps)
+        for turn in unrolled(PASSES_X):
+            wanted = (k < K) & is_on_image(windows[turn], tap, image)
+            load_x(wanted, x, Index(windows[turn].in_x + tap.in_x), advance(fetched_x, turn))
+        for turn in unrolled(PASSES_W):
+            load_w(k < K, w, Index(filters[turn] + tap.other), advance(fetched_w, turn))
+        return sources
+
+    sum_at = make_sum_at(THREADS_M, THREADS_N, RUN)
+    multiply_panels = make_multiply_panels(
+        fetch, sum_at, (panel_x, panel_w), Sum, Index, TILE_K, ROWS, COLUMNS
+    )
+
+    @cuda.jit(launch_bounds=(THREADS, BLOCKS_PER_SM))
+    def conv_tiled(
+        x: Pointer,
+        w: Pointer,
+        y: Pointer,
+        extras: Group,
+        extra_walk: Group,
+        scalars: Group,
+        pixels: Group,
+        tiling: Group,
+        extents: Group,
+        image: Group,
+        steps: Group,
+        taps: Group,
+    ) -> None:
+        shared = carve(cuda.shared.array(0, uint8, alignment=16), 0, Sum)
+        (M, N, K), line = extents, split(cuda.threadIdx.x, LANES)[0]
+        tile = place_tile(cuda.blockIdx.x, tiling)
+        top, left, first_filter = Index(tile.row * TILE_M), Index(tile.column * TILE_N), Index(tile.batch * N)
+
+        # Find this thread's windows and filters.
+        windows, filters = registers(Place, PASSES_X), registers(Index, PASSES_W)
+        find_windows(windows, top + line, M, pixels, image)
+        find_filters(filters, first_filter, left + line, N, steps[0])
+        x = advance(x, Index(tile.batch * steps[2]))
+
+        # Multiply.
+        sums = registers(Sum, SUMS)
+        multiply_panels(sums, shared, K, (x, w, windows, filters, image, taps, K))
+
+        # Finish and store.
+        outlet = Outlet(extras, extra_walk, scalars, 0, first_filter, M, N)
+        y = advance(y, Index(first_filter * steps[1]))
+        for run in unrolled(SUMS // RUN):
+            row, column = sum_at(run * RUN // COLUMNS, run * RUN % COLUMNS)
+            store_pixel(y, outlet, advance(sums, run * RUN), top + row, left + column, pixels, steps[1])
+
+    return conv_tiled

@@ -1,0 +1,262 @@
+"""y = epilogue(x convolved with w, extras) in halves or tf32, summed in float32 on Hopper's tensor cores.
+
+Blocks are persistent, and take TILE_M pixels of TILE_N filters of one group in turn. For each 128 bytes of
+channels and each tap, one producer thread fills a stage: TMA's im2col mode gathers the pixels and supplies
+the padding. Each of the CONSUMERS warpgroups owns SLABS slabs of 64 pixels. So x is read once for each tap
+and column of tiles, and w once for each row, mostly from L2. Results leave by TMA through each warp's
+BUFFERS boxes, or straight from registers if BUFFERS is 0. With two PLANES (tf32x3), low parts follow all
+of x's images, and each filter's taps.
+"""
+
+from typing import Any
+
+from numba import cuda
+
+from rawkern.numba_src.conv.im2col import tma_load_pixels
+from rawkern.numba_src.conv.patches import Place, make_patches, make_store_pixel
+from rawkern.numba_src.lib.base import (
+    Function,
+    Group,
+    Kernel,
+    Pointer,
+    Type,
+    advance,
+    carve,
+    device,
+    float32,
+    int32,
+    registers,
+    shared_address,
+    size_of,
+    uint8,
+    unrolled,
+)
+from rawkern.numba_src.lib.epilogue import Outlet, make_finish
+from rawkern.numba_src.lib.llvm.ptx import grid_constant_tensor_maps
+from rawkern.numba_src.lib.pipeline import (
+    Pipeline,
+    acquire_stage,
+    next_position,
+    open_pipeline,
+    release_stage,
+    stage_at,
+    wait_full,
+)
+from rawkern.numba_src.lib.tiles import place_tile
+from rawkern.numba_src.lib.tma import SWIZZLE_BYTES, prefetch_map, tma_load, tma_wait
+from rawkern.numba_src.lib.wgmma import (
+    WARPGROUP,
+    WGMMA_M,
+    grow_registers,
+    pair_at,
+    pin,
+    shrink_registers,
+    warp_index,
+    wgmma_commit,
+    wgmma_fence,
+    wgmma_wait,
+)
+from rawkern.numba_src.lib.wgmma_tile import BUFFER_BYTES, Slabs, make_send_box, make_slabs
+
+
+def make_load_tile(CHANNELS: int, PLANES: int, W_AT: int, PLANE_BYTES: int) -> Function:
+    """`window` is a group's channels, the rows and columns of taps, and their dilations.
+
+    `map_steps` lead along x's map: to the next group's channels and images, and to the next plane.
+    """
+
+    @device
+    def load_tile(
+        x: Pointer,
+        w: Pointer,
+        ring: Pipeline,
+        position: int,
+        shared: int,
+        group: int,
+        corner: Place,
+        filter: int,
+        window: Group,
+        map_steps: Group,
+    ) -> int:
+        """Fill the stages of one tile."""
+        channels, rows, columns, row_dilation, column_dilation = window
+        first_channel, first_image = group * map_steps[0], corner.in_x + group * map_steps[1]
+        row = column = channel = int32(0)
+        while channel < channels:
+            barrier = acquire_stage(ring, position, PLANES * PLANE_BYTES)
+            for plane in unrolled(PLANES):
+                boxes = shared + (stage_at(ring, position) * PLANES + plane) * PLANE_BYTES
+                tap, image = (plane * rows + row) * columns + column, first_image + plane * map_steps[2]
+                at, dx, dy = first_channel + channel, column * column_dilation, row * row_dilation
+                tma_load_pixels(boxes, x, at, corner.across, corner.down, image, barrier, dx, dy)
+                tma_load(boxes + W_AT, w, channel, filter, tap, barrier)
+            # The taps run fastest, as they share pixels.
+            position, column = next_position(ring, position), int32(column + 1)
+            if column == columns:
+                column, row = int32(0), int32(row + 1)
+            if row == rows:
+                row, channel = int32(0), int32(channel + CHANNELS)
+        return position
+
+    return load_tile
+
+
+def make_multiply_tile(own: Slabs, SUMS: int, PLANES: int, PLANE_BYTES: int) -> Function:
+    multiply_boxes, add_planes = own
+
+    @device
+    def multiply_tile(
+        sums: Pointer, ring: Pipeline, position: int, count: int, boxes_x: int, boxes_w: int
+    ) -> int:
+        """Sum the next `count` stages, where the first stage of the ring has these boxes."""
+        terms, previous, done = registers(float32, SUMS), position, int32(0)
+        for i in unrolled(SUMS * (PLANES - 1)):
+            sums[i] = 0
+        while done < count:
+            wait_full(ring, position)
+            stage = stage_at(ring, position) * PLANES * PLANE_BYTES
+            if PLANES > 1:
+                add_planes(sums, terms, boxes_x + stage, boxes_w + stage, PLANE_BYTES)
+                release_stage(ring, position)
+            else:
+                # One stage's wgmmas stay in flight while the one before goes back to the producer.
+                wgmma_fence()
+                multiply_boxes(sums, boxes_x + stage, boxes_w + stage, done > 0)
+                wgmma_commit()
+                wgmma_wait(1)
+                if done > 0:
+                    release_stage(ring, previous)
+            previous, position, done = position, next_position(ring, position), int32(done + 1)
+        if PLANES == 1:
+            wgmma_wait(0)
+            pin(sums, SUMS)
+            release_stage(ring, previous)
+        return position
+
+    return multiply_tile
+
+
+def make_store_box(finish: Function, Output: Type, Index: Type, WIDTH_C: int, BUFFERS: int) -> Function:
+    """`store_box` finishes and stores a warp's 16 x OUT_BOX results, whose corner is (top, left)."""
+    store_pixel = make_store_pixel(finish, Output, Index, WIDTH_C, 2)
+    send_box, PAIRS = make_send_box(finish, Output, BUFFERS), SWIZZLE_BYTES // size_of(Output) // 4
+
+    @device
+    def by_tma(y: Pointer, outlet: Outlet, sums: Pointer, corner: Group, buffer: Pointer, _: Group) -> None:
+        group, top, left = corner
+        send_box(y, outlet, sums, group, top, left, buffer)
+
+    @device
+    def direct(y: Pointer, outlet: Outlet, sums: Pointer, corner: Group, _: Pointer, layout: Group) -> None:
+        (group, top, left), (pixels, step) = corner, layout
+        y = advance(y, Index(group * outlet.columns * step))
+        for i in unrolled(PAIRS):
+            row, column = pair_at(i, top, left)
+            store_pixel(y, outlet, advance(sums, 2 * i), row, column, pixels, step)
+
+    return by_tma if BUFFERS else direct
+
+
+def build(
+    *,
+    Input: Type,
+    Output: Type,
+    Index: Type,
+    WIDTH_C: int,
+    TILE_M: int,
+    TILE_N: int,
+    SLICES: int,
+    PLANES: int,
+    CONSUMERS: int,
+    STAGES: int,
+    BUFFERS: int,
+    **epilogue: Any,
+) -> Kernel:
+    THREADS, CONSUMER_WARPS = (CONSUMERS + 1) * WARPGROUP, 4 * CONSUMERS
+    SLABS = TILE_M // (CONSUMERS * WGMMA_M)
+    SUMS, OUT_BOX = SLABS * TILE_N // 2, SWIZZLE_BYTES // size_of(Output)
+    CHANNELS = SWIZZLE_BYTES // size_of(Input)
+    # Shared memory holds the stages, each plane the pixels and then the filters; buffers; and barriers.
+    W_AT, PLANE_BYTES = TILE_M * SWIZZLE_BYTES, (TILE_M + TILE_N) * SWIZZLE_BYTES
+    BUFFERS_AT = STAGES * PLANES * PLANE_BYTES
+    BARRIERS_AT = BUFFERS_AT + CONSUMER_WARPS * BUFFERS * BUFFER_BYTES
+    # Where registers are short, the producer's warpgroup gives most of its own to the consumers.
+    REGROUPS = PLANES * SUMS > 64 or CONSUMERS > 2
+    PRODUCER_REGISTERS, CONSUMER_REGISTERS = (32, 160) if CONSUMERS > 2 else (40, 232)
+    locate_window = make_patches(Index).locate_window
+    load_tile = make_load_tile(CHANNELS, PLANES, W_AT, PLANE_BYTES)
+    own = make_slabs(Input, SLABS, TILE_N, SLICES, True, True)
+    multiply_tile = make_multiply_tile(own, SUMS, PLANES, PLANE_BYTES)
+    finish = make_finish(Index, WIDTH_C, **epilogue)
+    store_box = make_store_box(finish, Output, Index, WIDTH_C, BUFFERS)
+
+    @cuda.jit(launch_bounds=(THREADS, 1))
+    def conv_wgmma(
+        x: Pointer,
+        w: Pointer,
+        y: Pointer,
+        extras: Group,
+        extra_walk: Group,
+        scalars: Group,
+        pixels: Group,
+        tiling: Group,
+        extents: Group,
+        image: Group,
+        steps: Group,
+        window: Group,
+        map_steps: Group,
+        stage_count: int,
+        tile_count: int,
+    ) -> None:
+        grid_constant_tensor_maps()
+        memory = cuda.shared.array(0, uint8, alignment=1024)
+        shared = shared_address(carve(memory, 0, uint8))
+        ring = Pipeline(int32(shared + BARRIERS_AT), STAGES, 1)
+        (M, N, _), warp, position = extents, warp_index(), int32(0)
+        index = int32(cuda.blockIdx.x)
+        if cuda.threadIdx.x == CONSUMERS * WARPGROUP:
+            prefetch_map(x)
+            prefetch_map(w)
+        open_pipeline(ring, CONSUMER_WARPS)
+
+        if warp >= CONSUMER_WARPS:
+            # Produce. For x, the walk gives an image's number.
+            if REGROUPS:
+                shrink_registers(PRODUCER_REGISTERS)
+            if cuda.threadIdx.x == CONSUMERS * WARPGROUP:
+                while index < tile_count:
+                    tile = place_tile(index, tiling)
+                    corner = locate_window(tile.row * TILE_M, pixels, image)
+                    filter = int32(tile.batch * N + tile.column * TILE_N)
+                    position = load_tile(
+                        x, w, ring, position, shared, tile.batch, corner, filter, window, map_steps
+                    )
+                    index = int32(index + cuda.gridDim.x)
+        else:
+            if REGROUPS:
+                grow_registers(CONSUMER_REGISTERS)
+            first_row, buffer = (warp >> 2) * SLABS * WGMMA_M, int32(0)
+            sums = registers(float32, SUMS)
+            while index < tile_count:
+                # Multiply.
+                tile, own_x = place_tile(index, tiling), shared + first_row * SWIZZLE_BYTES
+                position = multiply_tile(sums, ring, position, stage_count, own_x, shared + W_AT)
+
+                # Finish and store.
+                top = tile.row * TILE_M + first_row + (warp & 3) * 16
+                outlet = Outlet(extras, extra_walk, scalars, 0, int32(tile.batch * N), M, N)
+                for box in unrolled(SLABS * TILE_N // OUT_BOX):
+                    slab, left = divmod(box * OUT_BOX, TILE_N)
+                    place = tile.batch, int32(top + slab * WGMMA_M), int32(tile.column * TILE_N + left)
+                    staging = carve(
+                        memory, int32(BUFFERS_AT + (warp * BUFFERS + buffer) * BUFFER_BYTES), Output
+                    )
+                    store_box(
+                        y, outlet, advance(sums, box * OUT_BOX // 2), place, staging, (pixels, steps[1])
+                    )
+                    buffer = int32(buffer + 1) if buffer + 1 < BUFFERS else int32(0)
+                index = int32(index + cuda.gridDim.x)
+            if BUFFERS:
+                tma_wait(0)
+
+    return conv_wgmma

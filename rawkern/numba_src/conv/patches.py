@@ -1,0 +1,117 @@
+"""A convolution as one product for each group, whose matrix of patches is never formed.
+
+A row is a pixel of y, a column is a filter, and k runs over the window's taps and the group's channels.
+`pixels` is a walk over the columns, rows and images of y, and `taps` over channels, columns and rows of a
+window. `image` is x's height, width and their padding. `steps` lead from filter to filter in w and in
+y, and from group to group in x.
+"""
+
+from typing import NamedTuple
+
+from numba.cuda import types
+
+from rawkern.numba_src.conv.image import make_is_below
+from rawkern.numba_src.lib.base import (
+    Function,
+    Group,
+    Pointer,
+    Type,
+    advance,
+    compute_type,
+    device,
+    make_pack,
+    registers,
+    reused,
+    store,
+    unrolled,
+)
+from rawkern.numba_src.lib.epilogue import Outlet
+from rawkern.numba_src.lib.walk import make_locate
+
+
+class Place(NamedTuple):
+    """A pixel's window: its corner's place in x, and its result's in y.
+
+    For a tap: how far on from that corner it is, and its place in a filter.
+    """
+
+    in_x: int
+    down: int
+    across: int
+    other: int
+
+
+class Patches(NamedTuple):
+    locate_place: Function
+    locate_window: Function
+    is_on_image: Function
+    PlaceType: Type
+
+
+@reused
+def make_patches(Index: Type) -> Patches:
+    locate, is_below = make_locate(Index, 3, 4), make_is_below(Index)
+
+    @device
+    def locate_place(index: int, walk: Group) -> Place:
+        found = registers(Index, 4)
+        locate(Index(index), walk, found)
+        return Place(found[0], found[1], found[2], found[3])
+
+    @device
+    def locate_window(pixel: int, pixels: Group, image: Group) -> Place:
+        """The same, with the corner counted from the image's first pixel, and not from its padding's."""
+        window = locate_place(pixel, pixels)
+        return Place(
+            window.in_x, Index(window.down - image[2]), Index(window.across - image[3]), window.other
+        )
+
+    @device
+    def is_on_image(window: Place, tap: Place, image: Group) -> bool:
+        """Whether a tap of a window falls on the image, and not on its padding."""
+        return is_below(window.down + tap.down, image[0]) & is_below(window.across + tap.across, image[1])
+
+    return Patches(locate_place, locate_window, is_on_image, types.NamedUniTuple(Index, 4, Place))
+
+
+@reused
+def make_find_windows(Index: Type, COUNT: int, APART: int) -> Function:
+    locate_window = make_patches(Index).locate_window
+
+    @device
+    def find_windows(windows: Pointer, pixel: int, end: int, pixels: Group, image: Group) -> None:
+        """COUNT windows, APART pixels apart. Past the end, the last serves."""
+        for i in unrolled(COUNT):
+            windows[i] = locate_window(min(Index(pixel + i * APART), Index(end - 1)), pixels, image)
+
+    return find_windows
+
+
+@reused
+def make_find_filters(Index: Type, COUNT: int, APART: int) -> Function:
+    @device
+    def find_filters(starts: Pointer, first_of_group: int, filter: int, end: int, step: int) -> None:
+        """Where COUNT of a group's filters start, APART filters apart. Past the end, the last serves."""
+        for i in unrolled(COUNT):
+            starts[i] = (first_of_group + min(Index(filter + i * APART), Index(end - 1))) * step
+
+    return find_filters
+
+
+@reused
+def make_store_pixel(finish: Function, Output: Type, Index: Type, WIDTH: int, COUNT: int) -> Function:
+    Result, locate_place = compute_type(Output), make_patches(Index).locate_place
+
+    @device
+    def store_pixel(
+        y: Pointer, outlet: Outlet, sums: Pointer, pixel: int, filter: int, pixels: Group, step: int
+    ) -> None:
+        """Finish and store one pixel's results for COUNT neighbouring filters, if inside the edge."""
+        start, results = locate_place(pixel, pixels).other, registers(Result, WIDTH)
+        for part in unrolled(COUNT // WIDTH):
+            own = Index(filter + part * WIDTH)
+            if Index(pixel) < outlet.rows and own < outlet.columns:
+                finish(outlet, advance(sums, part * WIDTH), pixel, own, results)
+                store(y, Index(start + own * step), make_pack(Output, results, WIDTH))
+
+    return store_pixel

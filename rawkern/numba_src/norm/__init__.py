@@ -1,0 +1,1 @@
+"""The Numba kernels of softmax, the norms and cross-entropy."""

@@ -1,0 +1,24 @@
+"""y = exp(x - top) / total along each row or, with LOG, x - top - log(total).
+
+A team of LANES neighbouring threads holds a row in registers, so x is read once and y written
+once. With COLUMNS memory runs across the rows, and neighbouring threads belong to neighbouring teams.
+"""
+
+from typing import Any
+
+from numba import cuda
+
+from rawkern.numba_src.lib.base import Group, Kernel, Pointer
+from rawkern.numba_src.norm.held_softmax import make_held_softmax
+
+
+def build(*, THREADS: int, BLOCKS: int, **constants: Any) -> Kernel:
+    held_softmax = make_held_softmax(THREADS=THREADS, CLUSTER=1, **constants)
+
+    @cuda.jit(launch_bounds=(THREADS, BLOCKS))
+    def softmax_block(
+        x: Pointer, y: Pointer, walk: Group, rows: int, count: int, stride_x: int, stride_y: int
+    ) -> None:
+        held_softmax(x, y, walk, rows, count, stride_x, stride_y)
+
+    return softmax_block
