@@ -99,12 +99,12 @@ from rawkern._api.views import (
 from rawkern._array import Array
 from rawkern._backends.binary import CompileError
 from rawkern._core.options import get_options, options, set_options
-from rawkern._ir.trace import TraceError
 from rawkern._plan.builder import cdiv
 from rawkern._runtime.graphs import Graph, capture
 from rawkern._runtime.lanes import synchronize
 from rawkern._runtime.profile import profile
 from rawkern._runtime.streams import Event, Stream, current_stream
+from rawkern._scalar.trace import TraceError
 
 __version__ = "0.1.0"
 

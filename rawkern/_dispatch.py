@@ -11,12 +11,12 @@ from rawkern._core.memo import Memo, clear
 from rawkern._core.options import current_options
 from rawkern._core.plan import Plan, View, Word
 from rawkern._core.spec import ArraySpec, check_out_shape, same_strides
-from rawkern._ir.program import refuse_out, tracing
 from rawkern._plan.builder import PlanBuilder
-from rawkern._plan.elementwise import plan_copy
+from rawkern._plan.elementwise.maps import plan_copy
 from rawkern._runtime import lanes, profile
 from rawkern._runtime.devices import get_device
 from rawkern._runtime.launcher import Launcher
+from rawkern._scalar.program import refuse_out, tracing
 
 __all__ = ["bind", "call", "clear", "start_plan"]
 

@@ -10,7 +10,9 @@ from support import assert_close, eps, kernels_run, poisoned, sample
 import rawkern as rk
 from rawkern import _dispatch
 from rawkern._core import dtypes
-from rawkern._plan import matmul_mma, matmul_tiled, matmul_wgmma
+from rawkern._plan.matmul import mma as matmul_mma
+from rawkern._plan.matmul import tiled as matmul_tiled
+from rawkern._plan.matmul import wgmma as matmul_wgmma
 
 FLIPS = list(itertools.product([False, True], repeat=2))
 

@@ -13,7 +13,7 @@ from rawkern._backends import cache, compiler
 from rawkern._backends.binary import Binary
 from rawkern._core import dtypes
 from rawkern._core.spec import array_spec
-from rawkern._plan.elementwise import plan_copy
+from rawkern._plan.elementwise.maps import plan_copy
 
 KERNEL = make_plan(plan_copy, [array_spec((5,), dtypes.INT8)] * 2).launches[0].kernel
 

@@ -8,7 +8,7 @@ import pytest
 from support import eps, kernels_run, refused, sample
 
 import rawkern as rk
-from rawkern._ir.complex_ufuncs import COMPLEX_UFUNCS
+from rawkern._scalar.complex_ufuncs import COMPLEX_UFUNCS
 
 C64, C128 = rk.complex64, rk.complex128
 sweep = pytest.mark.sweep

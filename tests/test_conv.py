@@ -14,8 +14,8 @@ from rawkern._compare.conv_workloads import resnet50
 from rawkern._core.dtypes import BFLOAT16, FLOAT16, FLOAT32, FLOAT64, is_float
 from rawkern._core.plan import Access
 from rawkern._core.spec import array_spec, dense_strides
-from rawkern._plan import conv_wgmma
-from rawkern._plan.conv import Settings, plan_unbiased_conv
+from rawkern._plan.conv import wgmma as conv_wgmma
+from rawkern._plan.conv.plan import Settings, plan_unbiased_conv
 from rawkern.sim._device import Simulator
 
 MODES = [

@@ -13,7 +13,7 @@ import rawkern as rk
 from rawkern._array import make_array
 from rawkern._core import dtypes
 from rawkern._core.spec import array_spec
-from rawkern._plan.elementwise import plan_copy
+from rawkern._plan.elementwise.maps import plan_copy
 from rawkern._runtime.devices import get_device
 from rawkern._runtime.lanes import Lane
 

@@ -16,9 +16,9 @@ from rawkern._backends.compiler import compile_kernel
 from rawkern._compare import jit_examples, measure
 from rawkern._compare.layer_workloads import layer_norm
 from rawkern._core import dtypes
-from rawkern._ir.term import scalar_graph
 from rawkern._jit.alignment import UNKNOWN, Alignment
 from rawkern._jit.program import Formula, Variable
+from rawkern._scalar.term import scalar_graph
 
 # Numba takes seconds for each kernel, so it runs a few by default and all in the sweep.
 mostly_c = pytest.mark.parametrize(

@@ -33,9 +33,10 @@ from rawkern._core.device import DeviceInfo
 from rawkern._core.dtypes import BFLOAT16, FLOAT16, FLOAT32, FLOAT64, INT32, INT64
 from rawkern._core.plan import Access
 from rawkern._core.spec import array_spec
-from rawkern._ir.functions import gelu_tanh
-from rawkern._plan import matmul_tiled, matmul_wgmma
-from rawkern._plan.matmul import plan_biased, plan_matmul
+from rawkern._plan.matmul import tiled as matmul_tiled
+from rawkern._plan.matmul import wgmma as matmul_wgmma
+from rawkern._plan.matmul.plan import plan_biased, plan_matmul
+from rawkern._scalar.functions import gelu_tanh
 
 ACTIVATIONS = {
     "relu": lambda x: np.maximum(x, 0),

@@ -23,8 +23,9 @@ from rawkern._core import dtypes
 from rawkern._core.device import DeviceInfo
 from rawkern._core.dtypes import BFLOAT16, FLOAT16, FLOAT32, FLOAT64, INT8
 from rawkern._core.spec import array_spec
-from rawkern._plan import matmul_mma, matmul_wgmma
-from rawkern._plan.matmul import plan_matmul
+from rawkern._plan.matmul import mma as matmul_mma
+from rawkern._plan.matmul import wgmma as matmul_wgmma
+from rawkern._plan.matmul.plan import plan_matmul
 
 CARDS = [(90, "gemm_wgmma"), (80, "gemm_mma")]
 

@@ -11,8 +11,8 @@ from support import T4, assert_close, eps, kernels_run, make_plan, poisoned, pos
 import rawkern as rk
 from rawkern._core import dtypes
 from rawkern._core.spec import array_spec
-from rawkern._plan import reduce
-from rawkern._plan.reductions import MOMENTS, Reduction, plan_reduction
+from rawkern._plan.reduce import launch as reduce
+from rawkern._plan.reduce.plan import MOMENTS, Reduction, plan_reduction
 
 NAMES = ("sum", "prod", "min", "max", "mean", "var", "std", "argmin", "argmax", "any", "all")
 

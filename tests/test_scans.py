@@ -7,7 +7,7 @@ from support import assert_close, kernels_run, make_plan, poisoned, posing_as, r
 import rawkern as rk
 from rawkern._core import dtypes
 from rawkern._core.spec import array_spec
-from rawkern._plan.scan import Scan, plan_scan, plan_scan_in_place
+from rawkern._plan.scan.plan import Scan, plan_scan, plan_scan_in_place
 
 only_cuda = pytest.mark.parametrize("backend", ["cuda"], indirect=True)
 
@@ -168,7 +168,7 @@ def test_three_levels_of_posts(backend):
 @pytest.mark.sweep
 @pytest.mark.parametrize("axis", [0, 1])
 def test_wide_indices(backend, monkeypatch, axis):
-    monkeypatch.setattr("rawkern._plan.scan.index_dtype", lambda *_: dtypes.INT64)
+    monkeypatch.setattr("rawkern._plan.scan.plan.index_dtype", lambda *_: dtypes.INT64)
     x = whole((136, 8200))
     assert_same(rk.cumsum(rk.asarray(x)[::-1], axis), x[::-1].cumsum(axis))
 

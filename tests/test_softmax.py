@@ -10,7 +10,7 @@ from support import A100, H100, assert_close, kernels_run, make_plan, poisoned, 
 import rawkern as rk
 from rawkern._core import dtypes
 from rawkern._core.spec import array_spec
-from rawkern._plan.softmax import plan_softmax
+from rawkern._plan.norm.softmax import plan_softmax
 
 
 def check(host, axis=-1, view=lambda x: x, log=False, dtype=None):

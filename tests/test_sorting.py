@@ -7,7 +7,7 @@ from support import kernels_run, make_plan, refused, sample
 import rawkern as rk
 from rawkern._core import dtypes
 from rawkern._core.spec import array_spec
-from rawkern._plan import sort as planner
+from rawkern._plan.sort import plan as planner
 
 only_cuda = pytest.mark.parametrize("backend", ["cuda"], indirect=True)
 

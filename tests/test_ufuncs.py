@@ -10,7 +10,7 @@ from support import assert_close, poisoned, posing_as, refused
 
 import rawkern as rk
 from rawkern._core import dtypes
-from rawkern._ir.ufuncs import UFUNCS
+from rawkern._scalar.ufuncs import UFUNCS
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 

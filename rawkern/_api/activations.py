@@ -3,7 +3,7 @@
 from typing import Any
 
 from rawkern._api.fused import Operation
-from rawkern._ir import functions
+from rawkern._scalar import functions
 
 relu = Operation("relu", functions.relu, "relu(x, out=None)\n\nmax(x, 0). NaN stays NaN.")
 sigmoid = Operation("sigmoid", functions.sigmoid, "sigmoid(x, out=None)\n\n1 / (1 + exp(-x)).")

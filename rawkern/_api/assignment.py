@@ -13,7 +13,7 @@ from rawkern._array import Array, may_overlap, restride
 from rawkern._core.dtypes import as_dtype, unsigned
 from rawkern._core.spec import broadcast_strides, same_strides
 from rawkern._dispatch import call
-from rawkern._plan.elementwise import plan_copy
+from rawkern._plan.elementwise.maps import plan_copy
 
 _fill = Operation("fill", lambda bits: bits, "")
 

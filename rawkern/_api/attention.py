@@ -9,9 +9,9 @@ import numpy as np
 from rawkern._api.operands import as_operand
 from rawkern._array import Array
 from rawkern._dispatch import call
-from rawkern._ir.tracer import Traced
-from rawkern._plan.attention import plan_attention, plan_attention_backward
-from rawkern._plan.attention_rules import OPEN, Settings
+from rawkern._plan.attention.plan import plan_attention, plan_attention_backward
+from rawkern._plan.attention.rules import OPEN, Settings
+from rawkern._scalar.tracer import Traced
 
 
 def check_dropout(p: Any, seed: Any) -> tuple[float, int | Array]:

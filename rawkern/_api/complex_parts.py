@@ -11,10 +11,10 @@ from rawkern._array import Array, restride
 from rawkern._core import dtypes
 from rawkern._core.spec import check_out_shape
 from rawkern._dispatch import call
-from rawkern._ir.program import refuse_out, tracing
-from rawkern._ir.term import Pair
-from rawkern._ir.tracer import Tracer
-from rawkern._plan.elementwise import plan_copy
+from rawkern._plan.elementwise.maps import plan_copy
+from rawkern._scalar.program import refuse_out, tracing
+from rawkern._scalar.term import Pair
+from rawkern._scalar.tracer import Tracer
 
 _zero = Operation("imag", lambda x: np.where(True, x.dtype.type(0), x), "")
 _angle = Operation(

@@ -14,7 +14,7 @@ from rawkern._core import dtypes
 from rawkern._core.plan import View
 from rawkern._core.spec import as_axis, as_integers
 from rawkern._plan.builder import PlanBuilder
-from rawkern._plan.elementwise import plan_copy
+from rawkern._plan.elementwise.maps import plan_copy
 
 
 def _plan_concatenate(plan: PlanBuilder, *rest: Any) -> View:

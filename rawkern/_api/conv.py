@@ -9,8 +9,8 @@ from rawkern._api.operands import as_operand
 from rawkern._array import Array
 from rawkern._core.spec import Shape, as_integers
 from rawkern._dispatch import call
-from rawkern._plan.conv import Settings, plan_conv, plan_unbiased_conv
-from rawkern._plan.pool import plan_avg_pool, plan_max_pool
+from rawkern._plan.conv.plan import Settings, plan_conv, plan_unbiased_conv
+from rawkern._plan.conv.pool import plan_avg_pool, plan_max_pool
 
 
 def _pair(name: str, value: Any) -> Shape:

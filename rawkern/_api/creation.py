@@ -21,14 +21,14 @@ from rawkern._core.dtypes import FLOAT64, INT64, DType, as_dtype
 from rawkern._core.plan import View
 from rawkern._core.spec import Shape, array_spec, as_shape, dense_strides
 from rawkern._dispatch import call
-from rawkern._ir import functions
-from rawkern._ir.graph import to_word
-from rawkern._ir.program import trace_function, tracing
-from rawkern._ir.tracer import Traced, Tracer, as_tracer
 from rawkern._plan.builder import PlanBuilder
-from rawkern._plan.elementwise import Positions, plan_map
+from rawkern._plan.elementwise.maps import Positions, plan_map
 from rawkern._plan.layout import memory_order
 from rawkern._runtime.devices import get_device
+from rawkern._scalar import functions
+from rawkern._scalar.graph import to_word
+from rawkern._scalar.program import trace_function, tracing
+from rawkern._scalar.tracer import Traced, Tracer, as_tracer
 
 astype = takes_device(elementwise.astype)
 astype.__module__ = __name__  # where a pickle finds it

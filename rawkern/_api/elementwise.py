@@ -14,12 +14,12 @@ from rawkern._core import dtypes
 from rawkern._core.dtypes import DType
 from rawkern._core.plan import View
 from rawkern._dispatch import call
-from rawkern._ir import functions
-from rawkern._ir.tracer import Traced, Tracer, apply_ufunc, as_tracer, kind_of, trace_of
-from rawkern._ir.ufuncs import UFUNCS
 from rawkern._plan.builder import PlanBuilder, takes_complex
-from rawkern._plan.elementwise import plan_converted
+from rawkern._plan.elementwise.maps import plan_converted
 from rawkern._plan.layout import memory_order
+from rawkern._scalar import functions
+from rawkern._scalar.tracer import Traced, Tracer, apply_ufunc, as_tracer, kind_of, trace_of
+from rawkern._scalar.ufuncs import UFUNCS
 
 
 class Ufunc(Operation):

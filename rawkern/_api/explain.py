@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from rawkern._core.plan import Access, Launch, Plan, View
-from rawkern._plan.fusion import Step
+from rawkern._fusion.planner import Step
 
 
 @dataclass(frozen=True)

@@ -15,15 +15,15 @@ from rawkern._core.memo import Memo
 from rawkern._core.options import current_options
 from rawkern._core.spec import ArraySpec
 from rawkern._dispatch import bind, call, start_plan
-from rawkern._ir.program import Program, Static, active_trace, refuse_out, trace_function, tracing
-from rawkern._ir.surroundings import Watch
-from rawkern._ir.trace import TraceError
-from rawkern._ir.tracer import Traced, Weak, host_value
+from rawkern._fusion.lowering import ArrayTrace
+from rawkern._fusion.planner import FusedPlanner
 from rawkern._plan.builder import PlanBuilder
-from rawkern._plan.elementwise import plan_copy
-from rawkern._plan.fusion import FusedPlanner
-from rawkern._plan.fusion_trace import ArrayTrace
+from rawkern._plan.elementwise.maps import plan_copy
 from rawkern._runtime.devices import get_device
+from rawkern._scalar.program import Program, Static, active_trace, refuse_out, trace_function, tracing
+from rawkern._scalar.surroundings import Watch
+from rawkern._scalar.trace import TraceError
+from rawkern._scalar.tracer import Traced, Weak, host_value
 
 
 class Prepared(NamedTuple):

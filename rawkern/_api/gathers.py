@@ -20,11 +20,11 @@ from rawkern._array import Array, may_overlap
 from rawkern._core.dtypes import INT64, UINT64
 from rawkern._core.spec import Shape, as_axis, broadcast_shapes, broadcast_strides
 from rawkern._dispatch import call
-from rawkern._ir.program import refuse_out, tracing
-from rawkern._ir.trace import TraceError
-from rawkern._plan.indexing import Selection, plan_gather, plan_scatter
+from rawkern._plan.index.plan import Selection, plan_gather, plan_scatter
 from rawkern._runtime import lanes
 from rawkern._runtime.devices import get_device
+from rawkern._scalar.program import refuse_out, tracing
+from rawkern._scalar.trace import TraceError
 
 extremes = Operation("extremes", lambda x: (x.min(), x.max()), "")
 _HOST_DATA = (int, float, np.generic, np.ndarray, list, tuple, range)

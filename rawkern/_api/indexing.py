@@ -17,8 +17,8 @@ from rawkern._array import Array
 from rawkern._core import dtypes
 from rawkern._core.dtypes import BOOL
 from rawkern._core.spec import broadcast_shapes
-from rawkern._ir.tracer import Tracer, kind_of
-from rawkern._plan.indexing import Selection, plan_gather, plan_scatter, plan_scatter_add
+from rawkern._plan.index.plan import Selection, plan_gather, plan_scatter, plan_scatter_add
+from rawkern._scalar.tracer import Tracer, kind_of
 
 _ARRAYS = (Array, Tracer, np.ndarray, list, tuple, range, bool, np.bool_)
 

@@ -18,8 +18,6 @@ from rawkern._core.options import current_options
 from rawkern._core.plan import Access, Word
 from rawkern._core.spec import ArraySpec
 from rawkern._dispatch import start_plan
-from rawkern._ir.program import Static, active_trace
-from rawkern._ir.surroundings import Watch
 from rawkern._jit.alignment import Fact, fact_of_word
 from rawkern._jit.layout import WARP, lay_out
 from rawkern._jit.operations import constexpr
@@ -28,6 +26,8 @@ from rawkern._jit.tracing import ArrayOf, in_kernel, trace_kernel
 from rawkern._jit.values import BlockTrace
 from rawkern._plan.builder import next_power_of_two
 from rawkern._runtime.devices import get_device
+from rawkern._scalar.program import Static, active_trace
+from rawkern._scalar.surroundings import Watch
 
 # From this size of an array or an integer on, indices have 64 bits. Half of int32's range leaves
 # room for the masked end of a last block.

@@ -14,9 +14,9 @@ from rawkern._array import Array
 from rawkern._core.kernel import Source
 from rawkern._core.plan import Access, Argument
 from rawkern._dispatch import bind
-from rawkern._ir.program import active_trace
-from rawkern._ir.trace import TraceError
 from rawkern._plan.builder import MAX_GRID, PlanBuilder
+from rawkern._scalar.program import active_trace
+from rawkern._scalar.trace import TraceError
 
 Extents = tuple[int, int, int]
 

@@ -10,10 +10,10 @@ from rawkern._array import Array
 from rawkern._core.dtypes import compute_dtype
 from rawkern._core.spec import as_axes
 from rawkern._dispatch import call
-from rawkern._ir.graph import to_word
-from rawkern._plan.losses import plan_cross_entropy, plan_logsumexp
-from rawkern._plan.norms import plan_norm
-from rawkern._plan.positional import plan_dropout, plan_rope
+from rawkern._plan.elementwise.positional import plan_dropout, plan_rope
+from rawkern._plan.norm.losses import plan_cross_entropy, plan_logsumexp
+from rawkern._plan.norm.plan import plan_norm
+from rawkern._scalar.graph import to_word
 
 
 def _norm(x: Any, centred: bool, eps: float, **parameters: Any) -> Array:

@@ -10,9 +10,9 @@ from rawkern._api.operands import as_operand, as_out
 from rawkern._array import Array
 from rawkern._core.dtypes import as_dtype, check_same_kind
 from rawkern._dispatch import call
-from rawkern._ir.functions import ACTIVATIONS
-from rawkern._ir.surroundings import Snapshot
-from rawkern._plan.matmul import plan_biased, plan_matmul
+from rawkern._plan.matmul.plan import plan_biased, plan_matmul
+from rawkern._scalar.functions import ACTIVATIONS
+from rawkern._scalar.surroundings import Snapshot
 
 
 def converted(x: Any, dtype: Any) -> Array:

@@ -30,9 +30,9 @@ from rawkern._api.matmul import matmul
 from rawkern._api.operands import check_writeable
 from rawkern._array import Array
 from rawkern._core.options import current_scope
-from rawkern._ir.powers import power_shortcut
-from rawkern._ir.program import active_trace
-from rawkern._ir.tracer import ARITHMETIC_OPERATORS, COMPARISON_OPERATORS, UNARY_OPERATORS, Traced
+from rawkern._scalar.powers import power_shortcut
+from rawkern._scalar.program import active_trace
+from rawkern._scalar.tracer import ARITHMETIC_OPERATORS, COMPARISON_OPERATORS, UNARY_OPERATORS, Traced
 
 _NUMBERS_AND_HOST_DATA = (int, float, complex, np.generic, np.ndarray, list, tuple)
 REDUCTIONS = ("sum", "prod", "min", "max", "mean", "var", "std", "argmin", "argmax", "any", "all")

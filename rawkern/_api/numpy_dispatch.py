@@ -14,8 +14,8 @@ from rawkern._api.fused import Operation
 from rawkern._api.matmul import matmul
 from rawkern._array import Array
 from rawkern._core.spec import as_axes
-from rawkern._ir import functions
-from rawkern._ir.tracer import TRACED_FUNCTIONS, TRACED_UFUNCS
+from rawkern._scalar import functions
+from rawkern._scalar.tracer import TRACED_FUNCTIONS, TRACED_UFUNCS
 
 _METHODS = {
     **{"add.reduce": reductions.sum, "multiply.reduce": reductions.prod},

@@ -8,9 +8,9 @@ import numpy as np
 from rawkern._api import exchange
 from rawkern._array import Array
 from rawkern._core.spec import ArraySpec
-from rawkern._ir.program import tracing
-from rawkern._ir.trace import TraceError
-from rawkern._ir.tracer import Traced, as_tracer
+from rawkern._scalar.program import tracing
+from rawkern._scalar.trace import TraceError
+from rawkern._scalar.tracer import Traced, as_tracer
 
 NUMBERS = int | float | complex | np.generic
 

@@ -19,8 +19,8 @@ from rawkern._array import Array
 from rawkern._core.dtypes import part_of, result_type
 from rawkern._core.spec import Shape, as_axes, as_axis, as_integers, check_out_shape
 from rawkern._dispatch import call
-from rawkern._ir.program import tracing
-from rawkern._plan.vecdot import plan_vecdot
+from rawkern._plan.reduce.vecdot import plan_vecdot
+from rawkern._scalar.program import tracing
 
 
 def dot(a: Any, b: Any, out: Any = None) -> Array:

@@ -15,10 +15,10 @@ from rawkern._core import dtypes
 from rawkern._core.dtypes import BOOL, FLOAT64, INT64, INTEGERS, UINT64, DType
 from rawkern._core.spec import Shape, as_shape, broadcast_shapes
 from rawkern._dispatch import call
-from rawkern._ir import distributions
-from rawkern._ir.graph import to_word
 from rawkern._plan.builder import cdiv
-from rawkern._plan.random import plan_random
+from rawkern._plan.random.plan import plan_random
+from rawkern._scalar import distributions
+from rawkern._scalar.graph import to_word
 
 _shifted = Operation("normal", lambda z, loc, scale: (loc + scale * z).astype(z.dtype), "")
 _stretched = Operation("uniform", lambda u, low, high: (low + (high - low) * u).astype(u.dtype), "")

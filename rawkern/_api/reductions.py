@@ -15,8 +15,7 @@ from rawkern._array import Array
 from rawkern._core.dtypes import ALL, as_dtype, refuse_complex, result_type
 from rawkern._core.spec import as_axes, as_axis
 from rawkern._dispatch import call
-from rawkern._ir.tracer import Traced
-from rawkern._plan.reductions import (
+from rawkern._plan.reduce.plan import (
     EXTREMES,
     MOMENTS,
     Reduction,
@@ -24,6 +23,7 @@ from rawkern._plan.reductions import (
     plan_masked_reduction,
     plan_reduction,
 )
+from rawkern._scalar.tracer import Traced
 
 
 def _number(name: str, value: Any) -> Any:

@@ -12,8 +12,8 @@ from rawkern._array import Array
 from rawkern._core.dtypes import as_dtype, check_same_kind, result_type
 from rawkern._core.spec import as_axis, check_out_shape
 from rawkern._dispatch import call
-from rawkern._ir.program import tracing
-from rawkern._plan.scan import Scan, plan_scan, plan_scan_in_place
+from rawkern._plan.scan.plan import Scan, plan_scan, plan_scan_in_place
+from rawkern._scalar.program import tracing
 
 
 def _scan(name: str, a: Any, axis: Any, dtype: Any, out: Any, include_initial: bool = False) -> Array:

@@ -17,9 +17,9 @@ from rawkern._array import Array
 from rawkern._core.dtypes import BOOL, FLOAT64, INT32, INT64, check_same_kind
 from rawkern._core.spec import as_axes
 from rawkern._dispatch import call
-from rawkern._ir.program import tracing
-from rawkern._ir.trace import TraceError
-from rawkern._plan.indexing import Selection, plan_scatter_add, plan_search
+from rawkern._plan.index.plan import Selection, plan_scatter_add, plan_search
+from rawkern._scalar.program import tracing
+from rawkern._scalar.trace import TraceError
 
 _count_nonzero = Fused(lambda x, axes, keepdims: (x != 0).sum(axes, keepdims=keepdims))
 

@@ -6,7 +6,7 @@ from rawkern._api.operands import as_operand, as_out
 from rawkern._array import Array
 from rawkern._core.spec import as_axis
 from rawkern._dispatch import call
-from rawkern._plan.softmax import plan_softmax
+from rawkern._plan.norm.softmax import plan_softmax
 
 
 def _softmax(x: Any, axis: int, log: bool, out: Any) -> Array:

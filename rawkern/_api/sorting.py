@@ -8,7 +8,7 @@ from rawkern._api.views import reshape
 from rawkern._array import Array
 from rawkern._core.spec import as_axis
 from rawkern._dispatch import call
-from rawkern._plan.sort import plan_argsort, plan_sort, plan_topk
+from rawkern._plan.sort.plan import plan_argsort, plan_sort, plan_topk
 
 _KINDS = ("quicksort", "mergesort", "heapsort", "stable")
 

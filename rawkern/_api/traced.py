@@ -1,7 +1,7 @@
 """Gives the arrays inside a fused function the methods of an Array."""
 
 from rawkern._api.methods import METHODS, REDUCTIONS
-from rawkern._ir.tracer import Tracer
+from rawkern._scalar.tracer import Tracer
 
 _METHODS = (
     "__getitem__", "__matmul__", "__rmatmul__", "real", "imag", "conj", "conjugate", "diagonal", "trace",

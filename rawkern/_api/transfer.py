@@ -9,10 +9,10 @@ from rawkern._api.operands import as_operand
 from rawkern._array import Array, make_array
 from rawkern._core.dtypes import DType, as_dtype
 from rawkern._core.spec import Shape, array_spec
-from rawkern._ir.program import tracing
-from rawkern._ir.trace import TraceError
 from rawkern._runtime import lanes
 from rawkern._runtime.devices import get_device
+from rawkern._scalar.program import tracing
+from rawkern._scalar.trace import TraceError
 
 # A view that spans no more than this comes to the host with its gaps, which saves a launch.
 _SMALL_SPAN = 2**16

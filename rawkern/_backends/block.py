@@ -7,8 +7,8 @@ from rawkern._backends.binary import Binary, Output
 from rawkern._backends.compiler import backend_module, sources_digest
 from rawkern._backends.printers import print_c, print_python, type_name
 from rawkern._core.dtypes import DType, compute_dtype
-from rawkern._ir.graph import Graph
 from rawkern._jit.program import BlockProgram, Formula, Statement, walk
+from rawkern._scalar.graph import Graph
 
 
 class _Language(NamedTuple):

@@ -15,7 +15,7 @@ from cuda.bindings import nvrtc
 from rawkern._backends.binary import Binary, CompileError, Output, target_name
 from rawkern._backends.printers import is_series, print_c, type_name
 from rawkern._core.kernel import KernelSpec, Param
-from rawkern._ir.graph import Graph
+from rawkern._scalar.graph import Graph
 
 SOURCES = Path(__file__).parents[1] / "cuda_src"
 # A hit in NVRTC's own cache would come without the assembler's report.

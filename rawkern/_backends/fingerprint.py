@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from rawkern._ir.surroundings import names_in
+from rawkern._scalar.surroundings import names_in
 
 # What these hold changes only with their versions.
 _LIBRARIES = {"numba", "numpy", "ml_dtypes", *sys.stdlib_module_names}

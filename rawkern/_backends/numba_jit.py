@@ -15,7 +15,7 @@ from cuda.bindings import nvjitlink, nvvm
 from rawkern._backends.binary import Binary, CompileError, Output, target_name
 from rawkern._backends.printers import is_series, print_python
 from rawkern._core.kernel import Field, KernelSpec
-from rawkern._ir.graph import Graph
+from rawkern._scalar.graph import Graph
 
 SOURCES = Path(__file__).parents[1] / "numba_src"
 

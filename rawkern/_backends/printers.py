@@ -4,8 +4,8 @@ import math
 from typing import Any, TypeGuard
 
 from rawkern._core.dtypes import BOOL, FLOAT32, DType
-from rawkern._ir.graph import Graph, Node, from_word
-from rawkern._ir.primitives import PRIMITIVES
+from rawkern._scalar.graph import Graph, Node, from_word
+from rawkern._scalar.primitives import PRIMITIVES
 
 
 def type_name(dtype: DType) -> str:

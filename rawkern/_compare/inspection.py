@@ -20,7 +20,7 @@ from rawkern._compare.results import BACKENDS, TITLES
 from rawkern._compare.workload import Workload
 from rawkern._core.kernel import KernelSpec
 from rawkern._core.plan import Launch
-from rawkern._ir.graph import Graph
+from rawkern._scalar.graph import Graph
 
 _LEXERS = {"cuda": "cuda", "numba": "python"}
 _PIPED_WIDTH = 236  # two whole lines of source

@@ -15,7 +15,7 @@ from rawkern._core.plan import View
 from rawkern._core.spec import Shape
 from rawkern._dispatch import call
 from rawkern._plan.builder import PlanBuilder
-from rawkern._plan.matmul import plan_matmul
+from rawkern._plan.matmul.plan import plan_matmul
 
 _SMALL = (72, 56, 136)
 _UNCACHED_BYTES = 2**27  # smaller operands take turns with others like them, so that L2 never holds them

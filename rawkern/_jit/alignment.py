@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from rawkern._core.dtypes import BOOL, INT8, INTEGERS, DType, is_float
-from rawkern._ir.graph import Node
 from rawkern._jit.program import Formula, Statement, Variable, walk
+from rawkern._scalar.graph import Node
 
 DIVISOR = 16  # no vector has more elements
 

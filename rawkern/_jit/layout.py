@@ -5,10 +5,10 @@ from collections.abc import Sequence
 
 from rawkern._core.dtypes import DType
 from rawkern._core.spec import VECTOR_BYTES
-from rawkern._ir.graph import Graph, Node
 from rawkern._jit.alignment import Alignment, Fact
 from rawkern._jit.program import BlockProgram, Formula, Statement, walk
 from rawkern._jit.values import BlockTrace
+from rawkern._scalar.graph import Graph, Node
 
 WARP, USUAL_THREADS, MAX_THREADS = 32, 128, 1024
 MOST_PER_THREAD = 256

@@ -17,10 +17,6 @@ import numpy as np
 
 from rawkern._core.dtypes import INT32, INT64, DType
 from rawkern._core.spec import Shape
-from rawkern._ir.surroundings import identify
-from rawkern._ir.term import Term
-from rawkern._ir.trace import TraceError
-from rawkern._ir.tracer import Traced, Tracer, as_term
 from rawkern._jit.program import Statement, Variable
 from rawkern._jit.values import (
     Block,
@@ -32,6 +28,10 @@ from rawkern._jit.values import (
     number_in,
     shape_of,
 )
+from rawkern._scalar.surroundings import identify
+from rawkern._scalar.term import Term
+from rawkern._scalar.trace import TraceError
+from rawkern._scalar.tracer import Traced, Tracer, as_term
 
 MOST_UNROLLED = 8
 

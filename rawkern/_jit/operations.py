@@ -9,14 +9,14 @@ import numpy as np
 from rawkern._core import dtypes
 from rawkern._core.dtypes import BOOL, FLOAT32, FLOAT64, INT32, INT64, UINT32, UINT64, DType, compute_dtype
 from rawkern._core.spec import Shape
-from rawkern._ir import functions
-from rawkern._ir.term import Term, scalar_graph
-from rawkern._ir.trace import TraceError
-from rawkern._ir.tracer import Traced, Tracer, Weak, apply_ufunc, as_term, kind_of
-from rawkern._ir.ufuncs import UFUNCS
 from rawkern._jit.program import Variable
 from rawkern._jit.values import Block, Pointer, current_trace, length_of, shape_of
-from rawkern._plan.reducers import identity_of
+from rawkern._plan.reduce.reducers import identity_of
+from rawkern._scalar import functions
+from rawkern._scalar.term import Term, scalar_graph
+from rawkern._scalar.trace import TraceError
+from rawkern._scalar.tracer import Traced, Tracer, Weak, apply_ufunc, as_term, kind_of
+from rawkern._scalar.ufuncs import UFUNCS
 
 MAX_LENGTH = 2**16
 _ATOMIC = (INT32, INT64, UINT32, UINT64, FLOAT32, FLOAT64)

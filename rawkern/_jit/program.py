@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple
 
 from rawkern._core.dtypes import DType
 from rawkern._core.kernel import Source
-from rawkern._ir.graph import Graph, Node, prune
+from rawkern._scalar.graph import Graph, Node, prune
 
 
 class Variable(NamedTuple):

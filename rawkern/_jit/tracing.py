@@ -11,12 +11,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from rawkern._core.dtypes import FLOAT32, FLOAT64, INT64, DType
-from rawkern._ir.program import Static, active_trace, is_user_file
-from rawkern._ir.trace import TraceError
-from rawkern._ir.tracer import Traced, Weak
 from rawkern._jit import operations
 from rawkern._jit.loops import block_range
 from rawkern._jit.values import Block, BlockTrace, Pointer, shape_of
+from rawkern._scalar.program import Static, active_trace, is_user_file
+from rawkern._scalar.trace import TraceError
+from rawkern._scalar.tracer import Traced, Weak
 
 _NO_BRANCH = (
     "a kernel cannot branch on a run-time value: use a mask or rl.where(condition, a, b), "

@@ -8,11 +8,12 @@ import numpy as np
 from rawkern._core import dtypes
 from rawkern._core.dtypes import INT64, DType
 from rawkern._core.spec import Shape
-from rawkern._ir.graph import prune
-from rawkern._ir.program import active_trace
-from rawkern._ir.term import Term
-from rawkern._ir.trace import Trace, TraceError
-from rawkern._ir.tracer import (
+from rawkern._jit.program import Formula, Statement, Variable
+from rawkern._scalar.graph import prune
+from rawkern._scalar.program import active_trace
+from rawkern._scalar.term import Term
+from rawkern._scalar.trace import Trace, TraceError
+from rawkern._scalar.tracer import (
     ARITHMETIC_OPERATORS,
     COMPARISON_OPERATORS,
     UNARY_OPERATORS,
@@ -22,7 +23,6 @@ from rawkern._ir.tracer import (
     as_term,
     kind_of,
 )
-from rawkern._jit.program import Formula, Statement, Variable
 
 _ESCAPED = (
     "this uses a value from inside a loop that the loop does not carry: give it a plain variable of "

@@ -7,13 +7,13 @@ from typing import Any, TypeAlias
 from rawkern._core.dtypes import DType
 from rawkern._core.plan import Argument, Scalar, View, Word
 from rawkern._core.spec import Shape, array_spec, broadcast_strides
-from rawkern._ir.graph import Graph
-from rawkern._ir.program import trace_function
-from rawkern._ir.term import Term, replay, scalar_graph
-from rawkern._ir.trace import TraceError
-from rawkern._ir.tracer import Tracer
 from rawkern._plan.builder import reads
 from rawkern._plan.layout import axes_of, merge, vector_width, walk
+from rawkern._scalar.graph import Graph
+from rawkern._scalar.program import trace_function
+from rawkern._scalar.term import Term, replay, scalar_graph
+from rawkern._scalar.trace import TraceError
+from rawkern._scalar.tracer import Tracer
 
 Activation: TypeAlias = Callable[[Any], Any]
 

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from rawkern._core.device import DeviceInfo
 from rawkern._plan.builder import cdiv, next_power_of_two
-from rawkern._plan.reduce import WARP
+from rawkern._plan.reduce.launch import WARP
 
 THREADS, MAX_THREADS = 256, 512
 MAX_CLUSTER = 8

@@ -1,0 +1,1 @@
+"""Lowering a graph of array operations to as few kernels as will hold it."""

@@ -1,0 +1,1 @@
+"""The planners of attention and its gradients."""

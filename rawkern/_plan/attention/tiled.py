@@ -1,0 +1,160 @@
+"""Tiles for the attention kernels that run on any GPU."""
+
+from collections.abc import Hashable, Sequence
+
+from rawkern._core.dtypes import HALVES, DType
+from rawkern._core.plan import View
+from rawkern._core.spec import VECTOR_BYTES
+from rawkern._plan.attention.rules import Rules
+from rawkern._plan.builder import PlanBuilder, cdiv, int32, int64, reads, writes
+from rawkern._plan.reduce.launch import WARP, plan_reduce
+from rawkern._plan.reduce.reducers import LogSumExp, Normaliser, State
+from rawkern._scalar.term import Term, scalar_graph
+
+WARP_ROWS, MAX_WARPS = 16, 4
+SUM_BYTES = 256  # of one output in a thread's registers
+# With one warp to a block: its keys at a time, and the blocks on an SM.
+FEW_ROWS_TILE, FEW_ROWS_BLOCKS = 32, 8
+MIN_SPLIT_TILES, MAX_SPLITS = 4, 128
+
+
+def _uses_mma(plan: PlanBuilder, rules: Rules) -> bool:
+    return rules.dtype in HALVES and plan.device.arch >= 80
+
+
+def _depth(size: int) -> int:
+    return cdiv(size, 32) * 32
+
+
+def _columns(plan: PlanBuilder, rules: Rules, size: int) -> int:
+    """How many of an output's columns one block makes."""
+    most = 2 * SUM_BYTES // rules.real.itemsize // (1 if _uses_mma(plan, rules) else 2)
+    return _depth(cdiv(size, cdiv(size, most)))
+
+
+def _engine(plan: PlanBuilder, rules: Rules, warps: int, pad: int) -> dict[str, Hashable]:
+    chosen = {
+        "MMA": _uses_mma(plan, rules),
+        "ASYNC": plan.device.arch >= 80,
+        "THREADS": warps * WARP,
+        "PAD": pad,
+    }
+    return rules.constants | chosen
+
+
+def launch_tiled(
+    plan: PlanBuilder, rules: Rules, q: View, k: View, v: View, wants_lse: bool
+) -> tuple[View, View]:
+    """Returns out and lse. Without `wants_lse`, the latter may be unfinished."""
+    mma, itemsize = _uses_mma(plan, rules), rules.dtype.itemsize
+    # Dropout's bits follow the rows of a single head.
+    pack = rules.group if rules.queries < WARP_ROWS * MAX_WARPS and not rules.dropout else 1
+    rows, depth, columns = rules.queries * pack, _depth(k.shape[3]), _columns(plan, rules, v.shape[3])
+    warps, pad = 1 if rows <= WARP_ROWS else MAX_WARPS, VECTOR_BYTES // itemsize
+    tile = 16 if not mma else FEW_ROWS_TILE if warps == 1 else 64
+    shared = (tile * (depth + columns + 2 * pad) + mma * warps * WARP_ROWS * (depth + pad)) * itemsize
+
+    # Split the keys where the queries alone leave the card idle.
+    blocks = rules.matrices // pack * cdiv(rows, warps * WARP_ROWS)
+    chunks = max(cdiv(rules.value_size, columns), 1)
+    resident = plan.device.sm_count * min(
+        max(plan.device.shared_bytes // (shared + 1024), 1), FEW_ROWS_BLOCKS // warps
+    )
+    splits = max(min(resident // (blocks * chunks), rules.keys // (tile * MIN_SPLIT_TILES), MAX_SPLITS), 1)
+    lead = (rules.batch, rules.heads, rules.queries)
+    out = plan.allocate((*lead, splits, rules.value_size), rules.dtype if splits == 1 else rules.real)
+    lse = plan.allocate((*lead, splits, 1), rules.real)
+    shapes = {
+        "Output": out.dtype,
+        "DEPTH": depth,
+        "COLUMNS": columns,
+        "TILE": tile,
+        "PAIRS": rules.value_size % 2 == 0,
+    }
+    plan.launch(
+        "attention_tiled",
+        _engine(plan, rules, warps, pad) | shapes,
+        {
+            "q": reads(q),
+            "k": reads(k),
+            "v": reads(v),
+            "out": writes(out),
+            "lse": writes(lse),
+            "strides": [int64(stride) for view in (q, k, v) for stride in view.strides[:3]],
+            "extents": [int32(it) for it in (k.shape[3], v.shape[3], rules.value_size, pack)],
+            **rules.arguments,
+        },
+        grid=(blocks, splits, chunks),
+        threads=warps * WARP,
+        shared_bytes=shared,
+        work=rules.work(mma),
+    )
+    if splits > 1:
+        both = scalar_graph(list, [rules.real] * 2)
+        (out,) = plan_reduce(plan, _Merge(rules.real), both, [out, lse], out.shape, (3,), [[rules.dtype]])
+        if wants_lse:
+            one = scalar_graph(list, [rules.real])
+            (lse,) = plan_reduce(plan, LogSumExp(rules.real), one, [lse], lse.shape, (3,), [[rules.real]])
+    return out.restride((*lead, rules.value_size), (*out.strides[:3], 1)), lse.restride(lead, lse.strides[:3])
+
+
+class _Merge(Normaliser):
+    """The mean of the splits' outputs, weighted by exp(lse). Lifts (output, lse)."""
+
+    def __init__(self, real: DType) -> None:
+        super().__init__(real)
+        self.dtypes, self.identity = (*self.dtypes, self.dtypes[0]), (*self.identity, 0)
+
+    def lift(self, values: Sequence[Term]) -> State:
+        return [*super().lift(values[1:]), values[0]]
+
+    def combine(self, a: State, b: State) -> State:
+        top = (a[0] > b[0]).select(a[0], b[0])
+        first, second = ((state[0] - top).apply("exp") for state in (a, b))
+        return [top, a[1] * first + b[1] * second, a[2] * first + b[2] * second]
+
+    def finish(self, state: State, setting: Term) -> Sequence[Term]:
+        return [state[1].equals(0).select(0, state[2] / state[1])]
+
+
+def launch_backward_tiled(
+    plan: PlanBuilder, rules: Rules, inputs: Sequence[View], stats: View, gradients: Sequence[View]
+) -> None:
+    """`inputs` are q, dout, k and v, and `gradients` are dq, dk and dv."""
+    mma, itemsize = _uses_mma(plan, rules), rules.dtype.itemsize
+    size = max(view.shape[3] for view in inputs)
+    columns = _columns(plan, rules, size)
+    depth, tile = cdiv(size, columns) * columns, 32 if mma else 16
+    warps, pad = MAX_WARPS, VECTOR_BYTES // itemsize
+
+    def shared() -> int:
+        return 2 * (tile + mma * warps * WARP_ROWS) * (depth + pad) * itemsize
+
+    if shared() > plan.device.shared_bytes:
+        warps, pad = (2, pad) if mma else (warps, 0)
+    (dq, dk, dv), pairs = gradients, rules.size % 2 == rules.value_size % 2 == 0
+    for flipped, views, outputs in ((False, inputs, (dq, dq)), (True, [*inputs[2:], *inputs[:2]], (dk, dv))):
+        batch, heads, rows = outputs[0].shape[:3]
+        strides = [
+            *(stride for view in views for stride in view.strides[:3]),
+            stats.strides[1],
+            stats.strides[0],
+        ]
+        plan.launch(
+            "attention_backward_tiled",
+            _engine(plan, rules, warps, pad)
+            | {"FLIPPED": flipped, "DEPTH": depth, "COLUMNS": columns, "TILE": tile, "PAIRS": pairs},
+            {
+                **{name: reads(view) for name, view in zip(("x1", "x2", "y1", "y2"), views, strict=True)},
+                "stats": reads(stats),
+                "out1": writes(outputs[0]),
+                "out2": writes(outputs[1]),
+                "strides": [int64(stride) for stride in strides],
+                "extents": [int32(view.shape[3]) for view in (*views[:2], *outputs)],
+                **rules.arguments,
+            },
+            grid=(batch * heads * cdiv(rows, warps * WARP_ROWS), depth // columns),
+            threads=warps * WARP,
+            shared_bytes=shared(),
+            work=2 * rules.work(mma),
+        )

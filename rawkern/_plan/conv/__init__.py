@@ -1,0 +1,1 @@
+"""The planners of convolution and pooling."""

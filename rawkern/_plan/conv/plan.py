@@ -1,0 +1,101 @@
+"""Plans for `conv2d`: its rules, and the choice of kernel."""
+
+import math
+from typing import NamedTuple
+
+from rawkern._core import dtypes
+from rawkern._core.dtypes import FLOAT32
+from rawkern._core.plan import View
+from rawkern._core.spec import Shape
+from rawkern._plan.builder import PlanBuilder
+from rawkern._plan.conv.mma import launch_mma
+from rawkern._plan.conv.problem import Convolution
+from rawkern._plan.conv.tiled import launch_tiled
+from rawkern._plan.conv.wgmma import launch_wgmma, suits_wgmma
+from rawkern._plan.conv.window import (
+    CHANNELS_LAST,
+    WindowFold,
+    allocate_result,
+    launch_fold,
+    make_window,
+    permuted,
+    trace_scalars,
+)
+from rawkern._plan.epilogue import Activation, Epilogue, broadcast, trace_epilogue
+from rawkern._plan.matmul.plan import MIN_MULTIPLIES, sum_dtype_for
+
+
+class Settings(NamedTuple):
+    stride: Shape
+    padding: Shape
+    dilation: Shape
+    groups: int
+    activation: Activation | None
+
+
+def plan_unbiased_conv(
+    plan: PlanBuilder, x: View, w: View, settings: Settings, *, then: Epilogue | None = None
+) -> View:
+    return plan_conv(plan, x, w, None, settings, then=then)
+
+
+def plan_conv(
+    plan: PlanBuilder,
+    x: View,
+    w: View,
+    bias: View | None,
+    settings: Settings,
+    *,
+    then: Epilogue | None = None,
+) -> View:
+    stride, padding, dilation, groups, activation = settings
+    if len(w.shape) != 4:
+        raise ValueError(f"conv2d takes filters of shape (O, I, H, W), not {w.shape}")
+    window = make_window("conv2d", x.shape, w.shape[2:], stride, padding, dilation)
+    _check_channels(x.shape, w.shape, bias, groups)
+    dtype, depth = dtypes.result_type(x.dtype, w.dtype), math.prod(w.shape[1:])
+    sum_dtype = sum_dtype_for(dtype, depth)
+    bias = bias and bias.restride((*bias.shape, 1, 1), (*bias.strides, 0, 0))
+    epilogue = trace_epilogue(sum_dtype, dtype, bias, activation).followed_by(then)
+    y = allocate_result(plan, x, w.shape[0], window, epilogue.dtype)
+    epilogue = epilogue.viewed(lambda view: permuted(broadcast(view, y.shape), CHANNELS_LAST))
+    if not y.spec.size:
+        return y
+
+    channels = w.shape[1]
+    if channels == 1 < groups and dtypes.is_float(dtype):
+        combine = trace_scalars(
+            lambda total, value, weight: total + value * weight, [sum_dtype] * 3, sum_dtype
+        )
+        launch_fold(plan, WindowFold(combine, epilogue, sum_dtype), window, x, y, w)
+        return y
+    x, w = permuted(x, CHANNELS_LAST), permuted(w, CHANNELS_LAST)
+    x = x.restride((groups, *x.shape[:3], channels), (channels * x.strides[3], *x.strides))
+    _launch(plan, Convolution(x, w, y, window, dtype, sum_dtype, epilogue))
+    return y
+
+
+def _launch(plan: PlanBuilder, conv: Convolution) -> None:
+    precision = plan.options.precision if conv.dtype == FLOAT32 else None
+    on_tensor_cores = dtypes.is_float(conv.dtype) and precision != "ieee" and plan.device.arch >= 80
+    planes = 2 if precision == "tf32x3" else 1
+    if not on_tensor_cores or not conv.x.spec.size or math.prod(conv.extents) < MIN_MULTIPLIES:
+        launch_tiled(plan, conv)
+    elif suits_wgmma(plan.device, conv):
+        launch_wgmma(plan, conv, planes)
+    else:
+        launch_mma(plan, conv, planes)
+
+
+def _check_channels(x: Shape, w: Shape, bias: View | None, groups: int) -> None:
+    if groups < 1 or x[1] % groups or w[0] % groups:
+        raise ValueError(
+            f"conv2d: groups must be positive and divide the {x[1]} channels and {w[0]} filters, not {groups}"
+        )
+    if w[1] * groups != x[1]:
+        raise ValueError(
+            f"conv2d: filters of shape {w} with groups={groups} take {w[1] * groups} channels, "
+            f"but images of shape {x} have {x[1]}"
+        )
+    if bias and bias.shape != w[:1]:
+        raise ValueError(f"conv2d: filters of shape {w} take a bias of shape {w[:1]}, not {bias.shape}")

@@ -1,0 +1,1 @@
+"""The planners of elementwise functions and copies."""

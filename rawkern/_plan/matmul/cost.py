@@ -1,0 +1,67 @@
+"""The cost model, which picks a product's tiling and how many ways to split k.
+
+Times are in an SM's cycles, and the rates are roughly an H100's. Only their ratios matter.
+"""
+
+from collections.abc import Iterator, Mapping
+from typing import NamedTuple, TypeVar
+
+from rawkern._core.device import DeviceInfo
+from rawkern._plan.builder import cdiv
+from rawkern._plan.matmul.product import Product
+
+MEMORY_RATE = 13  # the bytes that memory delivers in a cycle, for each SM of the card
+LONE_RATE = 21  # the most that one SM can draw
+CACHE_RATE = 25  # the same through L2, with all SMs at work
+LAUNCH_CYCLES = 5000
+CHUNK_STEP, MIN_CHUNK = 64, 256  # of the values of k in one part
+FUSED_PENALTY = 2  # a product with an epilogue stays one launch, unless two are this many times faster
+
+Tiling = TypeVar("Tiling")
+
+
+class Cost(NamedTuple):
+    """What a kernel spends on one tile."""
+
+    tile_m: int
+    tile_n: int
+    slots: int  # the tiles that the card works on at once
+    rate: float  # multiplies in a cycle
+    finish: float  # the cycles that it takes to store a tile
+    overlapped: bool = False  # whether the next tile's multiplies hide those
+
+
+def choose(device: DeviceInfo, product: Product, costs: Mapping[Tiling, Cost]) -> tuple[Tiling, int]:
+    """The fastest tiling, and the values of k in each part."""
+    plans = [(tiling, chunk) for tiling, cost in costs.items() for chunk in _chunks(product, cost)]
+    return min(plans, key=lambda it: _cycles(device, product, costs[it[0]], it[1]))
+
+
+def _chunks(product: Product, cost: Cost) -> Iterator[int]:
+    """All of k or, if the tiles fill at most half of the card, as much of it as would fill the card."""
+    depth = product.extents[2]
+    yield depth
+    parts = min(cost.slots // product.tile_count(cost.tile_m, cost.tile_n), depth // MIN_CHUNK)
+    if parts > 1:
+        yield cdiv(depth, parts * CHUNK_STEP) * CHUNK_STEP
+
+
+def _cycles(device: DeviceInfo, product: Product, cost: Cost, chunk: int) -> float:
+    depth = product.extents[2]
+    parts = cdiv(depth, chunk) if chunk < depth else 1
+    tiles = parts * product.tile_count(cost.tile_m, cost.tile_n)
+    waves = cdiv(tiles, cost.slots)
+    multiplying = cost.tile_m * cost.tile_n * chunk / cost.rate
+    if cost.overlapped:
+        computing = (waves - 1) * max(multiplying, cost.finish / 2) + multiplying + cost.finish
+    else:
+        computing = waves * (multiplying + cost.finish)
+    busy = tiles / (waves * cost.slots)
+    moving = product.nbytes / (device.sm_count * min(MEMORY_RATE, busy * LONE_RATE))
+    # The two overlap, but never perfectly.
+    cycles = max(computing, moving) + 0.1 * min(computing, moving)
+    if parts == 1:
+        return cycles
+    partials = parts * product.c.spec.size * product.sum_dtype.itemsize
+    cycles += LAUNCH_CYCLES + 2 * partials / (device.sm_count * CACHE_RATE)
+    return cycles * (FUSED_PENALTY if product.epilogue.is_fused else 1)

@@ -1,0 +1,108 @@
+"""Plans for `matmul` and `linear`: NumPy's rules, the epilogue, and the choice of kernel."""
+
+import math
+
+from rawkern._core import dtypes
+from rawkern._core.device import DeviceInfo
+from rawkern._core.dtypes import BOOL, FLOAT32, FLOAT64, HALVES, UINT32, UINT64, DType
+from rawkern._core.plan import View
+from rawkern._core.spec import Shape, broadcast_shapes
+from rawkern._plan.builder import PlanBuilder
+from rawkern._plan.epilogue import Activation, Epilogue, broadcast, trace_epilogue
+from rawkern._plan.matmul.mma import launch_mma
+from rawkern._plan.matmul.operands import fastest_last, is_aligned
+from rawkern._plan.matmul.product import Product, transposed
+from rawkern._plan.matmul.thin import launch_thin, suits_thin
+from rawkern._plan.matmul.tiled import launch_tiled
+from rawkern._plan.matmul.wgmma import launch_wgmma, suits_wgmma
+
+MIN_MULTIPLIES = 32**3  # in one matrix: below it, a tensor core's tile is nearly all padding
+MIN_COPIED_EXTENT = 16  # a thinner product would spend more on copying an operand than on multiplying
+
+
+def plan_matmul(
+    plan: PlanBuilder, a: View, b: View, activation: Activation | None = None, *, then: Epilogue | None = None
+) -> View:
+    return plan_biased(plan, a, b, None, activation, then=then)
+
+
+def plan_biased(
+    plan: PlanBuilder,
+    a: View,
+    b: View,
+    bias: View | None,
+    activation: Activation | None,
+    *,
+    then: Epilogue | None = None,
+) -> View:
+    """`then(activation(a @ b + bias))`."""
+    batch, rows, columns = _result_axes(a.shape, b.shape)
+    shape, dtype, depth = (*batch, *rows, *columns), dtypes.result_type(a.dtype, b.dtype), a.shape[-1]
+    if bias:
+        try:
+            bias = broadcast(bias, shape)
+        except ValueError:
+            raise ValueError(
+                f"a bias of shape {bias.shape} does not broadcast to the product's {shape}"
+            ) from None
+    sum_dtype = sum_dtype_for(dtype, depth)
+    epilogue = trace_epilogue(sum_dtype, dtype, bias, activation).followed_by(then)
+    result = plan.allocate(shape, epilogue.dtype)
+    if 0 in shape:
+        return result
+
+    # A vector is a matrix of one row on the left, and of one column on the right.
+    c = result
+    if not columns:
+        b, c, epilogue = _with_axis(b, 0), _with_axis(c, 0), epilogue.viewed(lambda it: _with_axis(it, 0))
+    if not rows:
+        a, c, epilogue = _with_axis(a, 1), _with_axis(c, 1), epilogue.viewed(lambda it: _with_axis(it, 1))
+    if depth == 0:  # nothing is read, so no stride need fit an index
+        a, b = (view.restride(view.shape, (0,) * len(view.shape)) for view in (a, b))
+    a, b = (broadcast(view, batch + view.shape[-2:]) for view in (a, b))
+    precision = plan.options.precision if dtype == FLOAT32 else "ieee"
+    product = Product(a, transposed(b), c, dtype, sum_dtype, epilogue, precision).folded()
+    if suits_thin(product):
+        launch_thin(plan, product)
+    elif not _suits_tensor_cores(plan.device, product):
+        launch_tiled(plan, product)
+    elif suits_wgmma(plan.device, product):
+        launch_wgmma(plan, product)
+    else:
+        launch_mma(plan, product)
+    return result
+
+
+def _suits_tensor_cores(device: DeviceInfo, product: Product) -> bool:
+    allowed = product.dtype in (*HALVES, FLOAT64) or product.precision != "ieee"
+    if not allowed or device.arch < 80 or math.prod(product.extents) < MIN_MULTIPLIES:
+        return False
+    in_place = all(is_aligned(fastest_last(view), product.dtype) for view in (product.a, product.b))
+    return in_place or min(product.extents) >= MIN_COPIED_EXTENT
+
+
+def _result_axes(a: Shape, b: Shape) -> tuple[Shape, Shape, Shape]:
+    """The result's batch axes, its row axis and its column axis. A vector operand leaves one of them out."""
+    if not a or not b:
+        raise ValueError(f"matmul needs operands of at least one dimension, not shapes {a} and {b}")
+    depth = b[-2] if len(b) > 1 else b[0]
+    if a[-1] != depth:
+        raise ValueError(f"matmul: shapes {a} and {b} are not aligned, as {a[-1]} is not {depth}")
+    try:
+        batch = broadcast_shapes(a[:-2], b[:-2])
+    except ValueError:
+        raise ValueError(f"matmul: the batch axes of shapes {a} and {b} do not broadcast") from None
+    return batch, a[-2:-1], b[-1:] if len(b) > 1 else ()
+
+
+def sum_dtype_for(dtype: DType, depth: int) -> DType:
+    """Integers wrap around in an unsigned type. For bool it is a count, which must not wrap."""
+    if dtypes.is_float(dtype):
+        return dtypes.compute_dtype(dtype)
+    return UINT64 if dtype.itemsize == 8 or (dtype == BOOL and depth >= 2**32) else UINT32
+
+
+def _with_axis(view: View, after: int) -> View:
+    """`view` with a new axis of one element, which has `after` axes after it."""
+    at = len(view.shape) - after
+    return view.restride((*view.shape[:at], 1, *view.shape[at:]), (*view.strides[:at], 0, *view.strides[at:]))

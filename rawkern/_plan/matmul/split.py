@@ -1,0 +1,52 @@
+"""Split-K: parts of k run as one more batch axis, and `gemm_combine` adds them in a fixed order."""
+
+import contextlib
+import math
+from collections.abc import Iterator
+from dataclasses import replace
+
+from rawkern._core.dtypes import HALVES
+from rawkern._core.plan import Scalar, View
+from rawkern._core.spec import VECTOR_BYTES
+from rawkern._plan.builder import PlanBuilder, cdiv, int32, reads, writes
+from rawkern._plan.epilogue import Epilogue
+from rawkern._plan.layout import index_dtype
+from rawkern._plan.matmul.product import Product
+from rawkern._scalar.term import scalar_graph
+
+THREADS, TEAM = 256, 16  # a team shares the sum of more parts than it has members
+
+
+@contextlib.contextmanager
+def split_k(plan: PlanBuilder, product: Product, chunk: int) -> Iterator[Product]:
+    """The product to launch, in parts of `chunk` values of k. If there are several, they are then added."""
+    depth = product.extents[2]
+    if chunk >= depth:
+        yield product
+        return
+    parts = cdiv(depth, chunk)
+    reduced = plan.options.reduced_precision_reduction and product.dtype in HALVES
+    partials = plan.allocate((parts, *product.c.shape), product.dtype if reduced else product.sum_dtype)
+    a, b = (view.restride((parts, *view.shape), (0, *view.strides)) for view in (product.a, product.b))
+    unchanged = Epilogue(scalar_graph(list, [product.sum_dtype]), partials.dtype)
+    yield replace(product, a=a, b=b, c=partials, epilogue=unchanged, chunk=chunk)
+    _combine(plan, product, partials)
+
+
+def _combine(plan: PlanBuilder, product: Product, partials: View) -> None:
+    c, parts = product.c, partials.shape[0]
+    width = math.gcd(c.shape[-1], VECTOR_BYTES // max(product.sum_dtype.itemsize, c.dtype.itemsize))
+    index, team = index_dtype([partials, c, *product.epilogue.extras]), TEAM if parts > TEAM else 1
+    constants, extras = product.epilogue.parameters(c, index, width, by_element=True)
+    constants |= {"Partial": partials.dtype, "Output": c.dtype, "Index": index}
+    extents = {"size": Scalar(c.spec.size, index), "parts": int32(parts)}
+    plan.launch(
+        "gemm_combine",
+        constants | {"WIDTH": width, "TEAM": team, "THREADS": THREADS},
+        {"partials": reads(partials), "c": writes(c), **extras, **extents},
+        grid=cdiv(c.spec.size, width * THREADS // team),
+        threads=THREADS,
+        shared_bytes=THREADS * VECTOR_BYTES,
+        work=partials.spec.size,
+        early=True,
+    )

@@ -1,0 +1,79 @@
+"""Launching `gemm_thin`, for a product with a few rows or a few columns, whose time goes to memory."""
+
+from rawkern._core.dtypes import HALVES
+from rawkern._core.plan import Scalar
+from rawkern._plan.builder import PlanBuilder, cdiv, next_power_of_two, reads, writes
+from rawkern._plan.layout import index_dtype
+from rawkern._plan.matmul.cost import Cost, choose
+from rawkern._plan.matmul.product import Product, row_width, runs_along_k, transposed
+from rawkern._plan.matmul.split import split_k
+
+MAX_ROWS, MAX_HALF_ROWS = 8, 4  # past that, tiles or tensor cores are faster
+MIN_STREAMED = 2048  # elements of the large operand: fewer would leave most of a block idle
+THREADS, BLOCKS_PER_SM = 256, 2
+SUMS_BYTES = 128  # in one thread
+LOADS = 8  # of the large operand, that a thread has in flight
+# The sizes of team to choose from, by whether the large operand runs along k.
+TEAMS = {True: (4, 32, 256), False: (4, 32)}
+
+
+def suits_thin(product: Product) -> bool:
+    rows, columns, depth = product.extents
+    few = min(rows, columns) <= (MAX_HALF_ROWS if product.dtype in HALVES else MAX_ROWS)
+    return few and max(rows, columns) * depth >= MIN_STREAMED
+
+
+def launch_thin(plan: PlanBuilder, product: Product) -> None:
+    flipped = product.extents[1] < product.extents[0]
+    few, many = (product.b, product.a) if flipped else (product.a, product.b)
+    rows, along_k, depth = next_power_of_two(few.shape[-2]), runs_along_k(many), few.shape[-1]
+    room = min(SUMS_BYTES // (rows * product.sum_dtype.itemsize), LOADS)
+    if along_k:
+        columns, width = min(room, next_power_of_two(many.shape[-2])), min(row_width(many), 8)
+        step = width
+    else:
+        columns = width = min(row_width(transposed(many)), room)
+        step = LOADS if rows < MAX_ROWS else LOADS // 2
+
+    def cost(team: int) -> Cost:
+        edge = THREADS // team * columns
+        tile = (edge, rows) if flipped else (rows, edge)
+        # A block draws about 16 bytes a cycle, while all its threads have work.
+        working = min(max(depth / (team * step), 1 / team), 1)
+        rate = rows * working * 16 / many.dtype.itemsize
+        return Cost(*tile, BLOCKS_PER_SM * plan.device.sm_count, rate, 1000)
+
+    costs = {team: cost(team) for team in TEAMS[along_k]}
+    team, chunk = choose(plan.device, product, costs)
+    tile_m, tile_n, *_ = costs[team]
+    with split_k(plan, product, chunk) as part:
+        index = index_dtype(part.views, *part.extents)
+        strides = [view.strides for view in ((part.b, part.a) if flipped else (part.a, part.b))]
+        constants, arguments = part.common_parameters(index, 1, tile_m, tile_n, strides)
+        del constants["WIDTH_C"], constants["A_ALONG_K"]
+        constants |= {
+            "A": few.dtype,
+            "B": many.dtype,
+            "Sum": part.sum_dtype,
+            "B_ALONG_K": along_k,
+            "ROWS": rows,
+            "COLUMNS": columns,
+            "DEPTH": step,
+            "WIDTH_A": min(row_width(few), step),
+            "WIDTH_B": width,
+            "TEAM": team,
+            "THREADS": THREADS,
+            "FLIPPED": flipped,
+        }
+        arguments["strides_a"], arguments["strides_b"] = (
+            [Scalar(it, index) for it in each[-2:]] for each in strides
+        )
+        plan.launch(
+            "gemm_thin",
+            constants,
+            {"a": reads(few), "b": reads(many), "c": writes(part.c), **arguments},
+            grid=part.tile_count(tile_m, tile_n),
+            threads=THREADS,
+            shared_bytes=min(team, THREADS // 32) * tile_m * tile_n * part.sum_dtype.itemsize,
+            work=cdiv(product.multiplies, 4),
+        )

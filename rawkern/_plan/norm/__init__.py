@@ -1,0 +1,1 @@
+"""The planners of softmax, the norms and cross-entropy."""

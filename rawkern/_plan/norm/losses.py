@@ -1,0 +1,75 @@
+"""Plans for cross_entropy and logsumexp, which reduce each row to its softmax normaliser."""
+
+import math
+
+import numpy as np
+
+from rawkern._core import dtypes
+from rawkern._core.dtypes import INTEGERS, compute_dtype
+from rawkern._core.plan import Scalar, View
+from rawkern._core.spec import VECTOR_BYTES, Shape
+from rawkern._plan.builder import PlanBuilder, cdiv, int64, next_power_of_two, reads, writes
+from rawkern._plan.layout import axes_of, index_dtype, merge, walk
+from rawkern._plan.reduce.launch import plan_reduce, without_axes
+from rawkern._plan.reduce.reducers import LogSumExp
+from rawkern._scalar.term import scalar_graph
+
+THREADS, STEPS = 256, 4
+TRIPS = 4  # repay the combining of lanes
+MIN_LANES = 8
+
+
+def plan_cross_entropy(plan: PlanBuilder, logits: View, labels: View, ignored: int) -> View:
+    if not dtypes.is_float(logits.dtype) or labels.dtype not in INTEGERS:
+        raise TypeError(f"logits must be floats and labels integers, not {logits.dtype} and {labels.dtype}")
+    if not logits.shape or labels.shape != logits.shape[:-1]:
+        raise ValueError(
+            f"logits of shape {logits.shape} need a label for each row, not labels of shape {labels.shape}"
+        )
+    losses, count = plan.allocate(labels.shape, compute_dtype(logits.dtype)), logits.shape[-1]
+    row_count = math.prod(labels.shape)
+    if not row_count:
+        return losses
+    rows = merge(
+        axes_of(labels.shape, [logits.strides, labels.strides], reversed(range(len(labels.shape)))), 2
+    )
+    width = VECTOR_BYTES // logits.dtype.itemsize if logits.strides[-1] == 1 else 1
+    one_trip = next_power_of_two(cdiv(count, STEPS * width))
+    filling = next_power_of_two(cdiv(plan.device.sm_count * 4 * THREADS, row_count))
+    lanes = min(max(one_trip // TRIPS, min(one_trip, max(filling, MIN_LANES))), THREADS)
+    index = index_dtype([logits, labels, losses], count)
+    plan.launch(
+        "cross_entropy_row",
+        {
+            "Element": logits.dtype,
+            "Label": labels.dtype,
+            "Index": index,
+            "RANK": len(rows),
+            "THREADS": THREADS,
+            "LANES": lanes,
+            "STEPS": STEPS,
+            "WIDTH": width,
+        },
+        {
+            "logits": reads(logits),
+            "labels": reads(labels),
+            "losses": writes(losses),
+            "walk": walk(rows, index),
+            "rows": Scalar(row_count, index),
+            "count": Scalar(count, index),
+            "stride": Scalar(logits.strides[-1] * (count > 1), index),
+            "ignored": int64(ignored),
+        },
+        grid=cdiv(row_count, THREADS // lanes),
+        threads=THREADS,
+        work=logits.spec.size,
+    )
+    return losses
+
+
+def plan_logsumexp(plan: PlanBuilder, x: View, axes: Shape, keepdims: bool) -> View:
+    dtype = dtypes.ufunc_signature(np.exp, [x.dtype])[0]
+    (total,) = plan_reduce(
+        plan, LogSumExp(dtype), scalar_graph(list, [x.dtype]), [x], x.shape, axes, [[dtype]]
+    )
+    return without_axes(total, axes, keepdims)

@@ -1,0 +1,112 @@
+"""Plans for softmax and log_softmax: a row in registers where it fits, and two passes where it does not."""
+
+import math
+from collections.abc import Hashable, Sequence
+
+import numpy as np
+
+from rawkern._core import dtypes
+from rawkern._core.dtypes import FLOAT64, DType, compute_dtype
+from rawkern._core.plan import Scalar, View
+from rawkern._core.spec import dense_strides
+from rawkern._plan.builder import PlanBuilder, cdiv, int32, reads, writes
+from rawkern._plan.elementwise.maps import plan_copy, plan_map
+from rawkern._plan.layout import Axis, axes_of, index_dtype, memory_order, merge, vector_width, walk
+from rawkern._plan.reduce.launch import plan_reduce
+from rawkern._plan.reduce.reducers import Normaliser
+from rawkern._plan.teams import MAX_REGISTERS, MIN_LANES, column_team, row_team
+from rawkern._scalar.term import Term, scalar_graph
+
+END_REGISTERS = 8  # what the ends of a row take of a lane's MAX_REGISTERS
+OTHER_REGISTERS = 21  # what a thread needs besides
+LINE_BYTES = 128
+
+
+def plan_softmax(plan: PlanBuilder, x: View, axis: int, log: bool) -> View:
+    dtype = dtypes.ufunc_signature(np.exp, [x.dtype])[0]
+    order = memory_order(x.shape, [x.strides])
+    y = plan.allocate(x.shape, dtype, dense_strides(x.shape, order))
+    if 0 in x.shape:
+        return y
+    if x.dtype != dtype:
+        plan_copy(plan, y, x)
+        x = y
+    strides = [x.strides, y.strides]
+    (along,) = merge(axes_of(x.shape, strides, [axis] if x.shape else []), 2)
+    rows = merge(axes_of(x.shape, strides, (other for other in reversed(order) if other != axis)), 2)
+    if not _plan_held(plan, x, y, along, rows, log):
+        _plan_two_passes(plan, x, y, axis, log)
+    return y
+
+
+def _width(x: View, along: Axis, rows: Sequence[Axis]) -> tuple[int, bool]:
+    """The vector width, and whether rows have ends that lie outside their vectors."""
+    if along.strides != (1, 1):
+        return 1, False
+    aligned = vector_width(x, [along.extent, *(stride for axis in rows for stride in axis.strides)])
+    alike = vector_width(x, [axis.strides[0] - axis.strides[1] for axis in rows])
+    return (alike, True) if aligned < alike and along.extent >= 2 * MIN_LANES * alike else (aligned, False)
+
+
+def _plan_held(plan: PlanBuilder, x: View, y: View, along: Axis, rows: list[Axis], log: bool) -> bool:
+    """Launch a kernel that holds each row in registers, if the rows are short enough."""
+    count, itemsize = along.extent, y.dtype.itemsize
+    width, ragged = _width(x, along, rows)
+    # Addresses of single elements and exponentials in float64 take about as many registers again.
+    registers = cdiv(width * itemsize, 4) * (2 if y.dtype == FLOAT64 or width * itemsize <= 4 else 1)
+    columns = along.strides[1] > 1
+    if columns:
+        team = column_team(count, registers, along.strides[1], itemsize)
+    else:
+        budget = MAX_REGISTERS - END_REGISTERS * ragged
+        team = row_team(plan.device, count // width, registers, budget)
+    if team is None:
+        return False
+
+    size, row_count = team.lanes * team.cluster, math.prod(axis.extent for axis in rows)
+    # A team with a lane for each element of a longer head starts its vectors on a cache line.
+    align = LINE_BYTES // itemsize if size * itemsize >= 2 * LINE_BYTES else width
+    index = index_dtype([x, y], row_count)
+    constants: dict[str, Hashable] = {
+        "Element": y.dtype,
+        "Index": index,
+        "RANK": len(rows),
+        "THREADS": team.threads,
+        "LANES": team.lanes,
+        "VECTORS": team.vectors,
+        "WIDTH": width,
+        "LOG": log,
+        "ALIGN": align if ragged else 0,
+        "ENDS": cdiv(align + width - 2, size) if ragged else 0,
+        "BLOCKS": team.blocks_per_sm(team.vectors * registers + OTHER_REGISTERS),
+    }
+    plan.launch(
+        "softmax_cluster" if team.cluster > 1 else "softmax_block",
+        constants | ({"CLUSTER": team.cluster} if team.cluster > 1 else {"COLUMNS": columns}),
+        {
+            "x": reads(x),
+            "y": writes(y),
+            "walk": walk(rows, index),
+            "rows": Scalar(row_count, index),
+            "count": int32(count),
+            "stride_x": Scalar(along.strides[0], index),
+            "stride_y": Scalar(along.strides[1], index),
+        },
+        grid=team.grid(row_count),
+        threads=team.threads,
+        work=y.spec.size,
+    )
+    return True
+
+
+def _plan_two_passes(plan: PlanBuilder, x: View, y: View, axis: int, log: bool) -> None:
+    """Reduce each row to its normaliser, and read it again to apply that."""
+    real: DType = compute_dtype(x.dtype)
+
+    def normalise(values: list[Term]) -> list[Term]:
+        logit, top, total = (value.to(real) for value in values)
+        return [logit - top - total.apply("log") if log else (logit - top).apply("exp") / total]
+
+    unchanged = scalar_graph(list, [x.dtype])
+    normaliser = plan_reduce(plan, Normaliser(real), unchanged, [x], x.shape, (axis,), [[real], [real]])
+    plan_map(plan, scalar_graph(normalise, [x.dtype, real, real]), [x, *normaliser], [y])

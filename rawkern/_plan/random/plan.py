@@ -1,0 +1,46 @@
+"""Plans for random fills."""
+
+import math
+
+from rawkern._core.dtypes import DType
+from rawkern._core.plan import View, Word
+from rawkern._core.spec import Shape
+from rawkern._plan.builder import PlanBuilder, cdiv, int64, reads, writes
+from rawkern._plan.elementwise.maps import plan_map
+from rawkern._scalar.distributions import Formula, draw_graph
+from rawkern._scalar.program import trace_function
+
+THREADS, DRAWS = 256, 8
+
+
+def plan_random(
+    plan: PlanBuilder,
+    state: View,
+    formula: Formula,
+    shape: Shape,
+    dtype: DType,
+    scalar_dtype: DType,
+    scalars: int,
+) -> View:
+    """`state` is a key and a counter. The call's words are the formula's scalars, and then the draws used."""
+    out, count = plan.allocate(shape, dtype), math.prod(shape)
+    graph = draw_graph(formula, dtype, scalar_dtype, scalars)
+    width = len(graph.outputs)
+    draws = DRAWS if count >= 8 * plan.device.sm_count * THREADS * DRAWS * width else 1
+    plan.launch(
+        "random_philox",
+        {"function": graph, "T": dtype, "THREADS": THREADS, "DRAWS": draws, "WIDTH": width},
+        {
+            "state": reads(state),
+            "out": writes(out),
+            "scalars": list(map(Word, range(scalars))),
+            "count": int64(count),
+        },
+        grid=cdiv(count, THREADS * draws * width),
+        threads=THREADS,
+        work=count,
+    )
+    counter = state.restride((), (), skip=1)
+    advance = trace_function(lambda value, step: value + step, [counter.spec, state.dtype])
+    plan_map(plan, advance.graph([0], [state.dtype])[0], [counter], [counter], [scalars])
+    return out

@@ -1,0 +1,325 @@
+"""Reducing an elementwise function of several inputs: the choice of kernel, teams and splits."""
+
+import math
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from rawkern._core.dtypes import DType
+from rawkern._core.plan import Scalar, View, Word
+from rawkern._core.spec import VECTOR_BYTES, Shape, dense_strides, reduced_shape
+from rawkern._plan.builder import MAX_GRID, PlanBuilder, cdiv, int32, int64, next_power_of_two, writes
+from rawkern._plan.elementwise.maps import Positions, pointers_to, strides_over
+from rawkern._plan.layout import Axis, axes_of, index_dtype, memory_order, merge, vector_width, walk
+from rawkern._plan.reduce.reducers import Reducer, State
+from rawkern._scalar.graph import Graph
+from rawkern._scalar.term import Builder, Term, scalar_graph
+
+THREADS = 256
+WARP = 32
+VECTOR_LOADS, NARROW_LOADS = 4, 8  # what a thread has in flight, of whole vectors and of anything less
+POSITIONS = 32  # the most of them on one trip, as each takes a register
+STATE_BYTES = 64  # the most running state in a thread
+TEAMS_ACROSS = 32  # the neighbouring teams that read one stretch of memory, in a column reduction
+LINE_BYTES = 64  # a shorter run is not worth a team's lanes
+FEW_TRIPS = 8  # repay the combining of lanes, and are not worth a second launch
+MAX_TRIPS = 64  # bounds a chain of roundings
+BLOCKS_PER_SM = 8  # what splitting aims for
+SCRATCH_BYTES = 8 * 2**20
+
+
+def _followed_by(graph: Graph, function: Callable[[list[Term]], Sequence[Term]]) -> Graph:
+    builder = Builder()
+    builder.nodes.update((node, index) for index, node in enumerate(graph.nodes))
+    results = function([Term(builder, output, graph.nodes[output].dtype) for output in graph.outputs])
+    return Graph(graph.inputs, tuple(builder.nodes), tuple(term.index for term in results))
+
+
+def plan_reduce(
+    plan: PlanBuilder,
+    reducer: Reducer,
+    producer: Graph,
+    inputs: Sequence[View | Positions],
+    shape: Shape,
+    axes: Shape,
+    dtypes: Sequence[Sequence[DType]],
+) -> list[View]:
+    """Reduce the results of `producer` over `axes`, with the inputs broadcast to `shape`.
+
+    The first input is an array. `dtypes` has, for each of the reducer's results, the dtypes that it is
+    converted to in turn. The results keep the inputs' memory order, and `axes` with an extent of 1.
+    """
+    order = memory_order(shape, [strides_over(it, shape) for it in inputs if isinstance(it, View)])
+    result_shape = reduced_shape(shape, axes)
+    outputs = [plan.allocate(result_shape, each[-1], dense_strides(result_shape, order)) for each in dtypes]
+    if 0 in result_shape:
+        return outputs
+
+    def finish(state: list[Term]) -> list[Term]:
+        setting = state[0].builder.add("scalar", reducer.dtypes[0])
+        results = list(reducer.finish(state, setting))
+        for k, conversions in enumerate(dtypes):
+            for dtype in conversions:
+                results[k] = results[k].astype(dtype)
+        return results
+
+    job = _pass(_followed_by(producer, reducer.lift), inputs, shape, axes, outputs[0])
+    _launch(plan, reducer, job, scalar_graph(finish, reducer.dtypes), outputs, [int64(reducer.setting)])
+    return outputs
+
+
+def without_axes(result: View, axes: Shape, keepdims: bool) -> View:
+    """A result of `plan_reduce` in the shape that NumPy gives it."""
+    kept = [axis for axis in range(len(result.shape)) if keepdims or axis not in axes]
+    return result.restride(*(tuple(each[axis] for axis in kept) for each in (result.shape, result.strides)))
+
+
+def launch_reduce(
+    plan: PlanBuilder,
+    reducer: Reducer,
+    lift: Graph,
+    finish: Graph,
+    inputs: Sequence[View | Positions],
+    shape: Shape,
+    axes: Shape,
+    outputs: Sequence[View],
+    words: Sequence[int],
+) -> None:
+    """With graphs in place of the reducer's own. The outputs are dense, aligned and laid out alike."""
+    _launch(plan, reducer, _pass(lift, inputs, shape, axes, outputs[0]), finish, outputs, [*map(Word, words)])
+
+
+def kept_axes(output: View, axes: Shape) -> list[int]:
+    """Fastest first."""
+    return sorted(
+        (axis for axis in range(len(output.shape)) if axis not in axes), key=output.strides.__getitem__
+    )
+
+
+def _pass(
+    lift: Graph, inputs: Sequence[View | Positions], shape: Shape, axes: Shape, output: View
+) -> "_Pass":
+    strides = [strides_over(it, shape) for it in inputs]
+    order = memory_order(
+        shape, [own for own, it in zip(strides, inputs, strict=True) if isinstance(it, View)]
+    )
+    reduced = [axis for axis in reversed(order) if axis in axes and shape[axis] > 1]
+    return _Pass(
+        inputs=inputs,
+        lift=lift,
+        kept=merge(axes_of(shape, strides, kept_axes(output, axes)), len(inputs)),
+        reduced=merge(axes_of(shape, strides, reduced), len(inputs)),
+        count=math.prod(shape[axis] for axis in axes),
+        in_order=reduced == sorted(reduced, reverse=True),
+    )
+
+
+class _Tiling(NamedTuple):
+    kernel: str
+    constants: dict[str, Hashable]
+    lanes: int
+    results: int  # that one block computes
+    trip: int  # the elements of one result that a team takes on each trip
+
+
+@dataclass(frozen=True)
+class _Pass:
+    """What one launch reduces. Axes run fastest first."""
+
+    inputs: Sequence[View | Positions]
+    lift: Graph
+    kept: list[Axis]
+    reduced: list[Axis]
+    count: int
+    in_order: bool  # whether the reduced axes are walked in C order
+
+    @property
+    def results(self) -> int:
+        return math.prod(axis.extent for axis in self.kept)
+
+    @property
+    def views(self) -> dict[int, View]:
+        return {k: view for k, view in enumerate(self.inputs) if isinstance(view, View)}
+
+    @property
+    def has_positions(self) -> bool:
+        return len(self.views) < len(self.inputs)
+
+    @property
+    def leader(self) -> int:
+        """The input with the most memory to read."""
+        return max(self.views, key=lambda k: self.views[k].spec.high - self.views[k].spec.low)
+
+    def runs_along_rows(self) -> bool:
+        if self.results == 1:
+            return True
+        along, across = (abs(it[0].strides[self.leader]) or math.inf for it in (self.reduced, self.kept))
+        run = self.reduced[0].extent * self.views[self.leader].dtype.itemsize
+        return along < across and (len(self.reduced) == 1 or run >= LINE_BYTES or across > LINE_BYTES)
+
+    def widest(self, axis: Axis) -> int:
+        """The vector width along an axis, alignment apart."""
+        if axis.strides[self.leader] != 1:
+            return 1
+        width = VECTOR_BYTES // max(view.dtype.itemsize for view in self.views.values())
+        return min(width, POSITIONS // VECTOR_LOADS) if self.has_positions else width
+
+    def aligned_width(self, k: int, axis: Axis) -> int:
+        others = (other.strides[k] for other in (*self.kept, *self.reduced) if other is not axis)
+        return vector_width(self.views[k], [axis.extent, *others]) if axis.strides[k] == 1 else 1
+
+    def access(self, k: int, axis: Axis, width: int) -> str:
+        if k not in self.views:
+            return "i"
+        if width == 1 or self.aligned_width(k, axis) >= width:
+            return "v"
+        return "g" if axis.strides[k] else "b"
+
+    def loads(self, width: int) -> int:
+        whole = width * sum(view.dtype.itemsize for view in self.views.values()) >= VECTOR_BYTES
+        return (
+            VECTOR_LOADS
+            if whole or (self.has_positions and width * NARROW_LOADS > POSITIONS)
+            else NARROW_LOADS
+        )
+
+    def lanes(self, steps: int, trip: int, threads: int, least: int, most: int) -> int:
+        """So many lanes that each takes a few trips over the `steps`, or more, to fill the GPU."""
+        one_trip = max(next_power_of_two(steps) // trip, 1)
+        filling = next_power_of_two(cdiv(threads, self.results))
+        return min(max(one_trip // FEW_TRIPS, min(one_trip, max(filling, least))), most)
+
+    def tile_rows(self, threads: int, state_bytes: int) -> _Tiling:
+        axis = self.reduced[0]
+        widest = self.widest(axis)
+        width = min(widest, self.aligned_width(self.leader, axis))
+        ragged = (
+            width < widest and len(self.reduced) == 1 and self.leader == 0 and self.count >= WARP * widest
+        )
+        if ragged:
+            width = widest
+            letters = [
+                "v",
+                *(self.access(k, axis, width).replace("v", "g") for k in range(1, len(self.inputs))),
+            ]
+        else:
+            letters = [self.access(k, axis, width) for k in range(len(self.inputs))]
+        vectors, steps = cdiv(self.count, width), self.loads(width)
+        lanes = max(self.lanes(vectors, steps, threads, WARP, THREADS), min(vectors, 2) if width > 1 else 1)
+
+        # A thread with too little of a row takes several.
+        rows = 1
+        if not ragged and self.results * lanes >= threads * steps:
+            rows = min(max(steps // next_power_of_two(cdiv(vectors, lanes)), 1), STATE_BYTES // state_bytes)
+        steps //= rows
+        constants = {
+            "STEPS": steps,
+            "WIDTH": width,
+            "LOADS": "".join(letters),
+            "ROWS": rows,
+            "RAGGED": ragged,
+        }
+        return _Tiling("reduce_rows", constants, lanes, THREADS // lanes * rows, lanes * steps * width)
+
+    def tile_columns(self, threads: int, state_bytes: int) -> _Tiling:
+        axis = self.kept[0]
+        width = min(self.widest(axis), self.aligned_width(self.leader, axis), STATE_BYTES // state_bytes)
+        steps = self.loads(width)
+        most = THREADS // min(next_power_of_two(axis.extent // width), TEAMS_ACROSS)
+        lanes = self.lanes(self.count, steps, threads * width, most * TEAMS_ACROSS // THREADS, most)
+        letters = "".join(self.access(k, axis, width) for k in range(len(self.inputs)))
+        constants = {"STEPS": steps, "WIDTH": width, "LOADS": letters}
+        return _Tiling("reduce_columns", constants, lanes, THREADS // lanes * width, lanes * steps)
+
+
+def _share(job: _Pass, tiling: _Tiling, sm_count: int, state_bytes: int) -> int:
+    """How many elements of a result one block takes."""
+    trips = cdiv(job.count, tiling.trip)
+    if trips <= FEW_TRIPS:
+        return max(job.count, 1)
+    busy = min(sm_count * BLOCKS_PER_SM // cdiv(job.results, tiling.results), cdiv(trips, FEW_TRIPS // 2))
+    room = min(max(SCRATCH_BYTES // (job.results * state_bytes), 1), MAX_GRID[1])
+    splits = min(max(busy, cdiv(trips, MAX_TRIPS)), room)
+    return min(cdiv(trips, splits) * tiling.trip, job.count)
+
+
+def _launch(
+    plan: PlanBuilder,
+    reducer: Reducer,
+    job: _Pass,
+    finish: Graph,
+    outputs: Sequence[View],
+    scalars: Sequence[Word | Scalar],
+) -> None:
+    """One launch, or one that leaves a state for each share and then those that combine them."""
+    fields, results, sm_count = reducer.dtypes, job.results, plan.device.sm_count
+    state_bytes = next_power_of_two(sum(dtype.itemsize for dtype in fields))
+    tile = job.tile_rows if job.runs_along_rows() else job.tile_columns
+    tiling = tile(sm_count * THREADS * 4, state_bytes)
+    share = _share(job, tiling, sm_count, state_bytes)
+    splits = max(cdiv(job.count, share), 1)
+    targets = outputs if splits == 1 else [plan.allocate((splits, results), dtype) for dtype in fields]
+    sources = pointers_to(job.inputs, outputs[0])
+    index = index_dtype(job.views.values(), job.count, results * splits)
+    constants = {
+        "lift": job.lift,
+        **state_graphs(reducer, job.in_order),
+        "finish": finish if splits == 1 else scalar_graph(list, fields),
+        "Inputs": tuple(source.view.dtype for source in sources),
+        "Outputs": tuple(view.dtype for view in targets),
+        "Index": index,
+        "KEPT_RANK": len(job.kept),
+        "REDUCED_RANK": len(job.reduced),
+        "THREADS": THREADS,
+    }
+    plan.launch(
+        tiling.kernel,
+        constants | tiling.constants,
+        {
+            "inputs": sources,
+            "outputs": [writes(view) for view in targets],
+            "scalars": scalars,
+            "kept": walk(job.kept, index),
+            "reduced": walk(job.reduced, index),
+            "results": Scalar(results, index),
+            "count": Scalar(job.count, index),
+            "share": Scalar(share, index),
+            "lane_bits": int32(tiling.lanes.bit_length() - 1),
+        },
+        grid=(cdiv(results, tiling.results), splits),
+        threads=THREADS,
+        work=results * max(job.count, 1),
+    )
+    if splits > 1:
+        combine_shares(plan, reducer, targets, finish, outputs, scalars)
+
+
+def combine_shares(
+    plan: PlanBuilder,
+    reducer: Reducer,
+    shares: Sequence[View],
+    finish: Graph,
+    outputs: Sequence[View],
+    scalars: Sequence[Word | Scalar],
+) -> None:
+    """`shares` has an array for each field of the state, with a row of results for each share."""
+    (splits, results), fields = shares[0].shape, reducer.dtypes
+    kept, reduced = ([Axis(n, (step,) * len(fields))] for n, step in ((results, 1), (splits, results)))
+    job = _Pass(shares, scalar_graph(list, fields), merge(kept, len(fields)), reduced, splits, in_order=False)
+    _launch(plan, reducer, job, finish, outputs, scalars)
+
+
+def state_graphs(reducer: Reducer, in_order: bool) -> dict[str, Hashable]:
+    """The constants that `lib/fold` describes, but for `lift` and `finish`."""
+    fields, builder = reducer.dtypes, Builder()
+
+    def on_pairs(function: Callable[[State, State], State]) -> Graph:
+        return scalar_graph(lambda both: function(both[: len(fields)], both[len(fields) :]), fields * 2)
+
+    identity = tuple(builder.constant(*field).index for field in zip(reducer.identity, fields, strict=True))
+    return {
+        "identity": Graph((), tuple(builder.nodes), identity),
+        "append": on_pairs(reducer.append if in_order else reducer.combine),
+        "combine": on_pairs(reducer.combine),
+        "States": fields,
+    }

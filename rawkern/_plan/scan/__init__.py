@@ -1,0 +1,1 @@
+"""The planners of running sums and products."""

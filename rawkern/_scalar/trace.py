@@ -1,0 +1,82 @@
+"""Trace: a graph under construction, and the numbers that the host works out for it on each call."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from rawkern._core.dtypes import DType
+from rawkern._core.spec import ArraySpec
+from rawkern._scalar.graph import to_word
+from rawkern._scalar.term import Builder, Term
+
+# Reads one number out of a call's arguments.
+HostValue = Callable[[Sequence[Any]], Any]
+MAX_NODES = 20_000
+
+
+class TraceError(TypeError):
+    """A traced function did something that its kernels cannot do."""
+
+
+class HostValues(list[Any]):
+    """A call's arguments, and the numbers that the function has made of them so far."""
+
+    def __init__(self, arguments: Sequence[Any]) -> None:
+        super().__init__(arguments)
+        self.derived: list[Any] = []
+
+
+class Trace(Builder):
+    """A graph under construction, and how to work out its run-time scalars on each call."""
+
+    takes_arrays = False  # whether it has views, reductions and products besides elementwise work
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.tracer_type: type | None = None  # a subclass of Tracer, for every function's results
+        self.scalars: list[tuple[HostValue, DType]] = []
+        self._steps: list[tuple[Callable[..., Any], list[HostValue]]] = []
+
+    def words(self, arguments: Sequence[Any]) -> list[int]:
+        """The run-time scalars of one call."""
+        if not self.scalars:
+            return []
+        given = self.derive(HostValues(arguments)) if self._steps else arguments
+        return [to_word(value(given), dtype) for value, dtype in self.scalars]
+
+    def step(self, function: Callable[..., Any], operands: list[HostValue]) -> HostValue:
+        """A function of numbers that runs once on each call."""
+        self._check_size()
+        at = len(self._steps)
+        self._steps.append((function, operands))
+        return lambda given: given.derived[at]  # type: ignore[attr-defined]
+
+    def derive(self, given: HostValues) -> HostValues:
+        for function, operands in self._steps[len(given.derived) :]:
+            given.derived.append(function(*[operand(given) for operand in operands]))
+        return given
+
+    def _check_size(self) -> None:
+        if len(self.nodes) + len(self._steps) > MAX_NODES:
+            raise TraceError(f"a traced function has at most {MAX_NODES} operations: split it into several")
+
+    def add(self, op: str, dtype: DType, args: tuple[int, ...] = (), value: int = 0) -> Term:
+        self._check_size()
+        return super().add(op, dtype, args, value)
+
+    def argument(self, spec: ArraySpec, position: int) -> Term:
+        return self.add("input", spec.dtype, value=position)
+
+    def adopt(self, operand: Any) -> Any:
+        """A tracer for an array that the function captured, where the trace takes those."""
+        return operand
+
+    def known(self, number: Any) -> Any:
+        """The value of a number, in a trace that takes arrays. The trace then holds for that value alone."""
+        raise NotImplementedError
+
+    def number(self, value: Any, dtype: DType) -> Term:
+        return self.constant(value, dtype)
+
+    def scalar(self, value: HostValue, dtype: DType) -> Term:
+        self.scalars.append((value, dtype))
+        return self.add("scalar", dtype, value=len(self.scalars) - 1)
