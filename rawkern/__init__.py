@@ -29,13 +29,13 @@ from numpy import (
 )
 
 from rawkern import _stored, distributed, language, linalg, nn, random, sim
-from rawkern._api import numpy_dispatch as _numpy_dispatch
-from rawkern._api import traced as _traced
-from rawkern._api.chunks import map_chunks
-from rawkern._api.complex_parts import angle, imag, real
-from rawkern._api.concatenation import concatenate, hstack, split, stack, unstack, vstack
-from rawkern._api.copying import copyto, pinned_empty
-from rawkern._api.creation import (
+from rawkern._api.interop import numpy_dispatch as _numpy_dispatch
+from rawkern._api.interop.copying import copyto, pinned_empty
+from rawkern._api.interop.exchange import ascupy
+from rawkern._api.interop.transfer import asnumpy
+from rawkern._api.numpy.complex_parts import angle, imag, real
+from rawkern._api.numpy.concatenation import concatenate, hstack, split, stack, unstack, vstack
+from rawkern._api.numpy.creation import (
     arange,
     array,
     asarray,
@@ -53,23 +53,30 @@ from rawkern._api.creation import (
     zeros,
     zeros_like,
 )
-from rawkern._api.einsum import einsum
-from rawkern._api.elementwise import clip, copy, erf, erfc, result_type, round
-from rawkern._api.exchange import ascupy
-from rawkern._api.fused import fuse
-from rawkern._api.gathers import put, put_along_axis, take, take_along_axis
-from rawkern._api.inspection import Device, can_cast, finfo, iinfo, isdtype
-from rawkern._api.inspection import NamespaceInfo as __array_namespace_info__
-from rawkern._api.jit import jit, next_power_of_2
-from rawkern._api.matmul import matmul
-from rawkern._api.products import dot, outer, tensordot, vecdot
-from rawkern._api.rearranging import broadcast_arrays, diff, meshgrid, pad, repeat, roll, tile, tril, triu
-from rawkern._api.reductions import all, any, argmax, argmin, max, mean, min, prod, std, sum, var
-from rawkern._api.scans import cumprod, cumsum, cumulative_prod, cumulative_sum
-from rawkern._api.searching import bincount, count_nonzero, flatnonzero, nonzero, searchsorted, where
-from rawkern._api.sets import unique, unique_all, unique_counts, unique_inverse, unique_values
-from rawkern._api.sorting import argsort, sort, topk
-from rawkern._api.statistics import (
+from rawkern._api.numpy.einsum import einsum
+from rawkern._api.numpy.elementwise import clip, copy, erf, erfc, result_type, round
+from rawkern._api.numpy.gathers import put, put_along_axis, take, take_along_axis
+from rawkern._api.numpy.inspection import Device, can_cast, finfo, iinfo, isdtype
+from rawkern._api.numpy.inspection import NamespaceInfo as __array_namespace_info__
+from rawkern._api.numpy.matmul import matmul
+from rawkern._api.numpy.products import dot, outer, tensordot, vecdot
+from rawkern._api.numpy.rearranging import (
+    broadcast_arrays,
+    diff,
+    meshgrid,
+    pad,
+    repeat,
+    roll,
+    tile,
+    tril,
+    triu,
+)
+from rawkern._api.numpy.reductions import all, any, argmax, argmin, max, mean, min, prod, std, sum, var
+from rawkern._api.numpy.scans import cumprod, cumsum, cumulative_prod, cumulative_sum
+from rawkern._api.numpy.searching import bincount, count_nonzero, flatnonzero, nonzero, searchsorted, where
+from rawkern._api.numpy.sets import unique, unique_all, unique_counts, unique_inverse, unique_values
+from rawkern._api.numpy.sorting import argsort, sort, topk
+from rawkern._api.numpy.statistics import (
     allclose,
     array_equal,
     isclose,
@@ -80,10 +87,8 @@ from rawkern._api.statistics import (
     nansum,
     trace,
 )
-from rawkern._api.transfer import asnumpy
-from rawkern._api.ufunc_names import *
-from rawkern._api.user_kernel import kernel
-from rawkern._api.views import (
+from rawkern._api.numpy.ufunc_names import *
+from rawkern._api.numpy.views import (
     broadcast_to,
     diagonal,
     expand_dims,
@@ -96,6 +101,11 @@ from rawkern._api.views import (
     squeeze,
     swapaxes,
 )
+from rawkern._api.transforms import traced as _traced
+from rawkern._api.transforms.chunks import map_chunks
+from rawkern._api.transforms.fused import fuse
+from rawkern._api.transforms.jit import jit, next_power_of_2
+from rawkern._api.transforms.user_kernel import kernel
 from rawkern._array import Array
 from rawkern._backends.binary import CompileError
 from rawkern._core.options import get_options, options, set_options

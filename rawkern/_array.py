@@ -70,7 +70,7 @@ class Array:
     def __array__(self, *args: Any, **keywords: Any) -> NoReturn:
         raise TypeError("an rk.Array is not copied to the host implicitly: use rk.asnumpy(x)")
 
-    if TYPE_CHECKING:  # rawkern._api.methods adds these, and the methods that __getattr__ stands for
+    if TYPE_CHECKING:  # rawkern._api.numpy.methods adds these, and the methods that __getattr__ stands for
         __getitem__: _Method
         __setitem__: Callable[..., None]
         __add__: _Method

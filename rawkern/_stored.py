@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from rawkern._api.transfer import asnumpy, upload
+from rawkern._api.interop.transfer import asnumpy, upload
 from rawkern._array import Array
 from rawkern._core.dtypes import as_dtype, part_of
 

@@ -1,5 +1,5 @@
 """The norm. For factorisations and solvers, hand an array to CuPy with `rk.ascupy`, which copies nothing."""
 
-from rawkern._api.statistics import norm
+from rawkern._api.numpy.statistics import norm
 
 __all__ = ["norm"]

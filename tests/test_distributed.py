@@ -44,7 +44,7 @@ def test_two_ranks_from_a_shared_id():
 @on_the_simulator
 def test_two_threads_with_a_stand_in_for_nccl(monkeypatch):
     nccl = HostNccl(2)
-    monkeypatch.setattr("rawkern._api.collectives._nccl", lambda: nccl)
+    monkeypatch.setattr("rawkern._api.interop.collectives._nccl", lambda: nccl)
     with ThreadPoolExecutor() as pool:
         ranks = [rk.distributed.Communicator(2, rank, bytes(128)) for rank in range(2)]
         list(pool.map(collectives_rank.check_every_collective, ranks))
@@ -67,7 +67,7 @@ def test_two_ranks_from_mpirun():
 @on_the_simulator
 def test_a_graph_is_destroyed_before_its_communicator(monkeypatch):
     """In the other order, NCCL waits for ever."""
-    monkeypatch.setattr("rawkern._api.collectives._nccl", mock.Mock())
+    monkeypatch.setattr("rawkern._api.interop.collectives._nccl", mock.Mock())
     comm, destroyed = rk.distributed.Communicator(2, 0, bytes(128)), []
     graph = rk.capture(comm.all_reduce, rk.empty(4))
     weakref.finalize(graph._replay.native, destroyed.append, "graph")
@@ -81,7 +81,7 @@ def test_a_graph_is_destroyed_before_its_communicator(monkeypatch):
 @pytest.fixture
 def comm(monkeypatch):
     """Rank 0 of 2, with NCCL replaced by a recorder."""
-    monkeypatch.setattr("rawkern._api.collectives._nccl", mock.Mock())
+    monkeypatch.setattr("rawkern._api.interop.collectives._nccl", mock.Mock())
     return rk.distributed.Communicator(2, 0, bytes(128))
 
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from rawkern._api import exchange
+from rawkern._api.interop import exchange
 from rawkern._array import Array
 from rawkern._core.spec import ArraySpec
 from rawkern._scalar.program import tracing

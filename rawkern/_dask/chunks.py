@@ -10,11 +10,12 @@ from dask.sizeof import sizeof
 from dask.tokenize import normalize_token, tokenize
 from dask.utils import typename
 
-from rawkern._api import creation, exchange
-from rawkern._api.concatenation import concatenate
-from rawkern._api.einsum import einsum
-from rawkern._api.transfer import asnumpy
-from rawkern._api.views import broadcast_to
+from rawkern._api.interop import exchange
+from rawkern._api.interop.transfer import asnumpy
+from rawkern._api.numpy import creation
+from rawkern._api.numpy.concatenation import concatenate
+from rawkern._api.numpy.einsum import einsum
+from rawkern._api.numpy.views import broadcast_to
 from rawkern._array import Array
 from rawkern._core.dtypes import as_dtype
 from rawkern._core.options import get_options

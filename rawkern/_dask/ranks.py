@@ -9,7 +9,7 @@ from typing import Any, Self
 
 from distributed import fire_and_forget, get_client
 
-from rawkern._api.collectives import Communicator, unique_id
+from rawkern._api.interop.collectives import Communicator, unique_id
 from rawkern._core.options import get_options, options
 from rawkern._runtime.lanes import synchronize
 

@@ -6,8 +6,8 @@ from dask.highlevelgraph import HighLevelGraph, MaterializedLayer
 from dask.task_spec import Task
 from distributed.shuffle._rechunk import P2PRechunkLayer, rechunk_transfer, rechunk_unpack
 
-from rawkern._api.creation import asarray
-from rawkern._api.transfer import asnumpy
+from rawkern._api.interop.transfer import asnumpy
+from rawkern._api.numpy.creation import asarray
 from rawkern._dask.chunks import is_ours
 
 

@@ -24,7 +24,7 @@ from test_distributed import LOOPBACK
 import rawkern as rk
 import rawkern.dask
 import rawkern.language as rl
-from rawkern._api import collectives
+from rawkern._api.interop import collectives
 from rawkern._runtime import profile
 
 X, Y = sample((20, 12)), sample((12, 8), seed=1)

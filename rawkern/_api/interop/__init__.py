@@ -1,0 +1,1 @@
+"""Where arrays meet the host, other libraries and other GPUs."""

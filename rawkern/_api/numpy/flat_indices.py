@@ -1,0 +1,44 @@
+"""Between a flat index and one index for each axis, behind NumPy's functions of the same names."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+from rawkern._api.numpy.creation import asarray
+from rawkern._api.numpy.gathers import check_mode, extremes, unravel
+from rawkern._api.numpy.views import order_step
+from rawkern._array import Array
+from rawkern._core.dtypes import INT64
+from rawkern._core.spec import as_shape, dense_strides
+
+
+def _indices(given: Any, extent: int, mode: str) -> Array:
+    """In int64, from 0 up to `extent`. With "raise" this waits for the device."""
+    check_mode(mode)
+    x = asarray(given)
+    if x.dtype.kind not in "iu":
+        raise TypeError(f"indices must be integers, not {x.dtype}")
+    if x.size and (mode == "raise" or not extent):
+        for index in map(int, extremes(x)):
+            if not 0 <= index < extent:
+                raise ValueError(f"index {index} is out of bounds for size {extent}")
+    x = x.astype(INT64, copy=False)
+    return x if mode == "raise" else x % extent if mode == "wrap" else x.clip(0, extent - 1)
+
+
+def unravel_index(indices: Any, shape: Any, order: str = "C") -> tuple[Array, ...]:
+    extents, step = as_shape(shape), order_step(order)
+    size = math.prod(extents)
+    flat = _indices(indices, size, "raise")
+    return unravel(flat, size, *extents[::step], mode="raise")[::step] if extents else ()
+
+
+def ravel_multi_index(multi_index: Sequence[Any], dims: Any, mode: Any = "raise", order: str = "C") -> Array:
+    extents = as_shape(dims)
+    strides = dense_strides(extents, range(len(extents))[:: order_step(order)])
+    modes = [mode] * len(extents) if isinstance(mode, str) else mode
+    if not len(multi_index) == len(modes) == len(extents):
+        raise ValueError(f"shape {extents} needs {len(extents)} indices and modes, one for each axis")
+    parts = map(_indices, multi_index, extents, modes)
+    first, *others = (part * stride for part, stride in zip(parts, strides, strict=True))
+    return sum(others, first)

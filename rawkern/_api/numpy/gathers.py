@@ -1,0 +1,170 @@
+"""Reading and writing at the places that arrays of indices name.
+
+With mode "raise", checking indices that lie on the device waits for it. "clip" and "wrap" do not wait.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from rawkern._api.interop.transfer import asnumpy
+from rawkern._api.numpy.assignment import without_leading_ones
+from rawkern._api.numpy.complex_parts import call_on_parts, imag, is_complex, real
+from rawkern._api.numpy.creation import arange, asarray, full, upload_if_list
+from rawkern._api.numpy.elementwise import copy
+from rawkern._api.numpy.views import at_least, reshape
+from rawkern._api.operands import NUMBERS, as_operand, as_out, check_writeable
+from rawkern._api.transforms.fused import Operation
+from rawkern._array import Array, may_overlap
+from rawkern._core.dtypes import INT64, UINT64
+from rawkern._core.spec import Shape, as_axis, broadcast_shapes, broadcast_strides
+from rawkern._dispatch import call
+from rawkern._plan.index.plan import Selection, plan_gather, plan_scatter
+from rawkern._runtime import lanes
+from rawkern._runtime.devices import get_device
+from rawkern._scalar.program import refuse_out, tracing
+from rawkern._scalar.trace import TraceError
+
+extremes = Operation("extremes", lambda x: (x.min(), x.max()), "")
+_HOST_DATA = (int, float, np.generic, np.ndarray, list, tuple, range)
+
+
+def check_mode(mode: str) -> None:
+    if mode not in ("raise", "clip", "wrap"):
+        raise ValueError(f"mode must be 'raise', 'clip' or 'wrap', not {mode!r}")
+
+
+def as_indices(indices: Any, extent: int, axis: int | None, mode: str = "raise") -> Array:
+    """Integers on the device, for an axis of `extent` elements. Host data is checked and uploaded."""
+    check_mode(mode)
+    on_host = isinstance(indices, _HOST_DATA)
+    given: Any = np.asarray(indices) if on_host else as_operand(indices)
+    if on_host and not given.size:
+        given = given.astype(INT64)
+    if given.dtype.kind not in "iu":
+        raise IndexError(f"an array of indices must be of integers, not of {given.dtype}")
+    where = f"axis {axis} with size {extent}" if axis is not None else f"size {extent}"
+    if given.size and not extent:
+        raise IndexError(f"no index is in bounds for {where}")
+    if given.size and mode == "raise":
+        for index in map(int, (given.min(), given.max()) if on_host else _read_extremes(given)):
+            if not -extent <= index < extent:
+                raise IndexError(f"index {index} is out of bounds for {where}")
+    return full((), given[()]) if on_host and not given.ndim else asarray(given)
+
+
+def _read_extremes(indices: Array) -> list[np.ndarray]:
+    what = 'checking indices that lie on the device, as mode="raise" and x[indices] do,'
+    if tracing():
+        raise TraceError(f'{what} cannot be traced: write rk.take(x, indices, axis, mode="clip")')
+    lanes.current_lane(get_device(indices._spec.device)).refuse_in_capture(what)
+    return list(map(asnumpy, extremes(indices)))
+
+
+def store(
+    planner: Callable[..., None], x: Array, indices: Sequence[Array], selection: Selection, value: Any
+) -> None:
+    """Scatter `value`, which broadcasts to the selection."""
+    if tracing():
+        refuse_out()
+    check_writeable(x._spec)
+    if isinstance(value, NUMBERS):
+        items = full((), value, x.dtype)
+    else:
+        items = without_leading_ones(as_operand(upload_if_list(value, x.dtype)), len(selection.shape))
+    broadcast_strides(items._spec, selection.shape)
+    items = items.astype(x.dtype) if is_complex(items) and not is_complex(x) else items
+    items, *apart = (copy(it) if may_overlap(it, x) else it for it in (items, *indices))
+    for part in (real, imag) if is_complex(x) else (real,):
+        call(planner, (part(x), part(items), *apart), selection)
+
+
+def take(a: Any, indices: Any, axis: int | None = None, out: Any = None, mode: str = "raise") -> Array:
+    """The slices of `a` at `indices` along an axis, or its elements in C order.
+
+    An index out of range is an IndexError, and checking a device array for one waits for the device. With
+    `mode` "clip" it goes to the nearest end, and with "wrap" it goes round; neither waits.
+    """
+    x = reshape(a, -1) if axis is None else as_operand(a)
+    along = as_axis(axis or 0, x.ndim)
+    chosen = as_indices(indices, x.shape[along], None if axis is None else along, mode)
+    shape, after = (*x.shape[:along], *chosen.shape, *x.shape[along + 1 :]), range(along + 1, x.ndim)
+    selection = Selection(shape, (*range(along), *(None,) * chosen.ndim, *after), (along,), mode)
+    return call_on_parts(
+        plan_gather, [x], [at_least(chosen, len(shape), len(after))], selection, out=as_out(out)
+    )
+
+
+def _along_axis(x: Array, indices: Any, axis: int, mode: str) -> tuple[list[Array], Selection]:
+    along = as_axis(axis, x.ndim)
+    given = np.shape(indices)
+    if len(given) != x.ndim:
+        raise ValueError(
+            f"indices of shape {given} must have as many dimensions as the array of shape {x.shape}"
+        )
+    try:
+        shape = broadcast_shapes((*x.shape[:along], 1, *x.shape[along + 1 :]), given)
+    except ValueError:
+        raise IndexError(
+            f"indices of shape {given} do not broadcast with the other axes of {x.shape}"
+        ) from None
+    follows = tuple(None if it == along else it for it in range(x.ndim))
+    return [as_indices(indices, x.shape[along], along, mode)], Selection(shape, follows, (along,), mode)
+
+
+def take_along_axis(arr: Any, indices: Any, axis: int | None = -1, *, mode: str = "raise") -> Array:
+    """From each line of `arr` along an axis, the elements that the same line of `indices` names.
+
+    `mode` is as for `take`.
+    """
+    x = reshape(arr, -1) if axis is None else as_operand(arr)
+    chosen, selection = _along_axis(x, indices, axis or 0, mode)
+    return call_on_parts(plan_gather, [x], chosen, selection)
+
+
+def put_along_axis(arr: Any, indices: Any, values: Any, axis: int | None, *, mode: str = "raise") -> None:
+    """Store `values` where `take_along_axis` would read. Of several for one place, any one wins."""
+    x = as_operand(arr)
+    if axis is None:
+        if np.ndim(indices) != 1:
+            raise ValueError(f"with no axis, indices must have one dimension, not shape {np.shape(indices)}")
+        store(plan_scatter, x, *_flat(x, indices, mode), values)
+    else:
+        store(plan_scatter, x, *_along_axis(x, indices, axis, mode), values)
+
+
+def _unravel(position: Any, size: int, *extents: int, mode: str) -> tuple[Any, ...]:
+    """An index for each axis, from a position in C order. With "raise" the caller has checked it."""
+    position = position if position.dtype == UINT64 else position.astype(INT64)
+    position = (np.clip(position, 0, size - 1) if mode == "clip" else position % size).astype(INT64)
+    found = []
+    for extent in reversed(extents[1:]):
+        position, rest = divmod(position, extent)
+        found.append(rest)
+    return position, *reversed(found)
+
+
+unravel = Operation("unravel", _unravel, "")
+
+
+def _flat(x: Array, indices: Any, mode: str) -> tuple[Sequence[Array], Selection]:
+    """For positions in C order, whatever the layout."""
+    positions = reshape(as_indices(indices, x.size, None, mode), -1)
+    axes: Shape = tuple(range(x.ndim))
+    if x.ndim == 1 or not positions.size:
+        return [positions], Selection(positions.shape, (None,), (0,), mode)
+    return unravel(positions, x.size, *x.shape, mode=mode), Selection(positions.shape, (None,), axes, "raise")
+
+
+def put(a: Any, ind: Any, v: Any, mode: str = "raise") -> None:
+    """Store `v`, repeated as needed, at positions of `a` in C order. `mode` is as for `take`."""
+    x = as_operand(a)
+    x = reshape(x, -1) if x._spec.contiguous else x
+    chosen, selection = _flat(x, ind, mode)
+    if not isinstance(v, NUMBERS):
+        v, (count,) = reshape(upload_if_list(v, x.dtype), -1), selection.shape
+        if not v.size:
+            return
+        v = v[:count] if v.size >= count else take(v, arange(count), mode="wrap")
+    store(plan_scatter, x, chosen, selection, v)

@@ -1,0 +1,126 @@
+"""`x[index]` with arrays of integers or booleans, by NumPy's rules."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from rawkern._api.interop import exchange
+from rawkern._api.numpy import assignment
+from rawkern._api.numpy.complex_parts import call_on_parts
+from rawkern._api.numpy.creation import asarray, full, upload_if_list
+from rawkern._api.numpy.elementwise import where
+from rawkern._api.numpy.gathers import as_indices, check_mode, store
+from rawkern._api.numpy.searching import nonzero
+from rawkern._api.numpy.views import at_least
+from rawkern._api.operands import NUMBERS, as_operand
+from rawkern._array import Array
+from rawkern._core import dtypes
+from rawkern._core.dtypes import BOOL
+from rawkern._core.spec import broadcast_shapes
+from rawkern._plan.index.plan import Selection, plan_gather, plan_scatter, plan_scatter_add
+from rawkern._scalar.tracer import Tracer, kind_of
+
+_ARRAYS = (Array, Tracer, np.ndarray, list, tuple, range, bool, np.bool_)
+
+
+def _is_array(entry: Any) -> bool:
+    return type(entry) not in (int, slice) and (isinstance(entry, _ARRAYS) or exchange.is_on_device(entry))
+
+
+def _entries(index: Any) -> tuple[Any, ...]:
+    return index if isinstance(index, tuple) else (index,)
+
+
+def _as_entry(entry: Any) -> Any:
+    if not _is_array(entry):
+        return entry
+    return np.asarray(entry) if isinstance(entry, _ARRAYS[2:]) else as_operand(entry)
+
+
+def _is_mask(entry: Any) -> bool:
+    return _is_array(entry) and entry.dtype == BOOL
+
+
+def _select(x: Array, index: Any, mode: str = "raise") -> tuple[Array, list[Array], Selection]:
+    """The view that the slices leave, the index arrays, and what they select of it."""
+    entries = list(map(_as_entry, _entries(index)))
+    spans = [0 if it is None or it is ... else it.ndim if _is_mask(it) else 1 for it in entries]
+    if sum(spans) > x.ndim:
+        raise IndexError(f"too many indices for an array of shape {x.shape}: {sum(spans)} were given")
+    basic: list[Any] = []
+    indices: dict[int, Array] = {}  # by the view's axis
+    advanced, own, seen = [], 0, 0  # the entries with arrays, and the next axis of x and of the view
+    for at, (entry, span) in enumerate(zip(entries, spans, strict=True)):
+        span = x.ndim - sum(spans) if entry is ... else span
+        if entry is None or entry is ... or isinstance(entry, slice):
+            basic.append(entry)
+        elif _is_mask(entry):
+            if entry.shape != x.shape[own : own + span]:
+                raise IndexError(
+                    f"a mask of shape {entry.shape} does not match axis {own} on of shape {x.shape}"
+                )
+            mask = entry if span else entry[None]
+            found = map(asarray, np.nonzero(mask)) if isinstance(mask, np.ndarray) else nonzero(mask)
+            indices |= dict(enumerate(found, seen))
+            basic += [slice(None)] * span or [None]
+        else:
+            indices[seen] = as_indices(entry, x.shape[own], own, mode)
+            basic.append(slice(None))
+        advanced += [at] * (seen in indices and entry is not ...)
+        own, seen = own + span, seen + (span if entry is ... else max(span, 1))
+    view = assignment.getitem(x, tuple(basic))
+    try:
+        joint = broadcast_shapes(*(it.shape for it in indices.values()))
+    except ValueError:
+        shapes = " ".join(str(it.shape) for it in indices.values())
+        raise IndexError(f"index arrays could not be broadcast together with shapes {shapes}") from None
+
+    # The indices' axes take the place of those that they index, or go first if anything stands between them.
+    others = [axis for axis in range(view.ndim) if axis not in indices]
+    first = min(indices) if advanced[-1] - advanced[0] == len(advanced) - 1 else 0
+    follows = (*others[:first], *(None for _ in joint), *others[first:])
+    shape = (*(view.shape[it] for it in others[:first]), *joint, *(view.shape[it] for it in others[first:]))
+    arrays = [at_least(it, len(shape), len(others) - first) for it in indices.values()]
+    return view, arrays, Selection(shape, follows, tuple(indices), mode)
+
+
+def getitem(x: Array, index: Any) -> Array:
+    if not any(map(_is_array, _entries(index))):
+        return assignment.getitem(x, index)
+    view, indices, selection = _select(x, index)
+    return call_on_parts(plan_gather, [view], indices, selection)
+
+
+def setitem(x: Array, index: Any, value: Any) -> None:
+    if not any(map(_is_array, _entries(index))):
+        assignment.assign(assignment.getitem(x, index), upload_if_list(value, x.dtype))
+    elif _is_whole_mask(x, _entries(index)) and isinstance(value, NUMBERS):
+        mask = as_operand(_entries(index)[0])  # no count is needed, so this does not wait
+        where(at_least(mask, x.ndim, x.ndim - mask.ndim), full((), value, x.dtype), x, out=x)
+    else:
+        store(plan_scatter, *_select(x, index), value)
+
+
+def _is_whole_mask(x: Array, entries: Sequence[Any]) -> bool:
+    mask, *others = entries
+    if others or not (isinstance(mask, Array) or exchange.is_on_device(mask)):
+        return False
+    return mask.dtype == BOOL and mask.shape == x.shape[: mask.ndim]
+
+
+def add_at(a: Any, indices: Any, b: Any, *, mode: str = "raise") -> None:
+    """`a[indices] += b`, in which a place that is named twice gets both. `mode` is as for `rk.take`.
+
+    Floats are summed in no fixed order, and a subnormal float32 or bfloat16 counts as 0.
+    """
+    x = as_operand(a)
+    b = upload_if_list(b)
+    kind = kind_of(b) if isinstance(b, NUMBERS) else as_operand(b).dtype
+    dtypes.check_same_kind(dtypes.result_type(x.dtype, kind), x.dtype)
+    check_mode(mode)
+    if any(_is_array(it) or isinstance(it, int | np.integer) for it in _entries(indices)):
+        store(plan_scatter_add, *_select(x, indices, mode), b)
+    else:
+        view = assignment.getitem(x, indices)
+        view += b

@@ -1,0 +1,37 @@
+"""Arrays as text, in NumPy's style and under its print options."""
+
+import numpy as np
+
+from rawkern._api.interop.transfer import asnumpy
+from rawkern._array import Array, restride
+from rawkern._core.dtypes import BFLOAT16, BOOL, COMPLEX128, FLOAT64, INT64
+
+
+def _shown(x: Array) -> tuple[np.ndarray, bool]:
+    """The elements that get printed, and whether they are only the edges. No others leave the device."""
+    options = np.get_printoptions()
+    summarised, edge = x.size > options["threshold"], options["edgeitems"] + 1
+    shape: list[int] = []
+    strides: list[int] = []
+    for extent, stride in zip(x.shape, x._spec.strides, strict=True):
+        long = summarised and extent > 2 * edge
+        shape += [2, edge] if long else [extent]
+        strides += [(extent - edge) * stride, stride] if long else [stride]
+    host = asnumpy(restride(x, tuple(shape), tuple(strides)))
+    host = host.reshape([min(extent, 2 * edge) if summarised else extent for extent in x.shape])
+    return host.astype(np.float32) if x.dtype == BFLOAT16 else host, summarised
+
+
+def to_repr(x: Array) -> str:
+    host, summarised = _shown(x)
+    body = np.array2string(
+        host, separator=", ", prefix="Array(", suffix=")", threshold=0 if summarised else None
+    )
+    notes = [f"shape={x.shape}"] * (summarised or (x.size == 0 and x.ndim > 1))
+    notes += [f"dtype={x.dtype}"] * (x.size == 0 or x.dtype not in (BOOL, INT64, FLOAT64, COMPLEX128))
+    return f"Array({', '.join([body, *notes])})"
+
+
+def to_str(x: Array) -> str:
+    host, summarised = _shown(x)
+    return np.array2string(host, threshold=0) if summarised else str(host)

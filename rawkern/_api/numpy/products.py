@@ -1,0 +1,109 @@
+"""NumPy's other products, which come down to `matmul`, `multiply` or a reduction."""
+
+import functools
+import math
+import numbers
+import operator
+from typing import Any
+
+import numpy as np
+
+from rawkern._api.interop.copying import copyto
+from rawkern._api.numpy.complex_parts import exactly, is_complex, joined
+from rawkern._api.numpy.elementwise import ufuncs
+from rawkern._api.numpy.matmul import converted, matmul
+from rawkern._api.numpy.views import expand_dims, moveaxis, permute_dims, reshape
+from rawkern._api.operands import as_operand, as_out
+from rawkern._api.transforms.fused import Fused
+from rawkern._array import Array
+from rawkern._core.dtypes import part_of, result_type
+from rawkern._core.spec import Shape, as_axes, as_axis, as_integers, check_out_shape
+from rawkern._dispatch import call
+from rawkern._plan.reduce.vecdot import plan_vecdot
+from rawkern._scalar.program import tracing
+
+
+def dot(a: Any, b: Any, out: Any = None) -> Array:
+    """Sums over the last axis of `a` and the second to last, or only, axis of `b`. A scalar multiplies."""
+    a, b = (
+        np.asarray(x)[()] if isinstance(x, numbers.Number | np.generic) else as_operand(x) for x in (a, b)
+    )
+    if not all(getattr(x, "ndim", 0) for x in (a, b)):
+        return ufuncs["multiply"](a, b, out=out)
+    if b.ndim <= 2:
+        return matmul(a, b, out)
+    target, shape = as_out(out), (*a.shape[:-1], *b.shape[:-2], b.shape[-1])
+    if target is not None:
+        check_out_shape(target.shape, shape)
+    result = tensordot(a, b, (-1, -2))
+    if target is None:
+        return result
+    copyto(target, result)
+    return target
+
+
+def outer(a: Any, b: Any, out: Any = None) -> Array:
+    """Every element of `a` times every element of `b`, both taken in C order."""
+    a, b = as_operand(a), as_operand(b)
+    return ufuncs["multiply"](reshape(a, (a.size, 1)), reshape(b, (1, b.size)), out=out)
+
+
+def vecdot(
+    x1: Any, x2: Any, /, out: Any = None, *, axis: int = -1, keepdims: bool = False, dtype: Any = None
+) -> Array:
+    """The dot products of the vectors along `axis`. The other axes broadcast."""
+    a, b, axis = converted(x1, dtype), converted(x2, dtype), operator.index(axis)
+    if is_complex(a, b) and not keepdims:
+        return exactly(_complex_dots, a, b, axis, out=as_out(out))
+    if keepdims:
+        target = as_out(out)
+        result = vecdot(a, b, None if target is None else target.squeeze(axis), axis=axis)
+        return expand_dims(result, axis) if target is None else target
+    if (
+        tracing()
+        and out is None
+        and a.ndim
+        and b.ndim
+        and a.shape[as_axis(axis, a.ndim)] == b.shape[as_axis(axis, b.ndim)]
+    ):
+        terms = moveaxis(a, axis, -1) * moveaxis(b, axis, -1)  # so that the operands need not be stored
+        return terms.sum(-1, dtype=terms.dtype) if terms.dtype.kind in "iub" else terms.sum(-1)
+    return call(plan_vecdot, (a, b), axis, out=as_out(out))
+
+
+@Fused
+def _complex_dots(a: Any, b: Any, axis: int) -> Array:
+    """The first operand is conjugated."""
+    (w, x), (y, z) = ((it.real, it.imag) for it in (a, b))
+    dots = functools.partial(vecdot, axis=axis, dtype=part_of(result_type(a.dtype, b.dtype)))
+    return joined(dots(w, y) + dots(x, z), dots(w, z) - dots(x, y))
+
+
+def tensordot(a: Any, b: Any, axes: Any = 2) -> Array:
+    """The sums over the last `axes` axes of `a` and the first of `b`, or over a pair of lists of axes.
+
+    It is one `matmul`. An operand is copied only if its axes do not merge into those of a matrix.
+    """
+    a, b = as_operand(a), as_operand(b)
+    summed_a, summed_b = _summed_axes(a.shape, b.shape, axes)
+    kept_a = [axis for axis in range(a.ndim) if axis not in summed_a]
+    kept_b = [axis for axis in range(b.ndim) if axis not in summed_b]
+    rows, columns = [a.shape[axis] for axis in kept_a], [b.shape[axis] for axis in kept_b]
+    depth = math.prod(a.shape[axis] for axis in summed_a)
+    left = reshape(permute_dims(a, (*kept_a, *summed_a)), (math.prod(rows), depth))
+    right = reshape(permute_dims(b, (*summed_b, *kept_b)), (depth, math.prod(columns)))
+    return reshape(matmul(left, right), (*rows, *columns))
+
+
+def _summed_axes(a: Shape, b: Shape, axes: Any) -> tuple[Shape, Shape]:
+    if isinstance(axes, numbers.Integral):
+        count = int(axes)
+        if not 0 <= count <= min(len(a), len(b)):
+            raise ValueError(f"tensordot cannot sum over {count} axes of shapes {a} and {b}")
+        axes = range(-count, 0), range(count)
+    if not isinstance(axes, tuple | list) or len(axes) != 2:
+        raise TypeError(f"tensordot: axes must be a count or a pair of lists of axes, not {axes!r}")
+    of_a, of_b = as_axes(as_integers(axes[0]), len(a)), as_axes(as_integers(axes[1]), len(b))
+    if [a[axis] for axis in of_a] != [b[axis] for axis in of_b]:
+        raise ValueError(f"axes {of_a} of shape {a} are not aligned with axes {of_b} of shape {b}")
+    return of_a, of_b

@@ -1,0 +1,128 @@
+"""The generator behind `rk.random`."""
+
+import math
+import operator
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+
+from rawkern._api.numpy import creation
+from rawkern._api.operands import as_operand
+from rawkern._api.transforms.fused import Operation
+from rawkern._array import Array
+from rawkern._core import dtypes
+from rawkern._core.dtypes import BOOL, FLOAT64, INT64, INTEGERS, UINT64, DType
+from rawkern._core.spec import Shape, as_shape, broadcast_shapes
+from rawkern._dispatch import call
+from rawkern._plan.builder import cdiv
+from rawkern._plan.random.plan import plan_random
+from rawkern._scalar import distributions
+from rawkern._scalar.graph import to_word
+
+_shifted = Operation("normal", lambda z, loc, scale: (loc + scale * z).astype(z.dtype), "")
+_stretched = Operation("uniform", lambda u, low, high: (low + (high - low) * u).astype(u.dtype), "")
+
+
+def _is_number(value: Any) -> bool:
+    return isinstance(value, int | float | np.generic)
+
+
+def _float_dtype(dtype: Any) -> DType:
+    found = dtypes.as_dtype(dtype)
+    if not dtypes.is_float(found):
+        raise TypeError(f"this distribution needs a floating-point dtype, not {found}")
+    return found
+
+
+def _shape(size: Any, *parameters: Any) -> Shape:
+    """`size`, or the shape of the parameters that are arrays."""
+    shapes = [as_operand(it).shape for it in parameters if not _is_number(it)]
+    shape = broadcast_shapes(*shapes) if size is None else as_shape(size)
+    if broadcast_shapes(shape, *shapes) != shape:
+        raise ValueError(f"parameters of shapes {shapes} do not broadcast to size {shape}")
+    return shape
+
+
+class Generator:
+    """Make one with `default_rng`. A seed gives the same stream on both back ends and in every release.
+
+    It is not NumPy's stream. Floats may differ in their last bits from one card to another. Draws
+    never wait for the device, and each replay of a graph makes fresh ones. With no `size`, the
+    result is a 0-d array.
+    """
+
+    __module__ = "rawkern.random"
+
+    def __init__(self, seed: Any = None) -> None:
+        sequence = seed if isinstance(seed, np.random.SeedSequence) else np.random.SeedSequence(seed)
+        self._state = creation.zeros(2, UINT64)  # the key and the counter
+        self._state[0] = sequence.generate_state(1, np.uint64)[0]
+
+    def _draw(self, formula: distributions.Formula, shape: Shape, dtype: DType, *scalars: Any) -> Array:
+        scalar_dtype = dtypes.compute_dtype(dtype) if dtypes.is_float(dtype) else UINT64
+        width = len(distributions.draw_graph(formula, dtype, scalar_dtype, len(scalars)).outputs)
+        words = [*(to_word(scalar, scalar_dtype) for scalar in scalars), cdiv(math.prod(shape), width)]
+        return call(
+            plan_random, (self._state,), formula, shape, dtype, scalar_dtype, len(scalars), words=words
+        )
+
+    def random(self, size: Any = None, dtype: Any = FLOAT64) -> Array:
+        """Uniform values in [0, 1)."""
+        return self.uniform(0.0, 1.0, size, dtype)
+
+    def uniform(self, low: Any = 0.0, high: Any = 1.0, size: Any = None, dtype: Any = FLOAT64) -> Array:
+        """Uniform values in [low, high). With arrays as bounds, rounding can give `high` itself."""
+        shape, dtype = _shape(size, low, high), _float_dtype(dtype)
+        if not (_is_number(low) and _is_number(high)):
+            return _stretched(self.random(shape, dtype), low, high)
+        low, high = float(low), float(high)
+        largest = float(ml_dtypes.finfo(dtype).max)
+        if not (
+            -largest <= low <= high <= largest
+            and high - low <= float(np.finfo(dtypes.compute_dtype(dtype)).max)
+        ):
+            raise ValueError(
+                f"uniform needs low <= high, with a range that {dtype} holds, not {low} and {high}"
+            )
+        last = dtype.type(high)
+        if float(last) >= high > low:
+            last = np.nextafter(last, dtype.type(-math.inf))
+        return self._draw(distributions.uniform, shape, dtype, low, high - low, float(last))
+
+    def standard_normal(self, size: Any = None, dtype: Any = FLOAT64) -> Array:
+        """Normal values with mean 0 and standard deviation 1."""
+        return self.normal(0.0, 1.0, size, dtype)
+
+    def normal(self, loc: Any = 0.0, scale: Any = 1.0, size: Any = None, dtype: Any = FLOAT64) -> Array:
+        """Normal values with mean `loc` and standard deviation `scale`, which may be arrays."""
+        shape, dtype = _shape(size, loc, scale), _float_dtype(dtype)
+        if _is_number(scale) and scale < 0:
+            raise ValueError(f"scale must not be negative, and is {scale}")
+        if not (_is_number(loc) and _is_number(scale)):
+            return _shifted(self.standard_normal(shape, dtype), loc, scale)
+        return self._draw(distributions.normal, shape, dtype, float(loc), float(scale))
+
+    def integers(
+        self, low: int, high: int | None = None, size: Any = None, dtype: Any = INT64, endpoint: bool = False
+    ) -> Array:
+        """Integers from `low` up to `high`, which `endpoint` includes. One bound alone is the high one.
+
+        No value's chance is off by more than one part in 2**32.
+        """
+        shape, dtype = _shape(size), dtypes.as_dtype(dtype)
+        if dtype not in (BOOL, *INTEGERS):
+            raise TypeError(f"integers needs an integer or bool dtype, not {dtype}")
+        low, high = (0, operator.index(low)) if high is None else (operator.index(low), operator.index(high))
+        count = high - low + bool(endpoint)
+        least, most = (0, 1) if dtype == BOOL else (np.iinfo(dtype).min, np.iinfo(dtype).max)
+        if count < 1 or low < least or low + count - 1 > most:
+            raise ValueError(f"the integers from {low} to {high} are none, or do not all fit {dtype}")
+        if count <= 2**32:
+            return self._draw(distributions.narrow_integers, shape, dtype, low % 2**64, count)
+        return self._draw(distributions.wide_integers, shape, dtype, low % 2**64, count % 2**32, count >> 32)
+
+
+def default_rng(seed: Any = None) -> Generator:
+    """A generator on the current device, from a non-negative integer, a SeedSequence, or fresh entropy."""
+    return seed if isinstance(seed, Generator) else Generator(seed)

@@ -1,0 +1,69 @@
+"""Sorting and top-k. Equal elements keep their order, and -0.0 equals 0.0."""
+
+import operator
+from typing import Any
+
+from rawkern._api.numpy.views import reshape
+from rawkern._api.operands import as_operand
+from rawkern._array import Array
+from rawkern._core.spec import as_axis
+from rawkern._dispatch import call
+from rawkern._plan.sort.plan import plan_argsort, plan_sort, plan_topk
+
+_KINDS = ("quicksort", "mergesort", "heapsort", "stable")
+
+
+def _sort(planner: Any, x: Array, axis: Any, kind: Any, order: Any, stable: Any, descending: Any) -> Array:
+    if kind is not None:
+        if not isinstance(kind, str):
+            raise TypeError(f"sort kind must be str, not {type(kind).__name__}")
+        if not any(name[0] == kind[:1].lower() for name in _KINDS):  # NumPy reads the first letter alone
+            raise ValueError(f"sort kind must be one of {', '.join(_KINDS)}, not {kind!r}")
+        if stable is not None:
+            raise ValueError("kind and stable can't be provided at the same time: use only one of them")
+    if order is not None:
+        raise ValueError("cannot specify order when the array has no fields")
+    if axis is None:
+        x, axis = reshape(x, -1), 0
+    return call(planner, (x,), as_axis(axis, x.ndim), "descending" if descending else "ascending")
+
+
+def sort(
+    a: Any,
+    axis: int | None = -1,
+    kind: str | None = None,
+    order: None = None,
+    *,
+    stable: bool | None = None,
+    descending: bool = False,
+) -> Array:
+    """A copy that is sorted along an axis, or flattened and sorted. NaNs come last in either direction.
+
+    The sort is stable whatever `kind` and `stable` say, and every element keeps its bits.
+    """
+    return _sort(plan_sort, as_operand(a), axis, kind, order, stable, descending)
+
+
+def argsort(
+    a: Any,
+    axis: int | None = -1,
+    kind: str | None = None,
+    order: None = None,
+    *,
+    stable: bool | None = None,
+    descending: bool = False,
+) -> Array:
+    """The int64 indices along an axis from which `sort` takes its elements."""
+    x = as_operand(a)
+    return _sort(plan_argsort, x if x.ndim else reshape(x, 1), axis, kind, order, stable, descending)
+
+
+def topk(x: Any, k: int, axis: int = -1) -> tuple[Array, Array]:
+    """The `k` largest values along an axis, largest first, and their int64 indices.
+
+    NaN is the largest value, and of equal values the lowest index comes first.
+    """
+    array = as_operand(x)
+    if isinstance(k, bool) or not hasattr(k, "__index__"):
+        raise TypeError(f"k must be an integer, not {k!r}")
+    return call(plan_topk, (array,), as_axis(axis, array.ndim), operator.index(k))

@@ -1,0 +1,146 @@
+"""Reductions and comparisons that are a few of the others, fused."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from rawkern._api.numpy import reductions
+from rawkern._api.numpy.sorting import sort
+from rawkern._api.numpy.views import diagonal, moveaxis, reshape
+from rawkern._api.operands import as_operand, as_out
+from rawkern._api.transforms.fused import Fused
+from rawkern._array import Array
+from rawkern._core import dtypes
+from rawkern._core.spec import as_axes, check_out_shape, reduced_shape
+
+
+def _sum_of_numbers(x: Any, axes: Any, dtype: Any, keepdims: bool) -> Any:
+    return np.where(x == x, x, x.dtype.type(0)).sum(axes, dtype, keepdims=keepdims)
+
+
+def _extreme_number(x: Any, name: str, axes: Any, keepdims: bool) -> Any:
+    if not dtypes.is_float(x.dtype):
+        return getattr(x, name)(axes, keepdims=keepdims)
+    found = getattr(np.where(x == x, x, math.inf if name == "min" else -math.inf), name)(
+        axes, keepdims=keepdims
+    )
+    return np.where((x == x).any(axes, keepdims=keepdims), found, math.nan)
+
+
+_nansum, _nanextreme = Fused(_sum_of_numbers), Fused(_extreme_number)
+_nanmean = Fused(lambda x, axes, dtype, keepdims: x.mean(axes, dtype, keepdims=keepdims, where=x == x))
+
+
+def _reduce(fused: Fused, a: Any, axis: Any, out: Any, keepdims: bool, **settings: Any) -> Array:
+    x, target = as_operand(a), as_out(out)
+    axes = as_axes(axis, x.ndim)
+    if target is not None:
+        check_out_shape(target.shape, reduced_shape(x.shape, axes, keepdims))
+    return fused(x, axes=axes, keepdims=bool(keepdims), out=target, **settings)
+
+
+def nansum(a: Any, axis: Any = None, dtype: Any = None, out: Any = None, keepdims: bool = False) -> Array:
+    """`sum`, in which NaN counts as 0."""
+    return _reduce(_nansum, a, axis, out, keepdims, dtype=dtype)
+
+
+def nanmean(a: Any, axis: Any = None, dtype: Any = None, out: Any = None, keepdims: bool = False) -> Array:
+    """The mean of the elements that are not NaN, or NaN if there are none."""
+    return _reduce(_nanmean, a, axis, out, keepdims, dtype=dtype)
+
+
+def nanmin(a: Any, axis: Any = None, out: Any = None, keepdims: bool = False) -> Array:
+    """The smallest element that is not NaN, or NaN if there is none."""
+    return _reduce(_nanextreme, a, axis, out, keepdims, name="min")
+
+
+def nanmax(a: Any, axis: Any = None, out: Any = None, keepdims: bool = False) -> Array:
+    """The largest element that is not NaN, or NaN if there is none."""
+    return _reduce(_nanextreme, a, axis, out, keepdims, name="max")
+
+
+def trace(
+    a: Any, offset: int = 0, axis1: int = 0, axis2: int = 1, dtype: Any = None, out: Any = None
+) -> Array:
+    """The sum of a `diagonal`."""
+    return reductions.sum(diagonal(a, offset, axis1, axis2), -1, dtype, out)
+
+
+def _middle(x: Any, axes: Any, keepdims: bool) -> Any:
+    kept = reduced_shape(x.shape, axes, keepdims=False)
+    count = math.prod(x.shape[axis] for axis in axes)
+    rows = sort(reshape(moveaxis(x, axes, list(range(-len(axes), 0))), (*kept, count)))
+    found = reductions.mean(rows[..., (count - 1) // 2 : count // 2 + 1], -1)
+    if count and dtypes.is_float(x.dtype):
+        found = np.where(np.isnan(rows[..., -1]), math.nan, found)  # type: ignore[assignment]
+    return reshape(found, reduced_shape(x.shape, axes)) if keepdims else found
+
+
+_median = Fused(_middle)
+
+
+def median(
+    a: Any, axis: Any = None, out: Any = None, overwrite_input: bool = False, keepdims: bool = False
+) -> Array:
+    """The middle element over some axes, the mean of the middle two, or NaN if any is. It sorts a copy."""
+    return _reduce(_median, a, axis, out, keepdims)
+
+
+def _are_close(a: Any, b: Any, rtol: Any, atol: Any, equal_nan: bool) -> Any:
+    b = b * 1.0
+    close = ((abs(a - b) <= atol + rtol * abs(b)) & np.isfinite(b)) | (a == b)
+    return close | (np.isnan(a) & np.isnan(b)) if equal_nan else close
+
+
+_isclose, _allclose = Fused(_are_close), Fused(lambda *given: _are_close(*given).all())
+_are_equal = Fused(lambda a, b, equal_nan: ((a == b) | ((a != a) & (b != b) & equal_nan)).all())
+
+
+def isclose(a: Any, b: Any, rtol: float = 1e-5, atol: float = 1e-8, equal_nan: bool = False) -> Array:
+    """Whether |a - b| is at most atol + rtol |b|, element by element."""
+    return _isclose(a, b, rtol, atol, bool(equal_nan))
+
+
+def allclose(a: Any, b: Any, rtol: float = 1e-5, atol: float = 1e-8, equal_nan: bool = False) -> bool:
+    """Whether `isclose` holds everywhere. This waits for the device."""
+    return bool(_allclose(a, b, rtol, atol, bool(equal_nan)))
+
+
+def array_equal(a1: Any, a2: Any, equal_nan: bool = False) -> bool:
+    """Whether two arrays have the same shape and elements. This waits for the device."""
+    return np.shape(a1) == np.shape(a2) and bool(_are_equal(a1, a2, bool(equal_nan)))
+
+
+def _norm_of(x: Any, axes: Any, keepdims: bool, ord: Any) -> Any:
+    (order,) = ord
+    x = abs(x if x.term.is_float else x.astype(float))
+    if order in (None, "fro") or (order == 2 and len(axes) == 1):
+        return np.sqrt((x * x).sum(axes, keepdims=keepdims))
+    if len(axes) == 2:
+        x = x.sum(axes[abs(order) != 1], keepdims=True)
+    if len(axes) == 2 or abs(order) == math.inf:
+        return x.max(axes, keepdims=keepdims, initial=0) if order > 0 else x.min(axes, keepdims=keepdims)
+    if order == 0:
+        return (x != 0).astype(x.dtype).sum(axes, keepdims=keepdims)
+    return (x**order).sum(axes, keepdims=keepdims) ** (1 / order)
+
+
+_norm = Fused(_norm_of)
+
+
+def norm(x: Any, ord: Any = None, axis: Any = None, keepdims: bool = False) -> Array:
+    """A vector's norm of any order, or a matrix's of order "fro", ±1 or ±inf. By default it is Euclidean."""
+    count = len(as_axes(axis, as_operand(x).ndim))
+    is_vectors = count == 1 and not isinstance(ord, str)
+    if not (
+        is_vectors
+        or (count == 2 and ord in (None, "fro", 1, -1, math.inf, -math.inf))
+        or (ord is axis is None)
+    ):
+        raise ValueError(
+            f"there is no norm of order {ord!r} over {count} axes; for one by singular values, use CuPy"
+        )
+    return _reduce(
+        _norm, x, axis, None, keepdims, ord=(ord if ord is None or isinstance(ord, str) else float(ord),)
+    )

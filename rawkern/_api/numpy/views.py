@@ -1,0 +1,169 @@
+"""Functions that change how an array is seen, and move no data where they can."""
+
+import math
+from typing import Any
+
+from rawkern._api.numpy.elementwise import copy as dense_copy
+from rawkern._api.operands import as_operand
+from rawkern._array import Array, restride
+from rawkern._core.dtypes import as_dtype
+from rawkern._core.spec import (
+    ArraySpec,
+    Shape,
+    as_axes,
+    as_axis,
+    as_integers,
+    as_shape,
+    broadcast_strides,
+    dense_strides,
+)
+from rawkern._plan.layout import axes_of, merge
+
+
+def order_step(order: str) -> int:
+    """The step through the axes, from the slowest in memory to the fastest."""
+    if order not in ("C", "F"):
+        raise ValueError(f"order must be 'C' or 'F', not {order!r}")
+    return 1 if order == "C" else -1
+
+
+def at_least(x: Array, ndim: int, after: int = 0) -> Array:
+    """A view with new axes until it has `ndim`: `after` of them at its end, and the others at its start."""
+    return x[(None,) * (ndim - x.ndim - after) + (..., *(None,) * after)]
+
+
+def part_along(x: Array, axis: int, part: slice) -> Array:
+    return x[(slice(None),) * axis + (part,)]
+
+
+def _reshaped_strides(spec: ArraySpec, shape: Shape) -> Shape | None:
+    """The strides that show `spec` with `shape` in C order, if any do."""
+    if spec.size <= 1:
+        return dense_strides(shape)
+    runs = iter(merge(axes_of(spec.shape, [spec.strides], reversed(range(spec.ndim))), 1))
+    strides: list[int] = []
+    left, step = 1, 1
+    for extent in reversed(shape):
+        if left == 1 and extent > 1:
+            left, (step,) = next(runs)
+        if left % extent:
+            return None
+        strides.append(step)
+        left, step = left // extent, step * extent
+    return tuple(reversed(strides))
+
+
+def reshape(x: Any, /, shape: Any, order: str = "C", *, copy: bool | None = None) -> Array:
+    """`x` with another shape, in "C" or "F" order. One extent may be -1. A view where there can be one."""
+    x, asked = as_operand(x), as_integers(shape)
+    if order_step(order) < 0:
+        return reshape(x.T, asked[::-1], copy=copy).T
+    known = math.prod(extent for extent in asked if extent != -1)
+    extents = tuple(x.size // known if extent == -1 and known else extent for extent in asked)
+    if asked.count(-1) > 1 or min(extents, default=0) < 0 or math.prod(extents) != x.size:
+        raise ValueError(f"cannot reshape an array of shape {x.shape} into shape {asked}")
+    strides = None if copy else _reshaped_strides(x._spec, extents)
+    if strides is not None:
+        return restride(x, extents, strides)
+    if copy is False:
+        raise ValueError(
+            f"shape {x.shape} with byte strides {x.strides} cannot become {extents} without a copy"
+        )
+    return restride(dense_copy(x, "C"), extents, dense_strides(extents))
+
+
+def ravel(x: Any, /, order: str = "C") -> Array:
+    """`x` as one contiguous axis: a view if it is contiguous already."""
+    x = as_operand(x)
+    return reshape(x, -1, order, copy=not (x.T if order == "F" else x)._spec.contiguous)
+
+
+def permute_dims(x: Any, /, axes: Any = None) -> Array:
+    """A view with the axes in the given order, or reversed."""
+    x = as_operand(x)
+    order = range(x.ndim)[::-1] if axes is None else as_axes(as_integers(axes), x.ndim)
+    if len(order) != x.ndim:
+        raise ValueError(f"axes {axes} don't match an array of shape {x.shape}")
+    return restride(x, tuple(x.shape[axis] for axis in order), tuple(x._spec.strides[axis] for axis in order))
+
+
+def swapaxes(x: Any, /, axis1: int, axis2: int) -> Array:
+    """A view with two axes exchanged."""
+    x = as_operand(x)
+    first, second = as_axis(axis1, x.ndim), as_axis(axis2, x.ndim)
+    return permute_dims(x, [{first: second, second: first}.get(axis, axis) for axis in range(x.ndim)])
+
+
+def matrix_transpose(x: Any, /) -> Array:
+    """A view with the last two axes exchanged."""
+    x = as_operand(x)
+    if x.ndim < 2:
+        raise ValueError(f"a matrix transpose needs at least two dimensions, not shape {x.shape}")
+    return swapaxes(x, -1, -2)
+
+
+def moveaxis(x: Any, /, source: Any, destination: Any) -> Array:
+    """A view with the axes `source` moved to `destination`, and the others in their order."""
+    x = as_operand(x)
+    sources, destinations = as_axes(source, x.ndim), as_axes(destination, x.ndim)
+    if len(sources) != len(destinations):
+        raise ValueError(f"source {source} and destination {destination} must name as many axes")
+    moved = dict(zip(destinations, sources, strict=True))
+    others = (axis for axis in range(x.ndim) if axis not in sources)
+    return permute_dims(x, [moved[axis] if axis in moved else next(others) for axis in range(x.ndim)])
+
+
+def expand_dims(x: Any, /, axis: Any = 0) -> Array:
+    """A view with new axes of extent 1."""
+    x = as_operand(x)
+    ndim = x.ndim + len(as_integers(axis))
+    added, extents = as_axes(axis, ndim), iter(x.shape)
+    return reshape(x, [1 if at in added else next(extents) for at in range(ndim)])
+
+
+def squeeze(x: Any, /, axis: Any = None) -> Array:
+    """A view without the given axes of extent 1, or without all of them."""
+    x = as_operand(x)
+    dropped = [at for at in as_axes(axis, x.ndim) if axis is not None or x.shape[at] == 1]
+    if any(x.shape[at] != 1 for at in dropped):
+        raise ValueError(f"cannot squeeze axis {axis} of shape {x.shape}: its extent is not 1")
+    return reshape(x, [extent for at, extent in enumerate(x.shape) if at not in dropped])
+
+
+def diagonal(a: Any, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Array:
+    """A read-only view of the `offset`th diagonal of two axes, as the last axis."""
+    x = moveaxis(a, (axis1, axis2), (-2, -1))
+    x = x[..., max(-offset, 0) :, max(offset, 0) :]
+    *shape, rows, columns = x.shape
+    *strides, down, across = x._spec.strides
+    return restride(x, (*shape, min(rows, columns)), (*strides, down + across), writeable=False)
+
+
+def flip(x: Any, /, axis: Any = None) -> Array:
+    """A view with the given axes, or all of them, reversed."""
+    x = as_operand(x)
+    axes = as_axes(axis, x.ndim)
+    return x[tuple(slice(None, None, -1 if at in axes else 1) for at in range(x.ndim))]
+
+
+def broadcast_to(x: Any, /, shape: Any) -> Array:
+    """A read-only view of `x`, repeated to fill `shape`."""
+    x, extents = as_operand(x), as_shape(shape)
+    return restride(x, extents, broadcast_strides(x._spec, extents), writeable=False)
+
+
+def view(x: Array, dtype: Any = None) -> Array:
+    """The same bytes as another dtype. A change of item size changes the last axis, which must be dense."""
+    dtype = x.dtype if dtype is None else as_dtype(dtype)
+    size = dtype.itemsize
+    if size == x.itemsize:
+        return restride(x, x.shape, x._spec.strides, dtype=dtype)
+    steps = [stride if extent > 1 else 0 for stride, extent in zip(x.strides, x.shape, strict=True)]
+    if not steps or steps[-1] not in (0 if x.shape[-1] <= 1 else x.itemsize, x.itemsize):
+        raise ValueError(f"to view {x.dtype} as {dtype}, the last axis must be contiguous")
+    if any(step % size for step in (x._address, x.shape[-1] * x.itemsize, *steps[:-1])):
+        raise ValueError(
+            f"to view {x.dtype} as {dtype}, each row must start and end on a multiple of {size} bytes"
+        )
+    strides = (*(step // size for step in steps[:-1]), 1)
+    return restride(x, (*x.shape[:-1], x.shape[-1] * x.itemsize // size), strides, dtype=dtype)

@@ -1,0 +1,1 @@
+"""What turns a user's function or source into launches: `fuse`, `jit`, `kernel` and `map_chunks`."""

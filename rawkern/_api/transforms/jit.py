@@ -1,0 +1,193 @@
+"""Launching block programs, which are written with `rawkern.language`."""
+
+import functools
+import inspect
+import operator
+from collections.abc import Callable, Sequence
+from types import FunctionType
+from typing import Any
+
+import numpy as np
+
+from rawkern._api import pickling
+from rawkern._api.transforms.launching import Extents, as_array, as_extents, bind_launch, refuse_in_trace
+from rawkern._array import Array
+from rawkern._core.dtypes import INT32, INT64, as_dtype
+from rawkern._core.memo import Memo
+from rawkern._core.options import current_options
+from rawkern._core.plan import Access, Word
+from rawkern._core.spec import ArraySpec
+from rawkern._dispatch import start_plan
+from rawkern._jit.alignment import Fact, fact_of_word
+from rawkern._jit.layout import WARP, lay_out
+from rawkern._jit.operations import constexpr
+from rawkern._jit.program import walk
+from rawkern._jit.tracing import ArrayOf, in_kernel, trace_kernel
+from rawkern._jit.values import BlockTrace
+from rawkern._plan.builder import next_power_of_two
+from rawkern._runtime.devices import get_device
+from rawkern._scalar.program import Static, active_trace
+from rawkern._scalar.surroundings import Watch
+
+# From this size of an array or an integer on, indices have 64 bits. Half of int32's range leaves
+# room for the masked end of a last block.
+WIDE = 2**30
+
+
+class _Variant:
+    """A kernel as traced for some dtypes and constants."""
+
+    def __init__(self, trace: BlockTrace) -> None:
+        self.trace, self._words = trace, Memo(64)
+        self.program = functools.lru_cache(maxsize=64)(functools.partial(lay_out, trace))
+
+    def words(self, numbers: Sequence[Any]) -> tuple[list[int], tuple[Fact, ...]]:
+        """A call's run-time scalars, and what its kernel may assume of each."""
+        key = repr(numbers)  # which keeps 0.0 and -0.0 apart
+        if found := self._words.get(key):
+            return found
+        scalars = self.trace.scalars
+        words = self.trace.words(numbers)
+        facts = map(fact_of_word, words, (dtype for _, dtype in scalars))
+        return self._words.keep(key, (words, tuple(facts)))
+
+
+class JitFunction:
+    """A block program, from `rk.jit`. Launch it with `f[grid](*arguments)`."""
+
+    __name__: str
+    _traces_again = True
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        functools.update_wrapper(self, function, updated=())
+        self._function, self._signature = function, inspect.signature(function)
+        self._constants, self._variants, self._calls = Memo(64), Memo(1024), Memo(1024)
+        self._watch = Watch(function)
+
+    def __repr__(self) -> str:
+        return f"<rawkern block program {self.__name__}>"
+
+    def __reduce__(self) -> str | tuple[Any, ...]:
+        return pickling.reduce_decorated(self, jit)
+
+    def __call__(self, *args: Any, **keywords: Any) -> Any:
+        """Called from another block program, this one becomes part of it."""
+        if not isinstance(active_trace.get(), BlockTrace):
+            raise TypeError(f"a block program needs its grid: write {self.__name__}[grid](...)")
+        return in_kernel(self._function)(*args, **keywords)
+
+    def __getitem__(self, grid: Any) -> Callable[..., None]:
+        return functools.partial(self._launch, grid if callable(grid) else as_extents(grid, "grid"))
+
+    def _launch(self, grid: Any, /, *args: Any, num_warps: int | None = None, **keywords: Any) -> None:
+        if callable(grid):
+            bound = self._signature.bind(*args, **keywords)
+            bound.apply_defaults()
+            grid = as_extents(grid(bound.arguments), "grid")
+        if num_warps is not None and (type(num_warps) is not int or num_warps not in (1, 2, 4, 8, 16, 32)):
+            raise ValueError(f"num_warps must be 1, 2, 4, 8, 16 or 32, not {num_warps!r}")
+        refuse_in_trace()
+        if self._watch.has_changed((*args, *keywords.values())):
+            self._variants.clear()
+        form: tuple[Any, ...] = (len(args), *keywords)
+        constants = self._constants.get(form) or self._constants.keep(form, self._find_constants(*form))
+        kinds, arrays, numbers, is_wide = _classify([*args, *keywords.values()], constants)
+        key: tuple[Any, ...] = (form, is_wide, *kinds)
+        variant = self._variants.get(key) or self._variants.keep(
+            key, _Variant(trace_kernel(self._function, kinds, form[1:], INT64 if is_wide else INT32))
+        )
+        words, facts = variant.words(numbers)
+        specs = [array._spec for array in arrays]
+        key = (variant, facts, grid, num_warps, current_options(), not arrays and get_device(), *specs)
+        run = self._calls.get(key) or self._calls.keep(
+            key, self._bind(variant, facts, grid, num_warps, specs)
+        )
+        run(*arrays, words)
+
+    def _find_constants(self, count: int, *keywords: str) -> list[bool]:
+        """Which of a call's arguments are annotated with constexpr."""
+        try:
+            places = {name: count + at for at, name in enumerate(keywords)}
+            bound = self._signature.bind(*range(count), **places)
+        except TypeError as error:
+            raise TypeError(f"{self.__name__}{self._signature}: {error}") from None
+        marked = [
+            place
+            for name, place in bound.arguments.items()
+            if (note := self._signature.parameters[name].annotation) is constexpr
+            or (isinstance(note, str) and note.rpartition(".")[2] == "constexpr")
+        ]
+        return [at in marked for at in range(count + len(keywords))]
+
+    def _bind(
+        self,
+        variant: _Variant,
+        facts: tuple[Fact, ...],
+        grid: Extents,
+        num_warps: int | None,
+        specs: list[ArraySpec],
+    ) -> Callable[..., Any]:
+        builder = start_plan(specs)
+        arrays = tuple((spec.dtype, spec.align) for spec in specs)
+        program = variant.program(arrays, facts, num_warps and num_warps * WARP)
+        statements = list(walk(program.statements))
+        written = {it.array for it in statements if it.op in ("store", "atomic_add")}
+        pointers = [Access(view, view.slot in written) for view in builder.operands]
+        arguments: list[Any] = [*pointers, [Word(at) for at in range(len(facts))]]
+        work = max((statement.length for statement in statements), default=1)
+        return bind_launch(
+            builder, self.__name__, program, arguments, grid, (program.threads, 1, 1), work=work
+        )
+
+
+def _classify(
+    values: Sequence[Any], constants: Sequence[bool]
+) -> tuple[list[Any], list[Array], list[Any], bool]:
+    """What tracing needs to know of each argument, the arrays, the numbers, and whether any is WIDE."""
+    kinds: list[Any] = []
+    arrays, numbers, is_wide = [], [], False
+    for value, is_constant in zip(values, constants, strict=True):
+        kind = type(value)
+        if is_constant:
+            kinds.append(_static(value.item() if isinstance(value, np.generic) else value))
+        elif kind is int or kind is float or (isinstance(value, np.generic) and kind is not np.str_):
+            kinds.append(kind if kind is int or kind is float else as_dtype(value.dtype))
+            numbers.append(value)
+            is_wide = is_wide or (isinstance(value, int | np.integer) and not -WIDE < value < WIDE)
+        elif (array := value if kind is Array else as_array(value)) is not None:
+            spec = array._spec
+            kinds.append(ArrayOf(spec.dtype))
+            arrays.append(array)
+            is_wide = is_wide or spec.high - spec.low >= WIDE * spec.dtype.itemsize
+        else:
+            kinds.append(_static(value))
+    return kinds, arrays, numbers, is_wide
+
+
+def _static(value: Any) -> Static:
+    try:
+        hash(value)
+    except TypeError:
+        raise TypeError(
+            f"a compile-time constant must be hashable, and {type(value).__name__} is not"
+        ) from None
+    return Static(repr(value), value)
+
+
+def jit(function: Callable[..., Any]) -> JitFunction:
+    """Turn a function written with `rawkern.language` into a kernel: `f[grid](*arguments, num_warps=None)`.
+
+    One program runs for each point of the grid. An array arrives as a pointer to its first element, and
+    an int or a float as a run-time scalar. A parameter annotated with `rl.constexpr`, and any other
+    argument (a bool, a string, a dtype, None), is part of the kernel, which may branch on it.
+    """
+    if not isinstance(function, FunctionType):
+        raise TypeError(f"rk.jit takes a Python function, not {type(function).__name__}")
+    if inspect.isgeneratorfunction(function) or "num_warps" in inspect.signature(function).parameters:
+        raise TypeError("a block program cannot yield, or have a parameter named num_warps")
+    return JitFunction(function)
+
+
+def next_power_of_2(n: int) -> int:
+    """The least power of two that is at least `n`: the length of a block that holds `n` elements."""
+    return next_power_of_two(operator.index(n))
