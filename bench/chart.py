@@ -4,9 +4,9 @@ from pathlib import Path
 
 import typer
 
-from rawkern._compare import charts, saved
 from rawkern._compare.cli import plain_errors
-from rawkern._compare.outputs import check_outputs
+from rawkern._compare.report import charts, saved
+from rawkern._compare.report.outputs import check_outputs
 
 
 def main(runs: list[Path], svg: Path) -> None:

@@ -1,6 +1,6 @@
 import pytest
 
-from rawkern._compare import peers
+from rawkern._compare.harness import peers
 from rawkern._runtime.devices import get_device
 
 

@@ -23,7 +23,7 @@ from library import Library
 import rawkern as rk
 from bench.programs_pytorch import GraphedGPT2, random_model
 from rawkern._compare.cli import HtmlFile, JsonFile, run_workloads
-from rawkern._compare.workload import Trial, Workload, relative_error, tolerance_for
+from rawkern._compare.harness.workload import Trial, Workload, relative_error, tolerance_for
 from rawkern._core.dtypes import BFLOAT16, FLOAT16, FLOAT32
 
 PROMPT_TOKENS = NEW_TOKENS = 128

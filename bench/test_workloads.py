@@ -4,7 +4,7 @@ import functools
 
 import pytest
 
-from rawkern._compare import measure, peers, timer
+from rawkern._compare.harness import measure, peers, timer
 
 # A test for each place in a workload's list of contenders, which is known only once it is prepared.
 _PLACES = 6

@@ -9,10 +9,11 @@ import numpy as np
 from support import posing_as, sample
 
 import rawkern as rk
-from rawkern._compare import conv_reference, philox
-from rawkern._compare import fused_workloads as fused
-from rawkern._compare import layer_workloads as layers
-from rawkern._compare.attention_reference import attention
+from rawkern._compare.references import conv as conv_reference
+from rawkern._compare.references import philox
+from rawkern._compare.references.attention import attention
+from rawkern._compare.workloads import fused
+from rawkern._compare.workloads import norm as layers
 from rawkern._core.dtypes import is_float
 
 

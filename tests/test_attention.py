@@ -5,8 +5,8 @@ import pytest
 from support import assert_close, eps, kernels_run, posing_as, refused, sample
 
 import rawkern as rk
-from rawkern._compare import attention_reference as reference
-from rawkern._compare import philox
+from rawkern._compare.references import attention as reference
+from rawkern._compare.references import philox
 from rawkern._core.dtypes import compute_dtype
 from rawkern._runtime.lanes import Lane
 

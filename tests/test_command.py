@@ -10,10 +10,13 @@ from support import on_the_simulator
 from typer.testing import CliRunner
 
 import rawkern as rk
-from rawkern._compare import environment, families, inspection, measure, rehearsal, report
 from rawkern._compare.cli import app
-from rawkern._compare.results import Result, Twin
-from rawkern._compare.workload import array_workload
+from rawkern._compare.harness import dry_run as rehearsal
+from rawkern._compare.harness import environment, families, measure
+from rawkern._compare.harness.results import Result, Twin
+from rawkern._compare.harness.workload import array_workload
+from rawkern._compare.report import inspection
+from rawkern._compare.report import tables as report
 from rawkern._runtime.devices import get_device
 
 ROOT = Path(__file__).parents[1]

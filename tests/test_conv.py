@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 from support import A100, H100, T4, assert_close, eps, kernels_run, make_plan, posing_as, refused, sample
 
 import rawkern as rk
-from rawkern._compare import conv_reference
-from rawkern._compare.conv_workloads import resnet50
+from rawkern._compare.references import conv as conv_reference
+from rawkern._compare.workloads.conv import resnet50
 from rawkern._core.dtypes import BFLOAT16, FLOAT16, FLOAT32, FLOAT64, is_float
 from rawkern._core.plan import Access
 from rawkern._core.spec import array_spec, dense_strides

@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 from support import assert_close, kernels_run, poisoned, posing_as, sample
 
 import rawkern as rk
-from rawkern._compare import fused_workloads as programs
-from rawkern._compare.conv_reference import conv2d
+from rawkern._compare.references.conv import conv2d
+from rawkern._compare.workloads import fused as programs
 from rawkern._fusion.lowering import ArrayTrace
 
 F16, BF16, F32 = rk.float16, rk.bfloat16, rk.float32

@@ -13,8 +13,9 @@ from support import assert_close, busy, poisoned, refused, sample
 import rawkern as rk
 import rawkern.language as rl
 from rawkern._backends.compiler import compile_kernel
-from rawkern._compare import jit_examples, measure
-from rawkern._compare.layer_workloads import layer_norm
+from rawkern._compare.harness import measure
+from rawkern._compare.workloads import jit_examples
+from rawkern._compare.workloads.norm import layer_norm
 from rawkern._core import dtypes
 from rawkern._jit.alignment import UNKNOWN, Alignment
 from rawkern._jit.program import Formula, Variable

@@ -5,8 +5,8 @@ import pytest
 from support import assert_close, kernels_run, posing_as, refused, sample
 
 import rawkern as rk
-from rawkern._compare import philox
-from rawkern._compare.layer_workloads import cross_entropy, layer_norm, rms_norm
+from rawkern._compare.references import philox
+from rawkern._compare.workloads.norm import cross_entropy, layer_norm, rms_norm
 from rawkern._core import dtypes
 
 BF16, F16, F32 = rk.bfloat16, rk.float16, rk.float32

@@ -6,7 +6,7 @@ from support import assert_close, kernels_run, refused, sample
 from test_conv import channels_first, channels_last, reversed_with_gaps
 
 import rawkern as rk
-from rawkern._compare import conv_reference
+from rawkern._compare.references import conv as conv_reference
 from rawkern._core.dtypes import ALL, BFLOAT16, FLOAT16, FLOAT32, FLOAT64, is_float
 
 POOLS = ["max_pool2d", "avg_pool2d"]

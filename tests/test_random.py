@@ -5,7 +5,7 @@ import pytest
 from support import assert_close, posing_as, refused
 
 import rawkern as rk
-from rawkern._compare import philox
+from rawkern._compare.references import philox
 
 
 def draws(seed, count, first=0):

@@ -13,9 +13,10 @@ from support import run_python
 from typer.testing import CliRunner
 
 import rawkern as rk
-from rawkern._compare import charts, measure, peers, saved, summary, timer
 from rawkern._compare.cli import app
-from rawkern._compare.workload import Trial, Workload
+from rawkern._compare.harness import measure, peers, timer
+from rawkern._compare.harness.workload import Trial, Workload
+from rawkern._compare.report import charts, saved, summary
 
 # Part of a run on an H100, as the first release saved it.
 FIRST = Path(__file__).parent / "data" / "run_version_1.json"

@@ -6,7 +6,7 @@ import pytest
 from support import assert_close, busy, on_the_simulator, refused
 
 import rawkern as rk
-from rawkern._compare import stream_programs
+from rawkern._compare.workloads import stream_programs
 from rawkern._runtime import buffers, lanes
 from rawkern._runtime.devices import get_device
 

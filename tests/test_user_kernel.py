@@ -10,7 +10,7 @@ from support import assert_close, busy, refused, sample
 
 import rawkern as rk
 from rawkern._backends.fingerprint import Fingerprint
-from rawkern._compare import kernel_examples
+from rawkern._compare.workloads import kernel_examples
 from rawkern._core.plan import Access
 
 GEOMETRY = ((2, 3), (32, 8))

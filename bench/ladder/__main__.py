@@ -8,11 +8,13 @@ import typer
 from rich.table import Table
 
 from bench.ladder.rungs import LADDERS, Rung
-from rawkern._compare import environment, measure, report, saved, timer
 from rawkern._compare.cli import plain_errors
-from rawkern._compare.outputs import check_outputs
-from rawkern._compare.results import BACKENDS, TITLES, Result, Run
-from rawkern._compare.workload import Call
+from rawkern._compare.harness import environment, measure, timer
+from rawkern._compare.harness.results import BACKENDS, TITLES, Result, Run
+from rawkern._compare.harness.workload import Call
+from rawkern._compare.report import saved
+from rawkern._compare.report import tables as report
+from rawkern._compare.report.outputs import check_outputs
 from rawkern._runtime.devices import get_device
 
 app = typer.Typer(add_completion=False)

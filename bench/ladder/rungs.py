@@ -9,7 +9,7 @@ import numpy as np
 
 import rawkern as rk
 from bench.ladder import matmul, transpose
-from rawkern._compare.workload import Call, Trial, relative_error, tolerance_for
+from rawkern._compare.harness.workload import Call, Trial, relative_error, tolerance_for
 from rawkern._core.dtypes import FLOAT16, FLOAT32, FLOAT64
 from rawkern._runtime.devices import get_device
 

@@ -11,10 +11,12 @@ from rich.console import Console
 from rich.progress import Progress
 
 from rawkern._backends import cache
-from rawkern._compare import environment, inspection, measure, report, saved
-from rawkern._compare.outputs import check_outputs
-from rawkern._compare.results import Run
-from rawkern._compare.workload import Workload
+from rawkern._compare.harness import environment, measure
+from rawkern._compare.harness.results import Run
+from rawkern._compare.harness.workload import Workload
+from rawkern._compare.report import inspection, saved
+from rawkern._compare.report import tables as report
+from rawkern._compare.report.outputs import check_outputs
 from rawkern._runtime.devices import get_device
 
 app = typer.Typer(help="GPU kernels in CUDA C and in Numba.", add_completion=False, no_args_is_help=True)
@@ -92,7 +94,7 @@ def _fill(run: Run, chosen: Sequence[Workload], json_file: Path | None) -> None:
 
 def _present(run: Run, html_file: Path | None) -> None:
     if html_file:  # first, as whoever reads the table may close the pipe
-        from rawkern._compare import page
+        from rawkern._compare.report import page
 
         html_file.write_text(page.render(run), "utf-8")
     report.print_run(run)

@@ -27,7 +27,7 @@ from tiny_models import Reference
 from tokenizers import Tokenizer, models
 
 import rawkern as rk
-from rawkern._compare.workload import relative_error
+from rawkern._compare.harness.workload import relative_error
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 MODELS = {"gpt2": gpt2.GPT2, "bert": minilm.MiniLM, "resnet": resnet.ResNet}

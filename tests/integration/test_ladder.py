@@ -12,8 +12,9 @@ from bench import chart
 from bench.ladder import __main__ as ladder
 from bench.ladder.rungs import LADDERS
 from rawkern._backends.compiler import compile_kernel
-from rawkern._compare import saved, timer
-from rawkern._compare.workload import Trial
+from rawkern._compare.harness import timer
+from rawkern._compare.harness.workload import Trial
+from rawkern._compare.report import saved
 from rawkern._runtime.devices import get_device
 
 RUNGS = {

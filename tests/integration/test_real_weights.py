@@ -10,7 +10,7 @@ from support import eps
 from tiny_models import Reference
 
 import rawkern as rk
-from rawkern._compare.workload import relative_error
+from rawkern._compare.harness.workload import relative_error
 
 PROMPT, SENTENCES = (
     "The quick brown fox",

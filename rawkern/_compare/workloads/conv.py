@@ -5,8 +5,8 @@ from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 import rawkern as rk
-from rawkern._compare import conv_reference
-from rawkern._compare.workload import Call, Trial, Workload, relative_error, tolerance_for
+from rawkern._compare.harness.workload import Call, Trial, Workload, relative_error, tolerance_for
+from rawkern._compare.references import conv as conv_reference
 from rawkern._core.dtypes import BFLOAT16, FLOAT16, FLOAT32, FLOAT64, DType
 from rawkern._core.spec import Shape
 

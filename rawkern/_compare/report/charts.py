@@ -16,8 +16,10 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
 
-from rawkern._compare import families, report, summary
-from rawkern._compare.results import BACKENDS, TITLES, Result, Run
+from rawkern._compare.harness import families
+from rawkern._compare.harness.results import BACKENDS, TITLES, Result, Run
+from rawkern._compare.report import summary
+from rawkern._compare.report import tables as report
 
 COLOURS = {"cuda": "#2f81d6", "numba": "#e07b1a"}
 _INK = "#747e89"

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from rawkern._compare import philox
+from rawkern._compare.references import philox
 
 
 def head(

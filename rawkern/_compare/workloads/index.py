@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 import rawkern as rk
-from rawkern._compare.workload import Trial, Workload, array_workload, relative_error
+from rawkern._compare.harness.workload import Trial, Workload, array_workload, relative_error
 from rawkern._core.dtypes import FLOAT32
 
 

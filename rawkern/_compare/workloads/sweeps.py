@@ -7,9 +7,9 @@ small ones stay in L2.
 from collections.abc import Iterator
 from dataclasses import replace
 
-from rawkern._compare.array_workloads import addition, reduction
-from rawkern._compare.matrix_workloads import Product
-from rawkern._compare.workload import Workload
+from rawkern._compare.harness.workload import Workload
+from rawkern._compare.workloads.arrays import addition, reduction
+from rawkern._compare.workloads.matmul import Product
 from rawkern._core.dtypes import BFLOAT16, FLOAT32
 
 _ROW = 1024

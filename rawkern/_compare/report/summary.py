@@ -3,8 +3,8 @@
 import statistics
 from collections.abc import Iterable
 
-from rawkern._compare import families
-from rawkern._compare.results import BACKENDS, Result
+from rawkern._compare.harness import families
+from rawkern._compare.harness.results import BACKENDS, Result
 
 _OWN_PEER = "hand-written"  # a kernel of rawkern's, which fused functions are set against
 _NO_ROOF = "tf32x3"  # cuBLAS lacks it, and runs those workloads in float32

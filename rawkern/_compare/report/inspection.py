@@ -15,9 +15,10 @@ from rich.table import Table
 from rawkern._backends.binary import Binary
 from rawkern._backends.compiler import backend_module, compile_kernel, source_files, source_text
 from rawkern._backends.user_numba import NumbaSource
-from rawkern._compare import rehearsal, report
-from rawkern._compare.results import BACKENDS, TITLES
-from rawkern._compare.workload import Workload
+from rawkern._compare.harness import dry_run as rehearsal
+from rawkern._compare.harness.results import BACKENDS, TITLES
+from rawkern._compare.harness.workload import Workload
+from rawkern._compare.report import tables as report
 from rawkern._core.kernel import KernelSpec
 from rawkern._core.plan import Launch
 from rawkern._scalar.graph import Graph

@@ -53,7 +53,7 @@ class _Triton:
     """The examples of `rk.jit` as Triton kernels, which take PyTorch's tensors."""
 
     def __init__(self, torch: Any) -> None:
-        self.examples = importlib.import_module("rawkern._compare.triton_examples")
+        self.examples = importlib.import_module("rawkern._compare.workloads.triton_examples")
         self.from_dlpack = torch.from_dlpack
 
 

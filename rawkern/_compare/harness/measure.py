@@ -12,23 +12,20 @@ from typing import Any
 
 import rawkern as rk
 from rawkern._backends.compiler import compile_kernel
-from rawkern._compare import (
-    array_workloads,
-    attention_workloads,
-    conv_workloads,
-    fused_workloads,
-    indexing_workloads,
-    layer_workloads,
-    matrix_workloads,
-    peers,
-    sorting_workloads,
-    stream_workloads,
-    sweep_workloads,
-    timer,
-    user_workloads,
-)
-from rawkern._compare.results import BACKENDS, Failure, Result, Twin
-from rawkern._compare.workload import Call, Trial, Workload
+from rawkern._compare.harness import peers, timer
+from rawkern._compare.harness.results import BACKENDS, Failure, Result, Twin
+from rawkern._compare.harness.workload import Call, Trial, Workload
+from rawkern._compare.workloads import arrays as array_workloads
+from rawkern._compare.workloads import attention as attention_workloads
+from rawkern._compare.workloads import conv as conv_workloads
+from rawkern._compare.workloads import fused as fused_workloads
+from rawkern._compare.workloads import index as indexing_workloads
+from rawkern._compare.workloads import matmul as matrix_workloads
+from rawkern._compare.workloads import norm as layer_workloads
+from rawkern._compare.workloads import sort as sorting_workloads
+from rawkern._compare.workloads import streams as stream_workloads
+from rawkern._compare.workloads import sweeps as sweep_workloads
+from rawkern._compare.workloads import user_kernels as user_workloads
 from rawkern._runtime.devices import get_device
 
 _MOST_PROCESSES = 8

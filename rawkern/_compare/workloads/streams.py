@@ -12,8 +12,9 @@ from typing import Any
 import numpy as np
 
 import rawkern as rk
-from rawkern._compare import philox, stream_programs
-from rawkern._compare.workload import Trial, Workload, relative_error, tolerance_for
+from rawkern._compare.harness.workload import Trial, Workload, relative_error, tolerance_for
+from rawkern._compare.references import philox
+from rawkern._compare.workloads import stream_programs
 from rawkern._core.dtypes import FLOAT32
 from rawkern._core.options import current_options
 

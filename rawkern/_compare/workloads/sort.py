@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 import rawkern as rk
-from rawkern._compare.workload import Workload, array_workload
+from rawkern._compare.harness.workload import Workload, array_workload
 from rawkern._core.dtypes import FLOAT32
 from rawkern._core.spec import Shape
 

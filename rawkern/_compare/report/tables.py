@@ -8,7 +8,7 @@ from rich.console import Console
 from rich.markup import escape
 from rich.table import Table
 
-from rawkern._compare.results import BACKENDS, TITLES, Result, Run, Twin
+from rawkern._compare.harness.results import BACKENDS, TITLES, Result, Run, Twin
 
 SIMULATED = "This ran on the simulator, at small sizes, so there are no speeds."
 _WORDS = ("workload", "back end", "kernels", "rung", "kernel", "resource")  # the columns that hold no figures

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 import rawkern as rk
-from rawkern._compare.workload import Trial, Workload, array_workload, relative_error, tolerance_for
+from rawkern._compare.harness.workload import Trial, Workload, array_workload, relative_error, tolerance_for
 from rawkern._core.dtypes import BFLOAT16, FLOAT32
 
 

@@ -7,8 +7,10 @@ from typing import NamedTuple
 
 import jinja2
 
-from rawkern._compare import charts, families, report, summary
-from rawkern._compare.results import BACKENDS, TITLES, Result, Run
+from rawkern._compare.harness import families
+from rawkern._compare.harness.results import BACKENDS, TITLES, Result, Run
+from rawkern._compare.report import charts, summary
+from rawkern._compare.report import tables as report
 
 _SERIES_TITLES = {
     "add": "a + b, float32",

@@ -10,7 +10,7 @@ from unittest import mock
 import numpy as np
 
 import rawkern as rk
-from rawkern._compare.workload import Workload
+from rawkern._compare.harness.workload import Workload
 from rawkern._core import memo
 from rawkern._core.device import DeviceInfo
 from rawkern._core.plan import Launch

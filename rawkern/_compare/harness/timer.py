@@ -6,7 +6,7 @@ import time
 from collections.abc import Mapping
 
 import rawkern as rk
-from rawkern._compare.workload import Call
+from rawkern._compare.harness.workload import Call
 
 COPY_BYTES = 2**30
 _ROUNDS, _TURN_SECONDS, _MOST_CALLS = 5, 0.01, 10

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from rawkern._compare.results import BACKENDS, Failure, Result, Run
+from rawkern._compare.harness.results import BACKENDS, Failure, Result, Run
 
 VERSION = 1
 _LEAST_SECONDS, _MOST_SECONDS, _MOST_COUNT = 1e-15, 1e9, 2**80

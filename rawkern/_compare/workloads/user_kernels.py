@@ -8,10 +8,11 @@ from typing import Any
 import numpy as np
 
 import rawkern as rk
-from rawkern._compare import jit_examples, timer
-from rawkern._compare.fused_workloads import softmax
-from rawkern._compare.layer_workloads import layer_norm
-from rawkern._compare.workload import Trial, Workload, relative_error, tolerance_for
+from rawkern._compare.harness import timer
+from rawkern._compare.harness.workload import Trial, Workload, relative_error, tolerance_for
+from rawkern._compare.workloads import jit_examples
+from rawkern._compare.workloads.fused import softmax
+from rawkern._compare.workloads.norm import layer_norm
 from rawkern._core.dtypes import BFLOAT16, FLOAT32, DType
 from rawkern._core.spec import Shape
 
@@ -71,7 +72,7 @@ def _block_workload(
 
 def _launches(small: bool, peers: Mapping[str, Any]) -> Trial:
     """On CuPy arrays, where there is a GPU."""
-    from rawkern._compare import kernel_examples as examples
+    from rawkern._compare.workloads import kernel_examples as examples
 
     generator, geometry = rk.random.default_rng(0), ((1, 4), (32, 8))
     a, b = (generator.random(shape, FLOAT32) for shape in ((32, 32), (32,)))

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 import rawkern as rk
-from rawkern._compare.fused_workloads import softmax
-from rawkern._compare.workload import SHORT_NAMES, Workload, array_workload
+from rawkern._compare.harness.workload import SHORT_NAMES, Workload, array_workload
+from rawkern._compare.workloads.fused import softmax
 from rawkern._core.dtypes import BFLOAT16, FLOAT32, DType
 from rawkern._core.spec import Shape
 

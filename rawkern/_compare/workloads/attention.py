@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 import rawkern as rk
-from rawkern._compare import attention_reference as reference
-from rawkern._compare.workload import Call, Trial, Workload, relative_error, tolerance_for
+from rawkern._compare.harness.workload import Call, Trial, Workload, relative_error, tolerance_for
+from rawkern._compare.references import attention as reference
 from rawkern._core.dtypes import BFLOAT16
 from rawkern._core.spec import Shape
 

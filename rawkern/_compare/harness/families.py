@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from rawkern._compare.results import Result
+from rawkern._compare.harness.results import Result
 
 MATRICES, CONVOLUTION, ATTENTION = "Matrix products", "Convolution, pools", "Attention"
 HOST, SWEEPS, OTHER = "Host time, transfers", "Size sweeps", "Other"

@@ -10,7 +10,14 @@ from typing import Any
 import numpy as np
 
 import rawkern as rk
-from rawkern._compare.workload import SHORT_NAMES, Call, Trial, Workload, relative_error, tolerance_for
+from rawkern._compare.harness.workload import (
+    SHORT_NAMES,
+    Call,
+    Trial,
+    Workload,
+    relative_error,
+    tolerance_for,
+)
 from rawkern._core.dtypes import BFLOAT16, FLOAT16, FLOAT32, DType
 from rawkern._core.spec import Shape
 

@@ -1,0 +1,1 @@
+"""Checking and timing workloads against their peers."""

@@ -1,0 +1,1 @@
+"""NumPy's results in float64, which the kernels are checked against."""

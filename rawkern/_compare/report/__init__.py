@@ -1,0 +1,1 @@
+"""A run as tables, charts, a page and a JSON file."""

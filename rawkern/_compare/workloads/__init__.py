@@ -1,0 +1,1 @@
+"""What `rawkern compare` runs, by family."""
