@@ -19,7 +19,7 @@ from rawkern._compare.report import inspection
 from rawkern._compare.report import tables as report
 from rawkern._runtime.devices import get_device
 
-ROOT = Path(__file__).parents[1]
+ROOT = Path(__file__).parents[2]
 
 
 def command(*arguments):

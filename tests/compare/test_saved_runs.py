@@ -19,7 +19,7 @@ from rawkern._compare.harness.workload import Trial, Workload
 from rawkern._compare.report import charts, saved, summary
 
 # Part of a run on an H100, as the first release saved it.
-FIRST = Path(__file__).parent / "data" / "run_version_1.json"
+FIRST = Path(__file__).parents[1] / "data" / "run_version_1.json"
 
 
 def command(*arguments):

@@ -346,7 +346,7 @@ def test_like_is_traced():
 
 
 def test_the_reference_has_every_public_name():
-    page = (Path(__file__).parents[1] / "docs" / "api.md").read_text("utf-8")
+    page = (Path(__file__).parents[2] / "docs" / "api.md").read_text("utf-8")
     modules = (rk.nn, rk.linalg, rk.random, rk.distributed, rk.sim)
     names = [name for name in dir(rk) if name[0] != "_"] + [name for it in modules for name in it.__all__]
     assert [name for name in names if not re.search(rf"[`.]{name}\b|\b{name}\.", page)] == []
