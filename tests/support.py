@@ -21,6 +21,9 @@ BACKENDS = ("cuda", "numba")
 H100 = DeviceInfo("H100", 90, 132, 227 * 1024)
 A100 = DeviceInfo("A100", 80, 108, 163 * 1024)
 T4 = DeviceInfo("T4", 75, 40, 64 * 1024)
+# NCCL's settings for ranks that share one machine and one GPU.
+LOOPBACK = {"NCCL_SOCKET_IFNAME": "lo", "NCCL_NET": "Socket", "NCCL_IB_DISABLE": "1"}
+LOOPBACK |= {"NCCL_NET_PLUGIN": "none", "NCCL_RAS_ENABLE": "0"}
 
 on_the_simulator = pytest.mark.skipif("not config.simulated", reason="needs the simulator as the device")
 

@@ -12,8 +12,7 @@ from rawkern._compare.cli import plain_errors
 from rawkern._compare.harness import environment, measure, timer
 from rawkern._compare.harness.results import BACKENDS, TITLES, Result, Run
 from rawkern._compare.harness.workload import Call
-from rawkern._compare.report import saved
-from rawkern._compare.report import tables as report
+from rawkern._compare.report import saved, tables
 from rawkern._compare.report.outputs import check_outputs
 from rawkern._runtime.devices import get_device
 
@@ -39,15 +38,15 @@ def climb(job: str, rungs: Sequence[Rung], timed: bool) -> list[Result]:
 def table(results: Sequence[Result]) -> Table:
     """A step is a rung's speed over that of the rung below, in the same language."""
     columns = [column for title in TITLES.values() for column in (title, "step")]
-    rows = report.new_table("rung", *columns, "registers", "error")
+    rows = tables.new_table("rung", *columns, "registers", "error")
     for below, result in zip([None, *results], results, strict=False):
         cells = []
         for backend, twin in result.twins.items():
             before = below.twins[backend].seconds if below else None
-            cells.append(report.rate(result, twin.seconds) if twin.seconds else "-")
+            cells.append(tables.rate(result, twin.seconds) if twin.seconds else "-")
             cells.append(f"×{before / twin.seconds:.2f}" if before and twin.seconds else "-")
         registers = " / ".join(str(twin.registers) for twin in result.twins.values())
-        errors = " / ".join(report.error_cell(result, twin) for twin in result.twins.values())
+        errors = " / ".join(tables.error_cell(result, twin) for twin in result.twins.values())
         rows.add_row(result.name.rpartition("-")[2].replace("_", " "), *cells, registers, errors)
     return rows
 
@@ -59,8 +58,8 @@ def main(
     """Transpose and matmul, from a naive kernel up to rawkern's own, in CUDA C and in Numba."""
     with plain_errors():
         check_outputs(json_file)
-        run, terminal, small = Run(environment.describe(), []), report.console(), get_device().simulated
-        terminal.print(run.environment["device"], *[report.SIMULATED] * small, sep="\n", markup=False)
+        run, terminal, small = Run(environment.describe(), []), tables.console(), get_device().simulated
+        terminal.print(run.environment["device"], *[tables.SIMULATED] * small, sep="\n", markup=False)
         for job, prepare in LADDERS.items():
             title, rungs = prepare(small)
             results = climb(job, rungs, timed=not small)
@@ -68,7 +67,7 @@ def main(
             run.results += results
             if json_file:
                 saved.save(run, json_file)
-    for fault in report.faults(run):
+    for fault in tables.faults(run):
         typer.echo(f"rawkern: {fault}", err=True)
         raise typer.Exit(1)
 

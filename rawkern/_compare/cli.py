@@ -14,8 +14,7 @@ from rawkern._backends import cache
 from rawkern._compare.harness import environment, measure
 from rawkern._compare.harness.results import Run
 from rawkern._compare.harness.workload import Workload
-from rawkern._compare.report import inspection, saved
-from rawkern._compare.report import tables as report
+from rawkern._compare.report import inspection, saved, tables
 from rawkern._compare.report.outputs import check_outputs
 from rawkern._runtime.devices import get_device
 
@@ -73,7 +72,7 @@ def run_workloads(chosen: Sequence[Workload], json_file: Path | None, html_file:
         with contextlib.suppress(KeyboardInterrupt):  # what was done is still shown
             _fill(run, chosen, json_file)
         _present(run, html_file)
-    if any(report.faults(run)):
+    if any(tables.faults(run)):
         raise typer.Exit(130 if run.pending else 1)
 
 
@@ -97,8 +96,8 @@ def _present(run: Run, html_file: Path | None) -> None:
         from rawkern._compare.report import page
 
         html_file.write_text(page.render(run), "utf-8")
-    report.print_run(run)
-    for fault in report.faults(run):
+    tables.print_run(run)
+    for fault in tables.faults(run):
         typer.echo(f"rawkern: {fault}", err=True)
 
 

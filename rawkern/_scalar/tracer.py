@@ -99,7 +99,7 @@ class Traced:
 
 
 class Tracer(Traced):
-    """An array, as seen from one of its elements. `rawkern._api.transforms.traced` adds most of its methods."""
+    """An array, as seen from one of its elements."""
 
     is_given = False  # whether it shows memory of the caller's
 

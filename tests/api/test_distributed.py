@@ -11,12 +11,10 @@ import collectives_rank
 import numpy as np
 import pytest
 from host_nccl import HostNccl
-from support import on_the_simulator, python_command, refused
+from support import LOOPBACK, on_the_simulator, python_command, refused
 
 import rawkern as rk
 
-LOOPBACK = {"NCCL_SOCKET_IFNAME": "lo", "NCCL_NET": "Socket", "NCCL_IB_DISABLE": "1"}
-LOOPBACK |= {"NCCL_NET_PLUGIN": "none", "NCCL_RAS_ENABLE": "0"}
 # NCCL refuses two ranks on one GPU, unless it takes them to be on different hosts.
 PREAMBLE = "import os, sys, collectives_rank\nfrom rawkern.distributed import Communicator, unique_id\n"
 

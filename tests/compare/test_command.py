@@ -11,12 +11,10 @@ from typer.testing import CliRunner
 
 import rawkern as rk
 from rawkern._compare.cli import app
-from rawkern._compare.harness import dry_run as rehearsal
-from rawkern._compare.harness import environment, families, measure
+from rawkern._compare.harness import dry_run, environment, families, measure
 from rawkern._compare.harness.results import Result, Twin
 from rawkern._compare.harness.workload import array_workload
-from rawkern._compare.report import inspection
-from rawkern._compare.report import tables as report
+from rawkern._compare.report import inspection, tables
 from rawkern._runtime.devices import get_device
 
 ROOT = Path(__file__).parents[2]
@@ -105,7 +103,7 @@ def test_inspect_shows_the_full_size_plan_and_both_kernels():
 
 @pytest.mark.parametrize(("name", "scratch"), [("sum-axis0", True), ("sum-axis1", False)])
 def test_a_rehearsal_tells_scratch_from_results(name, scratch):
-    found = rehearsal.rehearse(measure.select_one(name), "cuda", rehearsal.H100)
+    found = dry_run.rehearse(measure.select_one(name), "cuda", dry_run.H100)
     assert (len(found.launches), found.result_bytes, found.scratch_bytes > 0) == (1 + scratch, 2**16, scratch)
 
 
@@ -129,7 +127,7 @@ def test_instructions_are_counted_through_guards_and_braces():
 
 def test_the_speed_table_has_rates_shares_and_peers():
     twins = {"cuda": Twin(0, [], 1, 0, 0.001), "numba": Twin(0, [], 1, 0, 0.002)}
-    table = report.speed_table([Result("job", 0, twins, 10**9, 0, "copy", 0.0009, {"CuPy": 0.004})])
+    table = tables.speed_table([Result("job", 0, twins, 10**9, 0, "copy", 0.0009, {"CuPy": 0.004})])
     rates, shares, ratios = (list(column.cells) for column in table.columns[3:6])
     assert rates == ["1000 GB/s", "500 GB/s", "250 GB/s"]
     assert (shares[:2], ratios) == (["0.90 copy", "0.45 copy"], ["1.00", "0.50", "0.25"])

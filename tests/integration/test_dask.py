@@ -18,8 +18,7 @@ import pytest
 from dask.sizeof import sizeof
 from distributed import Client, Event, LocalCluster, get_worker, wait
 from host_nccl import HostNccl
-from support import BACKENDS, assert_close, python_command, run_python, sample
-from test_distributed import LOOPBACK
+from support import BACKENDS, LOOPBACK, assert_close, python_command, run_python, sample
 
 import rawkern as rk
 import rawkern.dask

@@ -15,17 +15,19 @@ from rawkern._backends.compiler import compile_kernel
 from rawkern._compare.harness import peers, timer
 from rawkern._compare.harness.results import BACKENDS, Failure, Result, Twin
 from rawkern._compare.harness.workload import Call, Trial, Workload
-from rawkern._compare.workloads import arrays as array_workloads
-from rawkern._compare.workloads import attention as attention_workloads
-from rawkern._compare.workloads import conv as conv_workloads
-from rawkern._compare.workloads import fused as fused_workloads
-from rawkern._compare.workloads import index as indexing_workloads
-from rawkern._compare.workloads import matmul as matrix_workloads
-from rawkern._compare.workloads import norm as layer_workloads
-from rawkern._compare.workloads import sort as sorting_workloads
-from rawkern._compare.workloads import streams as stream_workloads
-from rawkern._compare.workloads import sweeps as sweep_workloads
-from rawkern._compare.workloads import user_kernels as user_workloads
+from rawkern._compare.workloads import (
+    arrays,
+    attention,
+    conv,
+    fused,
+    index,
+    matmul,
+    norm,
+    sort,
+    streams,
+    sweeps,
+    user_kernels,
+)
 from rawkern._runtime.devices import get_device
 
 _MOST_PROCESSES = 8
@@ -33,17 +35,17 @@ _MOST_PROCESSES = 8
 
 def all_workloads() -> list[Workload]:
     return [
-        *array_workloads.workloads(),
-        *sorting_workloads.workloads(),
-        *conv_workloads.workloads(),
-        *matrix_workloads.workloads(),
-        *sweep_workloads.workloads(),
-        *layer_workloads.workloads(),
-        *attention_workloads.workloads(),
-        *indexing_workloads.workloads(),
-        *fused_workloads.workloads(),
-        *user_workloads.workloads(),
-        *stream_workloads.workloads(),
+        *arrays.workloads(),
+        *sort.workloads(),
+        *conv.workloads(),
+        *matmul.workloads(),
+        *sweeps.workloads(),
+        *norm.workloads(),
+        *attention.workloads(),
+        *index.workloads(),
+        *fused.workloads(),
+        *user_kernels.workloads(),
+        *streams.workloads(),
     ]
 
 

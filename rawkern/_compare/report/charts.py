@@ -18,8 +18,7 @@ from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
 
 from rawkern._compare.harness import families
 from rawkern._compare.harness.results import BACKENDS, TITLES, Result, Run
-from rawkern._compare.report import summary
-from rawkern._compare.report import tables as report
+from rawkern._compare.report import summary, tables
 
 COLOURS = {"cuda": "#2f81d6", "numba": "#e07b1a"}
 _INK = "#747e89"
@@ -168,7 +167,7 @@ def _draw_ceilings(
         )
     for precision, peak in sorted(peaks.items(), key=lambda item: -item[1]):
         span, colour = [peak / bandwidth if bandwidth else left, right], _PRECISION_COLOURS[precision]
-        label = f"cuBLAS {precision}, {report.figure(peak / 1e12)}"
+        label = f"cuBLAS {precision}, {tables.figure(peak / 1e12)}"
         lines += axes.plot(span, [peak / 1e12] * 2, color=colour, linewidth=1.1, label=label)
     return lines
 
@@ -199,7 +198,7 @@ def sweep(title: str, results: Sequence[Result], l2_bytes: int | None) -> Figure
     """Every contender's speed against the bytes that the job must move."""
     figure, axes = _canvas(4.2, 3.7)
     _logarithmic(axes)
-    arithmetic = all(map(report.is_arithmetic, results))
+    arithmetic = all(map(tables.is_arithmetic, results))
     styles = {TITLES["cuda"]: (COLOURS["cuda"], "o"), TITLES["numba"]: (COLOURS["numba"], "x")}
     peers = dict.fromkeys(name for result in results for name in result.peers)
     styles |= {name: _PEER_STYLES[at % len(_PEER_STYLES)] for at, name in enumerate(peers)}

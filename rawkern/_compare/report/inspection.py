@@ -15,10 +15,10 @@ from rich.table import Table
 from rawkern._backends.binary import Binary
 from rawkern._backends.compiler import backend_module, compile_kernel, source_files, source_text
 from rawkern._backends.user_numba import NumbaSource
-from rawkern._compare.harness import dry_run as rehearsal
+from rawkern._compare.harness import dry_run
 from rawkern._compare.harness.results import BACKENDS, TITLES
 from rawkern._compare.harness.workload import Workload
-from rawkern._compare.report import tables as report
+from rawkern._compare.report import tables
 from rawkern._core.kernel import KernelSpec
 from rawkern._core.plan import Launch
 from rawkern._scalar.graph import Graph
@@ -31,8 +31,8 @@ _INSTRUCTION = re.compile(r"(?:^|[{;])\s*(?:@!?%?\w+\s+)?([a-z][\w.:]*)(?=[\s;])
 
 
 def print_workload(workload: Workload, *, source: bool, ptx: bool) -> None:
-    card, terminal = rehearsal.card(), report.console()
-    plans = {backend: rehearsal.rehearse(workload, backend, card) for backend in BACKENDS}
+    card, terminal = dry_run.card(), tables.console()
+    plans = {backend: dry_run.rehearse(workload, backend, card) for backend in BACKENDS}
     plan = plans["cuda"]
     terminal.print(f"[bold]{workload.name}[/], for {card.sm_count} SMs of sm_{card.arch}: {card.name}")
     if not plan.launches:
@@ -61,7 +61,7 @@ def print_workload(workload: Workload, *, source: bool, ptx: bool) -> None:
 
 def _launch_table(launches: Sequence[Launch], labels: Mapping[KernelSpec, str]) -> Table:
     """In the order of their turns. Equal launches in a row are counted."""
-    table = report.new_table("kernel", "launches", "grid", "block", "dynamic shared bytes")
+    table = tables.new_table("kernel", "launches", "grid", "block", "dynamic shared bytes")
     rows = [(labels[it.kernel], it.grid, it.block or (it.threads, 1, 1), it.shared_bytes) for it in launches]
     for (label, grid, block, shared_bytes), equal in itertools.groupby(rows):
         extents = (" × ".join(map(str, it)) for it in (grid, block))
@@ -110,7 +110,7 @@ def _resource_table(cubins: Sequence[Binary], texts: Sequence[str]) -> Table:
     }
     for name in sorted(filter(_TELLING.match, set().union(*counts))):
         rows[f"  {name}"] = [it[name] for it in counts]
-    table = report.new_table("resource", *TITLES.values())
+    table = tables.new_table("resource", *TITLES.values())
     for name, values in rows.items():
         table.add_row(name, *(f"{value:,}" for value in values))
     return table

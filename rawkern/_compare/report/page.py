@@ -9,8 +9,7 @@ import jinja2
 
 from rawkern._compare.harness import families
 from rawkern._compare.harness.results import BACKENDS, TITLES, Result, Run
-from rawkern._compare.report import charts, summary
-from rawkern._compare.report import tables as report
+from rawkern._compare.report import charts, summary, tables
 
 _SERIES_TITLES = {
     "add": "a + b, float32",
@@ -26,7 +25,7 @@ class _Chart(NamedTuple):
 
 
 def _medians(pairs: Sequence[tuple[float, float]], unit: str = "") -> str:
-    medians = (report.figure(statistics.median(values)) for values in zip(*pairs, strict=True))
+    medians = (tables.figure(statistics.median(values)) for values in zip(*pairs, strict=True))
     return ", ".join(
         f"{title} {median}{unit}" for title, median in zip(TITLES.values(), medians, strict=False)
     )
@@ -68,7 +67,7 @@ def _data_address(svg: str) -> str:
 
 def render(run: Run) -> str:
     templates = jinja2.Environment(
-        loader=jinja2.PackageLoader("rawkern._compare"),
+        loader=jinja2.PackageLoader("rawkern._compare.report"),
         autoescape=True,
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
@@ -76,13 +75,13 @@ def render(run: Run) -> str:
     )
     templates.filters |= {
         "data_address": _data_address,
-        "duration": report.duration,
-        "error": report.error_text,
+        "duration": tables.duration,
+        "error": tables.error_text,
     }
     sweeps = {_SERIES_TITLES.get(name, name): it for name, it in summary.size_series(run.results).items()}
     return templates.get_template("page.html").render(
         run=run,
-        report=report,
+        report=tables,
         titles=TITLES,
         colours=charts.COLOURS,
         families=families.grouped(run.results),

@@ -6,8 +6,7 @@ from typing import Any
 from rawkern._core import dtypes
 from rawkern._core.plan import View
 from rawkern._core.spec import Shape
-from rawkern._plan.attention import tiled as attention_tiled
-from rawkern._plan.attention import wgmma as attention_wgmma
+from rawkern._plan.attention import tiled, wgmma
 from rawkern._plan.attention.rules import MAX_SIZE, Rules
 from rawkern._plan.builder import PlanBuilder, cdiv
 from rawkern._plan.elementwise.maps import plan_fill, plan_map
@@ -32,10 +31,10 @@ def plan_attention(plan: PlanBuilder, q: View, k: View, v: View, *rest: Any) -> 
         out = _filled(plan, (*q.shape[:3], rules.value_size), rules.dtype, 0)
         return (out, _filled(plan, q.shape[:3], rules.real, -math.inf)) if wants_lse else out
     q, k, v = (rules.in_vectors(plan, view) for view in (q, k, v))
-    if attention_wgmma.suits_wgmma(plan, rules, (q, k, v), MAX_SIZE):
-        out, lse = attention_wgmma.launch_wgmma(plan, rules, q, k, v)
+    if wgmma.suits_wgmma(plan, rules, (q, k, v), MAX_SIZE):
+        out, lse = wgmma.launch_wgmma(plan, rules, q, k, v)
     else:
-        out, lse = attention_tiled.launch_tiled(plan, rules, q, k, v, wants_lse)
+        out, lse = tiled.launch_tiled(plan, rules, q, k, v, wants_lse)
     return (out, lse) if wants_lse else out
 
 
@@ -54,8 +53,8 @@ def plan_attention_backward(
         return tuple(_filled(plan, view.shape, rules.dtype, 0) for view in (q, k, v))
     gradients = tuple(plan.allocate(view.shape, rules.dtype) for view in (q, k, v))
     inputs = [rules.in_vectors(plan, view) for view in (q, dout, k, v)]
-    hopper = attention_wgmma.suits_wgmma(plan, rules, inputs, attention_wgmma.BACKWARD_SIZE)
-    launch = attention_wgmma.launch_backward_wgmma if hopper else attention_tiled.launch_backward_tiled
+    hopper = wgmma.suits_wgmma(plan, rules, inputs, wgmma.BACKWARD_SIZE)
+    launch = wgmma.launch_backward_wgmma if hopper else tiled.launch_backward_tiled
     launch(plan, rules, inputs, _plan_stats(plan, rules, dout, out, lse), gradients)
     return gradients
 
