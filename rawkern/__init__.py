@@ -111,7 +111,7 @@ from rawkern._backends.binary import CompileError
 from rawkern._core.options import get_options, options, set_options
 from rawkern._plan.builder import cdiv
 from rawkern._runtime.graphs import Graph, capture
-from rawkern._runtime.lanes import synchronize
+from rawkern._runtime.ordering import synchronize
 from rawkern._runtime.profile import profile
 from rawkern._runtime.streams import Event, Stream, current_stream
 from rawkern._scalar.trace import TraceError

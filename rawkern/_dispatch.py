@@ -13,7 +13,7 @@ from rawkern._core.plan import Plan, View, Word
 from rawkern._core.spec import ArraySpec, check_out_shape, same_strides
 from rawkern._plan.builder import PlanBuilder
 from rawkern._plan.elementwise.maps import plan_copy
-from rawkern._runtime import lanes, profile
+from rawkern._runtime import ordering, profile
 from rawkern._runtime.devices import get_device
 from rawkern._runtime.launcher import Launcher
 from rawkern._scalar.program import refuse_out, tracing
@@ -96,9 +96,9 @@ def bind(
     names: dict[str, Any] = {
         "device": device,
         "current_stream": device.current_stream,
-        "current_lane": lanes.current_lane,
-        "thread": lanes.thread,
-        "lock": lanes.lock,
+        "current_state": ordering.current_state,
+        "thread": ordering.thread,
+        "lock": ordering.lock,
         "open_profiles": profile.open_profiles,
         "observe": profile.observe,
         "backend": backend,
@@ -112,9 +112,9 @@ def bind(
         "    if stream is None:",
         "        with device.activate():",
         f"            return run({operands}words, out)",
-        f"    lane = stream.__dict__.get({lanes.lane_attribute(device)!r})",
-        "    if lane is None or thread.capture is not None:",
-        "        lane = current_lane(device)",
+        f"    state = stream.__dict__.get({ordering.state_attribute(device)!r})",
+        "    if state is None or thread.capture is not None:",
+        "        state = current_state(device)",
         *("    " + line for line in _allocating(plan, names, takes_out)),
         "    with lock:",
         *(
@@ -138,7 +138,7 @@ def _allocating(plan: Plan, names: dict[str, Any], takes_out: bool) -> list[str]
     for slot, spec in enumerate(plan.arrays):
         names[f"spec{slot}"], names[f"nbytes{slot}"] = spec, spec.high
         given = [f"buffer{slot} = array{slot}._buffer", f"address{slot} = array{slot}._address"]
-        made = [f"buffer{slot} = lane.allocate(nbytes{slot})", f"address{slot} = buffer{slot}.memory.ptr"]
+        made = [f"buffer{slot} = state.allocate(nbytes{slot})", f"address{slot} = buffer{slot}.memory.ptr"]
         if slot in plan.results:
             made += [f"array{slot} = new(Array)", f"array{slot}._spec = spec{slot}"]
             made += [f"array{slot}._buffer = buffer{slot}", f"array{slot}._address = address{slot}"]
@@ -162,10 +162,10 @@ def _ordering(plan: Plan) -> list[str]:
     for slot, writes in written.items():
         if slot < plan.operand_count or slot in plan.results:
             lines.append(
-                f"if buffer{slot}.sole is not lane: lane.{'write' if writes else 'read'}(buffer{slot})"
+                f"if buffer{slot}.sole is not state: state.{'write' if writes else 'read'}(buffer{slot})"
             )
             if writes:
-                lines.append(f"else: buffer{slot}.epoch = lane.epoch")
+                lines.append(f"else: buffer{slot}.epoch = state.epoch")
     return lines
 
 
@@ -199,7 +199,7 @@ def _launching(plan: Plan, names: dict[str, Any], device: Device, backend: str) 
             values.append(value)
         lines += [
             f"pack{at}({', '.join(values)})",
-            f"if open_profiles: observe(lane, launch{at}, backend, start{at}, lane.handle, params{at}, 0)",
-            f"else: start{at}(lane.handle, params{at}, 0)",
+            f"if open_profiles: observe(state, launch{at}, backend, start{at}, state.handle, params{at}, 0)",
+            f"else: start{at}(state.handle, params{at}, 0)",
         ]
     return lines

@@ -11,7 +11,7 @@ from distributed import fire_and_forget, get_client
 
 from rawkern._api.interop.collectives import Communicator, unique_id
 from rawkern._core.options import get_options, options
-from rawkern._runtime.lanes import synchronize
+from rawkern._runtime.ordering import synchronize
 
 _CHECK_EVERY = 1  # seconds between looks at which workers are left
 

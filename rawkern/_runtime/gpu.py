@@ -18,7 +18,7 @@ from rawkern._core.device import DeviceInfo, check_fits
 from rawkern._core.kernel import TENSOR_MAP_BYTES, TensorMapLayout
 from rawkern._core.memo import Memo
 from rawkern._core.plan import Launch
-from rawkern._runtime.early import launch_early
+from rawkern._runtime.pdl import launch_early
 
 OLDEST_ARCH = 75
 current_index: Callable[[], int] = runtime.getDevice

@@ -6,7 +6,7 @@ import weakref
 from collections.abc import Callable
 from typing import Any
 
-from rawkern._runtime import lanes
+from rawkern._runtime import ordering
 from rawkern._runtime.buffers import UNKNOWN, Buffer, History, tracked
 from rawkern._runtime.devices import get_device
 
@@ -21,7 +21,7 @@ class _Lease:
 class _Arena:
     """A graph's own memory. The graph runs in one order, so a temporary's block can serve a later one."""
 
-    def __init__(self, outer: lanes.Lane) -> None:
+    def __init__(self, outer: ordering.StreamState) -> None:
         self._stream, self._allocate = outer.stream, outer.device.allocator()
         self._blocks: list[Any] = []
         self._spare: list[tuple[int, int]] = []  # sizes and addresses
@@ -40,12 +40,12 @@ class _Arena:
         return lease
 
 
-class _Capture(lanes.Lane):
+class _Capture(ordering.StreamState):
     """Orders nothing now. It notes each use of outside memory, for every replay to declare."""
 
     capturing = True
 
-    def __init__(self, outer: lanes.Lane) -> None:
+    def __init__(self, outer: ordering.StreamState) -> None:
         super().__init__(outer.device, outer.device.stream_type(non_blocking=True))
         self.arena, self.history = _Arena(outer), History(self)
         self.written: dict[Buffer, bool] = {}
@@ -101,14 +101,14 @@ class Graph:
 
     def __call__(self) -> Any:
         """Returns the captured function's results, which overwrite those of the last replay."""
-        lane = lanes.current_lane(self._device)
-        lane.refuse_in_capture("replaying a graph")
-        with self._device.activate(), lanes.lock:
+        state = ordering.current_state(self._device)
+        state.refuse_in_capture("replaying a graph")
+        with self._device.activate(), ordering.lock:
             for buffer in self._reads:
-                lane.read(buffer)
+                state.read(buffer)
             for buffer in self._writes:
-                lane.write(buffer)
-            self._replay.native.launch(lane.stream)
+                state.write(buffer)
+            self._replay.native.launch(state.stream)
         return self._results
 
 
@@ -119,21 +119,21 @@ def capture(function: Callable[..., Any], /, *args: Any, **keywords: Any) -> Gra
     The graph keeps its memory alive. Anything that waits for the device raises RuntimeError.
     """
     device = get_device()
-    outer = lanes.current_lane(device)
+    outer = ordering.current_state(device)
     outer.refuse_in_capture("another capture")
-    lane = _Capture(outer)
-    with lane.stream, device.allocating_from(lane.arena.lease):
-        lane.stream.begin_capture()
-        lanes.thread.capture = lane
+    state = _Capture(outer)
+    with state.stream, device.allocating_from(state.arena.lease):
+        state.stream.begin_capture()
+        ordering.thread.capture = state
         try:
             results = function(*args, **keywords)
         except BaseException:
             with contextlib.suppress(RuntimeError):  # another library's call may have spoilt the capture too
-                lane.stream.end_capture()
+                state.stream.end_capture()
             raise
         finally:
-            lanes.thread.capture = None
-        native = lane.stream.end_capture()
+            ordering.thread.capture = None
+        native = state.stream.end_capture()
     # The arena's blocks came from the outer stream's pool, and that stream may not be done with them.
-    lane.history.writer, lane.history.epoch, lane.history.users = outer, UNKNOWN, {outer}
-    return Graph(lane, native, results)
+    state.history.writer, state.history.epoch, state.history.users = outer, UNKNOWN, {outer}
+    return Graph(state, native, results)

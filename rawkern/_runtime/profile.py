@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from rawkern._core.plan import Launch
-from rawkern._runtime.lanes import Lane
+from rawkern._runtime.ordering import StreamState
 
 _active: ContextVar[tuple["Profile", ...]] = ContextVar("rawkern_profiles", default=())
 # Every thread's open profiles: while there are none, a launch need not look further.
@@ -64,16 +64,18 @@ def profile() -> Iterator[Profile]:
         _active.reset(token)
 
 
-def observe(lane: Lane, launch: Launch, backend: str, start: Callable[..., None], *arguments: int) -> None:
+def observe(
+    state: StreamState, launch: Launch, backend: str, start: Callable[..., None], *arguments: int
+) -> None:
     """Make a launch, and add it to this thread's profiles."""
-    profiles, device = _active.get(), lane.device
+    profiles, device = _active.get(), state.device
     timing = None
-    if profiles and not device.simulated and not lane.capturing:
+    if profiles and not device.simulated and not state.capturing:
         timing = (device, device.event_type(), device.event_type())
-        timing[1].record(lane.stream)
+        timing[1].record(state.stream)
     start(*arguments)
     if timing:
-        timing[2].record(lane.stream)
+        timing[2].record(state.stream)
     for recording in profiles:
         recording.launches.append(
             LaunchRecord(launch.kernel.name, backend, launch.grid, launch.threads, launch, timing)

@@ -7,7 +7,7 @@ import functools
 from typing import TYPE_CHECKING, Any, Self, cast
 
 from rawkern._core.device import Device
-from rawkern._runtime import lanes
+from rawkern._runtime import ordering
 from rawkern._runtime.devices import get_device
 
 _Native: Any = object
@@ -23,7 +23,7 @@ def _joined(ours: Any, native: Any) -> Any:
 def as_stream(device: Device, stream: Any) -> Any:
     """`stream`, which is ours or CuPy's, or the current one for None."""
     if stream is None:
-        return lanes.current_lane(device).stream
+        return ordering.current_state(device).stream
     if not hasattr(stream, "ptr") or not hasattr(stream, "wait_event"):
         raise TypeError(f"a stream must be an rk.Stream or a CuPy stream, not {type(stream).__name__}")
     return stream
@@ -44,13 +44,13 @@ class Event(_Native):
     def record(self, stream: Any = None) -> None:
         """Mark the end of the work queued so far on `stream`, the current one by default."""
         stream = as_stream(self._device, stream)
-        if lanes.thread.capture is None:
+        if ordering.thread.capture is None:
             super().record(stream)
             self._recorded = True
 
     def synchronize(self) -> None:
         """Wait until the work before this event has run."""
-        lanes.current_lane(self._device).refuse_in_capture("Event.synchronize()")
+        ordering.current_state(self._device).refuse_in_capture("Event.synchronize()")
         super().synchronize()
 
     def elapsed(self, later: "Event") -> float:
@@ -89,7 +89,7 @@ class Stream(_Native):
         """Make later work here wait for an event, without blocking the host."""
         if not isinstance(event, self._device.event_type):
             raise TypeError(f"wait_event takes an rk.Event or a CuPy event, not {type(event).__name__}")
-        if lanes.thread.capture is None:
+        if ordering.thread.capture is None:
             super().wait_event(event)
 
     def wait_stream(self, other: Any) -> None:
@@ -100,8 +100,8 @@ class Stream(_Native):
 
     def synchronize(self) -> None:
         """Wait until the work queued so far has run."""
-        lanes.current_lane(self._device).refuse_in_capture("Stream.synchronize()")
-        lanes.wait_for([lanes.lane_of(self._device, self)], super().synchronize)
+        ordering.current_state(self._device).refuse_in_capture("Stream.synchronize()")
+        ordering.wait_for([ordering.state_of(self._device, self)], super().synchronize)
 
     if TYPE_CHECKING:
 

@@ -8,7 +8,7 @@ import rawkern as rk
 from rawkern._compare.references import attention as reference
 from rawkern._compare.references import philox
 from rawkern._core.dtypes import compute_dtype
-from rawkern._runtime.lanes import Lane
+from rawkern._runtime.ordering import Lane
 
 BF16, F16, F32, F64 = rk.bfloat16, rk.float16, rk.float32, rk.float64
 sweep = pytest.mark.sweep

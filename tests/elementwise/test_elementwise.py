@@ -15,7 +15,7 @@ from rawkern._core import dtypes
 from rawkern._core.spec import array_spec
 from rawkern._plan.elementwise.maps import plan_copy
 from rawkern._runtime.devices import get_device
-from rawkern._runtime.lanes import Lane
+from rawkern._runtime.ordering import Lane
 
 VIEWS = {
     "reversed": lambda x: x[::-1, ::-1],

@@ -7,7 +7,7 @@ from support import assert_close, busy, on_the_simulator, refused
 
 import rawkern as rk
 from rawkern._compare.workloads import stream_programs
-from rawkern._runtime import buffers, lanes
+from rawkern._runtime import buffers, ordering
 from rawkern._runtime.devices import get_device
 
 SLOW = 256 if get_device().simulated else 2**22
@@ -57,7 +57,7 @@ def test_random_programs_match_sequential_numpy(backend, seed):
 @pytest.mark.parametrize("part", ["order", "frees"])
 def test_random_programs_fail_without_tracking(monkeypatch, part):
     if part == "order":
-        monkeypatch.setattr(lanes.Lane, "_follow", lambda *_: None)
+        monkeypatch.setattr(ordering.StreamState, "_follow", lambda *_: None)
     else:
         monkeypatch.setattr(buffers, "_retire", lambda *_: None)
     failures = 0
@@ -102,7 +102,7 @@ def test_ordering_never_blocks_the_host(monkeypatch):
     first, second = rk.Stream(), rk.Stream()
     x = rk.ones(8)
     with monkeypatch.context() as patch:
-        patch.setattr(lanes, "wait_for", None)
+        patch.setattr(ordering, "wait_for", None)
         for stream in (first, second, first):
             with stream:
                 x = x + 1
@@ -143,13 +143,13 @@ def test_events_and_explicit_waits():
 
 
 def test_streams_are_collected():
-    before = len(lanes._lanes)
+    before = len(ordering._states)
     for _ in range(20):
         with rk.Stream():
             rk.ones(3)
     rk.synchronize()
     gc.collect()
-    assert len(lanes._lanes) <= before + 2
+    assert len(ordering._states) <= before + 2
 
 
 @pytest.mark.gpu

@@ -14,7 +14,7 @@ from rawkern._array import Array, may_overlap
 from rawkern._core import dtypes
 from rawkern._core.dtypes import UINT8, DType
 from rawkern._core.spec import Shape, as_shape, check_out_shape
-from rawkern._runtime import lanes
+from rawkern._runtime import ordering
 from rawkern._runtime.devices import get_device
 
 # The numbers of ncclDataType_t and ncclRedOp_t.
@@ -111,16 +111,16 @@ class Communicator:
             target = (
                 out if result and _takes(out, result[1], source) else allocate(*result) if result else None
             )
-            lane = lanes.current_lane(self._device)
-            lane.keep(self)
-            with lanes.lock:
+            state = ordering.current_state(self._device)
+            state.keep(self)
+            with ordering.lock:
                 if source is not None:
-                    lane.read(source._buffer)
+                    state.read(source._buffer)
                 for written in (self._turn, target):
                     if written is not None:
-                        lane.write(written._buffer, foreign=True)
+                        state.write(written._buffer, foreign=True)
             # Outside the lock, since a first call waits for the other ranks, which may be threads.
-            start(*(0 if it is None else it._address for it in (source, target)), lane.handle)  # type: ignore[call-arg]
+            start(*(0 if it is None else it._address for it in (source, target)), state.handle)  # type: ignore[call-arg]
         if out is None or out is target:
             return target
         assign(out, target)
@@ -186,10 +186,10 @@ class Communicator:
 
     def barrier(self) -> None:
         """Return once every rank has called this, and has run what it had queued on its current stream."""
-        lane = lanes.current_lane(self._device)
-        lane.refuse_in_capture("Communicator.barrier()")
+        state = ordering.current_state(self._device)
+        state.refuse_in_capture("Communicator.barrier()")
         self.all_reduce(self._turn, "max")
-        lane.synchronize()
+        state.synchronize()
 
 
 def _takes(out: Array | None, dtype: DType, source: Array | None) -> bool:

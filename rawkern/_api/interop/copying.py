@@ -11,7 +11,7 @@ from rawkern._api.operands import as_operand, as_out
 from rawkern._array import Array
 from rawkern._core import dtypes
 from rawkern._core.spec import array_spec, as_shape, broadcast_strides
-from rawkern._runtime import lanes
+from rawkern._runtime import ordering
 from rawkern._runtime.devices import get_device
 
 
@@ -70,7 +70,7 @@ def _to_host(target: np.ndarray, source: Array) -> None:
     with get_device(source._spec.device).activate():
         if not is_direct(target):
             values = asnumpy(source)
-            lanes.settle(target)
+            ordering.settle(target)
             target[...] = values
             return
         if not _is_alike(source, target):
@@ -91,13 +91,13 @@ def _is_alike(x: Array, host: np.ndarray) -> bool:
 def _queue(x: Array, host: np.ndarray, uploads: bool) -> Array:
     """Pinned memory is tracked as device memory is, so it outlives the copy and orders later ones."""
     device = get_device(x._spec.device)
-    lane = lanes.current_lane(device)
-    pinned = lanes.wrap(lane, host, host.ctypes.data, host.ctypes.data + host.nbytes)
-    with lanes.lock:
-        lane.read(pinned if uploads else x._buffer)
-        lane.write(x._buffer if uploads else pinned)
+    state = ordering.current_state(device)
+    pinned = ordering.wrap(state, host, host.ctypes.data, host.ctypes.data + host.nbytes)
+    with ordering.lock:
+        state.read(pinned if uploads else x._buffer)
+        state.write(x._buffer if uploads else pinned)
         if uploads:
-            device.upload(x._address, host, lane.stream)
+            device.upload(x._address, host, state.stream)
         else:
-            device.download(host, x._address, lane.stream)
+            device.download(host, x._address, state.stream)
     return x

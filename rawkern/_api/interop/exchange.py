@@ -6,7 +6,7 @@ from typing import Any
 from rawkern._array import Array, make_array
 from rawkern._core.dtypes import BFLOAT16, as_dtype
 from rawkern._core.spec import array_spec
-from rawkern._runtime import lanes
+from rawkern._runtime import ordering
 from rawkern._runtime.devices import get_device
 from rawkern._runtime.streams import as_stream
 
@@ -55,23 +55,23 @@ def wrap(obj: Any) -> Array:
     spec = array_spec(
         source.shape, dtype, strides, address=address, device=device.info.index, writeable=writeable
     )
-    buffer = lanes.wrap(lanes.current_lane(device), source, address + spec.low, address + spec.high)
+    buffer = ordering.wrap(ordering.current_state(device), source, address + spec.low, address + spec.high)
     return make_array(spec, buffer, address)
 
 
 def adopt(obj: Any) -> Array:
     """`wrap`, for an array that outlives the call: other streams must wait for the work that made it."""
     x = wrap(obj)
-    hand_over(x, lanes.current_lane(get_device(x._spec.device)))
+    hand_over(x, ordering.current_state(get_device(x._spec.device)))
     return x
 
 
-def hand_over(x: Array, lane: lanes.Lane) -> None:
-    """Order `lane` after every use of `x`, and count whatever another library does there as a write."""
-    with lanes.lock:
-        if x.size and not lane.capturing:
-            lanes.share(lane, x._address + x._spec.low, x._address + x._spec.high, x._buffer.history())
-        lane.write(x._buffer, foreign=True)
+def hand_over(x: Array, state: ordering.StreamState) -> None:
+    """Order `state` after every use of `x`, and count whatever another library does there as a write."""
+    with ordering.lock:
+        if x.size and not state.capturing:
+            ordering.share(state, x._address + x._spec.low, x._address + x._spec.high, x._buffer.history())
+        state.write(x._buffer, foreign=True)
 
 
 def record_stream(x: Array, stream: Any) -> None:
@@ -81,8 +81,8 @@ def record_stream(x: Array, stream: Any) -> None:
     for what the stream holds by then.
     """
     device = get_device(x._spec.device)
-    lane = lanes.current_lane(device)
-    hand_over(x, lane if lane.capturing else lanes.lane_of(device, as_stream(device, stream)))
+    state = ordering.current_state(device)
+    hand_over(x, state if state.capturing else ordering.state_of(device, as_stream(device, stream)))
 
 
 def ascupy(x: Any) -> Any:
@@ -93,7 +93,7 @@ def ascupy(x: Any) -> Any:
     if not isinstance(x, Array):
         raise TypeError(f"rk.ascupy takes an rk.Array, not {type(x).__name__}: use rk.asarray first")
     spec, device = x._spec, get_device(x._spec.device)
-    hand_over(x, lanes.current_lane(device))
+    hand_over(x, ordering.current_state(device))
     memory = cupy.cuda.UnownedMemory(x._address + spec.low, spec.high - spec.low, x._buffer, spec.device)
     with device.activate():
         return cupy.ndarray(x.shape, x.dtype, cupy.cuda.MemoryPointer(memory, -spec.low), x.strides)
@@ -102,15 +102,15 @@ def ascupy(x: Any) -> Any:
 def cuda_array_interface(x: Array) -> dict[str, Any]:
     if get_device().simulated or x.dtype == BFLOAT16:
         raise AttributeError("__cuda_array_interface__ needs a GPU, and cannot name bfloat16: use DLPack")
-    lane = lanes.current_lane(get_device(x._spec.device))
-    hand_over(x, lane)
+    state = ordering.current_state(get_device(x._spec.device))
+    hand_over(x, state)
     return {
         "version": 3,
         "shape": x.shape,
         "typestr": x.dtype.str,
         "strides": None if x._spec.contiguous else x.strides,
         "data": (x._address if x.size else 0, not x._spec.writeable),
-        "stream": lane.handle or 1,  # the protocol's name for the null stream
+        "stream": state.handle or 1,  # the protocol's name for the null stream
     }
 
 

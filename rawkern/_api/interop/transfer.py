@@ -9,7 +9,7 @@ from rawkern._api.operands import as_operand
 from rawkern._array import Array, make_array
 from rawkern._core.dtypes import DType, as_dtype
 from rawkern._core.spec import Shape, array_spec
-from rawkern._runtime import lanes
+from rawkern._runtime import ordering
 from rawkern._runtime.devices import get_device
 from rawkern._scalar.program import tracing
 from rawkern._scalar.trace import TraceError
@@ -22,27 +22,27 @@ def allocate(shape: Shape, dtype: DType, strides: Shape | None = None) -> Array:
     """An uninitialised array on the current device. The strides are dense."""
     device = get_device()
     spec = array_spec(shape, dtype, strides, device=device.info.index)
-    buffer = lanes.current_lane(device).allocate(spec.high)
+    buffer = ordering.current_state(device).allocate(spec.high)
     return make_array(spec, buffer, buffer.memory.ptr)
 
 
 def upload(host: np.ndarray, dtype: DType | None = None) -> Array:
     """A copy on the current device. The caller may change `host` as soon as this returns."""
     device = get_device()
-    lane = lanes.current_lane(device)
-    lane.refuse_in_capture("uploading host data with rk.asarray")
-    lanes.settle(host)
+    state = ordering.current_state(device)
+    state.refuse_in_capture("uploading host data with rk.asarray")
+    ordering.settle(host)
     dtype = dtype or as_dtype(host.dtype)
     fortran = host.flags.f_contiguous and not host.flags.c_contiguous
     dense = np.asarray(host.T if fortran else host, dtype, order="C")
     x = allocate(dense.shape, dtype)
     if x.size:
         # No other thread knows of x yet, so the slow copy needs no lock.
-        device.upload(x._address, dense, lane.stream)
-        with lanes.lock:
-            lane.write(x._buffer)
+        device.upload(x._address, dense, state.stream)
+        with ordering.lock:
+            state.write(x._buffer)
         if device.is_pinned(dense):
-            lane.synchronize()
+            state.synchronize()
     return x.T if fortran else x
 
 
@@ -54,18 +54,18 @@ def asnumpy(x: Any) -> np.ndarray:
         raise TraceError("a fused function cannot read an array on the host: to choose by it, write rk.where")
     x = as_operand(x)
     device = get_device(x._spec.device)
-    lane = lanes.current_lane(device)
-    lane.refuse_in_capture("reading an array on the host")
+    state = ordering.current_state(device)
+    state.refuse_in_capture("reading an array on the host")
     if x._spec.high - x._spec.low > max(x.nbytes, _SMALL_SPAN):
         x = copy(x)
     spec = x._spec
     if not spec.size:
         return np.empty(spec.shape, spec.dtype)
     span = np.empty(spec.high - spec.low, np.uint8)
-    with lanes.lock:
-        lane.read(x._buffer)
-    device.download(span, x._address + spec.low, lane.stream)
-    lane.synchronize()
+    with ordering.lock:
+        state.read(x._buffer)
+    device.download(span, x._address + spec.low, state.stream)
+    state.synchronize()
     seen = np.ndarray(spec.shape, spec.dtype, span, -spec.low, x.strides)
     return seen if seen.flags.c_contiguous or seen.flags.f_contiguous else seen.copy()
 

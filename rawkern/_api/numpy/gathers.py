@@ -21,7 +21,7 @@ from rawkern._core.dtypes import INT64, UINT64
 from rawkern._core.spec import Shape, as_axis, broadcast_shapes, broadcast_strides
 from rawkern._dispatch import call
 from rawkern._plan.index.plan import Selection, plan_gather, plan_scatter
-from rawkern._runtime import lanes
+from rawkern._runtime import ordering
 from rawkern._runtime.devices import get_device
 from rawkern._scalar.program import refuse_out, tracing
 from rawkern._scalar.trace import TraceError
@@ -58,7 +58,7 @@ def _read_extremes(indices: Array) -> list[np.ndarray]:
     what = 'checking indices that lie on the device, as mode="raise" and x[indices] do,'
     if tracing():
         raise TraceError(f'{what} cannot be traced: write rk.take(x, indices, axis, mode="clip")')
-    lanes.current_lane(get_device(indices._spec.device)).refuse_in_capture(what)
+    ordering.current_state(get_device(indices._spec.device)).refuse_in_capture(what)
     return list(map(asnumpy, extremes(indices)))
 
 

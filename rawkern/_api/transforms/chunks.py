@@ -13,7 +13,7 @@ from rawkern._api.interop.transfer import allocate
 from rawkern._api.operands import as_operand
 from rawkern._array import Array
 from rawkern._core import dtypes
-from rawkern._runtime import lanes
+from rawkern._runtime import ordering
 from rawkern._runtime.devices import get_device
 from rawkern._runtime.streams import Stream
 
@@ -78,11 +78,11 @@ def map_chunks(
     from rich.progress import track
 
     device = get_device()
-    lanes.current_lane(device).refuse_in_capture("rk.map_chunks")
+    ordering.current_state(device).refuse_in_capture("rk.map_chunks")
     rows = _check(host_array, rows, out)
     for host in (host_array, out):
         if host is not None:
-            lanes.settle(host)
+            ordering.settle(host)
     slots = [_Slot(stream) for stream in _streams(device.info.index)]
     starts = range(0, max(len(host_array), 1), rows)
     given = out is not None

@@ -24,7 +24,7 @@ _SPACING = 2**40  # between addresses
 
 
 @dataclass(frozen=True)
-class Rehearsal:
+class DryRun:
     launches: list[Launch]
     result_bytes: int
     scratch_bytes: int  # what the call allocates besides its results
@@ -35,7 +35,7 @@ class _Memory:
         self.ptr = ptr
 
 
-class _Stage(Simulator):
+class _DryDevice(Simulator):
     """The simulator's streams and events, with no memory and no kernels behind them."""
 
     def __init__(self, card: DeviceInfo) -> None:
@@ -53,7 +53,7 @@ class _Stage(Simulator):
         return self._card
 
     def current_stream(self) -> Any:
-        """The simulator's own null stream has a lane that allocates real memory."""
+        """The simulator's own null stream has a state that allocates real memory."""
         stream = super().current_stream()
         return self._null_stream if stream is _streams.null_stream else stream
 
@@ -89,8 +89,8 @@ def card() -> DeviceInfo:
 
 
 @contextlib.contextmanager
-def _staged(info: DeviceInfo) -> Iterator[_Stage]:
-    stage = _Stage(info)
+def _staged(info: DeviceInfo) -> Iterator[_DryDevice]:
+    stage = _DryDevice(info)
     memo.clear()
     try:
         with mock.patch.dict(devices._devices, {info.index: stage}):
@@ -99,7 +99,7 @@ def _staged(info: DeviceInfo) -> Iterator[_Stage]:
         memo.clear()
 
 
-def rehearse(workload: Workload, backend: str, info: DeviceInfo) -> Rehearsal:
+def measure(workload: Workload, backend: str, info: DeviceInfo) -> DryRun:
     """One call of it."""
     with _staged(info) as stage, rk.options(backend=backend), np.errstate(all="ignore"):
         trial = workload.prepare(False, {})
@@ -109,4 +109,4 @@ def rehearse(workload: Workload, backend: str, info: DeviceInfo) -> Rehearsal:
         made = stage.allocations[allocated:]
         kept = sum(nbytes for memory, nbytes in made if memory())
         del results
-    return Rehearsal(stage.launches[launched:], kept, sum(nbytes for _, nbytes in made) - kept)
+    return DryRun(stage.launches[launched:], kept, sum(nbytes for _, nbytes in made) - kept)

@@ -32,7 +32,7 @@ _INSTRUCTION = re.compile(r"(?:^|[{;])\s*(?:@!?%?\w+\s+)?([a-z][\w.:]*)(?=[\s;])
 
 def print_workload(workload: Workload, *, source: bool, ptx: bool) -> None:
     card, terminal = dry_run.card(), tables.console()
-    plans = {backend: dry_run.rehearse(workload, backend, card) for backend in BACKENDS}
+    plans = {backend: dry_run.measure(workload, backend, card) for backend in BACKENDS}
     plan = plans["cuda"]
     terminal.print(f"[bold]{workload.name}[/], for {card.sm_count} SMs of sm_{card.arch}: {card.name}")
     if not plan.launches:

@@ -1,7 +1,7 @@
-"""Lane: a stream, with what it takes to order its work after other streams'.
+"""StreamState: a stream, with what it takes to order its work after other streams'.
 
 Work on one stream needs no event. A hazard across streams records one, and waits for it on the
-device. A lane's epoch counts its events, so an event that follows a write serves every later reader.
+device. A stream's epoch counts its events, so an event that follows a write serves every later reader.
 """
 
 import threading
@@ -20,12 +20,12 @@ from rawkern._runtime.devices import get_device
 lock = threading.RLock()
 
 _PER_THREAD_STREAM = 2
-_lanes: WeakSet["Lane"] = WeakSet()
-_retiring: set["Lane"] = set()
+_states: WeakSet["StreamState"] = WeakSet()
+_retiring: set["StreamState"] = set()
 _regions = Regions()
 
 
-class Lane:
+class StreamState:
     capturing = False
 
     def __init__(self, device: Device, stream: Any) -> None:
@@ -37,9 +37,9 @@ class Lane:
         self._event: Any = None
         self._event_epoch = 0  # work of any earlier epoch precedes the event
         self._finished_epoch = 0  # work of any earlier epoch is done
-        self._awaited: WeakKeyDictionary[Lane, int] = WeakKeyDictionary()
+        self._awaited: WeakKeyDictionary[StreamState, int] = WeakKeyDictionary()
         self._retired: deque[tuple[Any, Any]] = deque()
-        _lanes.add(self)
+        _states.add(self)
 
     def allocate(self, nbytes: int) -> Buffer:
         if _retiring:
@@ -83,7 +83,7 @@ class Lane:
             self._follow(user, UNKNOWN)
         history.writer, history.epoch, history.users = self, epoch, {self}
 
-    def _follow(self, other: "Lane | None", epoch: float) -> None:
+    def _follow(self, other: "StreamState | None", epoch: float) -> None:
         """Make later work here wait for what `other` queued in `epoch`."""
         if other is None or other is self or max(other._finished_epoch, self._awaited.get(other, 0)) > epoch:
             return
@@ -114,84 +114,84 @@ class Lane:
 def release_retired(wait: bool = False) -> None:
     """Give back the memory of dead buffers whose last uses have run."""
     with lock:
-        for lane in tuple(_retiring):
-            _retiring.discard(lane)
-            while lane._retired and (wait or lane._retired[0][0].done):
-                lane._retired[0][0].synchronize()
-                lane._retired.popleft()
-            if lane._retired:
-                _retiring.add(lane)
+        for state in tuple(_retiring):
+            _retiring.discard(state)
+            while state._retired and (wait or state._retired[0][0].done):
+                state._retired[0][0].synchronize()
+                state._retired.popleft()
+            if state._retired:
+                _retiring.add(state)
 
 
-def wait_for(lanes: list[Lane], wait: Callable[[], None]) -> None:
+def wait_for(states: list[StreamState], wait: Callable[[], None]) -> None:
     with lock:
-        for lane in lanes:
-            lane.epoch += 1
-        epochs = [lane.epoch for lane in lanes]
+        for state in states:
+            state.epoch += 1
+        epochs = [state.epoch for state in states]
     wait()
-    for lane, epoch in zip(lanes, epochs, strict=True):
-        lane._finished_epoch = epoch
+    for state, epoch in zip(states, epochs, strict=True):
+        state._finished_epoch = epoch
     release_retired()
 
 
 def synchronize() -> None:
     """Wait until the current device has finished all its work."""
     device = get_device()
-    current_lane(device).refuse_in_capture("rk.synchronize()")
+    current_state(device).refuse_in_capture("rk.synchronize()")
     with lock:
-        lanes = [lane for lane in _lanes if lane.device is device]
-    wait_for(lanes, device.synchronize)
+        states = [state for state in _states if state.device is device]
+    wait_for(states, device.synchronize)
 
 
-def share(lane: Lane, low: int, high: int, own: History | None = None) -> History:
+def share(state: StreamState, low: int, high: int, own: History | None = None) -> History:
     """The history of memory that another library knows too. Call with the lock held."""
     main, merged = _regions.claim(low, high, own)
     if merged:  # views that came in apart turn out to be one allocation: go on from a common point
         main.users = main.users.union(*(history.users for history in merged))
-        lane._take_over(main, UNKNOWN)
+        state._take_over(main, UNKNOWN)
     return main
 
 
-def wrap(lane: Lane, owner: Any, low: int, high: int) -> Buffer:
+def wrap(state: StreamState, owner: Any, low: int, high: int) -> Buffer:
     """A buffer for the addresses [low, high), which `owner` keeps alive."""
     if _retiring:
         release_retired()
     with lock:
-        return tracked(owner, share(lane, low, high) if high > low else History())
+        return tracked(owner, share(state, low, high) if high > low else History())
 
 
 def settle(host: np.ndarray) -> None:
     """Wait for the queued copies that use this memory, before rawkern touches it from the host."""
     with lock:
         users = _regions.users(*np.lib.array_utils.byte_bounds(host))
-    for lane in users:
-        lane.synchronize()
+    for state in users:
+        state.synchronize()
 
 
 class _Thread(threading.local):
-    capture: Lane | None = None  # takes all of this thread's work while a graph is captured
+    capture: StreamState | None = None  # takes all of this thread's work while a graph is captured
 
 
 thread = _Thread()
 
 
-def lane_attribute(device: Device) -> str:
-    """A stream's lane is one of its attributes, and so dies with it. The null stream has one for each GPU."""
-    return f"_rawkern_lane_{device.info.index}"
+def state_attribute(device: Device) -> str:
+    """A stream's state is one of its attributes, and so dies with it. The null stream has one for each GPU."""
+    return f"_rawkern_state_{device.info.index}"
 
 
-def lane_of(device: Device, stream: Any) -> Lane:
-    lanes, name = vars(thread if stream.ptr == _PER_THREAD_STREAM else stream), lane_attribute(device)
+def state_of(device: Device, stream: Any) -> StreamState:
+    states, name = vars(thread if stream.ptr == _PER_THREAD_STREAM else stream), state_attribute(device)
     with lock:
-        return lanes.get(name) or lanes.setdefault(name, Lane(device, stream))
+        return states.get(name) or states.setdefault(name, StreamState(device, stream))
 
 
-def current_lane(device: Device) -> Lane:
+def current_state(device: Device) -> StreamState:
     """Where the calling thread's work for `device` goes."""
     stream = device.current_stream()
     if stream is None:
         with device.activate():
-            return current_lane(device)
+            return current_state(device)
     if thread.capture is not None and thread.capture.device is device:
         return thread.capture
-    return lane_of(device, stream)
+    return state_of(device, stream)
