@@ -4,7 +4,7 @@ The public API is this module, `language`, `linalg`, `nn`, `random`, `distribute
 Everything else is private.
 """
 
-# ruff: noqa: F401, F403
+# ruff: noqa: F401, F403, F405
 from math import e, inf, nan, pi
 
 import numpy as _numpy
@@ -28,7 +28,8 @@ from numpy import (
     uint64,
 )
 
-from rawkern import _stored, distributed, language, linalg, nn, random, sim
+from rawkern import _old_pickles, _stored, distributed, language, linalg, nn, random, sim
+from rawkern._api import pickling as _pickling
 from rawkern._api.interop import numpy_dispatch as _numpy_dispatch
 from rawkern._api.interop.copying import copyto, pinned_empty
 from rawkern._api.interop.exchange import ascupy
@@ -74,7 +75,16 @@ from rawkern._api.numpy.rearranging import (
 from rawkern._api.numpy.reductions import all, any, argmax, argmin, max, mean, min, prod, std, sum, var
 from rawkern._api.numpy.scans import cumprod, cumsum, cumulative_prod, cumulative_sum
 from rawkern._api.numpy.searching import bincount, count_nonzero, flatnonzero, nonzero, searchsorted, where
-from rawkern._api.numpy.sets import unique, unique_all, unique_counts, unique_inverse, unique_values
+from rawkern._api.numpy.sets import (
+    UniqueAllResult,
+    UniqueCountsResult,
+    UniqueInverseResult,
+    unique,
+    unique_all,
+    unique_counts,
+    unique_inverse,
+    unique_values,
+)
 from rawkern._api.numpy.sorting import argsort, sort, topk
 from rawkern._api.numpy.statistics import (
     allclose,
@@ -122,3 +132,37 @@ __array_api_version__ = "2024.12"
 
 transpose, amin, amax, around, concat = permute_dims, min, max, round, concatenate
 _numpy_dispatch.install({_numpy: globals(), _numpy.linalg: vars(linalg)})
+
+__all__ = [  # noqa: RUF022
+    "Array", "CompileError", "Device", "Event", "Graph", "Stream", "TraceError", "UniqueAllResult",
+    "UniqueCountsResult", "UniqueInverseResult", "abs", "absolute", "acos", "acosh", "add", "all", "allclose",
+    "amax", "amin", "angle", "any", "arange", "arccos", "arccosh", "arcsin", "arcsinh", "arctan", "arctan2",
+    "arctanh", "argmax", "argmin", "argsort", "around", "array", "array_equal", "asarray",
+    "ascontiguousarray", "ascupy", "asin", "asinh", "asnumpy", "astype", "atan", "atan2", "atanh", "bfloat16",
+    "bincount", "bitwise_and", "bitwise_invert", "bitwise_left_shift", "bitwise_not", "bitwise_or",
+    "bitwise_right_shift", "bitwise_xor", "bool", "broadcast_arrays", "broadcast_shapes", "broadcast_to",
+    "can_cast", "capture", "cbrt", "cdiv", "ceil", "clip", "complex128", "complex64", "concat", "concatenate",
+    "conj", "conjugate", "copy", "copysign", "copyto", "cos", "cosh", "count_nonzero", "cumprod", "cumsum",
+    "cumulative_prod", "cumulative_sum", "current_stream", "deg2rad", "degrees", "diagonal", "diff",
+    "distributed", "divide", "divmod", "dot", "e", "einsum", "empty", "empty_like", "equal", "erf", "erfc",
+    "exp", "exp2", "expand_dims", "expm1", "eye", "fabs", "finfo", "flatnonzero", "flip", "float16",
+    "float32", "float64", "floor", "floor_divide", "fmax", "fmin", "fmod", "from_dlpack", "full", "full_like",
+    "fuse", "get_options", "greater", "greater_equal", "heaviside", "hstack", "hypot", "iinfo", "imag", "inf",
+    "int16", "int32", "int64", "int8", "invert", "isclose", "isdtype", "isfinite", "isinf", "isnan", "jit",
+    "kernel", "language", "left_shift", "less", "less_equal", "linalg", "linspace", "log", "log10", "log1p",
+    "log2", "logaddexp", "logical_and", "logical_not", "logical_or", "logical_xor", "map_chunks", "matmul",
+    "matrix_transpose", "max", "maximum", "mean", "median", "meshgrid", "min", "minimum", "mod", "moveaxis",
+    "multiply", "nan", "nanmax", "nanmean", "nanmin", "nansum", "negative", "newaxis", "next_power_of_2",
+    "nextafter", "nn", "nonzero", "not_equal", "ones", "ones_like", "options", "outer", "pad", "permute_dims",
+    "pi", "pinned_empty", "positive", "pow", "power", "prod", "profile", "put", "put_along_axis", "rad2deg",
+    "radians", "random", "ravel", "real", "reciprocal", "remainder", "repeat", "reshape", "result_type",
+    "right_shift", "rint", "roll", "round", "searchsorted", "set_options", "sign", "signbit", "sim", "sin",
+    "sinh", "sort", "split", "sqrt", "square", "squeeze", "stack", "std", "subtract", "sum", "swapaxes",
+    "synchronize", "take", "take_along_axis", "tan", "tanh", "tensordot", "tile", "topk", "trace",
+    "transpose", "tril", "triu", "true_divide", "trunc", "uint16", "uint32", "uint64", "uint8", "unique",
+    "unique_all", "unique_counts", "unique_inverse", "unique_values", "unstack", "var", "vecdot", "vstack",
+    "where", "zeros", "zeros_like",
+]  # fmt: skip
+
+for _module in (globals(), *map(vars, (distributed, language, linalg, nn, random, sim))):
+    _pickling.publish(_module)

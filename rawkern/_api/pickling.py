@@ -4,6 +4,7 @@ import functools
 import pkgutil
 import sys
 from collections.abc import Callable
+from types import FunctionType
 from typing import Any
 
 
@@ -26,3 +27,17 @@ def reduce_decorated(decorated: Any, decorator: Callable[..., Any]) -> str | tup
         lambda it, part: getattr(it, part, None), name.split("."), sys.modules.get(module)
     )
     return name if found is decorated and module != "__main__" else (decorator, (decorated.__wrapped__,))
+
+
+def publish(namespace: dict[str, Any]) -> None:
+    """Make the functions and classes in a public module's `__all__` pickle by that module's name.
+
+    A pickle then names nothing private, so the code behind it is free to move.
+    """
+    public = namespace["__name__"]
+    for name in namespace["__all__"]:
+        value = namespace[name]
+        if isinstance(value, FunctionType | type) and value.__name__ == name:
+            for it in (value, *vars(value).values()) if isinstance(value, type) else (value,):
+                if isinstance(it, FunctionType | type) and it.__module__.startswith("rawkern."):
+                    it.__module__ = public

@@ -176,7 +176,7 @@ thread = _Thread()
 
 
 def state_attribute(device: Device) -> str:
-    """A stream's state is one of its attributes, and so dies with it. The null stream has one for each GPU."""
+    """A stream's state is one of its attributes, so it dies with it. The null stream has one for each GPU."""
     return f"_rawkern_state_{device.info.index}"
 
 

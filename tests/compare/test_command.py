@@ -102,7 +102,7 @@ def test_inspect_shows_the_full_size_plan_and_both_kernels():
 
 
 @pytest.mark.parametrize(("name", "scratch"), [("sum-axis0", True), ("sum-axis1", False)])
-def test_a_rehearsal_tells_scratch_from_results(name, scratch):
+def test_a_dry_run_tells_scratch_from_results(name, scratch):
     found = dry_run.measure(measure.select_one(name), "cuda", dry_run.H100)
     assert (len(found.launches), found.result_bytes, found.scratch_bytes > 0) == (1 + scratch, 2**16, scratch)
 

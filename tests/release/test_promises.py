@@ -3,6 +3,7 @@
 import base64
 import json
 import pickle
+import pickletools
 import pkgutil
 import sys
 from pathlib import Path
@@ -10,7 +11,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import record
-from support import assert_close
+from support import assert_close, run_python
 
 import rawkern as rk
 
@@ -68,7 +69,7 @@ def test_pickled_functions_load_as_those_of_the_same_name(release):
     x = rk.asarray(record.values_of("float32"))
     for path in release["functions"]:
         loaded, current = load(release, path, "functions"), pkgutil.resolve_name(path)
-        if path.endswith((".reduce", ".accumulate")):
+        if path.startswith("rawkern:") and path.endswith((".reduce", ".accumulate")):
             assert_close(loaded(x[:0], 1), rk.asnumpy(current(x[:0], 1)))
         elif ":Array." in path:  # a method was pickled as the function behind it
             assert callable(loaded), path
@@ -118,3 +119,19 @@ def test_a_seed_gives_the_same_stream(release, backend):
             np.testing.assert_allclose(values, release["draws"][name], 1e-5 if "32" in name else 1e-13, 1e-6)
         else:
             assert values == release["draws"][name]
+
+
+def test_an_old_pickle_loads_before_rawkern_is_imported(release):
+    stored = [release["functions"][name] for name in ("rawkern:TraceError", "rawkern.nn:linear")]
+    load_all = f"[pickle.loads(base64.b64decode(it)).__name__ for it in {stored}]"
+    forget = "[sys.modules.pop(name) for name in list(sys.modules) if name.startswith('rawkern')]"
+    printed = run_python(f"import base64, pickle, sys\n{forget}\nprint(*{load_all})").stdout
+    assert printed.split() == ["TraceError", "linear"]
+
+
+def test_new_pickles_name_no_private_module():
+    functions = [(path, it) for path, it in record.public_objects().items() if callable(it)]
+    for path, function in (*functions, ("fused", rk.fuse(rk.sum)), ("kernel", rk.kernel("", "k"))):
+        if ":Array." not in path and not path.endswith((".reduce", ".accumulate", ".at")):
+            texts = (it for _, it, _ in pickletools.genops(pickle.dumps(function)) if isinstance(it, str))
+            assert [it for it in texts if it.startswith("rawkern") and "._" in it] == [], path

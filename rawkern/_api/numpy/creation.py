@@ -32,7 +32,6 @@ from rawkern._scalar.program import trace_function, tracing
 from rawkern._scalar.tracer import Traced, Tracer, as_tracer
 
 astype = takes_device(elementwise.astype)
-astype.__module__ = __name__  # where a pickle finds it
 
 
 @takes_device
