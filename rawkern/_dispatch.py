@@ -173,7 +173,7 @@ def _launching(plan: Plan, names: dict[str, Any], device: Device, backend: str) 
     lines = []
     for at, launch in enumerate(plan.launches):
         launcher = Launcher(device, launch, backend)
-        start = device.launch_early if launch.early else device.launch_kernel
+        start = device.launch_with_pdl if launch.pdl else device.launch_kernel
         block = launch.block or (launch.threads, 1, 1)
         fixed = (launcher.handle, *launch.grid, *block, launch.shared_bytes)
         names |= {

@@ -5,7 +5,7 @@
 // order is fixed. The extras' walk goes over all of c's elements. Assumes that WIDTH divides c's rows.
 //
 // Constants: Partial, WIDTH, TEAM, THREADS, and those of the epilogue.
-#include "lib/early.cuh"
+#include "lib/pdl.cuh"
 #include "lib/epilogue.cuh"
 
 using Sum = compute_type<Partial>;

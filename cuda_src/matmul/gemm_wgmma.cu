@@ -12,7 +12,7 @@
 //
 // Constants: A, B, RANK, WIDTH_C, TILE_M, TILE_N, A_ALONG_K, B_ALONG_K, CONSUMERS, TEAMS, STAGES, CLUSTER, BUFFERS,
 // MAPPED_C, PLANES, and those of the epilogue.
-#include "lib/early.cuh"
+#include "lib/pdl.cuh"
 #include "lib/epilogue.cuh"
 #include "lib/pipeline.cuh"
 #include "lib/tiles.cuh"

@@ -4,7 +4,7 @@
 // The padding repeats a row's last element. Every byte moves once.
 //
 // Constants: Word, Index, RANK, VECTORS, THREADS.
-#include "lib/early.cuh"
+#include "lib/pdl.cuh"
 #include "lib/walk.cuh"
 
 constexpr int WIDTH = 16 / sizeof(Word);

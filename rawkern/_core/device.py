@@ -51,7 +51,7 @@ class Device(Protocol):
     event_type: type
     allocate: Callable[[int], Any]
     launch_kernel: Callable[..., None]  # takes the arguments of cuLaunchKernel
-    launch_early: Callable[..., None]  # the same, for a launch that is `early`
+    launch_with_pdl: Callable[..., None]  # the same, for a launch that has `pdl`
 
     @property
     def info(self) -> DeviceInfo: ...

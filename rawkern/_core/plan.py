@@ -80,7 +80,7 @@ class Launch:
     threads: int
     shared_bytes: int  # dynamic shared memory
     work: int  # the size of the job in elements, which the simulator limits
-    early: bool = False  # it may start before the kernel ahead of it ends, as it awaits that itself
+    pdl: bool = False  # programmatic dependent launch: it starts before the kernel ahead ends, and awaits it
     block: tuple[int, int, int] | None = None  # the shape of the threads, which otherwise lie in a row
 
     def accesses(self) -> list[Access]:

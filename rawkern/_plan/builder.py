@@ -80,11 +80,11 @@ class PlanBuilder:
         threads: int,
         work: int,
         shared_bytes: int = 0,
-        early: bool = False,
+        pdl: bool = False,
     ) -> None:
         """Add a launch. `arguments` are in the kernel's order; a list among them is a group.
 
-        `work` is the job's size in elements, which the simulator limits. `early` promises that every
+        `work` is the job's size in elements, which the simulator limits. `pdl` promises that every
         thread calls `await_earlier_kernels` before it touches global memory.
         """
         x, y, z = (*(grid if isinstance(grid, tuple) else (grid,)), 1, 1)[:3]
@@ -107,9 +107,9 @@ class PlanBuilder:
                 f"parameters, and the limit is {MAX_PARAMETER_BYTES}"
             )
         kernel = KernelSpec(name, tuple(constants.items()), params)
-        early = early and self.device.arch >= 90
+        pdl = pdl and self.device.arch >= 90
         self._launches.append(
-            Launch(kernel, tuple(groups.values()), (x, y, z), threads, shared_bytes, work, early)
+            Launch(kernel, tuple(groups.values()), (x, y, z), threads, shared_bytes, work, pdl)
         )
 
     @property

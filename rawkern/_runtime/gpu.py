@@ -18,7 +18,7 @@ from rawkern._core.device import DeviceInfo, check_fits
 from rawkern._core.kernel import TENSOR_MAP_BYTES, TensorMapLayout
 from rawkern._core.memo import Memo
 from rawkern._core.plan import Launch
-from rawkern._runtime.pdl import launch_early
+from rawkern._runtime.pdl import launch_with_pdl
 
 OLDEST_ARCH = 75
 current_index: Callable[[], int] = runtime.getDevice
@@ -60,7 +60,7 @@ class Gpu:
             name, arch, found["multiProcessorCount"], found["sharedMemPerBlockOptin"], index
         )
         self.allocate, self.launch_kernel = cupy.cuda.alloc, driver.launchKernel
-        self.launch_early: Callable[..., None] = launch_early
+        self.launch_with_pdl: Callable[..., None] = launch_with_pdl
         self._index, self._arch, self._thread, self._kernels = index, arch, _Thread(), Memo(4096)
 
     def current_stream(self) -> Any:

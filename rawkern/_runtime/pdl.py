@@ -19,7 +19,7 @@ def _prepare(function: int, *geometry_and_stream: int) -> Callable[[int, int], A
     return functools.partial(cu.cuLaunchKernelEx, config, cu.CUfunction(function))
 
 
-def launch_early(*arguments: int) -> None:
+def launch_with_pdl(*arguments: int) -> None:
     """Takes the arguments of cuLaunchKernel."""
     (status,) = _prepare(*arguments[:-2])(*arguments[-2:])
     if status:

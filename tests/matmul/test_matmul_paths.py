@@ -245,10 +245,10 @@ def test_a_large_product_takes_the_fastest_tiling_and_no_scratch():
 @pytest.mark.parametrize("language", BACKENDS)
 def test_an_early_kernel_awaits_those_ahead_of_it(language):
     launches = planned(40, 24, 9001).launches
-    assert [it.kernel.name for it in launches if it.early] == ["pad_rows", "gemm_wgmma", "gemm_combine"]
+    assert [it.kernel.name for it in launches if it.pdl] == ["pad_rows", "gemm_wgmma", "gemm_combine"]
     for launch in launches:
         assert b"griddepcontrol.wait" in compile_kernel(launch.kernel, language, 90, "ptx")[0].image
-    assert not any(it.early for it in planned(40, 24, 9001, device=A100).launches)
+    assert not any(it.pdl for it in planned(40, 24, 9001, device=A100).launches)
 
 
 # ---- On a GPU ----

@@ -119,5 +119,5 @@ def _pad_rows(plan: PlanBuilder, target: View, source: View) -> None:
         grid=cdiv(count, VECTORS * THREADS),
         threads=THREADS,
         work=source.spec.size,
-        early=True,
+        pdl=True,
     )

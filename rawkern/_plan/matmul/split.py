@@ -48,5 +48,5 @@ def _combine(plan: PlanBuilder, product: Product, partials: View) -> None:
         threads=THREADS,
         shared_bytes=THREADS * VECTOR_BYTES,
         work=partials.spec.size,
-        early=True,
+        pdl=True,
     )

@@ -149,7 +149,7 @@ def _launch(plan: PlanBuilder, product: Product, tiling: Tiling, work: int) -> N
         threads=(consumers + 1) * WARPGROUP,
         shared_bytes=tiling.shared_bytes(planes),
         work=work,
-        early=True,
+        pdl=True,
     )
 
 

@@ -27,8 +27,8 @@ from rawkern.numba_src.lib.base import (
     uint8,
     unrolled,
 )
-from rawkern.numba_src.lib.early import await_earlier_kernels
 from rawkern.numba_src.lib.epilogue import Outlet, make_finish, make_store_run
+from rawkern.numba_src.lib.pdl import await_earlier_kernels
 from rawkern.numba_src.lib.tiles import split
 
 LOADS = 8

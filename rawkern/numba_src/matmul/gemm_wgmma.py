@@ -36,9 +36,9 @@ from rawkern.numba_src.lib.base import (
     uint8,
     unrolled,
 )
-from rawkern.numba_src.lib.early import await_earlier_kernels
 from rawkern.numba_src.lib.epilogue import Outlet, make_finish, make_store_run
 from rawkern.numba_src.lib.llvm.ptx import grid_constant_tensor_maps
+from rawkern.numba_src.lib.pdl import await_earlier_kernels
 from rawkern.numba_src.lib.pipeline import (
     Pipeline,
     acquire_stage,

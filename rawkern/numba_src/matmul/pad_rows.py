@@ -19,7 +19,7 @@ from rawkern.numba_src.lib.base import (
     store,
     unrolled,
 )
-from rawkern.numba_src.lib.early import await_earlier_kernels
+from rawkern.numba_src.lib.pdl import await_earlier_kernels
 from rawkern.numba_src.lib.walk import make_locate
 
 
