@@ -8,7 +8,7 @@ import rawkern as rk
 from rawkern._compare.references import attention as reference
 from rawkern._compare.references import philox
 from rawkern._core.dtypes import compute_dtype
-from rawkern._runtime.ordering import Lane
+from rawkern._runtime.ordering import StreamState
 
 BF16, F16, F32, F64 = rk.bfloat16, rk.float16, rk.float32, rk.float64
 sweep = pytest.mark.sweep
@@ -223,8 +223,10 @@ def test_more_heads_than_a_grid_has_rows(backend):
 @pytest.mark.gpu
 def test_a_long_sequence_in_little_memory(backend, monkeypatch):
     q, k, v = rk.random.default_rng(0).standard_normal((3, 1, 8, 131072, 128), BF16)
-    sizes, allocate = [], Lane.allocate
-    monkeypatch.setattr(Lane, "allocate", lambda lane, nbytes: sizes.append(nbytes) or allocate(lane, nbytes))
+    sizes, allocate = [], StreamState.allocate
+    monkeypatch.setattr(
+        StreamState, "allocate", lambda it, nbytes: sizes.append(nbytes) or allocate(it, nbytes)
+    )
     out = rk.nn.attention(q, k, v, causal=True)
     assert sum(sizes) - out.nbytes == q.nbytes // 64
     rows = np.arange(131071, 0, -4099)

@@ -15,7 +15,7 @@ from rawkern._core import dtypes
 from rawkern._core.spec import array_spec
 from rawkern._plan.elementwise.maps import plan_copy
 from rawkern._runtime.devices import get_device
-from rawkern._runtime.ordering import Lane
+from rawkern._runtime.ordering import StreamState
 
 VIEWS = {
     "reversed": lambda x: x[::-1, ::-1],
@@ -112,8 +112,10 @@ def test_overlap_gives_what_a_copy_would(backend):
 
 def test_no_call_allocates_more_than_its_result(backend, monkeypatch):
     x, column, sizes = rk.ones((64, 64), "f"), rk.ones((64, 1), "f"), []
-    allocate = Lane.allocate
-    monkeypatch.setattr(Lane, "allocate", lambda lane, nbytes: sizes.append(nbytes) or allocate(lane, nbytes))
+    allocate = StreamState.allocate
+    monkeypatch.setattr(
+        StreamState, "allocate", lambda it, nbytes: sizes.append(nbytes) or allocate(it, nbytes)
+    )
     x += column
     x + column
     rk.ascontiguousarray(x.T)
