@@ -2,12 +2,13 @@
 
 import contextlib
 import dataclasses
+import fcntl
 import hashlib
 import json
 import os
 import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from rawkern._backends.binary import Binary
@@ -24,18 +25,48 @@ def folder() -> Path:
 
 
 def fetch(name: str, key: str, build: Callable[[], Binary]) -> tuple[Binary, Path]:
-    """The entry for `key` and its file, built first if it is missing or damaged."""
+    """The entry for `key` and its file, built first if it is missing or damaged.
+
+    Of the threads and processes that miss one entry together, one builds it and the others wait.
+    """
     path = folder() / f"{hashlib.sha256(_LAYOUT + key.encode()).hexdigest()[:32]}.{name}.rk"
     binary = _read(path)
     if binary is None:
-        start = time.perf_counter()
-        binary = dataclasses.replace(build(), seconds=time.perf_counter() - start)
-        try:
-            _write(path, binary)
-        except OSError as error:
-            message = f"cannot write to the kernel cache ({error.strerror}); set RAWKERN_CACHE_DIR to move it"
-            raise OSError(error.errno, message, str(path.parent)) from None
+        with _locked(path):
+            binary = _read(path) or _build(path, build)
     return binary, path
+
+
+@contextlib.contextmanager
+def _locked(path: Path) -> Iterator[None]:
+    """Lock the entry's own file, which is empty until the built one replaces it.
+
+    The system frees a killed process's lock, and the empty file then counts as a damaged entry. The lock
+    only saves work, so where the file system has none, each process builds for itself.
+    """
+    with contextlib.ExitStack() as stack:
+        with contextlib.suppress(OSError):
+            path.parent.mkdir(parents=True, exist_ok=True)
+            file = stack.enter_context(path.open("ab"))
+            fcntl.flock(file, fcntl.LOCK_EX)
+            stack.callback(fcntl.flock, file, fcntl.LOCK_UN)  # closing would leave it to a forked child
+        try:
+            yield
+        finally:
+            with contextlib.suppress(OSError):
+                if not path.stat().st_size:  # the build failed
+                    path.unlink()
+
+
+def _build(path: Path, build: Callable[[], Binary]) -> Binary:
+    start = time.perf_counter()
+    binary = dataclasses.replace(build(), seconds=time.perf_counter() - start)
+    try:
+        _write(path, binary)
+    except OSError as error:
+        message = f"cannot write to the kernel cache ({error.strerror}); set RAWKERN_CACHE_DIR to move it"
+        raise OSError(error.errno, message, str(path.parent)) from None
+    return binary
 
 
 def _read(path: Path) -> Binary | None:
