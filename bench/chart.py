@@ -1,23 +1,67 @@
-"""Draws the README's chart from a saved run: `python bench/chart.py run.json docs/speed.svg`."""
+"""Draws the README's table of speeds as its chart: `python bench/chart.py README.md docs/speed.svg`."""
 
 from pathlib import Path
+from typing import NamedTuple
 
 import typer
+from matplotlib.figure import Figure
 
 from rawkern._compare.cli import plain_errors
-from rawkern._compare.report import charts, saved
+from rawkern._compare.harness.results import BACKENDS, TITLES
+from rawkern._compare.report import charts
 from rawkern._compare.report.outputs import check_outputs
 
+HEADER = "| Work | Against | CUDA C | Numba | Verdict |"
+NOISE = 0.1  # of a ratio of matrix work, from run to run
 
-def main(runs: list[Path], svg: Path) -> None:
-    """Draw each family's speed over the fastest peer, from the files of `rawkern compare --json`."""
+
+class Row(NamedTuple):
+    label: str
+    ratios: dict[str, list[float]]  # for each back end: one ratio, or the ends of a range
+
+
+def read_rows(page: str) -> list[Row]:
+    """The rows of the Markdown table under HEADER."""
+    if HEADER not in page:
+        raise ValueError(f"there is no table that starts with {HEADER}")
+    rows = []
+    for line in page[page.index(HEADER) :].partition("\n\n")[0].splitlines()[2:]:
+        work, against, *cells, _ = (cell.strip() for cell in line.replace("`", "").strip("|").split("|"))
+        ratios = ([float(it) for it in cell.split(" to ")] for cell in cells)
+        rows.append(Row(f"{work}\nagainst {against}", dict(zip(BACKENDS, ratios, strict=True))))
+    return rows
+
+
+@charts.as_svg
+def draw(rows: list[Row]) -> Figure:
+    """Dots on a logarithmic axis, so that half the speed lies as far from 1 as twice does."""
+    figure = Figure((8, 1 + 0.42 * len(rows)), layout="constrained")
+    axes = figure.add_subplot(xscale="log", ylim=(len(rows) - 0.5, -0.5))
+    for at, row in enumerate(rows):
+        for (backend, ratios), shift in zip(row.ratios.items(), (-0.16, 0.16), strict=True):
+            title = None if at else TITLES[backend]
+            axes.plot(
+                ratios, [at + shift] * len(ratios), "o-", color=charts.COLOURS[backend], ms=5, label=title
+            )
+    noise = f"±{NOISE:.0%}, the noise of matrix work"
+    axes.axvspan(1 - NOISE, 1 + NOISE, color=charts.INK, alpha=0.2, linewidth=0, zorder=0, label=noise)
+    axes.set_yticks(range(len(rows)), [row.label for row in rows], fontsize=8.5)
+    axes.set_xticks((0.5, 1, 2, 4, 8, 16), ("0.5", "1", "2", "4", "8", "16"))
+    axes.set_xlabel("the reference's time over ours: more is faster")
+    axes.minorticks_off()
+    axes.grid(True)
+    figure.legend(loc="outside upper right", ncols=3)
+    return figure
+
+
+def main(readme: Path, svg: Path) -> None:
+    """Draw the table of speeds in a Markdown page."""
     with plain_errors():
-        check_outputs(svg, inputs=runs)
+        check_outputs(svg, inputs=[readme])
         if svg.suffix != ".svg":
             raise ValueError(f"the last argument is the chart to write, and {svg} does not end in .svg")
-        drawn = charts.overview(saved.load(runs), width=7)
-        if drawn is None:
-            raise ValueError(f"no peer was timed in {', '.join(map(str, runs))}")
+        drawn = draw(read_rows(readme.read_text("utf-8")))
+        assert drawn is not None
         svg.write_text(drawn, "utf-8")
 
 

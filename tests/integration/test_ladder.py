@@ -55,7 +55,16 @@ def test_the_command_saves_a_run(monkeypatch, tmp_path):
     assert run.timed != get_device().simulated
 
 
-def test_the_chart_is_drawn_from_a_saved_run(tmp_path):
-    chart.main([Path(__file__).parents[1] / "data" / "run_version_1.json"], tmp_path / "speed.svg")
-    text = " ".join(ElementTree.parse(tmp_path / "speed.svg").getroot().itertext())
-    assert "Matrix products (3)" in text and "H100" in text
+def test_the_readme_charts_figures_of_the_benchmarks_page(tmp_path):
+    root = Path(__file__).parents[2]
+    chart.main(root / "README.md", tmp_path / "speed.svg")
+    drawn, stored = (
+        [it.text for it in ElementTree.parse(folder / "speed.svg").iterfind(".//{*}text")]
+        for folder in (tmp_path, root / "docs")
+    )
+    assert drawn == stored and "against torch.compile" in drawn
+    measured = (root / "docs" / "benchmarks.md").read_text("utf-8").replace("*", "")
+    for label, ratios in chart.read_rows((root / "README.md").read_text("utf-8")):
+        for pair in zip(*ratios.values(), strict=True):
+            cells = " | ".join(f"{it:.2f}" if it < 10 else f"{it:.0f}" for it in pair)
+            assert f"| {cells} |" in measured, label

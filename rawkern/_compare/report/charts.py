@@ -21,8 +21,8 @@ from rawkern._compare.harness.results import BACKENDS, TITLES, Result, Run
 from rawkern._compare.report import summary, tables
 
 COLOURS = {"cuda": "#2f81d6", "numba": "#e07b1a"}
-_INK = "#747e89"
-_PEER_STYLES = (("#2da06a", "^"), ("#a371d9", "D"), (_INK, "v"))
+INK = "#747e89"
+_PEER_STYLES = (("#2da06a", "^"), ("#a371d9", "D"), (INK, "v"))
 _PRECISION_COLOURS = dict(
     zip(families.PRECISIONS, ("#a371d9", "#d65c9e", "#2da06a", "#b3961a", "#1c9fb8", "#d9534a"), strict=True)
 )
@@ -46,14 +46,14 @@ _STYLE: dict[Any, Any] = {
     "legend.fontsize": 9,
     "legend.handletextpad": 0.4,
     "legend.columnspacing": 1.2,
-    **dict.fromkeys(("text.color", "axes.labelcolor", "axes.edgecolor", "grid.color"), _INK),
-    **dict.fromkeys(("xtick.color", "ytick.color"), _INK),
+    **dict.fromkeys(("text.color", "axes.labelcolor", "axes.edgecolor", "grid.color"), INK),
+    **dict.fromkeys(("xtick.color", "ytick.color"), INK),
 }
 
 _Arguments = ParamSpec("_Arguments")
 
 
-def _svg(draw: Callable[_Arguments, Figure | None]) -> Callable[_Arguments, str | None]:
+def as_svg(draw: Callable[_Arguments, Figure | None]) -> Callable[_Arguments, str | None]:
     """Draw in the charts' style, whatever the user's is. None where there is nothing to draw."""
 
     @functools.wraps(draw)
@@ -86,8 +86,8 @@ def _logarithmic(axes: Axes, steps: Sequence[float] = (1,)) -> None:
         axis.set_minor_formatter(NullFormatter())
 
 
-@_svg
-def overview(run: Run, width: float = 4.8) -> Figure | None:
+@as_svg
+def overview(run: Run) -> Figure | None:
     """Each family's geometric mean of speed over the fastest peer."""
     rows = {}
     for family, results in families.grouped(run.results).items():
@@ -96,13 +96,13 @@ def overview(run: Run, width: float = 4.8) -> Figure | None:
             rows[f"{family} ({len(ratios['cuda'])})"] = ratios
     if not rows:
         return None
-    figure, axes = _canvas(width, 1.1 + 0.34 * len(rows))
+    figure, axes = _canvas(4.8, 1.1 + 0.34 * len(rows))
     for backend, shift in zip(BACKENDS, (-0.2, 0.2), strict=True):
         means = [statistics.geometric_mean(ratios[backend]) for ratios in rows.values()]
         places = [at + shift for at in range(len(rows))]
         bars = axes.barh(places, means, 0.37, color=COLOURS[backend], label=TITLES[backend])
         axes.bar_label(bars, fmt="%.2f", padding=3, fontsize=8.5)
-    axes.axvline(1, color=_INK, linestyle="--", linewidth=1, zorder=0, label="fastest peer")
+    axes.axvline(1, color=INK, linestyle="--", linewidth=1, zorder=0, label="fastest peer")
     axes.set_yticks(range(len(rows)), list(rows))
     axes.tick_params(axis="y", length=0)
     axes.margins(x=0.14)
@@ -130,7 +130,7 @@ def _points(run: Run, backend: str) -> list[_Point]:
     ]
 
 
-@_svg
+@as_svg
 def roofline(run: Run, backend: str, *, close: bool = False) -> Figure | None:
     """Under the ceilings that this run measured. A `close` one has the matrix work, on a linear scale."""
     bandwidth, peaks = summary.copy_rate(run.results), summary.cublas_rates(run.results)
@@ -163,7 +163,7 @@ def _draw_ceilings(
     if bandwidth:
         slope = np.geomspace(left, max(peaks.values()) / bandwidth if peaks else right)
         lines += axes.plot(
-            slope, slope * bandwidth / 1e12, color=_INK, label=f"copy, {bandwidth / 1e9:.0f} GB/s"
+            slope, slope * bandwidth / 1e12, color=INK, label=f"copy, {bandwidth / 1e9:.0f} GB/s"
         )
     for precision, peak in sorted(peaks.items(), key=lambda item: -item[1]):
         span, colour = [peak / bandwidth if bandwidth else left, right], _PRECISION_COLOURS[precision]
@@ -179,7 +179,7 @@ def _draw_points(axes: Axes, points: Sequence[_Point]) -> tuple[dict[str, Line2D
         family, precision = families.family_of(name), families.precision_of(name)
         marker, colour = _MARKERS.get(family, "D"), _PRECISION_COLOURS[precision]
         axes.plot(intensity, speed, marker, color=colour, markersize=4.5, alpha=0.75, markeredgewidth=0)
-        kinds[family.partition(",")[0] if family in _MARKERS else "Other"] = _key(marker, _INK)
+        kinds[family.partition(",")[0] if family in _MARKERS else "Other"] = _key(marker, INK)
         precisions[precision] = _key("o", colour)
     return kinds, precisions
 
@@ -193,7 +193,7 @@ def _size(nbytes: float, _: object = None) -> str:
     return f"{nbytes / scale:g} {unit}"
 
 
-@_svg
+@as_svg
 def sweep(title: str, results: Sequence[Result], l2_bytes: int | None) -> Figure:
     """Every contender's speed against the bytes that the job must move."""
     figure, axes = _canvas(4.2, 3.7)
@@ -218,12 +218,12 @@ def sweep(title: str, results: Sequence[Result], l2_bytes: int | None) -> Figure
     axes.xaxis.set_major_locator(LogLocator(numticks=5))
     axes.xaxis.set_major_formatter(FuncFormatter(_size))
     if l2_bytes and l2_bytes > smallest:
-        lines.append(axes.axvspan(smallest, l2_bytes, color=_INK, alpha=0.14, linewidth=0))
+        lines.append(axes.axvspan(smallest, l2_bytes, color=INK, alpha=0.14, linewidth=0))
     axes.legend(lines, [*styles, "fits in L2"][: len(lines)], loc="upper left")
     return figure
 
 
-@_svg
+@as_svg
 def twins(title: str, pairs: Sequence[tuple[float, float]], *, logarithmic: bool = False) -> Figure | None:
     """A point for each workload. On the diagonal the back ends are equal."""
     if not pairs:
@@ -234,7 +234,7 @@ def twins(title: str, pairs: Sequence[tuple[float, float]], *, logarithmic: bool
     if logarithmic:
         _logarithmic(axes, (1, 2, 5) if high / low < 20 else (1, 3) if high / low < 300 else (1,))
     axes.grid(True)
-    axes.plot(limits, limits, color=_INK, linewidth=1, linestyle="--")
+    axes.plot(limits, limits, color=INK, linewidth=1, linestyle="--")
     axes.plot(*zip(*pairs, strict=True), "o", color="#1c9fb8", markersize=5, alpha=0.6, markeredgewidth=0)
     axes.set(xlim=limits, ylim=limits, xlabel=TITLES["cuda"], ylabel=TITLES["numba"], title=title)
     return figure
