@@ -5,6 +5,7 @@ from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
 from rawkern._array import Array, may_overlap
+from rawkern._backends import compiler
 from rawkern._core import dtypes
 from rawkern._core.device import Device
 from rawkern._core.memo import Memo, clear
@@ -92,7 +93,9 @@ def bind(
 
     A loop over the plan would cost more host time than the launch itself.
     """
-    device, backend = get_device(builder.device.index), builder.options.backend
+    device = get_device(builder.device.index)
+    kernels = [(launch.kernel, launch.backend) for launch in plan.launches]
+    compiler.compile_together(kernels, device.info.arch, "ptx" if device.simulated else "cubin")
     names: dict[str, Any] = {
         "device": device,
         "current_stream": device.current_stream,
@@ -101,7 +104,6 @@ def bind(
         "lock": ordering.lock,
         "open_profiles": profile.open_profiles,
         "observe": profile.observe,
-        "backend": backend,
         "new": object.__new__,
         "Array": Array,
     }
@@ -117,10 +119,7 @@ def bind(
         "        state = current_state(device)",
         *("    " + line for line in _allocating(plan, names, takes_out)),
         "    with lock:",
-        *(
-            "        " + line
-            for line in (*_ordering(plan), *_launching(plan, names, device, backend), "pass")
-        ),
+        *("        " + line for line in (*_ordering(plan), *_launching(plan, names, device), "pass")),
     ]
     results = [f"array{slot}" for slot in plan.results]
     lines.append(f"    return {', '.join(results) + ',' * returns_tuple if results else '()'}")
@@ -169,10 +168,10 @@ def _ordering(plan: Plan) -> list[str]:
     return lines
 
 
-def _launching(plan: Plan, names: dict[str, Any], device: Device, backend: str) -> list[str]:
+def _launching(plan: Plan, names: dict[str, Any], device: Device) -> list[str]:
     lines = []
     for at, launch in enumerate(plan.launches):
-        launcher = Launcher(device, launch, backend)
+        launcher = Launcher(device, launch, launch.backend)
         start = device.launch_with_pdl if launch.pdl else device.launch_kernel
         block = launch.block or (launch.threads, 1, 1)
         fixed = (launcher.handle, *launch.grid, *block, launch.shared_bytes)
@@ -199,7 +198,7 @@ def _launching(plan: Plan, names: dict[str, Any], device: Device, backend: str) 
             values.append(value)
         lines += [
             f"pack{at}({', '.join(values)})",
-            f"if open_profiles: observe(state, launch{at}, backend, start{at}, state.handle, params{at}, 0)",
+            f"if open_profiles: observe(state, launch{at}, start{at}, state.handle, params{at}, 0)",
             f"else: start{at}(state.handle, params{at}, 0)",
         ]
     return lines

@@ -75,6 +75,7 @@ Argument: TypeAlias = Access | Scalar | Word
 @dataclass(frozen=True)
 class Launch:
     kernel: KernelSpec
+    backend: str
     arguments: tuple[tuple[Argument, ...], ...]  # one tuple for each of the kernel's parameters
     grid: tuple[int, int, int]
     threads: int

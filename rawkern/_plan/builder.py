@@ -108,9 +108,8 @@ class PlanBuilder:
             )
         kernel = KernelSpec(name, tuple(constants.items()), params)
         pdl = pdl and self.device.arch >= 90
-        self._launches.append(
-            Launch(kernel, tuple(groups.values()), (x, y, z), threads, shared_bytes, work, pdl)
-        )
+        backend, values = self.options.backend, tuple(groups.values())
+        self._launches.append(Launch(kernel, backend, values, (x, y, z), threads, shared_bytes, work, pdl))
 
     @property
     def launch_count(self) -> int:

@@ -64,9 +64,7 @@ def profile() -> Iterator[Profile]:
         _active.reset(token)
 
 
-def observe(
-    state: StreamState, launch: Launch, backend: str, start: Callable[..., None], *arguments: int
-) -> None:
+def observe(state: StreamState, launch: Launch, start: Callable[..., None], *arguments: int) -> None:
     """Make a launch, and add it to this thread's profiles."""
     profiles, device = _active.get(), state.device
     timing = None
@@ -78,5 +76,5 @@ def observe(
         timing[2].record(state.stream)
     for recording in profiles:
         recording.launches.append(
-            LaunchRecord(launch.kernel.name, backend, launch.grid, launch.threads, launch, timing)
+            LaunchRecord(launch.kernel.name, launch.backend, launch.grid, launch.threads, launch, timing)
         )

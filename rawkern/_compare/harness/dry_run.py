@@ -10,6 +10,7 @@ from unittest import mock
 import numpy as np
 
 import rawkern as rk
+from rawkern._backends import compiler
 from rawkern._compare.harness.workload import Workload
 from rawkern._core import memo
 from rawkern._core.device import DeviceInfo
@@ -93,7 +94,10 @@ def _staged(info: DeviceInfo) -> Iterator[_DryDevice]:
     stage = _DryDevice(info)
     memo.clear()
     try:
-        with mock.patch.dict(devices._devices, {info.index: stage}):
+        with (
+            mock.patch.dict(devices._devices, {info.index: stage}),
+            mock.patch.object(compiler, "compile_together"),
+        ):
             yield stage
     finally:
         memo.clear()
