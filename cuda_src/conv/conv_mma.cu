@@ -16,7 +16,7 @@ using StagedW = Staged<Input, TILE_N, THREADS, true>;
 constexpr int LANES = StagedX::LANES, LINES = THREADS / LANES, PASS_BYTES = 16 * THREADS;
 
 extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS_PER_SM)
-conv_mma(const Input* x, const Input* w, Output* y, sources_of<Extras> extras, ExtraWalk extra_walk, Scalars scalars,
+conv_mma(const Input* x, const Input* w, targets_of<Outputs> y, sources_of<Extras> extras, ExtraWalk extra_walk, Scalars scalars,
          Pixels pixels, Tiling tiling, Extents extents, Image image, Steps steps, Taps taps) {
     extern __shared__ __align__(128) uint8 memory[];
     const Index M = extents[0], N = extents[1], K = extents[2];
@@ -49,7 +49,7 @@ conv_mma(const Input* x, const Input* w, Output* y, sources_of<Extras> extras, E
 
     // Finish and store.
     const Outlet outlet = {extras, extra_walk, scalars, 0, first_filter, M, N};
-    y += first_filter * steps[1];
+    y = advance_each(y, first_filter * steps[1]);
 #pragma unroll
     for (int pair = 0; pair < SUMS / 2; pair++) {
         const auto [row, column] = pair_in_tile(pair);

@@ -16,7 +16,7 @@ using PanelW = Panel<Weight, Sum, TILE_N, TILE_K, THREADS, RUN, WIDTH, true>;
 constexpr int LANES = PanelX::LANES, LINES = THREADS / LANES;
 
 extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS_PER_SM)
-conv_tiled(const Input* x, const Weight* w, Output* y, sources_of<Extras> extras, ExtraWalk extra_walk, Scalars scalars,
+conv_tiled(const Input* x, const Weight* w, targets_of<Outputs> y, sources_of<Extras> extras, ExtraWalk extra_walk, Scalars scalars,
            Pixels pixels, Tiling tiling, Extents extents, Image image, Steps steps, Taps taps) {
     const Index M = extents[0], N = extents[1], K = extents[2];
     const Tile tile = place_tile(blockIdx.x, tiling);
@@ -50,7 +50,7 @@ conv_tiled(const Input* x, const Weight* w, Output* y, sources_of<Extras> extras
 
     // Finish and store.
     const Outlet outlet = {extras, extra_walk, scalars, 0, first_filter, M, N};
-    y += first_filter * steps[1];
+    y = advance_each(y, first_filter * steps[1]);
 #pragma unroll
     for (int at = 0; at < ROWS * COLUMNS; at += RUN) {
         const auto [row, column] = sum_at(at / COLUMNS, at % COLUMNS);

@@ -7,7 +7,8 @@
 // BUFFERS boxes, or straight from registers if BUFFERS is 0. With two PLANES (tf32x3), low parts follow all
 // of x's images, and each filter's taps.
 //
-// Constants: Input, WIDTH_C, TILE_M, TILE_N, SLICES, PLANES, CONSUMERS, STAGES, BUFFERS, and those of the epilogue.
+// Constants: Input, WIDTH_C, TILE_M, TILE_N, SLICES, PLANES, CONSUMERS, STAGES, BUFFERS, OUT_BOX, and those of the
+// epilogue.
 #include "conv/im2col.cuh"
 #include "conv/patches.cuh"
 #include "lib/tiles.cuh"
@@ -82,24 +83,24 @@ DEVICE int multiply_tile(float* sums, Pipeline ring, int position, int count, ui
 }
 
 // Finishes and stores a warp's 16 x OUT_BOX results, whose corner is (top, left): by TMA, or from registers.
-template <class Target>
-DEVICE void store_box(const Target& y, Outlet outlet, const float* sums, int group, int top, int left, uint8* buffer,
-                      const Pixels& pixels, Index step) {
-    if constexpr (BUFFERS) send_box<BUFFERS>(y, outlet, sums, group, top, left, buffer);
+template <class Targets>
+DEVICE void store_box(const Targets& y, Outlet outlet, const float* sums, int group, int top, int left,
+                      Staging<BUFFERS_AT, BUFFERS>& staging, const Pixels& pixels, Index step) {
+    if constexpr (BUFFERS) send_box(y, outlet, sums, group, top, left, staging);
     else {
 #pragma unroll
         for (int i = 0; i < OUT_BOX / 4; i++) {
             const auto [row, column] = pair_at(i, top, left);
-            store_pixel<2>(y + group * outlet.columns * step, outlet, sums + 2 * i, row, column, pixels, step);
+            store_pixel<2>(advance_each(y, group * outlet.columns * step), outlet, sums + 2 * i, row, column, pixels, step);
         }
     }
 }
 
 extern "C" __global__ void __launch_bounds__(THREADS, 1)
 conv_wgmma(const __grid_constant__ TensorMap x, const __grid_constant__ TensorMap w,
-           const __grid_constant__ choose<BUFFERS != 0, TensorMap, Output*> y, sources_of<Extras> extras,
-           ExtraWalk extra_walk, Scalars scalars, Pixels pixels, Tiling tiling, Extents extents, Image image,
-           Steps steps, Window window, MapSteps map_steps, int32 stage_count, int32 tile_count) {
+           const __grid_constant__ choose<BUFFERS != 0, maps_of<Outputs>, targets_of<Outputs>> y,
+           sources_of<Extras> extras, ExtraWalk extra_walk, Scalars scalars, Pixels pixels, Tiling tiling,
+           Extents extents, Image image, Steps steps, Window window, MapSteps map_steps, int32 stage_count, int32 tile_count) {
     extern __shared__ __align__(1024) uint8 memory[];
     const uint32 shared = shared_address(memory);
     const Pipeline ring = {shared + BARRIERS_AT, STAGES, 1};
@@ -122,7 +123,7 @@ conv_wgmma(const __grid_constant__ TensorMap x, const __grid_constant__ TensorMa
     } else {
         if constexpr (REGROUPS) grow_registers<CONSUMER_REGISTERS>();
         const int first_row = warp / 4 * SLABS * WGMMA_M;
-        int buffer = 0;
+        Staging<BUFFERS_AT, BUFFERS> staging = {memory, warp, 0};
         float sums[SUMS];
         for (int index = blockIdx.x; index < tile_count; index += gridDim.x) {
             // Multiply.
@@ -136,9 +137,7 @@ conv_wgmma(const __grid_constant__ TensorMap x, const __grid_constant__ TensorMa
 #pragma unroll
             for (int at = 0; at < SLABS * TILE_N; at += OUT_BOX) {
                 const int row = top + at / TILE_N * WGMMA_M, column = tile.column * TILE_N + at % TILE_N;
-                uint8* const staging = memory + BUFFERS_AT + (warp * BUFFERS + buffer) * BUFFER_BYTES;
                 store_box(y, outlet, sums + at / 2, tile.batch, row, column, staging, pixels, steps[1]);
-                buffer = buffer + 1 < BUFFERS ? buffer + 1 : 0;
             }
         }
         if (BUFFERS) tma_wait<0>();

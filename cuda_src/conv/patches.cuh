@@ -48,11 +48,11 @@ DEVICE bool is_on_image(Place window, Place tap, const Array<Index, 4>& image) {
 
 // Finishes and stores one pixel's results for COUNT neighbouring filters, but for those past the edge.
 template <int COUNT, class Sum>
-DEVICE void store_pixel(Output* y, Outlet outlet, const Sum* sums, Index pixel, Index filter,
+DEVICE void store_pixel(targets_of<Outputs> y, Outlet outlet, const Sum* sums, Index pixel, Index filter,
                         const Array<Index, 21>& pixels, Index step) {
     const Index start = locate_place(pixel, pixels).other;
 #pragma unroll
     for (int i = 0; i < COUNT; i += WIDTH_C)
         if (pixel < outlet.rows && filter + i < outlet.columns)
-            store(y, start + (filter + i) * step, finish<WIDTH_C>(outlet, sums + i, pixel, filter + i));
+            store_all(y, start + (filter + i) * step, finish<WIDTH_C>(outlet, sums + i, pixel, filter + i));
 }

@@ -31,7 +31,7 @@ DEVICE void take_column(Sum* totals, const Pack<Input, WIDTH>* pixels, const Pac
 
 extern "C" __global__ void __launch_bounds__(THREADS)
 window_fold(const Input* x, const Weight* w, sources_of<Extras> extras, ExtraWalk extra_walk, Scalars scalars,
-            Output* y, Walk walk, Down down, Across across, compute_type<Input> neutral, Results results, Index count) {
+            targets_of<Outputs> y, Walk walk, Down down, Across across, compute_type<Input> neutral, Results results, Index count) {
     const Index index = Index(blockIdx.x) * THREADS + threadIdx.x;
     if (index >= count) return;
     const auto [height, rows, row_padding, row_dilation, x_row_stride, w_row_stride] = down.items;
@@ -72,7 +72,7 @@ window_fold(const Input* x, const Weight* w, sources_of<Extras> extras, ExtraWal
 #pragma unroll
     for (int run = 0; run < RUN; run++) {
         if (places[ROW] + run >= result_rows) return;
-        const auto pack = finish<WIDTH>(outlet, totals + run * WIDTH, run * result_columns, 0);
-        store(y, places[AT_Y] + run * result_pitch, pack);
+        const auto packs = finish<WIDTH>(outlet, totals + run * WIDTH, run * result_columns, 0);
+        store_all(y, places[AT_Y] + run * result_pitch, packs);
     }
 }

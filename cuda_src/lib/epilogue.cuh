@@ -1,10 +1,13 @@
 // What happens to a product's sums on their way out: c[row, column] = epilogue(sum, extras[row, column], scalars).
 //
+// An epilogue has one result or two, such as u and gelu(u). So c is a tuple of Outputs, which differ in dtype
+// alone: an element has the same offset in each.
+//
 // The extras, such as a bias and a residual, lie as the access string EXTRA_LOADS says. Their walk goes over the
 // rows of the whole batch, and is followed by each one's step along a row. Bit k of ROWWISE is set if extra k
 // differs between rows. Assumes that WIDTH divides the columns.
 //
-// Constants: epilogue, Extras, Output, Index, EXTRA_RANK, EXTRA_LOADS, ROWWISE.
+// Constants: epilogue, Extras, Outputs, Index, EXTRA_RANK, EXTRA_LOADS, ROWWISE.
 #pragma once
 #include "lib/operands.cuh"
 #include "lib/walk.cuh"
@@ -20,8 +23,8 @@ struct Outlet {
 };
 
 // WIDTH neighbouring results. A place past the edge is allowed, and reads the extras at the edge.
-template <int WIDTH, class Sum, class Result>
-DEVICE void finish_values(Outlet outlet, const Sum* sums, Index row, Index column, Result* results) {
+template <int WIDTH, class Sum>
+DEVICE void finish_values(Outlet outlet, const Sum* sums, Index row, Index column, values_of<Outputs>* results) {
     Index offsets[EXTRAS], steps[EXTRAS];
     locate<EXTRA_RANK, EXTRAS>(outlet.first_row + min(row, outlet.rows - 1), outlet.walk, offsets);
     column = outlet.first_column + min(column, outlet.columns - WIDTH);
@@ -33,22 +36,22 @@ DEVICE void finish_values(Outlet outlet, const Sum* sums, Index row, Index colum
     const auto packs = load_each<WIDTH>(outlet.extras, offsets, steps, EXTRA_LOADS);
 #pragma unroll
     for (int i = 0; i < WIDTH; i++)
-        results[i] = epilogue(concatenate(Tuple<Sum>{sums[i]}, element_each(packs, i)), outlet.scalars).head;
+        results[i] = epilogue(concatenate(Tuple<Sum>{sums[i]}, element_each(packs, i)), outlet.scalars);
 }
 
 // The same, rounded.
 template <int WIDTH, class Sum>
-DEVICE Pack<Output, WIDTH> finish(Outlet outlet, const Sum* sums, Index row, Index column) {
-    compute_type<Output> results[WIDTH];
+DEVICE packs_of<Outputs, WIDTH> finish(Outlet outlet, const Sum* sums, Index row, Index column) {
+    values_of<Outputs> results[WIDTH];
     finish_values<WIDTH>(outlet, sums, row, column, results);
-    return make_pack<Output, WIDTH>(results);
+    return pack_each<Outputs, WIDTH>(results);
 }
 
 // Finishes and stores COUNT neighbouring results, WIDTH at a time, but for those past the edge.
 template <int WIDTH, int COUNT, class Sum>
-DEVICE void store_run(Output* c, Outlet outlet, const Sum* sums, Index row, Index column) {
+DEVICE void store_run(targets_of<Outputs> c, Outlet outlet, const Sum* sums, Index row, Index column) {
 #pragma unroll
     for (int i = 0; i < COUNT; i += WIDTH)
         if (row < outlet.rows && column + i < outlet.columns)
-            store(c, row * outlet.columns + column + i, finish<WIDTH>(outlet, sums + i, row, column + i));
+            store_all(c, row * outlet.columns + column + i, finish<WIDTH>(outlet, sums + i, row, column + i));
 }

@@ -10,13 +10,15 @@ template <class Elements> struct Each;
 template <class... T> struct Each<Tuple<T...>> {
     using Sources = Tuple<const T*...>;
     using Targets = Tuple<T*...>;
+    using Maps = Tuple<choose<true, TensorMap, T>...>;
     using Values = Tuple<compute_type<T>...>;
     template <int WIDTH> using Packs = Tuple<Pack<T, WIDTH>...>;
 };
 
-// For a Tuple of element types: a pointer, a value or a Pack for each.
+// For a Tuple of element types: a pointer, a tensor map, a value or a Pack for each.
 template <class Elements> using sources_of = typename Each<Elements>::Sources;
 template <class Elements> using targets_of = typename Each<Elements>::Targets;
+template <class Elements> using maps_of = typename Each<Elements>::Maps;
 template <class Elements> using values_of = typename Each<Elements>::Values;
 template <class Elements, int WIDTH> using packs_of = typename Each<Elements>::template Packs<WIDTH>;
 
@@ -67,6 +69,17 @@ DEVICE void store_each(Pointers pointers, const Index* offsets, const Index* ste
     });
 }
 
+// Stores each Pack as one vector, at the same offset from its own pointer.
+template <class Pointers, class Offset, class Packs> DEVICE void store_all(Pointers pointers, Offset offset, Packs packs) {
+    static_for<length<Pointers>>([&](auto k) { store(get<k.value>(pointers), offset, get<k.value>(packs)); });
+}
+
+// Each pointer, `offset` elements further on.
+template <class Pointers, class Offset> DEVICE Pointers advance_each(Pointers pointers, Offset offset) {
+    static_for<length<Pointers>>([&](auto k) { get<k.value>(pointers) += offset; });
+    return pointers;
+}
+
 // pack[i] of each Pack.
 template <class... P> DEVICE auto element_each(const Tuple<P...>& packs, int i) {
     values_of<Tuple<typename P::Element...>> values;
@@ -93,12 +106,8 @@ template <class Pointers> DEVICE Pointers stage_each(Pointers pointers, uint8* m
     return pointers;
 }
 
-// A Pack of results for each output.
-template <class Outputs, int WIDTH, class Function, class Packs, class Scalars>
-DEVICE packs_of<Outputs, WIDTH> apply(Function function, const Packs& packs, const Scalars& scalars) {
-    values_of<Outputs> results[WIDTH];
-#pragma unroll
-    for (int i = 0; i < WIDTH; i++) results[i] = function(element_each(packs, i), scalars);
+// WIDTH tuples of results, rounded into a Pack for each output.
+template <class Outputs, int WIDTH> DEVICE packs_of<Outputs, WIDTH> pack_each(const values_of<Outputs>* results) {
     packs_of<Outputs, WIDTH> packed;
     static_for<length<Outputs>>([&](auto k) {
         using T = item_type<k.value, Outputs>;
@@ -108,4 +117,13 @@ DEVICE packs_of<Outputs, WIDTH> apply(Function function, const Packs& packs, con
         get<k.value>(packed) = make_pack<T, WIDTH>(column);
     });
     return packed;
+}
+
+// Applies `function` to WIDTH elements, and returns a Pack of results for each output.
+template <class Outputs, int WIDTH, class Function, class Packs, class Scalars>
+DEVICE packs_of<Outputs, WIDTH> apply(Function function, const Packs& packs, const Scalars& scalars) {
+    values_of<Outputs> results[WIDTH];
+#pragma unroll
+    for (int i = 0; i < WIDTH; i++) results[i] = function(element_each(packs, i), scalars);
+    return pack_each<Outputs, WIDTH>(results);
 }

@@ -1,13 +1,13 @@
 // A warpgroup's part of a tile on Hopper's tensor cores: SLABS slabs of 64 rows by N columns, from stages that
 // hold 128 bytes of k, to boxes of results that TMA stores.
 //
-// Constants: those of the epilogue, and WIDTH_C.
+// Constants: those of the epilogue, WIDTH_C and OUT_BOX.
 #pragma once
 #include "lib/epilogue.cuh"
 #include "lib/pipeline.cuh"
 #include "lib/wgmma.cuh"
 
-constexpr int BUFFER_BYTES = 16 * SWIZZLE_BYTES, OUT_BOX = SWIZZLE_BYTES / sizeof(Output);
+constexpr int BUFFER_BYTES = 16 * SWIZZLE_BYTES;
 
 // Only the first SLICES 32-byte slices of a stage count.
 template <class T, int SLABS, int N, int SLICES, bool A_ALONG_K, bool B_ALONG_K> struct Slabs {
@@ -40,32 +40,60 @@ template <class T, int SLABS, int N, int SLICES, bool A_ALONG_K, bool B_ALONG_K>
     }
 };
 
-// Finishes a warp's 16 x OUT_BOX results, whose corner is (top, left), and stores them by TMA through one of
-// its BUFFERS buffers.
-template <int BUFFERS>
-DEVICE void send_box(const TensorMap& c, Outlet outlet, const float* sums, int batch, int top, int left,
-                     uint8* buffer) {
+// A warp's BUFFERS staging buffers, which it fills in rotation. Those of all warps start at byte AT of `memory`.
+template <int AT, int BUFFERS> struct Staging {
+    uint8* memory;
+    int warp, turn;
+
+    DEVICE uint8* buffer() const { return memory + AT + (warp * BUFFERS + turn) * BUFFER_BYTES; }
+    DEVICE void rotate() { turn = turn + 1 < BUFFERS ? turn + 1 : 0; }
+};
+
+// Stores a warp's 16 rows of 128 bytes of output K by TMA, through one of its BUFFERS buffers.
+template <int K, int BUFFERS>
+DEVICE void send_output(const TensorMap& map, const packs_of<Outputs, 2>* pairs, int batch, int top, int left,
+                        uint8* buffer) {
+    using T = item_type<K, Outputs>;
+    constexpr int PAIRS = SWIZZLE_BYTES / sizeof(T) / 4;
     const int lane = threadIdx.x % 32;
-    Pack<Output, 2> pairs[OUT_BOX / 4];
-#pragma unroll
-    for (int i = 0; i < OUT_BOX / 4; i++) {
-        const auto [row, column] = pair_at(i, top, left);
-        pairs[i] = finish<2>(outlet, sums + 2 * i, row, column);
-    }
     if (lane == 0) tma_wait<BUFFERS - 1>();
     __syncwarp();
-    if constexpr (is_half<Output>) store_fragments(shared_address(buffer), reinterpret_cast<uint32*>(pairs));
-    else {
+    if constexpr (is_half<T>) {
+        uint32 words[PAIRS];
 #pragma unroll
-        for (int i = 0; i < OUT_BOX / 4; i++) {
+        for (int i = 0; i < PAIRS; i++) words[i] = get<K>(pairs[i]).words[0];
+        store_fragments(shared_address(buffer), words);
+    } else {
+#pragma unroll
+        for (int i = 0; i < PAIRS; i++) {
             const auto [row, column] = pair_at(i, 0, 0);
-            store(carve<Output>(buffer, swizzled(row, column / 4)), column % 4, pairs[i]);
+            store(carve<T>(buffer, swizzled(row, column / 4)), column % 4, get<K>(pairs[i]));
         }
     }
     fence_async_proxy();
     __syncwarp();
     if (lane == 0) {
-        tma_store(&c, left, top, batch, shared_address(buffer));
+        tma_store(&map, left, top, batch, shared_address(buffer));
         tma_commit();
     }
+}
+
+// Finishes a warp's 16 x OUT_BOX results, whose corner is (top, left), and stores each output by TMA.
+// float32 takes two buffers where the other output is a half type.
+template <int AT, int BUFFERS>
+DEVICE void send_box(const maps_of<Outputs>& c, Outlet outlet, const float* sums, int batch, int top, int left,
+                     Staging<AT, BUFFERS>& staging) {
+    packs_of<Outputs, 2> pairs[OUT_BOX / 4];
+#pragma unroll
+    for (int i = 0; i < OUT_BOX / 4; i++) {
+        const auto [row, column] = pair_at(i, top, left);
+        pairs[i] = finish<2>(outlet, sums + 2 * i, row, column);
+    }
+    static_for<length<Outputs>>([&](auto k) {
+#pragma unroll
+        for (int x = 0; x < OUT_BOX; x += SWIZZLE_BYTES / sizeof(item_type<k.value, Outputs>)) {
+            send_output<k.value, BUFFERS>(get<k.value>(c), pairs + x / 4, batch, top, left + x, staging.buffer());
+            staging.rotate();
+        }
+    });
 }

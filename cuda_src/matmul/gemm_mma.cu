@@ -16,7 +16,7 @@ using StagedB = Staged<B, TILE_N, THREADS, B_ALONG_K>;
 static_assert(is_same<A, B>);
 
 extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS_PER_SM)
-gemm_mma(const A* a, const B* b, Output* c, sources_of<Extras> extras, ExtraWalk extra_walk, Scalars scalars, Walk walk,
+gemm_mma(const A* a, const B* b, targets_of<Outputs> c, sources_of<Extras> extras, ExtraWalk extra_walk, Scalars scalars, Walk walk,
          Tiling tiling, Extents extents, Index pitch_a, Index pitch_b) {
     extern __shared__ __align__(128) uint8 memory[];
     const Index M = extents[0], N = extents[1];
@@ -38,7 +38,7 @@ gemm_mma(const A* a, const B* b, Output* c, sources_of<Extras> extras, ExtraWalk
 
     // Finish and store.
     const Outlet outlet = {extras, extra_walk, scalars, tile.batch * M, 0, M, N};
-    c += tile.batch * M * N;
+    c = advance_each(c, tile.batch * M * N);
 #pragma unroll
     for (int pair = 0; pair < SUMS / 2; pair++) {
         const auto [y, x] = pair_in_tile(pair);

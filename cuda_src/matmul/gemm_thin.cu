@@ -40,7 +40,7 @@ DEVICE void add_terms(Sum* sums, const A* a, const B* b, StridesA strides_a, Str
 }
 
 extern "C" __global__ void __launch_bounds__(THREADS, 2)
-gemm_thin(const A* a, const B* b, Output* c, sources_of<Extras> extras, ExtraWalk extra_walk, Scalars scalars,
+gemm_thin(const A* a, const B* b, targets_of<Outputs> c, sources_of<Extras> extras, ExtraWalk extra_walk, Scalars scalars,
           Walk walk, Tiling tiling, Extents extents, StridesA strides_a, StridesB strides_b) {
     extern __shared__ __align__(16) uint8 memory[];
     Sum* const partials = carve<Sum>(memory, 0);
@@ -75,6 +75,7 @@ gemm_thin(const A* a, const B* b, Output* c, sources_of<Extras> extras, ExtraWal
 #pragma unroll
         for (int part = 0; part < TEAM / TOGETHER; part++) total += partials[part * ROWS * TILE_N + at];
         const Index row = at / TILE_N, column = left + at % TILE_N;
-        store_run<1, 1>(c + tile.batch * M * N, outlet, &total, FLIPPED ? column : row, FLIPPED ? row : column);
+        store_run<1, 1>(advance_each(c, tile.batch * M * N), outlet, &total, FLIPPED ? column : row,
+                        FLIPPED ? row : column);
     }
 }

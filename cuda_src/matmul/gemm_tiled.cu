@@ -24,7 +24,7 @@ DEVICE void add_outer_product(Sum* sums, const Sum* from_a, const Sum* from_b) {
 }
 
 extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS_PER_SM)
-gemm_tiled(const A* a, const B* b, Output* c, sources_of<Extras> extras, ExtraWalk extra_walk, Scalars scalars,
+gemm_tiled(const A* a, const B* b, targets_of<Outputs> c, sources_of<Extras> extras, ExtraWalk extra_walk, Scalars scalars,
            Walk walk, Tiling tiling, Extents extents, StridesA strides_a, StridesB strides_b) {
     extern __shared__ __align__(16) uint8 memory[];
     Sum* const shared = carve<Sum>(memory, 0);
@@ -79,7 +79,7 @@ gemm_tiled(const A* a, const B* b, Output* c, sources_of<Extras> extras, ExtraWa
 
     // Finish and store.
     const Outlet outlet = {extras, extra_walk, scalars, tile.batch * M, 0, M, N};
-    c += tile.batch * M * N;
+    c = advance_each(c, tile.batch * M * N);
 #pragma unroll
     for (int i = 0; i < ROWS; i++) {
         const Index row = top + y + i / RUN * RUN * THREADS_M + i % RUN;

@@ -11,7 +11,7 @@
 // With two PLANES (tf32x3), each matrix holds high parts and the next one low parts. Assumes that K > 0.
 //
 // Constants: A, B, RANK, WIDTH_C, TILE_M, TILE_N, A_ALONG_K, B_ALONG_K, CONSUMERS, TEAMS, STAGES, CLUSTER, BUFFERS,
-// MAPPED_C, PLANES, and those of the epilogue.
+// MAPPED_C, OUT_BOX, PLANES, and those of the epilogue.
 #include "lib/pdl.cuh"
 #include "lib/epilogue.cuh"
 #include "lib/pipeline.cuh"
@@ -44,28 +44,34 @@ DEVICE void load_boxes(uint32 target, const TensorMap* map, int first, int k, in
 
 // Finishes and stores a warp's 16 x OUT_BOX results, whose corner is (top, left), where TMA cannot. Through
 // a buffer, each store writes 32 neighbours in a row.
-template <class T> DEVICE void store_box(T* c, Outlet outlet, const float* sums, int top, int left, uint8* buffer) {
+template <class Targets>
+DEVICE void store_box(Targets c, Outlet outlet, const float* sums, int top, int left, uint8* buffer) {
     if constexpr (BUFFERS > 0) {
-        uint32 words[OUT_BOX / 4];
+        packs_of<Outputs, 2> pairs[OUT_BOX / 4];
 #pragma unroll
         for (int i = 0; i < OUT_BOX / 4; i++) {
             const auto [row, column] = pair_at(i, top, left);
-            float results[2];
+            values_of<Outputs> results[2];
 #pragma unroll
             for (int j = 0; j < 2; j += WIDTH_C)
                 finish_values<WIDTH_C>(outlet, sums + 2 * i + j, row, column + j, results + j);
-            words[i] = make_pack<T, 2>(results).words[0];
+            pairs[i] = pack_each<Outputs, 2>(results);
         }
-        __syncwarp();
-        store_fragments(shared_address(buffer), words);
-        __syncwarp();
+        static_for<length<Targets>>([&](auto k) {
+            uint32 words[OUT_BOX / 4];
 #pragma unroll
-        for (int i = 0; i < 32; i++) {
-            const int y = i / 2, x = i % 2 * 32 + threadIdx.x % 32;
-            const auto result = load<1>(carve<Output>(buffer, swizzled(y, x / 8)), x % 8);
-            if (top + y < outlet.rows && left + x < outlet.columns)
-                store(c, (top + y) * outlet.columns + left + x, result);
-        }
+            for (int i = 0; i < OUT_BOX / 4; i++) words[i] = get<k.value>(pairs[i]).words[0];
+            __syncwarp();
+            store_fragments(shared_address(buffer), words);
+            __syncwarp();
+#pragma unroll
+            for (int i = 0; i < 32; i++) {
+                const int y = i / 2, x = i % 2 * 32 + threadIdx.x % 32;
+                const auto result = load<1>(carve<item_type<k.value, Outputs>>(buffer, swizzled(y, x / 8)), x % 8);
+                if (top + y < outlet.rows && left + x < outlet.columns)
+                    store(get<k.value>(c), (top + y) * outlet.columns + left + x, result);
+            }
+        });
     } else {
 #pragma unroll
         for (int i = 0; i < OUT_BOX / 4; i++) {
@@ -75,16 +81,21 @@ template <class T> DEVICE void store_box(T* c, Outlet outlet, const float* sums,
     }
 }
 
-template <class Target>
-DEVICE void put_box(const Target& c, Outlet outlet, const float* sums, int batch, int top, int left, uint8* buffer) {
-    if constexpr (is_same<Target, TensorMap>) send_box<BUFFERS>(c, outlet, sums, batch, top, left, buffer);
-    else store_box(c + batch * outlet.rows * outlet.columns, outlet, sums, top, left, buffer);
+template <class Targets>
+DEVICE void put_box(const Targets& c, Outlet outlet, const float* sums, int batch, int top, int left,
+                    Staging<BUFFERS_AT, BUFFERS>& staging) {
+    if constexpr (MAPPED_C) send_box(c, outlet, sums, batch, top, left, staging);
+    else {
+        store_box(advance_each(c, batch * outlet.rows * outlet.columns), outlet, sums, top, left, staging.buffer());
+        staging.rotate();
+    }
 }
 
 extern "C" __global__ void __launch_bounds__(THREADS, 1) __cluster_dims__(CLUSTER)
 gemm_wgmma(const __grid_constant__ TensorMap a, const __grid_constant__ TensorMap b,
-           const __grid_constant__ choose<MAPPED_C, TensorMap, Output*> c, sources_of<Extras> extras,
-           ExtraWalk extra_walk, Scalars scalars, Walk walk, Tiling tiling, Extents extents, int32 tile_count) {
+           const __grid_constant__ choose<MAPPED_C, maps_of<Outputs>, targets_of<Outputs>> c,
+           sources_of<Extras> extras, ExtraWalk extra_walk, Scalars scalars, Walk walk, Tiling tiling,
+           Extents extents, int32 tile_count) {
     extern __shared__ __align__(1024) uint8 memory[];
     const uint32 shared = shared_address(memory);
     const Pipeline ring = {shared + BARRIERS_AT, STAGES, CLUSTER};
@@ -122,7 +133,7 @@ gemm_wgmma(const __grid_constant__ TensorMap a, const __grid_constant__ TensorMa
     } else {
         if (CONSUMERS > 1) grow_registers<232>();
         const int team = TEAMS > 1 ? warp / 4 : 0, first_slab = TEAMS > 1 ? 0 : warp / 4 * SLABS;
-        int buffer = 0;
+        Staging<BUFFERS_AT, BUFFERS> staging = {memory, warp, 0};
         float sums[SUMS], terms[SUMS];
         for (int index = first_tile + team * clusters; index < tile_count; index += TEAMS * clusters) {
             if (TEAMS > 1 && index != first_tile) {
@@ -166,9 +177,7 @@ gemm_wgmma(const __grid_constant__ TensorMap a, const __grid_constant__ TensorMa
 #pragma unroll
             for (int box = 0; box < SLABS * BOXES_C; box++) {
                 const int row = top + box / BOXES_C * WGMMA_M, column = tile.column * TILE_N + box % BOXES_C * OUT_BOX;
-                uint8* const staging = memory + BUFFERS_AT + (warp * BUFFERS + buffer) * BUFFER_BYTES;
                 put_box(c, outlet, sums + box * OUT_BOX / 2, tile.batch, row, column, staging);
-                buffer = buffer + 1 < BUFFERS ? buffer + 1 : 0;
             }
         }
         if (MAPPED_C) tma_wait<0>();

@@ -4,9 +4,9 @@ from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, TypeAlias
 
-from rawkern._core.dtypes import DType
+from rawkern._core.dtypes import DType, compute_dtype
 from rawkern._core.plan import Argument, Scalar, View, Word
-from rawkern._core.spec import Shape, array_spec, broadcast_strides
+from rawkern._core.spec import VECTOR_BYTES, Shape, array_spec, broadcast_strides, same_strides
 from rawkern._plan.builder import reads
 from rawkern._plan.layout import axes_of, merge, vector_width, walk
 from rawkern._scalar.graph import Graph
@@ -20,17 +20,49 @@ Activation: TypeAlias = Callable[[Any], Any]
 
 @dataclass(frozen=True)
 class Epilogue:
-    """`graph(sum, *extras)`, stored as `dtype`. The extras have the result's shape."""
+    """`graph(sum, *extras)`, stored as `dtype`. The extras have the result's shape.
+
+    With `second`, the graph has two outputs, and the second is stored there. The caller allocates that
+    array: of any real dtype, aligned to 16 bytes, with the shape and element strides of the result.
+    """
 
     graph: Graph
     dtype: DType
     extras: tuple[View, ...] = ()
     words: tuple[int, ...] = ()
+    second: View | None = None
 
     @property
     def is_fused(self) -> bool:
         """Whether it does more than convert."""
-        return any(node.op not in ("input", "convert") for node in self.graph.nodes)
+        return bool(self.second) or any(node.op not in ("input", "convert") for node in self.graph.nodes)
+
+    def check(self, result: View) -> None:
+        """Raise unless the graph and `second` fit the array that a planner has allocated for its result."""
+        made = [self.graph.nodes[output].dtype for output in self.graph.outputs]
+        stored = [compute_dtype(view.dtype) for view in self.outputs(result)]
+        if made != stored:
+            raise ValueError(f"an epilogue computes {made}, but its results are held as {stored}")
+        if not (second := self.second):
+            return
+        if second.shape != result.shape or (
+            result.spec.size
+            and (
+                second.spec.align < VECTOR_BYTES
+                or not same_strides(result.shape, second.strides, result.strides)
+            )
+        ):
+            raise ValueError(
+                f"an epilogue's second result must be laid out as {result.spec}, not {second.spec}"
+            )
+
+    def outputs(self, result: View) -> list[View]:
+        """The arrays to store: `result`, in whatever shape a kernel sees it, and `second` in the same."""
+        return [result, self.second.restride(result.shape, result.strides)] if self.second else [result]
+
+    def widest(self, result: View) -> int:
+        """The most neighbouring results that make a vector in every output."""
+        return VECTOR_BYTES // max(view.dtype.itemsize for view in self.outputs(result))
 
     def followed_by(self, later: "Epilogue | None") -> "Epilogue":
         """`later` takes this one's result as its sum. Only `later` may have scalars."""
@@ -67,6 +99,7 @@ class Epilogue:
 
         constants: dict[str, Hashable] = {
             "epilogue": self.graph,
+            "Outputs": tuple(view.dtype for view in self.outputs(result)),
             "Extras": tuple(view.dtype for view in extras),
             "EXTRA_RANK": len(rows),
             "EXTRA_LOADS": "".join(map(access, self.extras, steps)) or "-",

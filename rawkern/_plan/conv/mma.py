@@ -39,11 +39,16 @@ def launch_mma(plan: PlanBuilder, conv: Convolution, planes: int) -> None:
         "PLANES": planes,
         "BLOCKS_PER_SM": blocks_per_sm,
     }
-    operands = {"x": reads(conv.from_padding()), "w": reads(conv.w), "y": writes(conv.y)}
     plan.launch(
         "conv_mma",
         constants,
-        {**operands, **arguments, "taps": conv.taps(index)},
+        {
+            "x": reads(conv.from_padding()),
+            "w": reads(conv.w),
+            "y": [*map(writes, conv.outputs)],
+            **arguments,
+            "taps": conv.taps(index),
+        },
         grid=conv.tile_count(tile_m, tile_n),
         threads=32 * (tile_m // warp_m) * (tile_n // warp_n),
         shared_bytes=tiling.shared_bytes(),

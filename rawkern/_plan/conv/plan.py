@@ -58,6 +58,7 @@ def plan_conv(
     bias = bias and bias.restride((*bias.shape, 1, 1), (*bias.strides, 0, 0))
     epilogue = trace_epilogue(sum_dtype, dtype, bias, activation).followed_by(then)
     y = allocate_result(plan, x, w.shape[0], window, epilogue.dtype)
+    epilogue.check(y)
     epilogue = epilogue.viewed(lambda view: permuted(broadcast(view, y.shape), CHANNELS_LAST))
     if not y.spec.size:
         return y

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from rawkern._core.device import DeviceInfo
 from rawkern._core.dtypes import DType
 from rawkern._core.plan import Argument, Scalar, View
-from rawkern._core.spec import VECTOR_BYTES, Shape
+from rawkern._core.spec import Shape
 from rawkern._plan.builder import PlanBuilder, cdiv, int32
 from rawkern._plan.conv.window import Window
 from rawkern._plan.elementwise.maps import plan_copy, plan_fill
@@ -31,6 +31,11 @@ class Convolution:
     dtype: DType  # what x and w promote to
     sum_dtype: DType
     epilogue: Epilogue
+
+    @property
+    def outputs(self) -> list[View]:
+        """y, and the epilogue's second result if it has one."""
+        return self.epilogue.outputs(self.y)
 
     @property
     def groups(self) -> int:
@@ -65,7 +70,9 @@ class Convolution:
             it.padded * max(abs(step), 1) for it, step in zip(self.window, self.x.strides[2:4], strict=True)
         ]
         strides = (abs(stride) for view in views for stride in view.strides)
-        return index_dtype((self.y, *self.epilogue.extras, *views), 2 * sum(reaches), *self.extents, *strides)
+        return index_dtype(
+            (*self.outputs, *self.epilogue.extras, *views), 2 * sum(reaches), *self.extents, *strides
+        )
 
     def taps(self, index: DType) -> list[Scalar]:
         """The walk over k."""
@@ -85,14 +92,14 @@ class Convolution:
         A thread holds `run` neighbouring results. The walk over pixels steps through x by `x_strides`.
         """
         (down, across), (pixels, filters, _), y = self.window, self.extents, self.y
-        width = math.gcd(run, filters, VECTOR_BYTES // y.dtype.itemsize) if y.strides[1] == 1 else 1
+        width = math.gcd(run, filters, self.epilogue.widest(y)) if y.strides[1] == 1 else 1
         axes = [
             Axis(across.results, (across.stride * x_strides[3], 0, across.stride, y.strides[3])),
             Axis(down.results, (down.stride * x_strides[2], down.stride, 0, y.strides[2])),
             Axis(y.shape[0], (x_strides[1], 0, 0, y.strides[0])),
         ]
         constants, arguments = self.epilogue.parameters(y, index, width)
-        constants |= {"Input": self.x.dtype, "Output": y.dtype, "Index": index, "WIDTH_C": width}
+        constants |= {"Input": self.x.dtype, "Index": index, "WIDTH_C": width}
         numbers = {
             "extents": self.extents,
             "image": (down.extent, across.extent, down.padding, across.padding),

@@ -55,7 +55,7 @@ def launch_tiled(plan: PlanBuilder, conv: Convolution) -> None:
         {
             "x": reads(conv.from_padding()),
             "w": reads(w),
-            "y": writes(conv.y),
+            "y": [*map(writes, conv.outputs)],
             **arguments,
             "taps": conv.taps(index),
         },

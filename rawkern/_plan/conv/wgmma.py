@@ -14,6 +14,7 @@ from rawkern._plan.conv.problem import Convolution, embedded
 from rawkern._plan.conv.window import Slide
 from rawkern._plan.elementwise.maps import plan_converted, plan_copy, plan_map
 from rawkern._plan.matmul.operands import SPLIT_TF32, allocate_rows
+from rawkern._plan.matmul.wgmma import box_columns
 
 ROW_BYTES, SLICE_BYTES = 128, 32  # of one pixel in a stage, and in one wgmma
 WARP_ROWS, WARPGROUP = 16, 128
@@ -62,11 +63,10 @@ def suits_wgmma(device: DeviceInfo, conv: Convolution) -> bool:
 def launch_wgmma(plan: PlanBuilder, conv: Convolution, planes: int) -> None:
     """With two planes, float32 is split into high and low parts."""
     conv = _mapped(plan, conv) if planes == 1 else _split(plan, conv)
-    x, w, y, (down, across) = conv.x, conv.w, conv.y, conv.window
+    x, w, (down, across) = conv.x, conv.w, conv.window
     (pixels, filters, _), (groups, images, height, width, channels) = conv.extents, x.shape
     tiling = min(TILINGS[planes], key=lambda it: conv.estimate(plan.device, it.tile_m, it.tile_n) / it.speed)
-    rows_of_vectors = y.strides[1] == 1 and filters * y.dtype.itemsize % VECTOR_BYTES == 0
-    if y.dtype not in (*HALVES, FLOAT32) or not rows_of_vectors:
+    if not all(_is_mappable_result(view, filters) for view in conv.outputs):
         tiling = tiling._replace(buffers=0)
     tile_m, tile_n, consumers, stages, buffers, _ = tiling
 
@@ -85,7 +85,7 @@ def launch_wgmma(plan: PlanBuilder, conv: Convolution, planes: int) -> None:
     map_x = replace(_tensor_map(x.dtype, shape, x.strides[3:0:-1], (tile_m,)), tf32=tf32, im2col=corners)
     shape_w, strides_w = (channels, groups * filters, planes * taps), (w.strides[0], _tap_stride(w))
     map_w = replace(_tensor_map(w.dtype, shape_w, strides_w, (tile_n, 1)), tf32=tf32)
-    map_y = _tensor_map(y.dtype, (filters, pixels, groups), (groups * filters, filters), (WARP_ROWS, 1))
+    layout_y = (filters, pixels, groups), (groups * filters, filters), (WARP_ROWS, 1)
 
     index = conv.index()
     constants, arguments = conv.common_parameters(index, 2, tile_m, tile_n, (0, 1, 0, 0))
@@ -98,6 +98,7 @@ def launch_wgmma(plan: PlanBuilder, conv: Convolution, planes: int) -> None:
         "CONSUMERS": consumers,
         "STAGES": stages,
         "BUFFERS": buffers,
+        "OUT_BOX": box_columns(conv.outputs),
     }
     count = conv.tile_count(tile_m, tile_n)
     plan.launch(
@@ -106,7 +107,7 @@ def launch_wgmma(plan: PlanBuilder, conv: Convolution, planes: int) -> None:
         {
             "x": reads(x, map_x),
             "w": reads(w, map_w),
-            "y": writes(y, map_y if buffers else None),
+            "y": [writes(y, _tensor_map(y.dtype, *layout_y) if buffers else None) for y in conv.outputs],
             **arguments,
             "window": [
                 int32(it) for it in (channels, down.taps, across.taps, down.dilation, across.dilation)
@@ -120,6 +121,12 @@ def launch_wgmma(plan: PlanBuilder, conv: Convolution, planes: int) -> None:
         shared_bytes=tiling.shared_bytes(planes),
         work=cdiv(conv.multiplies, 128),
     )
+
+
+def _is_mappable_result(y: View, filters: int) -> bool:
+    """Whether TMA can store y, whose groups have so many filters each."""
+    in_vectors = y.strides[1] == 1 and filters * y.dtype.itemsize % VECTOR_BYTES == 0
+    return in_vectors and y.dtype in (*HALVES, FLOAT32)
 
 
 def _tensor_map(dtype: DType, shape: Shape, strides: Shape, box: Shape) -> TensorMapLayout:

@@ -109,7 +109,8 @@ def launch_fold(
 ) -> None:
     """Each channel of `x` gives as many neighbouring channels of `y`, and each of those has its filter."""
     (down, across), (images, channels), multiplier = window, x.shape[:2], y.shape[1] // x.shape[1]
-    widest = max(view.dtype.itemsize for view in (x, y, w) if view)
+    outputs = fold.epilogue.outputs(y)
+    widest = max(view.dtype.itemsize for view in (x, w, *outputs) if view)
     allowed = (row_width(permuted(view, CHANNELS_LAST)) for view in (x, y))
     width = math.gcd(VECTOR_BYTES // widest, *allowed) if multiplier == 1 else 1
     if w and row_width(permuted(w, (1, 2, 3, 0))) < width:
@@ -137,7 +138,7 @@ def launch_fold(
     count = math.prod(axis.extent for axis in axes)
     reaches = (slide.padded + run * slide.stride for slide in window)
     strides = (abs(it) for axis in axes for it in (*axis.strides, *x.strides, *weights.strides))
-    index = index_dtype((x, y, weights, *fold.epilogue.extras), *reaches, *strides)
+    index = index_dtype((x, weights, *outputs, *fold.epilogue.extras), *reaches, *strides)
     along = [
         [Scalar(it, index) for it in (slide.extent, slide.taps, slide.padding, slide.dilation, *pitches)]
         for slide, *pitches in zip(window, x.strides[2:], weights.strides[2:], strict=True)
@@ -150,7 +151,6 @@ def launch_fold(
             "combine": fold.combine,
             "Input": x.dtype,
             "Weight": weights.dtype,
-            "Output": y.dtype,
             "Sum": fold.sum_dtype,
             "Index": index,
             "RANK": len(axes),
@@ -165,7 +165,7 @@ def launch_fold(
             "x": reads(x),
             "w": reads(weights),
             **extras,
-            "y": writes(y),
+            "y": [*map(writes, outputs)],
             "walk": walk(axes, index),
             "down": along[0],
             "across": along[1],

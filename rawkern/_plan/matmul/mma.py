@@ -75,7 +75,7 @@ def launch_mma(plan: PlanBuilder, product: Product) -> None:
         plan.launch(
             "gemm_mma",
             constants,
-            {"a": reads(a), "b": reads(b), "c": writes(part.c), **arguments},
+            {"a": reads(a), "b": reads(b), "c": [*map(writes, part.outputs)], **arguments},
             grid=part.tile_count(tile_m, tile_n),
             threads=32 * (tile_m // warp_m) * (tile_n // warp_n),
             shared_bytes=tiling.shared_bytes(),

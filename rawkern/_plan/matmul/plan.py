@@ -48,6 +48,7 @@ def plan_biased(
     sum_dtype = sum_dtype_for(dtype, depth)
     epilogue = trace_epilogue(sum_dtype, dtype, bias, activation).followed_by(then)
     result = plan.allocate(shape, epilogue.dtype)
+    epilogue.check(result)
     if 0 in shape:
         return result
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 from rawkern._core.dtypes import DType
 from rawkern._core.plan import Argument, Scalar, View
-from rawkern._core.spec import VECTOR_BYTES, Shape
+from rawkern._core.spec import Shape
 from rawkern._plan.builder import cdiv, int32
 from rawkern._plan.epilogue import Epilogue
 from rawkern._plan.layout import axes_of, merge, vector_width, walk
@@ -50,8 +50,13 @@ class Product:
     chunk: int | None = None  # the values of k in one part, if the first batch axis counts parts of k
 
     @property
+    def outputs(self) -> list[View]:
+        """c, and the epilogue's second result if it has one."""
+        return self.epilogue.outputs(self.c)
+
+    @property
     def views(self) -> list[View]:
-        return [self.a, self.b, self.c, *self.epilogue.extras]
+        return [self.a, self.b, *self.outputs, *self.epilogue.extras]
 
     @property
     def planes(self) -> int:
@@ -69,7 +74,8 @@ class Product:
 
     def finish_cycles(self, tile_m: int, tile_n: int) -> float:
         """Roughly what an SM spends on a tile's epilogue and store."""
-        return 500 + tile_m * tile_n * (2 * self.c.dtype.itemsize + len(self.epilogue.graph.nodes)) / 128
+        stored = sum(view.dtype.itemsize for view in self.outputs)
+        return 500 + tile_m * tile_n * (2 * stored + len(self.epilogue.graph.nodes)) / 128
 
     @property
     def batch(self) -> Shape:
@@ -113,7 +119,7 @@ class Product:
         if not their own. The walk gives the starts of a, b and k; `extents` ends in a part's depth.
         """
         rows, columns, depth = self.extents
-        width = math.gcd(run, columns, VECTOR_BYTES // self.c.dtype.itemsize)
+        width = math.gcd(run, columns, self.epilogue.widest(self.c))
         first_k = (self.chunk or 0, *(0 for _ in self.batch))
         strides = [*(batch_strides or (self.a.strides, self.b.strides)), first_k]
         axes = merge(axes_of(self.batch, strides, reversed(range(len(self.batch)))), 3)
@@ -121,7 +127,6 @@ class Product:
         constants |= {
             "A": self.a.dtype,
             "B": self.b.dtype,
-            "Output": self.c.dtype,
             "Index": index,
             "RANK": len(axes),
             "WIDTH_C": width,

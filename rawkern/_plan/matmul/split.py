@@ -35,15 +35,18 @@ def split_k(plan: PlanBuilder, product: Product, chunk: int) -> Iterator[Product
 
 def _combine(plan: PlanBuilder, product: Product, partials: View) -> None:
     c, parts = product.c, partials.shape[0]
-    width = math.gcd(c.shape[-1], VECTOR_BYTES // max(product.sum_dtype.itemsize, c.dtype.itemsize))
-    index, team = index_dtype([partials, c, *product.epilogue.extras]), TEAM if parts > TEAM else 1
+    width = math.gcd(c.shape[-1], VECTOR_BYTES // product.sum_dtype.itemsize, product.epilogue.widest(c))
+    index, team = (
+        index_dtype([partials, *product.outputs, *product.epilogue.extras]),
+        TEAM if parts > TEAM else 1,
+    )
     constants, extras = product.epilogue.parameters(c, index, width, by_element=True)
-    constants |= {"Partial": partials.dtype, "Output": c.dtype, "Index": index}
+    constants |= {"Partial": partials.dtype, "Index": index}
     extents = {"size": Scalar(c.spec.size, index), "parts": int32(parts)}
     plan.launch(
         "gemm_combine",
         constants | {"WIDTH": width, "TEAM": team, "THREADS": THREADS},
-        {"partials": reads(partials), "c": writes(c), **extras, **extents},
+        {"partials": reads(partials), "c": [*map(writes, product.outputs)], **extras, **extents},
         grid=cdiv(c.spec.size, width * THREADS // team),
         threads=THREADS,
         shared_bytes=THREADS * VECTOR_BYTES,

@@ -71,7 +71,7 @@ def launch_thin(plan: PlanBuilder, product: Product) -> None:
         plan.launch(
             "gemm_thin",
             constants,
-            {"a": reads(few), "b": reads(many), "c": writes(part.c), **arguments},
+            {"a": reads(few), "b": reads(many), "c": [*map(writes, part.outputs)], **arguments},
             grid=part.tile_count(tile_m, tile_n),
             threads=THREADS,
             shared_bytes=min(team, THREADS // 32) * tile_m * tile_n * part.sum_dtype.itemsize,

@@ -53,7 +53,7 @@ def launch_tiled(plan: PlanBuilder, product: Product) -> None:
 
 
 def _launch(plan: PlanBuilder, product: Product, tiling: Tiling, work: int) -> None:
-    a, b, c = product.a, product.b, product.c
+    a, b = product.a, product.b
     tile_m, tile_n, tile_k, rows, columns, blocks_per_sm, _ = tiling
     run = min(VECTOR_BYTES // product.sum_dtype.itemsize, rows, columns)
 
@@ -84,7 +84,7 @@ def _launch(plan: PlanBuilder, product: Product, tiling: Tiling, work: int) -> N
         {
             "a": reads(a),
             "b": reads(b),
-            "c": writes(c),
+            "c": [*map(writes, product.outputs)],
             **arguments,
             "strides_a": strides_a,
             "strides_b": strides_b,

@@ -99,6 +99,11 @@ def _costs(device: DeviceInfo, product: Product) -> dict[Tiling, Cost]:
     return {it: cost(it) for it in fitting if it.cluster <= device.sm_count}
 
 
+def box_columns(outputs: list[View]) -> int:
+    """The columns that a warp finishes at a time: 128 bytes of the narrowest output, and at most 64."""
+    return min(BOX, SWIZZLE_BYTES // min(view.dtype.itemsize for view in outputs))
+
+
 def _is_mappable_result(c: View) -> bool:
     return c.dtype in (*HALVES, FLOAT32) and is_aligned(c, c.dtype)
 
@@ -114,15 +119,15 @@ def _readable(plan: PlanBuilder, product: Product, operand: View) -> View:
 
 
 def _launch(plan: PlanBuilder, product: Product, tiling: Tiling, work: int) -> None:
-    a, b, c, planes = product.a, product.b, product.c, product.planes
-    mapped_c = _is_mappable_result(c)
-    if not mapped_c and c.dtype not in HALVES:
+    a, b, outputs, planes = product.a, product.b, product.outputs, product.planes
+    mapped_c = all(map(_is_mappable_result, outputs))
+    if not mapped_c and any(c.dtype not in HALVES for c in outputs):
         tiling = tiling._replace(buffers=0)
     tile_m, tile_n, consumers, teams, stages, cluster, buffers, _ = tiling
     # float32 counts as running along k even where k is a single value.
     views = [view if product.dtype == FLOAT32 else fastest_last(view) for view in (a, b)]
     (map_a, steps_a), (map_b, steps_b) = (_tensor_map(view, BOX, planes) for view in views)
-    index = index_dtype((c, *product.epilogue.extras))
+    index = index_dtype((*outputs, *product.epilogue.extras))
     constants, arguments = product.common_parameters(index, 2, tile_m * cluster, tile_n, [steps_a, steps_b])
     constants |= {
         "TILE_M": tile_m,
@@ -133,18 +138,21 @@ def _launch(plan: PlanBuilder, product: Product, tiling: Tiling, work: int) -> N
         "CLUSTER": cluster,
         "BUFFERS": buffers,
         "MAPPED_C": mapped_c,
+        "OUT_BOX": box_columns(outputs),
         "PLANES": planes,
         "A_ALONG_K": views[0] is a,
         "B_ALONG_K": views[1] is b,
     }
-    target = writes(c, replace(_tensor_map(c, WARP_ROWS, 1)[0], tf32=False) if mapped_c else None)
+    targets = [
+        writes(c, replace(_tensor_map(c, WARP_ROWS, 1)[0], tf32=False) if mapped_c else None) for c in outputs
+    ]
     # The fewest clusters that need no more waves: the rest would only draw power.
     count = product.tile_count(tile_m * cluster, tile_n)
     clusters = cdiv(count, cdiv(count, plan.device.sm_count // cluster))
     plan.launch(
         "gemm_wgmma",
         constants,
-        {"a": reads(a, map_a), "b": reads(b, map_b), "c": target, **arguments, "tile_count": int32(count)},
+        {"a": reads(a, map_a), "b": reads(b, map_b), "c": targets, **arguments, "tile_count": int32(count)},
         grid=clusters * cluster,
         threads=(consumers + 1) * WARPGROUP,
         shared_bytes=tiling.shared_bytes(planes),

@@ -33,6 +33,7 @@ from rawkern.numba_src.lib.base import (
 )
 from rawkern.numba_src.lib.cp_async import copy_async
 from rawkern.numba_src.lib.epilogue import Outlet, make_finish
+from rawkern.numba_src.lib.operands import advance_each
 from rawkern.numba_src.lib.staged import make_offset_of, make_staged
 from rawkern.numba_src.lib.staged_product import make_staged_product
 from rawkern.numba_src.lib.tiles import place_tile, split
@@ -44,7 +45,7 @@ def build(
     *,
     split_tf32: Function,
     Input: Type,
-    Output: Type,
+    Outputs: Group,
     Index: Type,
     WIDTH_C: int,
     TILE_M: int,
@@ -70,7 +71,7 @@ def build(
     find_windows = make_find_windows(Index, PASSES_X, LINES)
     find_filters = make_find_filters(Index, PASSES_W, LINES)
     finish = make_finish(Index, WIDTH_C, **epilogue)
-    store_pixel = make_store_pixel(finish, Output, Index, WIDTH_C, 2)
+    store_pixel = make_store_pixel(finish, Outputs, Index, WIDTH_C, 2)
 
     @device
     def fetch(stage: int, depth: int, sources: Group) -> Group:
@@ -95,7 +96,7 @@ def build(
     def conv_mma(
         x: Pointer,
         w: Pointer,
-        y: Pointer,
+        y: Group,
         extras: Group,
         extra_walk: Group,
         scalars: Group,
@@ -123,7 +124,7 @@ def build(
 
         # Finish and store.
         outlet = Outlet(extras, extra_walk, scalars, 0, first_filter, M, N)
-        y = advance(y, Index(first_filter * steps[1]))
+        y = advance_each(y, Index(first_filter * steps[1]))
         for pair in unrolled(SUMS // 2):
             row, column = pair_in_tile(pair)
             store_pixel(y, outlet, advance(sums, 2 * pair), top + row, left + column, pixels, steps[1])

@@ -33,6 +33,7 @@ from rawkern.numba_src.lib.base import (
     unrolled,
 )
 from rawkern.numba_src.lib.epilogue import Outlet, make_finish
+from rawkern.numba_src.lib.operands import advance_each
 from rawkern.numba_src.lib.panel import make_panel
 from rawkern.numba_src.lib.panel_product import make_multiply_panels, make_sum_at
 from rawkern.numba_src.lib.tiles import place_tile, split
@@ -58,7 +59,7 @@ def build(
     *,
     Input: Type,
     Weight: Type,
-    Output: Type,
+    Outputs: Group,
     Sum: Type,
     Index: Type,
     WIDTH_C: int,
@@ -82,7 +83,7 @@ def build(
     find_filters = make_find_filters(Index, PASSES_W, THREADS // LANES)
     load_x, load_w = make_load_if(Input, WIDTH), make_load_if(Weight, WIDTH)
     finish = make_finish(Index, WIDTH_C, **epilogue)
-    store_pixel = make_store_pixel(finish, Output, Index, WIDTH_C, RUN)
+    store_pixel = make_store_pixel(finish, Outputs, Index, WIDTH_C, RUN)
 
     @device
     def fetch(fetched_x: Pointer, fetched_w: Pointer, depth: int, sources: Group) -> Group:
@@ -105,7 +106,7 @@ def build(
     def conv_tiled(
         x: Pointer,
         w: Pointer,
-        y: Pointer,
+        y: Group,
         extras: Group,
         extra_walk: Group,
         scalars: Group,
@@ -133,7 +134,7 @@ def build(
 
         # Finish and store.
         outlet = Outlet(extras, extra_walk, scalars, 0, first_filter, M, N)
-        y = advance(y, Index(first_filter * steps[1]))
+        y = advance_each(y, Index(first_filter * steps[1]))
         for run in unrolled(SUMS // RUN):
             row, column = sum_at(run * RUN // COLUMNS, run * RUN % COLUMNS)
             store_pixel(y, outlet, advance(sums, run * RUN), top + row, left + column, pixels, steps[1])

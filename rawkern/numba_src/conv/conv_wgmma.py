@@ -33,6 +33,7 @@ from rawkern.numba_src.lib.base import (
 )
 from rawkern.numba_src.lib.epilogue import Outlet, make_finish
 from rawkern.numba_src.lib.llvm.ptx import grid_constant_tensor_maps
+from rawkern.numba_src.lib.operands import advance_each
 from rawkern.numba_src.lib.pipeline import (
     Pipeline,
     acquire_stage,
@@ -56,7 +57,7 @@ from rawkern.numba_src.lib.wgmma import (
     wgmma_fence,
     wgmma_wait,
 )
-from rawkern.numba_src.lib.wgmma_tile import BUFFER_BYTES, Slabs, make_send_box, make_slabs
+from rawkern.numba_src.lib.wgmma_tile import BUFFER_BYTES, Slabs, Staging, make_send_box, make_slabs
 
 
 def make_load_tile(CHANNELS: int, PLANES: int, W_AT: int, PLANE_BYTES: int) -> Function:
@@ -136,20 +137,22 @@ def make_multiply_tile(own: Slabs, SUMS: int, PLANES: int, PLANE_BYTES: int) -> 
     return multiply_tile
 
 
-def make_store_box(finish: Function, Output: Type, Index: Type, WIDTH_C: int, BUFFERS: int) -> Function:
+def make_store_box(
+    finish: Function, Outputs: Group, Index: Type, WIDTH_C: int, OUT_BOX: int, AT: int, BUFFERS: int
+) -> Function:
     """`store_box` finishes and stores a warp's 16 x OUT_BOX results, whose corner is (top, left)."""
-    store_pixel = make_store_pixel(finish, Output, Index, WIDTH_C, 2)
-    send_box, PAIRS = make_send_box(finish, Output, BUFFERS), SWIZZLE_BYTES // size_of(Output) // 4
+    store_pixel = make_store_pixel(finish, Outputs, Index, WIDTH_C, 2)
+    send_box, PAIRS = make_send_box(finish, Outputs, OUT_BOX, AT, BUFFERS), OUT_BOX // 4
 
     @device
-    def by_tma(y: Pointer, outlet: Outlet, sums: Pointer, corner: Group, buffer: Pointer, _: Group) -> None:
+    def by_tma(y: Group, outlet: Outlet, sums: Pointer, corner: Group, staging: Staging, _: Group) -> None:
         group, top, left = corner
-        send_box(y, outlet, sums, group, top, left, buffer)
+        send_box(y, outlet, sums, group, top, left, staging)
 
     @device
-    def direct(y: Pointer, outlet: Outlet, sums: Pointer, corner: Group, _: Pointer, layout: Group) -> None:
+    def direct(y: Group, outlet: Outlet, sums: Pointer, corner: Group, _: Staging, layout: Group) -> None:
         (group, top, left), (pixels, step) = corner, layout
-        y = advance(y, Index(group * outlet.columns * step))
+        y = advance_each(y, Index(group * outlet.columns * step))
         for i in unrolled(PAIRS):
             row, column = pair_at(i, top, left)
             store_pixel(y, outlet, advance(sums, 2 * i), row, column, pixels, step)
@@ -160,7 +163,7 @@ def make_store_box(finish: Function, Output: Type, Index: Type, WIDTH_C: int, BU
 def build(
     *,
     Input: Type,
-    Output: Type,
+    Outputs: Group,
     Index: Type,
     WIDTH_C: int,
     TILE_M: int,
@@ -170,11 +173,12 @@ def build(
     CONSUMERS: int,
     STAGES: int,
     BUFFERS: int,
+    OUT_BOX: int,
     **epilogue: Any,
 ) -> Kernel:
     THREADS, CONSUMER_WARPS = (CONSUMERS + 1) * WARPGROUP, 4 * CONSUMERS
     SLABS = TILE_M // (CONSUMERS * WGMMA_M)
-    SUMS, OUT_BOX = SLABS * TILE_N // 2, SWIZZLE_BYTES // size_of(Output)
+    SUMS = SLABS * TILE_N // 2
     CHANNELS = SWIZZLE_BYTES // size_of(Input)
     # Shared memory holds the stages, each plane the pixels and then the filters; buffers; and barriers.
     W_AT, PLANE_BYTES = TILE_M * SWIZZLE_BYTES, (TILE_M + TILE_N) * SWIZZLE_BYTES
@@ -188,13 +192,13 @@ def build(
     own = make_slabs(Input, SLABS, TILE_N, SLICES, True, True)
     multiply_tile = make_multiply_tile(own, SUMS, PLANES, PLANE_BYTES)
     finish = make_finish(Index, WIDTH_C, **epilogue)
-    store_box = make_store_box(finish, Output, Index, WIDTH_C, BUFFERS)
+    store_box = make_store_box(finish, Outputs, Index, WIDTH_C, OUT_BOX, BUFFERS_AT, BUFFERS)
 
     @cuda.jit(launch_bounds=(THREADS, 1))
     def conv_wgmma(
         x: Pointer,
         w: Pointer,
-        y: Pointer,
+        y: Group,
         extras: Group,
         extra_walk: Group,
         scalars: Group,
@@ -235,7 +239,9 @@ def build(
         else:
             if REGROUPS:
                 grow_registers(CONSUMER_REGISTERS)
-            first_row, buffer = (warp >> 2) * SLABS * WGMMA_M, int32(0)
+            first_row = (warp >> 2) * SLABS * WGMMA_M
+            staging = Staging(memory, warp, registers(int32, 1))
+            staging.turn[0] = 0
             sums = registers(float32, SUMS)
             while index < tile_count:
                 # Multiply.
@@ -248,13 +254,9 @@ def build(
                 for box in unrolled(SLABS * TILE_N // OUT_BOX):
                     slab, left = divmod(box * OUT_BOX, TILE_N)
                     place = tile.batch, int32(top + slab * WGMMA_M), int32(tile.column * TILE_N + left)
-                    staging = carve(
-                        memory, int32(BUFFERS_AT + (warp * BUFFERS + buffer) * BUFFER_BYTES), Output
-                    )
                     store_box(
                         y, outlet, advance(sums, box * OUT_BOX // 2), place, staging, (pixels, steps[1])
                     )
-                    buffer = int32(buffer + 1) if buffer + 1 < BUFFERS else int32(0)
                 index = int32(index + cuda.gridDim.x)
             if BUFFERS:
                 tma_wait(0)

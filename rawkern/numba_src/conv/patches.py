@@ -17,15 +17,13 @@ from rawkern.numba_src.lib.base import (
     Pointer,
     Type,
     advance,
-    compute_type,
     device,
-    make_pack,
     registers,
     reused,
-    store,
     unrolled,
 )
 from rawkern.numba_src.lib.epilogue import Outlet
+from rawkern.numba_src.lib.operands import pack_each, store_all, values_of
 from rawkern.numba_src.lib.walk import make_locate
 
 
@@ -99,19 +97,19 @@ def make_find_filters(Index: Type, COUNT: int, APART: int) -> Function:
 
 
 @reused
-def make_store_pixel(finish: Function, Output: Type, Index: Type, WIDTH: int, COUNT: int) -> Function:
-    Result, locate_place = compute_type(Output), make_patches(Index).locate_place
+def make_store_pixel(finish: Function, Outputs: Group, Index: Type, WIDTH: int, COUNT: int) -> Function:
+    Results, locate_place = values_of(Outputs), make_patches(Index).locate_place
 
     @device
     def store_pixel(
-        y: Pointer, outlet: Outlet, sums: Pointer, pixel: int, filter: int, pixels: Group, step: int
+        y: Group, outlet: Outlet, sums: Pointer, pixel: int, filter: int, pixels: Group, step: int
     ) -> None:
         """Finish and store one pixel's results for COUNT neighbouring filters, if inside the edge."""
-        start, results = locate_place(pixel, pixels).other, registers(Result, WIDTH)
+        start, results = locate_place(pixel, pixels).other, registers(Results, WIDTH)
         for part in unrolled(COUNT // WIDTH):
             own = Index(filter + part * WIDTH)
             if Index(pixel) < outlet.rows and own < outlet.columns:
                 finish(outlet, advance(sums, part * WIDTH), pixel, own, results)
-                store(y, Index(start + own * step), make_pack(Output, results, WIDTH))
+                store_all(y, Index(start + own * step), pack_each(y, results, WIDTH))
 
     return store_pixel

@@ -25,10 +25,10 @@ from rawkern.numba_src.lib.base import (
     load,
     make_pack,
     registers,
-    store,
     unrolled,
 )
 from rawkern.numba_src.lib.epilogue import Outlet, make_finish
+from rawkern.numba_src.lib.operands import pack_each, store_all, values_of
 from rawkern.numba_src.lib.walk import make_locate
 
 # What the walk gives: a thread's offsets in three arrays, its first window's corner, and its place in y.
@@ -40,7 +40,7 @@ def build(
     combine: Function,
     Input: Type,
     Weight: Type,
-    Output: Type,
+    Outputs: Group,
     Sum: Type,
     Index: Type,
     RANK: int,
@@ -54,7 +54,7 @@ def build(
 ) -> Kernel:
     SPAN = (RUN - 1) * STEP + TAPS  # the pixels of one column that a thread holds
     TOTALS, Pixel, Weights = RUN * WIDTH, Pack(Input, WIDTH), Pack(Weight, WIDTH)
-    Value, Result = compute_type(Input), compute_type(Output)
+    Value, Finished = compute_type(Input), values_of(Outputs)
     finish = make_finish(Index, WIDTH, **epilogue)
     locate, is_below = make_locate(Index, RANK, PLACES), make_is_below(Index)
 
@@ -74,7 +74,7 @@ def build(
         extras: Group,
         extra_walk: Group,
         scalars: Group,
-        y: Pointer,
+        y: Group,
         walk: Group,
         down: Group,
         across: Group,
@@ -117,11 +117,11 @@ def build(
         result_rows, result_columns, result_pitch = results
         pixel, channel = places[PIXEL], places[CHANNEL]
         outlet = Outlet(extras, extra_walk, scalars, pixel, channel, RUN * result_columns, WIDTH)
-        values = registers(Result, WIDTH)
+        values = registers(Finished, WIDTH)
         for run in unrolled(RUN):
             if Index(places[ROW] + run) >= result_rows:
                 return
             finish(outlet, advance(totals, run * WIDTH), run * result_columns, 0, values)
-            store(y, Index(places[AT_Y] + run * result_pitch), make_pack(Output, values, WIDTH))
+            store_all(y, Index(places[AT_Y] + run * result_pitch), pack_each(y, values, WIDTH))
 
     return window_fold

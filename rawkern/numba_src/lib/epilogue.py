@@ -1,5 +1,8 @@
 """What happens to a product's sums on their way out: c[at] = epilogue(sum, extras[at], scalars).
 
+An epilogue has one result or two, such as u and gelu(u). So c is a tuple of Outputs, which differ in dtype
+alone: an element has the same offset in each.
+
 The extras, such as a bias and a residual, lie as the access string EXTRA_LOADS says. Their walk goes over the
 rows of the whole batch, and is followed by each one's step along a row. Bit k of ROWWISE is set if extra k
 differs between rows. Assumes that WIDTH divides the columns.
@@ -13,15 +16,19 @@ from rawkern.numba_src.lib.base import (
     Pointer,
     Type,
     advance,
-    compute_type,
     device,
-    make_pack,
     registers,
     reused,
-    store,
     unrolled,
 )
-from rawkern.numba_src.lib.operands import element_each, load_each, make_step_of
+from rawkern.numba_src.lib.operands import (
+    element_each,
+    load_each,
+    make_step_of,
+    pack_each,
+    store_all,
+    values_of,
+)
 from rawkern.numba_src.lib.walk import make_locate
 
 
@@ -65,23 +72,23 @@ def make_finish(
             offsets[k] = offsets[k] * (ROWWISE >> k & 1) + column * steps[k]
         packs = load_each(outlet.extras, offsets, steps, WIDTH, EXTRA_LOADS)
         for i in unrolled(WIDTH):
-            results[i] = epilogue((sums[i],) + element_each(packs, i), outlet.scalars)[0]  # noqa: RUF005
+            results[i] = epilogue((sums[i],) + element_each(packs, i), outlet.scalars)  # noqa: RUF005
 
     return finish
 
 
 @reused
-def make_store_run(finish: Function, Output: Type, Index: Type, WIDTH: int, COUNT: int) -> Function:
+def make_store_run(finish: Function, Outputs: Group, Index: Type, WIDTH: int, COUNT: int) -> Function:
     """`store_run(c, outlet, sums, row, column)` finishes and stores COUNT neighbours, if inside the edge."""
-    Result = compute_type(Output)
+    Results = values_of(Outputs)
 
     @device
-    def store_run(c: Pointer, outlet: Outlet, sums: Pointer, row: int, column: int) -> None:
-        results = registers(Result, WIDTH)
+    def store_run(c: Group, outlet: Outlet, sums: Pointer, row: int, column: int) -> None:
+        results = registers(Results, WIDTH)
         for part in unrolled(COUNT // WIDTH):
             at = Index(column + part * WIDTH)
             if Index(row) < outlet.rows and at < outlet.columns:
                 finish(outlet, advance(sums, part * WIDTH), row, at, results)
-                store(c, Index(row * outlet.columns + at), make_pack(Output, results, WIDTH))
+                store_all(c, Index(row * outlet.columns + at), pack_each(c, results, WIDTH))
 
     return store_run

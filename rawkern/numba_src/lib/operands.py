@@ -4,16 +4,30 @@ from collections.abc import Sequence
 
 from rawkern.numba_src.lib.base import Function, Group, Type, device, registers, reused, uint64, unrolled
 from rawkern.numba_src.lib.llvm.operands import (
+    advance_each,
     element_each,
     load_each,
     pack_each,
     packs_of,
     stage_each,
+    store_all,
     store_each,
     values_of,
 )
 
-__all__ = ["element_each", "load_each", "make_apply", "make_step_of", "packs_of", "stage_each", "store_each"]
+__all__ = [
+    "advance_each",
+    "element_each",
+    "load_each",
+    "make_apply",
+    "make_step_of",
+    "pack_each",
+    "packs_of",
+    "stage_each",
+    "store_all",
+    "store_each",
+    "values_of",
+]
 
 
 @reused

@@ -4,16 +4,17 @@ That is SLABS slabs of 64 rows by N columns, from stages that hold 128 bytes of 
 that TMA stores.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from numba import cuda
 
 from rawkern.numba_src.lib.base import (
     Function,
+    Group,
     Pointer,
     Type,
     advance,
-    compute_type,
+    carve,
     device,
     int32,
     make_pack,
@@ -26,6 +27,7 @@ from rawkern.numba_src.lib.base import (
     unrolled,
 )
 from rawkern.numba_src.lib.epilogue import Outlet
+from rawkern.numba_src.lib.operands import values_of
 from rawkern.numba_src.lib.tma import (
     SWIZZLE_BYTES,
     fence_async_proxy,
@@ -87,47 +89,91 @@ def make_slabs(T: Type, SLABS: int, N: int, SLICES: int, A_ALONG_K: bool, B_ALON
     return Slabs(multiply_boxes, add_planes)
 
 
-@reused
-def make_send_box(finish: Function, Output: Type, BUFFERS: int) -> Function:
-    """`send_box` finishes a warp's 16 rows of 128 bytes, whose corner is (top, left).
+class Staging(NamedTuple):
+    """A warp's staging buffers, which it fills in rotation."""
 
-    It stores them by TMA through one of the warp's BUFFERS buffers.
-    """
-    SUMS, Result = SWIZZLE_BYTES // size_of(Output) // 2, compute_type(Output)
-    PAIRS = SUMS // 2
+    memory: Any  # all of the block's shared memory
+    warp: int
+    turn: Pointer  # one register
+
+
+@reused
+def make_staging(T: Type, AT: int, BUFFERS: int) -> tuple[Function, Function]:
+    """Each warp has BUFFERS buffers, and those of all warps start at byte AT of shared memory."""
+
+    @device
+    def buffer_of(staging: Staging) -> Pointer:
+        return carve(staging.memory, int32(AT + (staging.warp * BUFFERS + staging.turn[0]) * BUFFER_BYTES), T)
+
+    @device
+    def rotate(staging: Staging) -> None:
+        staging.turn[0] = int32(staging.turn[0] + 1) if staging.turn[0] + 1 < BUFFERS else int32(0)
+
+    return buffer_of, rotate
+
+
+@reused
+def make_send_output(K: int, T: Type, OUT_BOX: int, AT: int, BUFFERS: int) -> Function:
+    """`send_output` stores a warp's 16 x OUT_BOX values of output K by TMA, 128 bytes of a row at a time."""
+    COLUMNS = SWIZZLE_BYTES // size_of(T)
+    PAIRS, (buffer_of, rotate) = COLUMNS // 4, make_staging(T, AT, BUFFERS)
 
     @device
     def put_halves(buffer: Pointer, results: Pointer) -> None:
         words = registers(int32, PAIRS)
         for i in unrolled(PAIRS):
-            words[i] = pack_halves(Output, results[2 * i], results[2 * i + 1])
+            words[i] = pack_halves(T, results[2 * i][K], results[2 * i + 1][K])
         store_fragments(shared_address(buffer), words)
 
     @device
     def put_words(buffer: Pointer, results: Pointer) -> None:
+        pair = registers(T, 2)
         for i in unrolled(PAIRS):
             row, column = pair_at(i, 0, 0)
             at = (swizzled(row, column >> 2) >> 2) + (column & 3)
-            store(buffer, int32(at), make_pack(Output, advance(results, 2 * i), 2))
+            pair[0], pair[1] = results[2 * i][K], results[2 * i + 1][K]
+            store(buffer, int32(at), make_pack(T, pair, 2))
 
-    put = put_halves if size_of(Output) == 2 else put_words
+    put = put_halves if size_of(T) == 2 else put_words
+
+    @device
+    def send_output(c: Group, results: Pointer, batch: int, top: int, left: int, staging: Staging) -> None:
+        lane = cuda.threadIdx.x & 31
+        for part in unrolled(OUT_BOX // COLUMNS):
+            buffer = buffer_of(staging)
+            if lane == 0:
+                tma_wait(BUFFERS - 1)
+            cuda.syncwarp()
+            put(buffer, advance(results, part * COLUMNS // 2))
+            fence_async_proxy()
+            cuda.syncwarp()
+            if lane == 0:
+                tma_store(c[K], left + part * COLUMNS, top, batch, shared_address(buffer))
+                tma_commit()
+            rotate(staging)
+
+    return send_output
+
+
+@reused
+def make_send_box(finish: Function, Outputs: Group, OUT_BOX: int, AT: int, BUFFERS: int) -> Function:
+    """`send_box` finishes a warp's 16 x OUT_BOX results from (top, left), and stores each output by TMA.
+
+    float32 takes two buffers where the other output is a half type.
+    """
+    Results, SUMS, LAST = values_of(Outputs), OUT_BOX // 2, len(Outputs) - 1
+    send_first, send_last = (make_send_output(k, Outputs[k], OUT_BOX, AT, BUFFERS) for k in (0, LAST))
 
     @device
     def send_box(
-        c: Pointer, outlet: Outlet, sums: Pointer, batch: int, top: int, left: int, buffer: Pointer
+        c: Group, outlet: Outlet, sums: Pointer, batch: int, top: int, left: int, staging: Staging
     ) -> None:
-        lane, results = cuda.threadIdx.x & 31, registers(Result, SUMS)
-        for i in unrolled(PAIRS):
+        results = registers(Results, SUMS)
+        for i in unrolled(SUMS // 2):
             row, column = pair_at(i, top, left)
             finish(outlet, advance(sums, 2 * i), row, column, advance(results, 2 * i))
-        if lane == 0:
-            tma_wait(BUFFERS - 1)
-        cuda.syncwarp()
-        put(buffer, results)
-        fence_async_proxy()
-        cuda.syncwarp()
-        if lane == 0:
-            tma_store(c, left, top, batch, shared_address(buffer))
-            tma_commit()
+        send_first(c, results, batch, top, left, staging)
+        if LAST > 0:
+            send_last(c, results, batch, top, left, staging)
 
     return send_box

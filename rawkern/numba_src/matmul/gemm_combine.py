@@ -15,7 +15,6 @@ from rawkern.numba_src.lib.base import (
     Pack,
     Pointer,
     Type,
-    advance,
     carve,
     compute_type,
     int32,
@@ -28,6 +27,7 @@ from rawkern.numba_src.lib.base import (
     unrolled,
 )
 from rawkern.numba_src.lib.epilogue import Outlet, make_finish, make_store_run
+from rawkern.numba_src.lib.operands import advance_each
 from rawkern.numba_src.lib.pdl import await_earlier_kernels
 from rawkern.numba_src.lib.tiles import split
 
@@ -37,7 +37,7 @@ LOADS = 8
 def build(
     *,
     Partial: Type,
-    Output: Type,
+    Outputs: Group,
     Index: Type,
     WIDTH: int,
     TEAM: int,
@@ -45,11 +45,11 @@ def build(
     **epilogue: Any,
 ) -> Kernel:
     Sum, Loaded, TEAMS = compute_type(Partial), Pack(Partial, WIDTH), THREADS // TEAM
-    store_run = make_store_run(make_finish(Index, WIDTH, **epilogue), Output, Index, WIDTH, WIDTH)
+    store_run = make_store_run(make_finish(Index, WIDTH, **epilogue), Outputs, Index, WIDTH, WIDTH)
 
     @cuda.jit(launch_bounds=THREADS)
     def gemm_combine(
-        partials: Pointer, c: Pointer, extras: Group, extra_walk: Group, scalars: Group, size: int, parts: int
+        partials: Pointer, c: Group, extras: Group, extra_walk: Group, scalars: Group, size: int, parts: int
     ) -> None:
         shared = carve(cuda.shared.array(0, uint8, alignment=16), 0, Sum)
         member, team = split(cuda.threadIdx.x, TEAMS)
@@ -80,6 +80,6 @@ def build(
             for i in unrolled(WIDTH):
                 sums[i] += theirs[i]
         outlet = Outlet(extras, extra_walk, scalars, at, 0, Index(1), Index(WIDTH))
-        store_run(advance(c, at), outlet, sums, Index(0), Index(0))
+        store_run(advance_each(c, at), outlet, sums, Index(0), Index(0))
 
     return gemm_combine

@@ -24,6 +24,7 @@ from rawkern.numba_src.lib.base import (
     unrolled,
 )
 from rawkern.numba_src.lib.epilogue import Outlet, make_finish, make_store_run
+from rawkern.numba_src.lib.operands import advance_each
 from rawkern.numba_src.lib.staged import make_staged
 from rawkern.numba_src.lib.staged_product import make_staged_product
 from rawkern.numba_src.lib.tiles import place_tile
@@ -35,7 +36,7 @@ def build(
     split_tf32: Function,
     A: Type,
     B: Type,
-    Output: Type,
+    Outputs: Group,
     Index: Type,
     RANK: int,
     WIDTH_C: int,
@@ -56,7 +57,7 @@ def build(
     fetch_a, fetch_b, BYTES_A = staged_a.fetch, staged_b.fetch, staged_a.BYTES
     assert A == B
     locate = make_locate(Index, RANK, 3)
-    store_run = make_store_run(make_finish(Index, WIDTH_C, **epilogue), Output, Index, WIDTH_C, 2)
+    store_run = make_store_run(make_finish(Index, WIDTH_C, **epilogue), Outputs, Index, WIDTH_C, 2)
 
     @device
     def fetch(stage: int, depth: int, sources: Group) -> Group:
@@ -75,7 +76,7 @@ def build(
     def gemm_mma(
         a: Pointer,
         b: Pointer,
-        c: Pointer,
+        c: Group,
         extras: Group,
         extra_walk: Group,
         scalars: Group,
@@ -102,7 +103,7 @@ def build(
 
         # Finish and store.
         outlet = Outlet(extras, extra_walk, scalars, tile.batch * M, 0, M, N)
-        c = advance(c, Index(tile.batch * M * N))
+        c = advance_each(c, Index(tile.batch * M * N))
         for pair in unrolled(SUMS // 2):
             y, x = pair_in_tile(pair)
             store_run(c, outlet, advance(sums, 2 * pair), Index(top + y), Index(left + x))

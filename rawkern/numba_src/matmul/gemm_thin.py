@@ -30,6 +30,7 @@ from rawkern.numba_src.lib.base import (
 )
 from rawkern.numba_src.lib.epilogue import Outlet, make_finish, make_store_run
 from rawkern.numba_src.lib.llvm.threads import shuffle_xor
+from rawkern.numba_src.lib.operands import advance_each
 from rawkern.numba_src.lib.tiles import place_tile, split
 from rawkern.numba_src.lib.walk import make_locate
 
@@ -52,7 +53,7 @@ def build(
     *,
     A: Type,
     B: Type,
-    Output: Type,
+    Outputs: Group,
     Sum: Type,
     Index: Type,
     RANK: int,
@@ -74,7 +75,7 @@ def build(
     SHUFFLES, FetchedB = TOGETHER.bit_length() - 1, Pack(B, WIDTH_B)
     locate = make_locate(Index, RANK, 3)
     load_a, load_b = make_load_if(A, Index, WIDTH_A), make_load_if(B, Index, WIDTH_B)
-    store_run = make_store_run(make_finish(Index, 1, **epilogue), Output, Index, 1, 1)
+    store_run = make_store_run(make_finish(Index, 1, **epilogue), Outputs, Index, 1, 1)
 
     @device
     def add_terms(
@@ -107,7 +108,7 @@ def build(
     def gemm_thin(
         a: Pointer,
         b: Pointer,
-        c: Pointer,
+        c: Group,
         extras: Group,
         extra_walk: Group,
         scalars: Group,
@@ -147,7 +148,7 @@ def build(
 
         # Combine the warps, finish and store.
         outlet = Outlet(extras, extra_walk, scalars, tile.batch * extents[0], 0, extents[0], extents[1])
-        c, total, at = advance(c, Index(tile.batch * M * N)), registers(Sum, 1), int32(cuda.threadIdx.x)
+        c, total, at = advance_each(c, Index(tile.batch * M * N)), registers(Sum, 1), int32(cuda.threadIdx.x)
         while at < ROWS * TILE_N:
             total[0] = 0
             for part in unrolled(TEAM // TOGETHER):

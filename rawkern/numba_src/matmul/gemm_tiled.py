@@ -25,6 +25,7 @@ from rawkern.numba_src.lib.base import (
     unrolled,
 )
 from rawkern.numba_src.lib.epilogue import Outlet, make_finish, make_store_run
+from rawkern.numba_src.lib.operands import advance_each
 from rawkern.numba_src.lib.panel import make_panel
 from rawkern.numba_src.lib.tiles import place_tile, split
 from rawkern.numba_src.lib.walk import make_locate
@@ -34,7 +35,7 @@ def build(
     *,
     A: Type,
     B: Type,
-    Output: Type,
+    Outputs: Group,
     Sum: Type,
     Index: Type,
     RANK: int,
@@ -62,7 +63,7 @@ def build(
     )
     STAGE = SIZE_A + SIZE_B
     locate = make_locate(Index, RANK, 3)
-    store_run = make_store_run(make_finish(Index, WIDTH_C, **epilogue), Output, Index, WIDTH_C, RUN)
+    store_run = make_store_run(make_finish(Index, WIDTH_C, **epilogue), Outputs, Index, WIDTH_C, RUN)
 
     @device
     def add_outer_product(sums: Pointer, from_a: Pointer, from_b: Pointer) -> None:
@@ -73,7 +74,7 @@ def build(
     def gemm_tiled(
         a: Pointer,
         b: Pointer,
-        c: Pointer,
+        c: Group,
         extras: Group,
         extra_walk: Group,
         scalars: Group,
@@ -133,7 +134,7 @@ def build(
 
         # Finish and store.
         outlet = Outlet(extras, extra_walk, scalars, tile.batch * M, 0, M, N)
-        c = advance(c, Index(tile.batch * M * N))
+        c = advance_each(c, Index(tile.batch * M * N))
         for i in unrolled(ROWS):
             row = Index(top + y + i // RUN * RUN * THREADS_M + i % RUN)
             for run in unrolled(COLUMNS // RUN):

@@ -30,6 +30,7 @@ from rawkern.numba_src.lib.base import (
     load,
     pack_halves,
     registers,
+    reused,
     shared_address,
     size_of,
     store,
@@ -38,6 +39,7 @@ from rawkern.numba_src.lib.base import (
 )
 from rawkern.numba_src.lib.epilogue import Outlet, make_finish, make_store_run
 from rawkern.numba_src.lib.llvm.ptx import grid_constant_tensor_maps
+from rawkern.numba_src.lib.operands import advance_each, values_of
 from rawkern.numba_src.lib.pdl import await_earlier_kernels
 from rawkern.numba_src.lib.pipeline import (
     Pipeline,
@@ -77,7 +79,13 @@ from rawkern.numba_src.lib.wgmma import (
     wgmma_fence,
     wgmma_wait,
 )
-from rawkern.numba_src.lib.wgmma_tile import BUFFER_BYTES, make_send_box, make_slabs
+from rawkern.numba_src.lib.wgmma_tile import (
+    BUFFER_BYTES,
+    Staging,
+    make_send_box,
+    make_slabs,
+    make_staging,
+)
 
 
 def make_load_boxes(BOXES: int, ALONG_K: bool, SHARERS: int) -> Function:
@@ -96,27 +104,16 @@ def make_load_boxes(BOXES: int, ALONG_K: bool, SHARERS: int) -> Function:
     return load_boxes
 
 
-def make_store_box(finish: Function, Output: Type, Index: Type, WIDTH_C: int, BUFFERS: int) -> Function:
-    """`store_box` finishes and stores a warp's 16 rows of 128 bytes from (top, left), where TMA cannot.
-
-    Through a buffer, each store writes 32 neighbours in a row.
-    """
-    store_run, PAIRS = (
-        make_store_run(finish, Output, Index, WIDTH_C, 2),
-        SWIZZLE_BYTES // size_of(Output) // 4,
-    )
+@reused
+def make_store_rows(K: int, T: Type, Index: Type, AT: int, BUFFERS: int) -> Function:
+    """`store_rows` passes a warp's 16 x 64 halves of output K through a buffer, to store 32 in a row."""
+    buffer_of, rotate = make_staging(T, AT, BUFFERS)
 
     @device
-    def by_rows(
-        c: Pointer, outlet: Outlet, sums: Pointer, batch: int, top: int, left: int, buffer: Pointer
-    ) -> None:
-        c = advance(c, Index(batch * outlet.rows * outlet.columns))
-        words, results = registers(int32, PAIRS), registers(float32, 2)
-        for i in unrolled(PAIRS):
-            row, column = pair_at(i, top, left)
-            for j in unrolled(2 // WIDTH_C):
-                finish(outlet, advance(sums, 2 * i + j), row, column + j, advance(results, j))
-            words[i] = pack_halves(Output, results[0], results[1])
+    def store_rows(c: Group, outlet: Outlet, results: Pointer, top: int, left: int, staging: Staging) -> None:
+        buffer, words = buffer_of(staging), registers(int32, 16)
+        for i in unrolled(16):
+            words[i] = pack_halves(T, results[2 * i][K], results[2 * i + 1][K])
         cuda.syncwarp()
         store_fragments(shared_address(buffer), words)
         cuda.syncwarp()
@@ -124,14 +121,37 @@ def make_store_box(finish: Function, Output: Type, Index: Type, WIDTH_C: int, BU
             y, x = i // 2, i % 2 * 32 + (cuda.threadIdx.x & 31)
             result = load(buffer, (swizzled(y, x >> 3) >> 1) + (x & 7), 1)
             if int32(top + y) < outlet.rows and int32(left + x) < outlet.columns:
-                store(c, Index((top + y) * outlet.columns + left + x), result)
+                store(c[K], Index((top + y) * outlet.columns + left + x), result)
+        rotate(staging)
+
+    return store_rows
+
+
+def make_store_box(
+    finish: Function, Outputs: Group, Index: Type, WIDTH_C: int, OUT_BOX: int, AT: int, BUFFERS: int
+) -> Function:
+    """`store_box` finishes and stores a warp's 16 x OUT_BOX results from (top, left), where TMA cannot."""
+    Results, SUMS, LAST = values_of(Outputs), OUT_BOX // 2, len(Outputs) - 1
+    store_run = make_store_run(finish, Outputs, Index, WIDTH_C, 2)
+    store_first, store_last = (make_store_rows(k, Outputs[k], Index, AT, BUFFERS) for k in (0, LAST))
 
     @device
-    def direct(
-        c: Pointer, outlet: Outlet, sums: Pointer, batch: int, top: int, left: int, _: Pointer
+    def by_rows(
+        c: Group, outlet: Outlet, sums: Pointer, batch: int, top: int, left: int, staging: Staging
     ) -> None:
-        c = advance(c, Index(batch * outlet.rows * outlet.columns))
-        for i in unrolled(PAIRS):
+        c, results = advance_each(c, Index(batch * outlet.rows * outlet.columns)), registers(Results, SUMS)
+        for i in unrolled(SUMS // 2):
+            row, column = pair_at(i, top, left)
+            for j in unrolled(2 // WIDTH_C):
+                finish(outlet, advance(sums, 2 * i + j), row, column + j, advance(results, 2 * i + j))
+        store_first(c, outlet, results, top, left, staging)
+        if LAST > 0:
+            store_last(c, outlet, results, top, left, staging)
+
+    @device
+    def direct(c: Group, outlet: Outlet, sums: Pointer, batch: int, top: int, left: int, _: Staging) -> None:
+        c = advance_each(c, Index(batch * outlet.rows * outlet.columns))
+        for i in unrolled(SUMS // 2):
             row, column = pair_at(i, top, left)
             store_run(c, outlet, advance(sums, 2 * i), row, column)
 
@@ -142,7 +162,7 @@ def build(
     *,
     A: Type,
     B: Type,
-    Output: Type,
+    Outputs: Group,
     Index: Type,
     RANK: int,
     WIDTH_C: int,
@@ -156,12 +176,13 @@ def build(
     CLUSTER: int,
     BUFFERS: int,
     MAPPED_C: bool,
+    OUT_BOX: int,
     PLANES: int,
     **epilogue: Any,
 ) -> Kernel:
     THREADS, CONSUMER_WARPS = (CONSUMERS + 1) * WARPGROUP, 4 * CONSUMERS
     SLABS = TILE_M * TEAMS // (CONSUMERS * WGMMA_M)
-    TILE_K, OUT_BOX = SWIZZLE_BYTES // size_of(A), SWIZZLE_BYTES // size_of(Output)
+    TILE_K = SWIZZLE_BYTES // size_of(A)
     SUMS, BOXES_A, BOXES_B, BOXES_C = SLABS * TILE_N // 2, TILE_M // BOX, TILE_N // BOX, TILE_N // OUT_BOX
     # Shared memory holds the stages, each plane a's boxes and then b's; the buffers; and the barriers.
     B_AT = BOXES_A * BOX_BYTES
@@ -175,15 +196,15 @@ def build(
     multiply_boxes, add_planes = make_slabs(A, SLABS, TILE_N, 4, A_ALONG_K, B_ALONG_K)
     finish = make_finish(Index, WIDTH_C, **epilogue)
     if MAPPED_C:
-        put_box = make_send_box(finish, Output, BUFFERS)
+        put_box = make_send_box(finish, Outputs, OUT_BOX, BUFFERS_AT, BUFFERS)
     else:
-        put_box = make_store_box(finish, Output, Index, WIDTH_C, BUFFERS)
+        put_box = make_store_box(finish, Outputs, Index, WIDTH_C, OUT_BOX, BUFFERS_AT, BUFFERS)
 
     @cuda.jit(launch_bounds=(THREADS, 1))
     def gemm_wgmma(
         a: Pointer,
         b: Pointer,
-        c: Pointer,
+        c: Group,
         extras: Group,
         extra_walk: Group,
         scalars: Group,
@@ -231,7 +252,9 @@ def build(
             if CONSUMERS > 1:
                 grow_registers(232)
             team, first_slab = (warp >> 2, 0) if TEAMS > 1 else (0, (warp >> 2) * SLABS)
-            sums, terms, buffer = registers(float32, SUMS), registers(float32, SUMS), int32(0)
+            sums, terms = registers(float32, SUMS), registers(float32, SUMS)
+            staging = Staging(memory, warp, registers(int32, 1))
+            staging.turn[0] = 0
             first_tile, index = index, int32(index + team * clusters)
             while index < tile_count:
                 if TEAMS > 1 and index != first_tile:
@@ -273,11 +296,7 @@ def build(
                 for box in unrolled(SLABS * BOXES_C):
                     row = int32(top + box // BOXES_C * WGMMA_M)
                     column = int32(tile.column * TILE_N + box % BOXES_C * OUT_BOX)
-                    staging = carve(
-                        memory, int32(BUFFERS_AT + (warp * BUFFERS + buffer) * BUFFER_BYTES), Output
-                    )
                     put_box(c, outlet, advance(sums, box * OUT_BOX // 2), tile.batch, row, column, staging)
-                    buffer = int32(buffer + 1) if buffer + 1 < BUFFERS else int32(0)
                 index = int32(index + TEAMS * clusters)
             if MAPPED_C:
                 tma_wait(0)

@@ -12,7 +12,7 @@ from numba.cuda import cgutils, types
 
 from rawkern.numba_src.lib.llvm.builtin import I8, I32, I64, Code, Definition, Type, Value, builtin, literal
 from rawkern.numba_src.lib.llvm.elements import compute_type, size_of
-from rawkern.numba_src.lib.llvm.memory import Pack, as_bits, register_values
+from rawkern.numba_src.lib.llvm.memory import Pack, as_bits, element_address, register_values
 
 
 def packs_of(elements: Sequence[Type], width: int) -> Type:
@@ -87,6 +87,27 @@ def store_each(pointers: Type, offsets: Type, steps: Type, packs: Type, access: 
             operands.store(k, pack, letters[k], vector)
 
     return types.void, emit
+
+
+@builtin
+def store_all(pointers: Type, offset: Type, packs: Type) -> Definition:
+    """Store each Pack as one vector, at the same offset from its own pointer."""
+
+    def emit(code: Code, bases: Value, at: Value, vectors: Value) -> None:
+        for pack, base, vector in zip(packs, code.items(bases), code.items(vectors), strict=True):
+            pack.store(code, element_address(code, base, at, offset), vector)
+
+    return types.void, emit
+
+
+@builtin
+def advance_each(pointers: Type, offset: Type) -> Definition:
+    """Each pointer, `offset` elements further on."""
+
+    def emit(code: Code, bases: Value, at: Value) -> Value:
+        return code.group(pointers, [element_address(code, base, at, offset) for base in code.items(bases)])
+
+    return pointers, emit
 
 
 @builtin
