@@ -1,0 +1,89 @@
+"""Taking nested containers apart into leaves, and putting them together again."""
+
+import dataclasses
+from collections import OrderedDict
+from collections.abc import Iterator, Sequence
+from typing import Any, TypeAlias
+
+# None for a leaf. For a container: its type, its keys or field names, and its children's structures.
+Structure: TypeAlias = tuple[type, tuple[Any, ...], tuple["Structure", ...]] | None
+
+_MAPPINGS = (dict, OrderedDict)
+
+
+def contents(value: Any) -> tuple[tuple[Any, ...], Sequence[Any]] | None:
+    """A container's keys and children, or None if `value` is a leaf. A sequence has no keys."""
+    kind = type(value)
+    if kind is tuple or kind is list:
+        return (), value
+    if kind in _MAPPINGS:
+        return tuple(value), list(value.values())
+    if issubclass(kind, tuple) and hasattr(kind, "_fields"):
+        return (), value
+    if hasattr(kind, "__dataclass_fields__"):
+        # `__post_init__` may have set more attributes than there are fields.
+        fields = (field.name for field in dataclasses.fields(value) if hasattr(value, field.name))
+        names = tuple(dict.fromkeys((*fields, *getattr(value, "__dict__", ()))))
+        return names, [getattr(value, name) for name in names]
+    return None
+
+
+def flatten(value: Any, leaves: list[Any], leaf_type: type | None = None) -> Structure:
+    """Append the leaves of `value` to `leaves`, and return its structure. `leaf_type` is the usual leaf."""
+    found = contents(value)
+    if found is None:
+        leaves.append(value)
+        return None
+    children: list[Structure] = []
+    for child in found[1]:
+        if type(child) is leaf_type:
+            leaves.append(child)
+            children.append(None)
+        else:
+            children.append(flatten(child, leaves, leaf_type))
+    return type(value), found[0], tuple(children)
+
+
+def unflatten(structure: Structure, leaves: Iterator[Any]) -> Any:
+    """A tree of this structure, with the next of `leaves` in it."""
+    if structure is None:
+        return next(leaves)
+    kind, keys, children = structure
+    values = [next(leaves) if child is None else unflatten(child, leaves) for child in children]
+    if kind is list:
+        return values
+    if issubclass(kind, tuple):
+        return tuple.__new__(kind, values)
+    if kind in _MAPPINGS:
+        return kind(zip(keys, values, strict=True))
+    record: Any = object.__new__(kind)  # its `__init__` has run once, and may check or convert its fields
+    for name, value in zip(keys, values, strict=True):
+        object.__setattr__(record, name, value)
+    return record
+
+
+def containers(structure: Structure) -> Iterator[tuple[type, tuple[Any, ...]]]:
+    """The type and the keys of every container in a structure."""
+    if structure is not None:
+        yield structure[:2]
+        for child in structure[2]:
+            yield from containers(child)
+
+
+def flatten_like(structure: Structure, value: Any, path: str, *, spread_none: bool = False) -> Iterator[Any]:
+    """The parts of `value` that stand where `structure` has leaves. Dicts may list their keys in any order.
+
+    With `spread_none`, a None stands for every leaf below it. `path` names `value` in an error.
+    """
+    if structure is None:
+        yield value
+        return
+    kind, keys, children = structure
+    found = (keys, [None] * len(children)) if value is None and spread_none else contents(value)
+    if found is None or len(found[1]) != len(children) or set(found[0]) != set(keys):
+        wanted = f"the keys {list(keys)}" if keys else f"{len(children)} items"
+        given = "" if found is None else f" with {list(found[0]) or len(found[1])}"
+        raise ValueError(f"{path} must be a {kind.__name__} with {wanted}, not {type(value).__name__}{given}")
+    by_key = dict(zip(found[0] or range(len(children)), found[1], strict=True))
+    for key, child in zip(keys or range(len(children)), children, strict=True):
+        yield from flatten_like(child, by_key[key], f"{path}[{key!r}]", spread_none=spread_none)
