@@ -1,6 +1,6 @@
 """GPU kernels in CUDA C and in Numba, behind one NumPy-style API.
 
-The public API is this module, `language`, `linalg`, `nn`, `random`, `distributed`, `dask` and `sim`.
+The public API is this module, `language`, `linalg`, `nn`, `random`, `tree`, `distributed`, `dask` and `sim`.
 Everything else is private.
 """
 
@@ -28,12 +28,13 @@ from numpy import (
     uint64,
 )
 
-from rawkern import _old_pickles, _stored, distributed, language, linalg, nn, random, sim
+from rawkern import _old_pickles, _stored, distributed, language, linalg, nn, random, sim, tree
 from rawkern._api import pickling as _pickling
 from rawkern._api.interop import numpy_dispatch as _numpy_dispatch
 from rawkern._api.interop.copying import copyto, pinned_empty
 from rawkern._api.interop.exchange import ascupy
 from rawkern._api.interop.transfer import asnumpy
+from rawkern._api.numpy import methods as _methods
 from rawkern._api.numpy.complex_parts import angle, imag, real
 from rawkern._api.numpy.concatenation import concatenate, hstack, split, stack, unstack, vstack
 from rawkern._api.numpy.creation import (
@@ -111,10 +112,9 @@ from rawkern._api.numpy.views import (
     squeeze,
     swapaxes,
 )
-from rawkern._api.transforms import traced as _traced
 from rawkern._api.transforms.chunks import map_chunks
-from rawkern._api.transforms.fused import fuse
 from rawkern._api.transforms.jit import jit, next_power_of_2
+from rawkern._api.transforms.user_function import fuse
 from rawkern._api.transforms.user_kernel import kernel
 from rawkern._array import Array
 from rawkern._backends.binary import CompileError
@@ -158,11 +158,11 @@ __all__ = [  # noqa: RUF022
     "radians", "random", "ravel", "real", "reciprocal", "remainder", "repeat", "reshape", "result_type",
     "right_shift", "rint", "roll", "round", "searchsorted", "set_options", "sign", "signbit", "sim", "sin",
     "sinh", "sort", "split", "sqrt", "square", "squeeze", "stack", "std", "subtract", "sum", "swapaxes",
-    "synchronize", "take", "take_along_axis", "tan", "tanh", "tensordot", "tile", "topk", "trace",
+    "synchronize", "take", "take_along_axis", "tan", "tanh", "tensordot", "tile", "topk", "trace", "tree",
     "transpose", "tril", "triu", "true_divide", "trunc", "uint16", "uint32", "uint64", "uint8", "unique",
     "unique_all", "unique_counts", "unique_inverse", "unique_values", "unstack", "var", "vecdot", "vstack",
     "where", "zeros", "zeros_like",
 ]  # fmt: skip
 
-for _module in (globals(), *map(vars, (distributed, language, linalg, nn, random, sim))):
+for _module in (globals(), *map(vars, (distributed, language, linalg, nn, random, sim, tree))):
     _pickling.publish(_module)

@@ -119,9 +119,7 @@ def restride(
     dtype: DType | None = None,
     writeable: bool = True,
 ) -> Array:
-    """A view of the same memory, starting `skip` elements further on."""
-    if type(x) is not Array:  # it stands for an array inside a fused function
-        return x.trace.restride(x, shape, strides, skip)
+    """A view of the same memory, starting `skip` elements further on. A fused function cannot record it."""
     spec = x._spec
     address = x._address + (skip * spec.dtype.itemsize if 0 not in shape else 0)
     writeable = writeable and spec.writeable

@@ -4,30 +4,30 @@ import functools
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
-from rawkern._array import Array, may_overlap
+from rawkern._array import Array, make_array, may_overlap
 from rawkern._backends import compiler
 from rawkern._core import dtypes
 from rawkern._core.device import Device
 from rawkern._core.memo import Memo, clear
 from rawkern._core.options import current_options
-from rawkern._core.plan import Plan, View, Word
+from rawkern._core.plan import Plan, Word
 from rawkern._core.spec import ArraySpec, check_out_shape, same_strides
+from rawkern._graph.trace import GraphTrace
+from rawkern._ops.elementwise import COPY_INTO
+from rawkern._ops.op import Op
 from rawkern._plan.builder import PlanBuilder
-from rawkern._plan.elementwise.maps import plan_copy
 from rawkern._runtime import ordering, profile
 from rawkern._runtime.devices import get_device
 from rawkern._runtime.launcher import Launcher
-from rawkern._scalar.program import refuse_out, tracing
+from rawkern._scalar.program import active_trace
 
-__all__ = ["bind", "call", "clear", "start_plan"]
-
-Planner = Callable[..., View | tuple[View, ...] | None]
+__all__ = ["bind", "call", "clear", "device_of", "start_plan", "view"]
 
 _calls = Memo(4096)
 
 
-def _device_of(arrays: Sequence[ArraySpec]) -> Device:
-    """The one that they are all on, or the current one if there are none."""
+def device_of(arrays: Sequence[ArraySpec]) -> Device:
+    """The device that some arrays are all on, or the current one if there are none."""
     indices = sorted({spec.device for spec in arrays})
     if len(indices) > 1:
         raise ValueError(f"the arrays are on different GPUs: {' and '.join(map(str, indices))}")
@@ -36,64 +36,74 @@ def _device_of(arrays: Sequence[ArraySpec]) -> Device:
 
 def start_plan(operands: Sequence[ArraySpec]) -> PlanBuilder:
     """A builder for the operands' device, or for the current one if there are none."""
-    return PlanBuilder(_device_of(operands).info, current_options(), operands)
+    return PlanBuilder(device_of(operands).info, current_options(), operands)
+
+
+def view(op: Op, x: Array, *settings: Hashable) -> Array:
+    """The view of `x` that an op describes."""
+    trace = active_trace.get()
+    if type(trace) is GraphTrace:
+        return trace.apply(op, (x,), settings)
+    layout = op.layout(x._spec, *settings)  # type: ignore[misc]
+    address = x._address + layout.offset
+    return make_array(layout.spec(x._spec, address), x._buffer, address)
 
 
 def call(
-    planner: Planner,
+    op: Op,
     operands: Sequence[Array],
     *settings: Hashable,
     out: Array | None = None,
     words: Sequence[int] = (),
 ) -> Any:
-    """Run `planner(plan, *views, *settings)`, planning only the first time.
+    """Run an op that has a planner, which is asked only the first time. A fused function records it.
 
     Settings that are equal must mean the same: 1, 1.0 and True are one key. A result goes straight
     into an `out` that is laid out as planned and overlaps no operand, and into any other by a copy.
     `words` are the values of the plan's run-time scalars.
     """
-    trace = tracing()
-    if trace:
-        return trace.call(planner, operands, settings, words) if out is None else refuse_out()
+    trace = active_trace.get()
+    if type(trace) is GraphTrace:
+        result = trace.apply(op, (*operands, *words), settings)
+        if out is None:
+            return result
+        check_out_shape(out.shape, result.shape)
+        dtypes.check_same_kind(result.dtype, out.dtype)
+        trace.store(out, result)
+        return out
     specs = [operand._spec for operand in operands]
-    key = (planner, current_options(), out is not None and out._spec, *specs, *settings)
-    run, fits = _calls.get(key) or _calls.keep(key, _prepare(planner, specs, settings, out))
+    key = (op, current_options(), out is not None and out._spec, *specs, *settings)
+    run, fits = _calls.get(key) or _calls.keep(key, _prepare(op, specs, settings, out))
     if out is None:
         return run(*operands, words)
     if fits and not any(may_overlap(out, operand) for operand in operands):
         return run(*operands, words, out)
-    call(plan_copy, (out, run(*operands, words)))
+    call(COPY_INTO, (out, run(*operands, words)))
     return out
 
 
 def _prepare(
-    planner: Planner, specs: Sequence[ArraySpec], settings: Sequence[Hashable], out: Array | None
+    op: Op, specs: Sequence[ArraySpec], settings: tuple[Hashable, ...], out: Array | None
 ) -> tuple[Callable[..., Any], bool]:
     """The bound plan, and whether it can store straight into an `out` of this layout."""
-    if not getattr(planner, "takes_complex", False):
-        dtypes.refuse_complex("this function", (spec.dtype for spec in specs))
     builder = start_plan(specs)
-    planned = planner(builder, *builder.operands, *settings)
-    results = () if planned is None else planned if isinstance(planned, tuple) else (planned,)
+    results, returns_tuple = op.plan(builder, settings)
     fits = False
     if out is not None:
-        _device_of([*specs, out._spec])  # refuses an out on another GPU
+        device_of([*specs, out._spec])  # refuses an out on another GPU
         wanted, given = results[0].spec, out._spec
         check_out_shape(given.shape, wanted.shape)
         dtypes.check_same_kind(wanted.dtype, given.dtype)
         alike = (given.dtype, given.align) == (wanted.dtype, wanted.align)
         fits = alike and same_strides(given.shape, given.strides, wanted.strides)
-    return bind(builder, builder.finish(results), isinstance(planned, tuple), takes_out=fits), fits
+    return bind(device_of(specs), builder.finish(results), returns_tuple, takes_out=fits), fits
 
 
-def bind(
-    builder: PlanBuilder, plan: Plan, returns_tuple: bool, takes_out: bool = False
-) -> Callable[..., Any]:
+def bind(device: Device, plan: Plan, returns_tuple: bool, takes_out: bool = False) -> Callable[..., Any]:
     """`run(*operands, words=())`, which allocates, orders and launches in straight-line code.
 
     A loop over the plan would cost more host time than the launch itself.
     """
-    device = get_device(builder.device.index)
     kernels = [(launch.kernel, launch.backend) for launch in plan.launches]
     compiler.compile_together(kernels, device.info.arch, "ptx" if device.simulated else "cubin")
     names: dict[str, Any] = {

@@ -4,8 +4,8 @@ from rawkern._api.nn.activations import gelu, relu, sigmoid, silu
 from rawkern._api.nn.attention import attention, attention_backward
 from rawkern._api.nn.conv import avg_pool2d, conv2d, max_pool2d
 from rawkern._api.nn.layers import cross_entropy, dropout, layer_norm, logsumexp, rms_norm, rope
+from rawkern._api.nn.linear import linear
 from rawkern._api.nn.softmax import log_softmax, softmax
-from rawkern._api.numpy.matmul import linear
 
 __all__ = [
     "attention",

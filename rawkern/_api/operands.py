@@ -8,29 +8,41 @@ import numpy as np
 from rawkern._api.interop import exchange
 from rawkern._array import Array
 from rawkern._core.spec import ArraySpec
-from rawkern._scalar.program import tracing
-from rawkern._scalar.trace import TraceError
-from rawkern._scalar.tracer import Traced, as_tracer
+from rawkern._dispatch import call
+from rawkern._graph.numbers import NUMBERS
+from rawkern._graph.trace import Tracer, refuse_store, tracing
+from rawkern._ops.elementwise import AS_ARRAY, COPY
+from rawkern._scalar.program import run_traced
+from rawkern._scalar.tracer import Traced
 
-NUMBERS = int | float | complex | np.generic
+_NEVER_ARRAYS = frozenset({bool, int, float, str, tuple, list, dict, type(None)})
+
+
+def is_device_array(value: Any) -> bool:
+    """Whether it is an Array, or another library's array in GPU memory."""
+    if isinstance(value, Array):
+        return True
+    return (
+        type(value) not in _NEVER_ARRAYS
+        and not isinstance(value, Traced | type)
+        and exchange.is_on_device(value)
+    )
 
 
 def as_operand(x: Any) -> Array:
-    """An Array, or another library's device array wrapped as one. Host data is refused.
-
-    Inside a fused function it may be a tracer, which views and `call` take too.
-    """
+    """An Array, or another library's device array wrapped as one. Host data is refused."""
     if isinstance(x, Array):
         return x
     if isinstance(x, Traced):
-        if not x.trace.takes_arrays:
-            x.refuse("a function of whole arrays")
-        if x.trace is not tracing():
-            raise TraceError("a traced value is valid only inside its fused function")
-        return as_tracer(x.trace, x)  # type: ignore[return-value]
+        x.refuse("a function of whole arrays")
+    trace = tracing()
     if exchange.is_on_device(x):
-        return exchange.wrap(x)
-    given = f"a NumPy array of shape {x.shape}" if isinstance(x, np.ndarray) else type(x).__name__
+        wrapped = exchange.wrap(x)
+        is_copied = trace and trace.copies_foreign
+        return run_traced(None, call, (COPY, [wrapped], wrapped.dtype, "K"), {}) if is_copied else wrapped
+    if trace and isinstance(x, NUMBERS):  # a fused function's number arguments serve as 0-d arrays
+        return trace.apply(AS_ARRAY, (x,))
+    given = f"a NumPy array of shape {x.shape}" if isinstance(x, np.ndarray) else x.__class__.__name__
     raise TypeError(f"an operand must be on the device, not {given}: upload it with rk.asarray")
 
 
@@ -39,6 +51,8 @@ def as_out(out: Any) -> Array | None:
     if out is None:
         return None
     (target,) = out if isinstance(out, tuple) and len(out) == 1 else (out,)
+    if type(target) is not Tracer:
+        refuse_store()
     array = as_operand(target)
     check_writeable(array._spec)
     return array

@@ -9,14 +9,18 @@ from typing import Any
 
 import numpy as np
 
-from rawkern._scalar.surroundings import names_in
-
 # What these hold changes only with their versions.
 _LIBRARIES = {"numba", "numpy", "ml_dtypes", *sys.stdlib_module_names}
 
 
 def _is_library(module: object) -> bool:
     return isinstance(module, str) and module.partition(".")[0] in _LIBRARIES
+
+
+def names_in(code: CodeType) -> tuple[str, ...]:
+    """The globals and attributes that some code looks up."""
+    inner = (name for it in code.co_consts if isinstance(it, CodeType) for name in names_in(it))
+    return tuple(dict.fromkeys((*code.co_names, *inner)))
 
 
 class Fingerprint:

@@ -8,8 +8,10 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from rawkern._core.options import Options
 from rawkern._core.plan import View
 from rawkern._core.spec import Shape
+from rawkern._fusion.epilogues import fits_beside, no_epilogue
 from rawkern._fusion.stages import (
     Call,
     Leaf,
@@ -19,18 +21,15 @@ from rawkern._fusion.stages import (
     arrays_made,
     arrays_read,
     extents,
+    is_copy,
     relaid,
     seen_through,
     squeezed,
     steps,
 )
-from rawkern._plan.conv.plan import plan_conv, plan_unbiased_conv
 from rawkern._plan.elementwise.maps import strides_over
 from rawkern._plan.layout import axes_of, merge
-from rawkern._plan.matmul.plan import plan_biased, plan_matmul
 
-PRODUCTS = (plan_matmul, plan_biased, plan_conv, plan_unbiased_conv)  # the planners that take `then`
-MAX_EXTRAS, MAX_EPILOGUE_NODES = 6, 200  # a thread finishes up to 128 results, unrolled
 MAX_REDUCTIONS, MAX_ARRAYS = 8, 64  # of one group
 MAX_DEPTH, MAX_REPEATS = 4096, 4  # of an inner reduction: its length, and how often each result is made
 
@@ -58,7 +57,7 @@ class Domain(NamedTuple):
         return extents(stage.shape) in (self.shape, self.kept)
 
     def strides(self, leaf: Leaf, shape: Shape) -> Shape:
-        """Of a leaf that a member of `shape` reads or writes."""
+        """The strides over this domain of a leaf that a stage of `shape` reads or writes."""
         own = steps(leaf, shape)
         if len(own) == len(self.shape):
             return own
@@ -78,10 +77,13 @@ class Inner(NamedTuple):
 
 @dataclass(eq=False)
 class Group:
+    """Stages that share a kernel."""
+
     position: int  # it runs in place of this stage
     maps: list[Map] = field(default_factory=list)
     reduces: list[Reduce] = field(default_factory=list)  # last first, all of one domain
-    call: Call | None = None
+    call: Call | None = None  # with one, the maps are its epilogue
+    keeps_product: bool = False  # the call's own result is stored, besides that of its epilogue
     reason: str = ""  # why its results are stored for later groups
 
     @property
@@ -89,11 +91,17 @@ class Group:
         return [*self.maps, *self.reduces, *filter(None, [self.call])]
 
     @property
+    def options(self) -> Options:
+        return self.members[-1].options
+
+    @property
     def array_count(self) -> int:
         return len({view for it in self.members for view in (*arrays_read(it), *arrays_made(it))})
 
 
 class Partition:
+    """`groups` has every stage that the results need, in an order in which they can run."""
+
     def __init__(self, stages: Sequence[Stage], results: Sequence[Map]) -> None:
         self.groups: list[Group] = []
         # By the outer reduction, and the leaf that it reads.
@@ -118,7 +126,7 @@ class Partition:
         self.groups.sort(key=lambda group: group.position)
 
     def reads(self, stage: Stage) -> list[View]:
-        """From memory or from its group, its inner reductions' reads included."""
+        """The arrays that a stage reads, with those of its inner reductions in place of their results."""
         inners = self.inners.get(stage, {}) if isinstance(stage, Reduce) else {}
         nested = (view for inner in inners.values() for view in arrays_read(inner.stage))
         return [*(view for view in arrays_read(stage) if view not in inners), *nested]
@@ -130,46 +138,62 @@ class Partition:
     def _place_result(self, stage: Map, position: int) -> None:
         shape = extents(stage.shape)
         room = MAX_ARRAYS - 1 - len(arrays_read(stage))
-        alike = (it for it in self.groups if extents(it.maps[0].shape) == shape)
+        alike = (it for it in self.groups if extents(it.maps[0].shape) == shape and _share_backend(it, stage))
         group = next((it for it in alike if it.array_count <= room), None) or self._start(Group(position))
         group.maps.insert(0, stage)
         self._homes[stage] = [group]
 
     # ---- Epilogues ----
 
-    def _place_call(self, stage: Call, position: int, readers: list[Stage]) -> None:
-        reason, reader = self._no_epilogue(stage, readers), readers[0]
-        if reason or not isinstance(reader, Map):
-            self._homes[stage] = [self._start(Group(position, call=stage, reason=reason))]
-            return
-        (group,) = self._homes[reader]
-        if len(group.maps) > 1:
-            group.maps.remove(reader)
-            group = self._start(Group(group.position, [reader]))
-        group.call, self._homes[stage], self._homes[reader] = stage, [group], [group]
+    def _place_call(self, call: Call, position: int, readers: list[Stage]) -> None:
+        """Give a product the maps that read it as its epilogue, which can store two results."""
+        group = Group(position, call=call)
+        readers = sorted(readers, key=lambda it: self._homes[it][0].position)
+        reasons = [self._no_epilogue(call, reader, call.results[0]) for reader in readers]
+        maps = [it for it, reason in zip(readers, reasons, strict=True) if isinstance(it, Map) and not reason]
+        if maps == readers and len(maps) <= 2:
+            # It runs where its first reader would, so that what that one reads is ready.
+            home = self._homes[maps[0]][0]
+            group.position, group.maps, group.reason = home.position, maps[:1], home.reason
+            later = self.readers.get(maps[0].result.slot, ())
+            maps = maps[1:] or [
+                it
+                for it in later
+                if isinstance(it, Map) and not is_copy(it) and not self._no_epilogue(call, it, maps[0].result)
+            ]
+            second = next((it for it in maps if self._is_ready(it, group)), None)
+            group.maps += filter(None, [second])
+        if not set(readers).issubset(group.maps):
+            group = Group(position, call=call, keeps_product=True)
+            wanted = (
+                it for it, reason in zip(readers, reasons, strict=True) if isinstance(it, Map) and not reason
+            )
+            group.maps = [it for it in wanted if not is_copy(it) and self._is_ready(it, group)][:1]
+            is_shared = len(readers) > 1 and call.op.takes_epilogue
+            group.reason = "several later steps use the product" if is_shared else reasons[0]
+        for stage in group.maps:
+            (home,) = self._homes[stage]
+            home.maps.remove(stage)
+            if not home.maps:
+                self.groups.remove(home)
+        self._homes |= {stage: [group] for stage in self._start(group).members}
 
-    def _no_epilogue(self, stage: Call, readers: list[Stage]) -> str:
-        """Why the work after a call cannot be part of it, if it cannot."""
-        if stage.planner not in PRODUCTS:
+    def _no_epilogue(self, call: Call, reader: Stage, source: View) -> str:
+        """Why a reader of `source`, a result of the call or of its epilogue, cannot be part of the call."""
+        if not call.op.takes_epilogue:
             return "this kernel takes no epilogue"
-        (product,), reader = stage.results, readers[0]
-        if len(readers) > 1:
-            return "several later steps use the product"
         if not isinstance(reader, Map) or self._homes[reader][0].reduces or self._homes[reader][0].call:
             return "only elementwise work can be a product's epilogue, and of one product"
-        own = steps(product, product.shape)
-        uses = [
-            view
-            for view in (*arrays_read(reader), reader.result)
-            if view.slot in (product.slot, reader.result.slot)
-        ]
-        if extents(reader.shape) != extents(product.shape) or any(
-            view.offset or steps(view, reader.shape) != own for view in uses
-        ):
-            return "the work after the product has another shape or layout"
-        if len(arrays_read(reader)) > 1 + MAX_EXTRAS or len(reader.formula.graph.nodes) > MAX_EPILOGUE_NODES:
-            return f"an epilogue has at most {MAX_EXTRAS} other arrays and {MAX_EPILOGUE_NODES} operations"
-        return ""
+        return no_epilogue(call, reader, source) if _share_backend(call, reader) else "the back end changes"
+
+    def _is_ready(self, stage: Map, group: Group) -> bool:
+        """Whether all that a map reads is made by the time that a group runs, or by that group."""
+        makers = (self._makers.get(view.slot) for view in arrays_read(stage))
+        others = (maker for maker in makers if maker and maker not in group.members)
+        has_room = all(fits_beside(first, stage) for first in group.maps)
+        return has_room and all(
+            it.position < group.position for maker in others for it in self._homes.get(maker, ())
+        )
 
     # ---- Reductions of one domain ----
 
@@ -193,7 +217,7 @@ class Partition:
 
     def _takes(self, group: Group, stage: Reduce, readers: list[Stage]) -> bool:
         domain = Domain.of(stage)
-        if group.call or len(group.reduces) >= MAX_REDUCTIONS:
+        if group.call or len(group.reduces) >= MAX_REDUCTIONS or not _share_backend(group, stage):
             return False
         if group.array_count + len(arrays_read(stage)) > MAX_ARRAYS or not all(map(domain.holds, group.maps)):
             return False
@@ -209,7 +233,7 @@ class Partition:
         return True
 
     def _merge(self, group: Group, later: Group) -> None:
-        """Unless `later` needs what runs from `group` on, or they are too many."""
+        """Move `later` into `group`, unless it needs what runs from `group` on, or they are too many."""
         makers = (self._makers.get(view.slot) for it in later.members for view in self.reads(it))
         homes = {home for maker in filter(None, makers) for home in self._homes.get(maker, ())}
         if any(home is not later and home.position >= group.position for home in homes):
@@ -226,12 +250,14 @@ class Partition:
     # ---- One reduction inside another ----
 
     def _nest(self, stage: Reduce, readers: list[Stage]) -> bool:
-        """For a reduction of pairs, whose result would be as large as the product of its inputs."""
+        """Try to do a reduction of pairs inside its readers, as its result would be far too large."""
         if stage.count > MAX_DEPTH or not _broadcasts_every_array(stage):
             return False
         found = []
         for reader in readers:
             if not isinstance(reader, Reduce) or reader not in self._homes[reader][0].reduces:
+                return False
+            if not _share_backend(reader, stage):
                 return False
             depths = {inner.stage.count for inner in self.inners.get(reader, {}).values()} | {stage.count}
             if len(depths) > 1 or math.prod(reader.shape) > MAX_REPEATS * stage.result.spec.size:
@@ -250,12 +276,16 @@ class Partition:
         return True
 
 
+def _share_backend(first: Group | Stage, second: Stage) -> bool:
+    return first.options.backend == second.options.backend
+
+
 def _broadcasts_every_array(stage: Reduce) -> bool:
     return all(view.spec.size < math.prod(stage.shape) for view in arrays_read(stage))
 
 
 def _inner_leaves(stage: Reduce, use: View, shape: Shape) -> Iterator[Leaf]:
-    """Those that strides can show to a reader of `shape`."""
+    """The leaves of an inner reduction as a reader of `shape` sees them, where strides can show that."""
     strides = [strides_over(leaf, stage.shape) for leaf in stage.formula.leaves]
     along, *others = merge(axes_of(stage.shape, strides, sorted(stage.axes, reverse=True)), len(strides))
     use = use.restride(shape, strides_over(use, shape))

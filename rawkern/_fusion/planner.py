@@ -6,9 +6,10 @@ from typing import NamedTuple, TypeVar
 from rawkern._core.dtypes import INT64
 from rawkern._core.plan import View
 from rawkern._core.spec import Shape
+from rawkern._fusion.epilogues import over_product
 from rawkern._fusion.groups import Domain, Group, Inner, Partition
-from rawkern._fusion.lowering import ArrayTrace
-from rawkern._fusion.stages import Call, Formula, Leaf, Map, Reduce, Result, arrays_read, extents, steps
+from rawkern._fusion.lowering import Lowering
+from rawkern._fusion.stages import Call, Formula, Leaf, Map, Reduce, arrays_read, extents, is_copy, steps
 from rawkern._plan.builder import PlanBuilder
 from rawkern._plan.elementwise.maps import plan_map
 from rawkern._plan.epilogue import Epilogue
@@ -54,29 +55,29 @@ def _finished(stages: Sequence[Reduce], states: Sequence[Term]) -> dict[int, Ter
 
 
 class FusedPlanner:
-    """`outs` has an operand of `plan` for each result, or None. `plan`'s first operands are the trace's."""
+    """`outs` has an operand of `plan` for each result, or None. The operands before those are the inputs."""
 
-    def __init__(
-        self, plan: PlanBuilder, trace: ArrayTrace, results: list[Result], outs: list[View | None]
-    ) -> None:
+    def __init__(self, plan: PlanBuilder, lowering: Lowering, outs: list[View | None]) -> None:
+        results = lowering.results
         self._plan, self._stored = plan, results
         self._taken: set[int] = set()  # the slots of `plan` that already hold a result
-        self._arrays = {it.slot: real for it, real in zip(trace.operands, plan.operands, strict=False)}
+        self._arrays = {it.slot: real for it, real in zip(lowering.inputs, plan.operands, strict=False)}
         self._outs: dict[Map, View | None] = {}
         wholes = []
         for (spec, maps), out in zip(results, outs, strict=True):
             whole = out or (plan.allocate(spec.shape, spec.dtype, spec.strides) if len(maps) > 1 else None)
             self._outs |= zip(maps, whole.parts() if whole and len(maps) > 1 else [whole], strict=True)
             wholes.append(whole)
-        self._partition = Partition(trace.stages, list(self._outs))
+        self._partition = Partition(lowering.stages, list(self._outs))
         self.steps: list[Step] = []
         for group in self._partition.groups:
-            if group.call:
-                self._plan_call(group.call, group.maps)
-            elif group.reduces:
-                self._plan_reductions(group, Domain.of(group.reduces[0]))
-            else:
-                self._plan_maps(group.maps)
+            with plan.part(group.options, group.call.first_word if group.call and not group.maps else 0):
+                if group.call:
+                    self._plan_call(group.call, group)
+                elif group.reduces:
+                    self._plan_reductions(group, Domain.of(group.reduces[0]))
+                else:
+                    self._plan_maps(group.maps)
             self._note(group.members[-1].line, group.reason)
         found = (
             whole or self._arrays[it.maps[0].result.slot] for whole, it in zip(wholes, results, strict=True)
@@ -91,10 +92,13 @@ class FusedPlanner:
             launch.writes_to(out.slot) for launch in launches[:-1]
         ):
             return False
+        last = self._partition.groups[-1]
+        if last.call and len(last.maps) + last.keeps_product > 1:  # it may load again for its second result
+            return False
         for reader in self._partition.readers.get(source.slot, ()):
             if isinstance(reader, Call) or reader.shape != out.shape:
                 return False
-            if reader not in self._partition.groups[-1].members:
+            if reader not in last.members:
                 continue
             for view in (view for view in arrays_read(reader) if view.slot == source.slot):
                 alike = steps(view, out.shape) == steps(out, out.shape)
@@ -137,7 +141,7 @@ class FusedPlanner:
 
     def _hand_over(self, stage: Map) -> bool:
         """A result that only copies an array of the plan's own is that array."""
-        if stage not in self._outs or [node.op for node in stage.formula.graph.nodes] != ["input"]:
+        if stage not in self._outs or not is_copy(stage):
             return False
         return self._take(stage, self._real(arrays_read(stage)[0]))
 
@@ -202,31 +206,48 @@ class FusedPlanner:
 
     # ---- Calls ----
 
-    def _plan_call(self, call: Call, maps: Sequence[Map]) -> None:
-        keywords = {"then": self._epilogue(call, *maps)} if maps else {}
-        with self._plan.part(call.options, 0 if maps else call.first_word):
-            planned = call.planner(self._plan, *map(self._real, call.operands), *call.settings, **keywords)
-        for result, array in zip(
-            call.results, planned if isinstance(planned, tuple) else (planned,), strict=True
-        ):
-            self._arrays[result.slot] = array
-        for stage in maps:
-            array = planned.restride(stage.shape, stage.result.strides)
+    def _plan_call(self, call: Call, group: Group) -> None:
+        assert call.op.planner
+        epilogue = self._epilogue(call, group) if group.maps else None
+        operands, keywords = map(self._real, call.operands), {"then": epilogue} if epilogue else {}
+        planned = call.op.planner(self._plan, *operands, *call.settings, **keywords)
+        assert planned
+        arrays = list(planned) if isinstance(planned, tuple) else [planned]
+        if epilogue and epilogue.second:
+            arrays.append(epilogue.second)
+        for result in call.results if group.keeps_product else ():
+            self._arrays[result.slot] = arrays.pop(0)
+        for stage, whole in zip(group.maps, arrays, strict=True):
+            array = whole.restride(stage.shape, stage.result.strides)
             if not self._take(stage, array):  # an out that is not aligned
                 copy = scalar_graph(list, [array.dtype])
                 plan_map(self._plan, copy, [array], [self._target(stage)])
 
-    def _epilogue(self, call: Call, stage: Map) -> Epilogue:
-        (product,), domain = call.results, Domain(extents(stage.shape), ())
-        kernel = _Kernel(self._leaves(domain, [stage], {product.slot}))
-        graph = build_graph(
-            [product.dtype, *kernel.dtypes],
-            lambda builder, values: self._apply(
-                kernel, builder, domain, [stage], values[1:], {product.slot: values[0]}
-            ),
-        )
-        extras = tuple(_unsqueezed(leaf, product.shape) for leaf in kernel.leaves if isinstance(leaf, View))
-        return Epilogue(graph, stage.result.dtype, extras, tuple(kernel.words))
+    def _epilogue(self, call: Call, group: Group) -> Epilogue:
+        (product,) = call.results
+        own = {product.slot, *(stage.result.slot for stage in group.maps)}
+        extras = {
+            (stage, leaf): self._real(over_product(leaf, stage, product))
+            for stage in group.maps
+            for leaf in arrays_read(stage)
+            if leaf.slot not in own
+        }
+        kernel = _Kernel(list(extras.values()))
+
+        def finish(builder: Builder, values: list[Term]) -> Iterator[Term]:
+            known, loaded = {product.slot: values[0]}, dict(zip(kernel.leaves, values[1:], strict=True))
+            yield from values[:1] * group.keeps_product
+            for stage in group.maps:
+                operands = [known.get(it.slot) or loaded[extras[stage, it]] for it in arrays_read(stage)]
+                (result,) = kernel.apply(builder, stage.formula, operands)
+                if stage is not group.maps[-1]:
+                    known[stage.result.slot] = result.astype(stage.result.dtype)
+                yield result
+
+        graph = build_graph([product.dtype, *kernel.dtypes], lambda *given: list(finish(*given)))
+        first, *others = [product.dtype] * group.keeps_product + [it.result.dtype for it in group.maps]
+        second = self._plan.allocate(product.shape, others[0], product.strides) if others else None
+        return Epilogue(graph, first, tuple(dict.fromkeys(extras.values())), tuple(kernel.words), second)
 
     # ---- Reductions ----
 
@@ -376,8 +397,3 @@ class FusedPlanner:
 
 def _layout(stage: Map | Reduce) -> tuple[Shape, int]:
     return steps(stage.result, stage.result.shape), stage.result.spec.align
-
-
-def _unsqueezed(view: View, shape: Shape) -> View:
-    strides = iter(view.strides)
-    return view.restride(shape, tuple(0 if extent == 1 else next(strides) for extent in shape))

@@ -1,16 +1,17 @@
-"""The stages that a fused function is traced into: maps, reductions, and calls of other planners.
+"""The stages that a fused function is lowered to: maps, reductions, and calls of an op's own planner.
 
 Until it is planned, every array has a slot of its own, and a layout. A stage reads views of earlier slots.
 """
 
 import math
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple, TypeAlias
+from typing import NamedTuple, TypeAlias
 
 from rawkern._core.options import Options
 from rawkern._core.plan import View
 from rawkern._core.spec import ArraySpec, Shape
+from rawkern._ops.op import Op
 from rawkern._plan.elementwise.maps import Positions, strides_over
 from rawkern._plan.layout import axes_of, merge
 from rawkern._plan.reduce.reducers import Reducer
@@ -29,7 +30,10 @@ class Formula(NamedTuple):
 
 @dataclass(eq=False)
 class Map:
+    """Elementwise work whose result is stored."""
+
     line: str  # where the user's code asked for it
+    options: Options
     formula: Formula
     result: View
     reason: str  # why it is stored
@@ -41,7 +45,10 @@ class Map:
 
 @dataclass(eq=False)
 class Reduce:
+    """A reduction of elementwise work."""
+
     line: str
+    options: Options
     formula: Formula  # what the reducer lifts
     result: View  # which keeps the axes
     shape: Shape
@@ -55,12 +62,14 @@ class Reduce:
 
 @dataclass(eq=False)
 class Call:
+    """An op with kernels of its own, which read their operands from memory."""
+
     line: str
-    planner: Callable[..., Any]
+    options: Options
+    op: Op
     operands: tuple[View, ...]
     settings: tuple[Hashable, ...]
-    options: Options
-    first_word: int
+    first_word: int  # its run-time scalars are the function's, from this one on
     results: tuple[View, ...]
 
 
@@ -101,7 +110,7 @@ def relaid(leaf: Leaf, shape: Shape, strides: Shape, skip: int = 0) -> Leaf:
 
 
 def distinct(view: View) -> View:
-    """The one spelling of a view that broadcasts to it."""
+    """A view without its repeats, so that views which broadcast alike compare equal."""
     axes = [
         (1, 0) if extent == 1 or (extent and not step) else (extent, step) for extent, step in _axes(view)
     ]
@@ -139,3 +148,8 @@ def seen_through(view: View, whole: View, strides: Sequence[int]) -> tuple[Shape
         if low < 0 or high >= axis.extent:
             return None
     return tuple(map(distance, moves)), distance(start)
+
+
+def is_copy(stage: Map) -> bool:
+    """Whether a map only loads one array."""
+    return [node.op for node in stage.formula.graph.nodes] == ["input"]

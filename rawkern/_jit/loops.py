@@ -10,7 +10,7 @@ import dis
 import inspect
 import sys
 from collections.abc import Iterator
-from types import FrameType, ModuleType
+from types import FrameType, MethodType, ModuleType
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -28,7 +28,6 @@ from rawkern._jit.values import (
     number_in,
     shape_of,
 )
-from rawkern._scalar.surroundings import identify
 from rawkern._scalar.term import Term
 from rawkern._scalar.trace import TraceError
 from rawkern._scalar.tracer import Traced, Tracer, as_term
@@ -92,7 +91,14 @@ def _rebind(frame: FrameType, values: dict[str, Any]) -> None:
 def _is_same(a: Any, b: Any) -> bool:
     if isinstance(a, Tracer) and isinstance(b, Tracer):
         return (a.term.index, a.dtype, a.shape) == (b.term.index, b.dtype, b.shape)
-    return identify(a) == identify(b)
+    return _identity(a) == _identity(b)
+
+
+def _identity(value: Any) -> Any:
+    """A number or a string counts by its value, and anything else by its identity."""
+    if isinstance(value, float | str) or type(value) is int:
+        return type(value), value if type(value) is int else repr(value)
+    return (id(value.__self__), id(value.__func__)) if type(value) is MethodType else id(value)
 
 
 def _contents(value: Any, depth: int = 3) -> list[Any]:

@@ -14,7 +14,7 @@ from rawkern._core.dtypes import FLOAT32, FLOAT64, INT64, DType
 from rawkern._jit import operations
 from rawkern._jit.loops import block_range
 from rawkern._jit.values import Block, BlockTrace, Pointer, shape_of
-from rawkern._scalar.program import Static, active_trace, is_user_file
+from rawkern._scalar.program import active_trace, is_user_file
 from rawkern._scalar.trace import TraceError
 from rawkern._scalar.tracer import Traced, Weak
 
@@ -32,6 +32,12 @@ _ADVICE = {"__bool__": _NO_BRANCH, **dict.fromkeys(("__float__", "__int__", "__i
 
 class ArrayOf(NamedTuple):
     dtype: DType
+
+
+class Static(NamedTuple):
+    """An argument that is part of the kernel: a string, a bool, None or the like."""
+
+    value: Any
 
 
 def _builtin(name: str, elementwise: Callable[[Any, Any], Block]) -> Callable[..., Any]:

@@ -137,9 +137,6 @@ class Block(Tracer):
     def to(self, dtype: Any) -> Any:
         return self.astype(dtype)
 
-    def __getitem__(self, index: Any) -> NoReturn:
-        self.refuse("indexing")
-
     def __array_function__(self, function: Any, types: Any, args: Any, keywords: Any) -> Any:
         if function.__name__ in vars(Block):  # the reductions, which `operations` adds
             return getattr(Block, function.__name__)(*args, **keywords)
@@ -166,7 +163,6 @@ def _install_operators() -> None:
         setattr(Block, f"__{name}__", checked(f"__{name}__"))
     for name in ARITHMETIC_OPERATORS:
         setattr(Block, f"__r{name}__", checked(f"__r{name}__"))
-        setattr(Block, f"__i{name}__", checked(f"__{name}__"))
 
 
 _install_operators()

@@ -1,45 +1,29 @@
 """Running a Python function on tracers, to get the scalar graphs of its results."""
 
+import functools
 import numbers
 import operator
 import traceback
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass
 from pathlib import Path
 from types import FrameType
-from typing import Any, NoReturn
+from typing import Any
 
 import numpy as np
 
-from rawkern._core.dtypes import FLOAT32, DType
+from rawkern._core.dtypes import FLOAT32, DType, as_dtype, part_of
 from rawkern._core.spec import ArraySpec
 from rawkern._scalar import functions  # noqa: F401  (registers the NumPy functions that can be traced)
 from rawkern._scalar.graph import Graph, Node, prune
-from rawkern._scalar.term import Term
+from rawkern._scalar.term import Pair, Term
 from rawkern._scalar.trace import Trace, TraceError
 from rawkern._scalar.tracer import Traced, Tracer, Weak, as_term, as_tracer, refuse_foreign
 
 _LIBRARIES = tuple(f"{folder}/" for folder in (Path(__file__).parents[1], Path(np.__file__).parent))
-active_trace: ContextVar[Trace | None] = ContextVar("rawkern_trace", default=None)
-
-
-def tracing() -> Any:
-    """The trace of the fused function that is running, if one is."""
-    trace = active_trace.get()
-    return trace if trace and trace.takes_arrays else None
-
-
-def refuse_out() -> NoReturn:
-    raise TraceError("a traced function cannot store into an array: return the value, and call it with out=")
-
-
-@dataclass(frozen=True)
-class Static:
-    """An argument that is part of the program: a string, a bool, None or the like."""
-
-    text: str  # the value's repr, which keeps (1,), (1.0,) and (True,) apart
-    value: Any
+# What records this thread's work in place of running it: a Trace of scalar code, or a GraphTrace of arrays.
+active_trace: ContextVar[Any] = ContextVar("rawkern_trace", default=None)
 
 
 @dataclass(frozen=True)
@@ -81,37 +65,42 @@ def user_line(frames: Iterable[tuple[FrameType, int]] | None = None) -> str:
     return ""
 
 
-def trace_function(function: Callable[..., Any], kinds: Sequence[Any], trace: Trace | None = None) -> Program:
-    """Trace with one argument for each kind: an ArraySpec, `int`, `float`, a scalar's dtype or a Static."""
-    trace = trace or Trace()
-    arguments: list[Any] = []
-    inputs = 0
-    for position, kind in enumerate(kinds):
-        if isinstance(kind, ArraySpec):
-            arguments.append(Tracer(trace, trace.argument(kind, inputs), kind.shape))
-            arguments[-1].is_given, inputs = True, inputs + 1
-        elif isinstance(kind, Static):
-            arguments.append(kind.value)
-        elif isinstance(kind, type):
-            arguments.append(Weak(trace, kind, operator.itemgetter(position), frozenset([position])))
-        else:
-            number = Weak(trace, float, operator.itemgetter(position), frozenset([position]))
-            arguments.append(Tracer(trace, as_term(trace, number, kind), ()))
-            arguments[-1].number = number
+def stand_in(trace: Trace, kind: ArraySpec | type | DType, position: int) -> Traced:
+    """A tracer for the array that is input `position`, or for the number that is that argument."""
+    if isinstance(kind, ArraySpec):
+        load = functools.partial(trace.add, "input", part_of(kind.dtype), (), position)
+        return Tracer(trace, Pair(load(), load()) if kind.dtype.kind == "c" else load(), kind.shape)
+    if kind is int or kind is float or kind is complex:
+        return Weak(trace, kind, operator.itemgetter(position))
+    return Tracer(
+        trace, as_term(trace, Weak(trace, float, operator.itemgetter(position)), as_dtype(kind)), ()
+    )
+
+
+def run_traced(
+    trace: Any, function: Callable[..., Any], args: Sequence[Any], keywords: Mapping[str, Any]
+) -> Any:
+    """Call a function while `trace` is the active one. A TraceError gets the user's line."""
     token = active_trace.set(trace)
     try:
-        returned = function(*arguments)
+        return function(*args, **keywords)
     except TraceError as error:
         line = user_line(reversed(list(traceback.walk_tb(error.__traceback__))))
         error.args = (f"{line}: {error}" if line and not str(error).startswith(line) else str(error),)
         raise
     finally:
         active_trace.reset(token)
+
+
+def trace_function(function: Callable[..., Any], kinds: Sequence[ArraySpec | DType]) -> Program:
+    """Trace an elementwise function of real arrays, which come first, and of numbers of these dtypes."""
+    trace = Trace()
+    returned = run_traced(trace, function, [stand_in(trace, kind, at) for at, kind in enumerate(kinds)], {})
     returns_tuple = isinstance(returned, tuple | list)
-    results = [trace.adopt(result) for result in (returned if returns_tuple else [returned])]
+    results = list(returned) if returns_tuple else [returned]
     if not results or not all(
         isinstance(it, Traced | numbers.Number) or hasattr(it, "shape") for it in results
     ):
-        raise TraceError("a fused function must return an array, or a tuple of arrays")
+        raise TraceError("a traced function must return an array, or a tuple of arrays")
     refuse_foreign(trace, results)
     return Program(trace, tuple(as_tracer(trace, result) for result in results), returns_tuple)

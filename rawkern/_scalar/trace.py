@@ -4,7 +4,6 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from rawkern._core.dtypes import DType
-from rawkern._core.spec import ArraySpec
 from rawkern._scalar.graph import to_word
 from rawkern._scalar.term import Builder, Term
 
@@ -15,6 +14,10 @@ MAX_NODES = 20_000
 
 class TraceError(TypeError):
     """A traced function did something that its kernels cannot do."""
+
+
+def too_long() -> TraceError:
+    return TraceError(f"a traced function has at most {MAX_NODES} operations: split it into several")
 
 
 class HostValues(list[Any]):
@@ -28,8 +31,6 @@ class HostValues(list[Any]):
 class Trace(Builder):
     """A graph under construction, and how to work out its run-time scalars on each call."""
 
-    takes_arrays = False  # whether it has views, reductions and products besides elementwise work
-
     def __init__(self) -> None:
         super().__init__()
         self.tracer_type: type | None = None  # a subclass of Tracer, for every function's results
@@ -40,42 +41,28 @@ class Trace(Builder):
         """The run-time scalars of one call."""
         if not self.scalars:
             return []
-        given = self.derive(HostValues(arguments)) if self._steps else arguments
+        given = self._derive(HostValues(arguments)) if self._steps else arguments
         return [to_word(value(given), dtype) for value, dtype in self.scalars]
 
     def step(self, function: Callable[..., Any], operands: list[HostValue]) -> HostValue:
-        """A function of numbers that runs once on each call."""
+        """Add a function of numbers that the host runs once on each call."""
         self._check_size()
         at = len(self._steps)
         self._steps.append((function, operands))
         return lambda given: given.derived[at]  # type: ignore[attr-defined]
 
-    def derive(self, given: HostValues) -> HostValues:
+    def _derive(self, given: HostValues) -> HostValues:
         for function, operands in self._steps[len(given.derived) :]:
             given.derived.append(function(*[operand(given) for operand in operands]))
         return given
 
     def _check_size(self) -> None:
         if len(self.nodes) + len(self._steps) > MAX_NODES:
-            raise TraceError(f"a traced function has at most {MAX_NODES} operations: split it into several")
+            raise too_long()
 
     def add(self, op: str, dtype: DType, args: tuple[int, ...] = (), value: int = 0) -> Term:
         self._check_size()
         return super().add(op, dtype, args, value)
-
-    def argument(self, spec: ArraySpec, position: int) -> Term:
-        return self.add("input", spec.dtype, value=position)
-
-    def adopt(self, operand: Any) -> Any:
-        """A tracer for an array that the function captured, where the trace takes those."""
-        return operand
-
-    def known(self, number: Any) -> Any:
-        """The value of a number, in a trace that takes arrays. The trace then holds for that value alone."""
-        raise NotImplementedError
-
-    def number(self, value: Any, dtype: DType) -> Term:
-        return self.constant(value, dtype)
 
     def scalar(self, value: HostValue, dtype: DType) -> Term:
         self.scalars.append((value, dtype))

@@ -1,17 +1,16 @@
-"""Stand-ins for arrays and Python scalars, which record what a function does with them."""
+"""Stand-ins for one element of an array and for numbers, which record what a function does with them."""
 
 import functools
 import math
 import operator
-import weakref
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NoReturn
 
 import numpy as np
 
 from rawkern._core import dtypes
 from rawkern._core.dtypes import BOOL, INT8, DType, Promotable
-from rawkern._core.spec import ArraySpec, Shape, array_spec, broadcast_shapes
+from rawkern._core.spec import Shape, broadcast_shapes
 from rawkern._scalar.complex_ufuncs import COMPLEX_UFUNCS
 from rawkern._scalar.powers import POWERS, power_shortcut
 from rawkern._scalar.term import Pair, Term
@@ -40,7 +39,10 @@ UNARY_OPERATORS = {"neg": "negative", "pos": "positive", "abs": "absolute", "inv
 # The NumPy functions that can be traced, and ufuncs by name, such as "add.reduce". Other modules add them.
 TRACED_FUNCTIONS: dict[Callable[..., Any], Callable[..., Any]] = {}
 TRACED_UFUNCS: dict[str, Callable[..., Any]] = {}
-_NO_VALUE = "a traced value has no Python value: use NumPy's functions in place of math's"
+NO_BRANCH = "a traced function cannot branch on a value: write rk.where(condition, a, b)"
+NO_ROUND = "Python's round cannot be traced: write np.round"
+NO_NUMPY_ARRAY = "a traced value is no NumPy array: use it as it is, or write rk.asarray for np.asarray"
+NO_VALUE = "a traced value has no value on the host: use NumPy's functions in place of math's"
 _FOREIGN = "a traced value was kept from another call of a fused function"
 
 
@@ -48,60 +50,46 @@ class Traced:
     """What the two kinds of stand-in share."""
 
     trace: Trace
-    number: "Weak | None" = None  # if it is a number that the host has
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *operands: Any, **keywords: Any) -> Any:
         name = ufunc.__name__ if method == "__call__" else f"{ufunc.__name__}.{method}"
         if name in UFUNCS and not keywords:
-            return apply_ufunc(name, *map(self.trace.adopt, operands))
+            return apply_ufunc(name, *operands)
         if name not in TRACED_UFUNCS or (name in UFUNCS and keywords.keys() != {"dtype"}):
             self.refuse(f"numpy.{name}" + (f" with {', '.join(keywords)}=" if keywords else ""))
-        return TRACED_UFUNCS[name](*map(self.trace.adopt, operands), **keywords)
+        return TRACED_UFUNCS[name](*operands, **keywords)
 
     def __array_function__(self, function: Any, types: Any, args: Any, keywords: Any) -> Any:
         if function not in TRACED_FUNCTIONS:
             self.refuse(f"{function.__module__}.{function.__name__}")
-        adopt = self.trace.adopt
-        return TRACED_FUNCTIONS[function](
-            *map(adopt, args), **{name: adopt(it) for name, it in keywords.items()}
-        )
+        return TRACED_FUNCTIONS[function](*args, **keywords)
 
     def refuse(self, what: str) -> NoReturn:
-        scope = "" if self.trace.takes_arrays else ", where only elementwise work is"
-        raise TraceError(f"{what} cannot be traced here{scope}: do it outside the function")
-
-    def python_value(self, problem: str = _NO_VALUE) -> Any:
-        """Of an argument that is a number, where the trace can be tied to it."""
-        if self.number is None or not self.trace.takes_arrays:
-            raise TraceError(problem)
-        return self.trace.known(self.number)
-
-    def __bool__(self) -> bool:
-        return bool(
-            self.python_value("a traced function cannot branch on a value: write rk.where(condition, a, b)")
+        raise TraceError(
+            f"{what} cannot be traced here, where only elementwise work is: do it outside the function"
         )
 
+    def __bool__(self) -> bool:
+        raise TraceError(NO_BRANCH)
+
     def __float__(self) -> float:
-        return float(self.python_value())
+        raise TraceError(NO_VALUE)
 
     def __int__(self) -> int:
-        return int(self.python_value())
+        raise TraceError(NO_VALUE)
 
     def __index__(self) -> int:
-        return operator.index(self.python_value())
+        raise TraceError(NO_VALUE)
 
-    def __round__(self, digits: Any = None) -> Any:
-        return round(self.python_value("Python's round cannot be traced: write np.round"), digits)
+    def __round__(self, digits: Any = None) -> NoReturn:
+        raise TraceError(NO_ROUND)
 
-    def __array__(self, dtype: Any = None, copy: Any = None) -> np.ndarray:
-        problem = "a traced value is no NumPy array: use it as it is, or write rk.asarray for np.asarray"
-        return np.array(self.python_value(problem), dtype)
+    def __array__(self, dtype: Any = None, copy: Any = None) -> NoReturn:
+        raise TraceError(NO_NUMPY_ARRAY)
 
 
 class Tracer(Traced):
-    """An array, as seen from one of its elements."""
-
-    is_given = False  # whether it shows memory of the caller's
+    """An array, as seen from one of its elements. It never changes: `x += y` is `x = x + y`."""
 
     def __new__(cls, trace: Trace, term: Any, shape: Shape) -> "Tracer":
         return object.__new__(trace.tracer_type or cls)
@@ -111,37 +99,10 @@ class Tracer(Traced):
         self.term: Term = term  # or a Pair
         self.dtype, self.ndim, self.size = term.dtype, len(shape), math.prod(shape)
         self.itemsize, self.nbytes = self.dtype.itemsize, self.size * self.dtype.itemsize
-        self._aliases = weakref.WeakValueDictionary({id(self): self})
-
-    @property
-    def _spec(self) -> ArraySpec:
-        """Views are taken as if it lay in C order."""
-        return array_spec(self.shape, self.dtype)
 
     @property
     def terms(self) -> tuple[Term, ...]:
         return self.term.parts if isinstance(self.term, Pair) else (self.term,)
-
-    def viewed_as(self, term: Any, shape: Shape) -> "Tracer":
-        view = Tracer(self.trace, term, shape)
-        view.is_given, view._aliases, self._aliases[id(view)] = self.is_given, self._aliases, view
-        return view
-
-    def updated(self, result: "Tracer") -> "Tracer":
-        """What an in-place operator gives. One element acts as NumPy's scalars do, which never change."""
-        if not self.shape and (len(self._aliases) > 1 or not self.is_given):
-            return result
-        if self.is_given:
-            raise TraceError(
-                "a traced function cannot change its arguments: write x = x + y, and store with out="
-            )
-        if len(self._aliases) > 1:
-            raise TraceError("a traced function cannot change an array that has views: write x = x + y")
-        dtypes.check_same_kind(result.dtype, self.dtype)
-        if result.shape != self.shape:
-            raise ValueError(f"an operand of shape {self.shape} cannot hold a result of shape {result.shape}")
-        self.term = result.term.to(self.dtype)
-        return self
 
     def astype(self, dtype: Any, order: str = "K", *, copy: bool = True) -> "Tracer":
         dtype = dtypes.as_dtype(dtype)
@@ -157,58 +118,30 @@ class Tracer(Traced):
             raise TypeError("len() of a 0-d array")
         return self.shape[0]
 
-    def __iter__(self) -> Iterator["Tracer"]:
-        return map(self.__getitem__, range(len(self)))
+    def __getitem__(self, index: Any) -> NoReturn:
+        self.refuse("indexing")
+
+    def __matmul__(self, other: Any) -> NoReturn:
+        self.refuse("a matrix product")
 
     def __setitem__(self, index: Any, value: Any) -> NoReturn:
-        raise TraceError(
-            "a traced function cannot store into an array: choose values with rk.where, "
-            "or return the part and call the function with out=array[part]"
-        )
+        self.refuse("a store")
+
+    __rmatmul__ = __matmul__
 
     def __getattr__(self, name: str) -> Any:
-        if name in ("clip", "round"):
+        if name in ("clip", "round", "conj", "conjugate"):
             return lambda *args, **keywords: getattr(np, name)(self, *args, **keywords)
-        if name in ("_address", "_buffer"):
-            self.refuse("a function that needs the array's memory")
         if not name.startswith("_") and hasattr(np.ndarray, name):
             self.refuse(f"Array.{name}")
         raise AttributeError(name)
 
 
 class Weak(Traced):
-    """A Python number that depends on the arguments at `positions`. Its arithmetic stays on the host."""
+    """A Python number that changes from call to call. Its arithmetic stays on the host."""
 
-    def __init__(
-        self, trace: Trace, kind: type, value: HostValue, positions: frozenset[int] = frozenset()
-    ) -> None:
-        self.trace, self.kind, self.value, self.positions = trace, kind, value, positions
-
-    @property
-    def number(self) -> "Weak":  # type: ignore[override]
-        return self
-
-    @property  # type: ignore[misc]
-    def __class__(self) -> type:
-        """So that `isinstance(n, int)` says in a fused function what it would outside."""
-        return self.kind if self.trace.takes_arrays else Weak
-
-    def __hash__(self) -> int:
-        return hash(self.python_value())
-
-    def __format__(self, spec: str) -> str:
-        return format(self.python_value(), spec)
-
-    def __str__(self) -> str:
-        return format(self)
-
-    def __trunc__(self) -> int:
-        return int(self)
-
-    def __getattr__(self, name: str) -> Any:
-        if name.startswith("_") or not hasattr(self.kind, name):
-            raise AttributeError(f"{self.kind.__name__!r} object has no attribute {name!r}")
-        return getattr(self.python_value(), name)
+    def __init__(self, trace: Trace, kind: type, value: HostValue) -> None:
+        self.trace, self.kind, self.value = trace, kind, value
 
 
 def trace_of(operands: Sequence[Any]) -> Trace:
@@ -254,7 +187,7 @@ def as_term(trace: Trace, operand: Any, dtype: DType) -> Term:
         return Pair(*(as_term(trace, part, dtypes.part_of(dtype)) for part in parts))  # type: ignore[return-value]
     if isinstance(operand, complex | np.complexfloating):
         return as_term(trace, operand, dtypes.COMPLEX128).to(dtype)
-    return trace.scalar(operand.value, dtype) if isinstance(operand, Weak) else trace.number(operand, dtype)
+    return trace.scalar(operand.value, dtype) if isinstance(operand, Weak) else trace.constant(operand, dtype)
 
 
 def as_tracer(trace: Trace, operand: Any) -> Tracer:
@@ -271,9 +204,8 @@ def on_host(function: Callable[..., Any], kind: type, *operands: Any) -> Any:
     """`function` of Python numbers: now if all are known, or else on each call."""
     if not any(isinstance(operand, Weak) for operand in operands):
         return function(*operands)
-    positions = frozenset().union(*(operand.positions for operand in operands if isinstance(operand, Weak)))
     trace = trace_of(operands)
-    return Weak(trace, kind, trace.step(function, list(map(host_value, operands))), positions)
+    return Weak(trace, kind, trace.step(function, list(map(host_value, operands))))
 
 
 def clamped(number: Any, dtype: DType) -> Any:
@@ -330,10 +262,8 @@ def apply_ufunc(name: str, *operands: Any) -> Any:
 
 
 def _operate(method: str, *operands: Any) -> Any:
-    trace = trace_of(operands)
-    operands = tuple(map(trace.adopt, operands))
     are_numbers = all(type(operand) in (Weak, bool, int, float, complex) for operand in operands)
-    if are_numbers and (trace.takes_arrays or method not in COMPARISON_OPERATORS):
+    if are_numbers and method not in COMPARISON_OPERATORS:
         return _python_arithmetic(method, operands)
     if method == "pow" and isinstance(operands[0], Tracer):
         shortcut = power_shortcut(operands[0].dtype, operands[1])
@@ -345,8 +275,6 @@ def _operate(method: str, *operands: Any) -> Any:
 def _python_arithmetic(method: str, operands: Sequence[Any]) -> Any:
     if method == "divmod":
         return _python_arithmetic("floordiv", operands), _python_arithmetic("mod", operands)
-    if method == "pow" and trace_of(operands).takes_arrays and all(isinstance(it, int) for it in operands):
-        operands = (operands[0], int(operands[1]))  # the result's type depends on its sign
     function = getattr(operator, f"__{method}__")
     samples = [operand.kind(1) if isinstance(operand, Weak) else operand for operand in operands]
     kind = type(function(*samples))
@@ -367,14 +295,10 @@ def _install_operators() -> None:
     def reflected(method: str) -> Callable[..., Any]:
         return lambda self, other: _operate(method, other, self)
 
-    def in_place(method: str) -> Callable[..., Any]:
-        return lambda self, other: self.updated(_operate(method, self, other))
-
     for method in ARITHMETIC_OPERATORS | COMPARISON_OPERATORS | UNARY_OPERATORS:
         setattr(Traced, f"__{method}__", forward(method))
     for method in ARITHMETIC_OPERATORS:
         setattr(Traced, f"__r{method}__", reflected(method))
-        setattr(Tracer, f"__i{method}__", in_place(method))
 
 
 _install_operators()

@@ -25,11 +25,17 @@ def test_a_chain_is_one_kernel(backend):
 
 
 def test_python_scalars_stay_weak_and_do_not_recompile(backend):
-    traces, host = [], sample(9)
-    scale = rk.fuse(lambda x, h: traces.append(h) or x * (2.0 * h))
-    for h in (0.1, -3.5, 1e-3):
-        assert_close(scale(rk.asarray(host), h), host * np.float32(2 * h), dtype=np.float32, ulps=0)
-    assert len(traces) == 1
+    seen, host = [], sample(9)
+    closed, logged = (
+        rk.fuse(lambda x, h: x * (2.5 * h)),
+        rk.fuse(lambda x, h: seen.append(h) or x * (2.5 * h)),
+    )
+    with rk.profile() as profile:
+        for h in (0.1, -3.5, 1e-3):
+            for scale in (closed, logged):
+                assert_close(scale(rk.asarray(host), h), host * np.float32(2.5 * h), dtype=np.float32, ulps=0)
+    assert len({launch._launch.kernel for launch in profile.launches}) == 1
+    assert seen == [0.1, -3.5, 1e-3]
 
 
 def test_a_rebound_variable_is_seen():
@@ -101,7 +107,6 @@ def _changes_a_viewed_array(x):
         (lambda x: np.linalg.det(x), "numpy.linalg.det"),
         (lambda x: np.subtract.accumulate(x), "subtract.accumulate"),
         (lambda x: x + np.ones(3), "upload it with rk.asarray"),
-        (lambda x: None, "must return"),
         (_changes_its_argument, "cannot change its arguments"),
         (lambda x: _changes_its_argument(x[1:]), "cannot change its arguments"),
         (_changes_a_viewed_array, "has views"),
@@ -112,7 +117,6 @@ def _changes_a_viewed_array(x):
         (lambda x: np.asarray(x), "rk.asarray for np.asarray"),
         (lambda x: x * float(rk.empty(())), "on the host"),
         (lambda x: x[x > 0], "rk.where"),
-        (lambda x: {"y": x}, "must return"),
         (lambda x: round(x.sum()), "np.round"),
         (lambda x: x.view(rk.int64), "Array.view"),
         (lambda x: rk.kernel("", "k")[1, 1](x), "launch it outside"),
@@ -126,7 +130,7 @@ def test_what_cannot_be_fused_says_why(function, message):
 def test_bad_arguments_are_refused():
     with refused(TypeError, "rk.asarray"):
         root(np.ones(3))
-    with refused(TypeError, "hashable constant, not dict"):
+    with refused(TypeError, "unsupported operand"):
         root({})
     with refused(ValueError, "2 arrays, but there are 1"):
         root(rk.empty(3), out=(rk.empty(3), rk.empty(3)))
@@ -150,10 +154,21 @@ def test_a_random_draw_is_refused():
         rk.fuse(lambda x: x + generator.random(3))(x)
 
 
-def test_a_tracer_does_not_outlive_its_function():
+def test_a_tracer_of_a_call_that_failed_has_no_values():
     kept, x = [], rk.ones(3)
-    rk.fuse(lambda x: kept.append(x) or x + 1)(x)
-    for use in (rk.sum, rk.exp, rk.fuse(lambda y: y + kept[0]), lambda it: rk.fuse(lambda y: y @ it)(x)):
+    with pytest.raises(ZeroDivisionError):
+        rk.fuse(lambda x: kept.append(x + 1) or 1 / 0)(x)
+    for use in (
+        rk.sum,
+        rk.exp,
+        rk.asnumpy,
+        float,
+        lambda it: it + x,
+        lambda it: x + it,
+        lambda it: it[0],
+        rk.fuse(lambda y: y + kept[0]),
+        lambda it: rk.fuse(lambda y: y @ it)(x),
+    ):
         with refused(rk.TraceError, "traced value"):
             use(kept[0])
 

@@ -11,7 +11,7 @@ from support import assert_close, kernels_run, poisoned, posing_as, sample
 import rawkern as rk
 from rawkern._compare.references.conv import conv2d
 from rawkern._compare.workloads import fused as programs
-from rawkern._fusion.lowering import ArrayTrace
+from rawkern._fusion.formulas import Formulas
 
 F16, BF16, F32 = rk.float16, rk.bfloat16, rk.float32
 sweep = pytest.mark.sweep
@@ -320,9 +320,9 @@ def test_pairs_allocate_nothing_of_their_size():
     [lambda x: x - (x * x).mean(), lambda x: x + x.T, lambda x: np.sin(x)[1:], lambda x: x + x @ x[:8]],
 )
 def test_tracing_grows_linearly(step, monkeypatch):
-    visited, reach = [], ArrayTrace._reach
+    visited, reach = [], Formulas._reach
     monkeypatch.setattr(
-        ArrayTrace, "_reach", lambda *given: visited.append(len(reach(*given))) or reach(*given)
+        Formulas, "_reach", lambda *given: visited.append(len(reach(*given))) or reach(*given)
     )
     x, counts = rk.empty((8, 8) if step(np.eye(8)).shape == (8, 8) else (999, 8), F32), []
     for times in (140, 420):

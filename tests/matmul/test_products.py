@@ -143,4 +143,4 @@ def test_an_activation_sees_a_rebound_variable():
     for slope in (1.0, 2.0, 2.0):
         found = rk.nn.linear(x, x, activation=lambda y: traces.append(1) or y * slope)  # noqa: B023
         assert_close(found, np.full((4, 4), 4 * slope), ulps=0)
-    assert len(traces) == 2
+    assert len(traces) == 3  # it has an effect, so its Python runs on each call

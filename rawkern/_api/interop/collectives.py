@@ -14,6 +14,7 @@ from rawkern._array import Array, may_overlap
 from rawkern._core import dtypes
 from rawkern._core.dtypes import UINT8, DType
 from rawkern._core.spec import Shape, as_shape, check_out_shape
+from rawkern._graph.trace import refuse_in_trace
 from rawkern._runtime import ordering
 from rawkern._runtime.devices import get_device
 
@@ -99,6 +100,7 @@ class Communicator:
         start: Callable[[int, int, int], None],
     ) -> Any:
         """Check, make dense, order, and call `start(source address, result address, stream)`."""
+        refuse_in_trace("a collective cannot be traced: call it outside the fused function")
         out = as_out(out) if result else None
         for array in (source, out):
             if array is not None and array._spec.device != self._device.info.index:

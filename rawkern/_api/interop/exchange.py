@@ -6,9 +6,11 @@ from typing import Any
 from rawkern._array import Array, make_array
 from rawkern._core.dtypes import BFLOAT16, as_dtype
 from rawkern._core.spec import array_spec
+from rawkern._graph.trace import tracing
 from rawkern._runtime import ordering
 from rawkern._runtime.devices import get_device
 from rawkern._runtime.streams import as_stream
+from rawkern._scalar.trace import TraceError
 
 _DLPACK_CUDA, _DLPACK_MANAGED = 2, 13
 
@@ -68,6 +70,11 @@ def adopt(obj: Any) -> Array:
 
 def hand_over(x: Array, state: ordering.StreamState) -> None:
     """Order `state` after every use of `x`, and count whatever another library does there as a write."""
+    if (trace := tracing()) and any(it._buffer is x._buffer for it in trace.inputs):
+        raise TraceError(
+            "a fused function cannot hand another library an array that it has used, as its own kernels "
+            "run later: do that outside it"
+        )
     with ordering.lock:
         if x.size and not state.capturing:
             ordering.share(state, x._address + x._spec.low, x._address + x._spec.high, x._buffer.history())

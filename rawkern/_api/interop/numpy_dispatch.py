@@ -11,10 +11,10 @@ import numpy as np
 from rawkern._api.nn.activations import sigmoid
 from rawkern._api.numpy import creation, elementwise, flat_indices, indexing, products, reductions, scans
 from rawkern._api.numpy.matmul import matmul
-from rawkern._api.transforms.fused import Operation
+from rawkern._api.transforms.fused import Fused
 from rawkern._array import Array
 from rawkern._core.spec import as_axes
-from rawkern._scalar import functions
+from rawkern._graph.trace import refuse_in_trace
 from rawkern._scalar.tracer import TRACED_FUNCTIONS, TRACED_UFUNCS
 
 _METHODS = {
@@ -41,11 +41,12 @@ _ufuncs: dict[str, Callable[..., Any]] = {
     **{"matmul": matmul, "vecdot": products.vecdot, "add.at": indexing.add_at},
     # SciPy's special functions are ufuncs too.
     **{"erf": elementwise.erf, "erfc": elementwise.erfc, "expit": sigmoid},
-    "ndtr": Operation("ndtr", lambda x: 0.5 * functions.erfc(x * -math.sqrt(0.5)), ""),  # type: ignore[operator]
+    "ndtr": Fused(lambda x: 0.5 * elementwise.erfc(x * -math.sqrt(0.5))),
 }
 
 
 def _missing(name: str) -> TypeError:
+    refuse_in_trace(f"{name} is not in rawkern, and cannot be traced: do it outside the function")
     return TypeError(
         f"{name} is not in rawkern, and would copy to the host: "
         "pass rk.ascupy(x) to run it in CuPy, or rk.asnumpy(x)"

@@ -9,10 +9,10 @@ from rawkern._api.operands import as_operand
 from rawkern._array import Array, make_array
 from rawkern._core.dtypes import DType, as_dtype
 from rawkern._core.spec import Shape, array_spec
+from rawkern._graph.trace import refuse_in_trace, tracing
+from rawkern._ops.creation import EMPTY
 from rawkern._runtime import ordering
 from rawkern._runtime.devices import get_device
-from rawkern._scalar.program import tracing
-from rawkern._scalar.trace import TraceError
 
 # A view that spans no more than this comes to the host with its gaps, which saves a launch.
 _SMALL_SPAN = 2**16
@@ -20,6 +20,12 @@ _SMALL_SPAN = 2**16
 
 def allocate(shape: Shape, dtype: DType, strides: Shape | None = None) -> Array:
     """An uninitialised array on the current device. The strides are dense."""
+    if trace := tracing():
+        return trace.apply(EMPTY, (), (shape, dtype, strides, get_device().info.index))
+    return _allocate(shape, dtype, strides)
+
+
+def _allocate(shape: Shape, dtype: DType, strides: Shape | None = None) -> Array:
     device = get_device()
     spec = array_spec(shape, dtype, strides, device=device.info.index)
     buffer = ordering.current_state(device).allocate(spec.high)
@@ -35,7 +41,7 @@ def upload(host: np.ndarray, dtype: DType | None = None) -> Array:
     dtype = dtype or as_dtype(host.dtype)
     fortran = host.flags.f_contiguous and not host.flags.c_contiguous
     dense = np.asarray(host.T if fortran else host, dtype, order="C")
-    x = allocate(dense.shape, dtype)
+    x = _allocate(dense.shape, dtype)
     if x.size:
         # No other thread knows of x yet, so the slow copy needs no lock.
         device.upload(x._address, dense, state.stream)
@@ -50,8 +56,7 @@ def asnumpy(x: Any) -> np.ndarray:
     """A copy of `x` on the host. This waits for the work that `x` depends on."""
     if isinstance(x, np.ndarray | np.generic | bool | int | float | list | tuple):
         return np.asarray(x)
-    if tracing():
-        raise TraceError("a fused function cannot read an array on the host: to choose by it, write rk.where")
+    refuse_in_trace("a fused function cannot read an array on the host: to choose by it, write rk.where")
     x = as_operand(x)
     device = get_device(x._spec.device)
     state = ordering.current_state(device)

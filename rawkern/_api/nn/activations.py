@@ -3,12 +3,12 @@
 from typing import Any
 
 from rawkern._api.transforms.fused import Operation
-from rawkern._scalar import functions
+from rawkern._ops.elementwise import GELU, GELU_TANH, RELU, SIGMOID, SILU
 
-relu = Operation("relu", functions.relu, "relu(x, out=None)\n\nmax(x, 0). NaN stays NaN.")
-sigmoid = Operation("sigmoid", functions.sigmoid, "sigmoid(x, out=None)\n\n1 / (1 + exp(-x)).")
-silu = Operation("silu", functions.silu, "silu(x, out=None)\n\nx * sigmoid(x).")
-_gelus = {False: Operation("gelu", functions.gelu, ""), True: Operation("gelu", functions.gelu_tanh, "")}
+relu = Operation(RELU, "relu(x, out=None)\n\nmax(x, 0). NaN stays NaN.")
+sigmoid = Operation(SIGMOID, "sigmoid(x, out=None)\n\n1 / (1 + exp(-x)).")
+silu = Operation(SILU, "silu(x, out=None)\n\nx * sigmoid(x).")
+_gelus = {False: Operation(GELU), True: Operation(GELU_TANH)}
 
 
 def gelu(x: Any, approximate: bool = False, *, out: Any = None) -> Any:

@@ -9,9 +9,8 @@ import numpy as np
 from rawkern._api.operands import as_operand
 from rawkern._array import Array
 from rawkern._dispatch import call
-from rawkern._plan.attention.plan import plan_attention, plan_attention_backward
+from rawkern._ops.attention import ATTENTION, ATTENTION_BACKWARD
 from rawkern._plan.attention.rules import OPEN, Settings
-from rawkern._scalar.tracer import Traced
 
 
 def check_dropout(p: Any, seed: Any) -> tuple[float, int | Array]:
@@ -26,7 +25,7 @@ def check_dropout(p: Any, seed: Any) -> tuple[float, int | Array]:
         return 0.0, 0
     if isinstance(seed, int | np.integer):
         return float(p), (int(seed) + 2**63) % 2**64 - 2**63
-    if not hasattr(seed, "shape") and not isinstance(seed, Traced):
+    if not hasattr(seed, "shape"):
         raise TypeError(f"seed must be an integer or a device array of one, not {seed!r}")
     return float(p), as_operand(seed)
 
@@ -115,7 +114,7 @@ def attention(
     extras, settings, words = _settings(
         mask, causal, query_offset, scale, window, softcap, kv_lengths, dropout, seed
     )
-    return call(plan_attention, operands + extras, settings, bool(return_lse), words=words)
+    return call(ATTENTION, operands + extras, settings, bool(return_lse), words=words)
 
 
 def attention_backward(
@@ -148,4 +147,4 @@ def attention_backward(
     extras, settings, words = _settings(
         mask, causal, query_offset, scale, window, softcap, kv_lengths, dropout, seed
     )
-    return call(plan_attention_backward, operands + extras, settings, words=words)
+    return call(ATTENTION_BACKWARD, operands + extras, settings, words=words)

@@ -4,13 +4,14 @@ import operator
 from collections.abc import Callable
 from typing import Any
 
-from rawkern._api.numpy.matmul import as_activation
 from rawkern._api.operands import as_operand
+from rawkern._api.transforms.activations import as_activation
 from rawkern._array import Array
 from rawkern._core.spec import Shape, as_integers
 from rawkern._dispatch import call
-from rawkern._plan.conv.plan import Settings, plan_conv, plan_unbiased_conv
-from rawkern._plan.conv.pool import plan_avg_pool, plan_max_pool
+from rawkern._ops.conv import AVG_POOL, BIASED_CONV, CONV, MAX_POOL
+from rawkern._ops.op import Op
+from rawkern._plan.conv.plan import Settings
 
 
 def _pair(name: str, value: Any) -> Shape:
@@ -46,16 +47,15 @@ def conv2d(
     if not hasattr(groups, "__index__"):
         raise TypeError(f"groups must be an integer, not {groups!r}")
     pairs = _pair("stride", stride), _pair("padding", padding), _pair("dilation", dilation)
-    settings = Settings(*pairs, operator.index(groups), as_activation(activation))
-    if bias is None:
-        return call(plan_unbiased_conv, (as_operand(x), as_operand(w)), settings)
-    return call(plan_conv, (as_operand(x), as_operand(w), as_operand(bias)), settings)
+    operands = [as_operand(x), as_operand(w), *([] if bias is None else [as_operand(bias)])]
+    settings = Settings(*pairs, operator.index(groups), as_activation(activation, *operands))
+    return call(CONV if bias is None else BIASED_CONV, operands, settings)
 
 
-def _pool(planner: Callable[..., Any], x: Any, size: Any, stride: Any, padding: Any) -> Array:
+def _pool(op: Op, x: Any, size: Any, stride: Any, padding: Any) -> Array:
     size = _pair("size", size)
     stride = size if stride is None else _pair("stride", stride)
-    return call(planner, (as_operand(x),), size, stride, _pair("padding", padding))
+    return call(op, (as_operand(x),), size, stride, _pair("padding", padding))
 
 
 def max_pool2d(x: Any, size: Any, *, stride: Any = None, padding: Any = 0) -> Array:
@@ -63,7 +63,7 @@ def max_pool2d(x: Any, size: Any, *, stride: Any = None, padding: Any = 0) -> Ar
 
     The stride defaults to the size, and the padding is at most half of it.
     """
-    return _pool(plan_max_pool, x, size, stride, padding)
+    return _pool(MAX_POOL, x, size, stride, padding)
 
 
 def avg_pool2d(x: Any, size: Any, *, stride: Any = None, padding: Any = 0) -> Array:
@@ -71,4 +71,4 @@ def avg_pool2d(x: Any, size: Any, *, stride: Any = None, padding: Any = 0) -> Ar
 
     The stride defaults to the size, and the padding is at most half of it. Integers give float64.
     """
-    return _pool(plan_avg_pool, x, size, stride, padding)
+    return _pool(AVG_POOL, x, size, stride, padding)

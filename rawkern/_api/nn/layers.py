@@ -10,9 +10,8 @@ from rawkern._array import Array
 from rawkern._core.dtypes import compute_dtype
 from rawkern._core.spec import as_axes
 from rawkern._dispatch import call
-from rawkern._plan.elementwise.positional import plan_dropout, plan_rope
-from rawkern._plan.norm.losses import plan_cross_entropy, plan_logsumexp
-from rawkern._plan.norm.plan import plan_norm
+from rawkern._ops.elementwise import DROPOUT, ROPE
+from rawkern._ops.norm import CROSS_ENTROPY, LOGSUMEXP, NORM
 from rawkern._scalar.graph import to_word
 
 
@@ -20,7 +19,7 @@ def _norm(x: Any, centred: bool, eps: float, **parameters: Any) -> Array:
     if not 0 <= eps < math.inf:
         raise ValueError(f"eps must be a finite number that is not negative, not {eps}")
     given = {name: as_operand(array) for name, array in parameters.items() if array is not None}
-    return call(plan_norm, [as_operand(x), *given.values()], tuple(given), centred, float(eps))
+    return call(NORM, [as_operand(x), *given.values()], tuple(given), centred, float(eps))
 
 
 def layer_norm(x: Any, weight: Any = None, bias: Any = None, *, eps: float = 1e-5) -> Array:
@@ -36,7 +35,7 @@ def rms_norm(x: Any, weight: Any = None, *, eps: float = 1e-6) -> Array:
 def logsumexp(x: Any, axis: Any = -1, keepdims: bool = False) -> Array:
     """log(sum(exp(x))) over one axis, several or all, without overflow. Nothing but -inf gives -inf."""
     x = as_operand(x)
-    return call(plan_logsumexp, (x,), as_axes(axis, x.ndim), bool(keepdims))
+    return call(LOGSUMEXP, (x,), as_axes(axis, x.ndim), bool(keepdims))
 
 
 def cross_entropy(logits: Any, labels: Any, *, ignore_index: int = -100) -> Array:
@@ -46,7 +45,7 @@ def cross_entropy(logits: Any, labels: Any, *, ignore_index: int = -100) -> Arra
     """
     if not -(2**63) <= operator.index(ignore_index) < 2**63:
         raise OverflowError(f"ignore_index must fit int64, and is {ignore_index}")
-    return call(plan_cross_entropy, (as_operand(logits), as_operand(labels)), operator.index(ignore_index))
+    return call(CROSS_ENTROPY, (as_operand(logits), as_operand(labels)), operator.index(ignore_index))
 
 
 def dropout(x: Any, p: float, *, seed: Any) -> Array:
@@ -57,7 +56,7 @@ def dropout(x: Any, p: float, *, seed: Any) -> Array:
     x, (p, seed) = as_operand(x), check_dropout(p, seed)
     scale = to_word(1 / (1 - p), compute_dtype(x.dtype))
     words = [min(round(p * 2**32), 2**32 - 1), scale, seed if isinstance(seed, int) else 0]
-    return call(plan_dropout, (x,) if isinstance(seed, int) else (x, seed), words=words)
+    return call(DROPOUT, (x,) if isinstance(seed, int) else (x, seed), words=words)
 
 
 def rope(x: Any, cos: Any, sin: Any, *, interleaved: bool = False) -> Array:
@@ -65,4 +64,4 @@ def rope(x: Any, cos: Any, sin: Any, *, interleaved: bool = False) -> Array:
 
     Element i pairs with i + size / 2 or, if `interleaved`, with its neighbour. The dtype is that of `x`.
     """
-    return call(plan_rope, [as_operand(array) for array in (x, cos, sin)], bool(interleaved))
+    return call(ROPE, [as_operand(array) for array in (x, cos, sin)], bool(interleaved))

@@ -6,12 +6,12 @@ from rawkern._api.operands import as_operand, as_out
 from rawkern._array import Array
 from rawkern._core.spec import as_axis
 from rawkern._dispatch import call
-from rawkern._plan.norm.softmax import plan_softmax
+from rawkern._ops.norm import SOFTMAX
 
 
 def _softmax(x: Any, axis: int, log: bool, out: Any) -> Array:
     logits = as_operand(x)
-    return call(plan_softmax, (logits,), as_axis(axis, max(logits.ndim, 1)), log, out=as_out(out))
+    return call(SOFTMAX, (logits,), as_axis(axis, max(logits.ndim, 1)), log, out=as_out(out))
 
 
 def softmax(x: Any, axis: int = -1, *, out: Any = None) -> Array:

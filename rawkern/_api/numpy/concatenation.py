@@ -11,23 +11,8 @@ from rawkern._api.numpy.views import at_least, expand_dims, moveaxis, part_along
 from rawkern._api.operands import as_operand, as_out
 from rawkern._array import Array
 from rawkern._core import dtypes
-from rawkern._core.plan import View
 from rawkern._core.spec import as_axis, as_integers
-from rawkern._plan.builder import PlanBuilder
-from rawkern._plan.elementwise.maps import plan_copy
-
-
-def _plan_concatenate(plan: PlanBuilder, *rest: Any) -> View:
-    """`rest` is the parts, the axis and the dtype."""
-    *parts, axis, dtype = rest
-    shapes = [(*part.shape[:axis], None, *part.shape[axis + 1 :]) for part in parts]
-    if len({*shapes}) > 1 or len({len(part.shape) for part in parts}) > 1:
-        raise ValueError(f"shapes {' '.join(str(it.shape) for it in parts)} must match but for axis {axis}")
-    *starts, extent = itertools.accumulate((part.shape[axis] for part in parts), initial=0)
-    whole = plan.allocate(tuple(extent if it is None else it for it in shapes[0]), dtype)
-    for part, start in zip(parts, starts, strict=True):
-        plan_copy(plan, whole.restride(part.shape, whole.strides, skip=start * whole.strides[axis]), part)
-    return whole
+from rawkern._ops.index import CONCATENATE
 
 
 def _operands(arrays: Any) -> list[Array]:
@@ -50,7 +35,7 @@ def concatenate(
     if dtype.kind == "c":
         parts = [x.astype(dtype, copy=False) for x in parts]
     along = as_axis(axis or 0, parts[0].ndim)
-    return call_on_parts(_plan_concatenate, parts, [], along, dtypes.part_of(dtype), out=as_out(out))
+    return call_on_parts(CONCATENATE, parts, [], along, dtypes.part_of(dtype), out=as_out(out))
 
 
 def stack(arrays: Sequence[Any], axis: int = 0, out: Any = None, *, dtype: Any = None) -> Array:

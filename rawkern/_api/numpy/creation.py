@@ -14,22 +14,21 @@ from rawkern._api.numpy.assignment import assign
 from rawkern._api.numpy.complex_parts import joined
 from rawkern._api.numpy.elementwise import result_type
 from rawkern._api.numpy.inspection import takes_device
-from rawkern._api.numpy.views import at_least, broadcast_to, order_step
-from rawkern._api.operands import NUMBERS, as_operand
+from rawkern._api.numpy.views import at_least, order_step
+from rawkern._api.operands import as_operand
 from rawkern._array import Array
 from rawkern._core import dtypes
 from rawkern._core.dtypes import FLOAT64, INT64, DType, as_dtype
-from rawkern._core.plan import View
-from rawkern._core.spec import Shape, array_spec, as_shape, dense_strides
+from rawkern._core.spec import Shape, as_shape, dense_strides
 from rawkern._dispatch import call
-from rawkern._plan.builder import PlanBuilder
-from rawkern._plan.elementwise.maps import Positions, plan_map
+from rawkern._graph.numbers import NUMBERS, HostNumber
+from rawkern._ops.creation import EYE, GENERATE
+from rawkern._plan.elementwise.maps import Positions
 from rawkern._plan.layout import memory_order
 from rawkern._runtime.devices import get_device
 from rawkern._scalar import functions
 from rawkern._scalar.graph import to_word
-from rawkern._scalar.program import trace_function, tracing
-from rawkern._scalar.tracer import Traced, Tracer, as_tracer
+from rawkern._scalar.tracer import Traced
 
 astype = takes_device(elementwise.astype)
 
@@ -41,6 +40,8 @@ def asarray(obj: Any, dtype: Any = None, *, copy: bool | None = None) -> Array:
     A list of arrays is stacked. `copy=True` always copies, and `copy=False` refuses to.
     """
     dtype = None if dtype is None else as_dtype(dtype)
+    if type(obj) is HostNumber:  # an upload would hold for this one value
+        return full((), obj, dtype)
     if isinstance(obj, Array | Traced) or exchange.is_on_device(obj):
         x = as_operand(obj) if isinstance(obj, Array | Traced) else exchange.adopt(obj)
         if not copy and (dtype is None or dtype == x.dtype):
@@ -114,20 +115,14 @@ def _filled(x: Array, value: Any) -> Array:
 
 
 def _full(shape: Any, value: Any, dtype: Any, order: str) -> Array:
-    trace = tracing()
-    if trace is None:
-        return _filled(empty(shape, dtype, order), value)
-    converted = as_tracer(trace, trace.adopt(value)).astype(dtype)
-    return Tracer(trace, broadcast_to(converted, shape).term, as_shape(shape))  # type: ignore[return-value]
+    return _filled(empty(shape, dtype, order), value)
 
 
 @takes_device
 def full(shape: Any, fill_value: Any, dtype: Any = None, order: str = "C") -> Array:
     """An array of one value, whose type is the default dtype."""
     if dtype is None:
-        dtype = (
-            result_type(fill_value) if isinstance(fill_value, Traced) else getattr(fill_value, "dtype", None)
-        )
+        dtype = getattr(fill_value, "dtype", FLOAT64 if isinstance(fill_value, float) else None)
         dtype = np.asarray(fill_value).dtype if dtype is None else dtype
     return _full(shape, fill_value, dtype, order)
 
@@ -167,11 +162,6 @@ def empty_like(x: Any, /, dtype: Any = None, order: str = "K", *, shape: Any = N
 @takes_device
 def full_like(x: Any, /, fill_value: Any, dtype: Any = None, order: str = "K", *, shape: Any = None) -> Array:
     """`empty_like`, filled with one value."""
-    if tracing():
-        x = as_operand(x)
-        return _full(
-            x.shape if shape is None else shape, fill_value, x.dtype if dtype is None else dtype, "C"
-        )
     return _filled(empty_like(x, dtype, order, shape=shape), fill_value)
 
 
@@ -187,29 +177,13 @@ def ones_like(x: Any, /, dtype: Any = None, order: str = "K", *, shape: Any = No
     return full_like(x, 1, dtype, order, shape=shape)
 
 
-def _plan_generated(
-    plan: PlanBuilder,
-    formula: Callable[..., Any],
-    positions: Positions,
-    dtype: DType,
-    kinds: tuple[DType, ...],
-    _: Any,
-) -> View:
-    """The last setting is the device, which no operand stands for."""
-    source, result = array_spec(positions.shape, INT64), plan.allocate(positions.shape, dtype)
-    program = trace_function(lambda *values: formula(*values).astype(dtype), [source, *kinds])
-    graph, _, words = program.graph([0], [dtype])
-    plan_map(plan, graph, [positions], [result], words)
-    return result
-
-
 def _generate(formula: Callable[..., Any], positions: Positions, dtype: DType, *numbers: np.generic) -> Array:
     """`formula(position, *numbers)` at every position, converted to `dtype`."""
     if dtype.kind == "c":
         return astype(_generate(formula, positions, dtypes.part_of(dtype), *numbers), dtype)
     kinds = tuple(as_dtype(number.dtype) for number in numbers)
     words = [to_word(number, kind) for number, kind in zip(numbers, kinds, strict=True)]
-    return call(_plan_generated, (), formula, positions, dtype, kinds, get_device().info, words=words)
+    return call(GENERATE, (), formula, positions, dtype, kinds, get_device().info.index, words=words)
 
 
 def _ramp(position: Any, start: Any, step: Any) -> Any:
@@ -261,8 +235,7 @@ def linspace(start: float, stop: float, num: int = 50, endpoint: bool = True, *,
 def eye(N: int, M: int | None = None, k: int = 0, dtype: Any = None, order: str = "C") -> Array:
     """Ones on the `k`th diagonal above the main one, and zeros elsewhere."""
     shape: Shape = as_shape((N, N if M is None else M))
-    if order != "C":
-        return eye(N, M, k, dtype).copy(order)
-    if tracing():  # as a mask of pairs, it need never be stored
-        return (arange(k, k + shape[0])[:, None] == arange(shape[1])).astype(as_dtype(dtype))  # type: ignore[attr-defined]
-    return _generate(operator.eq, Positions(shape, (-1, 1)), as_dtype(dtype), np.int64(operator.index(k)))
+    dtype = as_dtype(dtype)
+    if order != "C" or dtype.kind == "c":
+        return astype(eye(N, M, k, dtypes.part_of(dtype)), dtype, order=order)
+    return call(EYE, (), shape, dtype, get_device().info.index, words=[to_word(operator.index(k), INT64)])

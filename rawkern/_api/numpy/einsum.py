@@ -14,8 +14,10 @@ from rawkern._api.numpy.matmul import converted, matmul
 from rawkern._api.numpy.products import vecdot
 from rawkern._api.numpy.views import permute_dims, reshape
 from rawkern._api.operands import as_out
-from rawkern._array import Array, restride
+from rawkern._array import Array
 from rawkern._core.spec import broadcast_shapes, check_out_shape
+from rawkern._dispatch import view
+from rawkern._ops.views import DIAGONAL
 
 _FIRST_BROADCAST = 0x100  # the labels from here on stand for the axes under "...", last first
 
@@ -53,14 +55,14 @@ def _parse(subscripts: str, arrays: Sequence[Array]) -> tuple[list[str], str]:
 
 def _factor(x: Array, labels: str, extents: dict[str, int]) -> _Factor:
     """A view with a diagonal for each repeated label, and without the axes that are broadcast."""
-    axes = [it for it in zip(labels, x.shape, x._spec.strides, strict=True) if it[1] == extents[it[0]]]
+    axes = [axis for axis, label in enumerate(labels) if x.shape[axis] == extents[label]]
     if any(
         len({extent for own, extent in zip(labels, x.shape, strict=True) if own == it}) > 1 for it in labels
     ):
         raise ValueError(f"a repeated subscript needs equal extents, and the shape is {x.shape}")
-    kept = "".join(dict.fromkeys(label for label, *_ in axes))
-    strides = tuple(sum(stride for own, _, stride in axes if own == label) for label in kept)
-    return _Factor(restride(x, tuple(extents[label] for label in kept), strides), kept)
+    kept = "".join(dict.fromkeys(labels[axis] for axis in axes))
+    groups = tuple(tuple(axis for axis in axes if labels[axis] == label) for label in kept)
+    return _Factor(view(DIAGONAL, x, groups, True), kept)
 
 
 def _summed(factor: _Factor, needed: str) -> _Factor:

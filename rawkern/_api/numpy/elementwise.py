@@ -1,6 +1,5 @@
 """NumPy's elementwise functions."""
 
-import functools
 import operator
 from collections.abc import Callable
 from typing import Any
@@ -12,14 +11,10 @@ from rawkern._api.transforms.fused import Operation
 from rawkern._array import Array
 from rawkern._core import dtypes
 from rawkern._core.dtypes import DType
-from rawkern._core.plan import View
 from rawkern._dispatch import call
-from rawkern._plan.builder import PlanBuilder, takes_complex
-from rawkern._plan.elementwise.maps import plan_converted
-from rawkern._plan.layout import memory_order
+from rawkern._ops.elementwise import ASTYPE, CLIP, COPY, ERF, ERFC, ROUND, UFUNCS, WHERE
 from rawkern._scalar import functions
-from rawkern._scalar.tracer import Traced, Tracer, apply_ufunc, as_tracer, kind_of, trace_of
-from rawkern._scalar.ufuncs import UFUNCS
+from rawkern._scalar.tracer import Traced, Tracer, kind_of
 
 
 class Ufunc(Operation):
@@ -32,7 +27,7 @@ class Ufunc(Operation):
         self.nin, self.nout = getattr(np, name).nin, getattr(np, name).nout
         operands = "x" if self.nin == 1 else "x1, x2"
         doc = f"{name}({operands}, /, out=None, *, dtype=None)\n\nAs `numpy.{name}`, in one kernel."
-        super().__init__(name, self._trace, doc)
+        super().__init__(UFUNCS[name], doc, dtype=None)
 
     def __call__(self, *args: Any, out: Any = None, dtype: Any = None) -> Any:  # type: ignore[override]
         if len(args) != self.nin:
@@ -45,26 +40,14 @@ class Ufunc(Operation):
             return super().__call__(*args, out=out)
         return super().__call__(*args, out=out, dtype=dtypes.as_dtype(dtype))
 
-    def _trace(self, *operands: Any, dtype: DType | None = None) -> Any:
-        kinds = [kind_of(operand) for operand in operands]
-        trace = trace_of(operands) if any(isinstance(it, Traced) for it in operands) else None
-        if dtype is None or dtypes.ufunc_signature(getattr(np, self.__name__), kinds)[-1] == dtype:
-            return apply_ufunc(self.__name__, *operands)
-        for kind in kinds:
-            dtypes.check_same_kind(dtypes.result_type(kind, dtype) if isinstance(kind, type) else kind, dtype)
-        assert trace is not None
-        result = apply_ufunc(self.__name__, *(as_tracer(trace, it).astype(dtype) for it in operands))
-        if (result if isinstance(result, Tracer) else result[0]).dtype != dtype:
-            raise TypeError(f"{self.__name__} cannot give a result of dtype {dtype}")
-        return result
-
 
 ufuncs = {name: Ufunc(name) for name in UFUNCS}
 
-erf = Operation("erf", functions.erf, "erf(x, out=None)\n\nThe error function.")
-erfc = Operation("erfc", functions.erfc, "erfc(x, out=None)\n\n1 - erf(x), without its cancellation.")
-_where = Operation("where", functions.where, "")
-_clip = Operation("clip", functions.clip, "")
+erf = Operation(ERF, "erf(x, out=None)\n\nThe error function.")
+erfc = Operation(ERFC, "erfc(x, out=None)\n\n1 - erf(x), without its cancellation.")
+_where = Operation(WHERE)
+_clip = Operation(CLIP)
+_round = Operation(ROUND, decimals=0)
 
 
 def where(condition: Any, x: Any, y: Any, /, *, out: Any = None) -> Array:
@@ -79,26 +62,9 @@ def clip(
     return _clip(x, a_min if min is None else min, a_max if max is None else max, out=out)
 
 
-@functools.lru_cache(maxsize=64)
-def _rounding(decimals: int) -> Operation:
-    return Operation("round", lambda x: functions.round(x, decimals), "")
-
-
 def round(x: Any, /, decimals: int = 0, out: Any = None) -> Array:
     """`x` rounded to `decimals` places, with halves going to the even neighbour."""
-    return _rounding(operator.index(decimals))(x, out=out)
-
-
-@takes_complex
-def _plan_astype(plan: PlanBuilder, x: View, dtype: DType, order: str) -> View:
-    axes = {
-        "C": range(len(x.shape)),
-        "F": reversed(range(len(x.shape))),
-        "K": memory_order(x.shape, [x.strides]),
-    }
-    if order not in axes:
-        raise ValueError(f"order must be 'C', 'F' or 'K', not {order!r}")
-    return plan_converted(plan, x, dtype, tuple(axes[order]))
+    return _round(x, out=out, decimals=operator.index(decimals))
 
 
 def astype(x: Any, dtype: Any, /, *, copy: bool = True, order: str = "K") -> Array:
@@ -108,13 +74,15 @@ def astype(x: Any, dtype: Any, /, *, copy: bool = True, order: str = "K") -> Arr
     x, dtype = as_operand(x), dtypes.as_dtype(dtype)
     if not copy and x.dtype == dtype and order == "K":
         return x
-    return call(_plan_astype, (x,), dtype, order)
+    return call(ASTYPE, (x,), dtype, order)
 
 
 def copy(x: Any, order: str = "K") -> Array:
     """A dense copy: in C or Fortran order, or for "K" in the order that `x` has in memory."""
-    x = x if isinstance(x, Tracer) else as_operand(x)
-    return astype(x, x.dtype, order=order)
+    if isinstance(x, Tracer):  # one element, in a block program or an activation
+        return x.copy()  # type: ignore[return-value]
+    x = as_operand(x)
+    return call(COPY, (x,), x.dtype, order)
 
 
 def result_type(*arrays_and_dtypes: Any) -> DType:

@@ -3,7 +3,7 @@
 With mode "raise", checking indices that lie on the device waits for it. "clip" and "wrap" do not wait.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -14,19 +14,21 @@ from rawkern._api.numpy.complex_parts import call_on_parts, imag, is_complex, re
 from rawkern._api.numpy.creation import arange, asarray, full, upload_if_list
 from rawkern._api.numpy.elementwise import copy
 from rawkern._api.numpy.views import at_least, reshape
-from rawkern._api.operands import NUMBERS, as_operand, as_out, check_writeable
-from rawkern._api.transforms.fused import Operation
+from rawkern._api.operands import as_operand, as_out, check_writeable
+from rawkern._api.transforms.fused import Fused
 from rawkern._array import Array, may_overlap
 from rawkern._core.dtypes import INT64, UINT64
 from rawkern._core.spec import Shape, as_axis, broadcast_shapes, broadcast_strides
 from rawkern._dispatch import call
-from rawkern._plan.index.plan import Selection, plan_gather, plan_scatter
+from rawkern._graph.numbers import NUMBERS
+from rawkern._graph.trace import NO_PART_STORE, refuse_in_trace
+from rawkern._ops.index import GATHER, SCATTER
+from rawkern._ops.op import Op
+from rawkern._plan.index.plan import Selection
 from rawkern._runtime import ordering
 from rawkern._runtime.devices import get_device
-from rawkern._scalar.program import refuse_out, tracing
-from rawkern._scalar.trace import TraceError
 
-extremes = Operation("extremes", lambda x: (x.min(), x.max()), "")
+extremes = Fused(lambda x: (x.min(), x.max()))
 _HOST_DATA = (int, float, np.generic, np.ndarray, list, tuple, range)
 
 
@@ -56,18 +58,14 @@ def as_indices(indices: Any, extent: int, axis: int | None, mode: str = "raise")
 
 def _read_extremes(indices: Array) -> list[np.ndarray]:
     what = 'checking indices that lie on the device, as mode="raise" and x[indices] do,'
-    if tracing():
-        raise TraceError(f'{what} cannot be traced: write rk.take(x, indices, axis, mode="clip")')
+    refuse_in_trace(f'{what} cannot be traced: write rk.take(x, indices, axis, mode="clip")')
     ordering.current_state(get_device(indices._spec.device)).refuse_in_capture(what)
     return list(map(asnumpy, extremes(indices)))
 
 
-def store(
-    planner: Callable[..., None], x: Array, indices: Sequence[Array], selection: Selection, value: Any
-) -> None:
+def store(op: Op, x: Array, indices: Sequence[Array], selection: Selection, value: Any) -> None:
     """Scatter `value`, which broadcasts to the selection."""
-    if tracing():
-        refuse_out()
+    refuse_in_trace(NO_PART_STORE)
     check_writeable(x._spec)
     if isinstance(value, NUMBERS):
         items = full((), value, x.dtype)
@@ -77,7 +75,7 @@ def store(
     items = items.astype(x.dtype) if is_complex(items) and not is_complex(x) else items
     items, *apart = (copy(it) if may_overlap(it, x) else it for it in (items, *indices))
     for part in (real, imag) if is_complex(x) else (real,):
-        call(planner, (part(x), part(items), *apart), selection)
+        call(op, (part(x), part(items), *apart), selection)
 
 
 def take(a: Any, indices: Any, axis: int | None = None, out: Any = None, mode: str = "raise") -> Array:
@@ -91,9 +89,7 @@ def take(a: Any, indices: Any, axis: int | None = None, out: Any = None, mode: s
     chosen = as_indices(indices, x.shape[along], None if axis is None else along, mode)
     shape, after = (*x.shape[:along], *chosen.shape, *x.shape[along + 1 :]), range(along + 1, x.ndim)
     selection = Selection(shape, (*range(along), *(None,) * chosen.ndim, *after), (along,), mode)
-    return call_on_parts(
-        plan_gather, [x], [at_least(chosen, len(shape), len(after))], selection, out=as_out(out)
-    )
+    return call_on_parts(GATHER, [x], [at_least(chosen, len(shape), len(after))], selection, out=as_out(out))
 
 
 def _along_axis(x: Array, indices: Any, axis: int, mode: str) -> tuple[list[Array], Selection]:
@@ -120,7 +116,7 @@ def take_along_axis(arr: Any, indices: Any, axis: int | None = -1, *, mode: str 
     """
     x = reshape(arr, -1) if axis is None else as_operand(arr)
     chosen, selection = _along_axis(x, indices, axis or 0, mode)
-    return call_on_parts(plan_gather, [x], chosen, selection)
+    return call_on_parts(GATHER, [x], chosen, selection)
 
 
 def put_along_axis(arr: Any, indices: Any, values: Any, axis: int | None, *, mode: str = "raise") -> None:
@@ -129,9 +125,9 @@ def put_along_axis(arr: Any, indices: Any, values: Any, axis: int | None, *, mod
     if axis is None:
         if np.ndim(indices) != 1:
             raise ValueError(f"with no axis, indices must have one dimension, not shape {np.shape(indices)}")
-        store(plan_scatter, x, *_flat(x, indices, mode), values)
+        store(SCATTER, x, *_flat(x, indices, mode), values)
     else:
-        store(plan_scatter, x, *_along_axis(x, indices, axis, mode), values)
+        store(SCATTER, x, *_along_axis(x, indices, axis, mode), values)
 
 
 def _unravel(position: Any, size: int, *extents: int, mode: str) -> tuple[Any, ...]:
@@ -145,7 +141,7 @@ def _unravel(position: Any, size: int, *extents: int, mode: str) -> tuple[Any, .
     return position, *reversed(found)
 
 
-unravel = Operation("unravel", _unravel, "")
+unravel = Fused(_unravel)
 
 
 def _flat(x: Array, indices: Any, mode: str) -> tuple[Sequence[Array], Selection]:
@@ -167,4 +163,4 @@ def put(a: Any, ind: Any, v: Any, mode: str = "raise") -> None:
         if not v.size:
             return
         v = v[:count] if v.size >= count else take(v, arange(count), mode="wrap")
-    store(plan_scatter, x, chosen, selection, v)
+    store(SCATTER, x, chosen, selection, v)

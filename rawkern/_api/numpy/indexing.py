@@ -13,19 +13,22 @@ from rawkern._api.numpy.elementwise import where
 from rawkern._api.numpy.gathers import as_indices, check_mode, store
 from rawkern._api.numpy.searching import nonzero
 from rawkern._api.numpy.views import at_least
-from rawkern._api.operands import NUMBERS, as_operand
+from rawkern._api.operands import as_operand
 from rawkern._array import Array
 from rawkern._core import dtypes
 from rawkern._core.dtypes import BOOL
 from rawkern._core.spec import broadcast_shapes
-from rawkern._plan.index.plan import Selection, plan_gather, plan_scatter, plan_scatter_add
-from rawkern._scalar.tracer import Tracer, kind_of
+from rawkern._graph.numbers import NUMBERS
+from rawkern._ops.index import GATHER, SCATTER, SCATTER_ADD
+from rawkern._plan.index.plan import Selection
+from rawkern._scalar.tracer import kind_of
 
-_ARRAYS = (Array, Tracer, np.ndarray, list, tuple, range, bool, np.bool_)
+_BASIC = frozenset({int, slice, type(None), type(...)})
+_ARRAYS = (Array, np.ndarray, list, tuple, range, bool, np.bool_)
 
 
 def _is_array(entry: Any) -> bool:
-    return type(entry) not in (int, slice) and (isinstance(entry, _ARRAYS) or exchange.is_on_device(entry))
+    return type(entry) not in _BASIC and (isinstance(entry, _ARRAYS) or exchange.is_on_device(entry))
 
 
 def _entries(index: Any) -> tuple[Any, ...]:
@@ -35,7 +38,7 @@ def _entries(index: Any) -> tuple[Any, ...]:
 def _as_entry(entry: Any) -> Any:
     if not _is_array(entry):
         return entry
-    return np.asarray(entry) if isinstance(entry, _ARRAYS[2:]) else as_operand(entry)
+    return np.asarray(entry) if isinstance(entry, _ARRAYS[1:]) else as_operand(entry)
 
 
 def _is_mask(entry: Any) -> bool:
@@ -89,7 +92,7 @@ def getitem(x: Array, index: Any) -> Array:
     if not any(map(_is_array, _entries(index))):
         return assignment.getitem(x, index)
     view, indices, selection = _select(x, index)
-    return call_on_parts(plan_gather, [view], indices, selection)
+    return call_on_parts(GATHER, [view], indices, selection)
 
 
 def setitem(x: Array, index: Any, value: Any) -> None:
@@ -99,7 +102,7 @@ def setitem(x: Array, index: Any, value: Any) -> None:
         mask = as_operand(_entries(index)[0])  # no count is needed, so this does not wait
         where(at_least(mask, x.ndim, x.ndim - mask.ndim), full((), value, x.dtype), x, out=x)
     else:
-        store(plan_scatter, *_select(x, index), value)
+        store(SCATTER, *_select(x, index), value)
 
 
 def _is_whole_mask(x: Array, entries: Sequence[Any]) -> bool:
@@ -120,7 +123,7 @@ def add_at(a: Any, indices: Any, b: Any, *, mode: str = "raise") -> None:
     dtypes.check_same_kind(dtypes.result_type(x.dtype, kind), x.dtype)
     check_mode(mode)
     if any(_is_array(it) or isinstance(it, int | np.integer) for it in _entries(indices)):
-        store(plan_scatter_add, *_select(x, indices, mode), b)
+        store(SCATTER_ADD, *_select(x, indices, mode), b)
     else:
         view = assignment.getitem(x, indices)
         view += b

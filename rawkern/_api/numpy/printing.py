@@ -5,6 +5,7 @@ import numpy as np
 from rawkern._api.interop.transfer import asnumpy
 from rawkern._array import Array, restride
 from rawkern._core.dtypes import BFLOAT16, BOOL, COMPLEX128, FLOAT64, INT64
+from rawkern._graph.trace import Tracer, tracing
 
 
 def _shown(x: Array) -> tuple[np.ndarray, bool]:
@@ -22,7 +23,14 @@ def _shown(x: Array) -> tuple[np.ndarray, bool]:
     return host.astype(np.float32) if x.dtype == BFLOAT16 else host, summarised
 
 
+def _placeholder(x: Array) -> str:
+    """What prints for an array inside a fused function, whose values are not there yet. Otherwise ""."""
+    return f"Array(traced, shape={x.shape}, dtype={x.dtype})" if tracing() or type(x) is Tracer else ""
+
+
 def to_repr(x: Array) -> str:
+    if text := _placeholder(x):
+        return text
     host, summarised = _shown(x)
     body = np.array2string(
         host, separator=", ", prefix="Array(", suffix=")", threshold=0 if summarised else None
@@ -33,5 +41,7 @@ def to_repr(x: Array) -> str:
 
 
 def to_str(x: Array) -> str:
+    if text := _placeholder(x):
+        return text
     host, summarised = _shown(x)
     return np.array2string(host, threshold=0) if summarised else str(host)

@@ -12,15 +12,14 @@ from rawkern._api.interop.copying import copyto
 from rawkern._api.numpy.complex_parts import exactly, is_complex, joined
 from rawkern._api.numpy.elementwise import ufuncs
 from rawkern._api.numpy.matmul import converted, matmul
-from rawkern._api.numpy.views import expand_dims, moveaxis, permute_dims, reshape
+from rawkern._api.numpy.views import expand_dims, permute_dims, reshape
 from rawkern._api.operands import as_operand, as_out
 from rawkern._api.transforms.fused import Fused
 from rawkern._array import Array
 from rawkern._core.dtypes import part_of, result_type
-from rawkern._core.spec import Shape, as_axes, as_axis, as_integers, check_out_shape
+from rawkern._core.spec import Shape, as_axes, as_integers, check_out_shape
 from rawkern._dispatch import call
-from rawkern._plan.reduce.vecdot import plan_vecdot
-from rawkern._scalar.program import tracing
+from rawkern._ops.reduce import VECDOT
 
 
 def dot(a: Any, b: Any, out: Any = None) -> Array:
@@ -59,16 +58,7 @@ def vecdot(
         target = as_out(out)
         result = vecdot(a, b, None if target is None else target.squeeze(axis), axis=axis)
         return expand_dims(result, axis) if target is None else target
-    if (
-        tracing()
-        and out is None
-        and a.ndim
-        and b.ndim
-        and a.shape[as_axis(axis, a.ndim)] == b.shape[as_axis(axis, b.ndim)]
-    ):
-        terms = moveaxis(a, axis, -1) * moveaxis(b, axis, -1)  # so that the operands need not be stored
-        return terms.sum(-1, dtype=terms.dtype) if terms.dtype.kind in "iub" else terms.sum(-1)
-    return call(plan_vecdot, (a, b), axis, out=as_out(out))
+    return call(VECDOT, (a, b), axis, out=as_out(out))
 
 
 @Fused

@@ -9,19 +9,19 @@ import numpy as np
 
 from rawkern._api.numpy import creation
 from rawkern._api.operands import as_operand
-from rawkern._api.transforms.fused import Operation
+from rawkern._api.transforms.fused import Fused
 from rawkern._array import Array
 from rawkern._core import dtypes
 from rawkern._core.dtypes import BOOL, FLOAT64, INT64, INTEGERS, UINT64, DType
 from rawkern._core.spec import Shape, as_shape, broadcast_shapes
 from rawkern._dispatch import call
+from rawkern._ops.random import DRAW
 from rawkern._plan.builder import cdiv
-from rawkern._plan.random.plan import plan_random
 from rawkern._scalar import distributions
 from rawkern._scalar.graph import to_word
 
-_shifted = Operation("normal", lambda z, loc, scale: (loc + scale * z).astype(z.dtype), "")
-_stretched = Operation("uniform", lambda u, low, high: (low + (high - low) * u).astype(u.dtype), "")
+_shifted = Fused(lambda z, loc, scale: (loc + scale * z).astype(z.dtype))
+_stretched = Fused(lambda u, low, high: (low + (high - low) * u).astype(u.dtype))
 
 
 def _is_number(value: Any) -> bool:
@@ -63,9 +63,7 @@ class Generator:
         scalar_dtype = dtypes.compute_dtype(dtype) if dtypes.is_float(dtype) else UINT64
         width = len(distributions.draw_graph(formula, dtype, scalar_dtype, len(scalars)).outputs)
         words = [*(to_word(scalar, scalar_dtype) for scalar in scalars), cdiv(math.prod(shape), width)]
-        return call(
-            plan_random, (self._state,), formula, shape, dtype, scalar_dtype, len(scalars), words=words
-        )
+        return call(DRAW, (self._state,), formula, shape, dtype, scalar_dtype, len(scalars), words=words)
 
     def random(self, size: Any = None, dtype: Any = FLOAT64) -> Array:
         """Uniform values in [0, 1)."""

@@ -8,26 +8,24 @@ from typing import Any
 import numpy as np
 
 from rawkern._api.numpy.complex_parts import exactly, is_complex, joined
-from rawkern._api.numpy.creation import asarray
+from rawkern._api.numpy.creation import full
 from rawkern._api.operands import as_operand, as_out
 from rawkern._api.transforms.fused import Fused
 from rawkern._array import Array
 from rawkern._core.dtypes import ALL, as_dtype, refuse_complex, result_type
 from rawkern._core.spec import as_axes, as_axis
 from rawkern._dispatch import call
+from rawkern._graph.numbers import fix
+from rawkern._ops.reduce import COMPLEX_PRODUCT, MASKED_REDUCE, REDUCE
 from rawkern._plan.reduce.plan import (
     EXTREMES,
     MOMENTS,
     Reduction,
-    plan_complex_product,
-    plan_masked_reduction,
-    plan_reduction,
 )
-from rawkern._scalar.tracer import Traced
 
 
 def _number(name: str, value: Any) -> Any:
-    value = value.python_value() if isinstance(value, Traced) else value
+    value = fix(value)
     if isinstance(value, np.generic) and value.dtype in ALL:
         return value.item()
     if not isinstance(value, int | float):
@@ -57,7 +55,7 @@ def _reduce(
     masks = (
         []
         if where is True or where is np.True_
-        else [asarray(where) if isinstance(where, bool | np.bool_) else as_operand(where)]
+        else [full((), where) if isinstance(where, bool | np.bool_) else as_operand(where)]
     )
     complex_out = target is not None and is_complex(target)
     if complex_out or is_complex(x) or (working is not None and working.kind == "c"):
@@ -68,7 +66,7 @@ def _reduce(
 
 
 def _call(reduction: Reduction, x: Array, *masks: Array, out: Array | None = None) -> Array:
-    return call(plan_masked_reduction if masks else plan_reduction, (x, *masks), reduction, out=out)
+    return call(MASKED_REDUCE if masks else REDUCE, (x, *masks), reduction, out=out)
 
 
 @Fused
@@ -90,7 +88,7 @@ def _reduce_complex(reduction: Reduction, z: Any, *masks: Any) -> Any:
     if name != "prod":
         refuse_complex(name, [z.dtype])
     z = np.where(masks[0], z, 1) if masks else z
-    product = joined(*(call(plan_complex_product, (z.real, z.imag), plain, part) for part in range(2)))
+    product = joined(*(call(COMPLEX_PRODUCT, (z.real, z.imag), plain, part) for part in range(2)))
     return product if reduction.setting is None else product * reduction.setting
 
 

@@ -12,8 +12,8 @@ from rawkern._array import Array
 from rawkern._core.dtypes import as_dtype, check_same_kind, result_type
 from rawkern._core.spec import as_axis, check_out_shape
 from rawkern._dispatch import call
-from rawkern._plan.scan.plan import Scan, plan_scan, plan_scan_in_place
-from rawkern._scalar.program import tracing
+from rawkern._ops.scan import SCAN, SCAN_IN_PLACE
+from rawkern._plan.scan.plan import Scan
 
 
 def _scan(name: str, a: Any, axis: Any, dtype: Any, out: Any, include_initial: bool = False) -> Array:
@@ -31,9 +31,9 @@ def _scan(name: str, a: Any, axis: Any, dtype: Any, out: Any, include_initial: b
         x = reshape(x, -1)
     if "c" in (it.kind for it in (x.dtype, scan.dtype, scan.stored) if it is not None):
         return exactly(_scan_complex, x, scan, out=target)
-    if target is None or tracing() or include_initial or not _is_in_place(x, target, scan):
-        return call(plan_scan, (x,), scan, out=target)
-    call(plan_scan_in_place, (target,), scan)
+    if target is None or include_initial or not _is_in_place(x, target, scan):
+        return call(SCAN, (x,), scan, out=target)
+    call(SCAN_IN_PLACE, (target,), scan)
     return target
 
 
@@ -43,7 +43,7 @@ def _scan_complex(z: Any, scan: Scan) -> Any:
     wide = z.dtype if scan.stored is None else result_type(z.dtype, scan.stored)
     z, axis = z.astype(wide if scan.dtype is None else scan.dtype), scan.axis
     if scan.name == "sum" or not is_complex(z):
-        return call_on_parts(plan_scan, [z], [], scan._replace(dtype=None, stored=None))
+        return call_on_parts(SCAN, [z], [], scan._replace(dtype=None, stored=None))
     z = moveaxis(z, axis, 0)
     for bit in range(max(len(z) - 1, 0).bit_length()):
         z = concatenate([z[: 2**bit], z[2**bit :] * z[: -(2**bit)]])
@@ -59,7 +59,7 @@ def _check_flat_out(x: Array, out: Array, scan: Scan) -> None:
 
 
 def _is_in_place(x: Array, out: Array, scan: Scan) -> bool:
-    same = x._address == out._address and x._spec is out._spec
+    same = type(x) is type(out) is Array and x._address == out._address and x._spec is out._spec
     return same and (scan.dtype is None or scan.dtype == x.dtype)
 
 

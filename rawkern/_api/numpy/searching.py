@@ -17,18 +17,15 @@ from rawkern._array import Array
 from rawkern._core.dtypes import BOOL, FLOAT64, INT32, INT64, check_same_kind
 from rawkern._core.spec import as_axes
 from rawkern._dispatch import call
-from rawkern._plan.index.plan import Selection, plan_scatter_add, plan_search
-from rawkern._scalar.program import tracing
-from rawkern._scalar.trace import TraceError
+from rawkern._graph.trace import refuse_in_trace
+from rawkern._ops.index import SCATTER_ADD, SEARCH
+from rawkern._plan.index.plan import Selection
 
 _count_nonzero = Fused(lambda x, axes, keepdims: (x != 0).sum(axes, keepdims=keepdims))
 
 
 def refuse_traced_shape() -> None:
-    if tracing():
-        raise TraceError(
-            "a shape that depends on data cannot be traced: write rk.where, or a reduction's where="
-        )
+    refuse_in_trace("a shape that depends on data cannot be traced: write rk.where, or a reduction's where=")
 
 
 def count_nonzero(a: Any, axis: Any = None, *, keepdims: bool = False) -> Array:
@@ -47,7 +44,7 @@ def searchsorted(a: Any, v: Any, side: str = "left", sorter: Any = None) -> Arra
             raise ValueError(f"sorter must have shape {table.shape}, not {np.shape(sorter)}")
         table = take(table, sorter, 0)
     values = as_array_or_number(upload_if_list(v))
-    return call(plan_search, (table, values), side == "right")
+    return call(SEARCH, (table, values), side == "right")
 
 
 def flatnonzero(a: Any) -> Array:
@@ -94,7 +91,7 @@ def bincount(x: Any, /, weights: Any = None, minlength: int = 0) -> Array:
         raise ValueError(f"bincount takes no negative number, and there is {low}")
     counts = zeros(max(high + 1, least), INT64 if weights is None else FLOAT64)
     store(
-        plan_scatter_add,
+        SCATTER_ADD,
         counts,
         [x],
         Selection(x.shape, (None,), (0,), "raise"),

@@ -14,11 +14,11 @@ from rawkern._api.numpy.searching import flatnonzero, refuse_traced_shape
 from rawkern._api.numpy.sorting import argsort, sort
 from rawkern._api.numpy.views import reshape
 from rawkern._api.operands import as_operand
-from rawkern._api.transforms.fused import Operation
+from rawkern._api.transforms.fused import Fused
 from rawkern._array import Array
 from rawkern._core.dtypes import BOOL, INT64
 
-_differs = Operation("differs", lambda x, y, equal_nan: (x != y) & ~(equal_nan & (x != x) & (y != y)), "")
+_differs = Fused(lambda x, y, equal_nan: (x != y) & ~(equal_nan & (x != x) & (y != y)))
 
 
 class UniqueAllResult(NamedTuple):

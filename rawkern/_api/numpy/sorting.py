@@ -8,12 +8,13 @@ from rawkern._api.operands import as_operand
 from rawkern._array import Array
 from rawkern._core.spec import as_axis
 from rawkern._dispatch import call
-from rawkern._plan.sort.plan import plan_argsort, plan_sort, plan_topk
+from rawkern._ops.op import Op
+from rawkern._ops.sort import ARGSORT, SORT, TOPK
 
 _KINDS = ("quicksort", "mergesort", "heapsort", "stable")
 
 
-def _sort(planner: Any, x: Array, axis: Any, kind: Any, order: Any, stable: Any, descending: Any) -> Array:
+def _sort(op: Op, x: Array, axis: Any, kind: Any, order: Any, stable: Any, descending: Any) -> Array:
     if kind is not None:
         if not isinstance(kind, str):
             raise TypeError(f"sort kind must be str, not {type(kind).__name__}")
@@ -25,7 +26,7 @@ def _sort(planner: Any, x: Array, axis: Any, kind: Any, order: Any, stable: Any,
         raise ValueError("cannot specify order when the array has no fields")
     if axis is None:
         x, axis = reshape(x, -1), 0
-    return call(planner, (x,), as_axis(axis, x.ndim), "descending" if descending else "ascending")
+    return call(op, (x,), as_axis(axis, x.ndim), "descending" if descending else "ascending")
 
 
 def sort(
@@ -41,7 +42,7 @@ def sort(
 
     The sort is stable whatever `kind` and `stable` say, and every element keeps its bits.
     """
-    return _sort(plan_sort, as_operand(a), axis, kind, order, stable, descending)
+    return _sort(SORT, as_operand(a), axis, kind, order, stable, descending)
 
 
 def argsort(
@@ -55,7 +56,7 @@ def argsort(
 ) -> Array:
     """The int64 indices along an axis from which `sort` takes its elements."""
     x = as_operand(a)
-    return _sort(plan_argsort, x if x.ndim else reshape(x, 1), axis, kind, order, stable, descending)
+    return _sort(ARGSORT, x if x.ndim else reshape(x, 1), axis, kind, order, stable, descending)
 
 
 def topk(x: Any, k: int, axis: int = -1) -> tuple[Array, Array]:
@@ -66,4 +67,4 @@ def topk(x: Any, k: int, axis: int = -1) -> tuple[Array, Array]:
     array = as_operand(x)
     if isinstance(k, bool) or not hasattr(k, "__index__"):
         raise TypeError(f"k must be an integer, not {k!r}")
-    return call(plan_topk, (array,), as_axis(axis, array.ndim), operator.index(k))
+    return call(TOPK, (array,), as_axis(axis, array.ndim), operator.index(k))

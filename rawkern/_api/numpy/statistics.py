@@ -114,7 +114,7 @@ def array_equal(a1: Any, a2: Any, equal_nan: bool = False) -> bool:
 
 def _norm_of(x: Any, axes: Any, keepdims: bool, ord: Any) -> Any:
     (order,) = ord
-    x = abs(x if x.term.is_float else x.astype(float))
+    x = abs(x if dtypes.is_float(dtypes.part_of(x.dtype)) else x.astype(float))
     if order in (None, "fro") or (order == 2 and len(axes) == 1):
         return np.sqrt((x * x).sum(axes, keepdims=keepdims))
     if len(axes) == 2:

@@ -1,23 +1,20 @@
 """Functions that change how an array is seen, and move no data where they can."""
 
-import math
 from typing import Any
 
+from rawkern import _dispatch
 from rawkern._api.numpy.elementwise import copy as dense_copy
 from rawkern._api.operands import as_operand
 from rawkern._array import Array, restride
 from rawkern._core.dtypes import as_dtype
 from rawkern._core.spec import (
-    ArraySpec,
-    Shape,
     as_axes,
     as_axis,
     as_integers,
     as_shape,
-    broadcast_strides,
-    dense_strides,
 )
-from rawkern._plan.layout import axes_of, merge
+from rawkern._graph.trace import refuse_in_trace
+from rawkern._ops.views import BROADCAST, DIAGONAL, RESHAPE, TRANSPOSE, reshaping
 
 
 def order_step(order: str) -> int:
@@ -36,40 +33,19 @@ def part_along(x: Array, axis: int, part: slice) -> Array:
     return x[(slice(None),) * axis + (part,)]
 
 
-def _reshaped_strides(spec: ArraySpec, shape: Shape) -> Shape | None:
-    """The strides that show `spec` with `shape` in C order, if any do."""
-    if spec.size <= 1:
-        return dense_strides(shape)
-    runs = iter(merge(axes_of(spec.shape, [spec.strides], reversed(range(spec.ndim))), 1))
-    strides: list[int] = []
-    left, step = 1, 1
-    for extent in reversed(shape):
-        if left == 1 and extent > 1:
-            left, (step,) = next(runs)
-        if left % extent:
-            return None
-        strides.append(step)
-        left, step = left // extent, step * extent
-    return tuple(reversed(strides))
-
-
 def reshape(x: Any, /, shape: Any, order: str = "C", *, copy: bool | None = None) -> Array:
     """`x` with another shape, in "C" or "F" order. One extent may be -1. A view where there can be one."""
     x, asked = as_operand(x), as_integers(shape)
     if order_step(order) < 0:
         return reshape(x.T, asked[::-1], copy=copy).T
-    known = math.prod(extent for extent in asked if extent != -1)
-    extents = tuple(x.size // known if extent == -1 and known else extent for extent in asked)
-    if asked.count(-1) > 1 or min(extents, default=0) < 0 or math.prod(extents) != x.size:
-        raise ValueError(f"cannot reshape an array of shape {x.shape} into shape {asked}")
-    strides = None if copy else _reshaped_strides(x._spec, extents)
-    if strides is not None:
-        return restride(x, extents, strides)
+    extents, strides = reshaping(x._spec, asked)
+    if strides is not None and not copy:
+        return _dispatch.view(RESHAPE, x, extents)
     if copy is False:
         raise ValueError(
             f"shape {x.shape} with byte strides {x.strides} cannot become {extents} without a copy"
         )
-    return restride(dense_copy(x, "C"), extents, dense_strides(extents))
+    return _dispatch.view(RESHAPE, dense_copy(x, "C"), extents)
 
 
 def ravel(x: Any, /, order: str = "C") -> Array:
@@ -80,18 +56,16 @@ def ravel(x: Any, /, order: str = "C") -> Array:
 
 def permute_dims(x: Any, /, axes: Any = None) -> Array:
     """A view with the axes in the given order, or reversed."""
-    x = as_operand(x)
-    order = range(x.ndim)[::-1] if axes is None else as_axes(as_integers(axes), x.ndim)
-    if len(order) != x.ndim:
-        raise ValueError(f"axes {axes} don't match an array of shape {x.shape}")
-    return restride(x, tuple(x.shape[axis] for axis in order), tuple(x._spec.strides[axis] for axis in order))
+    return _dispatch.view(TRANSPOSE, as_operand(x), None if axes is None else as_integers(axes))
 
 
 def swapaxes(x: Any, /, axis1: int, axis2: int) -> Array:
     """A view with two axes exchanged."""
     x = as_operand(x)
     first, second = as_axis(axis1, x.ndim), as_axis(axis2, x.ndim)
-    return permute_dims(x, [{first: second, second: first}.get(axis, axis) for axis in range(x.ndim)])
+    axes = list(range(x.ndim))
+    axes[first], axes[second] = second, first
+    return _dispatch.view(TRANSPOSE, x, tuple(axes))
 
 
 def matrix_transpose(x: Any, /) -> Array:
@@ -134,9 +108,7 @@ def diagonal(a: Any, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Array:
     """A read-only view of the `offset`th diagonal of two axes, as the last axis."""
     x = moveaxis(a, (axis1, axis2), (-2, -1))
     x = x[..., max(-offset, 0) :, max(offset, 0) :]
-    *shape, rows, columns = x.shape
-    *strides, down, across = x._spec.strides
-    return restride(x, (*shape, min(rows, columns)), (*strides, down + across), writeable=False)
+    return _dispatch.view(DIAGONAL, x, (*zip(range(x.ndim - 2)), (x.ndim - 2, x.ndim - 1)), False)
 
 
 def flip(x: Any, /, axis: Any = None) -> Array:
@@ -148,12 +120,12 @@ def flip(x: Any, /, axis: Any = None) -> Array:
 
 def broadcast_to(x: Any, /, shape: Any) -> Array:
     """A read-only view of `x`, repeated to fill `shape`."""
-    x, extents = as_operand(x), as_shape(shape)
-    return restride(x, extents, broadcast_strides(x._spec, extents), writeable=False)
+    return _dispatch.view(BROADCAST, as_operand(x), as_shape(shape))
 
 
 def view(x: Array, dtype: Any = None) -> Array:
     """The same bytes as another dtype. A change of item size changes the last axis, which must be dense."""
+    refuse_in_trace("Array.view cannot be traced: do it outside the function")
     dtype = x.dtype if dtype is None else as_dtype(dtype)
     size = dtype.itemsize
     if size == x.itemsize:

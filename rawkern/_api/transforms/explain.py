@@ -1,11 +1,10 @@
 """What `fn.explain` returns."""
 
-import math
-from collections.abc import Sequence
 from dataclasses import dataclass
 
-from rawkern._core.plan import Access, Launch, Plan, View
-from rawkern._fusion.planner import Step
+from rawkern._fusion.buffers import share_buffers
+from rawkern._fusion.costs import bytes_moved
+from rawkern._fusion.passes import FusedPlan
 
 
 @dataclass(frozen=True)
@@ -21,6 +20,7 @@ class Explanation:
 
     launches: list[PlannedLaunch]
     scratch_bytes: int  # what the call allocates besides its results
+    python_reason: str  # why the function's Python runs on each call, or "" if it does not
 
     @property
     def nbytes(self) -> int:
@@ -28,40 +28,24 @@ class Explanation:
 
     def __repr__(self) -> str:
         rows = [f"{it.name:24} {it.nbytes:>15,} bytes  {it.reason}".rstrip() for it in self.launches]
-        return "\n".join(
-            [*rows, f"{'in all':24} {self.nbytes:>15,} bytes, and {self.scratch_bytes:,} of scratch"]
-        )
+        rows.append(f"{'in all':24} {self.nbytes:>15,} bytes, and {self.scratch_bytes:,} of scratch")
+        if self.python_reason:
+            rows.append(f"The Python runs on each call: {self.python_reason}")
+        return "\n".join(rows)
 
 
-def explain(plan: Plan, steps: Sequence[Step]) -> Explanation:
+def explain(fused: FusedPlan, python_reason: str) -> Explanation:
     launches = []
-    for at, launch in enumerate(plan.launches, 1):
-        step = next(step for step in steps if step.stop >= at)
+    for at, launch in enumerate(fused.plan.launches, 1):
+        step = next(step for step in fused.steps if step.stop >= at)
         if step.stop > at:
             reason = "it prepares the next launch"
         elif step.reason:
             reason = f"{step.line}: {step.reason}" if step.line else step.reason
         else:
             reason = "the next result is made apart"
-        launches.append(
-            PlannedLaunch(launch.kernel.name, _bytes_moved(launch), reason * (at < len(plan.launches)))
-        )
+        is_last = at == len(fused.plan.launches)
+        launches.append(PlannedLaunch(launch.kernel.name, bytes_moved(launch), "" if is_last else reason))
+    plan = share_buffers(fused.plan)
     scratch = (slot for slot in range(plan.operand_count, len(plan.arrays)) if slot not in plan.results)
-    return Explanation(launches, sum(plan.arrays[slot].high for slot in scratch))
-
-
-def _bytes_moved(launch: Launch) -> int:
-    uses: dict[tuple[int, bool], set[View]] = {}
-    for access in (it for group in launch.arguments for it in group if isinstance(it, Access)):
-        uses.setdefault((access.view.slot, access.writes), set()).add(access.view)
-    total = 0
-    for views in uses.values():
-        # Overlapping views move no more than their span. One that stands in for a missing array has no axes.
-        span = max(it.offset + it.spec.high for it in views) - min(it.offset + it.spec.low for it in views)
-        total += min(span, sum(map(_distinct_bytes, views)))
-    return total
-
-
-def _distinct_bytes(view: View) -> int:
-    extents = (extent for extent, stride in zip(view.shape, view.strides, strict=True) if stride)
-    return math.prod(extents) * view.dtype.itemsize
+    return Explanation(launches, sum(plan.arrays[slot].high for slot in scratch), python_reason)

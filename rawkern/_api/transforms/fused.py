@@ -1,268 +1,303 @@
-"""Functions of arrays as few kernels. An eager `add` is the smallest of them."""
+"""Closed functions of arrays, which are traced once for each combination of layouts and types.
 
-import functools
-from collections.abc import Callable, Sequence
+rawkern's own composite functions are of this kind, and an eager `add` is the smallest of them.
+"""
+
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from rawkern._api import pickling
-from rawkern._api.interop import exchange
-from rawkern._api.operands import NUMBERS, as_operand, as_out
-from rawkern._api.transforms.explain import Explanation, explain
-from rawkern._array import Array, may_overlap
-from rawkern._core.dtypes import BOOL, as_dtype
+from rawkern._api.operands import as_operand, is_device_array
+from rawkern._api.transforms.programs import Program, Programs
+from rawkern._api.transforms.results import Outs, Results
+from rawkern._array import Array
+from rawkern._core import tree
+from rawkern._core.dtypes import check_same_kind
 from rawkern._core.memo import Memo
-from rawkern._core.options import current_options
-from rawkern._core.spec import ArraySpec
-from rawkern._dispatch import bind, call, start_plan
-from rawkern._fusion.lowering import ArrayTrace
-from rawkern._fusion.planner import FusedPlanner
-from rawkern._plan.builder import PlanBuilder
-from rawkern._plan.elementwise.maps import plan_copy
+from rawkern._core.options import current_scope
+from rawkern._core.spec import broadcast_shapes
+from rawkern._graph.guards import Guards
+from rawkern._graph.numbers import NUMBERS, HostNumber, HostProgram, exact_value, number_type
+from rawkern._graph.purity import Pure
+from rawkern._graph.settings import NoKey
+from rawkern._graph.trace import GraphTrace, Tracer, stray_tracer
+from rawkern._ops.op import Op
 from rawkern._runtime.devices import get_device
-from rawkern._scalar.program import Program, Static, active_trace, refuse_out, trace_function, tracing
-from rawkern._scalar.surroundings import Watch
-from rawkern._scalar.trace import TraceError
+from rawkern._scalar.program import active_trace, run_traced
+from rawkern._scalar.trace import Trace, TraceError
 from rawkern._scalar.tracer import Traced, Weak, host_value
 
+_TRACED_OPERANDS = frozenset({Tracer, Array, int, float, HostNumber})
 
-class Prepared(NamedTuple):
-    run: Callable[..., Any]
+
+class Replay(NamedTuple):
+    """All that a repeated call needs, in place of the function's Python."""
+
+    run: Callable[..., Any] | None  # the program's, if what that returns is the function's result
     program: Program
-    captured: list[Array]
-    # For each input and out: whether they are safe as one view, with each element read before it is written.
-    in_place: dict[tuple[int, int], bool]
+    captured: list[Array]  # the inputs that come after the arguments
+    # From the arguments' numbers to the graph's and then those of the result. None if they are the same.
+    numbers: Callable[[list[Any]], list[Any] | None] | None
+    words: list[int] | None  # the run-time scalars, if no argument changes them
+    results: Results
+    guards: Guards | None
+
+
+class Arguments(NamedTuple):
+    """The arrays and the numbers of a call, in order, and the functions and classes among its settings."""
+
+    arrays: list[Array]
+    numbers: list[Any]
+    to_guard: list[Any]
 
 
 class Fused:
-    """A function of arrays and numbers, traced once for each combination of layouts and types."""
+    """A function of arrays, numbers and hashable settings, as few kernels. Its Python must be closed."""
 
     def __init__(self, function: Callable[..., Any]) -> None:
         self._function = function
-        self._calls = Memo(1024)
-        self._fixed: tuple[int, ...] = ()  # the positions of numbers that are settings, such as an axis
+        self._calls, self._programs = Memo(1024), Programs()
+        self._fixed: tuple[int, ...] = ()  # which of the numbers the Python has needed, as it does an axis
 
     def __call__(self, *args: Any, out: Any = None, **keywords: Any) -> Any:
-        values = [*args, *keywords.values()] if keywords else args
-        kinds: list[Any] = []
+        values = (*args, *keywords.values()) if keywords else args
+        trace = active_trace.get()
+        if trace is not None and (type(trace) is GraphTrace or _are_scalars(values)):
+            return self._inline(trace, args, keywords, out)
+        key: list[Any] = [current_scope.get().options]
         arrays: list[Array] = []
-        if active_trace.get() and (
-            tracing()
-            or any(isinstance(it, Traced) for it in values)
-            or all(_on_device(it) is None for it in values)
-        ):
-            return self._inline(args, keywords, out)
+        numbers: list[Any] = []
+        to_guard: list[Any] = []
         for value in values:
             kind = type(value)
             if kind is Array:
                 arrays.append(value)
-                kinds.append(value._spec)
-            elif kind is int or kind is float:
-                kinds.append(kind)
+                key.append(value._spec)
+            elif kind is float or kind is int:
+                numbers.append(value)
+                key.append(kind)
             else:
-                kinds.append(self._kind(value, arrays))
-        key = (current_options(), *kinds, *keywords)
+                try:
+                    key.append(self._describe(value, Arguments(arrays, numbers, to_guard)))
+                except NoKey:
+                    return self._run_python(args, keywords, out)
+        if keywords:
+            key += keywords
         if not arrays:
-            key += (get_device(),)
-        if out is None:
-            prepared = self._find(key, values) or self._prepare(key, values, kinds, keywords, ())
-            return prepared.run(*arrays, *prepared.captured, prepared.program.trace.words(values))
-
-        outs = _as_outs(out)
-        specs = tuple(None if each is None else each._spec for each in outs)
-        prepared = self._find((key, specs), values) or self._prepare(
-            (key, specs), values, kinds, keywords, specs
-        )
-        arrays += prepared.captured
-        if _collide(prepared, arrays, outs):
-            results = self(*args, **keywords)
-            made = []
-            for target, result in zip(
-                outs, results if isinstance(results, tuple) else (results,), strict=True
-            ):
-                if target is None:
-                    made.append(result)
-                else:
-                    call(plan_copy, (target, result))
-        else:
-            given = [each for each in outs if each is not None]
-            made = list(prepared.run(*arrays, *given, prepared.program.trace.words(values)))
-        filled = tuple(made.pop(0) if each is None else each for each in outs)
-        return filled if prepared.program.returns_tuple else filled[0]
-
-    def _full_key(self, key: Any, values: Sequence[Any]) -> Any:
-        return key, *(
-            repr(values[at]) for at in self._fixed if at < len(values) and isinstance(values[at], NUMBERS)
-        )
-
-    def _find(self, key: Any, values: Sequence[Any]) -> Prepared | None:
-        return self._calls.get(self._full_key(key, values) if self._fixed else key)
-
-    def _kind(self, value: Any, arrays: list[Array]) -> Any:
-        """What tracing needs to know of an argument that is no Array, int or float."""
-        if isinstance(value, Traced):
-            raise TraceError("a traced value is valid only inside its fused function")
-        if isinstance(value, np.generic) and not isinstance(value, str):
-            return as_dtype(value.dtype)
-        if isinstance(value, complex):
-            return complex
-        if isinstance(value, int | float) and not isinstance(value, bool):
-            return int if isinstance(value, int) else float
-        if isinstance(value, np.ndarray | list | Array) or (
-            not isinstance(value, type) and exchange.is_on_device(value)
-        ):
-            arrays.append(as_operand(value))
-            return arrays[-1]._spec
-        try:
-            hash(value)
-        except TypeError:
-            raise TypeError(
-                f"an argument must be an array, a number or a hashable constant, not {type(value).__name__}: "
-                "pass what it holds one by one"
-            ) from None
-        return Static(repr(value), value)
-
-    def _inline(self, args: Sequence[Any], keywords: dict[str, Any], out: Any) -> Any:
-        """Called from another fused function, this one becomes part of it."""
-        trace = active_trace.get()
-        assert trace is not None
+            key.append(get_device())
+        outs = None
         if out is not None:
-            refuse_out()
-        args, keywords = (
-            list(map(trace.adopt, args)),
-            {name: trace.adopt(it) for name, it in keywords.items()},
-        )
-        if not any(isinstance(value, Traced) for value in (*args, *keywords.values())):
-            args = [
-                Weak(trace, type(it), host_value(it)) if type(it) in (int, float, complex) else it
-                for it in args
-            ]
-        return self._function(*args, **keywords)
+            outs = Outs(out)
+            key.append(outs.key)
 
-    def _plan(
-        self, values: Sequence[Any], kinds: list[Any], names: Any, outs: Sequence[ArraySpec | None]
-    ) -> tuple[Program, ArrayTrace, PlanBuilder, FusedPlanner]:
-        def flat(*values: Any) -> Any:
-            positional = len(values) - len(names)
-            return self._function(*values[:positional], **dict(zip(names, values[positional:], strict=True)))
-
-        given = [it for it in (*kinds, *outs) if isinstance(it, ArraySpec)]
-        numbers = [value if isinstance(value, NUMBERS) else None for value in values]
-        trace = ArrayTrace(numbers, _on_device, start_plan(given).device)
-        program = trace_function(flat, kinds, trace)
-        if outs and len(outs) != len(program.results):
-            raise ValueError(f"out has {len(outs)} arrays, but there are {len(program.results)} results")
-        outs = outs or [None] * len(program.results)
-        results = trace.finish(program.results, outs)
-        builder = start_plan([*(view.spec for view in trace.operands), *filter(None, outs)])
-        targets = iter(builder.operands[len(trace.operands) :])
-        return (
-            program,
-            trace,
-            builder,
-            FusedPlanner(builder, trace, results, [next(targets) if out else None for out in outs]),
+        replay = self._calls.get(self._with_fixed(key, numbers) if self._fixed else tuple(key))
+        if replay is None or (replay.guards and not replay.guards.hold()):
+            replay = self._prepare(key, args, keywords, Arguments(arrays, numbers, to_guard), outs)
+            if replay is None:
+                return self._run_python(args, keywords, out)
+        run, program, captured, derive, words, results, _ = replay
+        if run and words is not None:
+            return run(*arrays, *captured, words)
+        derived = derive(numbers) if derive else numbers
+        if derived is None:
+            return self._run_python(args, keywords, out)
+        if run:
+            return run(*arrays, *captured, program.words(derived))
+        made = program(
+            arrays + captured, derived, [outs.arrays[at] for at in results.out_order] if outs else []
         )
+        if results.structure is None and made:
+            return made[0]
+        return results.tree(made, derived[len(derived) - len(results.others) :])
+
+    def _with_fixed(self, key: list[Any], numbers: list[Any]) -> Hashable:
+        return *key, *[exact_value(numbers[at]) for at in self._fixed if at < len(numbers)]
+
+    def _describe(self, value: Any, found: Arguments) -> Hashable:
+        """Add an argument to `found`, and return what a trace depends on."""
+        if isinstance(value, Tracer | Traced):
+            raise stray_tracer()
+        if self._is_number(value):
+            found.numbers.append(value)
+            return number_type(value)
+        if isinstance(value, np.ndarray) or is_device_array(value):
+            found.arrays.append(as_operand(value))
+            return found.arrays[-1]._spec
+        return self._describe_other(value, found)
+
+    def _is_number(self, value: Any) -> bool:
+        """A bool is a setting, and so is an object of a subclass, such as an enum's member."""
+        return type(value) in (int, float, complex) or (
+            isinstance(value, np.generic) and not isinstance(value, str)
+        )
+
+    def _describe_other(self, value: Any, found: Arguments) -> Hashable:
+        if isinstance(value, list):
+            as_operand(value)  # which refuses it
+        return repr(value), value  # the text keeps (1,), (1.0,) and (True,) apart
+
+    def _stand_in(self, value: Any, trace: GraphTrace, host: Any) -> Any:
+        """What the Python gets for an argument. `host` yields a HostNumber for each number."""
+        if is_device_array(value):
+            return trace.argument(as_operand(value))
+        return next(host) if self._is_number(value) else value
 
     def _prepare(
-        self, key: Any, values: Sequence[Any], kinds: list[Any], names: Any, outs: Sequence[ArraySpec | None]
-    ) -> Prepared:
-        program, trace, builder, planner = self._plan(values, kinds, names, outs)
-        in_place = {
-            (k, position): planner.is_safe_in_place(source, position)
-            for k, source in enumerate(trace.operands)
-            for position, target in enumerate(outs)
-            if target is not None
-        }
-        run = bind(builder, builder.finish(planner.allocated), program.returns_tuple or bool(outs))
-        if not trace.fixed.issubset(self._fixed):
-            self._fixed = tuple(trace.fixed.union(self._fixed))
+        self,
+        key: list[Any],
+        args: Sequence[Any],
+        keywords: dict[str, Any],
+        found: Arguments,
+        outs: Outs | None,
+    ) -> Replay | None:
+        """Trace a call and keep its Replay. None means that its Python must run on the real arguments."""
+        return self._keep(key, found, self._trace(args, keywords, found, outs), None)
+
+    def _trace(
+        self,
+        args: Sequence[Any],
+        keywords: dict[str, Any],
+        found: Arguments,
+        outs: Outs | None,
+        *,
+        explains: bool = False,
+    ) -> tuple[GraphTrace, HostProgram, Results]:
+        trace, host = GraphTrace(has_host_numbers=True, keeps_lines=explains), HostProgram(found.numbers)
+        numbers = iter(host.arguments)
+        given = [self._stand_in(value, trace, numbers) for value in (*args, *keywords.values())]
+        returned = self._run_on(
+            trace, given[: len(args)], dict(zip(keywords, given[len(args) :], strict=True))
+        )
+        return trace, host, Results(trace, returned, outs)
+
+    def _run_on(self, trace: GraphTrace, args: Sequence[Any], keywords: dict[str, Any]) -> Any:
+        return run_traced(trace, self._function, args, keywords)
+
+    def _keep(
+        self,
+        key: list[Any],
+        found: Arguments,
+        traced: tuple[GraphTrace, HostProgram, Results],
+        guards: Guards | None,
+    ) -> Replay:
+        trace, host, results = traced
+        program = self._programs.find(trace, results.nodes, results.out_specs, (), bool(host.fixed))
+        derive = host.replay([*trace.numbers, *results.others])
+        varies = host.steps or any(type(number) is HostNumber for number in trace.numbers)
+        is_direct = program.is_direct and results.is_plain and not results.out_order
+        if not host.fixed.issubset(self._fixed):
+            self._fixed = tuple(host.fixed.union(self._fixed))
             self._calls.clear()
-        key = self._full_key(key, values) if self._fixed else key
-        return self._calls.keep(key, Prepared(run, program, trace.captured, in_place))
+        captured, words = trace.inputs[len(found.arrays) :], None if varies else program.words(trace.numbers)
+        replay = Replay(program.run if is_direct else None, program, captured, derive, words, results, guards)
+        return self._calls.keep(self._with_fixed(key, found.numbers), replay)
+
+    def _run_python(self, args: Sequence[Any], keywords: dict[str, Any], out: Any) -> Any:
+        """Run the Python on the real arguments, and then the program that its record needs."""
+        outs = None if out is None else Outs(out)
+        trace, results = self._record(args, keywords, outs)
+        return self._execute(trace, results, outs, has_numbers((*args, *keywords.values())))
+
+    def _record(
+        self, args: Sequence[Any], keywords: dict[str, Any], outs: Outs | None, *, explains: bool = False
+    ) -> tuple[GraphTrace, Results]:
+        args, keywords = _adopted(args, keywords)
+        trace = GraphTrace(keeps_lines=explains, copies_foreign=not self._only_reads(args, keywords))
+        return trace, Results(trace, run_traced(trace, self._function, args, keywords), outs)
+
+    def _only_reads(self, args: Sequence[Any], keywords: dict[str, Any]) -> bool:
+        """Whether the call is sure to leave other libraries' arrays as they are."""
+        return True
+
+    def _execute(self, trace: GraphTrace, results: Results, outs: Outs | None, saw_numbers: bool) -> Any:
+        escaped = trace.live_tracers()
+        program = self._programs.find(
+            trace, results.nodes, results.out_specs, tuple([it._node for it in escaped]), saw_numbers
+        )
+        made = program(
+            trace.inputs, trace.numbers, [outs.arrays[at] for at in results.out_order] if outs else []
+        )
+        for tracer, array in zip(escaped, made[len(results.nodes) :], strict=True):
+            tracer.become(array)
+        return made[0] if results.structure is None and results.nodes else results.tree(made, results.others)
+
+    def _inline(self, trace: Any, args: Sequence[Any], keywords: dict[str, Any], out: Any) -> Any:
+        """Called from a traced function, this one becomes part of it."""
+        if type(trace) is not GraphTrace:
+            return self._function(*_as_scalars(trace, args, keywords, out), **keywords)
+        args, keywords = _adopted(args, keywords)
+        returned = self._function(*args, **keywords)
+        return returned if out is None else _store(trace, returned, out)
 
 
-def _on_device(value: Any) -> Array | None:
-    if isinstance(value, Array) or (not isinstance(value, Traced | type) and exchange.is_on_device(value)):
-        return as_operand(value)
-    return None
+def has_numbers(arguments: Sequence[Any]) -> bool:
+    return any(type(it) is not Array and type(it) is not bool and isinstance(it, NUMBERS) for it in arguments)
 
 
-def _as_outs(out: Any) -> list[Array | None]:
-    return [as_out(each) for each in (out if isinstance(out, tuple) else (out,))]
+def _are_scalars(values: Sequence[Any]) -> bool:
+    """Whether a call from a block program or an activation is part of that, and not one on whole arrays."""
+    return any(isinstance(it, Traced) for it in values) or not any(map(is_device_array, values))
 
 
-def _collide(prepared: Prepared, arrays: Sequence[Array], outs: Sequence[Any]) -> bool:
-    """Whether one thread's store could change what another has yet to load."""
-    for (k, position), safe in prepared.in_place.items():
-        source, target = arrays[k], outs[position]
-        if not (safe and source._address == target._address) and may_overlap(source, target):
-            return True
-    return False
+def _as_scalars(trace: Trace, args: Sequence[Any], keywords: dict[str, Any], out: Any) -> Sequence[Any]:
+    if out is not None:
+        raise TraceError("a traced function cannot store into an array: return the value")
+    if any(isinstance(value, Traced) for value in (*args, *keywords.values())):
+        return args
+    return [Weak(trace, type(it), host_value(it)) if type(it) in (int, float, complex) else it for it in args]
 
 
-class Operation(Fused):
-    """One of rawkern's own elementwise functions. It takes a Python bool as a number, not as a setting."""
+def _adopt(value: Any) -> Any:
+    """Another library's device array as an Array, and a 0-d NumPy array as its number."""
+    if isinstance(value, np.ndarray):
+        return value if value.ndim else value[()]
+    return as_operand(value) if is_device_array(value) else value
 
-    def __init__(self, name: str, function: Callable[..., Any], doc: str) -> None:
-        super().__init__(function)
-        self.__name__, self.__doc__ = name, doc
 
-    def _kind(self, value: Any, arrays: list[Array]) -> Any:
-        return BOOL if isinstance(value, bool) else super()._kind(value, arrays)
+def _adopted(args: Sequence[Any], keywords: dict[str, Any]) -> tuple[Sequence[Any], dict[str, Any]]:
+    args = [it if type(it) in _TRACED_OPERANDS else _adopt(it) for it in args]
+    return args, {name: _adopt(it) for name, it in keywords.items()} if keywords else keywords
+
+
+def _store(trace: GraphTrace, returned: Any, out: Any) -> Any:
+    """`out=` inside a fused function."""
+    leaves: list[Any] = []
+    structure, outs = tree.flatten(returned, leaves), Outs(out)
+    for at, place in enumerate(outs.places(structure)):
+        if place is not None and (target := outs.arrays[place]) is not None:
+            if broadcast_shapes(leaves[at].shape, target.shape) != target.shape:
+                raise ValueError(
+                    f"out has shape {target.shape}, which cannot hold a result of shape {leaves[at].shape}"
+                )
+            check_same_kind(leaves[at].dtype, target.dtype)
+            trace.store(target, leaves[at])
+            leaves[at] = target
+    return tree.unflatten(structure, iter(leaves))
+
+
+class Operation(Fused, Pure):
+    """One of rawkern's elementwise functions. Its keywords are its op's settings, with these defaults."""
+
+    def __init__(self, op: Op, doc: str = "", **settings: Hashable) -> None:
+        super().__init__(self._apply)
+        self.__name__, self.__doc__ = op.name, doc
+        self._op, self._settings, self._defaults = op, settings, tuple(settings.values())
+
+    def _apply(self, *operands: Any, **settings: Hashable) -> Any:
+        chosen = tuple((self._settings | settings).values()) if settings else self._defaults
+        trace = active_trace.get()
+        if type(trace) is GraphTrace:
+            return trace.apply(self._op, operands, chosen)
+        assert self._op.formula
+        return self._op.formula(*operands, *chosen)
+
+    def _is_number(self, value: Any) -> bool:
+        return isinstance(value, NUMBERS) and not isinstance(value, str)
 
     def __repr__(self) -> str:
         return f"<rawkern function {self.__name__}>"
 
     def __reduce__(self) -> tuple[Any, ...]:
         return pickling.reduce_builtin(self)
-
-
-class UserFunction(Fused):
-    """Traces again once something outside that the function names has another value."""
-
-    _traces_again = True
-
-    def __init__(self, function: Callable[..., Any]) -> None:
-        super().__init__(function)
-        functools.update_wrapper(self, function, updated=())
-        self._watch = Watch(function)
-
-    def __call__(self, *args: Any, out: Any = None, **keywords: Any) -> Any:
-        if self._watch.has_changed((*args, *keywords.values())):
-            self._calls.clear()
-        return super().__call__(*args, out=out, **keywords)
-
-    def __reduce__(self) -> str | tuple[Any, ...]:
-        return pickling.reduce_decorated(self, fuse)
-
-    def __get__(self, instance: Any, owner: Any = None) -> Any:
-        if instance is None:
-            return self
-        method = functools.partial(self, instance)
-        vars(method)["explain"] = functools.partial(self.explain, instance)
-        return method
-
-    def explain(self, *args: Any, out: Any = None, **keywords: Any) -> Explanation:
-        """The launches of a call, the bytes that each moves, and why there are several. Nothing runs."""
-        values = [*args, *keywords.values()]
-        kinds = [self._kind(value, []) for value in values]
-        outs = [] if out is None else [None if each is None else each._spec for each in _as_outs(out)]
-        *_, builder, planner = self._plan(values, kinds, keywords, outs)
-        return explain(builder.finish(planner.allocated), planner.steps)
-
-
-def fuse(function: Callable[..., Any]) -> UserFunction:
-    """Turn a function of arrays into as few kernels as it can be: `fused(*args, out=None)`.
-
-    Write it with operators, methods and `np.` or `rk.` functions. It may return a tuple, and its results are
-    new arrays. A new value of an int or float argument does not recompile. Any other argument (a bool, a
-    string, a dtype, None) is a setting that the function may branch on. An array that it captures is read on
-    every call. Any other global or closure variable is a constant of the kernels, so a new value
-    recompiles, and a change inside a list or a dict goes unseen.
-
-    `fused.explain(*args)` lists the launches.
-    """
-    if not callable(function):
-        raise TypeError(f"rk.fuse takes a function, not {type(function).__name__}")
-    return UserFunction(function)

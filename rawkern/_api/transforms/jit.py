@@ -18,16 +18,17 @@ from rawkern._core.options import current_options
 from rawkern._core.plan import Access, Word
 from rawkern._core.spec import ArraySpec
 from rawkern._dispatch import start_plan
+from rawkern._graph.guards import Guards, Wrapper
+from rawkern._graph.settings import NoKey, setting_key
 from rawkern._jit.alignment import Fact, fact_of_word
 from rawkern._jit.layout import WARP, lay_out
 from rawkern._jit.operations import constexpr
 from rawkern._jit.program import walk
-from rawkern._jit.tracing import ArrayOf, in_kernel, trace_kernel
+from rawkern._jit.tracing import ArrayOf, Static, in_kernel, trace_kernel
 from rawkern._jit.values import BlockTrace
 from rawkern._plan.builder import next_power_of_two
 from rawkern._runtime.devices import get_device
-from rawkern._scalar.program import Static, active_trace
-from rawkern._scalar.surroundings import Watch
+from rawkern._scalar.program import active_trace
 
 # From this size of an array or an integer on, indices have 64 bits. Half of int32's range leaves
 # room for the masked end of a last block.
@@ -35,11 +36,14 @@ WIDE = 2**30
 
 
 class _Variant:
-    """A kernel as traced for some dtypes and constants."""
+    """A kernel as traced for some dtypes and constants. Equal traces share their `program`."""
 
-    def __init__(self, trace: BlockTrace) -> None:
+    def __init__(self, trace: BlockTrace, programs: Memo) -> None:
         self.trace, self._words = trace, Memo(64)
-        self.program = functools.lru_cache(maxsize=64)(functools.partial(lay_out, trace))
+        key = (tuple(trace.statements), tuple(trace.variables))
+        self.program = programs.get(key) or programs.keep(
+            key, functools.lru_cache(maxsize=64)(functools.partial(lay_out, trace))
+        )
 
     def words(self, numbers: Sequence[Any]) -> tuple[list[int], tuple[Fact, ...]]:
         """A call's run-time scalars, and what its kernel may assume of each."""
@@ -52,17 +56,16 @@ class _Variant:
         return self._words.keep(key, (words, tuple(facts)))
 
 
-class JitFunction:
+class JitFunction(Wrapper):
     """A block program, from `rk.jit`. Launch it with `f[grid](*arguments)`."""
 
     __name__: str
-    _traces_again = True
 
     def __init__(self, function: Callable[..., Any]) -> None:
         functools.update_wrapper(self, function, updated=())
         self._function, self._signature = function, inspect.signature(function)
         self._constants, self._variants, self._calls = Memo(64), Memo(1024), Memo(1024)
-        self._watch = Watch(function)
+        self._programs = Memo(1024)
 
     def __repr__(self) -> str:
         return f"<rawkern block program {self.__name__}>"
@@ -87,22 +90,47 @@ class JitFunction:
         if num_warps is not None and (type(num_warps) is not int or num_warps not in (1, 2, 4, 8, 16, 32)):
             raise ValueError(f"num_warps must be 1, 2, 4, 8, 16 or 32, not {num_warps!r}")
         refuse_in_trace()
-        if self._watch.has_changed((*args, *keywords.values())):
-            self._variants.clear()
         form: tuple[Any, ...] = (len(args), *keywords)
         constants = self._constants.get(form) or self._constants.keep(form, self._find_constants(*form))
         kinds, arrays, numbers, is_wide = _classify([*args, *keywords.values()], constants)
-        key: tuple[Any, ...] = (form, is_wide, *kinds)
-        variant = self._variants.get(key) or self._variants.keep(
-            key, _Variant(trace_kernel(self._function, kinds, form[1:], INT64 if is_wide else INT32))
-        )
+        variant = self._variant(form, is_wide, kinds)
         words, facts = variant.words(numbers)
         specs = [array._spec for array in arrays]
-        key = (variant, facts, grid, num_warps, current_options(), not arrays and get_device(), *specs)
+        key = (
+            variant.program,
+            facts,
+            grid,
+            num_warps,
+            current_options(),
+            not arrays and get_device(),
+            *specs,
+        )
         run = self._calls.get(key) or self._calls.keep(
             key, self._bind(variant, facts, grid, num_warps, specs)
         )
         run(*arrays, words)
+
+    def _variant(self, form: tuple[Any, ...], is_wide: bool, kinds: list[Any]) -> _Variant:
+        """An earlier trace if the kernel is closed and its guards hold, and otherwise a new one."""
+        to_guard: list[Any] = []
+        try:
+            key = (
+                form,
+                is_wide,
+                *[setting_key(it.value, to_guard) if type(it) is Static else it for it in kinds],
+            )
+        except NoKey:
+            key = None
+        guards, variant = self._variants.get(key, (None, None))
+        if guards and guards.hold():
+            return variant
+        guards = Guards(self._function, to_guard) if key else None
+        variant = _Variant(
+            trace_kernel(self._function, kinds, form[1:], INT64 if is_wide else INT32), self._programs
+        )
+        if guards and not guards.reason and guards.hold():
+            self._variants.keep(key, (guards, variant))
+        return variant
 
     def _find_constants(self, count: int, *keywords: str) -> list[bool]:
         """Which of a call's arguments are annotated with constexpr."""
@@ -171,7 +199,7 @@ def _static(value: Any) -> Static:
         raise TypeError(
             f"a compile-time constant must be hashable, and {type(value).__name__} is not"
         ) from None
-    return Static(repr(value), value)
+    return Static(value)
 
 
 def jit(function: Callable[..., Any]) -> JitFunction:

@@ -15,6 +15,7 @@ from rawkern._core.kernel import Source
 from rawkern._core.plan import Access, Argument
 from rawkern._dispatch import bind
 from rawkern._plan.builder import MAX_GRID, PlanBuilder
+from rawkern._runtime.devices import get_device
 from rawkern._scalar.program import active_trace
 from rawkern._scalar.trace import TraceError
 
@@ -91,4 +92,4 @@ def bind_launch(
         dataclasses.replace(it, kernel=dataclasses.replace(it.kernel, source=source), block=block)
         for it in plan.launches
     )
-    return bind(builder, dataclasses.replace(plan, launches=launches), False)
+    return bind(get_device(builder.device.index), dataclasses.replace(plan, launches=launches), False)

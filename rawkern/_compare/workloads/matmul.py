@@ -21,6 +21,7 @@ from rawkern._core.dtypes import BFLOAT16, FLOAT16, FLOAT32, FLOAT64, DType
 from rawkern._core.plan import View
 from rawkern._core.spec import Shape
 from rawkern._dispatch import call
+from rawkern._ops.op import Op
 from rawkern._plan.builder import PlanBuilder
 from rawkern._plan.matmul.plan import plan_matmul
 
@@ -33,6 +34,9 @@ _CHECKED = 64  # about so many rows, columns and matrices are checked
 def _plan_without_wgmma(plan: PlanBuilder, a: View, b: View) -> View:
     plan.device = replace(plan.device, arch=min(plan.device.arch, 89))
     return plan_matmul(plan, a, b)
+
+
+_MATMUL_BY_MMA = Op("matmul", _plan_without_wgmma)
 
 
 def _gelu_tanh(x: np.ndarray) -> np.ndarray:
@@ -74,7 +78,7 @@ class Product:
         if self.fused:
             return rk.nn.linear(a, b, *bias, activation="gelu_tanh")
         if self.precision == "ieee" and not self.reduced:
-            return call(_plan_without_wgmma, (a, b)) if self.mma else a @ b
+            return call(_MATMUL_BY_MMA, (a, b)) if self.mma else a @ b
         with rk.options(precision=self.precision, reduced_precision_reduction=self.reduced):
             return a @ b
 

@@ -1,0 +1,145 @@
+"""Compiled array graphs, and finding the one that a trace needs."""
+
+import functools
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+from rawkern._array import Array, make_array, may_overlap
+from rawkern._core.memo import Memo
+from rawkern._core.options import Options, current_options
+from rawkern._core.spec import ArraySpec
+from rawkern._dispatch import bind, call, device_of
+from rawkern._fusion.buffers import share_buffers
+from rawkern._fusion.passes import FusedPlan, plan_graph
+from rawkern._graph.graph import ArrayGraph, nodes_of
+from rawkern._graph.numbers import HostNumber, exact_value
+from rawkern._graph.outputs import Placement
+from rawkern._graph.trace import GraphTrace
+from rawkern._ops.elementwise import COPY_INTO
+from rawkern._ops.op import Layout
+from rawkern._runtime.devices import get_device
+from rawkern._scalar.powers import POWERS
+
+MAX_VARYING = 256  # numbers that become run-time scalars because they changed. Each takes a kernel parameter.
+_WORTH_COMPILING_IN = frozenset({None, 0, 1, *POWERS})
+
+
+def plan_of(graph: ArrayGraph, options: Options) -> FusedPlan:
+    return plan_graph(graph, device_of([*graph.inputs, *filter(None, graph.outs)]).info, options)
+
+
+class Program:
+    """A graph, planned and bound to its device.
+
+    `run(*inputs, *outs, words)` launches it, and returns what it allocated: one array, or else a tuple.
+    """
+
+    def __init__(self, graph: ArrayGraph, options: Options) -> None:
+        self.graph, self._options = graph, options
+        fused = plan_of(graph, options)
+        device = device_of([*graph.inputs, *filter(None, graph.outs)])
+        self.run = bind(device, share_buffers(fused.plan), len(fused.plan.results) != 1)
+        self.words, self._in_place, self._placements = fused.words, fused.in_place, fused.placements
+        self._is_given = [output.out is not None for output in fused.outputs]
+        # Whether the results are just the outputs, in their order.
+        self.is_direct = fused.placements == list(map(Placement, range(len(fused.outputs))))
+        self._only_fills = self.is_direct and all(self._is_given)
+
+    def suits(self, numbers: Sequence[Any]) -> bool:
+        """Whether these agree with the numbers that are compiled in."""
+        return all(numbers[at] is it or _is_same(numbers[at], it) for at, it in self.graph.constants.items())
+
+    def __call__(self, inputs: list[Array], numbers: Sequence[Any], outs: list[Array]) -> list[Array]:
+        """The graph's results, and then its escaped values. `outs` has an array for each that takes one."""
+        for k, at, is_safe in self._in_place:
+            source, target = inputs[k], outs[at]
+            # One thread's store could change what another has yet to load.
+            if not (is_safe and source._address == target._address) and may_overlap(source, target):
+                return self._through_temporaries(inputs, numbers, outs)
+        made = self.run(*inputs, *outs, self.words(numbers))
+        if self._only_fills:
+            return outs
+        allocated, given = iter(made if type(made) is tuple else (made,)), iter(outs)
+        arrays = [next(given if is_given else allocated) for is_given in self._is_given]
+        if self.is_direct:
+            return arrays
+        arrays += inputs
+        return [_shown(arrays[at], view, offset) for at, view, offset in self._placements]
+
+    @functools.cached_property
+    def _without_outs(self) -> "Program":
+        return Program(replace(self.graph, outs=(None,) * len(self.graph.outs)), self._options)
+
+    def _through_temporaries(
+        self, inputs: list[Array], numbers: Sequence[Any], outs: list[Array]
+    ) -> list[Array]:
+        results = self._without_outs(inputs, numbers, [])
+        for at, target in zip((at for at, out in enumerate(self.graph.outs) if out), outs, strict=True):
+            call(COPY_INTO, (target, results[at]))
+            results[at] = target
+        return results
+
+
+def _shown(base: Array, view: ArraySpec | None, offset: int) -> Array:
+    address = base._address + offset
+    if view is None:
+        return make_array(base._spec, base._buffer, address)
+    layout = Layout(view.shape, view.strides, offset, view.dtype, view.writeable)
+    return make_array(layout.spec(base._spec, address), base._buffer, address)
+
+
+def _is_same(number: Any, constant: Any) -> bool:
+    return type(number) is type(constant) and exact_value(number) == exact_value(constant)
+
+
+class Programs:
+    """One function's programs, by the structure of its graphs.
+
+    A number is compiled in until it is seen to change, even between graphs of different shapes. From then on
+    it is a run-time scalar, so that `x.sum() / len(x)` takes two kernels for all lengths.
+    """
+
+    def __init__(self) -> None:
+        self._by_structure, self._constants = Memo(1024), Memo(1024)
+
+    def find(
+        self,
+        trace: GraphTrace,
+        results: tuple[int, ...],
+        outs: tuple[ArraySpec | None, ...],
+        escaped: tuple[int, ...],
+        saw_numbers: bool,
+    ) -> Program:
+        """`saw_numbers` says that the Python has had the values of number arguments."""
+        options = current_options()
+        key = (tuple(trace.record), results, outs, escaped, options, not trace.inputs and get_device())
+        program = self._by_structure.get(key)
+        if program is None or not program.suits(trace.numbers):
+            graph = self.graph_of(trace, results, outs, escaped, saw_numbers)
+            program = self._by_structure.keep(key, Program(graph, options))
+        return program
+
+    def graph_of(
+        self,
+        trace: GraphTrace,
+        results: tuple[int, ...],
+        outs: tuple[ArraySpec | None, ...],
+        escaped: tuple[int, ...],
+        saw_numbers: bool,
+    ) -> ArrayGraph:
+        nodes = nodes_of(trace.record, trace.lines or {})
+        known = {at: it for at, it in enumerate(trace.numbers) if type(it) is not HostNumber}
+        # Any number may then come from an argument, whose next value should not recompile.
+        likely = {at: it for at, it in known.items() if not saw_numbers or it in _WORTH_COMPILING_IN}
+        outline = tuple(
+            (node.call.op, node.operands) if node.call else isinstance(node.kind, ArraySpec) for node in nodes
+        )
+        earlier = self._constants.get(outline, known)
+        constants = {
+            at: it for at, it in likely.items() if at in earlier and (it is None or _is_same(it, earlier[at]))
+        }
+        self._constants.keep(outline, constants)
+        return ArrayGraph(
+            nodes, results, outs, escaped, constants if len(known) - len(constants) <= MAX_VARYING else known
+        )

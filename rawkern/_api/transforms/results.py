@@ -1,0 +1,95 @@
+"""What a traced function returned: which of its leaves the program makes, and putting the tree together."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from rawkern._api.operands import as_operand, as_out, is_device_array
+from rawkern._array import Array
+from rawkern._core import tree
+from rawkern._core.spec import ArraySpec
+from rawkern._graph.numbers import NUMBERS
+from rawkern._graph.trace import GraphTrace, Tracer
+
+_ARRAY = object()
+
+
+class Outs:
+    """The `out` of a call. Equal keys mean the same places for arrays of the same layouts."""
+
+    def __init__(self, out: Any) -> None:
+        leaves: list[Any] = []
+        self._structure = tree.flatten(out, leaves, Array)
+        self.arrays: list[Any] = [as_out(leaf) for leaf in leaves]
+        self.key: tuple[Any, ...] = (
+            self._structure,
+            *[None if it is None else it._spec for it in self.arrays],
+        )
+
+    def places(self, structure: tree.Structure) -> list[int | None]:
+        """For each leaf of a result, the index of its array, or None."""
+        indices = (None if array is None else at for at, array in enumerate(self.arrays))
+        numbered = tree.unflatten(self._structure, indices)
+        if not _is_flat(structure) or not _is_flat(self._structure):
+            found = list(tree.flatten_like(structure, numbered, "out", spread_none=True))
+            if not all(it is None or type(it) is int for it in found):
+                raise ValueError("out has a container where the result has an array")
+            return found
+        found, count = (
+            list(numbered) if self._structure else [numbered],
+            len(structure[2]) if structure else 1,
+        )
+        if len(found) != count:
+            raise ValueError(f"out has {len(found)} arrays, but there are {count} results")
+        return found
+
+
+def _is_flat(structure: tree.Structure) -> bool:
+    """Whether it is one leaf, or a sequence of leaves."""
+    return structure is None or (issubclass(structure[0], tuple | list) and not any(structure[2]))
+
+
+class Results:
+    """It holds no tracer, so those that are still alive afterwards have escaped the function."""
+
+    def __init__(self, trace: GraphTrace, returned: Any, outs: Outs | None) -> None:
+        self.leaves: list[Any] = []  # with a mark in place of each array
+        self.structure = tree.flatten(returned, self.leaves, Tracer)
+        nodes = []
+        for at, leaf in enumerate(self.leaves):
+            if type(leaf) is not Tracer:
+                if is_device_array(leaf):
+                    leaf = as_operand(leaf)
+                # A number becomes an array where it is the result, or an item of a flat sequence of results.
+                elif not isinstance(leaf, np.ndarray) and not (
+                    isinstance(leaf, NUMBERS) and _is_flat(self.structure)
+                ):
+                    continue
+            nodes.append(trace.node_of(leaf))
+            self.leaves[at] = _ARRAY
+        self.nodes = tuple(nodes)
+        self.others = [leaf for leaf in self.leaves if leaf is not _ARRAY]
+        self.out_order: list[int] = []  # for each result that has an `out`, which of the arrays it is
+        self.out_specs: tuple[ArraySpec | None, ...] = (None,) * len(nodes)
+        if outs:
+            places = outs.places(self.structure)
+            if any(
+                at is not None and leaf is not _ARRAY for at, leaf in zip(places, self.leaves, strict=True)
+            ):
+                raise ValueError("out has an array where the result has none")
+            places = [at for at, leaf in zip(places, self.leaves, strict=True) if leaf is _ARRAY]
+            self.out_order = [at for at in places if at is not None]
+            self.out_specs = tuple(None if at is None else outs.key[1 + at] for at in places)
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether it is one array or a tuple of several, as a program returns them."""
+        is_tuple = bool(self.structure and self.structure[0] is tuple and len(self.nodes) > 1)
+        return not self.others and _is_flat(self.structure) and (self.structure is None or is_tuple)
+
+    def tree(self, arrays: Sequence[Array], others: Sequence[Any]) -> Any:
+        made, rest = iter(arrays), iter(others)
+        return tree.unflatten(
+            self.structure, (next(made if leaf is _ARRAY else rest) for leaf in self.leaves)
+        )

@@ -1,0 +1,203 @@
+"""`rk.fuse`: a user's function, whose Python is skipped only while it is known to be closed."""
+
+import functools
+import operator
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any
+
+import numpy as np
+
+from rawkern._api import pickling
+from rawkern._api.interop import exchange
+from rawkern._api.operands import is_device_array
+from rawkern._api.transforms.explain import Explanation, explain
+from rawkern._api.transforms.fused import Arguments, Fused, Replay, has_numbers
+from rawkern._api.transforms.programs import plan_of
+from rawkern._api.transforms.results import Outs, Results
+from rawkern._array import Array
+from rawkern._core import tree
+from rawkern._core.options import current_options
+from rawkern._graph.guards import IMMUTABLE, Guards, Wrapper
+from rawkern._graph.numbers import NUMBERS, HostProgram
+from rawkern._graph.settings import NoKey, container_key, setting_key
+from rawkern._graph.trace import GraphTrace
+
+# Finding out whether a function is closed costs more than running its Python. So after it has proved open,
+# or has needed this many new traces within a short time, the next calls that miss do not ask.
+MAX_MISSES, UNASKED_CALLS = 16, 256
+
+
+class FusedFunction(Fused, Wrapper):
+    """A function that runs as few kernels, from `rk.fuse`."""
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        super().__init__(function)
+        functools.update_wrapper(self, function, updated=())
+        self._misses = self._unasked = 0
+        self._read_only: Guards | None = None
+
+    def __reduce__(self) -> str | tuple[Any, ...]:
+        return pickling.reduce_decorated(self, fuse)
+
+    def __get__(self, instance: Any, owner: Any = None) -> Any:
+        return self if instance is None else _Method(self, instance)
+
+    def explain(self, *args: Any, out: Any = None, **keywords: Any) -> Explanation:
+        """The launches of a call, the bytes that each moves, and why there are several.
+
+        The function's Python runs, but no kernel, unless it leaves an array somewhere that needs its values.
+        """
+        values, found, outs = (
+            (*args, *keywords.values()),
+            Arguments([], [], []),
+            None if out is None else Outs(out),
+        )
+        try:
+            for value in values:
+                self._describe(value, found)
+            trace, host, results = self._trace_closed(
+                self._guards(found), args, keywords, found, outs, explains=True
+            )
+            reason, escaped, saw_numbers = "", [], bool(host.fixed)
+        except NoKey as error:
+            trace, results = self._record(args, keywords, outs, explains=True)
+            reason, escaped, saw_numbers = error.args[0], trace.live_tracers(), has_numbers(values)
+        nodes = tuple(tracer._node for tracer in escaped)
+        graph = self._programs.graph_of(trace, results.nodes, results.out_specs, nodes, saw_numbers)
+        explanation = explain(plan_of(graph, current_options()), reason)
+        if escaped:
+            self._execute(trace, Results(trace, None, None), None, saw_numbers)
+        return explanation
+
+    # ---- Trees ----
+
+    def _describe_other(self, value: Any, found: Arguments) -> Hashable:
+        try:
+            leaves, structure = _flatten(value)
+            if _is_setting(value, leaves):
+                return setting_key(value, found.to_guard)
+        except RecursionError:
+            raise NoKey("an argument holds itself") from None
+        key = [structure, *[container_key(*it, found.to_guard) for it in tree.containers(structure)]]
+        for leaf in leaves:
+            if type(leaf) is Array:
+                found.arrays.append(leaf)
+                key.append(leaf._spec)
+            elif isinstance(leaf, np.ndarray):
+                raise NoKey("an argument holds a NumPy array")
+            else:
+                key.append(self._describe(leaf, found))
+        return tuple(key)
+
+    def _stand_in(self, value: Any, trace: GraphTrace, host: Any) -> Any:
+        leaves, structure = _flatten(value)
+        if structure and _is_setting(value, leaves):
+            return value
+        return tree.unflatten(structure, iter([Fused._stand_in(self, it, trace, host) for it in leaves]))
+
+    def _run_on(self, trace: GraphTrace, args: Sequence[Any], keywords: dict[str, Any]) -> Any:
+        """The Python gets copies of the containers, so one that it changes must be changed for real."""
+        before, structure = _flatten((args, keywords))
+        returned = super()._run_on(trace, args, keywords)
+        after, structure_after = _flatten((args, keywords))
+        if structure != structure_after or not all(map(operator.is_, before, after)):
+            raise NoKey("it changes a container among its arguments")
+        return returned
+
+    # ---- Closed or open ----
+
+    def _prepare(
+        self,
+        key: list[Any],
+        args: Sequence[Any],
+        keywords: dict[str, Any],
+        found: Arguments,
+        outs: Outs | None,
+    ) -> Replay | None:
+        if self._unasked:
+            self._unasked -= 1
+            return None
+        self._misses = (self._misses + 1) % MAX_MISSES
+        self._unasked = 0 if self._misses else UNASKED_CALLS
+        guards = self._guards(found)
+        self._read_only = guards if guards.reason and guards.only_reads and not found.to_guard else None
+        try:
+            return self._keep(key, found, self._trace_closed(guards, args, keywords, found, outs), guards)
+        except NoKey:
+            self._calls.pop(self._with_fixed(key, found.numbers), None)  # with the arrays that it captured
+            self._unasked = UNASKED_CALLS
+            return None
+
+    def _guards(self, found: Arguments) -> Guards:
+        return Guards(self._function, found.to_guard, records_arrays=True, is_foreign=exchange.is_cupy)
+
+    def _trace_closed(
+        self,
+        guards: Guards,
+        args: Sequence[Any],
+        keywords: dict[str, Any],
+        found: Arguments,
+        outs: Outs | None,
+        *,
+        explains: bool = False,
+    ) -> tuple[GraphTrace, HostProgram, Results]:
+        """A closed function has no effect but its result, so nothing is lost if this raises NoKey."""
+        if guards.reason:
+            raise NoKey(guards.reason)
+        traced = self._trace(args, keywords, found, outs, explains=explains)
+        for leaf in traced[2].others:
+            if type(leaf) not in IMMUTABLE and not isinstance(leaf, (*NUMBERS, np.dtype)):
+                raise NoKey(f"it returns a {type(leaf).__name__}")
+        return traced
+
+    def _only_reads(self, args: Sequence[Any], keywords: dict[str, Any]) -> bool:
+        if not self._read_only:
+            return False
+        are_plain = all(type(it) in IMMUTABLE or type(it) is Array for it in (*args, *keywords.values()))
+        return are_plain and self._read_only.hold()
+
+
+class _Method(functools.partial[Any]):
+    """A fused function that is bound to an object."""
+
+    def explain(self, *args: Any, **keywords: Any) -> Explanation:
+        return self.func.explain(*self.args, *args, **keywords)  # type: ignore[attr-defined]
+
+
+def _flatten(value: Any) -> tuple[list[Any], tree.Structure]:
+    leaves: list[Any] = []
+    return leaves, tree.flatten(value, leaves, Array)
+
+
+def _is_setting(value: Any, leaves: list[Any]) -> bool:
+    """Whether it is no container, or one that is hashable and has no array in it."""
+    if len(leaves) == 1 and leaves[0] is value:
+        return True
+    if any(map(is_device_array, leaves)):
+        return False
+    try:
+        hash(value)
+    except TypeError:
+        return False
+    return True
+
+
+def fuse(function: Callable[..., Any]) -> FusedFunction:
+    """Turn a function of arrays into as few kernels as it can be: `fused(*args, out=None)`.
+
+    Write it with operators, methods and `np.` or `rk.` functions. It takes and returns trees: arrays, numbers
+    and None, nested in dicts, lists, tuples, named tuples and dataclasses. A call gives what the plain
+    function gives, but for rounding, and its results share no memory with its arguments or each other.
+
+    A new value of a number does not recompile. A bool, a string, a dtype or a hashable container with no
+    array in it is a setting, and each value gets its own kernels. The function's Python is skipped while
+    all that it reads from outside is known to be unchanged, and otherwise runs on each call.
+    `fused.explain(*args)` says which, and lists the launches.
+
+    >>> step = rk.fuse(lambda p, rate: {"w": p["w"] - rate * p["grad"]})
+    >>> step({"w": rk.ones(2), "grad": rk.ones(2)}, 0.25)
+    {'w': Array([0.75, 0.75])}
+    """
+    if not callable(function):
+        raise TypeError(f"rk.fuse takes a function, not {type(function).__name__}")
+    return FusedFunction(function)

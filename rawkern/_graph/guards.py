@@ -1,0 +1,252 @@
+"""When a function's Python may be skipped, and an earlier trace of it used.
+
+Only when the function is closed: every outside name that it loads, through the functions that it calls,
+is bound to an array, an immutable value or a pure library function. Guards check on each call that the
+names are still bound to the same objects. Whatever this module does not know makes a function open.
+"""
+
+import dataclasses
+import enum
+import functools
+import inspect
+import operator
+import sys
+from collections.abc import Callable, Iterable
+from types import EllipsisType, FunctionType, MemberDescriptorType, NoneType
+from typing import Any
+
+import numpy as np
+
+from rawkern._array import Array
+from rawkern._core import tree
+from rawkern._graph.bytecode import Load, reaches_inside, summarise
+from rawkern._graph.purity import is_pure
+
+IMMUTABLE = frozenset({NoneType, EllipsisType, bool, int, float, complex, str, bytes, range})
+MAX_GUARDED_ITEMS = 256
+_MISSING = object()
+
+
+class Wrapper:
+    """A base for callable objects that do what their `__wrapped__` function does, and no more."""
+
+    __wrapped__: Callable[..., Any]
+
+
+class _Open(Exception):
+    """Its argument says why."""
+
+
+class Guards:
+    """Of a function and of the settings that it is called with. `reason` says why it is open, if it is.
+
+    With `records_arrays`, the trace records what is done with an Array, so its contents may change, and
+    `is_foreign` recognises another library's. Without it, short lists and dicts are guarded item by item:
+    the caller must check that the guards still hold after the trace, which may have changed one.
+    """
+
+    def __init__(
+        self,
+        function: Any,
+        settings: Iterable[Any] = (),
+        *,
+        records_arrays: bool = False,
+        is_foreign: Callable[[Any], bool] = lambda value: False,
+    ) -> None:
+        self.reason = ""
+        self.values: list[Any] = []  # what the reads gave
+        self._reads: list[Callable[[], Any]] = []
+        self._records_arrays, self._is_foreign = records_arrays, is_foreign
+        self._seen: dict[int, Any] = {}
+        self._may_store = False
+        try:
+            self._visit(function, "the function")
+            for setting in settings:
+                self._visit(setting, "an argument")
+        except _Open as error:
+            self.reason, self._may_store = error.args[0], True
+        del self._seen
+
+    @property
+    def only_reads(self) -> bool:
+        """Whether it is sure to leave other libraries' arrays as they are, while the guards hold."""
+        return not self._may_store
+
+    def hold(self) -> bool:
+        """Whether every name is still bound to the very same object."""
+        try:
+            return all(map(operator.is_, map(operator.call, self._reads), self.values))
+        except ValueError:  # a variable of a closure was deleted
+            return False
+
+    def _read(self, function: Callable[..., Any], *arguments: Any) -> Any:
+        """Add a guard, and return what it sees now."""
+        self._reads.append(functools.partial(function, *arguments))
+        self.values.append(self._reads[-1]())
+        return self.values[-1]
+
+    def _visit(self, value: Any, name: str) -> None:
+        kind = type(value)
+        if kind in IMMUTABLE or id(value) in self._seen or (kind is Array and self._records_arrays):
+            return
+        self._seen[id(value)] = value
+        if (
+            isinstance(value, np.dtype)
+            or is_pure(value)
+            or (is_pure(kind) and isinstance(value, np.generic) and kind is not np.void)
+        ):
+            return
+        if kind is FunctionType:
+            self._visit_function(value)
+        elif isinstance(value, Wrapper):
+            self._visit(value.__wrapped__, name)
+        elif isinstance(value, type):
+            self._visit_class(value)
+        else:
+            for part in self._parts(value, name):
+                self._visit(part, f"a part of {name}")
+
+    def _parts(self, value: Any, name: str) -> list[Any]:
+        """What an immutable container or a record holds."""
+        kind = type(value)
+        if kind in (tuple, frozenset):
+            return list(value)
+        if kind is slice:
+            return [value.start, value.stop, value.step]
+        if kind is functools.partial:
+            return [value.func, *value.args, *self._entries(value.keywords), *self._entries(vars(value))]
+        if kind in (list, dict) and not self._records_arrays and len(value) <= MAX_GUARDED_ITEMS:
+            items = [*value, *value.values()] if kind is dict else list(value)
+            self._read(_still_holds, value, items)
+            return items
+        if isinstance(value, enum.Enum):
+            attributes = [it for it in vars(value) if not it.startswith("_")]
+            return [kind, value.value, *(self._read(getattr, value, it, _MISSING) for it in attributes)]
+        if not isinstance(value, list | dict) and (found := tree.contents(value)):
+            fields = [self._read(getattr, value, field, _MISSING) for field in found[0]]
+            return [kind, *(fields or found[1]), *self._entries(getattr(value, "__dict__", {}))]
+        if not self._is_foreign(value):
+            raise _Open(f"{name} is {_described(value)}, which is not known to be immutable or pure")
+        self.reason = f"{name} is another library's array, whose own operations cannot be recorded"
+        return []
+
+    def _entries(self, mapping: dict[str, Any]) -> list[Any]:
+        self._read(len, mapping)
+        return [self._read(mapping.get, key, _MISSING) for key in list(mapping)]
+
+    def _visit_function(self, function: Any) -> None:
+        code = self._read(getattr, function, "__code__")
+        summary, own = summarise(code), function.__name__
+        if summary.obstacle:
+            raise _Open(f"{own} {summary.obstacle}")
+        if (
+            summary.compares_identity and self._records_arrays
+        ):  # which stand-ins for arguments would get wrong
+            raise _Open(f"{own} compares objects by identity")
+        self._may_store |= summary.may_store
+        defaults = self._read(getattr, function, "__defaults__")
+        by_keyword = self._read(getattr, function, "__kwdefaults__")
+        for value in (defaults, *(self._entries(by_keyword) if by_keyword else ())):
+            self._visit(value, f"a default of {own}")
+        for value in self._entries(vars(function)):
+            self._visit(value, f"an attribute of {own}")
+        roots: dict[tuple[str, bool], Any] = {}
+        for load in summary.loads:
+            if load[:2] not in roots:
+                roots[load[:2]] = self._root(function, load)
+            self._follow(roots[load[:2]], load)
+
+    def _root(self, function: Any, load: Load) -> Any:
+        if load.is_global:
+            value = self._read(function.__globals__.get, load.name, _MISSING)
+            value = self._read(function.__builtins__.get, load.name, _MISSING) if value is _MISSING else value
+        else:
+            cell = function.__closure__[function.__code__.co_freevars.index(load.name)]
+            try:
+                value = self._read(getattr, cell, "cell_contents")
+            except ValueError:
+                value = _MISSING
+        if value is _MISSING:
+            raise _Open(f"{load.name} has no value")
+        return value
+
+    def _follow(self, value: Any, load: Load) -> None:
+        """Guard attributes for as long as they are stored values. All of what is left must be closed."""
+        name, attributes = load.name, list(load.attributes)
+        while attributes and _is_stored(value, attributes[0]):
+            name = f"{name}.{attributes[0]}"
+            value = self._read(getattr, value, attributes.pop(0), _MISSING)
+        for attribute in filter(reaches_inside, attributes):
+            raise _Open(f"it reads {name}.{attribute}")
+        self._visit(value, name)
+
+    def _visit_class(self, cls: type) -> None:
+        if type(cls) not in (type, enum.EnumType) or _is_standard(cls.__module__):
+            raise _Open(f"{cls.__name__} is not known to be pure")
+        members = getattr(cls, "__members__", {})
+        found = list(members.values())
+        if dataclasses.is_dataclass(cls):
+            factories = (field.default_factory for field in dataclasses.fields(cls))
+            found += (it for it in factories if it is not dataclasses.MISSING)
+        for base in (it for it in cls.__mro__ if not _is_standard(it.__module__)):
+            namespace = vars(base)
+            self._read(len, namespace)
+            for name, value in namespace.items():
+                functions = _functions_in(value)
+                is_field = (
+                    name in members
+                    or name in getattr(cls, "_fields", ())
+                    or type(value) is MemberDescriptorType
+                )
+                if functions or not (is_field or name.startswith("_")):
+                    self._read(namespace.get, name)
+                    found += [it for it in functions if not _is_generated(it)] if functions else [value]
+        for value in found:
+            self._visit(value, f"an attribute of {cls.__name__}")
+
+
+def _still_holds(container: Any, items: list[Any]) -> bool:
+    now = [*container, *container.values()] if type(container) is dict else container
+    return len(now) == len(items) and all(map(operator.is_, now, items))
+
+
+def _is_standard(module: str | None) -> bool:
+    return str(module).partition(".")[0] in sys.stdlib_module_names
+
+
+def _is_stored(owner: Any, attribute: str) -> bool:
+    """Whether reading an attribute only fetches an object, and runs no code."""
+    found = inspect.getattr_static(owner, attribute, _MISSING)
+    if found is _MISSING or isinstance(inspect.getattr_static(type(owner), "__getattribute__"), FunctionType):
+        return False
+    if isinstance(owner, type):
+        return isinstance(found, FunctionType | staticmethod) or not hasattr(type(found), "__get__")
+    is_own = found is getattr(owner, "__dict__", {}).get(attribute)
+    return is_own or type(found) is MemberDescriptorType or not hasattr(type(found), "__get__")
+
+
+def _functions_in(member: Any) -> list[Any]:
+    """What a class's method or property calls."""
+    if isinstance(member, property):
+        return [member.fget]
+    return [getattr(member, "__func__", member)] * isinstance(
+        member, FunctionType | staticmethod | classmethod
+    )
+
+
+def _is_generated(function: Any) -> bool:
+    """Whether a method is one that a dataclass, a named tuple or an enum gets from the standard library."""
+    if not isinstance(function, FunctionType):
+        return False
+    home = str(function.__globals__.get("__name__"))
+    by_dataclass = function.__code__.co_qualname.startswith("__create_fn__")
+    return (
+        by_dataclass
+        or home.startswith("namedtuple_")
+        or home in ("collections", "dataclasses", "enum", "reprlib")
+    )
+
+
+def _described(value: Any) -> str:
+    name = getattr(value, "__name__", None) if callable(value) or inspect.ismodule(value) else None
+    return name if isinstance(name, str) else f"a {type(value).__name__}"

@@ -1,0 +1,1 @@
+"""Every array operation as an `Op`, in one file for each family."""

@@ -1,0 +1,30 @@
+"""Gathers, scatters, searches and joins."""
+
+import itertools
+from typing import Any
+
+from rawkern._core.plan import View
+from rawkern._ops.op import Op
+from rawkern._plan.builder import PlanBuilder
+from rawkern._plan.elementwise.maps import plan_copy
+from rawkern._plan.index.plan import plan_gather, plan_scatter, plan_scatter_add, plan_search
+
+
+def _plan_concatenate(plan: PlanBuilder, *rest: Any) -> View:
+    """`rest` is the parts, the axis and the dtype."""
+    *parts, axis, dtype = rest
+    shapes = [(*part.shape[:axis], None, *part.shape[axis + 1 :]) for part in parts]
+    if len({*shapes}) > 1 or len({len(part.shape) for part in parts}) > 1:
+        raise ValueError(f"shapes {' '.join(str(it.shape) for it in parts)} must match but for axis {axis}")
+    *starts, extent = itertools.accumulate((part.shape[axis] for part in parts), initial=0)
+    whole = plan.allocate(tuple(extent if it is None else it for it in shapes[0]), dtype)
+    for part, start in zip(parts, starts, strict=True):
+        plan_copy(plan, whole.restride(part.shape, whole.strides, skip=start * whole.strides[axis]), part)
+    return whole
+
+
+GATHER = Op("gather", plan_gather)
+SCATTER = Op("scatter", plan_scatter, writes=(0,))
+SCATTER_ADD = Op("scatter_add", plan_scatter_add, writes=(0,))
+SEARCH = Op("search", plan_search)
+CONCATENATE = Op("concatenate", _plan_concatenate)

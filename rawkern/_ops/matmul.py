@@ -1,0 +1,7 @@
+"""Matrix products."""
+
+from rawkern._ops.op import Op
+from rawkern._plan.matmul.plan import plan_biased, plan_matmul
+
+MATMUL = Op("matmul", plan_matmul, takes_epilogue=True)
+BIASED_MATMUL = Op("biased_matmul", plan_biased, takes_epilogue=True)
