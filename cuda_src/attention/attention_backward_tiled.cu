@@ -9,41 +9,41 @@
 // Constants: FLIPPED, DEPTH, COLUMNS, TILE, PAIRS, and those of warp_products.
 #include "attention/warp_products.cuh"
 
-// `stats` is lse and then delta, each a padded row for every head. `strides` has those of batch, head and row
-// for x1, x2, y1 and y2, and then of stats. `extents` is the sizes of x1, x2, out1 and out2.
+// `stats` is lse and then delta, each a padded row for every head. `extents` has the arrays' head sizes, and those
+// of y1 and y2 are those of x1 and x2.
 extern "C" __global__ void __launch_bounds__(THREADS)
 attention_backward_tiled(const T* x1, const T* x2, const T* y1, const T* y2, const Real* stats, T* out1, T* out2,
-                         Strides strides, Extents extents, sources_of<Extras> extras, Sizes sizes, Reach reach,
+                         StridesX1 strides_x1, StridesX2 strides_x2, StridesY1 strides_y1, StridesY2 strides_y2, StridesStats strides_stats, Extents extents, Arrays arrays, Sizes sizes, Reach reach,
                          Factors factors, int64 seed) {
     extern __shared__ __align__(16) uint8 memory[];
     constexpr int PITCH = DEPTH + PAD;
     T* const first_tile = carve<T>(memory, 0);
     T* const second_tile = first_tile + TILE * PITCH;
-    const Rules rules = {extras, sizes, reach, factors, seed};
+    const Rules rules = {arrays, sizes, reach, factors, seed};
 
     // Find the block's rows and their columns.
-    const uint32 rows = sizes[FLIPPED ? KEYS : QUERIES], blocks = (rows + ROWS - 1) / ROWS;
-    const uint32 turns = FLIPPED ? sizes[GROUP] : 1, heads = sizes[HEADS] / turns, matrix = blockIdx.x / blocks;
+    const uint32 rows = FLIPPED ? sizes.keys : sizes.queries, blocks = (rows + ROWS - 1) / ROWS;
+    const uint32 turns = FLIPPED ? sizes.group : 1, heads = sizes.heads / turns, matrix = blockIdx.x / blocks;
     const int batch = matrix / heads, own_head = matrix % heads, left = blockIdx.y * COLUMNS;
     const int top = blockIdx.x % blocks * ROWS, warp_top = top + threadIdx.x / 32 * 16, row = warp_top + threadIdx.x % 32 / 4;
     const Band band = band_of(rules, batch);
     const auto [first, count] = tiles_of(span_of<FLIPPED>(rules, band, top, top + ROWS), TILE);
-    const auto matrix_of = [&](const T* start, int number, int head, bool of_keys) -> Matrix {
-        start += batch * strides[3 * number] + head * strides[3 * number + 1];
-        return {start, strides[3 * number + 2], 0, of_keys ? band.keys : sizes[QUERIES], extents[number % 2], 1};
+    const auto matrix_of = [&](const T* start, const auto& strides, int columns, int head, bool of_keys) -> Matrix {
+        start += batch * strides.batch + head * strides.head;
+        return {start, strides.row, 0, of_keys ? band.keys : sizes.queries, columns, 1};
     };
 
     Real sums1[COLUMNS / 2] = {}, sums2[COLUMNS / 2] = {};
     if (count) {
-        const Own own1 = hold<DEPTH>(second_tile + TILE * PITCH, matrix_of(x1, 0, own_head, FLIPPED), top);
-        const Own own2 = hold<DEPTH>(second_tile + (TILE + ROWS) * PITCH, matrix_of(x2, 1, own_head, FLIPPED), top);
+        const Own own1 = hold<DEPTH>(second_tile + TILE * PITCH, matrix_of(x1, strides_x1, extents.x1, own_head, FLIPPED), top);
+        const Own own2 = hold<DEPTH>(second_tile + (TILE + ROWS) * PITCH, matrix_of(x2, strides_x2, extents.x2, own_head, FLIPPED), top);
 #pragma unroll 1
         for (int turn = 0; turn < turns; turn++) {
-            const int head = own_head * turns + turn, other_head = FLIPPED ? head : head / sizes[GROUP];
+            const int head = own_head * turns + turn, other_head = FLIPPED ? head : head / sizes.group;
             const Line lines[2] = {line_of<FLIPPED>(rules, band, batch, head, row), line_of<FLIPPED>(rules, band, batch, head, row + 8)};
             const Dice dice = dice_of(rules, batch, head);
-            const Real* lse = stats + (int64(batch) * sizes[HEADS] + head) * strides[12];
-            const Real* delta = lse + strides[13];
+            const Real* lse = stats + (int64(batch) * sizes.heads + head) * strides_stats.head;
+            const Real* delta = lse + strides_stats.delta;
             Real own_stats[4];
             if constexpr (!FLIPPED)
                 own_stats[0] = lse[row], own_stats[1] = lse[row + 8], own_stats[2] = delta[row], own_stats[3] = delta[row + 8];
@@ -52,8 +52,8 @@ attention_backward_tiled(const T* x1, const T* x2, const T* y1, const T* y2, con
 #pragma unroll 1
             for (int column = first * TILE; column < (first + count) * TILE; column += TILE) {
                 __syncthreads();
-                stage<TILE, DEPTH>(first_tile, matrix_of(y1, 2, other_head, !FLIPPED), column);
-                stage<TILE, DEPTH>(second_tile, matrix_of(y2, 3, other_head, !FLIPPED), column);
+                stage<TILE, DEPTH>(first_tile, matrix_of(y1, strides_y1, extents.x1, other_head, !FLIPPED), column);
+                stage<TILE, DEPTH>(second_tile, matrix_of(y2, strides_y2, extents.x2, other_head, !FLIPPED), column);
                 land();
                 Real scores[TILE / 2], gradients[TILE / 2], slopes[TILE / 2];
                 score<TILE, DEPTH>(scores, own1, first_tile);
@@ -72,7 +72,7 @@ attention_backward_tiled(const T* x1, const T* x2, const T* y1, const T* y2, con
     for (int h = 0; h < 2; h++) {
         const int64 at = int64(matrix) * rows + row + 8 * h;
         if (row + 8 * h >= rows) continue;
-        store_row<COLUMNS, PAIRS>(out1 + at * extents[2] + left, sums1, h, factors[SCALE], extents[2] - left);
-        if (FLIPPED) store_row<COLUMNS, PAIRS>(out2 + at * extents[3] + left, sums2, h, factors[KEPT_SCALE], extents[3] - left);
+        store_row<COLUMNS, PAIRS>(out1 + at * extents.out1 + left, sums1, h, factors.scale, extents.out1 - left);
+        if (FLIPPED) store_row<COLUMNS, PAIRS>(out2 + at * extents.out2 + left, sums2, h, factors.kept_scale, extents.out2 - left);
     }
 }

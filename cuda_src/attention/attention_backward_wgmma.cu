@@ -34,22 +34,22 @@ DEVICE void add_block(float* target, const float* sums, float scale, float* stag
     tma_commit();
 }
 
-// `steps` has how far a batch and a head move along the last axis of the maps of q, dout, k and v.
+// An input's `steps` say how far a batch and a head move along the last axis of its tensor map.
 extern "C" __global__ void __launch_bounds__(THREADS, 1)
 attention_backward_wgmma(const __grid_constant__ TensorMap q, const __grid_constant__ TensorMap dout,
                          const __grid_constant__ TensorMap k, const __grid_constant__ TensorMap v,
                          const __grid_constant__ TensorMap stats, const __grid_constant__ TensorMap dk,
-                         const __grid_constant__ TensorMap dv, float* dq, Steps steps, sources_of<Extras> extras,
+                         const __grid_constant__ TensorMap dv, float* dq, StepsQ steps_q, StepsDout steps_dout, StepsK steps_k, StepsV steps_v, Arrays arrays,
                          Sizes sizes, Reach reach, Factors factors, int64 seed) {
     extern __shared__ __align__(1024) uint8 memory[];
     const uint32 shared = shared_address(memory), barriers = shared + BARRIERS_AT;
-    const Rules rules = {extras, sizes, reach, factors, seed};
+    const Rules rules = {arrays, sizes, reach, factors, seed};
     const Pipeline held = {barriers, 1, 1}, ring = {barriers + 2 * BARRIER_BYTES, STAGES, 1};
-    const uint32 blocks = (sizes[KEYS] + ROWS - 1u) / ROWS, heads = uint32(sizes[HEADS]) / sizes[GROUP], matrix = blockIdx.x / blocks;
+    const uint32 blocks = (sizes.keys + ROWS - 1u) / ROWS, heads = uint32(sizes.heads) / sizes.group, matrix = blockIdx.x / blocks;
     const int batch = matrix / heads, own_head = matrix % heads, top = blockIdx.x % blocks * ROWS, warp = warp_index();
     const Band band = band_of(rules, batch);
     const auto [first, count] = tiles_of(span_of<true>(rules, band, top, top + ROWS), TILE);
-    const int first_head = own_head * sizes[GROUP], stop_head = first_head + sizes[GROUP];
+    const int first_head = own_head * sizes.group, stop_head = first_head + sizes.group;
     int position = 0;
     open_pipeline(held, CONSUMER_WARPS), open_pipeline(ring, CONSUMER_WARPS);
 
@@ -58,32 +58,32 @@ attention_backward_wgmma(const __grid_constant__ TensorMap q, const __grid_const
         shrink_registers<24>();
         if (threadIdx.x != CONSUMER_THREADS) return;
         const uint32 once = acquire_stage(held, 0, 2 * K_BYTES);
-        load_tile<ROWS, DEPTH>(shared, &k, top, batch * steps[4] + own_head * steps[5], once);
-        load_tile<ROWS, DEPTH>(shared + K_BYTES, &v, top, batch * steps[6] + own_head * steps[7], once);
+        load_tile<ROWS, DEPTH>(shared, &k, top, batch * steps_k.batch + own_head * steps_k.head, once);
+        load_tile<ROWS, DEPTH>(shared + K_BYTES, &v, top, batch * steps_v.batch + own_head * steps_v.head, once);
         for (int head = first_head; head < stop_head; head++)
 #pragma unroll 1
             for (int query = first * TILE; query < (first + count) * TILE; query += TILE) {
                 const uint32 barrier = acquire_stage(ring, position, 2 * Q_BYTES + STATS_BYTES), stage = stage_at(ring, position);
-                load_tile<TILE, DEPTH>(shared + Q_AT + 2 * stage * Q_BYTES, &q, query, batch * steps[0] + head * steps[1], barrier);
-                load_tile<TILE, DEPTH>(shared + Q_AT + (2 * stage + 1) * Q_BYTES, &dout, query, batch * steps[2] + head * steps[3], barrier);
-                tma_load(shared + STATS_AT + stage * STATS_BYTES, &stats, query, batch * sizes[HEADS] + head, 0, barrier);
+                load_tile<TILE, DEPTH>(shared + Q_AT + 2 * stage * Q_BYTES, &q, query, batch * steps_q.batch + head * steps_q.head, barrier);
+                load_tile<TILE, DEPTH>(shared + Q_AT + (2 * stage + 1) * Q_BYTES, &dout, query, batch * steps_dout.batch + head * steps_dout.head, barrier);
+                tma_load(shared + STATS_AT + stage * STATS_BYTES, &stats, query, batch * sizes.heads + head, 0, barrier);
                 position = next_position(ring, position);
             }
     } else {
         grow_registers<240>();
         const int half = warp >> 2, warp_top = top + 16 * warp, row = warp_top + threadIdx.x % 32 / 4;
-        const int staging = STAGING_AT + warp * STAGING_BYTES, padded_queries = (sizes[QUERIES] + TILE - 1u) / TILE * TILE;
+        const int staging = STAGING_AT + warp * STAGING_BYTES, padded_queries = (sizes.queries + TILE - 1u) / TILE * TILE;
         // This warpgroup's part of a tile's dq: a strip of its queries, or of its columns.
         const int query_strip = TILE > BOX ? half : 0, column_strip = TILE > BOX ? 0 : half;
         float sums_k[DEPTH / 2] = {}, sums_v[DEPTH / 2] = {};
         int side = 0;
         wait_full(held, 0);
-        if (band.keys < min(top + ROWS, sizes[KEYS]))
+        if (band.keys < min(top + ROWS, sizes.keys))
             clear_rows<ROWS, 2 * DEPTH>(memory, max(band.keys - top, 0), CONSUMERS_MET, CONSUMER_THREADS);
         for (int head = first_head; head < stop_head; head++) {
             const Line lines[2] = {line_of<true>(rules, band, batch, head, row), line_of<true>(rules, band, batch, head, row + 8)};
             const Dice dice = dice_of(rules, batch, head);
-            const int64 own_rows = int64(batch * sizes[HEADS] + head) * padded_queries + query_strip * BOX + (warp & 3) * 16;
+            const int64 own_rows = int64(batch * sizes.heads + head) * padded_queries + query_strip * BOX + (warp & 3) * 16;
             float* const target = dq + own_rows * DEPTH + column_strip * 16 * BOX;
 #pragma unroll 1
             for (int query = first * TILE; query < (first + count) * TILE; query += TILE) {
@@ -120,14 +120,14 @@ attention_backward_wgmma(const __grid_constant__ TensorMap q, const __grid_const
                 wgmma_commit();
                 start_sums<TILE, DEPTH>(sums_k, score_gradients, of_q);
                 wgmma_wait<1>(), pin<BOX / 2>(sums_q);
-                add_block(target + int64(query) * DEPTH, sums_q, factors[SCALE], carve<float>(memory, staging));
+                add_block(target + int64(query) * DEPTH, sums_q, factors.scale, carve<float>(memory, staging));
                 wgmma_wait<0>(), pin<DEPTH / 2>(sums_k), pin<DEPTH / 2>(sums_v);
                 release_stage(ring, position), position = next_position(ring, position), side ^= 1;
             }
         }
 
         // Scale and store.
-        const float scales[4] = {factors[SCALE], factors[SCALE], factors[KEPT_SCALE], factors[KEPT_SCALE]};
+        const float scales[4] = {factors.scale, factors.scale, factors.kept_scale, factors.kept_scale};
         store_rows<DEPTH>(&dk, sums_k, scales, warp_top, matrix, shared + staging);
         store_rows<DEPTH>(&dv, sums_v, scales + 2, warp_top, matrix, shared + staging);
         tma_wait<0>();

@@ -9,27 +9,27 @@
 // Constants: Output, DEPTH, COLUMNS, TILE, PAIRS, and those of warp_products.
 #include "attention/warp_products.cuh"
 
-// `strides` has those of batch, head and row for q, k and v. `extents` is the sizes of k, v and out, and `pack`.
+// `extents` has the head sizes of k, v and out.
 extern "C" __global__ void __launch_bounds__(THREADS)
-attention_tiled(const T* q, const T* k, const T* v, Output* out, Real* lse, Strides strides, Extents extents,
-                sources_of<Extras> extras, Sizes sizes, Reach reach, Factors factors, int64 seed) {
+attention_tiled(const T* q, const T* k, const T* v, Output* out, Real* lse, StridesQ strides_q, StridesK strides_k, StridesV strides_v, Extents extents,
+                Arrays arrays, Sizes sizes, Reach reach, Factors factors, int64 seed) {
     extern __shared__ __align__(16) uint8 memory[];
     T* const keys = carve<T>(memory, 0);
     T* const values = keys + TILE * (DEPTH + PAD);
-    const Rules rules = {extras, sizes, reach, factors, seed};
+    const Rules rules = {arrays, sizes, reach, factors, seed};
 
     // Find the block's rows, the longest first, and its share of their keys.
-    const uint32 pack = extents[3], rows = sizes[QUERIES] * pack, blocks = (rows + ROWS - 1) / ROWS;
-    const uint32 matrix = blockIdx.x / blocks * pack, batch = matrix / sizes[HEADS], head = matrix % sizes[HEADS];
+    const uint32 pack = extents.pack, rows = sizes.queries * pack, blocks = (rows + ROWS - 1) / ROWS;
+    const uint32 matrix = blockIdx.x / blocks * pack, batch = matrix / sizes.heads, head = matrix % sizes.heads;
     const int top = (blocks - 1 - blockIdx.x % blocks) * ROWS, warp_top = top + threadIdx.x / 32 * 16;
-    const int shared_head = head / sizes[GROUP], left = blockIdx.z * COLUMNS;
+    const int shared_head = head / sizes.group, left = blockIdx.z * COLUMNS;
     const Band band = band_of(rules, batch);
     const auto [first, count] = tiles_of(span_of<false>(rules, band, top / pack, (top + ROWS - 1) / pack + 1), TILE);
     const int start = (first + int64(count) * blockIdx.y / gridDim.y) * TILE;
     const int stop = (first + int64(count) * (blockIdx.y + 1) / gridDim.y) * TILE;
-    const Matrix of_q = {q + batch * strides[0] + head * strides[1], strides[2], strides[1], int(rows), extents[0], int(pack)};
-    const Matrix of_k = {k + batch * strides[3] + shared_head * strides[4], strides[5], 0, band.keys, extents[0], 1};
-    const Matrix of_v = {v + batch * strides[6] + shared_head * strides[7] + left, strides[8], 0, band.keys, extents[1] - left, 1};
+    const Matrix of_q = {q + batch * strides_q.batch + head * strides_q.head, strides_q.row, strides_q.head, int(rows), extents.k, int(pack)};
+    const Matrix of_k = {k + batch * strides_k.batch + shared_head * strides_k.head, strides_k.row, 0, band.keys, extents.k, 1};
+    const Matrix of_v = {v + batch * strides_v.batch + shared_head * strides_v.head + left, strides_v.row, 0, band.keys, extents.v - left, 1};
     Line lines[2];
 #pragma unroll
     for (int h = 0; h < 2; h++) {
@@ -62,9 +62,9 @@ attention_tiled(const T* q, const T* k, const T* v, Output* out, Real* lse, Stri
 #pragma unroll
     for (int h = 0; h < 2; h++) {
         const uint32 row = warp_top + 8 * h + threadIdx.x % 32 / 4;
-        const int64 at = (int64(matrix + row % pack) * sizes[QUERIES] + row / pack) * gridDim.y + blockIdx.y;
+        const int64 at = (int64(matrix + row % pack) * sizes.queries + row / pack) * gridDim.y + blockIdx.y;
         if (row >= rows) continue;
-        store_row<COLUMNS, PAIRS>(out + at * extents[2] + left, sums, h, rescale[h], extents[2] - left);
+        store_row<COLUMNS, PAIRS>(out + at * extents.out + left, sums, h, rescale[h], extents.out - left);
         if (threadIdx.x % 4 == 0 && left == 0) lse[at] = logs[h];
     }
 }

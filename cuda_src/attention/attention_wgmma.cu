@@ -24,23 +24,23 @@ struct Work {
 // A head's tiles run last, first, last but one, second and so on. Under a causal band neighbours then add
 // up to equal work, and a block takes a `run` of two.
 DEVICE Work work_at(const Rules& rules, uint32 index) {
-    const uint32 tiles = (rules.sizes[QUERIES] + ROWS - 1u) / ROWS, matrix = index / tiles, place = index % tiles;
-    const int batch = matrix / rules.sizes[HEADS], top = (place % 2 ? place / 2 : tiles - 1 - place / 2) * ROWS;
+    const uint32 tiles = (rules.sizes.queries + ROWS - 1u) / ROWS, matrix = index / tiles, place = index % tiles;
+    const int batch = matrix / rules.sizes.heads, top = (place % 2 ? place / 2 : tiles - 1 - place / 2) * ROWS;
     const Band band = band_of(rules, batch);
     const auto [first, count] = tiles_of(span_of<false>(rules, band, top, top + ROWS), TILE);
-    return {batch, int(matrix - batch * rules.sizes[HEADS]), top, band, first, count};
+    return {batch, int(matrix - batch * rules.sizes.heads), top, band, first, count};
 }
 
 DEVICE int following(int index, int run) { return index + 1 + ((index + 1) & (run - 1) ? 0 : (gridDim.x - 1) * run); }
 
-// `steps` has how far a batch and a head move along the last axis of the maps of q, k and v.
+// An input's `steps` say how far a batch and a head move along the last axis of its tensor map.
 extern "C" __global__ void __launch_bounds__(THREADS, 1)
 attention_wgmma(const __grid_constant__ TensorMap q, const __grid_constant__ TensorMap k,
-                const __grid_constant__ TensorMap v, const __grid_constant__ TensorMap out, float* lse, Steps steps,
-                int32 total, int32 run, sources_of<Extras> extras, Sizes sizes, Reach reach, Factors factors, int64 seed) {
+                const __grid_constant__ TensorMap v, const __grid_constant__ TensorMap out, float* lse, StepsQ steps_q, StepsK steps_k, StepsV steps_v,
+                int32 total, int32 run, Arrays arrays, Sizes sizes, Reach reach, Factors factors, int64 seed) {
     extern __shared__ __align__(1024) uint8 memory[];
     const uint32 shared = shared_address(memory), barriers = shared + BARRIERS_AT;
-    const Rules rules = {extras, sizes, reach, factors, seed};
+    const Rules rules = {arrays, sizes, reach, factors, seed};
     const Pipeline keys = {barriers, STAGES, 1}, values = {barriers + 2 * STAGES * BARRIER_BYTES, STAGES, 1};
     const Pipeline queries = {barriers + 4 * STAGES * BARRIER_BYTES, Q_STAGES, 1};
     const int warp = warp_index();
@@ -53,8 +53,8 @@ attention_wgmma(const __grid_constant__ TensorMap q, const __grid_constant__ Ten
         if (threadIdx.x != CONSUMERS * WARPGROUP) return;
         for (int index = blockIdx.x * run; index < total; index = following(index, run)) {
             const Work work = work_at(rules, index);
-            const int shared_head = uint32(work.head) / sizes[GROUP];
-            const int of_k = work.batch * steps[2] + shared_head * steps[3], of_v = work.batch * steps[4] + shared_head * steps[5];
+            const int shared_head = uint32(work.head) / sizes.group;
+            const int of_k = work.batch * steps_k.batch + shared_head * steps_k.head, of_v = work.batch * steps_v.batch + shared_head * steps_v.head;
 #pragma unroll 1
             for (int turn = 0; turn <= work.tiles; turn++) {
                 const int key = (work.first + turn) * TILE;
@@ -66,7 +66,7 @@ attention_wgmma(const __grid_constant__ TensorMap q, const __grid_constant__ Ten
                     load_tile<TILE, COLUMNS>(shared + V_AT + stage_at(values, at_v) * V_BYTES, &v, key - TILE, of_v, acquire_stage(values, at_v, V_BYTES));
                     at_v = next_position(values, at_v);
                 } else if (work.tiles) {
-                    const int of_q = work.batch * steps[0] + work.head * steps[1];
+                    const int of_q = work.batch * steps_q.batch + work.head * steps_q.head;
                     load_tile<ROWS, DEPTH>(shared + stage_at(queries, at_q) * Q_BYTES, &q, work.top, of_q, acquire_stage(queries, at_q, Q_BYTES));
                     at_q = next_position(queries, at_q);
                 }
@@ -121,7 +121,7 @@ attention_wgmma(const __grid_constant__ TensorMap q, const __grid_constant__ Ten
                 const int tile = V_AT + stage_at(values, at_v) * V_BYTES;
                 release_stage(queries, at_q), at_q = next_position(queries, at_q);
                 wait_full(values, at_v);
-                if (work.band.keys < min(last + TILE, sizes[KEYS]))
+                if (work.band.keys < min(last + TILE, sizes.keys))
                     clear_rows<TILE, COLUMNS>(memory + tile, work.band.keys - last, CLEARED, CONSUMERS * WARPGROUP);
                 start_sums<TILE, COLUMNS>(sums, weights, shared + tile);
                 wgmma_wait<0>(), pin<COLUMNS / 2>(sums);
@@ -129,13 +129,13 @@ attention_wgmma(const __grid_constant__ TensorMap q, const __grid_constant__ Ten
             }
 
             // Normalise and store.
-            const int matrix = work.batch * sizes[HEADS] + work.head;
+            const int matrix = work.batch * sizes.heads + work.head;
             float logs[2];
             finish_softmax(rules, running, rescale, logs);
             store_rows<COLUMNS>(&out, sums, rescale, top, matrix, shared + STAGING_AT + warp * STAGING_BYTES);
 #pragma unroll
             for (int h = 0; h < 2; h++)
-                if (threadIdx.x % 4 == 0 && row + 8 * h < sizes[QUERIES]) lse[int64(matrix) * sizes[QUERIES] + row + 8 * h] = logs[h];
+                if (threadIdx.x % 4 == 0 && row + 8 * h < sizes.queries) lse[int64(matrix) * sizes.queries + row + 8 * h] = logs[h];
         }
         tma_wait<0>();
     }

@@ -4,7 +4,7 @@
 // 8 (e / 2 % 2) + l / 4 and column 8 (e / 4) + 2 (l % 4) + e % 2. Rows are queries and columns keys or,
 // if FLIPPED, the other way round.
 //
-// Constants: T, Extras, MASKED, CAPPED, DROPOUT.
+// Constants: T, Mask, MASKED, CAPPED, DROPOUT.
 #pragma once
 #include "lib/operands.cuh"
 #include "lib/philox.cuh"
@@ -14,15 +14,12 @@ using Real = compute_type<T>;
 
 // The arguments that every attention kernel ends with, in the order of `_plan/attention_rules.py`.
 struct Rules {
-    sources_of<Extras> extras;  // the mask, the keys in use, the queries' offsets and the seed
+    Arrays arrays;  // the optional ones
     Sizes sizes;
     Reach reach;
     Factors factors;
     int64 seed;
 };
-enum { HEADS, GROUP, QUERIES, KEYS, THRESHOLD, HAS_LENGTHS, HAS_OFFSETS, FOLLOWS_KEYS, HAS_SEED };
-enum { OFFSET, LEFT, RIGHT, LENGTH_STRIDE, OFFSET_STRIDE, MASK_STRIDES };
-enum { SCALE, CAP, SCALE_OVER_CAP, KEPT_SCALE };
 
 // Query i sees key j if low <= j - i <= high, and j < keys, which leaves out those past the last query's sight.
 struct Band { int keys, low, high; };
@@ -30,21 +27,21 @@ struct Band { int keys, low, high; };
 DEVICE int clamp(int64 value, int64 least, int64 most) { return min(max(value, least), most); }
 
 DEVICE Band band_of(const Rules& rules, int batch) {
-    const int queries = rules.sizes[QUERIES];
-    int keys = rules.sizes[KEYS];
-    if (rules.sizes[HAS_LENGTHS]) keys = clamp(read(get<1>(rules.extras), batch * rules.reach[LENGTH_STRIDE]), 0, keys);
-    int64 offset = rules.sizes[FOLLOWS_KEYS] ? keys - queries : rules.reach[OFFSET];
-    if (rules.sizes[HAS_OFFSETS])
-        offset = clamp(read(get<2>(rules.extras), batch * rules.reach[OFFSET_STRIDE]), -2147483647, 2147483647);
-    const int high = clamp(offset + rules.reach[RIGHT], -queries, keys);
-    return {clamp(int64(queries) + high, 0, keys), clamp(offset - rules.reach[LEFT], -queries, keys), high};
+    const int queries = rules.sizes.queries;
+    int keys = rules.sizes.keys;
+    if (rules.sizes.has_lengths) keys = clamp(read(rules.arrays.kv_lengths, batch * rules.reach.length_stride), 0, keys);
+    int64 offset = rules.sizes.follows_keys ? keys - queries : rules.reach.offset;
+    if (rules.sizes.has_offsets)
+        offset = clamp(read(rules.arrays.query_offset, batch * rules.reach.offset_stride), -2147483647, 2147483647);
+    const int high = clamp(offset + rules.reach.right, -queries, keys);
+    return {clamp(int64(queries) + high, 0, keys), clamp(offset - rules.reach.left, -queries, keys), high};
 }
 
 // The columns that some of the rows from `top` up to but without `bottom` see: the first, and their count.
 template <bool FLIPPED> DEVICE int2 span_of(const Rules& rules, Band band, int top, int bottom) {
-    bottom = min(bottom, FLIPPED ? band.keys : rules.sizes[QUERIES]);
+    bottom = min(bottom, FLIPPED ? band.keys : rules.sizes.queries);
     const int first = max(top + (FLIPPED ? -band.high : band.low), 0);
-    const int stop = min(bottom + (FLIPPED ? -band.low : band.high), FLIPPED ? rules.sizes[QUERIES] : band.keys);
+    const int stop = min(bottom + (FLIPPED ? -band.low : band.high), FLIPPED ? rules.sizes.queries : band.keys);
     return make_int2(first, top < bottom ? max(stop - first, 0) : 0);
 }
 
@@ -62,10 +59,10 @@ struct Line {
 
 // A query past the last is never stored. It takes the last one's line, which keeps its tile on the fast path.
 template <bool FLIPPED> DEVICE Line line_of(const Rules& rules, Band band, int batch, int head, int row) {
-    if (!FLIPPED) row = min(row, rules.sizes[QUERIES] - 1);
+    if (!FLIPPED) row = min(row, rules.sizes.queries - 1);
     const int2 span = span_of<FLIPPED>(rules, band, row, row + 1);
-    const int64* strides = &rules.reach[MASK_STRIDES];
-    return {span.x, span.y, batch * strides[0] + head * strides[1] + row * strides[2 + FLIPPED]};
+    const int64 step = FLIPPED ? rules.reach.mask_key_stride : rules.reach.mask_query_stride;
+    return {span.x, span.y, batch * rules.reach.mask_batch_stride + head * rules.reach.mask_head_stride + row * step};
 }
 
 // Never fused with the subtraction that follows, so that the largest logit gives exactly 0 there.
@@ -77,11 +74,11 @@ template <int N> DEVICE void make_logits(const Rules& rules, Real* scores, Real*
 #pragma unroll
     for (int e = 0; e < N / 2; e++) {
         if constexpr (CAPPED) {
-            const Real bent = tanh(scores[e] * rules.factors[SCALE_OVER_CAP]);
+            const Real bent = tanh(scores[e] * rules.factors.scale_over_cap);
             slopes[e] = 1 - bent * bent;
-            scores[e] = product(bent, rules.factors[CAP]);
+            scores[e] = product(bent, rules.factors.cap);
         }
-        else scores[e] = product(scores[e], rules.factors[SCALE]);
+        else scores[e] = product(scores[e], rules.factors.scale);
     }
 }
 
@@ -91,14 +88,15 @@ template <int N, bool FLIPPED> DEVICE void hide(const Rules& rules, const Line* 
     const int after = min(lines[0].first + lines[0].width, lines[1].first + lines[1].width) - left - N;
     if (!MASKED && min(before, after) >= 0) return;
     left += threadIdx.x % 4 * 2;
+    const int64 step = FLIPPED ? rules.reach.mask_query_stride : rules.reach.mask_key_stride;
 #pragma unroll
     for (int e = 0; e < N / 2; e++) {
         const Line line = lines[e / 2 % 2];
         const int column = left + e / 4 * 8 + e % 2;
         bool seen = uint32(column - line.first) < uint32(line.width);
         if (MASKED && seen) {
-            const auto entry = read(get<0>(rules.extras), line.mask_at + column * rules.reach[MASK_STRIDES + 3 - FLIPPED]);
-            if (is_same<item_type<0, Extras>, boolean>) seen = entry;
+            const auto entry = read(rules.arrays.mask, line.mask_at + column * step);
+            if (is_same<Mask, boolean>) seen = entry;
             else logits[e] += Real(entry);
         }
         logits[e] = seen ? logits[e] : MINUS_INFINITY;
@@ -109,14 +107,14 @@ template <int N, bool FLIPPED> DEVICE void hide(const Rules& rules, const Line* 
 struct Dice { uint64 seed, matrix; };
 
 DEVICE Dice dice_of(const Rules& rules, int batch, int head) {
-    const uint64 seed = DROPOUT && rules.sizes[HAS_SEED] ? uint64(read(get<3>(rules.extras), 0)) : rules.seed;
-    return {seed, uint32(batch * rules.sizes[HEADS] + head)};
+    const uint64 seed = DROPOUT && rules.sizes.has_seed ? uint64(read(rules.arrays.seed, 0)) : rules.seed;
+    return {seed, uint32(batch * rules.sizes.heads + head)};
 }
 
 // Whether to keep each of a lane's 8 elements of the 16 x 16 block at (top, left).
 // One draw serves a lane of an unflipped block, 16 bits to an element. A flipped lane takes half of two.
 template <bool FLIPPED> DEVICE void roll(const Rules& rules, Dice dice, int top, int left, bool* kept) {
-    const uint32 lane = threadIdx.x % 32, threshold = uint32(rules.sizes[THRESHOLD]) << 16;
+    const uint32 lane = threadIdx.x % 32, threshold = uint32(rules.sizes.threshold) << 16;
     const uint64 block = uint32(FLIPPED ? left : top) / 16 | uint64(uint32(FLIPPED ? top : left) / 16) << 32;
 #pragma unroll
     for (int i = 0; i <= FLIPPED; i++) {

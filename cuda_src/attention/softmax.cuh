@@ -22,7 +22,7 @@ DEVICE void step_softmax(const Rules& rules, const Line* lines, Dice dice, Runni
     Real slopes[N / 2], shift[2];
     if constexpr (!PLAIN) make_logits<N>(rules, scores, slopes);
     hide<N, false>(rules, lines, scores, left);
-    const Real unit = PLAIN ? rules.factors[SCALE] : 1, power = unit * LOG2_E;
+    const Real unit = PLAIN ? rules.factors.scale : 1, power = unit * LOG2_E;
 #pragma unroll
     for (int h = 0; h < 2; h++) {
         Real largest = running.top[h];
@@ -71,8 +71,8 @@ DEVICE void finish_softmax(const Rules& rules, Running running, Real* factors, R
         Real total = running.total[h];
         total += shuffle_xor(total, 1);
         total += shuffle_xor(total, 2);
-        factors[h] = total == 0 ? 0 : rules.factors[KEPT_SCALE] / total;
-        lse[h] = total == 0 ? MINUS_INFINITY : product(running.top[h], PLAIN ? rules.factors[SCALE] : 1) + log(total);
+        factors[h] = total == 0 ? 0 : rules.factors.kept_scale / total;
+        lse[h] = total == 0 ? MINUS_INFINITY : product(running.top[h], PLAIN ? rules.factors.scale : 1) + log(total);
     }
 }
 
@@ -101,7 +101,7 @@ DEVICE void differentiate(const Rules& rules, Dice dice, const Real* delta, cons
         if constexpr (DROPOUT) roll<FLIPPED>(rules, dice, top, left + 16 * block, kept);
 #pragma unroll
         for (int e = 8 * block; e < 8 * block + 8; e++) {
-            if constexpr (DROPOUT) gradients[e] = kept[e % 8] ? gradients[e] * rules.factors[KEPT_SCALE] : 0;
+            if constexpr (DROPOUT) gradients[e] = kept[e % 8] ? gradients[e] * rules.factors.kept_scale : 0;
             gradients[e] = probabilities[e] * (gradients[e] - stat_of<FLIPPED>(delta, e));
             if constexpr (CAPPED) gradients[e] *= slopes[e];
             if constexpr (DROPOUT) probabilities[e] = kept[e % 8] ? probabilities[e] : 0;

@@ -16,10 +16,10 @@ using StagedW = Staged<Input, TILE_N, THREADS, true>;
 constexpr int LANES = StagedX::LANES, LINES = THREADS / LANES, PASS_BYTES = 16 * THREADS;
 
 extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS_PER_SM)
-conv_mma(const Input* x, const Input* w, targets_of<Outputs> y, sources_of<Extras> extras, ExtraWalk extra_walk, Scalars scalars,
+conv_mma(const Input* x, const Input* w, targets_of<Outputs> y, sources_of<Extras> extras, ExtraWalk extra_walk, ExtraSteps extra_steps, Scalars scalars,
          Pixels pixels, Tiling tiling, Extents extents, Image image, Steps steps, Taps taps) {
     extern __shared__ __align__(128) uint8 memory[];
-    const Index M = extents[0], N = extents[1], K = extents[2];
+    const Index M = extents.pixels, N = extents.filters, K = extents.depth;
     const Tile tile = place_tile(blockIdx.x, tiling);
     const Index top = Index(tile.row) * TILE_M, left = Index(tile.column) * TILE_N, first_filter = tile.batch * N;
     const int line = threadIdx.x / LANES, lane = threadIdx.x % LANES;
@@ -28,8 +28,8 @@ conv_mma(const Input* x, const Input* w, targets_of<Outputs> y, sources_of<Extra
     Place windows[StagedX::PASSES];
     Index filters[StagedW::PASSES];
     find_windows<StagedX::PASSES, LINES>(windows, top + line, M, pixels, image);
-    find_filters<StagedW::PASSES, LINES>(filters, first_filter, left + line, N, steps[0]);
-    x += tile.batch * steps[2];
+    find_filters<StagedW::PASSES, LINES>(filters, first_filter, left + line, N, steps.w_filter);
+    x += tile.batch * steps.x_group;
 
     // Multiply.
     compute_type<Input> sums[SUMS];
@@ -48,11 +48,11 @@ conv_mma(const Input* x, const Input* w, targets_of<Outputs> y, sources_of<Extra
     });
 
     // Finish and store.
-    const Outlet outlet = {extras, extra_walk, scalars, 0, first_filter, M, N};
-    y = advance_each(y, first_filter * steps[1]);
+    const Outlet outlet = {extras, extra_walk, extra_steps, scalars, 0, first_filter, M, N};
+    y = advance_each(y, first_filter * steps.y_filter);
 #pragma unroll
     for (int pair = 0; pair < SUMS / 2; pair++) {
         const auto [row, column] = pair_in_tile(pair);
-        store_pixel<2>(y, outlet, sums + 2 * pair, top + row, left + column, pixels, steps[1]);
+        store_pixel<2>(y, outlet, sums + 2 * pair, top + row, left + column, pixels, steps.y_filter);
     }
 }

@@ -16,9 +16,9 @@ using PanelW = Panel<Weight, Sum, TILE_N, TILE_K, THREADS, RUN, WIDTH, true>;
 constexpr int LANES = PanelX::LANES, LINES = THREADS / LANES;
 
 extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS_PER_SM)
-conv_tiled(const Input* x, const Weight* w, targets_of<Outputs> y, sources_of<Extras> extras, ExtraWalk extra_walk, Scalars scalars,
+conv_tiled(const Input* x, const Weight* w, targets_of<Outputs> y, sources_of<Extras> extras, ExtraWalk extra_walk, ExtraSteps extra_steps, Scalars scalars,
            Pixels pixels, Tiling tiling, Extents extents, Image image, Steps steps, Taps taps) {
-    const Index M = extents[0], N = extents[1], K = extents[2];
+    const Index M = extents.pixels, N = extents.filters, K = extents.depth;
     const Tile tile = place_tile(blockIdx.x, tiling);
     const Index top = Index(tile.row) * TILE_M, left = Index(tile.column) * TILE_N, first_filter = tile.batch * N;
     const int line = threadIdx.x / LANES, lane = threadIdx.x % LANES;
@@ -27,8 +27,8 @@ conv_tiled(const Input* x, const Weight* w, targets_of<Outputs> y, sources_of<Ex
     Place windows[PanelX::PASSES];
     Index filters[PanelW::PASSES];
     find_windows<PanelX::PASSES, LINES>(windows, top + line, M, pixels, image);
-    find_filters<PanelW::PASSES, LINES>(filters, first_filter, left + line, N, steps[0]);
-    x += tile.batch * steps[2];
+    find_filters<PanelW::PASSES, LINES>(filters, first_filter, left + line, N, steps.w_filter);
+    x += tile.batch * steps.x_group;
 
     // Multiply.
     Sum sums[ROWS * COLUMNS];
@@ -49,11 +49,11 @@ conv_tiled(const Input* x, const Weight* w, targets_of<Outputs> y, sources_of<Ex
     });
 
     // Finish and store.
-    const Outlet outlet = {extras, extra_walk, scalars, 0, first_filter, M, N};
-    y = advance_each(y, first_filter * steps[1]);
+    const Outlet outlet = {extras, extra_walk, extra_steps, scalars, 0, first_filter, M, N};
+    y = advance_each(y, first_filter * steps.y_filter);
 #pragma unroll
     for (int at = 0; at < ROWS * COLUMNS; at += RUN) {
         const auto [row, column] = sum_at(at / COLUMNS, at % COLUMNS);
-        store_pixel<RUN>(y, outlet, sums + at, top + row, left + column, pixels, steps[1]);
+        store_pixel<RUN>(y, outlet, sums + at, top + row, left + column, pixels, steps.y_filter);
     }
 }

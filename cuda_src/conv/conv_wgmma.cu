@@ -30,8 +30,8 @@ using Own = Slabs<Input, SLABS, TILE_N, SLICES, true, true>;
 // `map_steps` lead along x's map: to the next group's channels and images, and to the next plane.
 DEVICE int load_tile(const TensorMap* x, const TensorMap* w, Pipeline ring, int position, uint32 shared, int group,
                      Place corner, int filter, const Window& window, const MapSteps& map_steps) {
-    const auto [channels, rows, columns, row_dilation, column_dilation] = window.items;
-    const int first_channel = group * map_steps[0], image = corner.in_x + group * map_steps[1];
+    const int channels = window.channels, rows = window.rows, columns = window.columns;
+    const int first_channel = group * map_steps.group_channels, image = corner.in_x + group * map_steps.group_images;
 #pragma unroll 1
     for (int row = 0, column = 0, channel = 0; channel < channels; position = next_position(ring, position)) {
         const uint32 barrier = acquire_stage(ring, position, STAGE_BYTES);
@@ -39,8 +39,8 @@ DEVICE int load_tile(const TensorMap* x, const TensorMap* w, Pipeline ring, int 
         for (int plane = 0; plane < PLANES; plane++) {
             const uint32 boxes = shared + stage_at(ring, position) * STAGE_BYTES + plane * PLANE_BYTES;
             const int tap = (plane * rows + row) * columns + column;
-            tma_load_pixels(boxes, x, first_channel + channel, corner.across, corner.down, image + plane * map_steps[2],
-                            barrier, column * column_dilation, row * row_dilation);
+            tma_load_pixels(boxes, x, first_channel + channel, corner.across, corner.down, image + plane * map_steps.plane_images,
+                            barrier, column * window.column_dilation, row * window.row_dilation);
             tma_load(boxes + W_AT, w, channel, filter, tap, barrier);
         }
         // The taps run fastest, as they share pixels.
@@ -99,12 +99,12 @@ DEVICE void store_box(const Targets& y, Outlet outlet, const float* sums, int gr
 extern "C" __global__ void __launch_bounds__(THREADS, 1)
 conv_wgmma(const __grid_constant__ TensorMap x, const __grid_constant__ TensorMap w,
            const __grid_constant__ choose<BUFFERS != 0, maps_of<Outputs>, targets_of<Outputs>> y,
-           sources_of<Extras> extras, ExtraWalk extra_walk, Scalars scalars, Pixels pixels, Tiling tiling,
+           sources_of<Extras> extras, ExtraWalk extra_walk, ExtraSteps extra_steps, Scalars scalars, Pixels pixels, Tiling tiling,
            Extents extents, Image image, Steps steps, Window window, MapSteps map_steps, int32 stage_count, int32 tile_count) {
     extern __shared__ __align__(1024) uint8 memory[];
     const uint32 shared = shared_address(memory);
     const Pipeline ring = {shared + BARRIERS_AT, STAGES, 1};
-    const int N = extents[1], warp = warp_index();
+    const int N = extents.filters, warp = warp_index();
     int position = 0;
     if (threadIdx.x == CONSUMERS * WARPGROUP) prefetch_map(&x), prefetch_map(&w);
     open_pipeline(ring, CONSUMER_WARPS);
@@ -133,11 +133,11 @@ conv_wgmma(const __grid_constant__ TensorMap x, const __grid_constant__ TensorMa
 
             // Finish and store.
             const int top = tile.row * TILE_M + first_row + warp % 4 * 16;
-            const Outlet outlet = {extras, extra_walk, scalars, 0, tile.batch * N, extents[0], N};
+            const Outlet outlet = {extras, extra_walk, extra_steps, scalars, 0, tile.batch * N, extents.pixels, N};
 #pragma unroll
             for (int at = 0; at < SLABS * TILE_N; at += OUT_BOX) {
                 const int row = top + at / TILE_N * WGMMA_M, column = tile.column * TILE_N + at % TILE_N;
-                store_box(y, outlet, sums + at / 2, tile.batch, row, column, staging, pixels, steps[1]);
+                store_box(y, outlet, sums + at / 2, tile.batch, row, column, staging, pixels, steps.y_filter);
             }
         }
         if (BUFFERS) tma_wait<0>();

@@ -2,8 +2,7 @@
 // over the window's taps and the group's channels. The matrix of patches is never formed.
 //
 // `pixels` is a walk over the columns, rows and images of y, and `taps` over channels, columns and rows of a
-// window. `image` is x's height, width and their padding. `steps` lead from filter to filter in w and in
-// y, and from group to group in x.
+// window. `image` describes x. `steps` lead from filter to filter in w and in y, and from group to group in x.
 //
 // Constants: Index, WIDTH_C, and those of the epilogue.
 #pragma once
@@ -15,22 +14,22 @@
 // it is, and its place in a filter.
 struct Place { Index in_x, down, across, other; };
 
-DEVICE Place locate_place(Index index, const Array<Index, 21>& walk) {
-    Index found[4];
-    locate<3, 4>(index, walk, found);
-    return {found[0], found[1], found[2], found[3]};
+DEVICE Place locate_place(Index index, const Pixels& walk) {
+    Place place;
+    locate<3>(index, walk, place);
+    return place;
 }
 
 // The same, with the corner counted from the image's first pixel, and not from its padding's.
-DEVICE Place locate_window(Index pixel, const Array<Index, 21>& pixels, const Array<Index, 4>& image) {
+DEVICE Place locate_window(Index pixel, const Pixels& pixels, const Image& image) {
     const Place window = locate_place(pixel, pixels);
-    return {window.in_x, window.down - image[2], window.across - image[3], window.other};
+    return {window.in_x, window.down - image.top_padding, window.across - image.left_padding, window.other};
 }
 
 // COUNT windows, APART pixels apart, and where as many of a group's filters start. Past the end, the last serves.
 template <int COUNT, int APART>
-DEVICE void find_windows(Place* windows, Index pixel, Index end, const Array<Index, 21>& pixels,
-                         const Array<Index, 4>& image) {
+DEVICE void find_windows(Place* windows, Index pixel, Index end, const Pixels& pixels,
+                         const Image& image) {
 #pragma unroll
     for (int i = 0; i < COUNT; i++) windows[i] = locate_window(min(pixel + i * APART, end - 1), pixels, image);
 }
@@ -42,14 +41,14 @@ DEVICE void find_filters(Index* starts, Index first_of_group, Index filter, Inde
 }
 
 // Whether a tap of a window falls on the image, and not on its padding.
-DEVICE bool is_on_image(Place window, Place tap, const Array<Index, 4>& image) {
-    return is_below(window.down + tap.down, image[0]) && is_below(window.across + tap.across, image[1]);
+DEVICE bool is_on_image(Place window, Place tap, const Image& image) {
+    return is_below(window.down + tap.down, image.height) && is_below(window.across + tap.across, image.width);
 }
 
 // Finishes and stores one pixel's results for COUNT neighbouring filters, but for those past the edge.
 template <int COUNT, class Sum>
 DEVICE void store_pixel(targets_of<Outputs> y, Outlet outlet, const Sum* sums, Index pixel, Index filter,
-                        const Array<Index, 21>& pixels, Index step) {
+                        const Pixels& pixels, Index step) {
     const Index start = locate_place(pixel, pixels).other;
 #pragma unroll
     for (int i = 0; i < COUNT; i += WIDTH_C)

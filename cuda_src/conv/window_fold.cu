@@ -13,8 +13,8 @@
 #include "lib/walk.cuh"
 
 constexpr int SPAN = (RUN - 1) * STEP + TAPS;  // the pixels of one column that a thread holds
-// What the walk gives: a thread's offsets in three arrays, its first window's corner, and its place in y.
-enum { AT_X, AT_W, AT_Y, CHANNEL, TOP, LEFT, ROW, PIXEL, PLACES };
+// A thread's offsets in three arrays, its first window's corner, and its place in y.
+struct Place { Index x, w, y, channel, top, left, row, pixel; };
 
 DEVICE void take_column(Sum* totals, const Pack<Input, WIDTH>* pixels, const Pack<Weight, WIDTH>* weights) {
 #pragma unroll
@@ -30,14 +30,12 @@ DEVICE void take_column(Sum* totals, const Pack<Input, WIDTH>* pixels, const Pac
 }
 
 extern "C" __global__ void __launch_bounds__(THREADS)
-window_fold(const Input* x, const Weight* w, sources_of<Extras> extras, ExtraWalk extra_walk, Scalars scalars,
+window_fold(const Input* x, const Weight* w, sources_of<Extras> extras, ExtraWalk extra_walk, ExtraSteps extra_steps, Scalars scalars,
             targets_of<Outputs> y, Walk walk, Down down, Across across, compute_type<Input> neutral, Results results, Index count) {
     const Index index = Index(blockIdx.x) * THREADS + threadIdx.x;
     if (index >= count) return;
-    const auto [height, rows, row_padding, row_dilation, x_row_stride, w_row_stride] = down.items;
-    const auto [width, columns, column_padding, column_dilation, x_column_stride, w_column_stride] = across.items;
-    Index places[PLACES];
-    locate<RANK, PLACES>(index, walk, places);
+    Place place;
+    locate<RANK>(index, walk, place);
     compute_type<Input> padding[WIDTH];
     Sum totals[RUN * WIDTH];
 #pragma unroll
@@ -45,34 +43,33 @@ window_fold(const Input* x, const Weight* w, sources_of<Extras> extras, ExtraWal
 
     // Fold.
 #pragma unroll 1
-    for (Index first = 0; first < rows; first += TAPS) {
-        const Index top = places[TOP] - row_padding + first * row_dilation;
+    for (Index first = 0; first < down.taps; first += TAPS) {
+        const Index top = place.top - down.padding + first * down.dilation;
 #pragma unroll 1
-        for (Index column = 0; column < columns; column++) {
-            const Index left = places[LEFT] - column_padding + column * column_dilation;
+        for (Index column = 0; column < across.taps; column++) {
+            const Index left = place.left - across.padding + column * across.dilation;
             Pack<Input, WIDTH> pixels[SPAN];
             Pack<Weight, WIDTH> weights[TAPS];
 #pragma unroll
             for (int at = 0; at < SPAN; at++) {
-                const Index row = top + at * row_dilation;
+                const Index row = top + at * down.dilation;
                 pixels[at] = make_pack<Input, WIDTH>(padding);
-                if (is_below(row, height) && is_below(left, width))
-                    pixels[at] = load<WIDTH>(x, places[AT_X] + row * x_row_stride + left * x_column_stride);
+                if (is_below(row, down.extent) && is_below(left, across.extent))
+                    pixels[at] = load<WIDTH>(x, place.x + row * down.x_stride + left * across.x_stride);
             }
 #pragma unroll
             for (int tap = 0; tap < TAPS * WEIGHTED; tap++)
-                weights[tap] = load<WIDTH>(w, places[AT_W] + (first + tap) * w_row_stride + column * w_column_stride);
+                weights[tap] = load<WIDTH>(w, place.w + (first + tap) * down.w_stride + column * across.w_stride);
             take_column(totals, pixels, weights);
         }
     }
 
     // Finish and store.
-    const auto [result_rows, result_columns, result_pitch] = results.items;
-    const Outlet outlet = {extras, extra_walk, scalars, places[PIXEL], places[CHANNEL], RUN * result_columns, WIDTH};
+    const Outlet outlet = {extras, extra_walk, extra_steps, scalars, place.pixel, place.channel, RUN * results.columns, WIDTH};
 #pragma unroll
     for (int run = 0; run < RUN; run++) {
-        if (places[ROW] + run >= result_rows) return;
-        const auto packs = finish<WIDTH>(outlet, totals + run * WIDTH, run * result_columns, 0);
-        store_all(y, places[AT_Y] + run * result_pitch, packs);
+        if (place.row + run >= results.rows) return;
+        const auto packs = finish<WIDTH>(outlet, totals + run * WIDTH, run * results.columns, 0);
+        store_all(y, place.y + run * results.pitch, packs);
     }
 }

@@ -16,7 +16,7 @@ map_strided(sources_of<Inputs> inputs, targets_of<Outputs> outputs, Scalars scal
     const Index start = Index(blockIdx.x) * TILE;
     Index offsets[ARRAYS], steps[ARRAYS];
 #pragma unroll
-    for (int k = 0; k < ARRAYS; k++) steps[k] = walk[3 + k];
+    for (int k = 0; k < ARRAYS; k++) steps[k] = walk[STRIDES_AT + k];
 
     // The last block may be ragged: it goes element by element.
     if (count - start < TILE) {

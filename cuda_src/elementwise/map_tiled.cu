@@ -13,7 +13,7 @@
 constexpr int INPUTS = length<Inputs>, ARRAYS = INPUTS + length<Outputs>;
 constexpr int LANES_X = TILE_X / WIDTH_X, LANES_Y = TILE_Y / WIDTH_Y;
 constexpr int PASSES_X = LANES_X * TILE_Y / THREADS, PASSES_Y = LANES_Y * TILE_X / THREADS;
-constexpr int TILE = TILE_X * PITCH;
+constexpr int TILE = TILE_X * PITCH, FIRST_X = ARRAYS, FIRST_Y = ARRAYS + 1;
 
 // The row of a tile that a vector lies in, and its first element's place in that row.
 DEVICE int2 split(uint32 vector, int lanes, int width) { return make_int2(vector / lanes, vector % lanes * width); }
@@ -26,7 +26,7 @@ map_tiled(sources_of<Inputs> inputs, targets_of<Outputs> outputs, Scalars scalar
     // The walk is over tiles. Two more "arrays" give a tile's first x and first y.
     Index corner[ARRAYS + 2];
     locate<RANK, ARRAYS + 2>(Index(blockIdx.x), walk, corner);
-    const Index left_x = extent_x - corner[ARRAYS], left_y = extent_y - corner[ARRAYS + 1];
+    const Index left_x = extent_x - corner[FIRST_X], left_y = extent_y - corner[FIRST_Y];
     Index offsets[ARRAYS], steps[ARRAYS];
 
     // Load the staged inputs along y.

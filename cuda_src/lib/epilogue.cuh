@@ -4,7 +4,7 @@
 // alone: an element has the same offset in each.
 //
 // The extras, such as a bias and a residual, lie as the access string EXTRA_LOADS says. Their walk goes over the
-// rows of the whole batch, and is followed by each one's step along a row. Bit k of ROWWISE is set if extra k
+// rows of the whole batch, and `steps` has each one's step along a row. Bit k of ROWWISE is set if extra k
 // differs between rows. Assumes that WIDTH divides the columns.
 //
 // Constants: epilogue, Extras, Outputs, Index, EXTRA_RANK, EXTRA_LOADS, ROWWISE.
@@ -18,6 +18,7 @@ constexpr int EXTRAS = length<Extras>;
 struct Outlet {
     sources_of<Extras> extras;
     ExtraWalk walk;
+    ExtraSteps steps;
     Scalars scalars;
     Index first_row, first_column, rows, columns;
 };
@@ -30,7 +31,7 @@ DEVICE void finish_values(Outlet outlet, const Sum* sums, Index row, Index colum
     column = outlet.first_column + min(column, outlet.columns - WIDTH);
 #pragma unroll
     for (int k = 0; k < EXTRAS; k++) {
-        steps[k] = step_of(EXTRA_LOADS[k], outlet.walk[EXTRA_RANK * (3 + EXTRAS) + k]);
+        steps[k] = step_of(EXTRA_LOADS[k], outlet.steps[k]);
         offsets[k] = (ROWWISE >> k & 1 ? offsets[k] : 0) + column * steps[k];
     }
     const auto packs = load_each<WIDTH>(outlet.extras, offsets, steps, EXTRA_LOADS);

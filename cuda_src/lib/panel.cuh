@@ -19,16 +19,15 @@ template <class T, class Sum, int EDGE, int DEPTH, int THREADS, int RUN, int WID
     }
 
     // Loads the panel at `source`, with zeros past the `edge` and `depth` left. Returns the next.
-    template <class Index>
-    static DEVICE const T* fetch(Fetched* fetched, const T* source, const Array<Index, 2>& strides, Index edge,
-                                 Index depth) {
+    template <class Strides, class Index>
+    static DEVICE const T* fetch(Fetched* fetched, const T* source, const Strides& strides, Index edge, Index depth) {
 #pragma unroll
         for (int pass = 0; pass < PASSES; pass++) {
             const auto [at, k] = place(pass);
             fetched[pass] = {};
-            if (at < edge && k < depth) fetched[pass] = load<WIDTH>(source, at * strides[0] + k * strides[1]);
+            if (at < edge && k < depth) fetched[pass] = load<WIDTH>(source, at * strides.edge + k * strides.k);
         }
-        return source + DEPTH * strides[1];
+        return source + DEPTH * strides.k;
     }
 
     static DEVICE void stash(Sum* panel, const Fetched* fetched) {

@@ -2,14 +2,19 @@
 //
 // Tiles are numbered down a band of a few rows and then across it, so the blocks that run together
 // cover a squarish patch, and find most of their operands in L2.
+//
+// Constants: Index.
 #pragma once
 #include "lib/base.cuh"
 
 struct Tile { int32 batch, row, column; };
 
-// `tiling` is the tiles' rows and columns in one matrix, and the rows in a band.
-DEVICE Tile place_tile(uint32 index, const Array<int32, 3>& tiling) {
-    const uint32 rows = tiling[0], columns = tiling[1], band = tiling[2];
+// Where one product of the batch starts: its matrices in a and b, and its part of k if k is split.
+struct BatchStart { Index a, b, k; };
+
+// `tiling` counts tiles: the rows and columns in one matrix, and the rows in a band.
+DEVICE Tile place_tile(uint32 index, const Tiling& tiling) {
+    const uint32 rows = tiling.rows, columns = tiling.columns, band = tiling.band;
     const uint32 batch = index / (rows * columns), in_matrix = index - batch * rows * columns;
     const uint32 top = in_matrix / (band * columns) * band, in_band = in_matrix - top * columns;
     const uint32 height = min(band, rows - top), column = in_band / height;

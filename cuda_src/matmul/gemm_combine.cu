@@ -12,7 +12,7 @@ using Sum = compute_type<Partial>;
 constexpr int TEAMS = THREADS / TEAM, LOADS = 8;
 
 extern "C" __global__ void __launch_bounds__(THREADS)
-gemm_combine(const Partial* partials, targets_of<Outputs> c, sources_of<Extras> extras, ExtraWalk extra_walk, Scalars scalars,
+gemm_combine(const Partial* partials, targets_of<Outputs> c, sources_of<Extras> extras, ExtraWalk extra_walk, ExtraSteps extra_steps, Scalars scalars,
              Index size, int32 parts) {
     extern __shared__ __align__(16) uint8 memory[];
     Sum* const shared = carve<Sum>(memory, 0);
@@ -45,5 +45,5 @@ gemm_combine(const Partial* partials, targets_of<Outputs> c, sources_of<Extras> 
 #pragma unroll
         for (int i = 0; i < WIDTH; i++) sums[i] += theirs[i];
     }
-    store_run<WIDTH, WIDTH>(advance_each(c, at), Outlet{extras, extra_walk, scalars, at, 0, 1, WIDTH}, sums, 0, 0);
+    store_run<WIDTH, WIDTH>(advance_each(c, at), Outlet{extras, extra_walk, extra_steps, scalars, at, 0, 1, WIDTH}, sums, 0, 0);
 }

@@ -16,17 +16,17 @@ using StagedB = Staged<B, TILE_N, THREADS, B_ALONG_K>;
 static_assert(is_same<A, B>);
 
 extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS_PER_SM)
-gemm_mma(const A* a, const B* b, targets_of<Outputs> c, sources_of<Extras> extras, ExtraWalk extra_walk, Scalars scalars, Walk walk,
+gemm_mma(const A* a, const B* b, targets_of<Outputs> c, sources_of<Extras> extras, ExtraWalk extra_walk, ExtraSteps extra_steps, Scalars scalars, Walk walk,
          Tiling tiling, Extents extents, Index pitch_a, Index pitch_b) {
     extern __shared__ __align__(128) uint8 memory[];
-    const Index M = extents[0], N = extents[1];
+    const Index M = extents.rows, N = extents.columns;
     const Tile tile = place_tile(blockIdx.x, tiling);
     const Index top = Index(tile.row) * TILE_M, left = Index(tile.column) * TILE_N;
-    Index starts[3];
-    locate<RANK, 3>(Index(tile.batch), walk, starts);
-    const Index K = min(extents[3], extents[2] - starts[2]);
-    a += starts[0] + (A_ALONG_K ? top * pitch_a + starts[2] : starts[2] * pitch_a + top);
-    b += starts[1] + (B_ALONG_K ? left * pitch_b + starts[2] : starts[2] * pitch_b + left);
+    BatchStart start;
+    locate<RANK>(Index(tile.batch), walk, start);
+    const Index K = min(extents.part_depth, extents.depth - start.k);
+    a += start.a + (A_ALONG_K ? top * pitch_a + start.k : start.k * pitch_a + top);
+    b += start.b + (B_ALONG_K ? left * pitch_b + start.k : start.k * pitch_b + left);
 
     // Multiply.
     compute_type<A> sums[SUMS];
@@ -37,7 +37,7 @@ gemm_mma(const A* a, const B* b, targets_of<Outputs> c, sources_of<Extras> extra
     });
 
     // Finish and store.
-    const Outlet outlet = {extras, extra_walk, scalars, tile.batch * M, 0, M, N};
+    const Outlet outlet = {extras, extra_walk, extra_steps, scalars, tile.batch * M, 0, M, N};
     c = advance_each(c, tile.batch * M * N);
 #pragma unroll
     for (int pair = 0; pair < SUMS / 2; pair++) {

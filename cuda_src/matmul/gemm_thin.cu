@@ -22,14 +22,14 @@ DEVICE void add_terms(Sum* sums, const A* a, const B* b, StridesA strides_a, Str
 #pragma unroll
     for (int i = 0; i < LOADS; i++) {
         const Index column = B_ALONG_K ? min(left + i, N - 1) : min(left, N - WIDTH_B), at = B_ALONG_K ? k : k + i;
-        if (at < K) from_b[i] = load<WIDTH_B>(b, column * strides_b[0] + at * strides_b[1]);
+        if (at < K) from_b[i] = load<WIDTH_B>(b, column * strides_b.edge + at * strides_b.k);
     }
 #pragma unroll
     for (int row = 0; row < ROWS; row++)
 #pragma unroll
         for (int run = 0; run < DEPTH; run += WIDTH_A) {
             Pack<A, WIDTH_A> from_a = {};
-            const Index offset = min(Index(row), M - 1) * strides_a[0] + (k + run) * strides_a[1];
+            const Index offset = min(Index(row), M - 1) * strides_a.edge + (k + run) * strides_a.k;
             if (k + run < K) from_a = load<WIDTH_A>(a, offset);
 #pragma unroll
             for (int i = 0; i < WIDTH_A * COLUMNS; i++) {
@@ -40,23 +40,23 @@ DEVICE void add_terms(Sum* sums, const A* a, const B* b, StridesA strides_a, Str
 }
 
 extern "C" __global__ void __launch_bounds__(THREADS, 2)
-gemm_thin(const A* a, const B* b, targets_of<Outputs> c, sources_of<Extras> extras, ExtraWalk extra_walk, Scalars scalars,
+gemm_thin(const A* a, const B* b, targets_of<Outputs> c, sources_of<Extras> extras, ExtraWalk extra_walk, ExtraSteps extra_steps, Scalars scalars,
           Walk walk, Tiling tiling, Extents extents, StridesA strides_a, StridesB strides_b) {
     extern __shared__ __align__(16) uint8 memory[];
     Sum* const partials = carve<Sum>(memory, 0);
-    const Index M = extents[FLIPPED], N = extents[!FLIPPED];
+    const Index M = FLIPPED ? extents.columns : extents.rows, N = FLIPPED ? extents.rows : extents.columns;
     const Tile tile = place_tile(blockIdx.x, tiling);
     const Index left = Index(FLIPPED ? tile.row : tile.column) * TILE_N;
-    Index starts[3];
-    locate<RANK, 3>(Index(tile.batch), walk, starts);
-    const Index K = starts[2] + min(extents[3], extents[2] - starts[2]);
+    BatchStart start;
+    locate<RANK>(Index(tile.batch), walk, start);
+    const Index K = start.k + min(extents.part_depth, extents.depth - start.k);
     const int team = B_ALONG_K ? threadIdx.x / TEAM : threadIdx.x % TEAMS, member = threadIdx.x / APART % TEAM;
 
     // Multiply.
     Sum sums[ROWS * COLUMNS] = {};
 #pragma unroll 1
-    for (Index k = starts[2] + member * DEPTH; k < K; k += TEAM * DEPTH)
-        add_terms(sums, a + starts[0], b + starts[1], strides_a, strides_b, M, N, K, left + team * COLUMNS, k);
+    for (Index k = start.k + member * DEPTH; k < K; k += TEAM * DEPTH)
+        add_terms(sums, a + start.a, b + start.b, strides_a, strides_b, M, N, K, left + team * COLUMNS, k);
 
     // Combine within each warp.
 #pragma unroll
@@ -69,7 +69,7 @@ gemm_thin(const A* a, const B* b, targets_of<Outputs> c, sources_of<Extras> extr
     __syncthreads();
 
     // Combine the warps, finish and store.
-    const Outlet outlet = {extras, extra_walk, scalars, tile.batch * extents[0], 0, extents[0], extents[1]};
+    const Outlet outlet = {extras, extra_walk, extra_steps, scalars, tile.batch * extents.rows, 0, extents.rows, extents.columns};
     for (uint32 at = threadIdx.x; at < ROWS * TILE_N; at += THREADS) {
         Sum total = 0;
 #pragma unroll

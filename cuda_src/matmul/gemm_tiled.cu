@@ -24,18 +24,18 @@ DEVICE void add_outer_product(Sum* sums, const Sum* from_a, const Sum* from_b) {
 }
 
 extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS_PER_SM)
-gemm_tiled(const A* a, const B* b, targets_of<Outputs> c, sources_of<Extras> extras, ExtraWalk extra_walk, Scalars scalars,
+gemm_tiled(const A* a, const B* b, targets_of<Outputs> c, sources_of<Extras> extras, ExtraWalk extra_walk, ExtraSteps extra_steps, Scalars scalars,
            Walk walk, Tiling tiling, Extents extents, StridesA strides_a, StridesB strides_b) {
     extern __shared__ __align__(16) uint8 memory[];
     Sum* const shared = carve<Sum>(memory, 0);
-    const Index M = extents[0], N = extents[1];
+    const Index M = extents.rows, N = extents.columns;
     const Tile tile = place_tile(blockIdx.x, tiling);
     const Index top = Index(tile.row) * TILE_M, left = Index(tile.column) * TILE_N;
-    Index starts[3];
-    locate<RANK, 3>(Index(tile.batch), walk, starts);
-    const Index K = min(extents[3], extents[2] - starts[2]);
-    a += starts[0] + top * strides_a[0] + starts[2] * strides_a[1];
-    b += starts[1] + left * strides_b[0] + starts[2] * strides_b[1];
+    BatchStart start;
+    locate<RANK>(Index(tile.batch), walk, start);
+    const Index K = min(extents.part_depth, extents.depth - start.k);
+    a += start.a + top * strides_a.edge + start.k * strides_a.k;
+    b += start.b + left * strides_b.edge + start.k * strides_b.k;
     // A warp is 4 x 8 threads, so that its reads of shared memory are mostly broadcasts.
     const uint32 warp = threadIdx.x / 32, lane = threadIdx.x % 32;
     const int y = (warp / (THREADS_N / 8) * 4 + lane / 8) * RUN, x = (warp % (THREADS_N / 8) * 8 + lane % 8) * RUN;
@@ -78,7 +78,7 @@ gemm_tiled(const A* a, const B* b, targets_of<Outputs> c, sources_of<Extras> ext
     }
 
     // Finish and store.
-    const Outlet outlet = {extras, extra_walk, scalars, tile.batch * M, 0, M, N};
+    const Outlet outlet = {extras, extra_walk, extra_steps, scalars, tile.batch * M, 0, M, N};
     c = advance_each(c, tile.batch * M * N);
 #pragma unroll
     for (int i = 0; i < ROWS; i++) {

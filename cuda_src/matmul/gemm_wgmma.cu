@@ -94,15 +94,13 @@ DEVICE void put_box(const Targets& c, Outlet outlet, const float* sums, int batc
 extern "C" __global__ void __launch_bounds__(THREADS, 1) __cluster_dims__(CLUSTER)
 gemm_wgmma(const __grid_constant__ TensorMap a, const __grid_constant__ TensorMap b,
            const __grid_constant__ choose<MAPPED_C, maps_of<Outputs>, targets_of<Outputs>> c,
-           sources_of<Extras> extras, ExtraWalk extra_walk, Scalars scalars, Walk walk, Tiling tiling,
+           sources_of<Extras> extras, ExtraWalk extra_walk, ExtraSteps extra_steps, Scalars scalars, Walk walk, Tiling tiling,
            Extents extents, int32 tile_count) {
     extern __shared__ __align__(1024) uint8 memory[];
     const uint32 shared = shared_address(memory);
     const Pipeline ring = {shared + BARRIERS_AT, STAGES, CLUSTER};
-    const int depth = extents[3], warp = warp_index(), rank = blockIdx.x % CLUSTER;
+    const int depth = extents.part_depth, warp = warp_index(), rank = blockIdx.x % CLUSTER;
     const int first_tile = blockIdx.x / CLUSTER, clusters = gridDim.x / CLUSTER;
-    // For a and b, the walk gives a matrix's coordinate in the tensor map.
-    Index starts[3];
     int position = 0;
     if (threadIdx.x == CONSUMERS * WARPGROUP) prefetch_map(&a), prefetch_map(&b);
     open_pipeline(ring, CONSUMER_WARPS / TEAMS);
@@ -115,15 +113,17 @@ gemm_wgmma(const __grid_constant__ TensorMap a, const __grid_constant__ TensorMa
             for (int index = first_tile; index < tile_count; index += clusters) {
                 const Tile tile = place_tile(index, tiling);
                 const int top = (tile.row * CLUSTER + rank) * TILE_M, left = tile.column * TILE_N;
-                locate<RANK, 3>(Index(tile.batch), walk, starts);
+                // For a and b, the walk gives a matrix's coordinate in the tensor map.
+                BatchStart start;
+                locate<RANK>(Index(tile.batch), walk, start);
 #pragma unroll 1
-                for (int k = starts[2]; k < starts[2] + depth; k += TILE_K) {
+                for (int k = start.k; k < start.k + depth; k += TILE_K) {
                     const uint32 barrier = acquire_stage(ring, position, STAGE_BYTES);
 #pragma unroll
                     for (int plane = 0; plane < PLANES; plane++) {
                         const uint32 boxes = shared + stage_at(ring, position) * STAGE_BYTES + plane * PLANE_BYTES;
-                        load_boxes<BOXES_A, A_ALONG_K, 1>(boxes, &a, top, k, starts[0] + plane, barrier);
-                        load_boxes<BOXES_B, B_ALONG_K, CLUSTER>(boxes + B_AT, &b, left, k, starts[1] + plane, barrier);
+                        load_boxes<BOXES_A, A_ALONG_K, 1>(boxes, &a, top, k, start.a + plane, barrier);
+                        load_boxes<BOXES_B, B_ALONG_K, CLUSTER>(boxes + B_AT, &b, left, k, start.b + plane, barrier);
                     }
                     position = next_position(ring, position);
                 }
@@ -173,7 +173,7 @@ gemm_wgmma(const __grid_constant__ TensorMap a, const __grid_constant__ TensorMa
             }
 
             // Finish and store.
-            const Outlet outlet = {extras, extra_walk, scalars, tile.batch * extents[0], 0, extents[0], extents[1]};
+            const Outlet outlet = {extras, extra_walk, extra_steps, scalars, tile.batch * extents.rows, 0, extents.rows, extents.columns};
 #pragma unroll
             for (int box = 0; box < SLABS * BOXES_C; box++) {
                 const int row = top + box / BOXES_C * WGMMA_M, column = tile.column * TILE_N + box % BOXES_C * OUT_BOX;

@@ -9,7 +9,9 @@
 
 constexpr int WIDTH = 16 / sizeof(Word);
 
-// The walk gives a vector's row in the source, and its first column.
+// What the walk gives for a vector: the offset of its row in the source, and its first column.
+struct Place { Index row, column; };
+
 extern "C" __global__ void __launch_bounds__(THREADS)
 pad_rows(const Word* source, Word* target, Walk walk, Index columns, Index count) {
     const Index first = Index(blockIdx.x) * VECTORS * THREADS + threadIdx.x;
@@ -17,10 +19,10 @@ pad_rows(const Word* source, Word* target, Walk walk, Index columns, Index count
     await_earlier_kernels();
 #pragma unroll
     for (int turn = 0; turn < VECTORS; turn++) {
-        Index place[2];
-        locate<RANK, 2>(min(first + turn * THREADS, count - 1), walk, place);
+        Place place;
+        locate<RANK>(min(first + turn * THREADS, count - 1), walk, place);
 #pragma unroll
-        for (int i = 0; i < WIDTH; i++) words[turn * WIDTH + i] = source[place[0] + min(place[1] + i, columns - 1)];
+        for (int i = 0; i < WIDTH; i++) words[turn * WIDTH + i] = source[place.row + min(place.column + i, columns - 1)];
     }
 #pragma unroll
     for (int turn = 0; turn < VECTORS; turn++) {

@@ -12,6 +12,9 @@
 
 using Real = compute_type<Element>;
 
+// Where a row's logits start, and where its label lies.
+struct Offsets { Index logits, label; };
+
 extern "C" __global__ void __launch_bounds__(THREADS)
 cross_entropy_row(const Element* logits, const Label* labels, Real* losses, Walk walk, Index rows, Index count,
                   Index stride, int64 ignored) {
@@ -21,12 +24,12 @@ cross_entropy_row(const Element* logits, const Label* labels, Real* losses, Walk
     const Index row = Index(blockIdx.x) * (THREADS / LANES) + threadIdx.x / LANES, step = WIDTH > 1 ? 1 : stride;
 
     // Find the row and its label. A team past the last row has an empty one.
-    Index offsets[2];
-    locate<RANK, 2>(row, walk, offsets);
-    logits += offsets[0];
+    Offsets offsets;
+    locate<RANK>(row, walk, offsets);
+    logits += offsets.logits;
     if (row >= rows) count = 0;
     const auto [head, body] = split_row<WIDTH, WIDTH>(Index(element_number(logits)), count);
-    const int64 label = row < rows ? read(labels, offsets[1]) : ignored;
+    const int64 label = row < rows ? read(labels, offsets.label) : ignored;
     const Real picked = uint64(label) < uint64(count) ? read(logits, label * step) : from_bits<float32>(0x7FC00000);
 
     // Stream the body, with -inf past it.

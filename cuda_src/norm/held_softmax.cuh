@@ -12,6 +12,9 @@
 #include "lib/team.cuh"
 #include "lib/walk.cuh"
 
+// Where a row starts in each array.
+struct Offsets { Index x, y; };
+
 template <int CLUSTER, bool COLUMNS>
 DEVICE void held_softmax(const Element* x, Element* y, const Walk& walk, Index rows, int32 count,
                          Index stride_x, Index stride_y) {
@@ -24,12 +27,12 @@ DEVICE void held_softmax(const Element* x, Element* y, const Walk& walk, Index r
     const Index step_x = WIDTH > 1 ? 1 : stride_x, step_y = WIDTH > 1 ? 1 : stride_y;
 
     // Find the row. A team past the last row has an empty one.
-    Index offsets[2];
-    locate<RANK, 2>(row, walk, offsets);
+    Offsets offsets;
+    locate<RANK>(row, walk, offsets);
     if (row >= rows) count = 0;
-    const auto [head, body] = split_row<WIDTH, ALIGN>(int32(offsets[1]), count);
-    const Element* source = x + (offsets[0] + (head + lane * WIDTH) * step_x);
-    Element* target = y + (offsets[1] + (head + lane * WIDTH) * step_y);
+    const auto [head, body] = split_row<WIDTH, ALIGN>(int32(offsets.y), count);
+    const Element* source = x + (offsets.x + (head + lane * WIDTH) * step_x);
+    Element* target = y + (offsets.y + (head + lane * WIDTH) * step_y);
     const int left = body - lane * WIDTH;
 
     // Load, with -inf past the row.
@@ -46,7 +49,7 @@ DEVICE void held_softmax(const Element* x, Element* y, const Walk& walk, Index r
 #pragma unroll
     for (int e = 0; e < ENDS; e++) {
         const int at = end_index(lane + e * TEAM, head, body);
-        ends[e] = at < count ? read(x, offsets[0] + at) : nothing;
+        ends[e] = at < count ? read(x, offsets.x + at) : nothing;
     }
     meet_cluster<CLUSTER>();
 
@@ -88,6 +91,6 @@ DEVICE void held_softmax(const Element* x, Element* y, const Walk& walk, Index r
 #pragma unroll
     for (int e = 0; e < ENDS; e++) {
         const int at = end_index(lane + e * TEAM, head, body);
-        if (at < count) write(y, offsets[1] + at, normalise(ends[e]));
+        if (at < count) write(y, offsets.y + at, normalise(ends[e]));
     }
 }

@@ -27,7 +27,7 @@ reduce_columns(sources_of<Inputs> inputs, targets_of<Outputs> outputs, Scalars s
     Index bases[INPUTS], steps[INPUTS];
     locate<KEPT_RANK, INPUTS>(column, kept, bases);
 #pragma unroll
-    for (int k = 0; k < INPUTS; k++) steps[k] = kept[3 + k];
+    for (int k = 0; k < INPUTS; k++) steps[k] = kept[STRIDES_AT + k];
     State states[WIDTH];
 #pragma unroll
     for (int i = 0; i < WIDTH; i++) states[i] = identity(0, scalars);

@@ -34,7 +34,7 @@ reduce_rows(sources_of<Inputs> inputs, targets_of<Outputs> outputs, Scalars scal
         states[r] = identity(0, scalars);
     }
 #pragma unroll
-    for (int k = 0; k < INPUTS; k++) steps[k] = reduced[3 + k];
+    for (int k = 0; k < INPUTS; k++) steps[k] = reduced[STRIDES_AT + k];
     const auto [head, body] = split_row<WIDTH, RAGGED * WIDTH>(Index(element_number(get<0>(inputs) + bases[0])), count);
     const Index start = Index(blockIdx.y) * share, stop = head + start + min(share, body - start);
 

@@ -13,6 +13,9 @@
 #include "lib/prefix.cuh"
 #include "lib/walk.cuh"
 
+// Where a column starts in each array.
+struct Bases { Index source, target; };
+
 extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS)
 scan_columns(const Input* source, Output* target, int64* counter, int64* posts, const State* carries, State identity, Kept kept,
              Index source_step, Index target_step, Index columns, Index count, int32 tiles, int32 bands, int32 across_bits) {
@@ -27,14 +30,14 @@ scan_columns(const Input* source, Output* target, int64* counter, int64* posts, 
     const Index corner = Index(number - band * tiles) * breadth;
     const Index first = (Index(band) * (THREADS >> across_bits) + (threadIdx.x >> across_bits)) * STEPS;
     const Index left = corner + inside < columns ? count - first : 0;
-    Index bases[2];
-    locate<RANK, 2>(min(corner + inside, columns - 1), kept, bases);
+    Bases bases;
+    locate<RANK>(min(corner + inside, columns - 1), kept, bases);
 
     // Load.
     Pack<Input, WIDTH> loaded[STEPS];
 #pragma unroll
     for (int s = 0; s < STEPS; s++)
-        if (s < left) loaded[s] = load<WIDTH>(source, bases[0] + (first + s) * source_step);
+        if (s < left) loaded[s] = load<WIDTH>(source, bases.source + (first + s) * source_step);
 
     // Scan each thread's rows, and then those of its warp.
     State states[STEPS * WIDTH], before[WIDTH];
@@ -78,6 +81,6 @@ scan_columns(const Input* source, Output* target, int64* counter, int64* posts, 
         State* vector = states + s * WIDTH;
 #pragma unroll
         for (int i = 0; i < WIDTH; i++) vector[i] = join(before[i], vector[i]);
-        if (s < left) store(target, bases[1] + (first + s) * target_step, make_pack<Output, WIDTH>(vector));
+        if (s < left) store(target, bases.target + (first + s) * target_step, make_pack<Output, WIDTH>(vector));
     }
 }

@@ -16,6 +16,9 @@
 
 constexpr int WARPS = THREADS / WARP, WARP_BITS = 5;
 
+// Where a row starts in each array.
+struct Bases { Index source, target; };
+
 DEVICE void prefetch(const Input* line) { asm volatile("prefetch.global.L2 [%0];" :: "l"(line)); }
 
 // Warp w combines the posts of level w that precede the tile. The first warp also posts the tile's
@@ -51,17 +54,17 @@ scan_rows(const Input* source, Output* target, int64* counter, int64* posts, Sta
     const Index row = Index(group) * (THREADS >> lane_bits) + (threadIdx.x >> lane_bits);
     const Index first = Index(tile) * (THREADS * STEPS * WIDTH) + ((lane & -WARP) * STEPS + lane % WARP) * WIDTH;
     const Index left = row < rows ? count - first : 0;
-    Index bases[2];
-    locate<RANK, 2>(min(row, rows - 1), kept, bases);
+    Bases bases;
+    locate<RANK>(min(row, rows - 1), kept, bases);
     if constexpr (WIDTH > 1) source_step = target_step = 1;
 
     // Load.
     if (WIDTH > 1 && tile + ahead < tiles - 1)
-        prefetch(source + bases[0] + (Index(tile + ahead) * THREADS + threadIdx.x) * (STEPS * WIDTH));
+        prefetch(source + bases.source + (Index(tile + ahead) * THREADS + threadIdx.x) * (STEPS * WIDTH));
     Pack<Input, WIDTH> loaded[STEPS];
 #pragma unroll
     for (int s = 0; s < STEPS; s++)
-        if (s * apart < left) loaded[s] = load<WIDTH>(source, bases[0] + (first + s * apart) * source_step);
+        if (s * apart < left) loaded[s] = load<WIDTH>(source, bases.source + (first + s * apart) * source_step);
 
     // Scan each vector, and then the warp's stretch.
     State states[STEPS * WIDTH], total = identity;
@@ -106,6 +109,6 @@ scan_rows(const Input* source, Output* target, int64* counter, int64* posts, Sta
         State* vector = states + s * WIDTH;
 #pragma unroll
         for (int i = 0; i < WIDTH; i++) vector[i] = join(before, vector[i]);
-        if (s * apart < left) store(target, bases[1] + (first + s * apart) * target_step, make_pack<Output, WIDTH>(vector));
+        if (s * apart < left) store(target, bases.target + (first + s * apart) * target_step, make_pack<Output, WIDTH>(vector));
     }
 }

@@ -23,9 +23,12 @@ DEVICE uint32 vote(bool test) { return __ballot_sync(0xFFFFFFFF, test); }
 // How many of `lanes` come before this one.
 DEVICE int32 count_earlier(uint32 lanes) { return __popc(lanes & ~(~0u << threadIdx.x % WARP)); }
 
-// The sums of `count` over the earlier warps, and over this warp's earlier lanes. `slots` is shared
-// memory for a count from each warp, and is free again after the next barrier.
-template <class Count> DEVICE Array<Count, 2> scan_block(Count count, Count* slots) {
+// The sums of a count over the earlier warps, and over this warp's earlier lanes.
+template <class Count> struct Earlier { Count warps, lanes; };
+
+// An exclusive prefix sum over the block. `slots` is shared memory for a count from each warp, and is free
+// again after the next barrier.
+template <class Count> DEVICE Earlier<Count> scan_block(Count count, Count* slots) {
     const auto lanes = scan_warp([](Count a, Count b) { return a + b; }, count, Count(0), 1, WARP);
     if (threadIdx.x % WARP == 0) slots[threadIdx.x / WARP] = lanes.total;
     __syncthreads();

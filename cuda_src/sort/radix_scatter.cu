@@ -89,7 +89,7 @@ radix_scatter(const Element* source, const Index* origins, Element* target, Inde
     for (int w = 0; w < WARPS; w++) run += cursors[w * RADIX + thread];
     if (tile > 0) poke(posts + int64(tile) * RADIX, Index(run << 2 | counted));
     const auto earlier = scan_block(run, slots);
-    const int32 start = earlier[0] + earlier[1];
+    const int32 start = earlier.warps + earlier.lanes;
     int32 cursor = start;
 #pragma unroll
     for (int w = 0; w < WARPS; w++) {
@@ -121,7 +121,7 @@ radix_scatter(const Element* source, const Index* origins, Element* target, Inde
     Index goal;
     if (tile == 0) {
         const auto lower = scan_block(histograms[(int64(row) * PASSES + sweep) * RADIX + thread], row_slots);
-        goal = lower[0] + lower[1];
+        goal = lower.warps + lower.lanes;
     }
     else goal = look_back(posts, tile, counted, ended);
     poke(posts + int64(tile) * RADIX, Index((goal + run) << 2 | ended));

@@ -43,7 +43,7 @@ radix_select(const Element* source, const int64* origins, Element* values, int64
         __syncthreads();
         const int32 own = counts[thread];
         const auto lower = scan_block(own, slots);
-        const int32 rest = ties - lower[0] - lower[1];
+        const int32 rest = ties - lower.warps - lower.lanes;
         if (rest > 0 && rest <= own) choice[0] = thread, choice[1] = rest;
         __syncthreads();
         last |= Key(choice[0]) << shift, known |= Key(RADIX - 1) << shift, ties = choice[1];
@@ -53,7 +53,7 @@ radix_select(const Element* source, const int64* origins, Element* values, int64
     int32 own = 0;
 #pragma unroll
     for (int i = 0; i < ITEMS; i++) own += keys[i] < last ? 1 : keys[i] == last ? TIE : 0;
-    const int32 earlier = scan_block(own, slots)[0];
+    const int32 earlier = scan_block(own, slots).warps;
     int32 next_below = earlier % TIE, next_tie = taken - ties + earlier / TIE;
 
     // List the places in shared memory, and store what lies at them.

@@ -14,7 +14,7 @@ from cuda.bindings import nvrtc
 
 from rawkern._backends.binary import Binary, CompileError, Output, target_name
 from rawkern._backends.printers import is_series, print_c, type_name
-from rawkern._core.kernel import KernelSpec, Param
+from rawkern._core.kernel import Field, KernelSpec, Param
 from rawkern._scalar.graph import Graph
 
 SOURCES = Path(__file__).parents[1] / "cuda_src"
@@ -54,10 +54,17 @@ def _constant(name: str, value: Hashable) -> str:
     return f"constexpr {type(value).__name__} {name} = {str(value).lower()};"
 
 
+def _field_type(field: Field) -> str:
+    return {"scalar": "{}", "read": "const {}*", "write": "{}*"}[field.kind].format(type_name(field.dtype))
+
+
 def _group_type(param: Param) -> str:
-    """A group of numbers gets a type of its own: `strides_x` is a `StridesX`."""
-    kind = f"Array<{type_name(param.fields[0].dtype)}, {len(param.fields)}>" if param.fields else "Tuple<>"
-    return f"using {param.name.title().replace('_', '')} = {kind};"
+    """Define a group's type: a struct if its fields have names, and otherwise an array."""
+    if param.names:
+        members = zip(map(_field_type, param.fields), param.names, strict=True)
+        return f"struct {param.type_name} {{ {' '.join(f'{kind} {name};' for kind, name in members)} }};"
+    kind = f"Array<{_field_type(param.fields[0])}, {len(param.fields)}>" if param.fields else "Tuple<>"
+    return f"using {param.type_name} = {kind};"
 
 
 def prelude(spec: KernelSpec) -> str:
@@ -66,8 +73,8 @@ def prelude(spec: KernelSpec) -> str:
     groups = [
         param
         for param in spec.params
-        if param.is_group and all(field.kind == "scalar" for field in param.fields)
-        if param.name.title() not in constants
+        if param.names or (param.is_group and all(field.kind == "scalar" for field in param.fields))
+        if param.type_name not in constants
     ]
     return "\n".join([*(_constant(*constant) for constant in spec.constants), *map(_group_type, groups)])
 

@@ -1,5 +1,6 @@
 """Compiles the Numba twins. Numba is imported only when the disk cache misses, as that takes seconds."""
 
+import collections
 import functools
 import importlib
 import importlib.metadata
@@ -14,7 +15,7 @@ from cuda.bindings import nvjitlink, nvvm
 
 from rawkern._backends.binary import Binary, CompileError, Output, target_name
 from rawkern._backends.printers import is_series, print_python
-from rawkern._core.kernel import Field, KernelSpec
+from rawkern._core.kernel import Field, KernelSpec, Param
 from rawkern._scalar.graph import Graph
 
 SOURCES = Path(__file__).parents[1] / "numba_src"
@@ -68,6 +69,11 @@ def _constant(value: Hashable) -> Any:
     return element_type(value) if isinstance(value, np.dtype) else value
 
 
+@functools.cache  # one class, so that kernels share the device functions that take it
+def _named_tuple(name: str, fields: tuple[str, ...]) -> type:
+    return collections.namedtuple(name, fields)
+
+
 @functools.lru_cache(maxsize=16)  # so that another output or architecture reuses the device functions
 def build_kernel(spec: KernelSpec) -> tuple[Any, Any]:
     """The `@cuda.jit` kernel, and its signature."""
@@ -81,11 +87,13 @@ def build_kernel(spec: KernelSpec) -> tuple[Any, Any]:
             return tensor_map
         return _constant(field.dtype) if field.kind == "scalar" else types.CPointer(_constant(field.dtype))
 
-    kinds = [[field_type(field) for field in param.fields] for param in spec.params]
-    params = [
-        types.Tuple(kind) if param.is_group else kind[0]
-        for param, kind in zip(spec.params, kinds, strict=True)
-    ]
+    def param_type(param: Param) -> Any:
+        kinds = [field_type(field) for field in param.fields]
+        if param.names:
+            return types.BaseTuple.from_types(kinds, _named_tuple(param.type_name, param.names))
+        return types.Tuple(kinds) if param.is_group else kinds[0]
+
+    params = map(param_type, spec.params)
     return module.build(**{name: _constant(value) for name, value in spec.constants}), types.void(*params)
 
 

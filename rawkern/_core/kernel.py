@@ -23,11 +23,21 @@ class Field:
 
 @dataclass(frozen=True)
 class Param:
-    """A kernel parameter. A group is one struct in CUDA C and a tuple in Numba, with the same bytes."""
+    """A kernel parameter: one value, or a group of them that has the same bytes in both languages.
+
+    A group with `names` is a struct with those members in CUDA C, and a named tuple in Numba. Any other
+    group is indexed by position.
+    """
 
     name: str
     fields: tuple[Field, ...]
     is_group: bool
+    names: tuple[str, ...] = ()  # one for each field, or none
+
+    @property
+    def type_name(self) -> str:
+        """The name of a group's type: `strides_a` is a `StridesA`."""
+        return self.name.title().replace("_", "")
 
 
 @dataclass(frozen=True)

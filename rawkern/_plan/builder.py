@@ -1,10 +1,11 @@
 """What planners write a Plan with."""
 
 import contextlib
+import itertools
 import math
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from typing import TypeVar
+from typing import TypeAlias, TypeVar
 
 from rawkern._core.device import DeviceInfo
 from rawkern._core.dtypes import INT32, INT64, DType, refuse_complex
@@ -16,6 +17,8 @@ from rawkern._core.spec import ArraySpec, Shape, array_spec
 MAX_GRID = (2**31 - 1, 65535, 65535)
 MAX_PARAMETER_BYTES = 4096
 
+# One value, an array of them, or a struct of named fields.
+Parameter: TypeAlias = Argument | Sequence[Argument] | Mapping[str, Argument]
 AnyPlanner = TypeVar("AnyPlanner", bound=Callable[..., object])
 
 
@@ -51,11 +54,27 @@ def int64(value: int) -> Scalar:
     return Scalar(value, INT64)
 
 
+def struct(dtype: DType, **values: float) -> dict[str, Scalar]:
+    """A parameter whose numbers both twins read by name, as in `extents.depth`."""
+    return {name: Scalar(value, dtype) for name, value in values.items()}
+
+
 def _field(argument: Argument) -> Field:
     if isinstance(argument, Access):
         kind = "tensor_map" if argument.layout else "write" if argument.writes else "read"
         return Field(kind, argument.view.dtype)  # type: ignore[arg-type]
     return Field("scalar", INT64 if isinstance(argument, Word) else argument.dtype)
+
+
+def _declare(name: str, given: Parameter) -> tuple[Param, tuple[Argument, ...]]:
+    """A parameter's declaration, and its arguments in order."""
+    if isinstance(given, Mapping):
+        fields = tuple(map(_field, given.values()))
+        if len({field.nbytes for field in fields}) != 1:  # C would pad them, and the launcher does not
+            raise TypeError(f"the fields of the kernel parameter {name} must all be of one size")
+        return Param(name, fields, True, tuple(given)), tuple(given.values())
+    values = tuple(given) if isinstance(given, Sequence) else (given,)
+    return Param(name, tuple(map(_field, values)), isinstance(given, Sequence)), values
 
 
 class PlanBuilder:
@@ -74,7 +93,7 @@ class PlanBuilder:
         self,
         name: str,
         constants: Mapping[str, Hashable],
-        arguments: Mapping[str, Argument | Sequence[Argument]],
+        arguments: Mapping[str, Parameter],
         *,
         grid: int | tuple[int, ...],
         threads: int,
@@ -82,7 +101,7 @@ class PlanBuilder:
         shared_bytes: int = 0,
         pdl: bool = False,
     ) -> None:
-        """Add a launch. `arguments` are in the kernel's order; a list among them is a group.
+        """Add a launch. `arguments` are in the kernel's order: a list is an array, and a dict a struct.
 
         `work` is the job's size in elements, which the simulator limits. `pdl` promises that every
         thread calls `await_earlier_kernels` before it touches global memory.
@@ -94,11 +113,7 @@ class PlanBuilder:
             raise ValueError(
                 f"the arrays are too large for {name}: it would take a grid of {(x, y, z)} blocks"
             )
-        groups = {key: tuple(it) if isinstance(it, Sequence) else (it,) for key, it in arguments.items()}
-        params = tuple(
-            Param(key, tuple(map(_field, group)), isinstance(arguments[key], Sequence))
-            for key, group in groups.items()
-        )
+        params, values = zip(*itertools.starmap(_declare, arguments.items()), strict=True)
         refuse_complex(name, (field.dtype for param in params for field in param.fields))
         size = sum(field.nbytes for param in params for field in param.fields) + 4 * len(params)
         if size > MAX_PARAMETER_BYTES:
@@ -108,7 +123,7 @@ class PlanBuilder:
             )
         kernel = KernelSpec(name, tuple(constants.items()), params)
         pdl = pdl and self.device.arch >= 90
-        backend, values = self.options.backend, tuple(groups.values())
+        backend = self.options.backend
         self._launches.append(Launch(kernel, backend, values, (x, y, z), threads, shared_bytes, work, pdl))
 
     @property

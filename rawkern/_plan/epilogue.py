@@ -1,13 +1,13 @@
 """Epilogue: the elementwise work that a product or a convolution does before it stores a result."""
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass, replace
 from typing import Any, TypeAlias
 
 from rawkern._core.dtypes import DType, compute_dtype
-from rawkern._core.plan import Argument, Scalar, View, Word
+from rawkern._core.plan import Scalar, View, Word
 from rawkern._core.spec import VECTOR_BYTES, Shape, array_spec, broadcast_strides, same_strides
-from rawkern._plan.builder import reads
+from rawkern._plan.builder import Parameter, reads
 from rawkern._plan.layout import axes_of, merge, vector_width, walk
 from rawkern._scalar.graph import Graph
 from rawkern._scalar.program import trace_function
@@ -83,7 +83,7 @@ class Epilogue:
 
     def parameters(
         self, result: View, index: DType, width: int, *, by_element: bool = False
-    ) -> tuple[dict[str, Hashable], dict[str, Argument | Sequence[Argument]]]:
+    ) -> tuple[dict[str, Hashable], dict[str, Parameter]]:
         """What `lib/epilogue` takes, to finish `width` neighbours along the last axis at a time.
 
         The walk goes over the rows or, `by_element`, over all elements.
@@ -107,7 +107,8 @@ class Epilogue:
         }
         return constants, {
             "extras": [reads(view) for view in extras],
-            "extra_walk": [*walk(rows, index), *(Scalar(step, index) for step in steps)],
+            "extra_walk": walk(rows, index),
+            "extra_steps": [Scalar(step, index) for step in steps],
             "scalars": [Word(word) for word in self.words],
         }
 

@@ -5,10 +5,10 @@ from collections.abc import Hashable, Sequence
 from typing import NamedTuple
 
 from rawkern._core import dtypes
-from rawkern._core.dtypes import BOOL, HALVES, INT32, INTEGERS, DType, compute_dtype
-from rawkern._core.plan import Argument, Scalar, View, Word
+from rawkern._core.dtypes import BOOL, HALVES, INT32, INT64, INTEGERS, DType, compute_dtype
+from rawkern._core.plan import View, Word
 from rawkern._core.spec import VECTOR_BYTES, broadcast_strides
-from rawkern._plan.builder import PlanBuilder, cdiv, int32, int64, reads
+from rawkern._plan.builder import Parameter, PlanBuilder, cdiv, reads, struct
 from rawkern._plan.elementwise.maps import plan_copy, plan_fill
 
 MAX_SIZE = 256
@@ -45,43 +45,54 @@ class Rules:
         given = dict(zip(settings.arrays, extras, strict=True))
         mask, cap = given.get("mask"), settings.softcap or 1.0
         # An array that is absent is never read, so any pointer stands in.
-        sources = [given.get(name) or q.restride((), (), dtype=INT32) for name in _ARRAYS]
+        arrays = {name: given.get(name) or q.restride((), (), dtype=INT32) for name in _ARRAYS}
         self.plain = self.dtype in HALVES and 1e-20 < scale < 1e20 and not settings.softcap
         self.plain &= mask is None or mask.dtype == BOOL
         self.masked = mask is not None
         self.constants: dict[str, Hashable] = {
             "T": self.dtype,
-            "Extras": tuple(view.dtype for view in sources),
+            "Mask": arrays["mask"].dtype,
             "MASKED": self.masked,
             "CAPPED": bool(settings.softcap),
             "DROPOUT": settings.dropout > 0,
             "PLAIN": self.plain,
         }
         threshold = min(round(settings.dropout * 2**16), 2**16 - 1)
-        flags = [
-            "kv_lengths" in given,
-            "query_offset" in given,
-            settings.query_offset is None,
-            "seed" in given,
-        ]
-        strides = [_stride(name, given.get(name), self.batch) for name in _ARRAYS[1:3]]
         _stride("seed", given.get("seed"), 1)  # for its checks alone
-        reach = (
-            settings.query_offset or 0,
-            settings.left,
-            settings.right,
-            *strides,
-            *self._mask_strides(mask),
-        )
-        self.arguments: dict[str, Argument | Sequence[Argument]] = {
-            "extras": [reads(view) for view in sources],
-            "sizes": [
-                int32(it) for it in (self.heads, self.group, self.queries, self.keys, threshold, *flags)
-            ],
-            "reach": [int64(it) for it in reach],
-            "factors": [
-                Scalar(it, self.real) for it in (scale, cap, scale / cap, 1 / (1 - settings.dropout))
-            ],
+        mask_batch, mask_head, mask_query, mask_key = self._mask_strides(mask)
+        self.arguments: dict[str, Parameter] = {
+            "arrays": {name: reads(view) for name, view in arrays.items()},
+            "sizes": struct(
+                INT32,
+                heads=self.heads,
+                group=self.group,
+                queries=self.queries,
+                keys=self.keys,
+                threshold=threshold,
+                has_lengths="kv_lengths" in given,
+                has_offsets="query_offset" in given,
+                follows_keys=settings.query_offset is None,
+                has_seed="seed" in given,
+            ),
+            "reach": struct(
+                INT64,
+                offset=settings.query_offset or 0,
+                left=settings.left,
+                right=settings.right,
+                length_stride=_stride("kv_lengths", given.get("kv_lengths"), self.batch),
+                offset_stride=_stride("query_offset", given.get("query_offset"), self.batch),
+                mask_batch_stride=mask_batch,
+                mask_head_stride=mask_head,
+                mask_query_stride=mask_query,
+                mask_key_stride=mask_key,
+            ),
+            "factors": struct(
+                self.real,
+                scale=scale,
+                cap=cap,
+                scale_over_cap=scale / cap,
+                kept_scale=1 / (1 - settings.dropout),
+            ),
             "seed": Word(0),
         }
 

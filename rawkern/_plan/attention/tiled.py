@@ -2,11 +2,11 @@
 
 from collections.abc import Hashable, Sequence
 
-from rawkern._core.dtypes import HALVES, DType
-from rawkern._core.plan import View
+from rawkern._core.dtypes import HALVES, INT32, INT64, DType
+from rawkern._core.plan import Scalar, View
 from rawkern._core.spec import VECTOR_BYTES
 from rawkern._plan.attention.rules import Rules
-from rawkern._plan.builder import PlanBuilder, cdiv, int32, int64, reads, writes
+from rawkern._plan.builder import PlanBuilder, cdiv, reads, struct, writes
 from rawkern._plan.reduce.launch import WARP, plan_reduce
 from rawkern._plan.reduce.reducers import LogSumExp, Normaliser, State
 from rawkern._scalar.term import Term, scalar_graph
@@ -40,6 +40,14 @@ def _engine(plan: PlanBuilder, rules: Rules, warps: int, pad: int) -> dict[str, 
         "PAD": pad,
     }
     return rules.constants | chosen
+
+
+def _strides(views: dict[str, View]) -> dict[str, dict[str, Scalar]]:
+    """The parameter `strides_<name>` for each array."""
+    return {
+        f"strides_{name}": struct(INT64, batch=view.strides[0], head=view.strides[1], row=view.strides[2])
+        for name, view in views.items()
+    }
 
 
 def launch_tiled(
@@ -80,8 +88,8 @@ def launch_tiled(
             "v": reads(v),
             "out": writes(out),
             "lse": writes(lse),
-            "strides": [int64(stride) for view in (q, k, v) for stride in view.strides[:3]],
-            "extents": [int32(it) for it in (k.shape[3], v.shape[3], rules.value_size, pack)],
+            **_strides({"q": q, "k": k, "v": v}),
+            "extents": struct(INT32, k=k.shape[3], v=v.shape[3], out=rules.value_size, pack=pack),
             **rules.arguments,
         },
         grid=(blocks, splits, chunks),
@@ -135,22 +143,20 @@ def launch_backward_tiled(
     (dq, dk, dv), pairs = gradients, rules.size % 2 == rules.value_size % 2 == 0
     for flipped, views, outputs in ((False, inputs, (dq, dq)), (True, [*inputs[2:], *inputs[:2]], (dk, dv))):
         batch, heads, rows = outputs[0].shape[:3]
-        strides = [
-            *(stride for view in views for stride in view.strides[:3]),
-            stats.strides[1],
-            stats.strides[0],
-        ]
+        named = dict(zip(("x1", "x2", "y1", "y2"), views, strict=True))
+        x1, x2, out1, out2 = (view.shape[3] for view in (*views[:2], *outputs))
         plan.launch(
             "attention_backward_tiled",
             _engine(plan, rules, warps, pad)
             | {"FLIPPED": flipped, "DEPTH": depth, "COLUMNS": columns, "TILE": tile, "PAIRS": pairs},
             {
-                **{name: reads(view) for name, view in zip(("x1", "x2", "y1", "y2"), views, strict=True)},
+                **{name: reads(view) for name, view in named.items()},
                 "stats": reads(stats),
                 "out1": writes(outputs[0]),
                 "out2": writes(outputs[1]),
-                "strides": [int64(stride) for stride in strides],
-                "extents": [int32(view.shape[3]) for view in (*views[:2], *outputs)],
+                **_strides(named),
+                "strides_stats": struct(INT64, head=stats.strides[1], delta=stats.strides[0]),
+                "extents": struct(INT32, x1=x1, x2=x2, out1=out1, out2=out2),
                 **rules.arguments,
             },
             grid=(batch * heads * cdiv(rows, warps * WARP_ROWS), depth // columns),

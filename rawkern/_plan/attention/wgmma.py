@@ -3,11 +3,11 @@
 import math
 from collections.abc import Sequence
 
-from rawkern._core.dtypes import FLOAT32, HALVES
+from rawkern._core.dtypes import FLOAT32, HALVES, INT32
 from rawkern._core.kernel import TensorMapLayout
 from rawkern._core.plan import Access, Scalar, View
 from rawkern._plan.attention.rules import Rules
-from rawkern._plan.builder import PlanBuilder, cdiv, int32, reads, writes
+from rawkern._plan.builder import Parameter, PlanBuilder, cdiv, int32, reads, struct, writes
 from rawkern._plan.elementwise.maps import plan_copy, plan_fill
 
 WARPGROUP, BOX, WARP_ROWS = 128, 64, 16
@@ -29,18 +29,21 @@ def suits_wgmma(plan: PlanBuilder, rules: Rules, inputs: Sequence[View], most: i
     )
 
 
-def _map(view: View, box_rows: int) -> tuple[TensorMapLayout, list[Scalar]]:
+def _map(view: View, box_rows: int) -> tuple[TensorMapLayout, dict[str, Scalar]]:
     """A map of three axes, and how far a batch and a head move along its last, which reaches them all."""
     apart = math.gcd(*view.strides[:2]) or view.strides[2]
     steps = [stride // apart for stride in view.strides[:2]]
     matrices = 1 + sum((extent - 1) * step for extent, step in zip(view.shape, steps, strict=False))
     shape, strides = (view.shape[3], view.shape[2], matrices), (2 * view.strides[2], 2 * apart)
-    return TensorMapLayout(2, shape, strides, (BOX, box_rows, 1), 128), [int32(step) for step in steps]
+    return TensorMapLayout(2, shape, strides, (BOX, box_rows, 1), 128), struct(
+        INT32, batch=steps[0], head=steps[1]
+    )
 
 
-def _sources(views: dict[str, tuple[View, int]]) -> tuple[dict[str, Access], list[Scalar]]:
+def _sources(views: dict[str, tuple[View, int]]) -> tuple[dict[str, Access], dict[str, Parameter]]:
+    """The tensor map of each input with boxes of so many rows, and its parameter `steps_<name>`."""
     maps = {name: _map(*source) for name, source in views.items()}
-    steps = [step for _, own in maps.values() for step in own]
+    steps: dict[str, Parameter] = {f"steps_{name}": own for name, (_, own) in maps.items()}
     return {name: reads(views[name][0], layout) for name, (layout, _) in maps.items()}, steps
 
 
@@ -92,7 +95,7 @@ def launch_wgmma(plan: PlanBuilder, rules: Rules, q: View, k: View, v: View) -> 
             **sources,
             "out": _target(out),
             "lse": writes(lse),
-            "steps": steps,
+            **steps,
             "total": int32(total),
             "run": int32(run),
             **rules.arguments,
@@ -135,7 +138,7 @@ def launch_backward_wgmma(
             "dk": _target(dk),
             "dv": _target(dv),
             "dq": writes(sums),
-            "steps": steps,
+            **steps,
             **rules.arguments,
         },
         grid=rules.batch * rules.shared_heads * cdiv(rules.keys, BACKWARD_KEYS),

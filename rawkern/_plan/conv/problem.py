@@ -1,14 +1,14 @@
 """Convolution: a `conv2d` in the one form that every convolution kernel's planner takes."""
 
 import math
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable
 from dataclasses import dataclass
 
 from rawkern._core.device import DeviceInfo
-from rawkern._core.dtypes import DType
-from rawkern._core.plan import Argument, Scalar, View
+from rawkern._core.dtypes import INT32, DType
+from rawkern._core.plan import Scalar, View
 from rawkern._core.spec import Shape
-from rawkern._plan.builder import PlanBuilder, cdiv, int32
+from rawkern._plan.builder import Parameter, PlanBuilder, cdiv, struct
 from rawkern._plan.conv.window import Window
 from rawkern._plan.elementwise.maps import plan_copy, plan_fill
 from rawkern._plan.epilogue import Epilogue
@@ -86,12 +86,12 @@ class Convolution:
 
     def common_parameters(
         self, index: DType, run: int, tile_m: int, tile_n: int, x_strides: Shape
-    ) -> tuple[dict[str, Hashable], dict[str, Argument | Sequence[Argument]]]:
+    ) -> tuple[dict[str, Hashable], dict[str, Parameter]]:
         """The constants and arguments that the kernels share.
 
         A thread holds `run` neighbouring results. The walk over pixels steps through x by `x_strides`.
         """
-        (down, across), (pixels, filters, _), y = self.window, self.extents, self.y
+        (down, across), (pixels, filters, depth), y = self.window, self.extents, self.y
         width = math.gcd(run, filters, self.epilogue.widest(y)) if y.strides[1] == 1 else 1
         axes = [
             Axis(across.results, (across.stride * x_strides[3], 0, across.stride, y.strides[3])),
@@ -100,16 +100,19 @@ class Convolution:
         ]
         constants, arguments = self.epilogue.parameters(y, index, width)
         constants |= {"Input": self.x.dtype, "Index": index, "WIDTH_C": width}
-        numbers = {
-            "extents": self.extents,
-            "image": (down.extent, across.extent, down.padding, across.padding),
-            "steps": (self.w.strides[0], y.strides[1], x_strides[0]),
-        }
         return constants, arguments | {
             "pixels": walk(axes, index),
             # Bands of one row: the filters stay in L2 anyway, so blocks that run together share pixels.
-            "tiling": [int32(cdiv(pixels, tile_m)), int32(cdiv(filters, tile_n)), int32(1)],
-            **{name: [Scalar(it, index) for it in group] for name, group in numbers.items()},
+            "tiling": struct(INT32, rows=cdiv(pixels, tile_m), columns=cdiv(filters, tile_n), band=1),
+            "extents": struct(index, pixels=pixels, filters=filters, depth=depth),
+            "image": struct(
+                index,
+                height=down.extent,
+                width=across.extent,
+                top_padding=down.padding,
+                left_padding=across.padding,
+            ),
+            "steps": struct(index, w_filter=self.w.strides[0], y_filter=y.strides[1], x_group=x_strides[0]),
         }
 
     def from_padding(self) -> View:

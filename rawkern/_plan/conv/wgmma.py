@@ -5,11 +5,11 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from rawkern._core.device import DeviceInfo
-from rawkern._core.dtypes import FLOAT32, HALVES, DType
+from rawkern._core.dtypes import FLOAT32, HALVES, INT32, DType
 from rawkern._core.kernel import Im2col, TensorMapLayout
 from rawkern._core.plan import View
 from rawkern._core.spec import VECTOR_BYTES, Shape
-from rawkern._plan.builder import PlanBuilder, cdiv, int32, reads, writes
+from rawkern._plan.builder import PlanBuilder, cdiv, int32, reads, struct, writes
 from rawkern._plan.conv.problem import Convolution, embedded
 from rawkern._plan.conv.window import Slide
 from rawkern._plan.elementwise.maps import plan_converted, plan_copy, plan_map
@@ -73,9 +73,11 @@ def launch_wgmma(plan: PlanBuilder, conv: Convolution, planes: int) -> None:
     # Groups lie side by side among x's channels, or else one after another among its images.
     side_by_side = groups > 1 and x.strides[0] == channels < x.strides[1]
     if side_by_side:
-        shape, map_steps = (groups * channels, width, height, images), (channels, 0, 0)
+        shape = (groups * channels, width, height, images)
+        map_steps = struct(INT32, group_channels=channels, group_images=0, plane_images=0)
     else:
-        shape, map_steps = (channels, width, height, planes * groups * images), (0, images, groups * images)
+        shape = (channels, width, height, planes * groups * images)
+        map_steps = struct(INT32, group_channels=0, group_images=images, plane_images=groups * images)
     corners = Im2col(
         (-across.padding, -down.padding),
         (across.padding - across.reach, down.padding - down.reach),
@@ -109,10 +111,15 @@ def launch_wgmma(plan: PlanBuilder, conv: Convolution, planes: int) -> None:
             "w": reads(w, map_w),
             "y": [writes(y, _tensor_map(y.dtype, *layout_y) if buffers else None) for y in conv.outputs],
             **arguments,
-            "window": [
-                int32(it) for it in (channels, down.taps, across.taps, down.dilation, across.dilation)
-            ],
-            "map_steps": [int32(step) for step in map_steps],
+            "window": struct(
+                INT32,
+                channels=channels,
+                rows=down.taps,
+                columns=across.taps,
+                row_dilation=down.dilation,
+                column_dilation=across.dilation,
+            ),
+            "map_steps": map_steps,
             "stage_count": int32(taps * cdiv(channel_bytes, ROW_BYTES)),
             "tile_count": int32(count),
         },

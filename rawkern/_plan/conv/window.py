@@ -8,7 +8,7 @@ from rawkern._core import dtypes
 from rawkern._core.dtypes import DType
 from rawkern._core.plan import Scalar, View
 from rawkern._core.spec import VECTOR_BYTES, Shape, array_spec, dense_strides
-from rawkern._plan.builder import PlanBuilder, cdiv, reads, writes
+from rawkern._plan.builder import PlanBuilder, cdiv, reads, struct, writes
 from rawkern._plan.elementwise.maps import plan_converted
 from rawkern._plan.epilogue import Epilogue
 from rawkern._plan.layout import Axis, index_dtype, walk
@@ -140,8 +140,16 @@ def launch_fold(
     strides = (abs(it) for axis in axes for it in (*axis.strides, *x.strides, *weights.strides))
     index = index_dtype((x, weights, *outputs, *fold.epilogue.extras), *reaches, *strides)
     along = [
-        [Scalar(it, index) for it in (slide.extent, slide.taps, slide.padding, slide.dilation, *pitches)]
-        for slide, *pitches in zip(window, x.strides[2:], weights.strides[2:], strict=True)
+        struct(
+            index,
+            extent=it.extent,
+            taps=it.taps,
+            padding=it.padding,
+            dilation=it.dilation,
+            x_stride=in_x,
+            w_stride=in_w,
+        )
+        for it, in_x, in_w in zip(window, x.strides[2:], weights.strides[2:], strict=True)
     ]
     constants, extras = fold.epilogue.parameters(y, index, width)
     plan.launch(
@@ -170,7 +178,7 @@ def launch_fold(
             "down": along[0],
             "across": along[1],
             "neutral": Scalar(fold.neutral, dtypes.compute_dtype(x.dtype)),
-            "results": [Scalar(it, index) for it in (down.results, across.results, y.strides[2])],
+            "results": struct(index, rows=down.results, columns=across.results, pitch=y.strides[2]),
             "count": Scalar(count, index),
         },
         grid=cdiv(count, THREADS),

@@ -5,7 +5,7 @@ from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 
 from rawkern._core.dtypes import INT64, DType
-from rawkern._core.plan import Access, Argument, Scalar, View, Word
+from rawkern._core.plan import Access, Scalar, View, Word
 from rawkern._core.spec import (
     VECTOR_BYTES,
     Shape,
@@ -13,7 +13,15 @@ from rawkern._core.spec import (
     broadcast_strides,
     dense_strides,
 )
-from rawkern._plan.builder import PlanBuilder, cdiv, next_power_of_two, reads, takes_complex, writes
+from rawkern._plan.builder import (
+    Parameter,
+    PlanBuilder,
+    cdiv,
+    next_power_of_two,
+    reads,
+    takes_complex,
+    writes,
+)
 from rawkern._plan.layout import Axis, axes_of, index_dtype, merge, vector_width, walk
 from rawkern._scalar.graph import Graph
 from rawkern._scalar.program import trace_function
@@ -129,7 +137,7 @@ class _Map:
             "Index": self.index,
             "THREADS": THREADS,
         }
-        self.arguments: dict[str, Argument | Sequence[Argument]] = {
+        self.arguments: dict[str, Parameter] = {
             "inputs": sources,
             "outputs": [writes(view) for view in outputs],
             "scalars": [Word(word) for word in words],
@@ -232,7 +240,7 @@ class _Map:
             "LOADS": "".join("g" if k in staged else self.access(k, 0, width_x) for k in inputs),
             "STORES": "v" * len(outputs),
         }
-        arguments: dict[str, Argument | Sequence[Argument]] = {
+        arguments: dict[str, Parameter] = {
             "walk": walk(tiles, self.index),
             "strides_x": [Scalar(stride, self.index) for stride in x.strides],
             "strides_y": [Scalar(stride, self.index) for stride in y.strides],

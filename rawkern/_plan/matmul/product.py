@@ -4,10 +4,10 @@ import math
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, replace
 
-from rawkern._core.dtypes import DType
-from rawkern._core.plan import Argument, Scalar, View
+from rawkern._core.dtypes import INT32, DType
+from rawkern._core.plan import View
 from rawkern._core.spec import Shape
-from rawkern._plan.builder import cdiv, int32
+from rawkern._plan.builder import Parameter, cdiv, struct
 from rawkern._plan.epilogue import Epilogue
 from rawkern._plan.layout import axes_of, merge, vector_width, walk
 
@@ -112,11 +112,11 @@ class Product:
 
     def common_parameters(
         self, index: DType, run: int, tile_m: int, tile_n: int, batch_strides: Sequence[Shape] = ()
-    ) -> tuple[dict[str, Hashable], dict[str, Argument | Sequence[Argument]]]:
+    ) -> tuple[dict[str, Hashable], dict[str, Parameter]]:
         """The constants and arguments for the tile order and the epilogue, which the kernels share.
 
         A thread holds `run` neighbouring results. `batch_strides` step from matrix to matrix of a and b,
-        if not their own. The walk gives the starts of a, b and k; `extents` ends in a part's depth.
+        if not their own. The walk gives each product's `BatchStart`.
         """
         rows, columns, depth = self.extents
         width = math.gcd(run, columns, self.epilogue.widest(self.c))
@@ -136,6 +136,8 @@ class Product:
         down = cdiv(rows, tile_m)
         return constants, arguments | {
             "walk": walk(axes, index),
-            "tiling": [int32(down), int32(cdiv(columns, tile_n)), int32(min(down, cdiv(BAND, tile_m)))],
-            "extents": [Scalar(extent, index) for extent in (*self.extents, self.chunk or depth)],
+            "tiling": struct(
+                INT32, rows=down, columns=cdiv(columns, tile_n), band=min(down, cdiv(BAND, tile_m))
+            ),
+            "extents": struct(index, rows=rows, columns=columns, depth=depth, part_depth=self.chunk or depth),
         }

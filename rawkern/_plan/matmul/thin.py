@@ -1,8 +1,7 @@
 """Launching `gemm_thin`, for a product with a few rows or a few columns, whose time goes to memory."""
 
 from rawkern._core.dtypes import HALVES
-from rawkern._core.plan import Scalar
-from rawkern._plan.builder import PlanBuilder, cdiv, next_power_of_two, reads, writes
+from rawkern._plan.builder import PlanBuilder, cdiv, next_power_of_two, reads, struct, writes
 from rawkern._plan.layout import index_dtype
 from rawkern._plan.matmul.cost import Cost, choose
 from rawkern._plan.matmul.product import Product, row_width, runs_along_k, transposed
@@ -66,7 +65,7 @@ def launch_thin(plan: PlanBuilder, product: Product) -> None:
             "FLIPPED": flipped,
         }
         arguments["strides_a"], arguments["strides_b"] = (
-            [Scalar(it, index) for it in each[-2:]] for each in strides
+            struct(index, edge=each[-2], k=each[-1]) for each in strides
         )
         plan.launch(
             "gemm_thin",

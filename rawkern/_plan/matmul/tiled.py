@@ -2,9 +2,9 @@
 
 from typing import NamedTuple
 
-from rawkern._core.plan import Scalar, View
+from rawkern._core.plan import View
 from rawkern._core.spec import VECTOR_BYTES
-from rawkern._plan.builder import PlanBuilder, cdiv, reads, writes
+from rawkern._plan.builder import PlanBuilder, cdiv, reads, struct, writes
 from rawkern._plan.layout import index_dtype
 from rawkern._plan.matmul.cost import Cost, choose
 from rawkern._plan.matmul.product import Product, row_width, runs_along_k, transposed
@@ -77,7 +77,7 @@ def _launch(plan: PlanBuilder, product: Product, tiling: Tiling, work: int) -> N
         "WIDTH_A": width(a, tile_m),
         "WIDTH_B": width(b, tile_n),
     }
-    strides_a, strides_b = ([Scalar(stride, index) for stride in view.strides[-2:]] for view in (a, b))
+    strides_a, strides_b = (struct(index, edge=view.strides[-2], k=view.strides[-1]) for view in (a, b))
     plan.launch(
         "gemm_tiled",
         constants,

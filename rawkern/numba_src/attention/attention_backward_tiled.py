@@ -11,21 +11,7 @@ from typing import Any
 
 from numba import cuda
 
-from rawkern.numba_src.attention.rules import (
-    GROUP,
-    HEADS,
-    KEPT_SCALE,
-    KEYS,
-    QUERIES,
-    SCALE,
-    Rules,
-    band_of,
-    dice_of,
-    divide,
-    line_of,
-    span_of,
-    tiles_of,
-)
+from rawkern.numba_src.attention.rules import Rules, band_of, dice_of, divide, line_of, span_of, tiles_of
 from rawkern.numba_src.attention.softmax import Options, make_backward
 from rawkern.numba_src.attention.warp_products import (
     Engine,
@@ -53,11 +39,9 @@ from rawkern.numba_src.lib.base import (
 
 
 @device
-def matrix_of(
-    start: Pointer, strides: Group, extents: Group, number: int, batch: int, head: int, rows: int
-) -> Matrix:
-    first = advance(start, batch * strides[3 * number] + head * strides[3 * number + 1])
-    return Matrix(first, strides[3 * number + 2], 0, rows, extents[number % 2], 1)
+def matrix_of(start: Pointer, strides: Group, columns: int, batch: int, head: int, rows: int) -> Matrix:
+    first = advance(start, batch * strides.batch + head * strides.head)
+    return Matrix(first, strides.row, 0, rows, columns, 1)
 
 
 def build(
@@ -90,9 +74,13 @@ def build(
         stats: Pointer,
         out1: Pointer,
         out2: Pointer,
-        strides: Group,
+        strides_x1: Group,
+        strides_x2: Group,
+        strides_y1: Group,
+        strides_y2: Group,
+        strides_stats: Group,
         extents: Group,
-        extras: Group,
+        arrays: Group,
         sizes: Group,
         reach: Group,
         factors: Group,
@@ -100,22 +88,21 @@ def build(
     ) -> None:
         """`stats` is lse and then delta, each a padded row for every head.
 
-        `strides` has those of batch, head and row for x1, x2, y1 and y2, and then of stats. `extents` is
-        the sizes of x1, x2, out1 and out2.
+        `extents` has the arrays' head sizes, and those of y1 and y2 are those of x1 and x2.
         """
         first_tile = carve(cuda.shared.array(0, uint8, alignment=16), 0, T)
         second_tile = advance(first_tile, TILE * PITCH)
-        rules = Rules(extras, sizes, reach, factors, seed)
+        rules = Rules(arrays, sizes, reach, factors, seed)
 
         # Find the block's rows and their columns.
-        rows, turns = (sizes[KEYS], sizes[GROUP]) if FLIPPED else (sizes[QUERIES], int32(1))
+        rows, turns = (sizes.keys, sizes.group) if FLIPPED else (sizes.queries, int32(1))
         matrix, place = divide(cuda.blockIdx.x, divide(rows + ROWS - 1, ROWS)[0])
-        batch, own_head = divide(matrix, divide(sizes[HEADS], turns)[0])
+        batch, own_head = divide(matrix, divide(sizes.heads, turns)[0])
         top, left, band = int32(place * ROWS), cuda.blockIdx.y * COLUMNS, band_of(rules, batch)
         warp_top = int32(top + (cuda.threadIdx.x >> 5) * 16)
         row = int32(warp_top + ((cuda.threadIdx.x & 31) >> 2))
         first, count = tiles_of(span_of(rules, band, top, top + ROWS, FLIPPED), TILE)
-        own_rows, other_rows = (band.keys, sizes[QUERIES]) if FLIPPED else (sizes[QUERIES], band.keys)
+        own_rows, other_rows = (band.keys, sizes.queries) if FLIPPED else (sizes.queries, band.keys)
 
         sums1, sums2, own_stats = registers(Real, SUMS), registers(Real, SUMS), registers(Real, 4)
         scores, gradients, slopes = registers(Real, SCORES), registers(Real, SCORES), registers(Real, SCORES)
@@ -123,22 +110,22 @@ def build(
             sums1[e] = sums2[e] = 0
         if count:
             held = advance(second_tile, TILE * PITCH)
-            own1 = hold(held, matrix_of(x1, strides, extents, 0, batch, own_head, own_rows), top)
+            own1 = hold(held, matrix_of(x1, strides_x1, extents.x1, batch, own_head, own_rows), top)
             own2 = hold(
                 advance(held, ROWS * PITCH),
-                matrix_of(x2, strides, extents, 1, batch, own_head, own_rows),
+                matrix_of(x2, strides_x2, extents.x2, batch, own_head, own_rows),
                 top,
             )
             head = int32(own_head * turns)
             while head < (own_head + 1) * turns:
-                other_head = head if FLIPPED else divide(head, sizes[GROUP])[0]
+                other_head = head if FLIPPED else divide(head, sizes.group)[0]
                 lines = (
                     line_of(rules, band, batch, head, row, FLIPPED),
                     line_of(rules, band, batch, head, row + 8, FLIPPED),
                 )
                 dice = dice_of(rules, batch, head, DROPOUT)
-                lse = advance(stats, (batch * sizes[HEADS] + head) * strides[12])
-                delta = advance(lse, strides[13])
+                lse = advance(stats, (batch * sizes.heads + head) * strides_stats.head)
+                delta = advance(lse, strides_stats.delta)
                 if not FLIPPED:
                     own_stats[0], own_stats[1], own_stats[2], own_stats[3] = (
                         lse[row],
@@ -152,10 +139,14 @@ def build(
                 while column < int32((first + count) * TILE):
                     cuda.syncthreads()
                     stage(
-                        first_tile, matrix_of(y1, strides, extents, 2, batch, other_head, other_rows), column
+                        first_tile,
+                        matrix_of(y1, strides_y1, extents.x1, batch, other_head, other_rows),
+                        column,
                     )
                     stage(
-                        second_tile, matrix_of(y2, strides, extents, 3, batch, other_head, other_rows), column
+                        second_tile,
+                        matrix_of(y2, strides_y2, extents.x2, batch, other_head, other_rows),
+                        column,
                     )
                     land()
                     score(scores, own1, first_tile)
@@ -175,14 +166,16 @@ def build(
         for h in unrolled(2):
             at = matrix * rows + row + 8 * h
             if row + 8 * h < rows:
-                store_row(advance(out1, at * extents[2] + left), sums1, h, factors[SCALE], extents[2] - left)
+                store_row(
+                    advance(out1, at * extents.out1 + left), sums1, h, factors.scale, extents.out1 - left
+                )
                 if FLIPPED:
                     store_row(
-                        advance(out2, at * extents[3] + left),
+                        advance(out2, at * extents.out2 + left),
                         sums2,
                         h,
-                        factors[KEPT_SCALE],
-                        extents[3] - left,
+                        factors.kept_scale,
+                        extents.out2 - left,
                     )
 
     return attention_backward_tiled

@@ -11,21 +11,7 @@ from typing import Any
 
 from numba import cuda
 
-from rawkern.numba_src.attention.rules import (
-    GROUP,
-    HEADS,
-    KEPT_SCALE,
-    KEYS,
-    QUERIES,
-    SCALE,
-    Rules,
-    band_of,
-    dice_of,
-    divide,
-    line_of,
-    span_of,
-    tiles_of,
-)
+from rawkern.numba_src.attention.rules import Rules, band_of, dice_of, divide, line_of, span_of, tiles_of
 from rawkern.numba_src.attention.softmax import Options, make_backward, make_pack_weights
 from rawkern.numba_src.attention.warpgroup_products import (
     STAGING_BYTES,
@@ -139,24 +125,27 @@ def build(*, DEPTH: int, TILE: int, STAGES: int, **shared: Any) -> Kernel:
         dk: Pointer,
         dv: Pointer,
         dq: Pointer,
-        steps: Group,
-        extras: Group,
+        steps_q: Group,
+        steps_dout: Group,
+        steps_k: Group,
+        steps_v: Group,
+        arrays: Group,
         sizes: Group,
         reach: Group,
         factors: Group,
         seed: int,
     ) -> None:
-        """`steps` has how far a batch and a head move along the last axis of the maps of q, dout, k and v."""
+        """An input's `steps` say how far a batch and a head move along the last axis of its tensor map."""
         grid_constant_tensor_maps()
         memory = cuda.shared.array(0, uint8, alignment=1024)
-        shared, rules = shared_address(carve(memory, 0, uint8)), Rules(extras, sizes, reach, factors, seed)
+        shared, rules = shared_address(carve(memory, 0, uint8)), Rules(arrays, sizes, reach, factors, seed)
         held = Pipeline(int32(shared + BARRIERS_AT), 1, 1)
         ring = Pipeline(int32(held.barriers + 2 * BARRIER_BYTES), STAGES, 1)
-        matrix, place = divide(cuda.blockIdx.x, divide(sizes[KEYS] + ROWS - 1, ROWS)[0])
-        batch, own_head = divide(matrix, divide(sizes[HEADS], sizes[GROUP])[0])
+        matrix, place = divide(cuda.blockIdx.x, divide(sizes.keys + ROWS - 1, ROWS)[0])
+        batch, own_head = divide(matrix, divide(sizes.heads, sizes.group)[0])
         top, warp, band = int32(place * ROWS), warp_index(), band_of(rules, batch)
         first, count = tiles_of(span_of(rules, band, top, top + ROWS, True), TILE)
-        head, stop_head = int32(own_head * sizes[GROUP]), int32((own_head + 1) * sizes[GROUP])
+        head, stop_head = int32(own_head * sizes.group), int32((own_head + 1) * sizes.group)
         position, stop = int32(0), int32((first + count) * TILE)
         open_pipeline(held, CONSUMER_WARPS)
         open_pipeline(ring, CONSUMER_WARPS)
@@ -167,8 +156,10 @@ def build(*, DEPTH: int, TILE: int, STAGES: int, **shared: Any) -> Kernel:
             if cuda.threadIdx.x != CONSUMER_THREADS:
                 return
             once = acquire_stage(held, position, 2 * K_BYTES)
-            load_tile(shared + 0, k, top, batch * steps[4] + own_head * steps[5], once, ROWS, DEPTH)
-            load_tile(shared + K_BYTES, v, top, batch * steps[6] + own_head * steps[7], once, ROWS, DEPTH)
+            load_tile(shared + 0, k, top, batch * steps_k.batch + own_head * steps_k.head, once, ROWS, DEPTH)
+            load_tile(
+                shared + K_BYTES, v, top, batch * steps_v.batch + own_head * steps_v.head, once, ROWS, DEPTH
+            )
             while head < stop_head:
                 query = int32(first * TILE)
                 while query < stop:
@@ -177,15 +168,23 @@ def build(*, DEPTH: int, TILE: int, STAGES: int, **shared: Any) -> Kernel:
                         stage_at(ring, position),
                     )
                     of_q = shared + Q_AT + 2 * stage * Q_BYTES
-                    load_tile(of_q, q, query, batch * steps[0] + head * steps[1], barrier, TILE, DEPTH)
                     load_tile(
-                        of_q + Q_BYTES, dout, query, batch * steps[2] + head * steps[3], barrier, TILE, DEPTH
+                        of_q, q, query, batch * steps_q.batch + head * steps_q.head, barrier, TILE, DEPTH
+                    )
+                    load_tile(
+                        of_q + Q_BYTES,
+                        dout,
+                        query,
+                        batch * steps_dout.batch + head * steps_dout.head,
+                        barrier,
+                        TILE,
+                        DEPTH,
                     )
                     tma_load(
                         shared + STATS_AT + stage * STATS_BYTES,
                         stats,
                         query,
-                        batch * sizes[HEADS] + head,
+                        batch * sizes.heads + head,
                         0,
                         barrier,
                     )
@@ -198,7 +197,7 @@ def build(*, DEPTH: int, TILE: int, STAGES: int, **shared: Any) -> Kernel:
                 int32(warp_top + ((cuda.threadIdx.x & 31) >> 2)),
                 int32(STAGING_AT + warp * STAGING_BYTES),
             )
-            padded_queries = divide(sizes[QUERIES] + TILE - 1, TILE)[0] * TILE
+            padded_queries = divide(sizes.queries + TILE - 1, TILE)[0] * TILE
             # This warpgroup's part of a tile's dq: a strip of its queries, or of its columns.
             query_strip, column_strip = half * (TILE > BOX), half * (TILE == BOX)
             sums_k, sums_v, sums_q = (
@@ -219,7 +218,7 @@ def build(*, DEPTH: int, TILE: int, STAGES: int, **shared: Any) -> Kernel:
             for e in unrolled(SUMS):
                 sums_k[e] = sums_v[e] = 0
             wait_full(held, position)
-            if band.keys < min(int32(top + ROWS), sizes[KEYS]):
+            if band.keys < min(int32(top + ROWS), sizes.keys):
                 clear_rows(shared, max(band.keys - top, 0), CONSUMERS_MET, CONSUMER_THREADS, ROWS, 2 * DEPTH)
             while head < stop_head:
                 lines = (
@@ -227,9 +226,7 @@ def build(*, DEPTH: int, TILE: int, STAGES: int, **shared: Any) -> Kernel:
                     line_of(rules, band, batch, head, int32(row + 8), True),
                 )
                 dice, query = dice_of(rules, batch, head, DROPOUT), int32(first * TILE)
-                own_rows = (
-                    (batch * sizes[HEADS] + head) * padded_queries + query_strip * BOX + (warp & 3) * 16
-                )
+                own_rows = (batch * sizes.heads + head) * padded_queries + query_strip * BOX + (warp & 3) * 16
                 target = advance(dq, own_rows * DEPTH + column_strip * 16 * BOX)
                 while query < stop:
                     stage = stage_at(ring, position)
@@ -275,7 +272,7 @@ def build(*, DEPTH: int, TILE: int, STAGES: int, **shared: Any) -> Kernel:
                     add_block(
                         advance(target, query * DEPTH),
                         sums_q,
-                        factors[SCALE],
+                        factors.scale,
                         carve(memory, staging, float32),
                     )
                     wgmma_wait(0)
@@ -290,8 +287,8 @@ def build(*, DEPTH: int, TILE: int, STAGES: int, **shared: Any) -> Kernel:
                 head = int32(head + 1)
 
             # Scale and store.
-            scales[0] = scales[1] = factors[SCALE]
-            scales[2] = scales[3] = factors[KEPT_SCALE]
+            scales[0] = scales[1] = factors.scale
+            scales[2] = scales[3] = factors.kept_scale
             store_rows(dk, sums_k, scales, warp_top, matrix, shared + staging)
             store_rows(dv, sums_v, advance(scales, 2), warp_top, matrix, shared + staging)
             tma_wait(0)

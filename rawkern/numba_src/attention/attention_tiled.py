@@ -11,18 +11,7 @@ from typing import Any
 
 from numba import cuda
 
-from rawkern.numba_src.attention.rules import (
-    GROUP,
-    HEADS,
-    QUERIES,
-    Rules,
-    band_of,
-    dice_of,
-    divide,
-    line_of,
-    span_of,
-    tiles_of,
-)
+from rawkern.numba_src.attention.rules import Rules, band_of, dice_of, divide, line_of, span_of, tiles_of
 from rawkern.numba_src.attention.softmax import Options, make_softmax, scale_rows
 from rawkern.numba_src.attention.warp_products import (
     Engine,
@@ -78,31 +67,30 @@ def build(
         v: Pointer,
         out: Pointer,
         lse: Pointer,
-        strides: Group,
+        strides_q: Group,
+        strides_k: Group,
+        strides_v: Group,
         extents: Group,
-        extras: Group,
+        arrays: Group,
         sizes: Group,
         reach: Group,
         factors: Group,
         seed: int,
     ) -> None:
-        """`strides` has those of batch, head and row for q, k and v.
-
-        `extents` is the sizes of k, v and out, and `pack`.
-        """
+        """`extents` has the head sizes of k, v and out."""
         keys = carve(cuda.shared.array(0, uint8, alignment=16), 0, T)
         values = advance(keys, TILE * (DEPTH + PAD))
-        rules = Rules(extras, sizes, reach, factors, seed)
+        rules = Rules(arrays, sizes, reach, factors, seed)
 
         # Find the block's rows, the longest first, and its share of their keys.
-        pack, rows = extents[3], int32(sizes[QUERIES] * extents[3])
+        pack, rows = extents.pack, int32(sizes.queries * extents.pack)
         blocks = divide(rows + ROWS - 1, ROWS)[0]
         packed, place = divide(cuda.blockIdx.x, blocks)
-        batch, head = divide(packed * pack, sizes[HEADS])
+        batch, head = divide(packed * pack, sizes.heads)
         top = int32((blocks - 1 - place) * ROWS)
         warp_top = int32(top + (cuda.threadIdx.x >> 5) * 16)
         shared_head, left, band = (
-            divide(head, sizes[GROUP])[0],
+            divide(head, sizes.group)[0],
             cuda.blockIdx.z * COLUMNS,
             band_of(rules, batch),
         )
@@ -111,13 +99,23 @@ def build(
         key = int32((first + int32(uint64(count * cuda.blockIdx.y) // uint64(splits))) * TILE)
         stop = int32((first + int32(uint64(count * (cuda.blockIdx.y + 1)) // uint64(splits))) * TILE)
         of_q = Matrix(
-            advance(q, batch * strides[0] + head * strides[1]), strides[2], strides[1], rows, extents[0], pack
+            advance(q, batch * strides_q.batch + head * strides_q.head),
+            strides_q.row,
+            strides_q.head,
+            rows,
+            extents.k,
+            pack,
         )
         of_k = Matrix(
-            advance(k, batch * strides[3] + shared_head * strides[4]), strides[5], 0, band.keys, extents[0], 1
+            advance(k, batch * strides_k.batch + shared_head * strides_k.head),
+            strides_k.row,
+            0,
+            band.keys,
+            extents.k,
+            1,
         )
-        first_value = advance(v, batch * strides[6] + shared_head * strides[7] + left)
-        of_v = Matrix(first_value, strides[8], 0, band.keys, int32(extents[1] - left), 1)
+        first_value = advance(v, batch * strides_v.batch + shared_head * strides_v.head + left)
+        of_v = Matrix(first_value, strides_v.row, 0, band.keys, int32(extents.v - left), 1)
         row = int32(warp_top + ((cuda.threadIdx.x & 31) >> 2))
         upper, lower = divide(row, pack), divide(row + 8, pack)
         lines = (
@@ -152,9 +150,9 @@ def build(
         finish_softmax(rules, running, rescale, logs)
         for h in unrolled(2):
             query, extra_head = lower if h else upper
-            at = ((packed * pack + extra_head) * sizes[QUERIES] + query) * splits + cuda.blockIdx.y
+            at = ((packed * pack + extra_head) * sizes.queries + query) * splits + cuda.blockIdx.y
             if row + 8 * h < rows:
-                store_row(advance(out, at * extents[2] + left), sums, h, rescale[h], extents[2] - left)
+                store_row(advance(out, at * extents.out + left), sums, h, rescale[h], extents.out - left)
                 if cuda.threadIdx.x & 3 == 0 and left == 0:
                     lse[at] = logs[h]
 

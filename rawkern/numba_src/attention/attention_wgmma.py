@@ -12,10 +12,6 @@ from typing import Any, NamedTuple
 from numba import cuda
 
 from rawkern.numba_src.attention.rules import (
-    GROUP,
-    HEADS,
-    KEYS,
-    QUERIES,
     Band,
     Rules,
     band_of,
@@ -91,9 +87,9 @@ def work_at(rules: Rules, index: int, rows: int, tile: int) -> Work:
 
     Under a causal band neighbours then add up to equal work, and a block takes a `run` of two.
     """
-    tiles = divide(rules.sizes[QUERIES] + rows - 1, rows)[0]
+    tiles = divide(rules.sizes.queries + rows - 1, rows)[0]
     matrix, place = divide(index, tiles)
-    batch, head = divide(matrix, rules.sizes[HEADS])
+    batch, head = divide(matrix, rules.sizes.heads)
     top, band = int32(select(place & 1, place >> 1, tiles - 1 - (place >> 1)) * rows), band_of(rules, batch)
     first, count = tiles_of(span_of(rules, band, top, top + rows, False), tile)
     return Work(batch, head, top, band, first, count)
@@ -130,19 +126,21 @@ def build(
         v: Pointer,
         out: Pointer,
         lse: Pointer,
-        steps: Group,
+        steps_q: Group,
+        steps_k: Group,
+        steps_v: Group,
         total: int,
         run: int,
-        extras: Group,
+        arrays: Group,
         sizes: Group,
         reach: Group,
         factors: Group,
         seed: int,
     ) -> None:
-        """`steps` has how far a batch and a head move along the last axis of the maps of q, k and v."""
+        """An input's `steps` say how far a batch and a head move along the last axis of its tensor map."""
         grid_constant_tensor_maps()
         shared = shared_address(carve(cuda.shared.array(0, uint8, alignment=1024), 0, uint8))
-        rules = Rules(extras, sizes, reach, factors, seed)
+        rules = Rules(arrays, sizes, reach, factors, seed)
         keys = Pipeline(int32(shared + BARRIERS_AT), STAGES, 1)
         values = Pipeline(int32(keys.barriers + 2 * STAGES * BARRIER_BYTES), STAGES, 1)
         queries = Pipeline(int32(keys.barriers + 4 * STAGES * BARRIER_BYTES), Q_STAGES, 1)
@@ -159,10 +157,10 @@ def build(
                 return
             while index < total:
                 work = work_at(rules, index, ROWS, TILE)
-                shared_head, turn = divide(work.head, sizes[GROUP])[0], int32(0)
+                shared_head, turn = divide(work.head, sizes.group)[0], int32(0)
                 of_k, of_v = (
-                    work.batch * steps[2] + shared_head * steps[3],
-                    work.batch * steps[4] + shared_head * steps[5],
+                    work.batch * steps_k.batch + shared_head * steps_k.head,
+                    work.batch * steps_v.batch + shared_head * steps_v.head,
                 )
                 while turn <= work.tiles:
                     key = int32((work.first + turn) * TILE)
@@ -185,7 +183,7 @@ def build(
                     elif work.tiles:
                         tile, of_q = (
                             shared + stage_at(queries, at_q) * Q_BYTES,
-                            work.batch * steps[0] + work.head * steps[1],
+                            work.batch * steps_q.batch + work.head * steps_q.head,
                         )
                         load_tile(tile, q, work.top, of_q, acquire_stage(queries, at_q, Q_BYTES), ROWS, DEPTH)
                         at_q = next_position(queries, at_q)
@@ -254,7 +252,7 @@ def build(
                     tile = shared + V_AT + stage_at(values, at_v) * V_BYTES
                     release_stage(queries, at_q)
                     wait_full(values, at_v)
-                    if work.band.keys < min(int32(last + TILE), sizes[KEYS]):
+                    if work.band.keys < min(int32(last + TILE), sizes.keys):
                         clear_rows(tile, work.band.keys - last, CLEARED, CONSUMERS * WARPGROUP, TILE, COLUMNS)
                     start_sums(sums, weights, tile)
                     wgmma_wait(0)
@@ -263,12 +261,12 @@ def build(
                     at_q, at_v = next_position(queries, at_q), next_position(values, at_v)
 
                 # Normalise and store.
-                matrix = int32(work.batch * sizes[HEADS] + work.head)
+                matrix = int32(work.batch * sizes.heads + work.head)
                 finish_softmax(rules, running, rescale, logs)
                 store_rows(out, sums, rescale, top, matrix, shared + STAGING_AT + warp * STAGING_BYTES)
                 for h in unrolled(2):
-                    if cuda.threadIdx.x & 3 == 0 and row + 8 * h < sizes[QUERIES]:
-                        lse[matrix * sizes[QUERIES] + row + 8 * h] = logs[h]
+                    if cuda.threadIdx.x & 3 == 0 and row + 8 * h < sizes.queries:
+                        lse[matrix * sizes.queries + row + 8 * h] = logs[h]
                 index = following(index, run)
             tma_wait(0)
 

@@ -34,16 +34,11 @@ from rawkern.numba_src.lib.philox import philox
 class Rules(NamedTuple):
     """The arguments that every attention kernel ends with, in the order of `_plan/attention_rules.py`."""
 
-    extras: Group  # the mask, the keys in use, the queries' offsets and the seed
+    arrays: Group  # the optional ones
     sizes: Group
     reach: Group
     factors: Group
     seed: int
-
-
-HEADS, GROUP, QUERIES, KEYS, THRESHOLD, HAS_LENGTHS, HAS_OFFSETS, FOLLOWS_KEYS, HAS_SEED = range(9)
-OFFSET, LEFT, RIGHT, LENGTH_STRIDE, OFFSET_STRIDE, MASK_STRIDES = range(6)
-SCALE, CAP, SCALE_OVER_CAP, KEPT_SCALE = range(4)
 
 
 class Band(NamedTuple):
@@ -82,20 +77,22 @@ def clamp(value: int, least: int, most: int) -> int:
 
 @device
 def band_of(rules: Rules, batch: int) -> Band:
-    queries, keys = rules.sizes[QUERIES], rules.sizes[KEYS]
-    if rules.sizes[HAS_LENGTHS]:
-        keys = clamp(read(rules.extras[1], batch * rules.reach[LENGTH_STRIDE]), 0, keys)
-    offset = keys - queries if rules.sizes[FOLLOWS_KEYS] else rules.reach[OFFSET]
-    if rules.sizes[HAS_OFFSETS]:
-        offset = int64(clamp(read(rules.extras[2], batch * rules.reach[OFFSET_STRIDE]), 1 - 2**31, 2**31 - 1))
-    low, high = offset - rules.reach[LEFT], clamp(offset + rules.reach[RIGHT], -queries, keys)
+    queries, keys = rules.sizes.queries, rules.sizes.keys
+    if rules.sizes.has_lengths:
+        keys = clamp(read(rules.arrays.kv_lengths, batch * rules.reach.length_stride), 0, keys)
+    offset = keys - queries if rules.sizes.follows_keys else rules.reach.offset
+    if rules.sizes.has_offsets:
+        offset = int64(
+            clamp(read(rules.arrays.query_offset, batch * rules.reach.offset_stride), 1 - 2**31, 2**31 - 1)
+        )
+    low, high = offset - rules.reach.left, clamp(offset + rules.reach.right, -queries, keys)
     return Band(clamp(queries + high, 0, keys), clamp(low, -queries, keys), high)
 
 
 @device
 def span_of(rules: Rules, band: Band, top: int, bottom: int, flipped: bool) -> tuple[int, int]:
     """The columns that some row in range(top, bottom) sees: the first, and their count."""
-    rows, columns = select(flipped, (band.keys, rules.sizes[QUERIES]), (rules.sizes[QUERIES], band.keys))
+    rows, columns = select(flipped, (band.keys, rules.sizes.queries), (rules.sizes.queries, band.keys))
     last = min(int32(bottom), rows)
     first = max(int32(top + (-band.high if flipped else band.low)), int32(0))
     stop = min(int32(last + (-band.low if flipped else band.high)), columns)
@@ -112,11 +109,11 @@ def tiles_of(span: tuple[int, int], tile: int) -> tuple[int, int]:
 @device
 def line_of(rules: Rules, band: Band, batch: int, head: int, row: int, flipped: bool) -> Line:
     """A query past the last is never stored. It takes the last one's line, which keeps its tile fast."""
-    row = int32(row) if flipped else min(int32(row), int32(rules.sizes[QUERIES] - 1))
+    row = int32(row) if flipped else min(int32(row), int32(rules.sizes.queries - 1))
     first, width = span_of(rules, band, row, row + 1, flipped)
-    step = rules.reach[MASK_STRIDES + 3] if flipped else rules.reach[MASK_STRIDES + 2]
+    step = rules.reach.mask_key_stride if flipped else rules.reach.mask_query_stride
     return Line(
-        first, width, batch * rules.reach[MASK_STRIDES] + head * rules.reach[MASK_STRIDES + 1] + row * step
+        first, width, batch * rules.reach.mask_batch_stride + head * rules.reach.mask_head_stride + row * step
     )
 
 
@@ -134,18 +131,18 @@ def make_logits_of(Real: Type, N: int, CAPPED: bool) -> Function:
         """Scale and cap the scores. With a cap, `slopes` gets its derivative."""
         for e in unrolled(N // 2):
             if CAPPED:
-                bent = math.tanh(scores[e] * rules.factors[SCALE_OVER_CAP])
+                bent = math.tanh(scores[e] * rules.factors.scale_over_cap)
                 slopes[e] = Real(1) - bent * bent
-                scores[e] = product(bent, rules.factors[CAP])
+                scores[e] = product(bent, rules.factors.cap)
             else:
-                scores[e] = product(scores[e], rules.factors[SCALE])
+                scores[e] = product(scores[e], rules.factors.scale)
 
     return make_logits
 
 
 @reused
 def make_hide(Real: Type, Mask: Type, N: int, FLIPPED: bool, MASKED: bool) -> Function:
-    ADDS, ALONG = Mask != boolean, MASK_STRIDES + 3 - FLIPPED
+    ADDS = Mask != boolean
 
     @device
     def hide(rules: Rules, lines: Group, logits: Pointer, left: int) -> None:
@@ -155,12 +152,13 @@ def make_hide(Real: Type, Mask: Type, N: int, FLIPPED: bool, MASKED: bool) -> Fu
         after = int32(min(int32(upper.first + upper.width), int32(lower.first + lower.width)) - left - N)
         if not MASKED and min(before, after) >= 0:
             return
+        step = rules.reach.mask_query_stride if FLIPPED else rules.reach.mask_key_stride
         for e in unrolled(N // 2):
             line = select(e & 2, lower, upper)
             column = int32(left + (cuda.threadIdx.x & 3) * 2 + e // 4 * 8 + e % 2)
             seen = uint32(column - line.first) < uint32(line.width)
             if MASKED and seen:
-                entry = read(rules.extras[0], line.mask_at + column * rules.reach[ALONG])
+                entry = read(rules.arrays.mask, line.mask_at + column * step)
                 if ADDS:
                     logits[e] += Real(entry)
                 else:
@@ -172,8 +170,8 @@ def make_hide(Real: Type, Mask: Type, N: int, FLIPPED: bool, MASKED: bool) -> Fu
 
 @device
 def dice_of(rules: Rules, batch: int, head: int, dropout: bool) -> Dice:
-    seed = int64(read(rules.extras[3], 0)) if dropout and rules.sizes[HAS_SEED] else rules.seed
-    return Dice(seed, int64(uint32(batch * rules.sizes[HEADS] + head)))
+    seed = int64(read(rules.arrays.seed, 0)) if dropout and rules.sizes.has_seed else rules.seed
+    return Dice(seed, int64(uint32(batch * rules.sizes.heads + head)))
 
 
 @device
@@ -182,7 +180,7 @@ def roll(rules: Rules, dice: Dice, top: int, left: int, kept: Pointer, flipped: 
 
     One draw serves a lane of an unflipped block, 16 bits to an element. A flipped lane takes half of two.
     """
-    lane, threshold = cuda.threadIdx.x & 31, uint32(rules.sizes[THRESHOLD] << 16)
+    lane, threshold = cuda.threadIdx.x & 31, uint32(rules.sizes.threshold << 16)
     query, key = uint32(left if flipped else top), uint32(top if flipped else left)
     block = uint64(query >> 4) | uint64(key >> 4) << uint64(32)
     for i in unrolled(1 + flipped):

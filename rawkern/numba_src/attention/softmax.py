@@ -10,16 +10,7 @@ from typing import NamedTuple
 
 from numba import cuda
 
-from rawkern.numba_src.attention.rules import (
-    KEPT_SCALE,
-    SCALE,
-    Dice,
-    Rules,
-    make_hide,
-    make_logits_of,
-    product_of,
-    roll,
-)
+from rawkern.numba_src.attention.rules import Dice, Rules, make_hide, make_logits_of, product_of, roll
 from rawkern.numba_src.lib.base import (
     Function,
     Group,
@@ -44,7 +35,7 @@ class Options(NamedTuple):
     """The constants that every attention kernel has."""
 
     T: Type
-    Extras: Group
+    Mask: Type
     MASKED: bool
     CAPPED: bool
     DROPOUT: bool
@@ -66,11 +57,11 @@ def scale_rows(sums: Pointer, factors: Pointer, columns: int) -> None:
 @reused
 def make_softmax(options: Options, N: int) -> tuple[Function, Function, Function]:
     """`start_softmax`, `step_softmax` and `finish_softmax`, for tiles of N columns."""
-    T, Extras, MASKED, CAPPED, DROPOUT, PLAIN = options
+    T, Mask, MASKED, CAPPED, DROPOUT, PLAIN = options
     Real, HALVES, COUNT = compute_type(T), size_of(T) == 2, N // 2
     LOWEST, fmax, exponential, _ = arithmetic_of(Real)
     weight_of, product = weight_function(T), product_of(Real)
-    make_logits, hide = make_logits_of(Real, N, CAPPED), make_hide(Real, Extras[0], N, False, MASKED)
+    make_logits, hide = make_logits_of(Real, N, CAPPED), make_hide(Real, Mask, N, False, MASKED)
 
     @device
     def start_softmax(running: Pointer) -> None:
@@ -92,7 +83,7 @@ def make_softmax(options: Options, N: int) -> tuple[Function, Function, Function
         if not PLAIN:
             make_logits(rules, scores, slopes)
         hide(rules, lines, scores, left)
-        unit = rules.factors[SCALE] if PLAIN else Real(1)
+        unit = rules.factors.scale if PLAIN else Real(1)
         power = unit * Real(LOG2_E)
         for h in unrolled(2):
             largest = running[h]
@@ -128,8 +119,8 @@ def make_softmax(options: Options, N: int) -> tuple[Function, Function, Function
             total = running[2 + h]
             total += shuffle_xor(total, 1)
             total += shuffle_xor(total, 2)
-            largest = product(running[h], rules.factors[SCALE] if PLAIN else Real(1))
-            factors[h] = select(total != Real(0), rules.factors[KEPT_SCALE] / total, 0)
+            largest = product(running[h], rules.factors.scale if PLAIN else Real(1))
+            factors[h] = select(total != Real(0), rules.factors.kept_scale / total, 0)
             lse[h] = select(total != Real(0), largest + math.log(total), -math.inf)
 
     return start_softmax, step_softmax, finish_softmax
@@ -138,9 +129,9 @@ def make_softmax(options: Options, N: int) -> tuple[Function, Function, Function
 @reused
 def make_backward(options: Options, N: int, FLIPPED: bool) -> tuple[Function, Function]:
     """`recompute` and `differentiate`. There is an lse and a delta for each row or, if FLIPPED, column."""
-    T, Extras, MASKED, CAPPED, DROPOUT, _ = options
+    T, Mask, MASKED, CAPPED, DROPOUT, _ = options
     Real, weight_of = compute_type(T), weight_function(T)
-    make_logits, hide = make_logits_of(Real, N, CAPPED), make_hide(Real, Extras[0], N, FLIPPED, MASKED)
+    make_logits, hide = make_logits_of(Real, N, CAPPED), make_hide(Real, Mask, N, FLIPPED, MASKED)
 
     @device
     def stat_of(stats: Pointer, e: int) -> float:
@@ -177,7 +168,7 @@ def make_backward(options: Options, N: int, FLIPPED: bool) -> tuple[Function, Fu
             for i in unrolled(8):
                 e = 8 * block + i
                 if DROPOUT:
-                    gradients[e] = select(kept[i], gradients[e] * rules.factors[KEPT_SCALE], 0)
+                    gradients[e] = select(kept[i], gradients[e] * rules.factors.kept_scale, 0)
                 gradients[e] = probabilities[e] * (gradients[e] - stat_of(delta, e))
                 if CAPPED:
                     gradients[e] *= slopes[e]

@@ -109,6 +109,7 @@ def build(
         y: Group,
         extras: Group,
         extra_walk: Group,
+        extra_steps: Group,
         scalars: Group,
         pixels: Group,
         tiling: Group,
@@ -118,25 +119,26 @@ def build(
         taps: Group,
     ) -> None:
         shared = carve(cuda.shared.array(0, uint8, alignment=16), 0, Sum)
-        (M, N, K), line = extents, split(cuda.threadIdx.x, LANES)[0]
+        M, N, K = extents.pixels, extents.filters, extents.depth
+        line = split(cuda.threadIdx.x, LANES)[0]
         tile = place_tile(cuda.blockIdx.x, tiling)
         top, left, first_filter = Index(tile.row * TILE_M), Index(tile.column * TILE_N), Index(tile.batch * N)
 
         # Find this thread's windows and filters.
         windows, filters = registers(Place, PASSES_X), registers(Index, PASSES_W)
         find_windows(windows, top + line, M, pixels, image)
-        find_filters(filters, first_filter, left + line, N, steps[0])
-        x = advance(x, Index(tile.batch * steps[2]))
+        find_filters(filters, first_filter, left + line, N, steps.w_filter)
+        x = advance(x, Index(tile.batch * steps.x_group))
 
         # Multiply.
         sums = registers(Sum, SUMS)
         multiply_panels(sums, shared, K, (x, w, windows, filters, image, taps, K))
 
         # Finish and store.
-        outlet = Outlet(extras, extra_walk, scalars, 0, first_filter, M, N)
-        y = advance_each(y, Index(first_filter * steps[1]))
+        outlet = Outlet(extras, extra_walk, extra_steps, scalars, 0, first_filter, M, N)
+        y = advance_each(y, Index(first_filter * steps.y_filter))
         for run in unrolled(SUMS // RUN):
             row, column = sum_at(run * RUN // COLUMNS, run * RUN % COLUMNS)
-            store_pixel(y, outlet, advance(sums, run * RUN), top + row, left + column, pixels, steps[1])
+            store_pixel(y, outlet, advance(sums, run * RUN), top + row, left + column, pixels, steps.y_filter)
 
     return conv_tiled

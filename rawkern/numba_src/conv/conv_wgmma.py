@@ -80,15 +80,25 @@ def make_load_tile(CHANNELS: int, PLANES: int, W_AT: int, PLANE_BYTES: int) -> F
         map_steps: Group,
     ) -> int:
         """Fill the stages of one tile."""
-        channels, rows, columns, row_dilation, column_dilation = window
-        first_channel, first_image = group * map_steps[0], corner.in_x + group * map_steps[1]
+        channels, rows, columns = window.channels, window.rows, window.columns
+        first_channel, first_image = (
+            group * map_steps.group_channels,
+            corner.in_x + group * map_steps.group_images,
+        )
         row = column = channel = int32(0)
         while channel < channels:
             barrier = acquire_stage(ring, position, PLANES * PLANE_BYTES)
             for plane in unrolled(PLANES):
                 boxes = shared + (stage_at(ring, position) * PLANES + plane) * PLANE_BYTES
-                tap, image = (plane * rows + row) * columns + column, first_image + plane * map_steps[2]
-                at, dx, dy = first_channel + channel, column * column_dilation, row * row_dilation
+                tap, image = (
+                    (plane * rows + row) * columns + column,
+                    first_image + plane * map_steps.plane_images,
+                )
+                at, dx, dy = (
+                    first_channel + channel,
+                    column * window.column_dilation,
+                    row * window.row_dilation,
+                )
                 tma_load_pixels(boxes, x, at, corner.across, corner.down, image, barrier, dx, dy)
                 tma_load(boxes + W_AT, w, channel, filter, tap, barrier)
             # The taps run fastest, as they share pixels.
@@ -201,6 +211,7 @@ def build(
         y: Group,
         extras: Group,
         extra_walk: Group,
+        extra_steps: Group,
         scalars: Group,
         pixels: Group,
         tiling: Group,
@@ -216,7 +227,7 @@ def build(
         memory = cuda.shared.array(0, uint8, alignment=1024)
         shared = shared_address(carve(memory, 0, uint8))
         ring = Pipeline(int32(shared + BARRIERS_AT), STAGES, 1)
-        (M, N, _), warp, position = extents, warp_index(), int32(0)
+        M, N, warp, position = extents.pixels, extents.filters, warp_index(), int32(0)
         index = int32(cuda.blockIdx.x)
         if cuda.threadIdx.x == CONSUMERS * WARPGROUP:
             prefetch_map(x)
@@ -250,12 +261,12 @@ def build(
 
                 # Finish and store.
                 top = tile.row * TILE_M + first_row + (warp & 3) * 16
-                outlet = Outlet(extras, extra_walk, scalars, 0, int32(tile.batch * N), M, N)
+                outlet = Outlet(extras, extra_walk, extra_steps, scalars, 0, int32(tile.batch * N), M, N)
                 for box in unrolled(SLABS * TILE_N // OUT_BOX):
                     slab, left = divmod(box * OUT_BOX, TILE_N)
                     place = tile.batch, int32(top + slab * WGMMA_M), int32(tile.column * TILE_N + left)
                     store_box(
-                        y, outlet, advance(sums, box * OUT_BOX // 2), place, staging, (pixels, steps[1])
+                        y, outlet, advance(sums, box * OUT_BOX // 2), place, staging, (pixels, steps.y_filter)
                     )
                 index = int32(index + cuda.gridDim.x)
             if BUFFERS:

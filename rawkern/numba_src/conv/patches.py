@@ -2,8 +2,7 @@
 
 A row is a pixel of y, a column is a filter, and k runs over the window's taps and the group's channels.
 `pixels` is a walk over the columns, rows and images of y, and `taps` over channels, columns and rows of a
-window. `image` is x's height, width and their padding. `steps` lead from filter to filter in w and in
-y, and from group to group in x.
+window. `image` describes x. `steps` lead from filter to filter in w and in y, and from group to group in x.
 """
 
 from typing import NamedTuple
@@ -18,6 +17,7 @@ from rawkern.numba_src.lib.base import (
     Type,
     advance,
     device,
+    named_registers,
     registers,
     reused,
     unrolled,
@@ -48,26 +48,31 @@ class Patches(NamedTuple):
 
 @reused
 def make_patches(Index: Type) -> Patches:
-    locate, is_below = make_locate(Index, 3, 4), make_is_below(Index)
+    locate, is_below = make_locate(Index, 3, len(Place._fields)), make_is_below(Index)
 
     @device
     def locate_place(index: int, walk: Group) -> Place:
-        found = registers(Index, 4)
+        found = named_registers(Index, Place)
         locate(Index(index), walk, found)
-        return Place(found[0], found[1], found[2], found[3])
+        return Place(found.in_x, found.down, found.across, found.other)
 
     @device
     def locate_window(pixel: int, pixels: Group, image: Group) -> Place:
         """The same, with the corner counted from the image's first pixel, and not from its padding's."""
         window = locate_place(pixel, pixels)
         return Place(
-            window.in_x, Index(window.down - image[2]), Index(window.across - image[3]), window.other
+            window.in_x,
+            Index(window.down - image.top_padding),
+            Index(window.across - image.left_padding),
+            window.other,
         )
 
     @device
     def is_on_image(window: Place, tap: Place, image: Group) -> bool:
         """Whether a tap of a window falls on the image, and not on its padding."""
-        return is_below(window.down + tap.down, image[0]) & is_below(window.across + tap.across, image[1])
+        return is_below(window.down + tap.down, image.height) & is_below(
+            window.across + tap.across, image.width
+        )
 
     return Patches(locate_place, locate_window, is_on_image, types.NamedUniTuple(Index, 4, Place))
 

@@ -7,7 +7,7 @@ all of its results. Neighbouring threads share the rest through the caches, so x
 Assumes that TAPS divides the window's rows, and that channels lie in aligned vectors of WIDTH.
 """
 
-from typing import Any
+from typing import Any, NamedTuple
 
 from numba import cuda
 
@@ -24,6 +24,7 @@ from rawkern.numba_src.lib.base import (
     device,
     load,
     make_pack,
+    named_registers,
     registers,
     unrolled,
 )
@@ -31,8 +32,18 @@ from rawkern.numba_src.lib.epilogue import Outlet, make_finish
 from rawkern.numba_src.lib.operands import pack_each, store_all, values_of
 from rawkern.numba_src.lib.walk import make_locate
 
-# What the walk gives: a thread's offsets in three arrays, its first window's corner, and its place in y.
-AT_X, AT_W, AT_Y, CHANNEL, TOP, LEFT, ROW, PIXEL, PLACES = range(9)
+
+class Place(NamedTuple):
+    """A thread's offsets in three arrays, its first window's corner, and its place in y."""
+
+    x: int
+    w: int
+    y: int
+    channel: int
+    top: int
+    left: int
+    row: int
+    pixel: int
 
 
 def build(
@@ -56,7 +67,7 @@ def build(
     TOTALS, Pixel, Weights = RUN * WIDTH, Pack(Input, WIDTH), Pack(Weight, WIDTH)
     Value, Finished = compute_type(Input), values_of(Outputs)
     finish = make_finish(Index, WIDTH, **epilogue)
-    locate, is_below = make_locate(Index, RANK, PLACES), make_is_below(Index)
+    locate, is_below = make_locate(Index, RANK, len(Place._fields)), make_is_below(Index)
 
     @device
     def take_column(totals: Pointer, pixels: Pointer, weights: Pointer) -> None:
@@ -73,6 +84,7 @@ def build(
         w: Pointer,
         extras: Group,
         extra_walk: Group,
+        extra_steps: Group,
         scalars: Group,
         y: Group,
         walk: Group,
@@ -85,10 +97,8 @@ def build(
         index = Index(Index(cuda.blockIdx.x) * THREADS + cuda.threadIdx.x)
         if index >= count:
             return
-        height, rows, row_padding, row_dilation, x_row_stride, w_row_stride = down
-        width, columns, column_padding, column_dilation, x_column_stride, w_column_stride = across
-        places = registers(Index, PLACES)
-        locate(index, walk, places)
+        place = named_registers(Index, Place)
+        locate(index, walk, place)
         padding, totals = registers(Value, WIDTH), registers(Sum, TOTALS)
         for i in unrolled(TOTALS):
             totals[i], padding[i % WIDTH] = Sum(neutral), neutral
@@ -96,32 +106,32 @@ def build(
         # Fold.
         pixels, weights = registers(Pixel, SPAN), registers(Weights, TAPS)
         first = Index(0)
-        while first < rows:
-            top, column = Index(places[TOP] - row_padding + first * row_dilation), Index(0)
-            while column < columns:
-                left = Index(places[LEFT] - column_padding + column * column_dilation)
+        while first < down.taps:
+            top, column = Index(place.top - down.padding + first * down.dilation), Index(0)
+            while column < across.taps:
+                left = Index(place.left - across.padding + column * across.dilation)
                 for at in unrolled(SPAN):
-                    row = Index(top + at * row_dilation)
+                    row = Index(top + at * down.dilation)
                     pixels[at] = make_pack(Input, padding, WIDTH)
-                    if is_below(row, height) and is_below(left, width):
-                        offset = places[AT_X] + row * x_row_stride + left * x_column_stride
+                    if is_below(row, down.extent) and is_below(left, across.extent):
+                        offset = place.x + row * down.x_stride + left * across.x_stride
                         pixels[at] = load(x, Index(offset), WIDTH)
                 for tap in unrolled(TAPS * WEIGHTED):
-                    offset = places[AT_W] + (first + tap) * w_row_stride + column * w_column_stride
+                    offset = place.w + (first + tap) * down.w_stride + column * across.w_stride
                     weights[tap] = load(w, Index(offset), WIDTH)
                 take_column(totals, pixels, weights)
                 column = Index(column + 1)
             first = Index(first + TAPS)
 
         # Finish and store.
-        result_rows, result_columns, result_pitch = results
-        pixel, channel = places[PIXEL], places[CHANNEL]
-        outlet = Outlet(extras, extra_walk, scalars, pixel, channel, RUN * result_columns, WIDTH)
+        outlet = Outlet(
+            extras, extra_walk, extra_steps, scalars, place.pixel, place.channel, RUN * results.columns, WIDTH
+        )
         values = registers(Finished, WIDTH)
         for run in unrolled(RUN):
-            if Index(places[ROW] + run) >= result_rows:
+            if Index(place.row + run) >= results.rows:
                 return
-            finish(outlet, advance(totals, run * WIDTH), run * result_columns, 0, values)
-            store_all(y, Index(places[AT_Y] + run * result_pitch), pack_each(y, values, WIDTH))
+            finish(outlet, advance(totals, run * WIDTH), run * results.columns, 0, values)
+            store_all(y, Index(place.y + run * results.pitch), pack_each(y, values, WIDTH))
 
     return window_fold

@@ -9,7 +9,7 @@ from numba import cuda
 
 from rawkern.numba_src.lib.base import Function, Group, Kernel, Type, advance, registers, unrolled
 from rawkern.numba_src.lib.operands import load_each, make_apply, packs_of, store_each
-from rawkern.numba_src.lib.walk import make_locate
+from rawkern.numba_src.lib.walk import STRIDES_AT, make_locate
 
 
 def build(
@@ -36,7 +36,7 @@ def build(
         start = Index(Index(cuda.blockIdx.x) * TILE)
         offsets, steps = registers(Index, ARRAYS), registers(Index, ARRAYS)
         for k in unrolled(ARRAYS):
-            steps[k] = walk[3 + k]
+            steps[k] = walk[STRIDES_AT + k]
 
         # The last block may be ragged: it goes element by element.
         if count - start < TILE:

@@ -52,7 +52,7 @@ def build(
     INPUTS, ARRAYS = len(Inputs), len(Inputs) + len(Outputs)
     LANES_X, LANES_Y = TILE_X // WIDTH_X, TILE_Y // WIDTH_Y
     PASSES_X, PASSES_Y = LANES_X * TILE_Y // THREADS, LANES_Y * TILE_X // THREADS
-    TILE, CORNERS = TILE_X * PITCH, ARRAYS + 2
+    TILE, FIRST_X, FIRST_Y, CORNERS = TILE_X * PITCH, ARRAYS, ARRAYS + 1, ARRAYS + 2
     IS_STAGED = tuple(int(letter != "-") for letter in STAGED + "-" * len(Outputs))
     Staged, Loaded = packs_of(Inputs, WIDTH_Y), packs_of(Inputs, WIDTH_X)
     # The walk is over tiles. Two more "arrays" give a tile's first x and first y.
@@ -73,7 +73,7 @@ def build(
         sources = stage_each(inputs, cuda.shared.array(0, uint8, alignment=16), TILE, STAGED)
         corner = registers(Index, CORNERS)
         locate(Index(cuda.blockIdx.x), walk, corner)
-        left_x, left_y = Index(extent_x - corner[ARRAYS]), Index(extent_y - corner[ARRAYS + 1])
+        left_x, left_y = Index(extent_x - corner[FIRST_X]), Index(extent_y - corner[FIRST_Y])
         offsets, steps = registers(Index, ARRAYS), registers(Index, ARRAYS)
 
         # Load the staged inputs along y.

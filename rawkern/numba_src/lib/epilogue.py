@@ -4,7 +4,7 @@ An epilogue has one result or two, such as u and gelu(u). So c is a tuple of Out
 alone: an element has the same offset in each.
 
 The extras, such as a bias and a residual, lie as the access string EXTRA_LOADS says. Their walk goes over the
-rows of the whole batch, and is followed by each one's step along a row. Bit k of ROWWISE is set if extra k
+rows of the whole batch, and `steps` has each one's step along a row. Bit k of ROWWISE is set if extra k
 differs between rows. Assumes that WIDTH divides the columns.
 """
 
@@ -37,6 +37,7 @@ class Outlet(NamedTuple):
 
     extras: Group
     walk: Group
+    steps: Group
     scalars: Group
     first_row: int
     first_column: int
@@ -68,7 +69,7 @@ def make_finish(
         locate(Index(outlet.first_row + min(Index(row), Index(outlet.rows - 1))), outlet.walk, offsets)
         column = Index(outlet.first_column + min(Index(column), Index(outlet.columns - WIDTH)))
         for k in unrolled(EXTRAS):
-            steps[k] = step_of(k, outlet.walk[EXTRA_RANK * (3 + EXTRAS) + k])
+            steps[k] = step_of(k, outlet.steps[k])
             offsets[k] = offsets[k] * (ROWWISE >> k & 1) + column * steps[k]
         packs = load_each(outlet.extras, offsets, steps, WIDTH, EXTRA_LOADS)
         for i in unrolled(WIDTH):

@@ -65,8 +65,8 @@ def make_panel(
             at, k = place(turn)
             fetched[turn] = make_pack(T, zeros, WIDTH)
             if at < Index(edge) and k < Index(depth):
-                fetched[turn] = load(source, Index(at * strides[0] + k * strides[1]), WIDTH)
-        return advance(source, Index(DEPTH * strides[1]))
+                fetched[turn] = load(source, Index(at * strides.edge + k * strides.k), WIDTH)
+        return advance(source, Index(DEPTH * strides.k))
 
     @device
     def stash(panel: Pointer, fetched: Pointer) -> None:

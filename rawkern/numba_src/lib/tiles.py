@@ -15,6 +15,14 @@ class Tile(NamedTuple):
     column: int
 
 
+class BatchStart(NamedTuple):
+    """Where one product of the batch starts: its matrices in a and b, and its part of k if k is split."""
+
+    a: int
+    b: int
+    k: int
+
+
 @device
 def split(index: int, count: int) -> tuple[int, int]:
     """`divmod` without its care for negative numbers."""
@@ -24,8 +32,8 @@ def split(index: int, count: int) -> tuple[int, int]:
 
 @device
 def place_tile(index: int, tiling: Group) -> Tile:
-    """`tiling` is the tiles' rows and columns in one matrix, and the rows in a band."""
-    rows, columns, band = tiling
+    """`tiling` counts tiles: the rows and columns in one matrix, and the rows in a band."""
+    rows, columns, band = tiling.rows, tiling.columns, tiling.band
     batch, in_matrix = split(index, rows * columns)
     bands, in_band = split(in_matrix, band * columns)
     top = bands * band

@@ -4,7 +4,19 @@ A walk lists its axes fastest first. Each has its extent, the multiplier and shi
 that extent, and then one stride for each array.
 """
 
-from rawkern.numba_src.lib.base import Function, Group, Pointer, Type, device, int32, ptx, reused, unrolled
+from rawkern.numba_src.lib.base import (
+    Function,
+    Group,
+    Pointer,
+    Type,
+    device,
+    int32,
+    ptx,
+    reused,
+    unrolled,
+)
+
+STRIDES_AT = 3  # in each axis
 
 _HIGH_32 = ptx("mul.hi.u32 $result, $a, $b;", returns="r", pure=True, a="r", b="r")
 _HIGH_64 = ptx("mul.hi.u64 $result, $a, $b;", returns="l", pure=True, a="l", b="l")
@@ -14,9 +26,9 @@ _SHIFT_64 = ptx("shr.u64 $result, $a, $bits;", returns="l", pure=True, a="l", bi
 
 @reused
 def make_locate(Index: Type, RANK: int, ARRAYS: int) -> Function:
-    """`locate(index, walk, offsets)` fills the registers `offsets`, one for each array."""
+    """`locate(index, walk, offsets)` fills `offsets`, one for each array, which may be `named_registers`."""
     multiply_high, shift_right = (_HIGH_32, _SHIFT_32) if Index == int32 else (_HIGH_64, _SHIFT_64)
-    FIELDS = 3 + ARRAYS
+    FIELDS = STRIDES_AT + ARRAYS
 
     @device
     def locate(index: int, walk: Group, offsets: Pointer) -> None:
@@ -29,7 +41,7 @@ def make_locate(Index: Type, RANK: int, ARRAYS: int) -> Function:
                 rest = shift_right(multiply_high(index, walk[at + 1]) + index, walk[at + 2])
             position = Index(index - rest * walk[at])
             for k in unrolled(ARRAYS):
-                offsets[k] += position * walk[at + 3 + k]
+                offsets[k] += position * walk[at + STRIDES_AT + k]
             index = rest
 
     return locate

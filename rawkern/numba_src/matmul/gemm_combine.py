@@ -49,7 +49,14 @@ def build(
 
     @cuda.jit(launch_bounds=THREADS)
     def gemm_combine(
-        partials: Pointer, c: Group, extras: Group, extra_walk: Group, scalars: Group, size: int, parts: int
+        partials: Pointer,
+        c: Group,
+        extras: Group,
+        extra_walk: Group,
+        extra_steps: Group,
+        scalars: Group,
+        size: int,
+        parts: int,
     ) -> None:
         shared = carve(cuda.shared.array(0, uint8, alignment=16), 0, Sum)
         member, team = split(cuda.threadIdx.x, TEAMS)
@@ -79,7 +86,7 @@ def build(
             theirs = load(shared, ((other + 1) * TEAMS + team) * WIDTH, WIDTH)
             for i in unrolled(WIDTH):
                 sums[i] += theirs[i]
-        outlet = Outlet(extras, extra_walk, scalars, at, 0, Index(1), Index(WIDTH))
+        outlet = Outlet(extras, extra_walk, extra_steps, scalars, at, 0, Index(1), Index(WIDTH))
         store_run(advance_each(c, at), outlet, sums, Index(0), Index(0))
 
     return gemm_combine

@@ -18,6 +18,7 @@ from rawkern.numba_src.lib.base import (
     advance,
     compute_type,
     device,
+    named_registers,
     registers,
     size_of,
     uint8,
@@ -27,7 +28,7 @@ from rawkern.numba_src.lib.epilogue import Outlet, make_finish, make_store_run
 from rawkern.numba_src.lib.operands import advance_each
 from rawkern.numba_src.lib.staged import make_staged
 from rawkern.numba_src.lib.staged_product import make_staged_product
-from rawkern.numba_src.lib.tiles import place_tile
+from rawkern.numba_src.lib.tiles import BatchStart, place_tile
 from rawkern.numba_src.lib.walk import make_locate
 
 
@@ -56,7 +57,7 @@ def build(
     staged_b = make_staged(B, Index, TILE_N, THREADS, B_ALONG_K, True, WARP_N)
     fetch_a, fetch_b, BYTES_A = staged_a.fetch, staged_b.fetch, staged_a.BYTES
     assert A == B
-    locate = make_locate(Index, RANK, 3)
+    locate = make_locate(Index, RANK, len(BatchStart._fields))
     store_run = make_store_run(make_finish(Index, WIDTH_C, **epilogue), Outputs, Index, WIDTH_C, 2)
 
     @device
@@ -79,6 +80,7 @@ def build(
         c: Group,
         extras: Group,
         extra_walk: Group,
+        extra_steps: Group,
         scalars: Group,
         walk: Group,
         tiling: Group,
@@ -87,22 +89,22 @@ def build(
         pitch_b: int,
     ) -> None:
         memory = cuda.shared.array(0, uint8, alignment=128)
-        M, N = extents[0], extents[1]
+        M, N = extents.rows, extents.columns
         tile = place_tile(cuda.blockIdx.x, tiling)
         top, left = Index(tile.row * TILE_M), Index(tile.column * TILE_N)
-        starts = registers(Index, 3)
-        locate(Index(tile.batch), walk, starts)
-        K = min(extents[3], Index(extents[2] - starts[2]))
-        start_a = top * pitch_a + starts[2] if A_ALONG_K else starts[2] * pitch_a + top
-        start_b = left * pitch_b + starts[2] if B_ALONG_K else starts[2] * pitch_b + left
-        a, b = advance(a, Index(starts[0] + start_a)), advance(b, Index(starts[1] + start_b))
+        start = named_registers(Index, BatchStart)
+        locate(Index(tile.batch), walk, start)
+        K = min(extents.part_depth, Index(extents.depth - start.k))
+        start_a = top * pitch_a + start.k if A_ALONG_K else start.k * pitch_a + top
+        start_b = left * pitch_b + start.k if B_ALONG_K else start.k * pitch_b + left
+        a, b = advance(a, Index(start.a + start_a)), advance(b, Index(start.b + start_b))
 
         # Multiply.
         sums = registers(Sum, SUMS)
         multiply_stages(sums, memory, K, (a, b, pitch_a, pitch_b, Index(M - top), Index(N - left)))
 
         # Finish and store.
-        outlet = Outlet(extras, extra_walk, scalars, tile.batch * M, 0, M, N)
+        outlet = Outlet(extras, extra_walk, extra_steps, scalars, tile.batch * M, 0, M, N)
         c = advance_each(c, Index(tile.batch * M * N))
         for pair in unrolled(SUMS // 2):
             y, x = pair_in_tile(pair)

@@ -24,6 +24,7 @@ from rawkern.numba_src.lib.base import (
     int32,
     load,
     make_pack,
+    named_registers,
     registers,
     uint8,
     unrolled,
@@ -31,7 +32,7 @@ from rawkern.numba_src.lib.base import (
 from rawkern.numba_src.lib.epilogue import Outlet, make_finish, make_store_run
 from rawkern.numba_src.lib.llvm.threads import shuffle_xor
 from rawkern.numba_src.lib.operands import advance_each
-from rawkern.numba_src.lib.tiles import place_tile, split
+from rawkern.numba_src.lib.tiles import BatchStart, place_tile, split
 from rawkern.numba_src.lib.walk import make_locate
 
 
@@ -43,7 +44,7 @@ def make_load_if(T: Type, Index: Type, WIDTH: int) -> Function:
         zeros = registers(Value, WIDTH)
         for i in unrolled(WIDTH):
             zeros[i] = Value(0)
-        offset = Index(row * strides[0] + k * strides[1])
+        offset = Index(row * strides.edge + k * strides.k)
         return load(source, offset, WIDTH) if inside else make_pack(T, zeros, WIDTH)
 
     return load_if
@@ -73,7 +74,7 @@ def build(
     TILE_N, APART = TEAMS * COLUMNS, 1 if B_ALONG_K else TEAMS
     TOGETHER = max(min(32 // APART, TEAM), 1)
     SHUFFLES, FetchedB = TOGETHER.bit_length() - 1, Pack(B, WIDTH_B)
-    locate = make_locate(Index, RANK, 3)
+    locate = make_locate(Index, RANK, len(BatchStart._fields))
     load_a, load_b = make_load_if(A, Index, WIDTH_A), make_load_if(B, Index, WIDTH_B)
     store_run = make_store_run(make_finish(Index, 1, **epilogue), Outputs, Index, 1, 1)
 
@@ -111,6 +112,7 @@ def build(
         c: Group,
         extras: Group,
         extra_walk: Group,
+        extra_steps: Group,
         scalars: Group,
         walk: Group,
         tiling: Group,
@@ -119,18 +121,18 @@ def build(
         strides_b: Group,
     ) -> None:
         partials = carve(cuda.shared.array(0, uint8, alignment=16), 0, Sum)
-        M, N = (extents[1], extents[0]) if FLIPPED else (extents[0], extents[1])
+        M, N = (extents.columns, extents.rows) if FLIPPED else (extents.rows, extents.columns)
         tile = place_tile(cuda.blockIdx.x, tiling)
         left = Index((tile.row if FLIPPED else tile.column) * TILE_N)
-        starts = registers(Index, 3)
-        locate(Index(tile.batch), walk, starts)
-        K = Index(starts[2] + min(extents[3], Index(extents[2] - starts[2])))
+        start = named_registers(Index, BatchStart)
+        locate(Index(tile.batch), walk, start)
+        K = Index(start.k + min(extents.part_depth, Index(extents.depth - start.k)))
         slow, fast = split(cuda.threadIdx.x, TEAM if B_ALONG_K else TEAMS)
         team, member = (slow, fast) if B_ALONG_K else (fast, slow)
-        a, b = advance(a, starts[0]), advance(b, starts[1])
+        a, b = advance(a, start.a), advance(b, start.b)
 
         # Multiply.
-        sums, k = registers(Sum, SUMS), Index(starts[2] + member * DEPTH)
+        sums, k = registers(Sum, SUMS), Index(start.k + member * DEPTH)
         for i in unrolled(SUMS):
             sums[i] = 0
         while k < K:
@@ -147,7 +149,16 @@ def build(
         cuda.syncthreads()
 
         # Combine the warps, finish and store.
-        outlet = Outlet(extras, extra_walk, scalars, tile.batch * extents[0], 0, extents[0], extents[1])
+        outlet = Outlet(
+            extras,
+            extra_walk,
+            extra_steps,
+            scalars,
+            tile.batch * extents.rows,
+            0,
+            extents.rows,
+            extents.columns,
+        )
         c, total, at = advance_each(c, Index(tile.batch * M * N)), registers(Sum, 1), int32(cuda.threadIdx.x)
         while at < ROWS * TILE_N:
             total[0] = 0

@@ -20,6 +20,7 @@ from rawkern.numba_src.lib.base import (
     carve,
     device,
     int32,
+    named_registers,
     registers,
     uint8,
     unrolled,
@@ -27,7 +28,7 @@ from rawkern.numba_src.lib.base import (
 from rawkern.numba_src.lib.epilogue import Outlet, make_finish, make_store_run
 from rawkern.numba_src.lib.operands import advance_each
 from rawkern.numba_src.lib.panel import make_panel
-from rawkern.numba_src.lib.tiles import place_tile, split
+from rawkern.numba_src.lib.tiles import BatchStart, place_tile, split
 from rawkern.numba_src.lib.walk import make_locate
 
 
@@ -62,7 +63,7 @@ def build(
         B, Sum, Index, TILE_N, TILE_K, THREADS, RUN, WIDTH_B, B_ALONG_K
     )
     STAGE = SIZE_A + SIZE_B
-    locate = make_locate(Index, RANK, 3)
+    locate = make_locate(Index, RANK, len(BatchStart._fields))
     store_run = make_store_run(make_finish(Index, WIDTH_C, **epilogue), Outputs, Index, WIDTH_C, RUN)
 
     @device
@@ -77,6 +78,7 @@ def build(
         c: Group,
         extras: Group,
         extra_walk: Group,
+        extra_steps: Group,
         scalars: Group,
         walk: Group,
         tiling: Group,
@@ -85,14 +87,14 @@ def build(
         strides_b: Group,
     ) -> None:
         shared = carve(cuda.shared.array(0, uint8, alignment=16), 0, Sum)
-        M, N = extents[0], extents[1]
+        M, N = extents.rows, extents.columns
         tile = place_tile(cuda.blockIdx.x, tiling)
         top, left = Index(tile.row * TILE_M), Index(tile.column * TILE_N)
-        starts = registers(Index, 3)
-        locate(Index(tile.batch), walk, starts)
-        K = min(extents[3], Index(extents[2] - starts[2]))
-        a = advance(a, Index(starts[0] + top * strides_a[0] + starts[2] * strides_a[1]))
-        b = advance(b, Index(starts[1] + left * strides_b[0] + starts[2] * strides_b[1]))
+        start = named_registers(Index, BatchStart)
+        locate(Index(tile.batch), walk, start)
+        K = min(extents.part_depth, Index(extents.depth - start.k))
+        a = advance(a, Index(start.a + top * strides_a.edge + start.k * strides_a.k))
+        b = advance(b, Index(start.b + left * strides_b.edge + start.k * strides_b.k))
         # A warp is 4 x 8 threads, so that its reads of shared memory are mostly broadcasts.
         warp, lane = split(cuda.threadIdx.x, 32)
         (warp_y, warp_x), (lane_y, lane_x) = split(warp, THREADS_N // 8), split(lane, 8)
@@ -133,7 +135,7 @@ def build(
             depth = Index(depth - TILE_K)
 
         # Finish and store.
-        outlet = Outlet(extras, extra_walk, scalars, tile.batch * M, 0, M, N)
+        outlet = Outlet(extras, extra_walk, extra_steps, scalars, tile.batch * M, 0, M, N)
         c = advance_each(c, Index(tile.batch * M * N))
         for i in unrolled(ROWS):
             row = Index(top + y + i // RUN * RUN * THREADS_M + i % RUN)

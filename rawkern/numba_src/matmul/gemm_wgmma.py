@@ -28,6 +28,7 @@ from rawkern.numba_src.lib.base import (
     float32,
     int32,
     load,
+    named_registers,
     pack_halves,
     registers,
     reused,
@@ -54,7 +55,7 @@ from rawkern.numba_src.lib.pipeline import (
     wait_for_turn,
     wait_full,
 )
-from rawkern.numba_src.lib.tiles import place_tile, split
+from rawkern.numba_src.lib.tiles import BatchStart, place_tile, split
 from rawkern.numba_src.lib.tma import (
     SWIZZLE_BYTES,
     prefetch_map,
@@ -191,7 +192,7 @@ def build(
     BUFFERS_AT = STAGES * STAGE_BYTES
     BARRIERS_AT = BUFFERS_AT + CONSUMER_WARPS * BUFFERS * BUFFER_BYTES
     assert A == B and TEAMS <= CONSUMERS <= 2 and SLABS > 0 and STAGES > 1
-    locate = make_locate(Index, RANK, 3)
+    locate = make_locate(Index, RANK, len(BatchStart._fields))
     load_a, load_b = make_load_boxes(BOXES_A, A_ALONG_K, 1), make_load_boxes(BOXES_B, B_ALONG_K, CLUSTER)
     multiply_boxes, add_planes = make_slabs(A, SLABS, TILE_N, 4, A_ALONG_K, B_ALONG_K)
     finish = make_finish(Index, WIDTH_C, **epilogue)
@@ -207,6 +208,7 @@ def build(
         c: Group,
         extras: Group,
         extra_walk: Group,
+        extra_steps: Group,
         scalars: Group,
         walk: Group,
         tiling: Group,
@@ -218,10 +220,8 @@ def build(
         memory = cuda.shared.array(0, uint8, alignment=1024)
         shared = shared_address(carve(memory, 0, uint8))
         ring = Pipeline(int32(shared + BARRIERS_AT), STAGES, CLUSTER)
-        depth, warp = int32(extents[3]), warp_index()
+        depth, warp = int32(extents.part_depth), warp_index()
         (index, rank), clusters = split(cuda.blockIdx.x, CLUSTER), split(cuda.gridDim.x, CLUSTER)[0]
-        # For a and b, the walk gives a matrix's coordinate in the tensor map.
-        starts = registers(Index, 3)
         position = int32(0)
         if cuda.threadIdx.x == CONSUMERS * WARPGROUP:
             prefetch_map(a)
@@ -237,14 +237,16 @@ def build(
                 while index < tile_count:
                     tile = place_tile(index, tiling)
                     top, left = (tile.row * CLUSTER + rank) * TILE_M, tile.column * TILE_N
-                    locate(Index(tile.batch), walk, starts)
-                    k = int32(starts[2])
-                    while k < int32(starts[2] + depth):
+                    # For a and b, the walk gives a matrix's coordinate in the tensor map.
+                    start = named_registers(Index, BatchStart)
+                    locate(Index(tile.batch), walk, start)
+                    k = int32(start.k)
+                    while k < int32(start.k + depth):
                         barrier = acquire_stage(ring, position, STAGE_BYTES)
                         for plane in unrolled(PLANES):
                             boxes = shared + stage_at(ring, position) * STAGE_BYTES + plane * PLANE_BYTES
-                            load_a(boxes, a, top, k, starts[0] + plane, barrier)
-                            load_b(boxes + B_AT, b, left, k, starts[1] + plane, barrier)
+                            load_a(boxes, a, top, k, start.a + plane, barrier)
+                            load_b(boxes + B_AT, b, left, k, start.b + plane, barrier)
                         position, k = next_position(ring, position), int32(k + TILE_K)
                     index = int32(index + clusters)
                 close_pipeline(ring, position)
@@ -291,7 +293,14 @@ def build(
 
                 # Finish and store.
                 outlet = Outlet(
-                    extras, extra_walk, scalars, tile.batch * extents[0], 0, extents[0], extents[1]
+                    extras,
+                    extra_walk,
+                    extra_steps,
+                    scalars,
+                    tile.batch * extents.rows,
+                    0,
+                    extents.rows,
+                    extents.columns,
                 )
                 for box in unrolled(SLABS * BOXES_C):
                     row = int32(top + box // BOXES_C * WGMMA_M)

@@ -4,6 +4,8 @@ A thread writes VECTORS vectors, and reads each one element by element, which L1
 The padding repeats a row's last element. Every byte moves once.
 """
 
+from typing import NamedTuple
+
 from numba import cuda
 
 from rawkern.numba_src.lib.base import (
@@ -13,6 +15,7 @@ from rawkern.numba_src.lib.base import (
     Type,
     advance,
     make_pack,
+    named_registers,
     read,
     registers,
     size_of,
@@ -23,21 +26,28 @@ from rawkern.numba_src.lib.pdl import await_earlier_kernels
 from rawkern.numba_src.lib.walk import make_locate
 
 
+class Place(NamedTuple):
+    """What the walk gives for a vector: the offset of its row in the source, and its first column."""
+
+    row: int
+    column: int
+
+
 def build(*, Word: Type, Index: Type, RANK: int, VECTORS: int, THREADS: int) -> Kernel:
     WIDTH = 16 // size_of(Word)
-    HELD, locate = VECTORS * WIDTH, make_locate(Index, RANK, 2)
+    HELD, locate = VECTORS * WIDTH, make_locate(Index, RANK, len(Place._fields))
 
     @cuda.jit(launch_bounds=THREADS)
     def pad_rows(source: Pointer, target: Pointer, walk: Group, columns: int, count: int) -> None:
-        """The walk gives a vector's row in the source, and its first column."""
         first = Index(cuda.blockIdx.x * VECTORS * THREADS + cuda.threadIdx.x)
-        words, place = registers(Word, HELD), registers(Index, 2)
+        words = registers(Word, HELD)
         await_earlier_kernels()
         for turn in unrolled(VECTORS):
+            place = named_registers(Index, Place)
             locate(min(Index(first + turn * THREADS), Index(count - 1)), walk, place)
             for i in unrolled(WIDTH):
-                column = min(Index(place[1] + i), Index(columns - 1))
-                words[turn * WIDTH + i] = read(source, Index(place[0] + column))
+                column = min(Index(place.column + i), Index(columns - 1))
+                words[turn * WIDTH + i] = read(source, Index(place.row + column))
         for turn in unrolled(VECTORS):
             at = Index(first + turn * THREADS)
             if at < count:

@@ -6,6 +6,7 @@ and any other that is no class gives NaN.
 """
 
 import math
+from typing import NamedTuple
 
 from numba import cuda
 
@@ -21,6 +22,7 @@ from rawkern.numba_src.lib.base import (
     int64,
     load,
     make_pack,
+    named_registers,
     read,
     registers,
     select,
@@ -36,6 +38,13 @@ from rawkern.numba_src.lib.team import WARP, make_combine_row
 from rawkern.numba_src.lib.walk import make_locate
 
 
+class Offsets(NamedTuple):
+    """Where a row's logits start, and where its label lies."""
+
+    logits: int
+    label: int
+
+
 def build(
     *, Element: Type, Label: Type, Index: Type, RANK: int, THREADS: int, LANES: int, STEPS: int, WIDTH: int
 ) -> Kernel:
@@ -43,7 +52,7 @@ def build(
     Normaliser, SLOT_BYTES = values_of([Real, Real]), THREADS // WARP * 2 * size_of(Real)
     LOWEST, fmax, _, exponential_term = arithmetic_of(Real)
     locate, split_row, merge = (
-        make_locate(Index, RANK, 2),
+        make_locate(Index, RANK, len(Offsets._fields)),
         make_split_row(Index, WIDTH, WIDTH),
         make_merge_normalisers(Real),
     )
@@ -68,11 +77,11 @@ def build(
         step = Index(1) if WIDTH > 1 else stride
 
         # Find the row and its label. A team past the last row has an empty one.
-        offsets = registers(Index, 2)
+        offsets = named_registers(Index, Offsets)
         locate(row, walk, offsets)
-        logits, count = advance(logits, offsets[0]), select(row < rows, count, 0)
+        logits, count = advance(logits, offsets.logits), select(row < rows, count, 0)
         head, body = split_row(Index(element_number(logits)), count)
-        label = int64(read(labels, offsets[1])) if row < rows else ignored
+        label = int64(read(labels, offsets.label)) if row < rows else ignored
         picked = read(logits, label * step) if uint64(label) < uint64(count) else Real(math.nan)
 
         # Stream the body, with -inf past it.

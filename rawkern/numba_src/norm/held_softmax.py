@@ -7,6 +7,7 @@ Assumes that the team can hold the row and, if WIDTH > 1, that x and y are align
 """
 
 import math
+from typing import NamedTuple
 
 from numba import cuda
 
@@ -23,6 +24,7 @@ from rawkern.numba_src.lib.base import (
     int32,
     load,
     make_pack,
+    named_registers,
     read,
     registers,
     reused,
@@ -37,6 +39,13 @@ from rawkern.numba_src.lib.normaliser import arithmetic_of, make_merge_normalise
 from rawkern.numba_src.lib.row import end_index, keep_packed, make_split_row
 from rawkern.numba_src.lib.team import WARP, make_combine_column, make_combine_row, meet_cluster
 from rawkern.numba_src.lib.walk import make_locate
+
+
+class Offsets(NamedTuple):
+    """Where a row starts in each array."""
+
+    x: int
+    y: int
 
 
 @reused
@@ -60,7 +69,7 @@ def make_held_softmax(
     TEAM, TEAMS, END_REGISTERS = LANES * CLUSTER, THREADS // LANES, ENDS + 1
     SLOT_BYTES = (THREADS if COLUMNS else THREADS // WARP * CLUSTER) * 2 * size_of(Real)
     LOWEST, fmax, exponential, exponential_term = arithmetic_of(Real)
-    locate, split_row = make_locate(Index, RANK, 2), make_split_row(int32, WIDTH, ALIGN)
+    locate, split_row = make_locate(Index, RANK, len(Offsets._fields)), make_split_row(int32, WIDTH, ALIGN)
     merge = make_merge_normalisers(Real)
     combine = make_combine_column(merge, THREADS) if COLUMNS else make_combine_row(merge, CLUSTER)
 
@@ -79,12 +88,12 @@ def make_held_softmax(
         step_x, step_y = (Index(1), Index(1)) if WIDTH > 1 else (stride_x, stride_y)
 
         # Find the row. A team past the last row has an empty one.
-        offsets = registers(Index, 2)
+        offsets = named_registers(Index, Offsets)
         locate(row, walk, offsets)
         count = count if row < rows else int32(0)
-        head, body = split_row(offsets[1], count)
-        source = advance(x, Index(offsets[0] + (head + lane * WIDTH) * step_x))
-        target = advance(y, Index(offsets[1] + (head + lane * WIDTH) * step_y))
+        head, body = split_row(offsets.y, count)
+        source = advance(x, Index(offsets.x + (head + lane * WIDTH) * step_x))
+        target = advance(y, Index(offsets.y + (head + lane * WIDTH) * step_y))
         left = int32(body - lane * WIDTH)
 
         # Load, with -inf past the row.
@@ -98,7 +107,7 @@ def make_held_softmax(
                 packs[v] = load(source, Index(v * TEAM * WIDTH * step_x), WIDTH)
         for e in unrolled(ENDS):
             at = end_index(int32(lane + e * TEAM), head, body)
-            ends[e] = read(x, Index(offsets[0] + at)) if at < count else nothing
+            ends[e] = read(x, Index(offsets.x + at)) if at < count else nothing
         if CLUSTER > 1:
             meet_cluster()
 
@@ -130,6 +139,6 @@ def make_held_softmax(
         for e in unrolled(ENDS):
             at = end_index(int32(lane + e * TEAM), head, body)
             if at < count:
-                write(y, Index(offsets[1] + at), normalise(ends[e], top, scale))
+                write(y, Index(offsets.y + at), normalise(ends[e], top, scale))
 
     return held_softmax

@@ -13,7 +13,7 @@ from numba import cuda
 from rawkern.numba_src.lib.base import Function, Group, Kernel, Type, carve, int32, registers, uint8, unrolled
 from rawkern.numba_src.lib.llvm.operands import element_each, packs_of, values_of
 from rawkern.numba_src.lib.team import make_combine_column
-from rawkern.numba_src.lib.walk import make_locate
+from rawkern.numba_src.lib.walk import STRIDES_AT, make_locate
 from rawkern.numba_src.reduce.fold import make_load_at, make_store_results, on_pairs, state_bytes
 
 
@@ -64,7 +64,7 @@ def build(
         bases, steps, states = registers(Index, INPUTS), registers(Index, INPUTS), registers(State, WIDTH)
         locate(column, kept, bases)
         for k in unrolled(INPUTS):
-            steps[k] = kept[3 + k]
+            steps[k] = kept[STRIDES_AT + k]
         for i in unrolled(WIDTH):
             states[i] = identity((), scalars)
         start = Index(cuda.blockIdx.y * share)

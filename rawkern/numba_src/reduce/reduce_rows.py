@@ -25,7 +25,7 @@ from rawkern.numba_src.lib.base import (
 from rawkern.numba_src.lib.llvm.operands import element_each, packs_of, values_of
 from rawkern.numba_src.lib.row import element_number, end_index, make_split_row
 from rawkern.numba_src.lib.team import WARP, make_combine_row
-from rawkern.numba_src.lib.walk import make_locate
+from rawkern.numba_src.lib.walk import STRIDES_AT, make_locate
 from rawkern.numba_src.reduce.fold import make_load_at, make_store_results, on_pairs, state_bytes
 
 
@@ -82,7 +82,7 @@ def build(
             locate(min(Index(first_row + r * teams), Index(results - 1)), kept, advance(bases, r * INPUTS))
             states[r] = identity((), scalars)
         for k in unrolled(INPUTS):
-            steps[k] = reduced[3 + k]
+            steps[k] = reduced[STRIDES_AT + k]
         head, body = split_row(element_number(inputs[0]) + bases[0], count)
         start = Index(cuda.blockIdx.y * share)
         stop = Index(head + start + min(share, Index(body - start)))

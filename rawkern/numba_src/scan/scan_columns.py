@@ -9,6 +9,8 @@ so `target` may be `source`. What is held past a column's end reaches no result.
 Assumes that WIDTH divides the fastest kept extent, and zeros in `posts`.
 """
 
+from typing import NamedTuple
+
 from numba import cuda
 
 from rawkern.numba_src.lib.base import (
@@ -24,6 +26,7 @@ from rawkern.numba_src.lib.base import (
     int64,
     load,
     make_pack,
+    named_registers,
     quotient,
     registers,
     store,
@@ -33,6 +36,13 @@ from rawkern.numba_src.lib.posts import make_posts, make_take_ticket
 from rawkern.numba_src.lib.prefix import make_scan_warp, on_numbers
 from rawkern.numba_src.lib.team import WARP, WARP_BITS
 from rawkern.numba_src.lib.walk import make_locate
+
+
+class Bases(NamedTuple):
+    """Where a column starts in each array."""
+
+    source: int
+    target: int
 
 
 def build(
@@ -51,7 +61,11 @@ def build(
     CHAINED: bool,
 ) -> Kernel:
     Loaded, HELD, TOTALS = Pack(Input, WIDTH), STEPS * WIDTH, THREADS * WIDTH
-    join, locate, take_ticket = on_numbers(combine), make_locate(Index, RANK, 2), make_take_ticket(int64)
+    join, locate, take_ticket = (
+        on_numbers(combine),
+        make_locate(Index, RANK, len(Bases._fields)),
+        make_take_ticket(int64),
+    )
     scan_warp, (post, await_post) = make_scan_warp(join), make_posts(State)
 
     @cuda.jit(launch_bounds=(THREADS, BLOCKS))
@@ -82,14 +96,14 @@ def build(
         corner = Index((number - band * tiles) * breadth)
         first = Index((band * (THREADS >> across_bits) + (thread >> across_bits)) * STEPS)
         left = Index(count - first if Index(corner + inside) < columns else 0)
-        bases = registers(Index, 2)
+        bases = named_registers(Index, Bases)
         locate(min(Index(corner + inside), Index(columns - 1)), kept, bases)
 
         # Load.
         loaded = registers(Loaded, STEPS)
         for s in unrolled(STEPS):
             if s < left:
-                loaded[s] = load(source, Index(bases[0] + (first + s) * source_step), WIDTH)
+                loaded[s] = load(source, Index(bases.source + (first + s) * source_step), WIDTH)
 
         # Scan each thread's rows, and then those of its warp.
         states, before = registers(State, HELD), registers(State, WIDTH)
@@ -134,6 +148,8 @@ def build(
             for i in unrolled(WIDTH):
                 vector[i] = join(before[i], vector[i])
             if s < left:
-                store(target, Index(bases[1] + (first + s) * target_step), make_pack(Output, vector, WIDTH))
+                store(
+                    target, Index(bases.target + (first + s) * target_step), make_pack(Output, vector, WIDTH)
+                )
 
     return scan_columns

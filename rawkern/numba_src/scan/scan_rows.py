@@ -11,6 +11,8 @@ A block waits for the slowest load of all those before it, so each fetches into 
 Assumes that WIDTH divides `count`, steps of 1 unless WIDTH is 1, and zeros in `posts`.
 """
 
+from typing import NamedTuple
+
 from numba import cuda
 
 from rawkern.numba_src.lib.base import (
@@ -26,6 +28,7 @@ from rawkern.numba_src.lib.base import (
     int64,
     load,
     make_pack,
+    named_registers,
     ptx,
     quotient,
     registers,
@@ -40,6 +43,13 @@ from rawkern.numba_src.lib.team import WARP, WARP_BITS
 from rawkern.numba_src.lib.walk import make_locate
 
 prefetch = ptx("prefetch.global.L2 [$line];", line="l")
+
+
+class Bases(NamedTuple):
+    """Where a row starts in each array."""
+
+    source: int
+    target: int
 
 
 @reused
@@ -90,7 +100,11 @@ def build(
     WIDTH: int,
 ) -> Kernel:
     Loaded, WARPS, HELD, WORDS = Pack(Input, WIDTH), THREADS // WARP, STEPS * WIDTH, size_of(State) // 4
-    join, locate, take_ticket = on_numbers(combine), make_locate(Index, RANK, 2), make_take_ticket(int64)
+    join, locate, take_ticket = (
+        on_numbers(combine),
+        make_locate(Index, RANK, len(Bases._fields)),
+        make_take_ticket(int64),
+    )
     scan_warp, look_back = make_scan_warp(join), make_look_back(join, State)
 
     @cuda.jit(launch_bounds=(THREADS, BLOCKS))
@@ -121,18 +135,18 @@ def build(
         row = Index(group * (THREADS >> lane_bits) + (thread >> lane_bits))
         first = Index(tile * THREADS * HELD + ((lane & -WARP) * STEPS + (lane & (WARP - 1))) * WIDTH)
         left = Index(count - first if row < rows else 0)
-        bases = registers(Index, 2)
+        bases = named_registers(Index, Bases)
         locate(min(row, Index(rows - 1)), kept, bases)
         if WIDTH > 1:
             source_step = target_step = Index(1)
 
         # Load.
         if WIDTH > 1 and int32(tile + ahead) < int32(tiles - 1):
-            prefetch(advance(source, Index(bases[0] + ((tile + ahead) * THREADS + thread) * HELD)))
+            prefetch(advance(source, Index(bases.source + ((tile + ahead) * THREADS + thread) * HELD)))
         loaded = registers(Loaded, STEPS)
         for s in unrolled(STEPS):
             if int32(s * apart) < left:
-                loaded[s] = load(source, Index(bases[0] + (first + s * apart) * source_step), WIDTH)
+                loaded[s] = load(source, Index(bases.source + (first + s * apart) * source_step), WIDTH)
 
         # Scan each vector, and then the warp's stretch.
         states, total = registers(State, HELD), identity
@@ -173,7 +187,7 @@ def build(
             for i in unrolled(WIDTH):
                 vector[i] = join(before, vector[i])
             if int32(s * apart) < left:
-                at = Index(bases[1] + (first + s * apart) * target_step)
+                at = Index(bases.target + (first + s * apart) * target_step)
                 store(target, at, make_pack(Output, vector, WIDTH))
 
     return scan_rows

@@ -5,6 +5,8 @@ unsigned number whose order is the wanted one. Its run-time scalars say which, s
 one size share a kernel, in both directions. A block has one thread for each value of a digit.
 """
 
+from typing import NamedTuple
+
 from numba import cuda
 
 from rawkern.numba_src.lib.base import (
@@ -59,13 +61,20 @@ def count_earlier(lanes: int) -> int:
     return count_bits(lanes & ~(-1 << (cuda.threadIdx.x & (WARP - 1))))
 
 
+class Earlier(NamedTuple):
+    """The sums of a count over the earlier warps, and over this warp's earlier lanes."""
+
+    warps: int
+    lanes: int
+
+
 @reused
 def make_scan_block(Count: Type) -> Function:
     scan_warp = make_scan_warp(device(lambda a, b: Count(a + b)))
 
     @device
-    def scan_block(count: int, slots: Pointer) -> tuple[int, int]:
-        """The sums of `count` over the earlier warps, and over this warp's earlier lanes.
+    def scan_block(count: int, slots: Pointer) -> Earlier:
+        """An exclusive prefix sum over the block.
 
         `slots` is shared memory for a count from each warp, and is free again after the next barrier.
         """
@@ -77,6 +86,6 @@ def make_scan_block(Count: Type) -> Function:
         for w in unrolled(WARPS - 1):
             if w < warp:
                 warps = Count(warps + slots[w])
-        return warps, lanes
+        return Earlier(warps, lanes)
 
     return scan_block

@@ -155,7 +155,7 @@ def build(*, encode: Function, Element: Type, Index: Type, ITEMS: int, BLOCKS: i
         if tile > 0:
             poke(advance(posts, tile * RADIX), run << 2 | counted)
         earlier = scan_block(run, slots)
-        cursor = start = int32(earlier[0] + earlier[1])
+        cursor = start = int32(earlier.warps + earlier.lanes)
         for w in unrolled(WARPS):
             cursors[w * RADIX + thread], cursor = cursor, int32(cursor + cursors[w * RADIX + thread])
         cuda.syncthreads()
@@ -180,7 +180,7 @@ def build(*, encode: Function, Element: Type, Index: Type, ITEMS: int, BLOCKS: i
         # Find where each run goes: after all lower digits of the row, and this digit's earlier tiles.
         if tile == 0:
             lower = scan_row(histograms[(int64(row) * PASSES + sweep) * RADIX + thread], row_slots)
-            goal = Index(lower[0] + lower[1])
+            goal = Index(lower.warps + lower.lanes)
         else:
             goal = look_back(posts, tile, counted, ended)
         poke(advance(posts, tile * RADIX), (goal + run) << 2 | ended)

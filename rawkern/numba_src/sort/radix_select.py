@@ -93,7 +93,7 @@ def build(*, encode: Function, Element: Type, Key: Type, ITEMS: int) -> Kernel:
             cuda.syncthreads()
             own = counts[thread]
             lower = scan_block(own, slots)
-            rest = int32(ties - lower[0] - lower[1])
+            rest = int32(ties - lower.warps - lower.lanes)
             if 0 < rest <= own:
                 choice[0], choice[1] = thread, rest
             cuda.syncthreads()
@@ -104,7 +104,7 @@ def build(*, encode: Function, Element: Type, Key: Type, ITEMS: int) -> Kernel:
         own = int32(0)
         for i in unrolled(ITEMS):
             own = int32(own + select(keys[i] < last, 1, select(keys[i] == last, TIE, 0)))
-        earlier = scan_block(own, slots)[0]
+        earlier = scan_block(own, slots).warps
         next_below, next_tie = int32(earlier & (TIE - 1)), int32(taken - ties + quotient(int32, earlier, TIE))
 
         # List the places in shared memory, and store what lies at them.

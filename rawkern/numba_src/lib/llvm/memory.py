@@ -6,7 +6,15 @@ from typing import Any
 
 from llvmlite import ir
 from numba.cuda import cgutils, types
-from numba.cuda.extending import lower_builtin, models, register_model, type_callable
+from numba.cuda.extending import (
+    infer_getattr,
+    lower_builtin,
+    lower_getattr_generic,
+    models,
+    register_model,
+    type_callable,
+)
+from numba.cuda.typing.templates import AttributeTemplate
 
 from rawkern.numba_src.lib.llvm.builtin import (
     I8,
@@ -107,7 +115,7 @@ class Slots(types.CPointer):
 
 @register_model(Slots)
 class _SlotsModel(models.PrimitiveModel):
-    def __init__(self, manager: Any, kind: Slots) -> None:
+    def __init__(self, manager: Any, kind: types.CPointer) -> None:
         super().__init__(manager, kind, manager.lookup(kind.dtype).get_data_type().as_pointer())
 
 
@@ -126,18 +134,52 @@ def _pointer_to(item: Type) -> Type:
     return Slots(item) if types.boolean in list(fields) else types.CPointer(item)
 
 
+def _allocate(code: Code, item: Type, count: int) -> Value:
+    with code.builder.goto_entry_block():
+        array = code.builder.alloca(ir.ArrayType(code.context.get_data_type(item), count))
+    return code.builder.gep(array, [I32(0), I32(0)])
+
+
 @builtin
 def registers(item: Type, count: Type) -> Definition:
     """An array of any type that stays in registers, as long as unrolling makes every index a constant."""
+    kind, length = named_type(item), literal(count)
+    return _pointer_to(kind), lambda code, *_: _allocate(code, kind, length)
 
-    def emit(code: Code, *_: Value) -> Value:
-        slots = ir.ArrayType(code.context.get_data_type(named_type(item)), literal(count))
-        with code.builder.goto_entry_block():
-            array = code.builder.alloca(slots)
-        return code.builder.gep(array, [I32(0), I32(0)])
 
-    literal(count)
-    return _pointer_to(named_type(item)), emit
+class _Named(types.CPointer):
+    """A pointer to a few values, which can be read by name as well as by index."""
+
+    def __init__(self, item: Type, fields: tuple[str, ...]) -> None:
+        super().__init__(item)
+        self.fields, self.name = fields, f"named({item}, {', '.join(fields)})"
+
+    @property
+    def key(self) -> Any:
+        return self.dtype, self.fields
+
+
+register_model(_Named)(_SlotsModel)
+
+
+@infer_getattr
+class _NamedFields(AttributeTemplate):
+    key = _Named
+
+    def generic_resolve(self, kind: _Named, name: str) -> Type:
+        return kind.dtype if name in kind.fields else None
+
+
+@lower_getattr_generic(_Named)
+def _lower_field(context: Any, builder: ir.IRBuilder, kind: _Named, pointer: Value, name: str) -> Value:
+    return builder.load(builder.gep(pointer, [I32(kind.fields.index(name))]))
+
+
+@builtin
+def named_registers(item: Type, struct: Type) -> Definition:
+    """`registers` with one value for each field of the NamedTuple `struct`, read as in `start.k`."""
+    kind = _Named(named_type(item), struct.instance_class._fields)
+    return kind, lambda code, *_: _allocate(code, kind.dtype, len(kind.fields))
 
 
 @builtin
