@@ -211,6 +211,11 @@ class GraphTrace:
         target._spec, target._node = stored._spec, stored._node
         self._tracers[target._node] = _ref(target)
 
+    def is_new(self, x: Array, start: int) -> bool:
+        """Whether a call at or after the node `start` made the memory that `x` shows."""
+        base = self._aliases.get(x._node, [x._node])[0] if type(x) is Tracer else -1
+        return base >= start and not isinstance(self.record[base], ArraySpec)
+
     def live_tracers(self) -> list[Tracer]:
         """Those that something still refers to."""
         return [tracer for ref in self._tracers.values() if (tracer := ref()) is not None]

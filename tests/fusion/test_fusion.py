@@ -372,7 +372,8 @@ def take(step, values):
     return UNARY[name](x) if name in UNARY else BINARY[name](x, values[-rest[0] % len(values)])
 
 
-def check_random_program(inputs, steps, results):
+def build_program(inputs, steps):
+    """The inputs, NumPy's values for the steps that it can take, and a function that takes those."""
     hosts = [sample(shape, dtype, seed) for seed, (shape, dtype) in enumerate(inputs)]
     values, kept = list(hosts), []
     for step in steps:
@@ -391,6 +392,11 @@ def check_random_program(inputs, steps, results):
             found.append(take(step, found))
         return found
 
+    return hosts, values, run
+
+
+def check_random_program(inputs, steps, results):
+    hosts, values, run = build_program(inputs, steps)
     wide = run(*(host.astype(float) if host.dtype == F32 else host for host in hosts))
     scale = max(abs(np.float64(value)).max() for value in wide)
     found = rk.fuse(lambda *arrays: run(*arrays)[-results:])(*map(rk.asarray, hosts))

@@ -29,7 +29,7 @@ from rawkern._scalar.program import active_trace, run_traced
 from rawkern._scalar.trace import Trace, TraceError
 from rawkern._scalar.tracer import Traced, Weak, host_value
 
-_TRACED_OPERANDS = frozenset({Tracer, Array, int, float, HostNumber})
+_AS_THEY_ARE = frozenset({Tracer, Array, HostNumber, int, float, bool, str, dict, list, tuple, type(None)})
 
 
 class Replay(NamedTuple):
@@ -60,6 +60,7 @@ class Fused:
         self._function = function
         self._calls, self._programs = Memo(1024), Programs()
         self._fixed: tuple[int, ...] = ()  # which of the numbers the Python has needed, as it does an axis
+        self._opaque: set[type] = set()  # the types of arguments that have had no key, such as that of `self`
 
     def __call__(self, *args: Any, out: Any = None, **keywords: Any) -> Any:
         values = (*args, *keywords.values()) if keywords else args
@@ -78,11 +79,12 @@ class Fused:
             elif kind is float or kind is int:
                 numbers.append(value)
                 key.append(kind)
+            elif kind not in self._opaque and (
+                part := self._try_describe(value, (arrays, numbers, to_guard))
+            ):
+                key.append(part)
             else:
-                try:
-                    key.append(self._describe(value, Arguments(arrays, numbers, to_guard)))
-                except NoKey:
-                    return self._run_python(args, keywords, out)
+                return self._run_python(args, keywords, out)
         if keywords:
             key += keywords
         if not arrays:
@@ -115,9 +117,17 @@ class Fused:
     def _with_fixed(self, key: list[Any], numbers: list[Any]) -> Hashable:
         return *key, *[exact_value(numbers[at]) for at in self._fixed if at < len(numbers)]
 
+    def _try_describe(self, value: Any, found: tuple[list[Any], ...]) -> Hashable | None:
+        try:
+            return self._describe(value, Arguments(*found))
+        except NoKey:
+            if tree.contents(value) is None:
+                self._opaque.add(type(value))
+            return None
+
     def _describe(self, value: Any, found: Arguments) -> Hashable:
         """Add an argument to `found`, and return what a trace depends on."""
-        if isinstance(value, Tracer | Traced):
+        if isinstance(value, (Tracer, Traced)):
             raise stray_tracer()
         if self._is_number(value):
             found.numbers.append(value)
@@ -183,7 +193,9 @@ class Fused:
         guards: Guards | None,
     ) -> Replay:
         trace, host, results = traced
-        program = self._programs.find(trace, results.nodes, results.out_specs, (), bool(host.fixed))
+        program = self._programs.find(
+            trace, results.nodes, results.out_specs, (), [found.numbers[at] for at in host.fixed]
+        )
         derive = host.replay([*trace.numbers, *results.others])
         varies = host.steps or any(type(number) is HostNumber for number in trace.numbers)
         is_direct = program.is_direct and results.is_plain and not results.out_order
@@ -198,7 +210,7 @@ class Fused:
         """Run the Python on the real arguments, and then the program that its record needs."""
         outs = None if out is None else Outs(out)
         trace, results = self._record(args, keywords, outs)
-        return self._execute(trace, results, outs, has_numbers((*args, *keywords.values())))
+        return self._execute(trace, results, outs, (*args, *keywords.values()))
 
     def _record(
         self, args: Sequence[Any], keywords: dict[str, Any], outs: Outs | None, *, explains: bool = False
@@ -211,11 +223,13 @@ class Fused:
         """Whether the call is sure to leave other libraries' arrays as they are."""
         return True
 
-    def _execute(self, trace: GraphTrace, results: Results, outs: Outs | None, saw_numbers: bool) -> Any:
+    def _execute(self, trace: GraphTrace, results: Results, outs: Outs | None, seen: Sequence[Any]) -> Any:
         escaped = trace.live_tracers()
         program = self._programs.find(
-            trace, results.nodes, results.out_specs, tuple([it._node for it in escaped]), saw_numbers
+            trace, results.nodes, results.out_specs, tuple([it._node for it in escaped]), seen
         )
+        if program.is_direct and results.is_plain and not (escaped or outs):
+            return program.run(*trace.inputs, program.words(trace.numbers))
         made = program(
             trace.inputs, trace.numbers, [outs.arrays[at] for at in results.out_order] if outs else []
         )
@@ -228,12 +242,11 @@ class Fused:
         if type(trace) is not GraphTrace:
             return self._function(*_as_scalars(trace, args, keywords, out), **keywords)
         args, keywords = _adopted(args, keywords)
-        returned = self._function(*args, **keywords)
+        returned = self._run_inline(trace, args, keywords)
         return returned if out is None else _store(trace, returned, out)
 
-
-def has_numbers(arguments: Sequence[Any]) -> bool:
-    return any(type(it) is not Array and type(it) is not bool and isinstance(it, NUMBERS) for it in arguments)
+    def _run_inline(self, trace: GraphTrace, args: Sequence[Any], keywords: dict[str, Any]) -> Any:
+        return self._function(*args, **keywords)
 
 
 def _are_scalars(values: Sequence[Any]) -> bool:
@@ -257,7 +270,8 @@ def _adopt(value: Any) -> Any:
 
 
 def _adopted(args: Sequence[Any], keywords: dict[str, Any]) -> tuple[Sequence[Any], dict[str, Any]]:
-    args = [it if type(it) in _TRACED_OPERANDS else _adopt(it) for it in args]
+    if not _AS_THEY_ARE.issuperset(map(type, args)):
+        args = list(map(_adopt, args))
     return args, {name: _adopt(it) for name, it in keywords.items()} if keywords else keywords
 
 
@@ -284,6 +298,12 @@ class Operation(Fused, Pure):
         super().__init__(self._apply)
         self.__name__, self.__doc__ = op.name, doc
         self._op, self._settings, self._defaults = op, settings, tuple(settings.values())
+
+    def _inline(self, trace: Any, args: Sequence[Any], keywords: dict[str, Any], out: Any) -> Any:
+        is_usual = out is None and not keywords and _AS_THEY_ARE.issuperset(map(type, args))
+        if is_usual and type(trace) is GraphTrace:
+            return trace.apply(self._op, args, self._defaults)
+        return super()._inline(trace, args, keywords, out)
 
     def _apply(self, *operands: Any, **settings: Hashable) -> Any:
         chosen = tuple((self._settings | settings).values()) if settings else self._defaults

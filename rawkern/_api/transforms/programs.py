@@ -13,7 +13,7 @@ from rawkern._dispatch import bind, call, device_of
 from rawkern._fusion.buffers import share_buffers
 from rawkern._fusion.passes import FusedPlan, plan_graph
 from rawkern._graph.graph import ArrayGraph, nodes_of
-from rawkern._graph.numbers import HostNumber, exact_value
+from rawkern._graph.numbers import NUMBERS, HostNumber, exact_value
 from rawkern._graph.outputs import Placement
 from rawkern._graph.trace import GraphTrace
 from rawkern._ops.elementwise import COPY_INTO
@@ -48,7 +48,10 @@ class Program:
 
     def suits(self, numbers: Sequence[Any]) -> bool:
         """Whether these agree with the numbers that are compiled in."""
-        return all(numbers[at] is it or _is_same(numbers[at], it) for at, it in self.graph.constants.items())
+        for at, constant in self.graph.constants.items():
+            if numbers[at] is not constant and not _is_same(numbers[at], constant):
+                return False
+        return True
 
     def __call__(self, inputs: list[Array], numbers: Sequence[Any], outs: list[Array]) -> list[Array]:
         """The graph's results, and then its escaped values. `outs` has an array for each that takes one."""
@@ -102,6 +105,7 @@ class Programs:
 
     def __init__(self) -> None:
         self._by_structure, self._constants = Memo(1024), Memo(1024)
+        self.planned = 0  # how many it has had to make
 
     def find(
         self,
@@ -109,15 +113,16 @@ class Programs:
         results: tuple[int, ...],
         outs: tuple[ArraySpec | None, ...],
         escaped: tuple[int, ...],
-        saw_numbers: bool,
+        seen: Sequence[Any],
     ) -> Program:
-        """`saw_numbers` says that the Python has had the values of number arguments."""
+        """`seen` has the arguments that the Python has had as they are, and not as stand-ins."""
         options = current_options()
         key = (tuple(trace.record), results, outs, escaped, options, not trace.inputs and get_device())
         program = self._by_structure.get(key)
         if program is None or not program.suits(trace.numbers):
-            graph = self.graph_of(trace, results, outs, escaped, saw_numbers)
+            graph = self.graph_of(trace, results, outs, escaped, seen)
             program = self._by_structure.keep(key, Program(graph, options))
+            self.planned += 1
         return program
 
     def graph_of(
@@ -126,11 +131,12 @@ class Programs:
         results: tuple[int, ...],
         outs: tuple[ArraySpec | None, ...],
         escaped: tuple[int, ...],
-        saw_numbers: bool,
+        seen: Sequence[Any],
     ) -> ArrayGraph:
         nodes = nodes_of(trace.record, trace.lines or {})
         known = {at: it for at, it in enumerate(trace.numbers) if type(it) is not HostNumber}
-        # Any number may then come from an argument, whose next value should not recompile.
+        # If it has seen a number, any other may come from that one, whose next value should not recompile.
+        saw_numbers = any(isinstance(it, NUMBERS) and type(it) is not bool for it in seen)
         likely = {at: it for at, it in known.items() if not saw_numbers or it in _WORTH_COMPILING_IN}
         outline = tuple(
             (node.call.op, node.operands) if node.call else isinstance(node.kind, ArraySpec) for node in nodes

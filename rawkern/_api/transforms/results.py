@@ -19,10 +19,15 @@ class Outs:
     """The `out` of a call. Equal keys mean the same places for arrays of the same layouts."""
 
     def __init__(self, out: Any) -> None:
+        if type(out) is Array:
+            self._structure: tree.Structure = None
+            self.arrays: list[Any] = [as_out(out)]
+            self.key: tuple[Any, ...] = (None, out._spec)
+            return
         leaves: list[Any] = []
         self._structure = tree.flatten(out, leaves, Array)
-        self.arrays: list[Any] = [as_out(leaf) for leaf in leaves]
-        self.key: tuple[Any, ...] = (
+        self.arrays = [as_out(leaf) for leaf in leaves]
+        self.key = (
             self._structure,
             *[None if it is None else it._spec for it in self.arrays],
         )
@@ -53,11 +58,22 @@ def _is_flat(structure: tree.Structure) -> bool:
 class Results:
     """It holds no tracer, so those that are still alive afterwards have escaped the function."""
 
+    # The values for one array with no `out`, which is the usual case.
+    structure: tree.Structure = None
+    leaves: Sequence[Any] = (_ARRAY,)  # with a mark in place of each array
+    others: Sequence[Any] = ()  # the leaves that are no arrays
+    out_order: Sequence[int] = ()  # for each result that has an `out`, which of the arrays it is
+    out_specs: tuple[ArraySpec | None, ...] = (None,)
+    is_plain = True  # whether it is one array or a tuple of several, as a program returns them
+
     def __init__(self, trace: GraphTrace, returned: Any, outs: Outs | None) -> None:
-        self.leaves: list[Any] = []  # with a mark in place of each array
-        self.structure = tree.flatten(returned, self.leaves, Tracer)
+        if type(returned) is Tracer and outs is None:
+            self.nodes: tuple[int, ...] = (trace.node_of(returned),)
+            return
+        leaves: list[Any] = []
+        self.structure = tree.flatten(returned, leaves, Tracer)
         nodes = []
-        for at, leaf in enumerate(self.leaves):
+        for at, leaf in enumerate(leaves):
             if type(leaf) is not Tracer:
                 if is_device_array(leaf):
                     leaf = as_operand(leaf)
@@ -67,26 +83,19 @@ class Results:
                 ):
                     continue
             nodes.append(trace.node_of(leaf))
-            self.leaves[at] = _ARRAY
-        self.nodes = tuple(nodes)
-        self.others = [leaf for leaf in self.leaves if leaf is not _ARRAY]
-        self.out_order: list[int] = []  # for each result that has an `out`, which of the arrays it is
-        self.out_specs: tuple[ArraySpec | None, ...] = (None,) * len(nodes)
+            leaves[at] = _ARRAY
+        self.nodes, self.leaves = tuple(nodes), leaves
+        self.others = [leaf for leaf in leaves if leaf is not _ARRAY]
+        self.out_specs = (None,) * len(nodes)
+        is_tuple = self.structure == (tuple, (), (None,) * len(nodes)) and len(nodes) > 1
+        self.is_plain = not self.others and (self.structure is None or is_tuple)
         if outs:
             places = outs.places(self.structure)
-            if any(
-                at is not None and leaf is not _ARRAY for at, leaf in zip(places, self.leaves, strict=True)
-            ):
+            if any(at is not None and leaf is not _ARRAY for at, leaf in zip(places, leaves, strict=True)):
                 raise ValueError("out has an array where the result has none")
-            places = [at for at, leaf in zip(places, self.leaves, strict=True) if leaf is _ARRAY]
+            places = [at for at, leaf in zip(places, leaves, strict=True) if leaf is _ARRAY]
             self.out_order = [at for at in places if at is not None]
             self.out_specs = tuple(None if at is None else outs.key[1 + at] for at in places)
-
-    @property
-    def is_plain(self) -> bool:
-        """Whether it is one array or a tuple of several, as a program returns them."""
-        is_tuple = bool(self.structure and self.structure[0] is tuple and len(self.nodes) > 1)
-        return not self.others and _is_flat(self.structure) and (self.structure is None or is_tuple)
 
     def tree(self, arrays: Sequence[Array], others: Sequence[Any]) -> Any:
         made, rest = iter(arrays), iter(others)

@@ -11,7 +11,7 @@ from rawkern._api import pickling
 from rawkern._api.interop import exchange
 from rawkern._api.operands import is_device_array
 from rawkern._api.transforms.explain import Explanation, explain
-from rawkern._api.transforms.fused import Arguments, Fused, Replay, has_numbers
+from rawkern._api.transforms.fused import Arguments, Fused, Replay
 from rawkern._api.transforms.programs import plan_of
 from rawkern._api.transforms.results import Outs, Results
 from rawkern._array import Array
@@ -22,9 +22,9 @@ from rawkern._graph.numbers import NUMBERS, HostProgram
 from rawkern._graph.settings import NoKey, container_key, setting_key
 from rawkern._graph.trace import GraphTrace
 
-# Finding out whether a function is closed costs more than running its Python. So after it has proved open,
-# or has needed this many new traces within a short time, the next calls that miss do not ask.
-MAX_MISSES, UNASKED_CALLS = 16, 256
+# Finding out whether a function is closed costs more than running its Python. So the next calls that miss do
+# not ask, after it has proved open, or has been traced this often only to find a program that it had already.
+MAX_MISSES, UNASKED_CALLS = 8, 256
 
 
 class FusedFunction(Fused, Wrapper):
@@ -58,15 +58,15 @@ class FusedFunction(Fused, Wrapper):
             trace, host, results = self._trace_closed(
                 self._guards(found), args, keywords, found, outs, explains=True
             )
-            reason, escaped, saw_numbers = "", [], bool(host.fixed)
+            reason, escaped, seen = "", [], [found.numbers[at] for at in host.fixed]
         except NoKey as error:
             trace, results = self._record(args, keywords, outs, explains=True)
-            reason, escaped, saw_numbers = error.args[0], trace.live_tracers(), has_numbers(values)
+            reason, escaped, seen = error.args[0], trace.live_tracers(), list(values)
         nodes = tuple(tracer._node for tracer in escaped)
-        graph = self._programs.graph_of(trace, results.nodes, results.out_specs, nodes, saw_numbers)
+        graph = self._programs.graph_of(trace, results.nodes, results.out_specs, nodes, seen)
         explanation = explain(plan_of(graph, current_options()), reason)
         if escaped:
-            self._execute(trace, Results(trace, None, None), None, saw_numbers)
+            self._execute(trace, Results(trace, None, None), None, seen)
         return explanation
 
     # ---- Trees ----
@@ -104,6 +104,15 @@ class FusedFunction(Fused, Wrapper):
             raise NoKey("it changes a container among its arguments")
         return returned
 
+    def _run_inline(self, trace: GraphTrace, args: Sequence[Any], keywords: dict[str, Any]) -> Any:
+        """Its results are new arrays here too."""
+        start = len(trace.record)
+        leaves, structure = _flatten(self._function(*args, **keywords))
+        owned = (
+            it.copy("K") if isinstance(it, Array) and not trace.is_new(it, start) else it for it in leaves
+        )
+        return tree.unflatten(structure, owned)
+
     # ---- Closed or open ----
 
     def _prepare(
@@ -114,19 +123,21 @@ class FusedFunction(Fused, Wrapper):
         found: Arguments,
         outs: Outs | None,
     ) -> Replay | None:
+        self._calls.pop(self._with_fixed(key, found.numbers), None)  # with the arrays that it captured
         if self._unasked:
             self._unasked -= 1
             return None
-        self._misses = (self._misses + 1) % MAX_MISSES
-        self._unasked = 0 if self._misses else UNASKED_CALLS
-        guards = self._guards(found)
+        guards, planned = self._guards(found), self._programs.planned
         self._read_only = guards if guards.reason and guards.only_reads and not found.to_guard else None
         try:
-            return self._keep(key, found, self._trace_closed(guards, args, keywords, found, outs), guards)
+            replay = self._keep(key, found, self._trace_closed(guards, args, keywords, found, outs), guards)
         except NoKey:
-            self._calls.pop(self._with_fixed(key, found.numbers), None)  # with the arrays that it captured
             self._unasked = UNASKED_CALLS
             return None
+        self._misses += self._programs.planned == planned
+        if self._misses >= MAX_MISSES:
+            self._misses, self._unasked = 0, UNASKED_CALLS
+        return replay
 
     def _guards(self, found: Arguments) -> Guards:
         return Guards(self._function, found.to_guard, records_arrays=True, is_foreign=exchange.is_cupy)
