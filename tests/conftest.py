@@ -7,6 +7,8 @@ import pytest
 import rawkern as rk
 from rawkern._runtime.devices import get_device
 
+gc.set_threshold(50_000)  # Numba makes many objects that live as long as a compile
+
 hypothesis.settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, max_examples=60
 )
@@ -22,6 +24,27 @@ def pytest_configure(config):
         config.simulated = get_device().simulated
 
 
+@pytest.hookimpl(wrapper=True)
+def pytest_pycollect_makeitem():
+    """Leave the `backend` fixture's Numba runs to the sweep, but for those that a `twins` mark names."""
+    made = yield
+    items = [it for it in made if hasattr(it, "callspec")] if isinstance(made, list) else []
+    runs = [it for it in items if it.callspec.params.get("backend") == "numba" and not _picks_backends(it)]
+    kept = set()
+    for mark in runs[0].iter_markers("twins") if runs else ():
+        named = {it for it in runs if all(it.callspec.params[k] == v for k, v in mark.kwargs.items())}
+        if not named:
+            raise ValueError(f"{runs[0].originalname} has no case with {mark.kwargs}")
+        kept |= named
+    for item in set(runs) - kept:
+        item.add_marker("sweep")
+    return made
+
+
+def _picks_backends(item):
+    return any("backend" in mark.args[0] for mark in item.iter_markers("parametrize"))
+
+
 def pytest_collection_modifyitems(config, items):
     if not config.simulated:
         return
@@ -33,8 +56,21 @@ def pytest_collection_modifyitems(config, items):
             item.add_marker(pytest.mark.skip(reason="needs a GPU"))
 
 
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_protocol():
+    """Hide what outlives a test from the garbage collector.
+
+    Numba keeps millions of objects from its compiles, and each full collection would visit them all again.
+    """
+    result = yield
+    gc.collect()
+    gc.freeze()
+    return result
+
+
 @pytest.fixture(params=["cuda", "numba"])
 def backend(request):
+    """Run a test in CUDA C and, on a GPU, in the sweep or under a `twins` mark, in Numba too."""
     with rk.options(backend=request.param):
         yield request.param
 

@@ -105,6 +105,7 @@ def test_asarray_follows_numpy():
     assert rk.asarray(x) is x and rk.ascontiguousarray(x) is x
 
 
+@pytest.mark.twins
 @pytest.mark.parametrize(
     "make",
     [

@@ -82,6 +82,7 @@ def test_a_cache_with_unused_slots(backend, arch, dtype, size, kernels):
         check(hosts, kv_lengths=lengths, causal=True, query_offset=np.array([3, 0, 200, -7], np.int32))
 
 
+@pytest.mark.twins
 @paths
 def test_a_boolean_mask_with_dropout(backend, arch, dtype, size, kernels):
     mask = sample((2, 1, 140, 70), bool)
@@ -90,6 +91,7 @@ def test_a_boolean_mask_with_dropout(backend, arch, dtype, size, kernels):
         check(inputs(dtype, 140, 70, size, batch=2), mask=mask, dropout=0.3, seed=2**63 + 5)
 
 
+@pytest.mark.twins
 @pytest.mark.parametrize(
     ("arch", "dtype", "size"),
     [(90, F16, 64), *(pytest.param(*path.values[:3], marks=sweep) for path in PATHS[:3])],
@@ -102,6 +104,7 @@ def test_an_additive_mask_with_a_cap(backend, arch, dtype, size):
         check(inputs(dtype, 70, 150, size), mask=mask, softcap=2.0, scale=-0.4)
 
 
+@pytest.mark.twins
 @pytest.mark.parametrize(
     ("arch", "dtype", "size", "value_size"),
     [
@@ -119,6 +122,7 @@ def test_head_sizes(backend, arch, dtype, size, value_size):
         check(inputs(dtype, 66, 81, size, value_size), causal=True)
 
 
+@pytest.mark.twins
 def test_three_warpgroups_and_grouped_heads(backend):
     with posing_as(90):
         assert check(inputs(BF16, 380, 300, heads=(9, 3)), causal=True) == WGMMA
@@ -141,6 +145,7 @@ def test_awkward_strides(backend):
         check(views(np, *hosts), views(rk, *map(rk.asarray, hosts)))
 
 
+@pytest.mark.twins
 @pytest.mark.parametrize("queries", [1, 3])
 def test_decode_packs_heads_and_splits_keys(backend, queries):
     hosts = inputs(BF16, queries, 700, batch=2, heads=(8, 2))
@@ -152,6 +157,7 @@ def test_decode_packs_heads_and_splits_keys(backend, queries):
     assert profile.launches[0].grid[0] == 4 and profile.launches[0].grid[1] > 1
 
 
+@pytest.mark.twins
 def test_one_graph_serves_every_decode_step(backend):
     q, k, v, dout = inputs(BF16, 1, 128, heads=(4, 1))
     lengths = rk.zeros(1, rk.int32)

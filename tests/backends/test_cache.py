@@ -54,6 +54,7 @@ def test_the_figures_are_those_of_one_kernel_among_several():
     assert [Binary(b"", entry, log).registers for entry in ("a", "ab")] == [9, 99]
 
 
+@pytest.mark.twins
 def test_the_key_covers_the_architecture_and_all_that_is_included(folder, tmp_path, monkeypatch, backend):
     module = compiler.backend_module(backend)
     monkeypatch.setattr(module, "SOURCES", shutil.copytree(module.SOURCES, tmp_path / "sources"))

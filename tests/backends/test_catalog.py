@@ -15,15 +15,16 @@ from rawkern._backends.compiler import backend_module, compile_kernel
 from rawkern._runtime.devices import get_device
 from rawkern.sim._ptx import parse
 
-# These have no code for one architecture, so their check for sm_80 is left to the sweep.
-SAME_ON_EVERY_CARD = (
-    "scan_rows",
-    "scan_columns",
-    "sort_rows",
-    "radix_count",
-    "radix_scatter",
-    "radix_select",
+# The kernels whose code depends on the card, or that do the matrix work of older ones. For the others, the
+# check for sm_80 and Numba's run on sm_75 are left to the sweep.
+DEPEND_ON_THE_CARD = (
+    *("attention_tiled", "attention_backward_tiled", "conv_mma", "gemm_mma", "gemm_tiled"),
+    *("gemm_combine", "pad_rows", "norm_row", "row_program"),
 )
+
+
+def unless_it_depends_on_the_card(name):
+    return [] if CASES[name].kernel in DEPEND_ON_THE_CARD else [pytest.mark.sweep]
 
 
 def assert_within(found, expected, case):
@@ -40,6 +41,7 @@ def test_every_kernel_has_a_twin_and_a_case(backend):
     assert kernels == {case.kernel for case in CASES.values()}
 
 
+@pytest.mark.twins
 @pytest.mark.smoke
 @pytest.mark.parametrize("name", CASES)
 def test_the_case_runs_its_kernel_and_is_right(backend, name):
@@ -48,7 +50,16 @@ def test_the_case_runs_its_kernel_and_is_right(backend, name):
     assert_within(result, CASES[name].expected(), CASES[name])
 
 
-@pytest.mark.parametrize("name", [name for name, case in CASES.items() if case.arch == 75])
+@pytest.mark.parametrize(
+    ("backend", "name"),
+    [
+        pytest.param(backend, name, marks=unless_it_depends_on_the_card(name) if backend == "numba" else [])
+        for backend in BACKENDS
+        for name, case in CASES.items()
+        if case.arch == 75
+    ],
+    indirect=["backend"],
+)
 def test_the_case_is_right_on_the_oldest_card(backend, name):
     with rk.sim.configure(seed=1):
         assert_within(CASES[name].result(75)[0], CASES[name].expected(), CASES[name])
@@ -63,9 +74,7 @@ def parameter_sizes(kernel, backend, arch):
 @pytest.mark.parametrize(
     ("name", "arch"),
     [
-        pytest.param(
-            name, arch, marks=[pytest.mark.sweep] * (arch == 80 and case.kernel in SAME_ON_EVERY_CARD)
-        )
+        pytest.param(name, arch, marks=unless_it_depends_on_the_card(name) if arch == 80 else [])
         for name, case in CASES.items()
         for arch in (80, 90)
         if arch >= case.arch
@@ -78,7 +87,7 @@ def test_both_twins_compile_to_what_was_meant(name, arch):
     assert parameter_sizes(kernel, "numba", arch) == [size for group in sizes for size in group]
     for backend in BACKENDS:
         binary, path = compile_kernel(kernel, backend, arch, "cubin")
-        command = [find_nvidia_binary_utility("nvdisasm"), "--print-code", path]
+        command = [find_nvidia_binary_utility("nvdisasm"), "--print-code", "--no-dataflow", path]
         sass = subprocess.run(command, capture_output=True, text=True, check=True).stdout
         assert binary.registers and not binary.local_bytes, backend
         assert not re.search(r"serializ|setmaxnreg", binary.log), backend

@@ -96,7 +96,9 @@ def test_inspect_shows_the_full_size_plan_and_both_kernels():
     assert ran.exit_code == 0, ran.output
     assert f"{2**30:,} bytes of results and 0 of scratch" in ran.stdout and "WIDTH=4" in ran.stdout
     assert re.search(r"registers +[1-9]\d* +[1-9]\d*", ran.stdout) and ran.stdout.count(".entry") == 2
-    assert re.search(r"cuda_src/map_strided.cu .*numba_src/map_strided.py", ran.stdout)
+    assert re.search(
+        r"cuda_src/elementwise/map_strided.cu .*numba_src/elementwise/map_strided.py", ran.stdout
+    )
     assert "__global__" in ran.stdout and "@cuda.jit" in ran.stdout
     assert profile.launches and (rk.ones(3) + 1).tolist() == [2, 2, 2]  # the real device is back
 

@@ -77,6 +77,8 @@ WINDOWS = [
 ]
 
 
+@pytest.mark.twins(dtype=FLOAT16)
+@pytest.mark.twins(dtype=FLOAT64)
 @pytest.mark.parametrize(("dtype", "precision"), MODES)
 def test_every_dtype_and_precision_with_every_kind_of_window(backend, dtype, precision):
     kernel = (
@@ -89,6 +91,7 @@ def test_every_dtype_and_precision_with_every_kind_of_window(backend, dtype, pre
         assert len(kernels) == 1 or precision == "tf32x3"
 
 
+@pytest.mark.twins(precision="tf32x3")
 @pytest.mark.parametrize(("dtype", "precision"), [MODES[1], MODES[3], MODES[4]])
 def test_the_tensor_cores_of_other_cards(backend, dtype, precision):
     with posing_as(80):
@@ -114,6 +117,7 @@ def test_each_tiling_on_either_side_of_its_edges(backend, tiling, monkeypatch):
     rk._dispatch.clear()
 
 
+@pytest.mark.twins
 @pytest.mark.parametrize(
     "keywords", [{"stride": 9}, {"padding": (128, 0), "stride": 8}, {"dilation": (1, 70), "padding": (0, 5)}]
 )
@@ -152,6 +156,7 @@ def test_a_crop_is_read_in_place_and_a_broadcast_view_is_right(backend):
         assert_close(repeated, expected[[0, 0, 0]], ulps=0)
 
 
+@pytest.mark.twins(channels=5)
 @pytest.mark.parametrize(("channels", "filters"), [(64, 56), (72, 56), (32, 56), (5, 27)])
 def test_groups_keep_a_nan_to_themselves(backend, channels, filters):
     x, w = sample((2, 3 * channels, 7, 9), BFLOAT16), sample((3 * filters, channels, 3, 3), BFLOAT16, 1)
@@ -160,11 +165,13 @@ def test_groups_keep_a_nan_to_themselves(backend, channels, filters):
     assert not np.isnan(rk.asnumpy(y)[:, :filters]).any()
 
 
+@pytest.mark.twins(precision="tf32x3")
 @pytest.mark.parametrize(("dtype", "precision"), [MODES[2], MODES[4]])
 def test_groups_of_float32(backend, dtype, precision):
     check((3, 144, 11, 13), (112, 72, 3, 3), dtype, precision=precision, padding=1, groups=2)
 
 
+@pytest.mark.twins
 @pytest.mark.parametrize(("dtype", "precision"), [MODES[1], MODES[3]])
 def test_a_stem_keeps_infinity_to_its_own_windows(backend, dtype, precision):
     x, w = sample((2, 3, 21, 23), dtype), sample((56, 3, 7, 7), dtype, 1)
@@ -173,6 +180,7 @@ def test_a_stem_keeps_infinity_to_its_own_windows(backend, dtype, precision):
     assert np.isinf(rk.asnumpy(y)).sum() == 3 * 3 * 56
 
 
+@pytest.mark.twins(keywords={"place": reversed_with_gaps})
 @pytest.mark.parametrize(
     ("images", "filters", "dtype", "keywords"),
     [
@@ -191,6 +199,7 @@ def leaky(y):
     return rk.where(y > 0, y, y / 8)
 
 
+@pytest.mark.twins
 @pytest.mark.parametrize(("groups", "activation"), [(1, "relu"), (72, leaky)])
 def test_the_activation_follows_a_float32_bias_in_the_same_launch(backend, groups, activation):
     x, w = sample((2, 72, 7, 9), BFLOAT16), sample((72, 72 // groups, 3, 3), BFLOAT16, 1)
@@ -222,6 +231,7 @@ def test_tf32_rounds_and_does_not_truncate(backend):
     assert (rk.asnumpy(y) == 1 + 2**-10).all()
 
 
+@pytest.mark.twins
 def test_operands_promote_and_integers_are_exact(backend):
     assert (
         compare(sample((2, 3, 5, 6), np.uint8), sample((4, 3, 3, 3), FLOAT32), padding=1)[0].dtype == FLOAT32

@@ -61,6 +61,7 @@ def test_padding_never_wins_the_maximum(backend, dtype):
     compare("max_pool2d", np.full((1, 3, 7, 5), -100, dtype), 3, channels_first, stride=1, padding=1)
 
 
+@pytest.mark.twins
 def test_an_average_counts_the_padding_and_halves_do_not_overflow(backend):
     y = rk.nn.avg_pool2d(rk.full((1, 1, 2, 2), 60000, FLOAT16), 2, stride=1, padding=1)
     assert rk.asnumpy(y)[0, 0].tolist() == (np.outer([1, 2, 1], [1, 2, 1]) * 15000).astype(FLOAT16).tolist()

@@ -26,6 +26,7 @@ VIEWS = {
 }
 
 
+@pytest.mark.twins
 @pytest.mark.parametrize("count", [0, 1, 3, 1023, 1024, 1025, 2**15 - 1, 2**15, 2**15 + 5])
 def test_sizes_around_the_tile(backend, count):
     a, b, out = sample(count), sample(count, seed=1), poisoned(count + 1, rk.float32)
@@ -33,6 +34,7 @@ def test_sizes_around_the_tile(backend, count):
     assert_close(out, [*(a.astype(float) + b), np.nan], ulps=0.5)
 
 
+@pytest.mark.twins
 @pytest.mark.parametrize("name", VIEWS)
 @pytest.mark.parametrize("dtype", [rk.float32, pytest.param(rk.bfloat16, marks=pytest.mark.sweep)])
 def test_views_as_operands(backend, name, dtype):
@@ -41,6 +43,7 @@ def test_views_as_operands(backend, name, dtype):
     assert_close(view(rk.asarray(host)) * rk.asarray(other), other.astype(float) ** 2, dtype=dtype, ulps=0.5)
 
 
+@pytest.mark.twins
 def test_misaligned_halves(backend):
     assert_close(rk.nn.relu(rk.ones(1025, rk.bfloat16)[1:]), np.ones(1024), dtype=rk.bfloat16, ulps=0)
 
@@ -57,6 +60,7 @@ def test_broadcasting_in_place_is_one_kernel(backend, shapes):
     assert_close(x, a.astype(float) + b, ulps=0.5)
 
 
+@pytest.mark.twins
 @pytest.mark.parametrize("shape", [(63, 65), (64, 64), (128, 200), (3, 1000), (1000, 3)])
 @pytest.mark.parametrize(
     "dtype",
@@ -78,6 +82,7 @@ def test_permutations(backend, order):
     assert_close(result, host.transpose(order), ulps=0)
 
 
+@pytest.mark.twins
 def test_staged_inputs_of_mixed_sizes(backend):
     a, b, c = sample((70, 90), np.float64), sample((70, 90), np.int8), sample((90, 70), np.float16)
     result, names = kernels_run(
@@ -87,6 +92,7 @@ def test_staged_inputs_of_mixed_sizes(backend):
     assert_close(result, a.T * b.T + c, ulps=2, scale=10)
 
 
+@pytest.mark.twins
 def test_a_copy_keeps_the_bits_of_nan(backend):
     bits = np.array([0x7C01, 0xFE55, 0x8000], np.uint16)
     assert_close(rk.asarray(bits).view(rk.float16).copy().view(rk.uint16), bits)
@@ -162,6 +168,7 @@ def test_the_index_width_follows_the_byte_span(shape, strides, index):
     assert dict(make_plan(plan_copy, specs).launches[0].kernel.constants)["Index"] == index
 
 
+@pytest.mark.twins
 def test_wide_indices(backend, monkeypatch):
     monkeypatch.setattr("rawkern._plan.layout._NARROW_LIMIT", 0)
     rk._dispatch.clear()

@@ -67,6 +67,8 @@ def cases(quick):
     ]
 
 
+@pytest.mark.twins(dtype=np.int64)
+@pytest.mark.twins(dtype=np.float32)
 @pytest.mark.parametrize("dtype", cases(("bool", "int8", "int64", "uint32", "float16", "float32", "float64")))
 def test_every_ufunc_on_edge_values(backend, dtype):
     a, b = map(np.array, zip(*itertools.product(edge_values(dtype), repeat=2), strict=True))
@@ -107,6 +109,7 @@ def test_every_ufunc_on_edge_values(backend, dtype):
             np.testing.assert_array_equal(np.signbit(found[zeros]), np.signbit(expected[zeros]), name)
 
 
+@pytest.mark.twins
 @pytest.mark.parametrize("source", cases(("bool", "int32", "uint64", "bfloat16", "float64")))
 def test_conversions_between_all_dtypes(backend, source):
     host = edge_values(source)
@@ -119,11 +122,13 @@ def test_conversions_between_all_dtypes(backend, source):
         assert_close(rk.asnumpy(result)[::-1][defined], expected[defined], dtype=target, ulps=0)
 
 
+@pytest.mark.twins
 def test_float64_rounds_to_float16_once(backend):
     host = np.array([1 + 2.0**-11 + 2.0**-40])
     assert float(rk.asarray(host).astype(rk.float16)) == 1 + 2.0**-10
 
 
+@pytest.mark.twins
 def test_bfloat16_rounds_to_even_on_turing_too(backend):
     host = np.array(
         [1 + 2.0**-8, 1 + 3 * 2.0**-8, 1 + 2.0**-8 + 2.0**-20, np.nan, 3.4e38, -1e-40], np.float32
@@ -132,10 +137,12 @@ def test_bfloat16_rounds_to_even_on_turing_too(backend):
         assert_close(rk.asarray(host).astype(rk.bfloat16), host.astype(rk.bfloat16), ulps=0)
 
 
+@pytest.mark.twins
 def test_subnormals_are_kept(backend):
     assert float(rk.full(1, 1.1754944e-38, rk.float32) / 2) == np.float32(5.877472e-39)
 
 
+@pytest.mark.twins
 def test_mixed_signs_compare_exactly(backend):
     a, b = np.array([-1, 2**63 - 1, 5, -(2**63)]), np.array([2**64 - 1, 2**63, 5, 0], np.uint64)
     compare = lambda a, b: (a < b, a == b, b <= a, a != b)  # noqa: E731
@@ -180,6 +187,7 @@ def test_where_clip_round_and_divmod(backend):
         assert_close(found, expected, ulps=0)
 
 
+@pytest.mark.twins
 def test_activations(backend):
     host = np.array([-np.inf, -30, -5, -1, 0, 0.5, 4, 30, np.inf, np.nan])
     finite = np.where(host == -np.inf, -1e3, host)

@@ -69,6 +69,7 @@ def test_random_indices(index, upload):
         check_index(index, upload)
 
 
+@pytest.mark.twins
 @pytest.mark.parametrize("mode", ["clip", "wrap"])
 def test_modes_keep_any_index_in_bounds(backend, mode):
     host, indices = sample((7, 8)), np.array([-(2**63), -8, -1, 3, 7, 2**63 - 1])
@@ -147,6 +148,7 @@ def test_a_scatter_may_read_its_target():
     assert_close(x, np.arange(3000))
 
 
+@pytest.mark.twins
 @pytest.mark.parametrize(
     "dtype",
     [

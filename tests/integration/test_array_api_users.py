@@ -1,5 +1,6 @@
 """SciPy and scikit-learn, with their Array API switch on, take and return rawkern's arrays."""
 
+import pytest
 from support import run_python
 
 PROGRAM = """
@@ -20,6 +21,7 @@ for function in (
 """
 
 
+@pytest.mark.twins
 def test_softmax_zscore_and_min_max_scaler(backend):
     """SciPy reads its switch when it is imported, so this takes a process of its own."""
     assert run_python(PROGRAM, SCIPY_ARRAY_API="1", RAWKERN_BACKEND=backend).stdout.split() == ["right"] * 3

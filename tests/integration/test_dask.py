@@ -80,6 +80,7 @@ def act(x):
     return np.sqrt(x * x + 1)
 
 
+@pytest.mark.twins
 def test_a_graph_runs_the_clients_kernels_on_the_workers(client, backend):
     x, y = operands()
     found = dask.compute(x * 2 + 1, x.sum(axis=0), x @ y, x.map_blocks(act))

@@ -43,6 +43,7 @@ def error(found, reference):
     return relative_error(np.array(found.tolist()), reference)
 
 
+@pytest.mark.twins
 def test_gpt2_gives_the_same_logits_from_its_cache(backend, folders):
     tokens = [5, 9, 33, 2, 17, 40, 1]
     model, expected = gpt2.GPT2(folders["gpt2"]), Reference(folders["gpt2"]).gpt2(tokens)
@@ -51,6 +52,7 @@ def test_gpt2_gives_the_same_logits_from_its_cache(backend, folders):
         assert error(logits[0], expected[stop - 1]) < 2 * eps(rk.bfloat16)
 
 
+@pytest.mark.twins
 def test_gpt2_replays_one_graph_to_the_end_of_its_context(backend, folders):
     writer, reference = gpt2.Writer(gpt2.GPT2(folders["gpt2"])), Reference(folders["gpt2"])
     for prompt, count in (([5, 9, 33, 2, 17], tiny_models.PLACES - 5), ([8], 3)):
@@ -70,6 +72,7 @@ def test_sampling_follows_the_softmax():
     np.testing.assert_allclose(np.bincount(chosen) / draws, softmax(logits / 2), atol=0.03)
 
 
+@pytest.mark.twins
 def test_minilm_ignores_padding_and_cuts_long_sentences(backend, folders):
     sentences = [[3, 7, 7, 20], list(range(1, 46)), [11]]
     vectors = minilm.MiniLM(folders["bert"]).of_sentences([" ".join(f"w{n}" for n in it) for it in sentences])
@@ -77,6 +80,7 @@ def test_minilm_ignores_padding_and_cuts_long_sentences(backend, folders):
     assert error(vectors, np.array(expected)) < 2 * eps(rk.float16)
 
 
+@pytest.mark.twins
 def test_resnet(backend, folders):
     pixels = np.random.default_rng(0).integers(0, 256, (2, 32, 32, 3), np.uint8)
     expected = Reference(folders["resnet"]).resnet(

@@ -23,6 +23,7 @@ RUNGS = {
 }
 
 
+@pytest.mark.twins
 @pytest.mark.parametrize("job", RUNGS)
 def test_every_rung_is_right_and_compiles_without_spills(job, backend):
     _, rungs = LADDERS[job](True)

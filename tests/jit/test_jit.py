@@ -21,11 +21,6 @@ from rawkern._jit.alignment import UNKNOWN, Alignment
 from rawkern._jit.program import Formula, Variable
 from rawkern._scalar.term import scalar_graph
 
-# Numba takes seconds for each kernel, so it runs a few by default and all in the sweep.
-mostly_c = pytest.mark.parametrize(
-    "backend", ["cuda", pytest.param("numba", marks=pytest.mark.sweep)], indirect=True
-)
-
 
 def program_of(launch):
     with rk.profile() as profile:
@@ -33,12 +28,12 @@ def program_of(launch):
     return profile.launches[-1]._launch.kernel
 
 
+@pytest.mark.twins
 @pytest.mark.parametrize("workload", measure.select(["jit"]), ids=lambda workload: workload.name)
 def test_the_examples_are_right(backend, workload):
     assert workload.prepare(True, {}).error() <= workload.tolerance
 
 
-@mostly_c
 @pytest.mark.parametrize("workload", measure.select(["jit"]), ids=lambda workload: workload.name)
 def test_the_examples_move_vectors_and_stay_in_registers(backend, workload):
     binary, path = compile_kernel(program_of(workload.prepare(True, {}).run), backend, 90, "cubin")
@@ -49,7 +44,6 @@ def test_the_examples_move_vectors_and_stay_in_registers(backend, workload):
     assert binary.registers <= 64 and not binary.local_bytes and not re.search(r"\bD(ADD|MUL|FMA)\b", sass)
 
 
-@mostly_c
 @pytest.mark.parametrize(("n", "skip", "dtype"), [(781, 0, "f4"), (1, 0, "f8"), (48, 1, "f2"), (48, 2, "f4")])
 def test_the_examples_on_awkward_rows(backend, n, skip, dtype):
     x = rk.asarray(sample(3 * n + skip, dtype))[skip:].reshape(3, n)
@@ -77,7 +71,6 @@ OFFSETS = {
 MASKS = {"<": lambda at, n: at < n, "<=": lambda at, n: at <= n, ">": lambda at, n: (at > n) | (n - at > 30)}
 
 
-@mostly_c
 @pytest.mark.parametrize(
     ("offsets", "keep", "n", "start", "stride"),
     [
@@ -103,7 +96,6 @@ def reductions(x, out, BLOCK: rl.constexpr):
         rl.store(out + at, result)
 
 
-@mostly_c
 @pytest.mark.parametrize(
     ("dtype", "length"),
     [("f4", 1), ("f2", 8), ("i1", 4096), ("?", 64), ("u8", 256)]
@@ -141,6 +133,7 @@ def run_recurrences(x, out, start, stop, step):
         out += 128
 
 
+@pytest.mark.twins
 @pytest.mark.parametrize("bounds", [(2, 9, 2), (9, -3, -3), (5, 5, 2), (7, 2, 2)])
 def test_loops_carry_values_as_python_does(backend, bounds):
     x, out = sample(128, np.int32), poisoned((4, 128), "f8")
@@ -149,7 +142,6 @@ def test_loops_carry_values_as_python_does(backend, bounds):
     assert_close(out, np.stack([np.broadcast_to(it, 128) for it in expected]).astype(float), ulps=0)
 
 
-@mostly_c
 def test_carried_pointers_lose_the_alignment_that_a_turn_breaks(backend):
     @rk.jit
     def windows(x, out, counts, step):
@@ -169,7 +161,6 @@ def test_carried_pointers_lose_the_alignment_that_a_turn_breaks(backend):
         assert_close(out, 100.0 + sum(x[k * step :][:256] for k in range(3)), ulps=0)
 
 
-@mostly_c
 def test_accesses_through_one_argument_are_ordered(backend):
     @rk.jit
     def shuffle(x, turns):
@@ -195,6 +186,7 @@ def histogram(values, bins, counter, tickets, n):
     rl.store(tickets + at, rl.atomic_add(counter, 1))
 
 
+@pytest.mark.twins
 @pytest.mark.parametrize(
     "dtype", ["f4", *(pytest.param(it, marks=pytest.mark.sweep) for it in ("i4", "i8", "u4", "u8", "f8"))]
 )
@@ -215,7 +207,6 @@ def apply(x, out, h, function, dtype=None):
     rl.store(out + at, result)
 
 
-@mostly_c
 def test_numpy_and_rawkern_functions_and_promotion(backend):
     def mixed(x, h):
         y = rk.nn.relu(np.tanh(x) * (2 * h))
@@ -247,6 +238,7 @@ def test_new_numbers_do_not_recompile_and_new_globals_do():
     assert out.tolist() == [4.5, 4.5, 4.5, 0]
 
 
+@pytest.mark.twins
 def test_names_do_not_reach_the_generated_source(backend):
     names = {"rl": rl}
     exec("def f(int, scalars, λ: 'rl.constexpr'): e = rl.arange(0, λ); rl.store(int + e, e + scalars)", names)

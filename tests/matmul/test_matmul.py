@@ -73,6 +73,7 @@ def test_tiled_either_side_of_a_tile_edge(backend, force, dtype, tiling):
             check(operand((m, k), dtype), operand((k, n), dtype, 1), "gemm_tiled")
 
 
+@pytest.mark.twins
 def test_tiled_odd_sizes_and_transposes(backend, force):
     force(matmul_tiled.TILINGS[4][0])
     check(operand((131, 19), flipped=True), operand((19, 259), seed=1, flipped=True), "gemm_tiled")
@@ -82,6 +83,7 @@ def test_a_last_short_band_of_tiles(backend):
     check(operand((2048 + 37, 3)), operand((3, 35), seed=1))
 
 
+@pytest.mark.twins(left=(2, 1, 5, 7))
 @pytest.mark.parametrize(
     ("left", "right"),
     [
@@ -115,6 +117,7 @@ def test_empty(backend, left, right):
     assert_close(found, np.ones(left) @ np.ones(right))
 
 
+@pytest.mark.twins
 @pytest.mark.parametrize(("left", "right"), [("int8", "uint8"), ("uint64", "uint64")])
 def test_integers_wrap_exactly(backend, left, right):
     rng = np.random.default_rng(0)
@@ -125,12 +128,14 @@ def test_integers_wrap_exactly(backend, left, right):
     check(rk.asarray(a), rk.asarray(b), "gemm_tiled")
 
 
+@pytest.mark.twins
 def test_bool_is_any_of_and(backend):
     a, b = np.random.default_rng(0).random((2, 20, 256)) < 0.06
     a[0] = b[0] = True  # a count of 256 is still True
     check(rk.asarray(a), rk.asarray(b).T, "gemm_tiled")
 
 
+@pytest.mark.twins
 @pytest.mark.parametrize(
     ("left", "right", "result"), [(INT32, FLOAT32, FLOAT64), (FLOAT16, BFLOAT16, FLOAT32)]
 )
@@ -154,6 +159,7 @@ def test_half_sums_do_not_stall_on_turing(backend):
         assert_close(found, np.full((12, 12), 4096.0), dtype=FLOAT16, ulps=0)
 
 
+@pytest.mark.twins
 @pytest.mark.parametrize("dtype", [FLOAT32, BFLOAT16])
 def test_nan_and_infinity_stay_in_their_rows(backend, dtype):
     """Also those just outside a view, where a tile reaches past the edge."""
@@ -192,6 +198,7 @@ def test_wgmma_takes_either_operand_transposed(hopper, force, flip_a, flip_b):
     check(a, b, "gemm_wgmma")
 
 
+@pytest.mark.twins
 def test_wgmma_batches_in_place(hopper):
     a, b = operand((2, 3, 40, 48), BFLOAT16), operand((4, 3, 48, 56), BFLOAT16, 1)
     check(a, b[::2], "gemm_wgmma")
@@ -201,6 +208,7 @@ def test_wgmma_batches_in_place(hopper):
     check(a, heads, "gemm_wgmma")
 
 
+@pytest.mark.twins
 def test_wgmma_copies_what_tma_cannot_read(hopper):
     a, b = operand((2, 67, 45), BFLOAT16), operand((2, 45, 51), BFLOAT16, 1)
     for x, y in [(a, b), (a[::-1, 1:], b[0]), (a[..., ::-1], b)]:
@@ -208,6 +216,7 @@ def test_wgmma_copies_what_tma_cannot_read(hopper):
         assert (len(names), names[-1]) == (3, "gemm_wgmma")
 
 
+@pytest.mark.twins
 def test_teams_take_an_odd_number_of_tiles_in_turn(hopper, force):
     """Each takes more stages than the ring has, and stores rows that TMA cannot."""
     force(next(it for it in matmul_wgmma.TILINGS[1] if it.teams > 1 and it.tile_n == 128))
@@ -225,6 +234,7 @@ def test_a_product_repeats_bit_for_bit(hopper):
 # ---- linear ----
 
 
+@pytest.mark.twins(name="silu")
 @pytest.mark.parametrize(
     ("dtype", "name"), [(FLOAT32, "gelu"), (FLOAT32, "silu"), (BFLOAT16, "relu"), (FLOAT16, "gelu_tanh")]
 )
@@ -235,6 +245,7 @@ def test_linear_is_one_launch(backend, dtype, name):
     assert_product(found, x, w, lambda product: ACTIVATIONS[name](product + wide(bias)), ulps=2)
 
 
+@pytest.mark.twins
 @pytest.mark.parametrize("dtype", [FLOAT32, BFLOAT16])
 def test_any_bias_that_broadcasts(backend, dtype):
     """A float32 bias also promotes the result."""

@@ -47,6 +47,7 @@ def names_in(plan):
 # ---- Precisions ----
 
 
+@pytest.mark.twins(arch=80, precision="tf32x3")
 @pytest.mark.parametrize(("arch", "kernel"), CARDS)
 @pytest.mark.parametrize(("precision", "least", "most"), [("tf32", 1e-4, 3.5e-4), ("tf32x3", 0, 4e-7)])
 def test_error_of_each_precision(backend, arch, kernel, precision, least, most):
@@ -69,6 +70,7 @@ def test_tf32x3_minds_infinity_and_the_largest_values(backend, arch):
         assert_close(found, a.astype(float) @ b.astype(float), ulps=8, scale=30)
 
 
+@pytest.mark.twins
 def test_tf32x3_of_batches(backend):
     a, b = operand((2, 260, 36)), operand((2, 36, 264), seed=1)
     with posing_as(90), rk.options(precision="tf32x3"):
@@ -113,6 +115,8 @@ def test_mma_either_side_of_a_tile_edge(backend, dtype, tiling):
             check(a[:m, :k], b[:k, :n], "gemm_mma")
 
 
+@pytest.mark.twins(dtype=FLOAT16)
+@pytest.mark.twins(dtype=FLOAT32)
 @pytest.mark.parametrize("dtype", [FLOAT16, FLOAT32, FLOAT64], ids=str)
 def test_mma_reads_transposed_batches_and_nothing_beside_them(backend, dtype):
     a, b = sample((2, 48, 72), dtype), sample((2, 40, 48), dtype, 1)
@@ -124,6 +128,7 @@ def test_mma_reads_transposed_batches_and_nothing_beside_them(backend, dtype):
     assert error(found, x, y) < (4 * eps(dtype) if dtype == FLOAT64 else 4e-4)
 
 
+@pytest.mark.twins
 def test_float64_runs_on_tensor_cores_with_an_epilogue(backend):
     x, w, bias = operand((70, 45), FLOAT64), operand((45, 40), FLOAT64, 1), operand((40,), FLOAT64, 2)
     with posing_as(90):
@@ -152,6 +157,7 @@ def test_a_few_rows(backend, dtype, rows, flipped):
             check(operand((rows, k), dtype), operand((k, n), dtype, 1, flipped=flipped), "gemm_thin")
 
 
+@pytest.mark.twins
 def test_a_few_columns_with_odd_strides_and_a_bias(backend):
     x, w, bias = operand((2, 75, 67))[:, ::-1], operand((2, 67, 3), seed=1), operand((75, 3), seed=2)
     found, names = kernels_run(rk.nn.linear, x, w, bias)
@@ -159,6 +165,7 @@ def test_a_few_columns_with_odd_strides_and_a_bias(backend):
     assert_product(found, x, w, lambda product: product + wide(bias))
 
 
+@pytest.mark.twins
 def test_a_few_rows_of_integers_with_a_short_inner_axis(backend):
     check(operand((2, 5), dtypes.INT64), operand((5, 1003), INT8, 1), "gemm_thin")
 
@@ -166,6 +173,7 @@ def test_a_few_rows_of_integers_with_a_short_inner_axis(backend):
 # ---- Split-K ----
 
 
+@pytest.mark.twins(arch=80)
 @pytest.mark.parametrize(
     ("arch", "dtype", "m", "kernel"),
     [
@@ -186,6 +194,7 @@ def test_split_k_is_right_and_repeats(backend, arch, dtype, m, kernel):
     assert results[0] == results[1]
 
 
+@pytest.mark.twins
 def test_a_long_dot_product_is_split(backend):
     x = rk.asarray(np.ones(60_000, np.float16))
     with posing_as(90, sm_count=4):
@@ -194,6 +203,7 @@ def test_a_long_dot_product_is_split(backend):
     assert_close(found, np.float64(60_000), dtype=FLOAT16, ulps=0)
 
 
+@pytest.mark.twins
 def test_a_split_batch_gets_its_epilogue_once(backend):
     x, w, bias = operand((2, 12, 6000)), operand((2, 6000, 24), seed=1), operand((2, 1, 24), seed=2)
     with posing_as(90, sm_count=8):

@@ -70,6 +70,7 @@ def test_tensordot_copies_nothing_whose_axes_merge(backend):
     assert kernels_run(rk.tensordot, operand((3, 5, 7)), operand((5, 7, 3)))[1] == ["gemm_tiled"]
 
 
+@pytest.mark.twins
 @pytest.mark.parametrize(
     ("left", "right", "axis"),
     [((7,), (7,), -1), ((3, 1, 7), (5, 7), -1), ((7, 5), (7,), 0), ((3, 0), (0,), -1)],

@@ -94,6 +94,7 @@ def check_product(left, right, dtype, dtypes):
     ],
     ids=str,
 )
+@pytest.mark.twins
 def test_a_product_stores_both(backend, kernels, arch, left, right, dtype, dtypes):
     with posing_as(arch, sm_count=16 if "gemm_combine" in kernels else 2):
         assert check_product(left, right, dtype, dtypes) == kernels
@@ -129,6 +130,7 @@ def test_both_follow_the_bias_and_the_activation(backend):
     ],
     ids=str,
 )
+@pytest.mark.twins
 def test_a_convolution_stores_both(backend, kernel, arch, dtype, dtypes, groups, channels_last):
     x = operand((2, 9, 7, 32), dtype).transpose(0, 3, 1, 2)
     x = x if channels_last else rk.ascontiguousarray(x)

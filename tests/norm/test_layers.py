@@ -29,6 +29,7 @@ def test_norms(backend, dtype, length):
     assert_close(rk.nn.rms_norm(x, weight), rms_norm(*wide(*hosts[:2])), dtype=dtype, ulps=4)
 
 
+@pytest.mark.twins
 def test_norms_of_views(backend):
     host, weight = sample((40, 6, 5)), sample(81, seed=1)
     x = rk.asarray(host).T[:, ::-1]
@@ -45,12 +46,14 @@ def test_rows_too_long_for_registers_take_two_passes(backend):
     assert_close(found, layer_norm(*wide(*hosts)), ulps=4, scale=1)
 
 
+@pytest.mark.twins
 def test_norms_neither_cancel_nor_overflow(backend):
     found = rk.asnumpy(rk.nn.layer_norm(rk.asarray([40000, 40001, 40002, 40003], F32)))
     np.testing.assert_allclose(found, [-1.34164, -0.44721, 0.44721, 1.34164], atol=1e-5)
     assert_close(rk.nn.rms_norm(rk.full(1024, 10000, F16)), np.ones(1024), ulps=0)
 
 
+@pytest.mark.twins
 @pytest.mark.parametrize(("dtype", "length"), [(BF16, 1001), (F32, 3), (F32, 9000), *SWEPT])
 def test_cross_entropy(backend, dtype, length):
     logits, labels = sample((2, 5, length), dtype), np.random.default_rng(0).integers(length, size=(2, 5))
@@ -65,6 +68,7 @@ def test_cross_entropy(backend, dtype, length):
     )
 
 
+@pytest.mark.twins
 def test_cross_entropy_of_views_and_bad_labels(backend):
     logits, labels = sample((9, 6)), np.array([8, -100, 9, -1, 2**40, 0])
     expected = cross_entropy(logits.T.astype(float), labels.clip(0, 8))
@@ -73,6 +77,7 @@ def test_cross_entropy_of_views_and_bad_labels(backend):
     assert float(rk.nn.cross_entropy(rk.asarray(logits).T, rk.asarray(labels), ignore_index=8)[0]) == 0
 
 
+@pytest.mark.twins
 def test_cross_entropy_among_infinities(backend):
     logits = rk.full((1, 100_000), -np.inf, F32)
     logits[0, 777] = 10

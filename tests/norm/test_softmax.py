@@ -53,12 +53,14 @@ def test_lengths_and_dtypes(backend, count, dtype):
     check(sample((count, 9), dtype), 0, log=count % 2 == 0)
 
 
+@pytest.mark.twins
 @pytest.mark.parametrize("dtype", [rk.float32, rk.bfloat16])
 def test_rows_that_start_and_end_anywhere(backend, dtype):
     for count in (137, 143, 3001):
         check(sample((9, count), dtype))
 
 
+@pytest.mark.twins
 @pytest.mark.parametrize(("count", "dtype", "log"), [(50257, rk.bfloat16, False), (131072, rk.float32, True)])
 def test_a_cluster_holds_a_long_row(backend, count, dtype, log):
     with posing_as(90):
@@ -73,6 +75,7 @@ def test_rows_too_long_to_hold_take_two_passes(backend, shape, axis, log):
         assert check(host, axis, log=log)[-1] == "map_strided"
 
 
+@pytest.mark.twins
 @pytest.mark.parametrize("shape", [(3, 2, 300), (2, 100, 37), (2, 300, 3)])
 def test_a_middle_axis(backend, shape):
     assert check(sample(shape), 1) == ["softmax_block"]
@@ -92,6 +95,7 @@ def test_a_broadcast_view(backend):
     assert_close(rk.nn.softmax(x), np.full(x.shape, 1 / 32), ulps=0)
 
 
+@pytest.mark.twins(count=128)
 @pytest.mark.parametrize("log", [False, True])
 @pytest.mark.parametrize("count", [128, 4096, 140_000 * 2])
 def test_logits_that_are_huge_or_not_finite(backend, count, log):
@@ -102,6 +106,7 @@ def test_logits_that_are_huge_or_not_finite(backend, count, log):
     check(host, log=log)
 
 
+@pytest.mark.twins
 def test_subnormal_probabilities_are_kept(backend):
     host = np.full((2, 128), -95, np.float32)
     host[:, 0] = 0

@@ -20,6 +20,7 @@ def test_the_reference_gives_philoxs_published_answers():
     ]
 
 
+@pytest.mark.twins
 def test_a_seed_keeps_its_stream(backend):
     """These numbers are a promise: see the docs."""
     assert philox.key_of(0) == 15793235383387715774
@@ -42,6 +43,7 @@ def test_the_stream_is_the_same_at_any_launch_shape(backend, count):
     assert_close(second, philox.random(draws(7, 1, used)), ulps=0)
 
 
+@pytest.mark.twins
 def test_normal_values_are_box_and_mullers(backend):
     found = rk.random.default_rng(3).normal(2, 0.5, (50, 80), rk.float32)
     assert_close(found, 2 + 0.5 * philox.standard_normal(draws(3, 1000)).reshape(50, 80), ulps=32, scale=4)

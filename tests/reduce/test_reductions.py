@@ -97,12 +97,14 @@ def test_few_long_results_are_split_over_blocks(backend, name, shape, axis):
     assert len(check(name, sample(shape), axis)) == 2
 
 
+@pytest.mark.twins
 def test_many_short_rows_share_a_thread(backend):
     with posing_as(75):
         check("sum", sample((8200, 4)), 1)
         check("sum", sample((8200, 4)), 0)
 
 
+@pytest.mark.twins
 @pytest.mark.parametrize(("name", "dtype"), [("sum", rk.float32), ("argmax", rk.bfloat16)])
 def test_rows_that_start_and_end_anywhere(backend, name, dtype):
     for count in (257, 263, 1001):
@@ -151,6 +153,7 @@ def test_a_flat_index_counts_in_c_order_whatever_the_memory(backend):
     check("argmax", host, None, lambda x: x.T)
 
 
+@pytest.mark.twins
 @pytest.mark.parametrize("axis", [0, 1])
 def test_ties_and_nans_give_the_first_index(backend, axis):
     host = sample((64, 1028), np.int8).astype(np.float32)

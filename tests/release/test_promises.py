@@ -113,6 +113,7 @@ def test_pickled_bytecode_runs(release):
     assert float(load(release, "bytecode fused")(x)) == 16
 
 
+@pytest.mark.twins
 def test_a_seed_gives_the_same_stream(release, backend):
     for name, values in record.draws().items():
         if "normal" in name:  # the last bits of logarithms and sines may differ between cards

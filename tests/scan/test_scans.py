@@ -21,6 +21,7 @@ def assert_same(found, expected):
     np.testing.assert_array_equal(rk.asnumpy(found), expected, strict=True)
 
 
+@pytest.mark.twins
 @pytest.mark.parametrize(
     ("shape", "axis"),
     [
@@ -34,6 +35,7 @@ def test_every_size_of_team(backend, shape, axis):
     assert_same(rk.cumsum(rk.asarray(x), axis), x.cumsum(axis))
 
 
+@pytest.mark.twins
 @pytest.mark.parametrize("axis", [0, 1])
 def test_the_bits_repeat_in_any_order_of_blocks(backend, axis):
     x, results = sample((600, 64) if axis == 0 else (1, 50000)), []

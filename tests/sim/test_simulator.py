@@ -43,6 +43,7 @@ def planted(name, backend, bug):
     return numba_jit.compile_jit(planted_bugs.in_numba(name, bug), signature, 90, "ptx")
 
 
+@pytest.mark.twins
 @pytest.mark.parametrize(
     ("name", "message"),
     [
@@ -63,6 +64,7 @@ def test_a_planted_bug_is_an_error(backend, name, message):
     np.testing.assert_array_equal(run(planted(name, backend, False)), SOURCE[::-1])
 
 
+@pytest.mark.twins
 @pytest.mark.parametrize("name", ["missing barrier", "missing wait"])
 def test_a_planted_race_reads_poison(backend, name):
     broken, mended = (planted(name, backend, bug) for bug in (True, False))

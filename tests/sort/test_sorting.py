@@ -54,11 +54,13 @@ def check_topk(x, k, axis=-1):
     return kernels
 
 
+@pytest.mark.twins
 @pytest.mark.parametrize("shape", [(3, 1), (300, 7), (9, 100), (5, 1024), (1, 4096)])
 def test_short_rows(backend, shape):
     check_sort(awkward(shape), descending=shape[0] == 9)
 
 
+@pytest.mark.twins
 def test_long_rows(backend):
     check_sort(awkward((2, 4097)), descending=True, functions=[rk.argsort])
     check_sort(awkward(12300), functions=[rk.sort])
@@ -106,6 +108,7 @@ def test_empty_and_single(backend):
     assert_same_bits(rk.argsort(rk.asarray(np.float32(3))), np.array([0]))
 
 
+@pytest.mark.twins
 def test_topk_of_long_rows(backend):
     assert check_topk(sample((2, 8192 + 20)), 50) == ["radix_select", "sort_rows"]
     check_topk(awkward(9000), 1500)
