@@ -63,6 +63,17 @@ def bias_gelu(x: Any, w: Any, bias: Any, xp: Any = np) -> Any:
     return 0.5 * y * (1 + xp.tanh(math.sqrt(2 / math.pi) * (y + 0.044715 * y**3)))
 
 
+def two_results(x: Any, w: Any, bias: Any) -> Any:
+    """As in training, which keeps a layer's values from before its activation."""
+    y = x @ w + bias
+    return y, np.maximum(y, 0)
+
+
+def _two_launches(x: Any, w: Any, bias: Any) -> Any:
+    y = rk.nn.linear(x, w, bias)
+    return y, rk.nn.relu(y)
+
+
 def _peers(
     function: Callable[..., Any], inputs: Sequence[rk.Array], installed: Mapping[str, Any]
 ) -> dict[str, Call]:
@@ -166,4 +177,5 @@ def workloads() -> Iterator[Workload]:
     yield _workload("residual-norm", residual_norm, FLOAT32, shapes, small, checked=64, sliced=2)
     shapes, small = [(16384, 1024), (1024, 4096), (4096,)], [(64, 64), (64, 64), (64,)]
     yield _workload("bias-gelu", bias_gelu, FLOAT16, shapes, small, checked=256)
+    yield _workload("two-results", two_results, FLOAT16, shapes, small, checked=256, own=_two_launches)
     yield Workload("numpy-first-call", _first_call, tolerance_for(FLOAT32), "", "host")
