@@ -22,21 +22,22 @@ def cost_of(plan: Plan) -> Cost:
 
 
 def least_unfused_cost(graph: ArrayGraph) -> Cost:
-    """A bound that needs no planning: one launch for each op, which moves its operands and results once."""
-    launches = nbytes = 0
-    for node in (graph.nodes[index] for index in graph.needed_by((*graph.results, *graph.escaped))):
+    """A bound that needs no planning: each plain call is one launch, which moves its arrays once."""
+    nodes, roots = graph.nodes, (*graph.results, *graph.escaped)
+    written = {graph.base(index)[0] for index in roots}
+    reads: dict[int, dict[int, int]] = {}  # for each call, the bytes of each array that it reads
+    for index in graph.needed_by(roots):
+        node = nodes[index]
         if node.call and not node.is_view and node.call.op is not EMPTY and node.spec.size:
-            # Views of one array count as the largest of them, as they may overlap.
-            read: dict[int, int] = {}
-            for operand in node.operands if not node.position else ():
-                if isinstance(kind := graph.nodes[operand].kind, ArraySpec):
-                    base = graph.base(operand)[0]
-                    read[base] = max(read.get(base, 0), _distinct_bytes(kind))
-            launches, nbytes = (
-                launches + (not node.position),
-                nbytes + sum(read.values()) + _distinct_bytes(node.spec),
-            )
-    return Cost(launches, nbytes)
+            read = reads.setdefault(index - node.position if node.unit < 0 else node.unit, {})
+            for operand in node.operands:
+                base, kind = graph.base(operand)[0], nodes[operand].kind
+                if isinstance(kind, ArraySpec) and nodes[base].is_apart_from(node):
+                    read[base] = max(read.get(base, 0), _distinct_bytes(kind))  # views of it may overlap
+                    written.add(base)
+    made = (nodes[index] for index in written)
+    nbytes = sum(_distinct_bytes(it.spec) for it in made if it.call and it.call.op is not EMPTY)
+    return Cost(len(reads), nbytes + sum(sum(read.values()) for read in reads.values()))
 
 
 def bytes_moved(launch: Launch) -> int:

@@ -280,6 +280,15 @@ class Formulas(Trace):
         self.stages.append(stage)
         return stage.result
 
+    def store(self, x: Tracer, strides: Shape) -> None:
+        """Have later work load `x`. Complex numbers go to one array for each part, in one launch."""
+        parts, start = [Tracer(self, term, x.shape) for term in x.terms], len(self.stages)
+        made = {self.in_memory(part, "later kernels read it from memory", strides) for part in parts}
+        x.term = Pair(*(it.term for it in parts)) if len(parts) > 1 else parts[0].term  # type: ignore[assignment]
+        maps = [it for it in self.stages[start:] if isinstance(it, Map) and it.result in made]
+        if len(maps) > 1:
+            maps[0].partner = maps[1]
+
     def in_memory(self, x: Tracer, reason: str, strides: Shape | None = None) -> View:
         """A view of real numbers that has the elements of `x`. If there is none yet, `x` is stored."""
         root = stored_as(x.term, x.dtype, self._nodes)

@@ -115,6 +115,9 @@ class Partition:
                 self._place_result(stage, position)
             elif not readers:
                 continue
+            elif isinstance(stage, Map) and stage.partner in self._homes:
+                self._homes[stage] = list(self._homes[stage.partner])
+                self._homes[stage][0].maps.insert(0, stage)
             elif isinstance(stage, Map):
                 self._homes[stage] = [self._start(Group(position, [stage], reason=stage.reason))]
             elif isinstance(stage, Call):

@@ -49,7 +49,7 @@ class Lowering(Formulas):
         options: Options,
     ) -> None:
         super().__init__(options)
-        self._graph, self._level, self._device = graph, level, device
+        self._graph, self._device, self._fuses = graph, device, True
         self._scalar_terms: dict[tuple[HostValue, DType], Term] = {}
         self.inputs = list(map(self.slot, graph.inputs))
         roots = [output.node for output in outputs]
@@ -58,15 +58,15 @@ class Lowering(Formulas):
         self._values: dict[int, Any] = {}  # by node
         for index in live:
             node = graph.nodes[index]
-            self.is_exact = index in exact
+            self.is_exact, self._fuses = index in exact, level is not Fusing.NOTHING or node.unit >= 0
             if index not in self._values:
                 found = self._lower(node)
                 results = found if isinstance(found, tuple) else (found,)
                 self._values |= enumerate(results, index - node.position if node.call else index)
             if index in exact and node.call and not node.is_view:
                 self._values[index] = self.rounded(self._values[index])
-            if index in stored and node.spec.dtype.kind != "c":
-                self.in_memory(self._values[index], "a later kernel reads it from memory", node.spec.strides)
+            if index in stored:
+                self.store(self._values[index], node.spec.strides)
 
         self.line, self.is_exact = "", False
         values = [as_tracer(self, self._values[index]) for index in roots]
@@ -93,7 +93,7 @@ class Lowering(Formulas):
             (x,) = operands
             layout = op.layout(array_spec(x.shape, x.dtype), *settings)
             return self.restride(x, layout.shape, layout.strides, layout.offset // x.itemsize)
-        if self._level is not Fusing.NOTHING:
+        if self._fuses:
             if op.decomposition:
                 return op.decomposition(self.apply, *operands, *settings)
             if op.is_reduction and (reduced := self.reduce(operands, *settings)) is not None:  # type: ignore[arg-type]

@@ -155,7 +155,8 @@ class FusedPlanner:
             or (out and out.offset)
         ):
             return False
-        if (whole.dtype, whole.size, whole.align) != (result.dtype, result.spec.size, result.spec.align):
+        # A planner may have allocated the same bytes under another dtype, as a sort does.
+        if (source.dtype, whole.size, whole.align) != (result.dtype, result.spec.size, result.spec.align):
             return False
         if steps(source, result.shape) != steps(result, result.shape) or result.spec.high != whole.high:
             return False
@@ -257,12 +258,10 @@ class FusedPlanner:
         wanted = [
             it for it in group.reduces if not members.issuperset(self._partition.readers[it.result.slot])
         ]
-        apart = [
-            it
-            for it in group.maps
-            if not domain.spans(it) and not any(v.slot in own for v in arrays_read(it))
-        ]
-        maps = [stage for stage in group.maps if stage not in apart]
+        unrelated = [it for it in group.maps if not any(view.slot in own for view in arrays_read(it))]
+        handed_over = [it for it in unrelated if self._hand_over(it)]
+        apart = [it for it in unrelated if not domain.spans(it) and it not in handed_over]
+        maps = [stage for stage in group.maps if stage not in (*apart, *handed_over)]
         stored: list[Map | Reduce] = [*maps, *wanted]
         if len(passes) == 1 and self._can_finish(domain, passes[0], stored):
             self._launch_reduce(domain, passes[0], stored)

@@ -37,6 +37,9 @@ class Map:
     formula: Formula
     result: View
     reason: str  # why it is stored
+    partner: "Map | None" = (
+        None  # a later map that it shares a launch with: the other part of complex numbers
+    )
 
     @property
     def shape(self) -> Shape:

@@ -16,11 +16,16 @@ class Node(NamedTuple):
     call: Call | None = None
     operands: tuple[int, ...] = ()
     line: str = ""  # where the user's code asked for it, if the trace kept that
+    unit: int = -1  # equal for the nodes of one call of a function that is fused even in the plain program
 
     @property
     def spec(self) -> ArraySpec:
         assert isinstance(self.kind, ArraySpec)
         return self.kind
+
+    def is_apart_from(self, other: "Node") -> bool:
+        """Whether the plain program computes the two in separate calls."""
+        return self.unit < 0 or self.unit != other.unit
 
     @property
     def is_view(self) -> bool:
@@ -61,13 +66,15 @@ class ArrayGraph:
         return sorted(live)
 
 
-def nodes_of(record: Sequence[Any], lines: Mapping[int, str]) -> list[Node]:
+def nodes_of(record: Sequence[Any], lines: Mapping[int, str], units: Sequence[range]) -> list[Node]:
     """From the compact entries that `GraphTrace.record` describes."""
     nodes: list[Node] = []
     counts = {True: 0, False: 0}  # of the inputs, and of the numbers
+    unit_of = {index: unit.start for unit in units for index in unit}  # an outer one comes later, and wins
     for index, entry in enumerate(record):
         if type(entry) is tuple:
-            nodes.append(Node(entry[0].results[0], 0, entry[0], entry[1:], lines.get(index, "")))
+            call, line = entry[0], lines.get(index, "")
+            nodes.append(Node(call.results[0], 0, call, entry[1:], line, unit_of.get(index, -1)))
         elif entry is ...:
             last = nodes[-1]
             assert last.call

@@ -11,7 +11,7 @@ class Fusing(enum.IntEnum):
 
     ALL = 0  # every kernel computes what it needs from the inputs
     CHAINS = 1  # a value that is viewed or used twice is stored, and so nothing is computed twice
-    NOTHING = 2
+    NOTHING = 2  # as in the plain program
 
 
 def follows_kernel(graph: ArrayGraph, live: list[int]) -> set[int]:
@@ -27,7 +27,7 @@ def follows_kernel(graph: ArrayGraph, live: list[int]) -> set[int]:
 def stored_values(graph: ArrayGraph, live: list[int], roots: list[int], level: Fusing) -> set[int]:
     """`roots` are the nodes that the program stores as its results."""
     nodes, stored = graph.nodes, set[int]()
-    uses = Counter(roots)
+    uses, handed_on = Counter(roots), set(roots)  # the second has what one plain call passes to another
     read_from_memory: dict[int, set[int]] = defaultdict(set)  # for each base, the views of it
     for index in live:
         node = nodes[index]
@@ -37,6 +37,8 @@ def stored_values(graph: ArrayGraph, live: list[int], roots: list[int], level: F
             base, _ = graph.base(operand)
             maker = nodes[base].call
             uses[operand] += 1 + node.is_view
+            if nodes[base].is_apart_from(node):
+                handed_on.add(base)
             if maker and not node.is_view and maker.options.backend != node.call.options.backend:
                 stored.add(base)
             if not (node.is_view or node.is_computed):
@@ -51,5 +53,5 @@ def stored_values(graph: ArrayGraph, live: list[int], roots: list[int], level: F
         ):
             stored.add(base)
     if level > Fusing.ALL:
-        stored.update(index for index in live if level is Fusing.NOTHING or uses[index] > 1)
+        stored.update(index for index in handed_on if level is Fusing.NOTHING or uses[index] > 1)
     return {index for index in stored if nodes[index].is_computed}

@@ -123,6 +123,7 @@ class GraphTrace:
         self.record: list[Any] = []
         self.inputs: list[Array] = []
         self.numbers: list[Any] = []
+        self.units: list[range] = []  # the nodes of each fused function that this one has called
         self.lines: dict[int, str] | None = {} if keeps_lines else None
         # The kernels run after the Python, which may have changed another library's array by then.
         self.copies_foreign = copies_foreign

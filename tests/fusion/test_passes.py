@@ -188,3 +188,18 @@ def test_kernels_compile_at_the_same_time(monkeypatch):
     monkeypatch.setattr(compiler, "compile_kernel", lambda *_: arrivals.append(meeting.wait()))
     compiler.compile_together([(object(), "cuda"), (object(), "cuda")], 90, "ptx")
     assert sorted(arrivals) == [0, 1]
+
+
+@pytest.mark.parametrize(
+    ("function", "dtype"),
+    [
+        (lambda x: rk.sort(x), F32),
+        (lambda x: np.tanh(x[0]) @ x[1] * x[0], rk.complex64),
+        (lambda x: np.vecdot(x * x, np.vecdot(x, x @ x)), rk.complex64),
+    ],
+)
+def test_sorts_and_complex_numbers_do_not_lose(function, dtype):
+    x = rk.asarray(sample((8, 8))).astype(dtype) * (1 if dtype == F32 else 1 + 0.5j)
+    assert_never_loses(function, x)
+    for fused, plain in zip(*(rk.tree.leaves(it(x)) for it in (rk.fuse(function), function)), strict=True):
+        np.testing.assert_allclose(rk.asnumpy(fused), rk.asnumpy(plain), rtol=1e-4, atol=1e-4)

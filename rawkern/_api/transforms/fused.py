@@ -242,7 +242,9 @@ class Fused:
         if type(trace) is not GraphTrace:
             return self._function(*_as_scalars(trace, args, keywords, out), **keywords)
         args, keywords = _adopted(args, keywords)
+        start = len(trace.record)
         returned = self._run_inline(trace, args, keywords)
+        trace.units.append(range(start, len(trace.record)))
         return returned if out is None else _store(trace, returned, out)
 
     def _run_inline(self, trace: GraphTrace, args: Sequence[Any], keywords: dict[str, Any]) -> Any:

@@ -133,7 +133,7 @@ class Programs:
         escaped: tuple[int, ...],
         seen: Sequence[Any],
     ) -> ArrayGraph:
-        nodes = nodes_of(trace.record, trace.lines or {})
+        nodes = nodes_of(trace.record, trace.lines or {}, trace.units)
         known = {at: it for at, it in enumerate(trace.numbers) if type(it) is not HostNumber}
         # If it has seen a number, any other may come from that one, whose next value should not recompile.
         saw_numbers = any(isinstance(it, NUMBERS) and type(it) is not bool for it in seen)
