@@ -1,7 +1,7 @@
 """GPU kernels in CUDA C and in Numba, behind one NumPy-style API.
 
-The public API is this module, `language`, `linalg`, `nn`, `random`, `tree`, `distributed`, `dask` and `sim`.
-Everything else is private.
+The public API is this module, `language`, `linalg`, `nn`, `random`, `tree`, `distributed`, `dask`, `sim`
+and `typing`. Everything else is private.
 """
 
 # ruff: noqa: F401, F403, F405
@@ -28,7 +28,7 @@ from numpy import (
     uint64,
 )
 
-from rawkern import _old_pickles, _stored, distributed, language, linalg, nn, random, sim, tree
+from rawkern import _old_pickles, _stored, distributed, language, linalg, nn, random, sim, tree, typing
 from rawkern._api import pickling as _pickling
 from rawkern._api.interop import numpy_dispatch as _numpy_dispatch
 from rawkern._api.interop.copying import copyto, pinned_empty

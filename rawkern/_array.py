@@ -1,13 +1,39 @@
-"""Array: a buffer on the device, and a view of it."""
+"""Array: a buffer on the device, and a view of it.
 
-from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING, Any, NoReturn, TypeAlias
+Every layer above this one makes arrays, and yet the methods run the public functions. So they look those up
+in `rawkern` when called, which is the one import that goes up the layers.
+"""
 
+from __future__ import annotations
+
+import operator
+from collections.abc import Iterator
+from types import ModuleType
+from typing import Any, NoReturn
+
+import numpy as np
+
+import rawkern as rk
 from rawkern._core.dtypes import DType
 from rawkern._core.spec import ArraySpec, Shape, array_spec
 from rawkern._runtime.buffers import Buffer
-
-_Method: TypeAlias = Callable[..., "Array"]
+from rawkern.typing import (
+    ArrayLike,
+    Axes,
+    Casting,
+    DeviceArray,
+    DTypeLike,
+    Index,
+    IndexMode,
+    Integers,
+    Mask,
+    Operand,
+    Order,
+    OrderOrKeep,
+    Scalar,
+    Side,
+    StreamLike,
+)
 
 
 class Array:
@@ -16,6 +42,13 @@ class Array:
     Operators and methods follow NumPy's and run rawkern kernels. Slices, `.T` and, where the layout
     allows, `reshape` are views. Nothing is copied to the host but by `rk.asnumpy`, `repr`, `tolist`,
     or `float(x)` and its kin.
+
+    Example:
+        >>> x = rk.asarray([[1.0, 2.0], [3.0, 4.0]])
+        >>> x[0] = x[1] + x[1]
+        >>> x.T
+        Array([[6., 3.],
+               [8., 4.]])
     """
 
     __slots__ = ("__weakref__", "_address", "_buffer", "_spec")
@@ -27,81 +60,619 @@ class Array:
     _buffer: Buffer
     _address: int  # of the first element
 
-    def __init__(self, *args: Any, **keywords: Any) -> None:
+    def __init__(self, *args: NoReturn, **keywords: NoReturn) -> None:
         raise TypeError("rk.Array is not made directly: use rk.asarray, rk.empty or rk.zeros")
 
     @property
     def shape(self) -> Shape:
+        """The extent of each axis."""
         return self._spec.shape
 
     @property
     def dtype(self) -> DType:
+        """The type of the elements."""
         return self._spec.dtype
 
     @property
     def ndim(self) -> int:
+        """The number of axes."""
         return len(self._spec.shape)
 
     @property
     def size(self) -> int:
+        """The number of elements."""
         return self._spec.size
 
     @property
     def itemsize(self) -> int:
+        """The bytes in one element."""
         return self._spec.dtype.itemsize
 
     @property
     def nbytes(self) -> int:
+        """The bytes in all the elements."""
         return self.size * self.itemsize
 
     @property
     def strides(self) -> Shape:
-        """In bytes, as in NumPy."""
+        """The bytes from one element to the next along each axis."""
         return tuple(stride * self.itemsize for stride in self._spec.strides)
+
+    @property
+    def device(self) -> rk.Device:
+        """The GPU that holds the array."""
+        return rk.Device(self._spec.device)
+
+    # Views
+
+    @property
+    def T(self) -> Array:
+        """A view with the axes reversed."""
+        return rk.permute_dims(self)
+
+    @property
+    def mT(self) -> Array:
+        """A view with the last two axes exchanged."""
+        return rk.matrix_transpose(self)
+
+    @property
+    def real(self) -> Array:
+        """A view of the real part."""
+        return rk.real(self)
+
+    @real.setter
+    def real(self, value: ArrayLike) -> None:
+        rk.real(self)[...] = value
+
+    @property
+    def imag(self) -> Array:
+        """A view of the imaginary part or, for a real array, new zeros."""
+        return rk.imag(self)
+
+    @imag.setter
+    def imag(self, value: ArrayLike) -> None:
+        if self.dtype.kind != "c":
+            raise TypeError(f"an array of {self.dtype} has no imaginary part to set")
+        rk.imag(self)[...] = value
+
+    def __getitem__(self, index: Index, /) -> Array:
+        return rk._methods.getitem(self, index)
+
+    def __setitem__(self, index: Index, value: ArrayLike, /) -> None:
+        rk._methods.setitem(self, index, value)
 
     def __len__(self) -> int:
         if not self.shape:
             raise TypeError("len() of a 0-d array")
         return self.shape[0]
 
-    def __iter__(self) -> Iterator["Array"]:
+    def __iter__(self) -> Iterator[Array]:
         return map(self.__getitem__, range(len(self)))
 
-    def __array__(self, *args: Any, **keywords: Any) -> NoReturn:
+    def reshape(self, *shape: Integers, order: Order = "C", copy: bool | None = None) -> Array:
+        """Give the array another shape, as one tuple or as several integers. See `rk.reshape`."""
+        return rk.reshape(self, _gathered(shape), order, copy=copy)
+
+    def transpose(self, *axes: Axes) -> Array:
+        """Return a view with the `axes` reordered, as one tuple or as several integers, or else reversed."""
+        return rk.permute_dims(self, _gathered(axes) if axes else None)
+
+    def ravel(self, order: Order = "C") -> Array:
+        """Flatten the array, as a view if it is contiguous. See `rk.ravel`."""
+        return rk.ravel(self, order)
+
+    def squeeze(self, axis: Axes = None) -> Array:
+        """Return a view without axes of extent 1. See `rk.squeeze`."""
+        return rk.squeeze(self, axis)
+
+    def swapaxes(self, axis1: int, axis2: int) -> Array:
+        """Return a view with two axes exchanged. See `rk.swapaxes`."""
+        return rk.swapaxes(self, axis1, axis2)
+
+    def diagonal(self, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Array:
+        """Return a read-only view of a diagonal. See `rk.diagonal`."""
+        return rk.diagonal(self, offset, axis1, axis2)
+
+    def view(self, dtype: DTypeLike | None = None) -> Array:
+        """See the same bytes as `dtype`. Another item size changes the last axis, which must be dense."""
+        return rk._methods.view(self, dtype)
+
+    # Copies and stores
+
+    def astype(
+        self, dtype: DTypeLike, order: OrderOrKeep = "K", casting: Casting = "unsafe", *, copy: bool = True
+    ) -> Array:
+        """Convert the elements, if the rule `casting` allows it. See `rk.astype` and `rk.can_cast`."""
+        if casting != "unsafe" and not rk.can_cast(self, np.dtype(dtype), casting):
+            raise TypeError(f"cannot cast {self.dtype} to {np.dtype(dtype)} with casting rule {casting!r}")
+        return rk.astype(self, dtype, copy=copy, order=order)
+
+    def copy(self, order: OrderOrKeep = "C") -> Array:
+        """Copy the array, by default in C order. See `rk.copy`."""
+        return rk.copy(self, order)
+
+    def flatten(self, order: Order = "C") -> Array:
+        """Copy the elements into a vector, reading them in "C" or "F" `order`."""
+        return rk.reshape(self, -1, order, copy=True)
+
+    def to_device(self, device: rk.Device, /, *, stream: None = None) -> Array:
+        """Copy the array to `device` by way of the host, unless it is there. `stream` must be None."""
+        return rk._methods.to_device(self, device, stream=stream)
+
+    def __copy__(self) -> Array:
+        return rk.copy(self)
+
+    def __deepcopy__(self, memo: dict[int, object], /) -> Array:
+        return rk.copy(self)
+
+    def fill(self, value: ArrayLike) -> None:
+        """Set every element to `value`."""
+        rk._methods.assign(self, value)
+
+    def put(self, ind: ArrayLike, v: ArrayLike, mode: IndexMode = "raise") -> None:
+        """Store values at flat positions. See `rk.put`."""
+        rk.put(self, ind, v, mode)
+
+    def sort(
+        self,
+        axis: int = -1,
+        kind: str | None = None,
+        order: None = None,
+        *,
+        stable: bool | None = None,
+        descending: bool = False,
+    ) -> None:
+        """Sort the array in place. See `rk.sort`."""
+        rk._methods.check_writeable(self._spec)
+        ordered = rk.sort(self, operator.index(axis), kind, order, stable=stable, descending=descending)
+        rk._methods.assign(self, ordered)
+
+    # Functions of the array
+
+    def sum(
+        self,
+        axis: Axes = None,
+        dtype: DTypeLike | None = None,
+        out: DeviceArray | None = None,
+        keepdims: bool = False,
+        initial: Scalar | None = None,
+        where: Mask = True,
+    ) -> Array:
+        """Add up the elements over some axes. See `rk.sum`."""
+        return rk.sum(self, axis, dtype, out, keepdims, initial, where)
+
+    def prod(
+        self,
+        axis: Axes = None,
+        dtype: DTypeLike | None = None,
+        out: DeviceArray | None = None,
+        keepdims: bool = False,
+        initial: Scalar | None = None,
+        where: Mask = True,
+    ) -> Array:
+        """Multiply the elements over some axes. See `rk.prod`."""
+        return rk.prod(self, axis, dtype, out, keepdims, initial, where)
+
+    def min(
+        self,
+        axis: Axes = None,
+        out: DeviceArray | None = None,
+        keepdims: bool = False,
+        initial: Scalar | None = None,
+        where: Mask = True,
+    ) -> Array:
+        """Find the smallest element over some axes. See `rk.min`."""
+        return rk.min(self, axis, out, keepdims, initial, where)
+
+    def max(
+        self,
+        axis: Axes = None,
+        out: DeviceArray | None = None,
+        keepdims: bool = False,
+        initial: Scalar | None = None,
+        where: Mask = True,
+    ) -> Array:
+        """Find the largest element over some axes. See `rk.max`."""
+        return rk.max(self, axis, out, keepdims, initial, where)
+
+    def mean(
+        self,
+        axis: Axes = None,
+        dtype: DTypeLike | None = None,
+        out: DeviceArray | None = None,
+        keepdims: bool = False,
+        *,
+        where: Mask = True,
+    ) -> Array:
+        """Average the elements over some axes. See `rk.mean`."""
+        return rk.mean(self, axis, dtype, out, keepdims, where=where)
+
+    def var(
+        self,
+        axis: Axes = None,
+        dtype: DTypeLike | None = None,
+        out: DeviceArray | None = None,
+        ddof: float = 0,
+        keepdims: bool = False,
+        *,
+        where: Mask = True,
+        correction: float | None = None,
+    ) -> Array:
+        """Compute the variance over some axes. See `rk.var`."""
+        return rk.var(self, axis, dtype, out, ddof, keepdims, where=where, correction=correction)
+
+    def std(
+        self,
+        axis: Axes = None,
+        dtype: DTypeLike | None = None,
+        out: DeviceArray | None = None,
+        ddof: float = 0,
+        keepdims: bool = False,
+        *,
+        where: Mask = True,
+        correction: float | None = None,
+    ) -> Array:
+        """Compute the standard deviation over some axes. See `rk.std`."""
+        return rk.std(self, axis, dtype, out, ddof, keepdims, where=where, correction=correction)
+
+    def argmin(
+        self, axis: int | None = None, out: DeviceArray | None = None, *, keepdims: bool = False
+    ) -> Array:
+        """Find the index of the first smallest element. See `rk.argmin`."""
+        return rk.argmin(self, axis, out, keepdims=keepdims)
+
+    def argmax(
+        self, axis: int | None = None, out: DeviceArray | None = None, *, keepdims: bool = False
+    ) -> Array:
+        """Find the index of the first largest element. See `rk.argmax`."""
+        return rk.argmax(self, axis, out, keepdims=keepdims)
+
+    def any(
+        self, axis: Axes = None, out: DeviceArray | None = None, keepdims: bool = False, *, where: Mask = True
+    ) -> Array:
+        """Say whether any element over some axes is not zero. See `rk.any`."""
+        return rk.any(self, axis, out, keepdims, where=where)
+
+    def all(
+        self, axis: Axes = None, out: DeviceArray | None = None, keepdims: bool = False, *, where: Mask = True
+    ) -> Array:
+        """Say whether every element over some axes is not zero. See `rk.all`."""
+        return rk.all(self, axis, out, keepdims, where=where)
+
+    def trace(
+        self,
+        offset: int = 0,
+        axis1: int = 0,
+        axis2: int = 1,
+        dtype: DTypeLike | None = None,
+        out: DeviceArray | None = None,
+    ) -> Array:
+        """Add up a diagonal. See `rk.trace`."""
+        return rk.trace(self, offset, axis1, axis2, dtype, out)
+
+    def cumsum(
+        self, axis: int | None = None, dtype: DTypeLike | None = None, out: DeviceArray | None = None
+    ) -> Array:
+        """Compute running sums. See `rk.cumsum`."""
+        return rk.cumsum(self, axis, dtype, out)
+
+    def cumprod(
+        self, axis: int | None = None, dtype: DTypeLike | None = None, out: DeviceArray | None = None
+    ) -> Array:
+        """Compute running products. See `rk.cumprod`."""
+        return rk.cumprod(self, axis, dtype, out)
+
+    def argsort(
+        self,
+        axis: int | None = -1,
+        kind: str | None = None,
+        order: None = None,
+        *,
+        stable: bool | None = None,
+        descending: bool = False,
+    ) -> Array:
+        """Return the indices that sort the array. See `rk.argsort`."""
+        return rk.argsort(self, axis, kind, order, stable=stable, descending=descending)
+
+    def searchsorted(self, v: ArrayLike, side: Side = "left", sorter: ArrayLike | None = None) -> Array:
+        """Find where values would go in this sorted vector. See `rk.searchsorted`."""
+        return rk.searchsorted(self, v, side, sorter)
+
+    def nonzero(self) -> tuple[Array, ...]:
+        """Find the indices of the elements that are not zero. See `rk.nonzero`."""
+        return rk.nonzero(self)
+
+    def take(
+        self,
+        indices: ArrayLike,
+        axis: int | None = None,
+        out: DeviceArray | None = None,
+        mode: IndexMode = "raise",
+    ) -> Array:
+        """Gather the slices at some indices. See `rk.take`."""
+        return rk.take(self, indices, axis, out, mode)
+
+    def repeat(self, repeats: ArrayLike, axis: int | None = None) -> Array:
+        """Repeat each slice along an axis. See `rk.repeat`."""
+        return rk.repeat(self, repeats, axis)
+
+    def dot(self, b: Operand, out: DeviceArray | None = None) -> Array:
+        """Multiply by a vector or a matrix. See `rk.dot`."""
+        return rk.dot(self, b, out)
+
+    def clip(
+        self,
+        min: Operand | None = None,
+        max: Operand | None = None,
+        out: DeviceArray | None = None,
+        *,
+        a_min: Operand | None = None,
+        a_max: Operand | None = None,
+    ) -> Array:
+        """Limit each element to a range. See `rk.clip`."""
+        return rk.clip(self, min, max, out, a_min=a_min, a_max=a_max)
+
+    def round(self, decimals: int = 0, out: DeviceArray | None = None) -> Array:
+        """Round each element, with halves going to the even neighbour. See `rk.round`."""
+        return rk.round(self, decimals, out)
+
+    def conjugate(self) -> Array:
+        """Negate the imaginary part. A real array is returned as it is."""
+        return rk.conjugate(self) if self.dtype.kind == "c" else self
+
+    conj = conjugate
+
+    # Operators
+
+    def __eq__(self, other: object, /) -> Array:  # type: ignore[override]
+        return rk.equal._forward(self, other)
+
+    def __ne__(self, other: object, /) -> Array:  # type: ignore[override]
+        return rk.not_equal._forward(self, other)
+
+    def __lt__(self, other: Operand, /) -> Array:
+        return rk.less._forward(self, other)
+
+    def __le__(self, other: Operand, /) -> Array:
+        return rk.less_equal._forward(self, other)
+
+    def __gt__(self, other: Operand, /) -> Array:
+        return rk.greater._forward(self, other)
+
+    def __ge__(self, other: Operand, /) -> Array:
+        return rk.greater_equal._forward(self, other)
+
+    def __neg__(self) -> Array:
+        return rk.negative(self)
+
+    def __pos__(self) -> Array:
+        return rk.positive(self)
+
+    def __abs__(self) -> Array:
+        return rk.absolute(self)
+
+    def __invert__(self) -> Array:
+        return rk.invert(self)
+
+    def __add__(self, other: Operand, /) -> Array:
+        return rk.add._forward(self, other)
+
+    def __radd__(self, other: Operand, /) -> Array:
+        return rk.add._reflected(self, other)
+
+    def __iadd__(self, other: Operand, /) -> Array:
+        return rk.add._in_place(self, other)
+
+    def __sub__(self, other: Operand, /) -> Array:
+        return rk.subtract._forward(self, other)
+
+    def __rsub__(self, other: Operand, /) -> Array:
+        return rk.subtract._reflected(self, other)
+
+    def __isub__(self, other: Operand, /) -> Array:
+        return rk.subtract._in_place(self, other)
+
+    def __mul__(self, other: Operand, /) -> Array:
+        return rk.multiply._forward(self, other)
+
+    def __rmul__(self, other: Operand, /) -> Array:
+        return rk.multiply._reflected(self, other)
+
+    def __imul__(self, other: Operand, /) -> Array:
+        return rk.multiply._in_place(self, other)
+
+    def __truediv__(self, other: Operand, /) -> Array:
+        return rk.divide._forward(self, other)
+
+    def __rtruediv__(self, other: Operand, /) -> Array:
+        return rk.divide._reflected(self, other)
+
+    def __itruediv__(self, other: Operand, /) -> Array:
+        return rk.divide._in_place(self, other)
+
+    def __floordiv__(self, other: Operand, /) -> Array:
+        return rk.floor_divide._forward(self, other)
+
+    def __rfloordiv__(self, other: Operand, /) -> Array:
+        return rk.floor_divide._reflected(self, other)
+
+    def __ifloordiv__(self, other: Operand, /) -> Array:
+        return rk.floor_divide._in_place(self, other)
+
+    def __mod__(self, other: Operand, /) -> Array:
+        return rk.remainder._forward(self, other)
+
+    def __rmod__(self, other: Operand, /) -> Array:
+        return rk.remainder._reflected(self, other)
+
+    def __imod__(self, other: Operand, /) -> Array:
+        return rk.remainder._in_place(self, other)
+
+    def __and__(self, other: Operand, /) -> Array:
+        return rk.bitwise_and._forward(self, other)
+
+    def __rand__(self, other: Operand, /) -> Array:
+        return rk.bitwise_and._reflected(self, other)
+
+    def __iand__(self, other: Operand, /) -> Array:
+        return rk.bitwise_and._in_place(self, other)
+
+    def __or__(self, other: Operand, /) -> Array:
+        return rk.bitwise_or._forward(self, other)
+
+    def __ror__(self, other: Operand, /) -> Array:
+        return rk.bitwise_or._reflected(self, other)
+
+    def __ior__(self, other: Operand, /) -> Array:
+        return rk.bitwise_or._in_place(self, other)
+
+    def __xor__(self, other: Operand, /) -> Array:
+        return rk.bitwise_xor._forward(self, other)
+
+    def __rxor__(self, other: Operand, /) -> Array:
+        return rk.bitwise_xor._reflected(self, other)
+
+    def __ixor__(self, other: Operand, /) -> Array:
+        return rk.bitwise_xor._in_place(self, other)
+
+    def __lshift__(self, other: Operand, /) -> Array:
+        return rk.left_shift._forward(self, other)
+
+    def __rlshift__(self, other: Operand, /) -> Array:
+        return rk.left_shift._reflected(self, other)
+
+    def __ilshift__(self, other: Operand, /) -> Array:
+        return rk.left_shift._in_place(self, other)
+
+    def __rshift__(self, other: Operand, /) -> Array:
+        return rk.right_shift._forward(self, other)
+
+    def __rrshift__(self, other: Operand, /) -> Array:
+        return rk.right_shift._reflected(self, other)
+
+    def __irshift__(self, other: Operand, /) -> Array:
+        return rk.right_shift._in_place(self, other)
+
+    def __pow__(self, other: Operand, /) -> Array:
+        return rk._methods.power(self, other)
+
+    def __rpow__(self, other: Operand, /) -> Array:
+        return rk.power._reflected(self, other)
+
+    def __ipow__(self, other: Operand, /) -> Array:
+        return rk._methods.power(self, other, in_place=True)
+
+    def __divmod__(self, other: Operand, /) -> tuple[Array, Array]:
+        return rk.divmod._forward(self, other)
+
+    def __rdivmod__(self, other: Operand, /) -> tuple[Array, Array]:
+        return rk.divmod._reflected(self, other)
+
+    def __matmul__(self, other: DeviceArray, /) -> Array:
+        return (
+            rk.matmul(self, other)
+            if type(other) is Array or rk._methods.is_operand(other)
+            else NotImplemented
+        )
+
+    def __rmatmul__(self, other: DeviceArray, /) -> Array:
+        return rk.matmul(other, self) if rk._methods.is_operand(other) else NotImplemented
+
+    def __imatmul__(self, other: DeviceArray, /) -> Array:
+        return rk.matmul(self, other, out=self)
+
+    # Reading on the host, which waits for the device
+
+    def item(self) -> Any:
+        """Return the only element as a Python number. Unlike NumPy's, it takes no index."""
+        return rk._methods.item(self)
+
+    def tolist(self) -> Any:
+        """Return the elements as nested lists of Python numbers."""
+        return rk.asnumpy(self).tolist()
+
+    def __bool__(self) -> bool:
+        if self.size != 1:
+            raise ValueError(
+                f"the truth value of an array of shape {self.shape} is ambiguous: use .any() or .all()"
+            )
+        return bool(self.item())
+
+    def __int__(self) -> int:
+        return rk._methods.to_number(self, int)
+
+    def __float__(self) -> float:
+        return rk._methods.to_number(self, float)
+
+    def __complex__(self) -> complex:
+        return rk._methods.to_number(self, complex)
+
+    def __index__(self) -> int:
+        if self.ndim or self.dtype.kind not in "iu":
+            raise TypeError(f"only a 0-d integer array is an index, not {self.dtype} of shape {self.shape}")
+        return self.item()
+
+    def __contains__(self, value: Operand, /) -> bool:
+        return bool(rk.any(rk.equal(self, value)))
+
+    def __repr__(self) -> str:
+        return rk._methods.to_repr(self)
+
+    def __str__(self) -> str:
+        return rk._methods.to_str(self)
+
+    def __format__(self, spec: str, /) -> str:
+        return format(self.item(), spec) if spec else str(self)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return rk._stored.reduce_array(self)
+
+    # Other libraries
+
+    def record_stream(self, stream: StreamLike | None) -> None:
+        """Tell rawkern that another library uses this array on `stream`.
+
+        That stream waits for pending work on the array. Later rawkern work on it, and its freeing, wait
+        for what the stream holds by then.
+        """
+        rk._methods.record_stream(self, stream)
+
+    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NoReturn:
         raise TypeError("an rk.Array is not copied to the host implicitly: use rk.asnumpy(x)")
 
-    if TYPE_CHECKING:  # rawkern._api.numpy.methods adds these, and the methods that __getattr__ stands for
-        __getitem__: _Method
-        __setitem__: Callable[..., None]
-        __add__: _Method
-        __radd__: _Method
-        __sub__: _Method
-        __rsub__: _Method
-        __mul__: _Method
-        __rmul__: _Method
-        __truediv__: _Method
-        __rtruediv__: _Method
-        __floordiv__: _Method
-        __mod__: _Method
-        __pow__: _Method
-        __rpow__: _Method
-        __matmul__: _Method
-        __and__: _Method
-        __or__: _Method
-        __xor__: _Method
-        __lshift__: _Method
-        __rshift__: _Method
-        __lt__: _Method
-        __le__: _Method
-        __gt__: _Method
-        __ge__: _Method
-        __neg__: _Method
-        __abs__: _Method
-        __invert__: _Method
-        __float__: Callable[..., float]
-        __int__: Callable[..., int]
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, /, *operands: Any, **keywords: Any) -> Any:
+        return rk._methods.array_ufunc(ufunc, method, operands, keywords)
 
-        def __getattr__(self, name: str) -> Any: ...
+    def __array_function__(self, function: Any, types: Any, args: Any, keywords: Any, /) -> Any:
+        return rk._methods.array_function(function, types, args, keywords)
+
+    def __array_namespace__(self, /, *, api_version: str | None = None) -> ModuleType:
+        return rk._methods.array_namespace(api_version)
+
+    @property
+    def __cuda_array_interface__(self) -> dict[str, Any]:
+        return rk._methods.cuda_array_interface(self)
+
+    def __dlpack__(
+        self,
+        /,
+        *,
+        stream: int | None = None,
+        max_version: tuple[int, int] | None = None,
+        dl_device: tuple[int, int] | None = None,
+        copy: bool | None = None,
+    ) -> Any:
+        return rk._methods.to_dlpack(
+            self, stream=stream, max_version=max_version, dl_device=dl_device, copy=copy
+        )
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return rk._methods.dlpack_device(self)
+
+
+def _gathered(values: tuple[Any, ...]) -> Any:
+    """Let `x.reshape(2, 3)` mean `x.reshape((2, 3))`."""
+    return values[0] if len(values) == 1 else values
 
 
 def make_array(spec: ArraySpec, buffer: Buffer, address: int) -> Array:

@@ -21,7 +21,7 @@ def reduce_array(x: Array) -> tuple[Any, ...]:
 
 
 def load_array(version: int, *fields: Any) -> Array:
-    """On the current device."""
+    """Rebuild a pickled array on the current device."""
     if version != FORMAT:
         raise ValueError(
             f"this array was pickled in format {version}, and this rawkern reads {FORMAT}: upgrade it"
@@ -31,6 +31,3 @@ def load_array(version: int, *fields: Any) -> Array:
     size = part_of(dtype).itemsize
     bits = np.frombuffer(data, f"<u{size}").astype(f"u{size}", copy=False)
     return upload(bits.view(dtype).reshape(shape))
-
-
-Array.__reduce__ = reduce_array  # type: ignore[method-assign, assignment]

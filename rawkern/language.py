@@ -27,10 +27,7 @@ from rawkern._jit.operations import (
     zeros,
 )
 from rawkern._jit.operations import unary as _unary
-
-exp, exp2, log, log2, sqrt, rsqrt = map(_unary, ("exp", "exp2", "log", "log2", "sqrt", "rsqrt"))
-sin, cos, erf, sigmoid = map(_unary, ("sin", "cos", "erf", "sigmoid"))
-abs, floor, ceil = map(_unary, ("abs", "floor", "ceil"))
+from rawkern._jit.values import Block as _Block
 
 __all__ = [  # noqa: RUF022
     "constexpr", "program_id", "num_programs", "arange", "full", "zeros", "cdiv", "static_range",
@@ -39,3 +36,68 @@ __all__ = [  # noqa: RUF022
     "int1", "int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64",
     "float16", "bfloat16", "float32", "float64",
 ]  # fmt: skip
+
+
+def exp(x: _Block | float) -> _Block:
+    """Compute e to the power of each element of `x`."""
+    return _unary("exp")(x)
+
+
+def exp2(x: _Block | float) -> _Block:
+    """Compute 2 to the power of each element of `x`."""
+    return _unary("exp2")(x)
+
+
+def log(x: _Block | float) -> _Block:
+    """Compute the natural logarithm of each element of `x`."""
+    return _unary("log")(x)
+
+
+def log2(x: _Block | float) -> _Block:
+    """Compute the logarithm to base 2 of each element of `x`."""
+    return _unary("log2")(x)
+
+
+def sqrt(x: _Block | float) -> _Block:
+    """Compute the square root of each element of `x`."""
+    return _unary("sqrt")(x)
+
+
+def rsqrt(x: _Block | float) -> _Block:
+    """Compute 1 / sqrt(x) for each element of `x`."""
+    return _unary("rsqrt")(x)
+
+
+def sin(x: _Block | float) -> _Block:
+    """Compute the sine of each element of `x`, in radians."""
+    return _unary("sin")(x)
+
+
+def cos(x: _Block | float) -> _Block:
+    """Compute the cosine of each element of `x`, in radians."""
+    return _unary("cos")(x)
+
+
+def erf(x: _Block | float) -> _Block:
+    """Compute the error function of each element of `x`."""
+    return _unary("erf")(x)
+
+
+def sigmoid(x: _Block | float) -> _Block:
+    """Compute 1 / (1 + exp(-x)) for each element of `x`."""
+    return _unary("sigmoid")(x)
+
+
+def abs(x: _Block | float) -> _Block:
+    """Take the absolute value of each element of `x`."""
+    return _unary("abs")(x)
+
+
+def floor(x: _Block | float) -> _Block:
+    """Round each element of `x` down."""
+    return _unary("floor")(x)
+
+
+def ceil(x: _Block | float) -> _Block:
+    """Round each element of `x` up."""
+    return _unary("ceil")(x)

@@ -19,7 +19,7 @@ def leaves(tree: object) -> list[Any]:
     return [leaf for leaf in found if leaf is not None]
 
 
-def map(fn: Callable[..., Any], *trees: Any) -> Any:
+def map(fn: Callable[..., Any], *trees: object) -> Any:
     """A tree like the first of `trees`, with `fn` of the leaves that stand at the same place in each.
 
     A None in the first tree stays None. Trees that do not match raise ValueError before any call of `fn`.

@@ -7,7 +7,7 @@ import numpy as np
 
 from rawkern._api.interop import exchange
 from rawkern._array import Array
-from rawkern._core.spec import ArraySpec
+from rawkern._core.spec import ArraySpec, Shape
 from rawkern._dispatch import call
 from rawkern._graph.numbers import NUMBERS
 from rawkern._graph.trace import Tracer, refuse_store, tracing
@@ -44,6 +44,11 @@ def as_operand(x: Any) -> Array:
         return trace.apply(AS_ARRAY, (x,))
     given = f"a NumPy array of shape {x.shape}" if isinstance(x, np.ndarray) else x.__class__.__name__
     raise TypeError(f"an operand must be on the device, not {given}: upload it with rk.asarray")
+
+
+def shape_of(x: Any) -> Shape:
+    """Return the shape of a device array, a number or host data, without moving it."""
+    return np.shape(x)
 
 
 def as_out(out: Any) -> Array | None:

@@ -6,7 +6,7 @@ import os
 from collections.abc import Iterator
 from contextvars import ContextVar
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Never
 
 _CHOICES: dict[str, tuple[Any, ...]] = {
     "backend": ("cuda", "numba"),
@@ -39,6 +39,10 @@ def _check(changes: dict[str, Any], source: str = "") -> dict[str, Any]:
     return changes
 
 
+def _given(*values: Any) -> dict[str, Any]:
+    return {name: value for name, value in zip(_CHOICES, values, strict=True) if value is not None}
+
+
 _process = {name: choices[0] for name, choices in _CHOICES.items()}
 _process |= _check({"backend": os.environ.get("RAWKERN_BACKEND") or "cuda"}, "RAWKERN_BACKEND")
 
@@ -63,9 +67,28 @@ def current_options() -> Options:
 
 
 @contextlib.contextmanager
-def options(**changes: Any) -> Iterator[None]:
-    """Set `backend`, `precision` or `reduced_precision_reduction` for the current thread or task."""
-    overrides = current_scope.get().overrides | _check(changes)
+def options(
+    *,
+    backend: str | None = None,
+    precision: str | None = None,
+    reduced_precision_reduction: bool | None = None,
+    **unknown: Never,
+) -> Iterator[None]:
+    """Set options inside a `with` block, for the current thread or task. None leaves one as it is.
+
+    Args:
+        backend: "cuda" or "numba", the language of the kernels that run.
+        precision: "ieee", "tf32" or "tf32x3", how matrix products and convolutions multiply float32.
+        reduced_precision_reduction: let a split product of half types keep its partial sums in that type.
+        unknown: any other name raises a TypeError that lists these.
+
+    Example:
+        >>> with rk.options(precision="tf32"):
+        ...     rk.get_options()["precision"]
+        'tf32'
+    """
+    changes = _given(backend, precision, reduced_precision_reduction)
+    overrides = current_scope.get().overrides | _check(changes | unknown)
     token = current_scope.set(_scopes.setdefault(frozenset(overrides.items()), _Scope(overrides)))
     try:
         yield
@@ -73,13 +96,19 @@ def options(**changes: Any) -> Iterator[None]:
         current_scope.reset(token)
 
 
-def set_options(**changes: Any) -> None:
-    """Set options for the whole process. A surrounding `with rk.options(...)` still wins."""
-    _process.update(_check(changes))
+def set_options(
+    *,
+    backend: str | None = None,
+    precision: str | None = None,
+    reduced_precision_reduction: bool | None = None,
+    **unknown: Never,
+) -> None:
+    """Set options for the whole process. See `rk.options`, which still wins inside its block."""
+    _process.update(_check(_given(backend, precision, reduced_precision_reduction) | unknown))
     for scope in list(_scopes.values()):
         scope.refresh()
 
 
 def get_options() -> dict[str, Any]:
-    """The options in force here."""
+    """Return the options in force here, by name."""
     return dict(vars(current_options()))

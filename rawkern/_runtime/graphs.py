@@ -4,11 +4,13 @@ import bisect
 import contextlib
 import weakref
 from collections.abc import Callable
-from typing import Any
+from typing import Any, ParamSpec
 
 from rawkern._runtime import ordering
 from rawkern._runtime.buffers import UNKNOWN, Buffer, History, tracked
 from rawkern._runtime.devices import get_device
+
+_Arguments = ParamSpec("_Arguments")
 
 
 class _Lease:
@@ -112,11 +114,20 @@ class Graph:
         return self._results
 
 
-def capture(function: Callable[..., Any], /, *args: Any, **keywords: Any) -> Graph:
-    """Run `function`'s Python, but keep its device work as a graph that can be replayed.
+def capture(
+    function: Callable[_Arguments, object], /, *args: _Arguments.args, **keywords: _Arguments.kwargs
+) -> Graph:
+    """Run the Python of `function(*args, **keywords)`, but keep its device work as a graph to replay.
 
     A replay uses the same arrays, so give it new input by writing into them. Python scalars are frozen.
     The graph keeps its memory alive. Anything that waits for the device raises RuntimeError.
+
+    Example:
+        >>> x = rk.asarray([1.0, 2.0])
+        >>> graph = rk.capture(rk.add, x, x)
+        >>> x[0] = 5
+        >>> graph()
+        Array([10.,  4.])
     """
     device = get_device()
     outer = ordering.current_state(device)

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, Self, cast
 from rawkern._core.device import Device
 from rawkern._runtime import ordering
 from rawkern._runtime.devices import get_device
+from rawkern.typing import StreamLike
 
 _Native: Any = object
 
@@ -41,7 +42,7 @@ class Event(_Native):
         super().__init__(disable_timing=not timing)
         self._device, self._timing, self._recorded = get_device(), timing, False
 
-    def record(self, stream: Any = None) -> None:
+    def record(self, stream: StreamLike | None = None) -> None:
         """Mark the end of the work queued so far on `stream`, the current one by default."""
         stream = as_stream(self._device, stream)
         if ordering.thread.capture is None:
@@ -78,21 +79,21 @@ class Stream(_Native):
         super().__init__(non_blocking=True)
         self._device = get_device()
 
-    def record(self, event: Any = None) -> Event:
-        """An event, new or given, at the end of the work queued so far."""
+    def record(self, event: Event | None = None) -> Event:
+        """Record `event`, or a new one, at the end of the work queued so far."""
         with self._device.activate():
             event = Event() if event is None else event
         event.record(self)
         return event
 
-    def wait_event(self, event: Any) -> None:
-        """Make later work here wait for an event, without blocking the host."""
+    def wait_event(self, event: Event) -> None:
+        """Make later work here wait for `event`, without blocking the host."""
         if not isinstance(event, self._device.event_type):
             raise TypeError(f"wait_event takes an rk.Event or a CuPy event, not {type(event).__name__}")
         if ordering.thread.capture is None:
             super().wait_event(event)
 
-    def wait_stream(self, other: Any) -> None:
+    def wait_stream(self, other: StreamLike) -> None:
         """Make later work here wait for the work queued so far on `other`."""
         event = Event()
         event.record(other)

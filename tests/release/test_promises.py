@@ -133,6 +133,6 @@ def test_an_old_pickle_loads_before_rawkern_is_imported(release):
 def test_new_pickles_name_no_private_module():
     functions = [(path, it) for path, it in record.public_objects().items() if callable(it)]
     for path, function in (*functions, ("fused", rk.fuse(rk.sum)), ("kernel", rk.kernel("", "k"))):
-        if ":Array." not in path and not path.endswith((".reduce", ".accumulate", ".at", "__")):
+        if ":Array." in path or not path.endswith("__"):
             texts = (it for _, it, _ in pickletools.genops(pickle.dumps(function)) if isinstance(it, str))
             assert [it for it in texts if it.startswith("rawkern") and "._" in it] == [], path

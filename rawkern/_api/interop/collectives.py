@@ -1,9 +1,11 @@
 """The communicator behind `rk.distributed`."""
 
+from __future__ import annotations
+
 import math
 import operator
 from collections.abc import Callable
-from typing import Any, Self
+from typing import Any, Protocol, Self
 
 from rawkern._api.interop.transfer import allocate
 from rawkern._api.numpy.assignment import assign
@@ -17,6 +19,7 @@ from rawkern._core.spec import Shape, as_shape, check_out_shape
 from rawkern._graph.trace import refuse_in_trace
 from rawkern._runtime import ordering
 from rawkern._runtime.devices import get_device
+from rawkern.typing import Combination, DeviceArray, DTypeLike, Integers
 
 # The numbers of ncclDataType_t and ncclRedOp_t.
 _TYPES = {
@@ -39,7 +42,7 @@ def _nccl() -> Any:
 
 
 def unique_id() -> bytes:
-    """A new id. One rank makes it, and passes it to the others by any means."""
+    """Make the id of a new communicator. One rank does so, and passes it to the others by any means."""
     return bytes(_nccl().get_unique_id())
 
 
@@ -51,11 +54,24 @@ def _reduction(dtype: DType, op: str) -> tuple[int, int]:
     return _TYPES[dtype.name], _OPERATIONS[op]
 
 
+class MpiCommunicator(Protocol):
+    """The part of mpi4py's `Comm` that `from_mpi` uses."""
+
+    def Get_rank(self) -> int: ...
+    def Get_size(self) -> int: ...
+    def bcast(self, obj: Any, root: int = 0) -> Any: ...
+
+
 class Communicator:
-    """`size` ranks, each a process or thread with a GPU: the current one when this is made.
+    """A group of ranks that exchange arrays by NCCL. Each is a process or thread with a GPU.
 
     Every rank must make the same calls in the same order, with the same shapes and dtypes. Calls are
     queued on the current stream. Results are new arrays unless `out` is given, which may be the input.
+
+    Args:
+        size: the number of ranks.
+        rank: this one's number, from 0. Its GPU is the current one.
+        unique_id: what `unique_id()` gave one of the ranks.
     """
 
     __module__ = "rawkern.distributed"
@@ -75,8 +91,11 @@ class Communicator:
         self._turn = zeros(1, UINT8)
 
     @classmethod
-    def from_mpi(cls, comm: Any) -> Self:
-        """The ranks of an mpi4py communicator. Each must have made its own GPU the current one."""
+    def from_mpi(cls, comm: MpiCommunicator) -> Self:
+        """Join the ranks of `comm`, an mpi4py communicator.
+
+        Each must have made its own GPU the current one.
+        """
         rank = comm.Get_rank()
         return cls(comm.Get_size(), rank, comm.bcast(unique_id() if rank == 0 else None, root=0))
 
@@ -99,7 +118,7 @@ class Communicator:
         out: Any,
         start: Callable[[int, int, int], None],
     ) -> Any:
-        """Check, make dense, order, and call `start(source address, result address, stream)`."""
+        """Run `start(source address, result address, stream)` on contiguous arrays, in stream order."""
         refuse_in_trace("a collective cannot be traced: call it outside the fused function")
         out = as_out(out) if result else None
         for array in (source, out):
@@ -128,39 +147,73 @@ class Communicator:
         assign(out, target)
         return out
 
-    def all_reduce(self, x: Any, op: str = "sum", *, out: Any = None) -> Array:
-        """The ranks' arrays combined by "sum", "prod", "min", "max" or "mean", on every rank."""
+    def all_reduce(self, x: DeviceArray, op: Combination = "sum", *, out: DeviceArray | None = None) -> Array:
+        """Combine the ranks' arrays, and give every rank the result.
+
+        Args:
+            x: this rank's array.
+            op: "sum", "prod", "min", "max" or "mean".
+            out: an array to store the result in.
+        """
         x = as_operand(x)
         how = (x.size, *_reduction(x.dtype, op))
         return self._exchange(
             x, (x.shape, x.dtype), out, lambda a, b, s: self._native.allReduce(a, b, *how, s)
         )
 
-    def reduce(self, x: Any, root: int = 0, op: str = "sum", *, out: Any = None) -> Array | None:
-        """As `all_reduce`, but on `root` alone. The other ranks get None."""
+    def reduce(
+        self, x: DeviceArray, root: int = 0, op: Combination = "sum", *, out: DeviceArray | None = None
+    ) -> Array | None:
+        """Combine the ranks' arrays, and give one rank the result. The others get None.
+
+        Args:
+            x: this rank's array.
+            root: the rank that gets it.
+            op: "sum", "prod", "min", "max" or "mean".
+            out: an array to store the result in.
+        """
         x, root = as_operand(x), self._check_rank(root, "root")
         how = (x.size, *_reduction(x.dtype, op), root)
         result = (x.shape, x.dtype) if root == self.rank else None
         return self._exchange(x, result, out, lambda a, b, s: self._native.reduce(a, b or a, *how, s))
 
-    def broadcast(self, x: Any, root: int = 0, *, out: Any = None) -> Array:
-        """`root`'s array, on every rank. The other ranks' `x` gives only the shape and dtype."""
+    def broadcast(self, x: DeviceArray, root: int = 0, *, out: DeviceArray | None = None) -> Array:
+        """Give every rank one rank's array.
+
+        Args:
+            x: the array on `root`. On the other ranks it gives only the shape and dtype.
+            root: the rank that sends.
+            out: an array to store the result in.
+        """
         x, root = as_operand(x), self._check_rank(root, "root")
         source, how = x if root == self.rank else None, (x.nbytes, _BYTES, root)
         return self._exchange(
             source, (x.shape, x.dtype), out, lambda a, b, s: self._native.broadcast(a or b, b, *how, s)
         )
 
-    def all_gather(self, x: Any, *, out: Any = None) -> Array:
-        """The ranks' arrays joined along the first axis, on every rank. A 0-d array counts as one row."""
+    def all_gather(self, x: DeviceArray, *, out: DeviceArray | None = None) -> Array:
+        """Join the ranks' arrays along the first axis, and give every rank the result.
+
+        Args:
+            x: this rank's array. A 0-d one counts as one row.
+            out: an array to store the result in.
+        """
         x = as_operand(x)
         shape = (self.size * (x.shape[0] if x.ndim else 1), *x.shape[1:])
         return self._exchange(
             x, (shape, x.dtype), out, lambda a, b, s: self._native.allGather(a, b, x.nbytes, _BYTES, s)
         )
 
-    def reduce_scatter(self, x: Any, op: str = "sum", *, out: Any = None) -> Array:
-        """This rank's share, along the first axis, of `all_reduce`."""
+    def reduce_scatter(
+        self, x: DeviceArray, op: Combination = "sum", *, out: DeviceArray | None = None
+    ) -> Array:
+        """Combine the ranks' arrays, and give each rank its equal share of the first axis.
+
+        Args:
+            x: this rank's array.
+            op: "sum", "prod", "min", "max" or "mean".
+            out: an array to store the result in.
+        """
         x = as_operand(x)
         if not x.ndim or x.shape[0] % self.size:
             raise ValueError(f"the first axis of shape {x.shape} does not divide among {self.size} ranks")
@@ -169,18 +222,29 @@ class Communicator:
             x, (shape, x.dtype), out, lambda a, b, s: self._native.reduceScatter(a, b, *how, s)
         )
 
-    def send(self, x: Any, peer: int) -> None:
-        """Send `x` to a rank that calls `recv`. Of two ranks that swap arrays, one must receive first."""
+    def send(self, x: DeviceArray, peer: int) -> None:
+        """Send `x` to the rank `peer`, which calls `recv`.
+
+        Of two that swap arrays, one must receive first.
+        """
         x, peer = as_operand(x), self._check_peer(peer, "peer")
         self._exchange(x, None, None, lambda a, _, s: self._native.send(a, x.nbytes, _BYTES, peer, s))
 
-    def recv(self, peer: int, shape: Any = None, dtype: Any = None, *, out: Any = None) -> Array:
-        """Receive what `peer` sends. Give its shape and dtype, or an `out` that has them."""
+    def recv(
+        self,
+        peer: int,
+        shape: Integers | None = None,
+        dtype: DTypeLike | None = None,
+        *,
+        out: DeviceArray | None = None,
+    ) -> Array:
+        """Receive what the rank `peer` sends. Give its `shape` and `dtype`, or an `out` that has them."""
         peer, out = self._check_peer(peer, "peer"), as_out(out)
-        if out is None and (shape is None or dtype is None):
+        if out is not None:
+            shape, dtype = out.shape if shape is None else shape, out.dtype if dtype is None else dtype
+        if shape is None or dtype is None:
             raise TypeError("recv needs the shape and dtype of what was sent, or out")
-        shape = out.shape if shape is None else as_shape(shape)
-        dtype = out.dtype if dtype is None else dtypes.as_dtype(dtype)
+        shape, dtype = as_shape(shape), dtypes.as_dtype(dtype)
         nbytes = math.prod(shape) * dtype.itemsize
         return self._exchange(
             None, (shape, dtype), out, lambda _, b, s: self._native.recv(b, nbytes, _BYTES, peer, s)

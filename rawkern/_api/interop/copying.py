@@ -1,5 +1,7 @@
 """Pinned host memory, and copies that need not wait for the device."""
 
+from __future__ import annotations
+
 import math
 from typing import Any
 
@@ -13,10 +15,16 @@ from rawkern._core import dtypes
 from rawkern._core.spec import array_spec, as_shape, broadcast_strides
 from rawkern._runtime import ordering
 from rawkern._runtime.devices import get_device
+from rawkern.typing import DeviceArray, DTypeLike, Integers, Operand
 
 
-def pinned_empty(shape: Any, dtype: Any = None) -> np.ndarray:
-    """An uninitialised NumPy array in page-locked memory, which `rk.copyto` can use without waiting."""
+def pinned_empty(shape: Integers, dtype: DTypeLike | None = None) -> np.ndarray:
+    """Allocate a NumPy array in page-locked memory, which `rk.copyto` can use without waiting.
+
+    Args:
+        shape: the extents, or one integer for a vector.
+        dtype: by default float64.
+    """
     extents, dtype = as_shape(shape), dtypes.as_dtype(dtype)
     return get_device().allocate_pinned(math.prod(extents) * dtype.itemsize).view(dtype).reshape(extents)
 
@@ -26,11 +34,16 @@ def is_direct(host: np.ndarray) -> bool:
     return host.flags.c_contiguous and host.dtype.isnative and get_device().is_pinned(host)
 
 
-def copyto(dst: Any, src: Any) -> None:
-    """Copy `src` into `dst`, broadcasting, and converting within a kind. Either may be a NumPy array.
+def copyto(dst: DeviceArray | np.ndarray, src: Operand | np.ndarray) -> None:
+    """Copy `src` into `dst`, on the device or between it and the host.
 
-    With a contiguous pinned array the copy is only queued: synchronize before the host touches it.
-    With any other NumPy array it is over, as far as the host can tell, when this returns.
+    With a contiguous pinned array the copy is only queued: synchronize before the host touches it. With any
+    other NumPy array it is over, as far as the host can tell, when this returns. NumPy's `casting` and
+    `where` are missing.
+
+    Args:
+        dst: a device array or a NumPy array.
+        src: an array or a number. It broadcasts to `dst`, and converts by the rule "same_kind".
     """
     if not isinstance(dst, np.ndarray):
         _to_device(as_out(dst), src)
@@ -89,7 +102,7 @@ def _is_alike(x: Array, host: np.ndarray) -> bool:
 
 
 def _queue(x: Array, host: np.ndarray, uploads: bool) -> Array:
-    """Pinned memory is tracked as device memory is, so it outlives the copy and orders later ones."""
+    """Queue a copy to or from pinned memory, which is tracked so that it outlives the copy."""
     device = get_device(x._spec.device)
     state = ordering.current_state(device)
     pinned = ordering.wrap(state, host, host.ctypes.data, host.ctypes.data + host.nbytes)

@@ -1,5 +1,7 @@
 """Zero-copy exchange with CuPy, Numba and DLPack."""
 
+from __future__ import annotations
+
 import sys
 from typing import Any
 
@@ -11,6 +13,7 @@ from rawkern._runtime import ordering
 from rawkern._runtime.devices import get_device
 from rawkern._runtime.streams import as_stream
 from rawkern._scalar.trace import TraceError
+from rawkern.typing import DeviceArray
 
 _DLPACK_CUDA, _DLPACK_MANAGED = 2, 13
 
@@ -37,7 +40,7 @@ def is_on_device(obj: Any) -> bool:
 
 
 def wrap(obj: Any) -> Array:
-    """Another library's device array as an Array."""
+    """Wrap another library's device array as an Array on the same memory."""
     cupy = _cupy("a device array")
     writeable = True
     if is_cupy(obj):
@@ -62,7 +65,7 @@ def wrap(obj: Any) -> Array:
 
 
 def adopt(obj: Any) -> Array:
-    """`wrap`, for an array that outlives the call: other streams must wait for the work that made it."""
+    """Wrap an array that outlives the call, so that other streams wait for the work that made it."""
     x = wrap(obj)
     hand_over(x, ordering.current_state(get_device(x._spec.device)))
     return x
@@ -82,18 +85,13 @@ def hand_over(x: Array, state: ordering.StreamState) -> None:
 
 
 def record_stream(x: Array, stream: Any) -> None:
-    """Tell rawkern that another library uses this array on `stream`.
-
-    That stream waits for pending work on the array. Later rawkern work on it, and its freeing, wait
-    for what the stream holds by then.
-    """
     device = get_device(x._spec.device)
     state = ordering.current_state(device)
     hand_over(x, state if state.capturing else ordering.state_of(device, as_stream(device, stream)))
 
 
-def ascupy(x: Any) -> Any:
-    """`x` as a `cupy.ndarray` on the same memory. The current stream waits for pending work on it."""
+def ascupy(x: DeviceArray) -> Any:
+    """Return `x` as a `cupy.ndarray` on the same memory. The current stream waits for pending work on it."""
     cupy = _cupy("rk.ascupy")
     if is_cupy(x):
         return x
@@ -124,7 +122,7 @@ def cuda_array_interface(x: Array) -> dict[str, Any]:
 def to_dlpack(
     x: Array, /, *, stream: Any = None, max_version: Any = None, dl_device: Any = None, copy: Any = None
 ) -> Any:
-    """CuPy makes the consumer's stream wait for the current one, which waits for pending work on `x`."""
+    """Export `x` through CuPy, which makes the consumer's stream wait for pending work on it."""
     stays = dl_device is None or tuple(dl_device) == dlpack_device(x)
     if copy is False and not stays:
         raise BufferError(f"an array on the GPU cannot go to DLPack's device {dl_device} without a copy")

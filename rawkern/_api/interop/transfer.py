@@ -1,5 +1,7 @@
 """Copies between the host and the device."""
 
+from __future__ import annotations
+
 from typing import Any
 
 import numpy as np
@@ -13,6 +15,7 @@ from rawkern._graph.trace import refuse_in_trace, tracing
 from rawkern._ops.creation import EMPTY
 from rawkern._runtime import ordering
 from rawkern._runtime.devices import get_device
+from rawkern.typing import ArrayLike
 
 # A view that spans no more than this comes to the host with its gaps, which saves a launch.
 _SMALL_SPAN = 2**16
@@ -52,8 +55,13 @@ def upload(host: np.ndarray, dtype: DType | None = None) -> Array:
     return x.T if fortran else x
 
 
-def asnumpy(x: Any) -> np.ndarray:
-    """A copy of `x` on the host. This waits for the work that `x` depends on."""
+def asnumpy(x: ArrayLike) -> np.ndarray:
+    """Copy `x` to the host, once the work that it depends on has run. Host data goes through `numpy.asarray`.
+
+    Example:
+        >>> rk.asnumpy(rk.arange(3))
+        array([0, 1, 2])
+    """
     if isinstance(x, np.ndarray | np.generic | bool | int | float | list | tuple):
         return np.asarray(x)
     refuse_in_trace("a fused function cannot read an array on the host: to choose by it, write rk.where")

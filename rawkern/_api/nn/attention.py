@@ -1,8 +1,10 @@
 """Attention, and its gradients."""
 
+from __future__ import annotations
+
 import math
 import operator
-from typing import Any, SupportsFloat
+from typing import Any, Literal, SupportsFloat, TypedDict, Unpack, overload
 
 import numpy as np
 
@@ -11,10 +13,11 @@ from rawkern._array import Array
 from rawkern._dispatch import call
 from rawkern._ops.attention import ATTENTION, ATTENTION_BACKWARD
 from rawkern._plan.attention.rules import OPEN, Settings
+from rawkern.typing import DeviceArray, DeviceInteger
 
 
 def check_dropout(p: Any, seed: Any) -> tuple[float, int | Array]:
-    """The probability, and the seed as a signed 64-bit word or a device array."""
+    """Check both, and return the probability, and the seed as a signed 64-bit word or a device array."""
     if not isinstance(p, SupportsFloat):
         raise TypeError(f"dropout must be a probability, not {p!r}")
     if not 0 <= float(p) < 1:
@@ -49,7 +52,7 @@ def _settings(
     dropout: Any,
     seed: Any,
 ) -> tuple[list[Array], Settings, list[int]]:
-    """The further operands, the planner's settings, and the call's words."""
+    """Check the keywords, and split them into arrays, the planner's settings and run-time scalars."""
     dropout, seed = check_dropout(dropout, seed)
     if window is not None and (not isinstance(window, tuple | list) or len(window) != 2):
         raise ValueError(f"window must be a pair (left, right), not {window!r}")
@@ -77,38 +80,83 @@ def _settings(
     return list(arrays.values()), settings, [seed if isinstance(seed, int) else 0]
 
 
+class _Keywords(TypedDict, total=False):
+    """The keywords of `attention` that have no bearing on the type of its result."""
+
+    mask: DeviceArray | None
+    causal: bool
+    query_offset: DeviceInteger | None
+    scale: float | None
+    window: tuple[int | None, int | None] | None
+    softcap: float | None
+    kv_lengths: DeviceArray | None
+    dropout: float
+    seed: DeviceInteger | None
+
+
+@overload
 def attention(
-    q: Any,
-    k: Any,
-    v: Any,
+    q: DeviceArray,
+    k: DeviceArray,
+    v: DeviceArray,
     *,
-    mask: Any = None,
+    return_lse: Literal[False] = False,
+    **keywords: Unpack[_Keywords],
+) -> Array: ...
+@overload
+def attention(
+    q: DeviceArray,
+    k: DeviceArray,
+    v: DeviceArray,
+    *,
+    return_lse: Literal[True],
+    **keywords: Unpack[_Keywords],
+) -> tuple[Array, Array]: ...
+@overload
+def attention(
+    q: DeviceArray, k: DeviceArray, v: DeviceArray, *, return_lse: bool, **keywords: Unpack[_Keywords]
+) -> Array | tuple[Array, Array]: ...
+def attention(
+    q: DeviceArray,
+    k: DeviceArray,
+    v: DeviceArray,
+    *,
+    mask: DeviceArray | None = None,
     causal: bool = False,
-    query_offset: Any = None,
+    query_offset: DeviceInteger | None = None,
     scale: float | None = None,
     window: tuple[int | None, int | None] | None = None,
     softcap: float | None = None,
-    kv_lengths: Any = None,
+    kv_lengths: DeviceArray | None = None,
     dropout: float = 0.0,
-    seed: Any = None,
+    seed: DeviceInteger | None = None,
     return_lse: bool = False,
-) -> Any:
-    """softmax(q @ k.T * scale) @ v, exact, in memory that grows only with the lengths.
+) -> Array | tuple[Array, Array]:
+    """Compute `softmax(q @ k.T * scale) @ v` exactly, in memory that grows only with the lengths.
 
-    The arrays are (batch, heads, sequence, size), with any strides and sizes up to 256. k and v may have
-    fewer heads, and v another size. A row with no visible key gives zeros, and an lse of -inf.
+    A row with no visible key gives zeros, and an lse of -inf.
 
-    mask: broadcasts to (batch, heads, queries, keys). It is bool, where True attends, or is added.
-    causal: a query sees no key after its own position.
-    query_offset: the first query's position among the keys: an integer, or a device array with one for each
-        batch entry. By default it is the number of keys in use minus the queries.
-    scale: by default 1 / sqrt(size).
-    window: (left, right) lets position p see keys p - left to p + right. None leaves a side open.
-    softcap: the scaled scores become softcap * tanh(scores / softcap), before any mask.
-    kv_lengths: a device array of the keys in use, one for each batch entry. The other slots may hold
-        anything. An entry below 0 counts as 0, and one past the keys as all of them.
-    dropout, seed: drops probabilities by their position and the seed, an integer or a device array of one.
-    return_lse: also return each row's natural log-sum-exp, (batch, heads, queries), in float32 or wider.
+    Args:
+        q, k, v: (batch, heads, sequence, size), with any strides and sizes up to 256. `k` and `v` may have
+            fewer heads, and `v` another size.
+        mask: it broadcasts to (batch, heads, queries, keys). It is bool, where True attends, or is added.
+        causal: a query sees no key after its own position.
+        query_offset: the first query's position among the keys: an integer, or a device array with one for
+            each batch entry. By default it is the number of keys in use minus the queries.
+        scale: by default 1 / sqrt(size).
+        window: (left, right) lets position p see keys p - left to p + right. None leaves a side open.
+        softcap: the scaled scores become softcap * tanh(scores / softcap), before any mask.
+        kv_lengths: the keys in use, one count for each batch entry. The other slots may hold anything. A
+            count below 0 is taken as 0, and one past the keys as all of them.
+        dropout, seed: drops probabilities by their position and the seed, an integer or a device array of
+            one.
+        return_lse: also return each row's natural log-sum-exp, (batch, heads, queries), in float32 or wider.
+
+    Example:
+        >>> q = rk.zeros((1, 1, 2, 1))
+        >>> v = rk.asarray([2.0, 4.0]).reshape(q.shape)
+        >>> rk.nn.attention(q, q, v, causal=True).tolist()
+        [[[[2.0], [3.0]]]]
     """
     operands = [as_operand(x) for x in (q, k, v)]
     extras, settings, words = _settings(
@@ -118,30 +166,36 @@ def attention(
 
 
 def attention_backward(
-    dout: Any,
-    q: Any,
-    k: Any,
-    v: Any,
-    out: Any,
-    lse: Any,
+    dout: DeviceArray,
+    q: DeviceArray,
+    k: DeviceArray,
+    v: DeviceArray,
+    out: DeviceArray,
+    lse: DeviceArray,
     *,
-    mask: Any = None,
+    mask: DeviceArray | None = None,
     causal: bool = False,
-    query_offset: Any = None,
+    query_offset: DeviceInteger | None = None,
     scale: float | None = None,
     window: tuple[int | None, int | None] | None = None,
     softcap: float | None = None,
-    kv_lengths: Any = None,
+    kv_lengths: DeviceArray | None = None,
     dropout: float = 0.0,
-    seed: Any = None,
+    seed: DeviceInteger | None = None,
 ) -> tuple[Array, Array, Array]:
-    """(dq, dk, dv), given the gradient `dout` of `attention`'s `out`. Pass the keywords that it was given.
+    """Compute the gradients (dq, dk, dv) of `attention`.
 
     For half types on Hopper with heads of up to 128, dq is summed in no fixed order, so its last bits may
     differ from run to run. dk and dv always repeat.
 
     Hide a whole row by False or -inf. A finite mask such as -1e9 leaves `lse` too few digits for that row's
     probabilities, so its `dout` must be 0.
+
+    Args:
+        dout: the gradient of `out`.
+        q, k, v: the operands that `attention` was given.
+        out, lse: what it returned with `return_lse=True`.
+        mask, causal, query_offset, scale, window, softcap, kv_lengths, dropout, seed: as it was given them.
     """
     operands = [as_operand(x) for x in (dout, q, k, v, out, lse)]
     extras, settings, words = _settings(

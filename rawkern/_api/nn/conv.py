@@ -1,7 +1,8 @@
 """Convolution and pooling."""
 
+from __future__ import annotations
+
 import operator
-from collections.abc import Callable
 from typing import Any
 
 from rawkern._api.operands import as_operand
@@ -12,10 +13,11 @@ from rawkern._dispatch import call
 from rawkern._ops.conv import AVG_POOL, BIASED_CONV, CONV, MAX_POOL
 from rawkern._ops.op import Op
 from rawkern._plan.conv.plan import Settings
+from rawkern.typing import Activation, DeviceArray, Integers
 
 
 def _pair(name: str, value: Any) -> Shape:
-    """A setting for the height and for the width."""
+    """Read one integer or two as a (height, width) pair."""
     if type(value) is int:
         return value, value
     try:
@@ -28,21 +30,32 @@ def _pair(name: str, value: Any) -> Shape:
 
 
 def conv2d(
-    x: Any,
-    w: Any,
-    bias: Any = None,
+    x: DeviceArray,
+    w: DeviceArray,
+    bias: DeviceArray | None = None,
     *,
-    stride: Any = 1,
-    padding: Any = 0,
-    dilation: Any = 1,
+    stride: Integers = 1,
+    padding: Integers = 0,
+    dilation: Integers = 1,
     groups: int = 1,
-    activation: str | Callable[[Any], Any] | None = None,
+    activation: Activation | None = None,
 ) -> Array:
-    """`activation(conv(x, w) + bias)` for images (N, C, H, W) and filters (O, C / groups, H, W).
+    """Compute `activation(conv(x, w) + bias)`. As in PyTorch, the filters are not flipped.
 
-    As in PyTorch, the filters are not flipped and the padding is zeros. `stride`, `padding` and `dilation`
-    are each an integer or a (height, width) pair, and `activation` is as for `linear`. Channels-last
-    memory is fastest, and the result has the layout of `x`. float32 follows the `precision` option.
+    Channels-last memory is fastest, and the result has the layout of `x`. float32 follows the `precision`
+    option.
+
+    Args:
+        x: the images, (N, C, H, W).
+        w: the filters, (O, C / groups, H, W).
+        bias: one value for each filter.
+        stride, padding, dilation: each an integer or a (height, width) pair. The padding is zeros.
+        groups: the channels and the filters are split into this many independent sets.
+        activation: as for `linear`.
+
+    Example:
+        >>> rk.nn.conv2d(rk.ones((1, 1, 3, 3)), rk.ones((1, 1, 2, 2))).tolist()
+        [[[[4.0, 4.0], [4.0, 4.0]]]]
     """
     if not hasattr(groups, "__index__"):
         raise TypeError(f"groups must be an integer, not {groups!r}")
@@ -58,17 +71,29 @@ def _pool(op: Op, x: Any, size: Any, stride: Any, padding: Any) -> Array:
     return call(op, (as_operand(x),), size, stride, _pair("padding", padding))
 
 
-def max_pool2d(x: Any, size: Any, *, stride: Any = None, padding: Any = 0) -> Array:
-    """The largest value in each window of images (N, C, H, W), or NaN if it has one. Padding never wins.
+def max_pool2d(
+    x: DeviceArray, size: Integers, *, stride: Integers | None = None, padding: Integers = 0
+) -> Array:
+    """Find the largest value in each window, or NaN if it has one. Padding never wins.
 
-    The stride defaults to the size, and the padding is at most half of it.
+    Args:
+        x: the images, (N, C, H, W).
+        size: the window, as an integer or a (height, width) pair.
+        stride: likewise, and by default the size.
+        padding: likewise, and at most half the size.
     """
     return _pool(MAX_POOL, x, size, stride, padding)
 
 
-def avg_pool2d(x: Any, size: Any, *, stride: Any = None, padding: Any = 0) -> Array:
-    """The mean of each window of images (N, C, H, W), in which the padding counts as zeros.
+def avg_pool2d(
+    x: DeviceArray, size: Integers, *, stride: Integers | None = None, padding: Integers = 0
+) -> Array:
+    """Average each window, in which the padding counts as zeros. Integers give float64.
 
-    The stride defaults to the size, and the padding is at most half of it. Integers give float64.
+    Args:
+        x: the images, (N, C, H, W).
+        size: the window, as an integer or a (height, width) pair.
+        stride: likewise, and by default the size.
+        padding: likewise, and at most half the size.
     """
     return _pool(AVG_POOL, x, size, stride, padding)

@@ -1,5 +1,7 @@
 """The norms, losses, dropout and rotary embedding of `rk.nn`."""
 
+from __future__ import annotations
+
 import math
 import operator
 from typing import Any
@@ -13,6 +15,7 @@ from rawkern._dispatch import call
 from rawkern._ops.elementwise import DROPOUT, ROPE
 from rawkern._ops.norm import CROSS_ENTROPY, LOGSUMEXP, NORM
 from rawkern._scalar.graph import to_word
+from rawkern.typing import Axes, DeviceArray, DeviceInteger
 
 
 def _norm(x: Any, centred: bool, eps: float, **parameters: Any) -> Array:
@@ -22,36 +25,68 @@ def _norm(x: Any, centred: bool, eps: float, **parameters: Any) -> Array:
     return call(NORM, [as_operand(x), *given.values()], tuple(given), centred, float(eps))
 
 
-def layer_norm(x: Any, weight: Any = None, bias: Any = None, *, eps: float = 1e-5) -> Array:
-    """(x - mean) / sqrt(variance + eps) * weight + bias, along the last axis, in the dtype of `x`."""
+def layer_norm(
+    x: DeviceArray, weight: DeviceArray | None = None, bias: DeviceArray | None = None, *, eps: float = 1e-05
+) -> Array:
+    """Compute `(x - mean) / sqrt(variance + eps) * weight + bias` along the last axis.
+
+    Args:
+        x: the array, whose dtype the result has.
+        weight, bias: vectors as long as that axis, or None to leave one out.
+        eps: it keeps the divisor from 0.
+
+    Example:
+        >>> rk.nn.layer_norm(rk.asarray([[1.0, 3.0]]), eps=0.0)
+        Array([[-1.,  1.]])
+    """
     return _norm(x, True, eps, weight=weight, bias=bias)
 
 
-def rms_norm(x: Any, weight: Any = None, *, eps: float = 1e-6) -> Array:
-    """x / sqrt(mean(x ** 2) + eps) * weight, along the last axis, in the dtype of `x`."""
+def rms_norm(x: DeviceArray, weight: DeviceArray | None = None, *, eps: float = 1e-06) -> Array:
+    """Compute `x / sqrt(mean(x ** 2) + eps) * weight` along the last axis.
+
+    Args:
+        x: the array, whose dtype the result has.
+        weight: a vector as long as that axis, or None to leave it out.
+        eps: it keeps the divisor from 0.
+    """
     return _norm(x, False, eps, weight=weight)
 
 
-def logsumexp(x: Any, axis: Any = -1, keepdims: bool = False) -> Array:
-    """log(sum(exp(x))) over one axis, several or all, without overflow. Nothing but -inf gives -inf."""
+def logsumexp(x: DeviceArray, axis: Axes = -1, keepdims: bool = False) -> Array:
+    """Compute `log(sum(exp(x)))`, without overflow. A row of nothing but -inf gives -inf.
+
+    Args:
+        x: the array.
+        axis: one axis, several, or None for all.
+        keepdims: keep the reduced axes, with extent 1.
+    """
     x = as_operand(x)
     return call(LOGSUMEXP, (x,), as_axes(axis, x.ndim), bool(keepdims))
 
 
-def cross_entropy(logits: Any, labels: Any, *, ignore_index: int = -100) -> Array:
-    """-log_softmax(logits)[label] for each row of classes, in float32 or wider.
+def cross_entropy(logits: DeviceArray, labels: DeviceArray, *, ignore_index: int = -100) -> Array:
+    """Compute `-log_softmax(logits)[label]` for each row, in float32 or wider.
 
-    A row labelled `ignore_index` gives 0. Any other label that is no class gives NaN, and reads nothing.
+    Unlike PyTorch, it takes no mean.
+
+    Args:
+        logits: the scores, (..., classes).
+        labels: an integer for each row. One that is no class gives NaN, and reads nothing.
+        ignore_index: a row with this label gives 0.
     """
     if not -(2**63) <= operator.index(ignore_index) < 2**63:
         raise OverflowError(f"ignore_index must fit int64, and is {ignore_index}")
     return call(CROSS_ENTROPY, (as_operand(logits), as_operand(labels)), operator.index(ignore_index))
 
 
-def dropout(x: Any, p: float, *, seed: Any) -> Array:
-    """Zero each element with probability `p`, and divide the others by 1 - p.
+def dropout(x: DeviceArray, p: float, *, seed: DeviceInteger | None) -> Array:
+    """Zero elements at random, and divide the others by 1 - p.
 
-    Which ones go depends only on their place in C order and on `seed`, an integer or a device array of one.
+    Args:
+        x: the array.
+        p: each element's chance of being zeroed, from 0 up to but not including 1.
+        seed: an integer, or a device array of one. Only it and an element's place in C order decide.
     """
     x, (p, seed) = as_operand(x), check_dropout(p, seed)
     scale = to_word(1 / (1 - p), compute_dtype(x.dtype))
@@ -59,9 +94,12 @@ def dropout(x: Any, p: float, *, seed: Any) -> Array:
     return call(DROPOUT, (x,) if isinstance(seed, int) else (x, seed), words=words)
 
 
-def rope(x: Any, cos: Any, sin: Any, *, interleaved: bool = False) -> Array:
-    """Turn pairs along the last axis. `cos` and `sin` broadcast to (..., sequence, size / 2).
+def rope(x: DeviceArray, cos: DeviceArray, sin: DeviceArray, *, interleaved: bool = False) -> Array:
+    """Apply the rotary position embedding, which turns pairs of elements along the last axis.
 
-    Element i pairs with i + size / 2 or, if `interleaved`, with its neighbour. The dtype is that of `x`.
+    Args:
+        x: the array, (..., sequence, size), whose dtype the result has.
+        cos, sin: of each pair's angle. They broadcast to (..., sequence, size / 2).
+        interleaved: pair each element with its neighbour, instead of i with i + size / 2.
     """
     return call(ROPE, [as_operand(array) for array in (x, cos, sin)], bool(interleaved))

@@ -1,22 +1,31 @@
 """A matrix product with a bias and an activation."""
 
-from collections.abc import Callable
-from typing import Any
+from __future__ import annotations
 
 from rawkern._api.operands import as_operand
 from rawkern._api.transforms.activations import as_activation
 from rawkern._array import Array
 from rawkern._dispatch import call
 from rawkern._ops.matmul import BIASED_MATMUL, MATMUL
+from rawkern.typing import Activation, DeviceArray
 
 
 def linear(
-    x: Any, w: Any, bias: Any = None, *, activation: str | Callable[[Any], Any] | None = None
+    x: DeviceArray, w: DeviceArray, bias: DeviceArray | None = None, *, activation: Activation | None = None
 ) -> Array:
-    """`activation(x @ w + bias)` in one launch, rounded once at the end.
+    """Compute `activation(x @ w + bias)` in one launch, and round once at the end.
 
-    `bias` broadcasts to the product's shape. `activation` is "relu", "gelu", "gelu_tanh", "silu" or an
-    elementwise function of one array, which is traced as `rk.fuse` would trace it.
+    Args:
+        x: the inputs, (..., features).
+        w: the weights, (features, outputs). For PyTorch's layout pass `w.T`, which copies nothing.
+        bias: it broadcasts to the product's shape.
+        activation: "relu", "gelu", "gelu_tanh", "silu", or an elementwise function of one array, which is
+            traced.
+
+    Example:
+        >>> x = rk.asarray([[1.0, -2.0], [3.0, 4.0]])
+        >>> rk.nn.linear(x, x, activation="relu").tolist()
+        [[0.0, 0.0], [15.0, 10.0]]
     """
     if bias is None:
         operands = as_operand(x), as_operand(w)

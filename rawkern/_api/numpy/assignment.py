@@ -31,7 +31,7 @@ def getitem(x: Array, index: Any) -> Array:
 
 
 def _entry(entry: Any) -> int | tuple[int | None, ...]:
-    """An integer or a slice, in plain ints."""
+    """Convert one entry of an index to an int, or a slice to the tuple of its bounds."""
     if type(entry) is slice:
         bounds = entry.start, entry.stop, entry.step
         if _PLAIN_BOUNDS.issuperset(map(type, bounds)):
@@ -62,7 +62,7 @@ def _fill_with(target: Array, number: Any) -> None:
 
 
 def without_leading_ones(value: Array, ndim: int) -> Array:
-    """A value to be stored may have more axes than its target, if their extents are 1."""
+    """Drop leading axes of extent 1 until `value` has `ndim`, as NumPy does before a store."""
     while value.ndim > ndim and value.shape[0] == 1:
         value = getitem(value, 0)
     return value

@@ -1,5 +1,7 @@
 """The parts of complex numbers. No kernel knows the type: each works on real views of the two parts."""
 
+from __future__ import annotations
+
 from collections.abc import Hashable, Sequence
 from typing import Any
 
@@ -13,6 +15,7 @@ from rawkern._dispatch import call, view
 from rawkern._ops.elementwise import AS_ARRAY, COMPLEX
 from rawkern._ops.op import Op
 from rawkern._ops.views import PART
+from rawkern.typing import DeviceArray
 
 _zero = Fused(lambda x: np.where(True, x.dtype.type(0), x))
 _angle = Fused(lambda z: np.arctan2(imag(z), real(z).astype(float) if z.dtype == bool else real(z)))
@@ -23,20 +26,25 @@ def is_complex(*arrays: Array) -> bool:
     return any(x.dtype.kind == "c" for x in arrays)
 
 
-def real(val: Any, /) -> Array:
-    """The real part, as a view."""
+def real(val: DeviceArray, /) -> Array:
+    """Return the real part of the array `val`, as a view."""
     z = as_operand(val)
     return view(PART, z, 0) if is_complex(z) else z
 
 
-def imag(val: Any, /) -> Array:
-    """The imaginary part: a view or, of a real array, zeros."""
+def imag(val: DeviceArray, /) -> Array:
+    """Return the imaginary part of the array `val`: a view or, for a real array, new zeros."""
     z = as_operand(val)
     return view(PART, z, 1) if is_complex(z) else _zero(z)
 
 
-def angle(z: Any, deg: bool = False) -> Array:
-    """The angle from the positive real axis, in radians or degrees."""
+def angle(z: DeviceArray, deg: bool = False) -> Array:
+    """Compute each element's angle from the positive real axis, from -pi to pi.
+
+    Args:
+        z: a complex or real array.
+        deg: give degrees instead of radians.
+    """
     radians = _angle(as_operand(z))
     return np.rad2deg(radians) if deg else radians
 
@@ -56,14 +64,14 @@ def call_on_parts(
     *settings: Hashable,
     out: Array | None = None,
 ) -> Array:
-    """`call`, for work that is linear in `values`, so that complex ones can go part by part."""
+    """Run an operation that is linear in `values`: on complex ones, once for each of the two parts."""
     if not is_complex(*values):
         return call(op, (*values, *others), *settings, out=out)
     return exactly(_on_parts, op, settings, len(others), *values, *others, out=out)
 
 
 def exactly(fused: Fused, *arguments: Any, out: Array | None) -> Array:
-    """A fused function's result in an `out` that must have its very shape."""
+    """Call a fused function, and copy its result to any `out`, which must have the same shape."""
     result = fused(*arguments)
     if out is None:
         return result

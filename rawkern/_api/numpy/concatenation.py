@@ -1,7 +1,9 @@
 """Joining arrays, and splitting them."""
 
+from __future__ import annotations
+
 import itertools
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from rawkern._api.numpy.complex_parts import call_on_parts
@@ -13,6 +15,7 @@ from rawkern._array import Array
 from rawkern._core import dtypes
 from rawkern._core.spec import as_axis, as_integers
 from rawkern._ops.index import CONCATENATE
+from rawkern.typing import DeviceArray, DTypeLike, Integers, Operand
 
 
 def _operands(arrays: Any) -> list[Array]:
@@ -23,9 +26,26 @@ def _operands(arrays: Any) -> list[Array]:
 
 
 def concatenate(
-    arrays: Sequence[Any], /, axis: int | None = 0, out: Any = None, *, dtype: Any = None
+    arrays: Iterable[DeviceArray],
+    /,
+    axis: int | None = 0,
+    out: DeviceArray | None = None,
+    *,
+    dtype: DTypeLike | None = None,
 ) -> Array:
-    """The arrays one after another along an axis, or flattened. It takes a launch for each."""
+    """Join arrays along an axis that they have. It takes a launch for each.
+
+    Args:
+        arrays: of one shape, but for `axis`.
+        axis: None flattens each array first.
+        out: an array to store the result in.
+        dtype: the result's, by default that to which the arrays promote.
+
+    Example:
+        >>> x = rk.asarray([[1.0, 2.0]])
+        >>> rk.concatenate([x, x]).tolist()
+        [[1.0, 2.0], [1.0, 2.0]]
+    """
     parts = [reshape(x, -1) if axis is None else x for x in _operands(arrays)]
     if not parts[0].ndim:
         raise ValueError("zero-dimensional arrays cannot be concatenated: use stack")
@@ -38,32 +58,61 @@ def concatenate(
     return call_on_parts(CONCATENATE, parts, [], along, dtypes.part_of(dtype), out=as_out(out))
 
 
-def stack(arrays: Sequence[Any], axis: int = 0, out: Any = None, *, dtype: Any = None) -> Array:
-    """Arrays of one shape, along a new axis."""
+def stack(
+    arrays: Iterable[Operand],
+    axis: int = 0,
+    out: DeviceArray | None = None,
+    *,
+    dtype: DTypeLike | None = None,
+) -> Array:
+    """Join arrays along a new axis.
+
+    Args:
+        arrays: arrays of one shape, or numbers.
+        axis: where the new axis is in the result.
+        out: an array to store the result in.
+        dtype: the result's, by default that to which the arrays promote.
+    """
     parts = _operands(arrays)
     if len({x.shape for x in parts}) > 1:
         raise ValueError(f"all arrays must have the same shape, not {' '.join(str(x.shape) for x in parts)}")
     return concatenate([expand_dims(x, axis) for x in parts], axis, out, dtype=dtype)
 
 
-def vstack(tup: Sequence[Any], *, dtype: Any = None) -> Array:
-    """Along the first axis. A vector counts as a row."""
+def vstack(tup: Iterable[Operand], *, dtype: DTypeLike | None = None) -> Array:
+    """Join arrays along the first axis.
+
+    Args:
+        tup: the arrays. A vector counts as a row.
+        dtype: the result's, by default that to which the arrays promote.
+    """
     return concatenate([at_least(x, 2) for x in _operands(tup)], dtype=dtype)
 
 
-def hstack(tup: Sequence[Any], *, dtype: Any = None) -> Array:
-    """Along the second axis, or the only one."""
+def hstack(tup: Iterable[Operand], *, dtype: DTypeLike | None = None) -> Array:
+    """Join arrays along the second axis, or vectors end to end.
+
+    Args:
+        tup: the arrays.
+        dtype: the result's, by default that to which the arrays promote.
+    """
     parts = [at_least(x, 1) for x in _operands(tup)]
     return concatenate(parts, int(parts[0].ndim > 1), dtype=dtype)
 
 
-def unstack(x: Any, /, *, axis: int = 0) -> tuple[Array, ...]:
-    """The slices along an axis, as views."""
+def unstack(x: DeviceArray, /, *, axis: int = 0) -> tuple[Array, ...]:
+    """Return the slices of `x` along `axis`, as views."""
     return tuple(moveaxis(x, axis, 0))
 
 
-def split(ary: Any, indices_or_sections: Any, axis: int = 0) -> list[Array]:
-    """Views of so many equal parts along an axis, or of the parts between the given indices."""
+def split(ary: DeviceArray, indices_or_sections: Integers, axis: int = 0) -> list[Array]:
+    """Cut an array into views along an axis.
+
+    Args:
+        ary: the array.
+        indices_or_sections: a number of equal parts, or the indices at which to cut.
+        axis: the axis to cut.
+    """
     x = as_operand(ary)
     along, cuts = as_axis(axis, x.ndim), as_integers(indices_or_sections)
     if not isinstance(indices_or_sections, Sequence) and not getattr(indices_or_sections, "ndim", 0):

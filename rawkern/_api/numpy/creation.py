@@ -1,9 +1,11 @@
 """Making arrays."""
 
+from __future__ import annotations
+
 import math
 import operator
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, TypeGuard
 
 import numpy as np
 
@@ -13,7 +15,7 @@ from rawkern._api.numpy import elementwise
 from rawkern._api.numpy.assignment import assign
 from rawkern._api.numpy.complex_parts import joined
 from rawkern._api.numpy.elementwise import result_type
-from rawkern._api.numpy.inspection import takes_device
+from rawkern._api.numpy.inspection import Device, made_on
 from rawkern._api.numpy.views import at_least, order_step
 from rawkern._api.operands import as_operand
 from rawkern._array import Array
@@ -29,16 +31,56 @@ from rawkern._runtime.devices import get_device
 from rawkern._scalar import functions
 from rawkern._scalar.graph import to_word
 from rawkern._scalar.tracer import Traced
+from rawkern.typing import ArrayLike, DeviceArray, DTypeLike, Integers, Order, OrderOrKeep, Real
 
-astype = takes_device(elementwise.astype)
+_COMPLEX = (complex, np.complexfloating)
 
 
-@takes_device
-def asarray(obj: Any, dtype: Any = None, *, copy: bool | None = None) -> Array:
+def astype(
+    x: DeviceArray,
+    dtype: DTypeLike,
+    /,
+    *,
+    copy: bool = True,
+    order: OrderOrKeep = "K",
+    device: Device | None = None,
+) -> Array:
+    """Convert an array to another dtype.
+
+    Floats go to integers by truncation, and complex numbers lose their imaginary part with no warning.
+
+    Args:
+        x: the array.
+        dtype: the result's.
+        copy: False returns `x` itself where it has that dtype and `order` is "K".
+        order: "C", "F", or "K" to keep the memory order of `x`.
+        device: the GPU to put it on.
+    """
+    if device is not None:
+        return made_on(device, astype, x, dtype, copy=copy, order=order)
+    return elementwise.astype(x, dtype, copy=copy, order=order)
+
+
+def asarray(
+    obj: ArrayLike, dtype: DTypeLike | None = None, *, copy: bool | None = None, device: Device | None = None
+) -> Array:
     """Upload host data, or wrap a device array (CuPy's, Numba's, or any with DLPack) without a copy.
 
-    A list of arrays is stacked. `copy=True` always copies, and `copy=False` refuses to.
+    A list of arrays is stacked. Unlike NumPy, it takes no `order`, and only numeric and boolean data.
+
+    Args:
+        obj: a number, nested lists, a NumPy array or a device array.
+        dtype: the result's, by default that of the data.
+        copy: True always copies, and False raises ValueError where a copy is needed.
+        device: the GPU to put it on.
+
+    Example:
+        >>> rk.asarray([[1, 2], [3, 4]], rk.float32)
+        Array([[1., 2.],
+               [3., 4.]], dtype=float32)
     """
+    if device is not None:
+        return made_on(device, asarray, obj, dtype, copy=copy)
     dtype = None if dtype is None else as_dtype(dtype)
     if type(obj) is HostNumber:  # an upload would hold for this one value
         return full((), obj, dtype)
@@ -58,14 +100,14 @@ def asarray(obj: Any, dtype: Any = None, *, copy: bool | None = None) -> Array:
     return upload(np.asarray(obj, None if isinstance(obj, np.ndarray) else dtype), dtype)
 
 
-def _starts_with_array(obj: Any) -> bool:
+def _starts_with_array(obj: Any) -> TypeGuard[Sequence[Any]]:
     return isinstance(obj, list | tuple) and any(
         isinstance(it, Array) or _starts_with_array(it) for it in obj[:1]
     )
 
 
 def _stacked(items: list[Array]) -> Array:
-    """`stack` would do, but it is built on this module."""
+    """Stack along a new first axis. `stack` itself imports this module, so it cannot be used here."""
     if len({item.shape for item in items}) > 1:
         raise ValueError(f"the items have different shapes: {' '.join(str(item.shape) for item in items)}")
     whole = allocate((len(items), *items[0].shape), result_type(*items))
@@ -75,35 +117,74 @@ def _stacked(items: list[Array]) -> Array:
 
 
 def upload_if_list(value: Any, dtype: Any = None) -> Any:
-    """Where NumPy code often writes a list, as in `x[:2] = [a, b]`, it needs no `asarray`."""
+    """Upload a list or tuple, as in `x[:2] = [a, b]`, and leave anything else as it is."""
     return asarray(value, dtype) if isinstance(value, list | tuple) else value
 
 
-@takes_device
-def array(obj: Any, dtype: Any = None, *, copy: bool | None = True, ndmin: int = 0) -> Array:
-    """`asarray`, but a copy by default, and with leading axes added until there are `ndmin`."""
+def array(
+    obj: ArrayLike,
+    dtype: DTypeLike | None = None,
+    *,
+    copy: bool | None = True,
+    ndmin: int = 0,
+    device: Device | None = None,
+) -> Array:
+    """Copy host or device data into a new array.
+
+    Args:
+        obj: anything that `asarray` takes.
+        dtype: the result's, by default that of the data.
+        copy: None copies only where needed, and False never.
+        ndmin: leading axes are added until there are this many.
+        device: the GPU to put it on.
+    """
+    if device is not None:
+        return made_on(device, array, obj, dtype, copy=copy, ndmin=ndmin)
     x = asarray(obj, dtype, copy=copy)
     return at_least(x, ndmin) if ndmin > x.ndim else x
 
 
-@takes_device
-def from_dlpack(x: Any, /, *, copy: bool | None = None) -> Array:
-    """Wrap any array that has `__dlpack__`. One on the host is uploaded."""
+def from_dlpack(x: object, /, *, copy: bool | None = None, device: Device | None = None) -> Array:
+    """Wrap another library's array without a copy. One on the host is uploaded.
+
+    Args:
+        x: any array that has `__dlpack__`.
+        copy: True always copies, and False raises ValueError where a copy is needed.
+        device: the GPU to put it on.
+    """
+    if device is not None:
+        return made_on(device, from_dlpack, x, copy=copy)
     if not hasattr(x, "__dlpack__"):
         raise TypeError(f"{type(x).__name__} does not support DLPack")
-    return asarray(x if isinstance(x, Array) or exchange.is_on_device(x) else np.from_dlpack(x), copy=copy)
+    source: Any = x if isinstance(x, Array) or exchange.is_on_device(x) else np.from_dlpack(x)
+    return asarray(source, copy=copy)
 
 
-def ascontiguousarray(x: Any, dtype: Any = None) -> Array:
-    """`x` in C order: itself if it is so already."""
+def ascontiguousarray(x: ArrayLike, dtype: DTypeLike | None = None) -> Array:
+    """Return `x` in C order, copying only if it is not. Unlike in NumPy, a 0-d array stays 0-d.
+
+    Args:
+        x: anything that `asarray` takes.
+        dtype: the result's, by default that of `x`.
+    """
     x = asarray(x)
     dtype = x.dtype if dtype is None else as_dtype(dtype)
     return x if x._spec.contiguous and dtype == x.dtype else astype(x, dtype, order="C")
 
 
-@takes_device
-def empty(shape: Any, dtype: Any = None, order: str = "C") -> Array:
-    """An uninitialised array, float64 by default, in "C" or "F" order."""
+def empty(
+    shape: Integers, dtype: DTypeLike | None = None, order: Order = "C", *, device: Device | None = None
+) -> Array:
+    """Allocate an array, and leave its elements unset.
+
+    Args:
+        shape: the extents, or one integer for a vector.
+        dtype: by default float64.
+        order: "C" stores rows together, and "F" columns.
+        device: the GPU to put it on.
+    """
+    if device is not None:
+        return made_on(device, empty, shape, dtype, order)
     extents = as_shape(shape)
     axes = range(len(extents))[:: order_step(order)]
     return allocate(extents, as_dtype(dtype), dense_strides(extents, axes))
@@ -114,13 +195,29 @@ def _filled(x: Array, value: Any) -> Array:
     return x
 
 
-def _full(shape: Any, value: Any, dtype: Any, order: str) -> Array:
+def _full(shape: Any, value: Any, dtype: Any, order: Order) -> Array:
     return _filled(empty(shape, dtype, order), value)
 
 
-@takes_device
-def full(shape: Any, fill_value: Any, dtype: Any = None, order: str = "C") -> Array:
-    """An array of one value, whose type is the default dtype."""
+def full(
+    shape: Integers,
+    fill_value: ArrayLike,
+    dtype: DTypeLike | None = None,
+    order: Order = "C",
+    *,
+    device: Device | None = None,
+) -> Array:
+    """Make an array in which every element is `fill_value`.
+
+    Args:
+        shape: the extents, or one integer for a vector.
+        fill_value: a number, or a list or device array that broadcasts to `shape`.
+        dtype: the result's, by default that of `fill_value`.
+        order: "C" stores rows together, and "F" columns.
+        device: the GPU to put it on.
+    """
+    if device is not None:
+        return made_on(device, full, shape, fill_value, dtype, order)
     if dtype is None:
         dtype = getattr(fill_value, "dtype", FLOAT64 if isinstance(fill_value, float) else None)
         dtype = np.asarray(fill_value).dtype if dtype is None else dtype
@@ -128,25 +225,65 @@ def full(shape: Any, fill_value: Any, dtype: Any = None, order: str = "C") -> Ar
 
 
 def as_array_or_number(x: Any) -> Array:
-    """An operand. A number becomes a 0-d array with no upload, so a graph can hold it."""
+    """Take an operand as an Array. A number is filled in by a kernel, as a graph cannot hold an upload."""
     return full((), x) if isinstance(x, NUMBERS) else as_operand(x)
 
 
-@takes_device
-def zeros(shape: Any, dtype: Any = None, order: str = "C") -> Array:
-    """An array of zeros, float64 by default."""
+def zeros(
+    shape: Integers, dtype: DTypeLike | None = None, order: Order = "C", *, device: Device | None = None
+) -> Array:
+    """Make an array of zeros.
+
+    Args:
+        shape: the extents, or one integer for a vector.
+        dtype: by default float64.
+        order: "C" stores rows together, and "F" columns.
+        device: the GPU to put it on.
+
+    Example:
+        >>> rk.zeros((2, 3)).shape
+        (2, 3)
+    """
+    if device is not None:
+        return made_on(device, zeros, shape, dtype, order)
     return _full(shape, 0, dtype, order)
 
 
-@takes_device
-def ones(shape: Any, dtype: Any = None, order: str = "C") -> Array:
-    """An array of ones, float64 by default."""
+def ones(
+    shape: Integers, dtype: DTypeLike | None = None, order: Order = "C", *, device: Device | None = None
+) -> Array:
+    """Make an array of ones.
+
+    Args:
+        shape: the extents, or one integer for a vector.
+        dtype: by default float64.
+        order: "C" stores rows together, and "F" columns.
+        device: the GPU to put it on.
+    """
+    if device is not None:
+        return made_on(device, ones, shape, dtype, order)
     return _full(shape, 1, dtype, order)
 
 
-@takes_device
-def empty_like(x: Any, /, dtype: Any = None, order: str = "K", *, shape: Any = None) -> Array:
-    """An uninitialised array with the shape, dtype and device of `x`, in its memory order or "C" or "F"."""
+def empty_like(
+    x: DeviceArray,
+    /,
+    dtype: DTypeLike | None = None,
+    order: OrderOrKeep = "K",
+    *,
+    shape: Integers | None = None,
+    device: Device | None = None,
+) -> Array:
+    """Allocate an array like `x`, and leave its elements unset.
+
+    Args:
+        x: the device array whose shape, dtype and device are the defaults.
+        dtype, shape: those of the result, where they differ.
+        order: "C", "F", or "K" to keep the memory order of `x`.
+        device: the GPU to put it on.
+    """
+    if device is not None:
+        return made_on(device, empty_like, x, dtype, order, shape=shape)
     spec = as_operand(x)._spec
     extents = spec.shape if shape is None else as_shape(shape)
     dtype = spec.dtype if dtype is None else as_dtype(dtype)
@@ -159,26 +296,76 @@ def empty_like(x: Any, /, dtype: Any = None, order: str = "K", *, shape: Any = N
         return allocate(extents, dtype, dense_strides(extents, axes))
 
 
-@takes_device
-def full_like(x: Any, /, fill_value: Any, dtype: Any = None, order: str = "K", *, shape: Any = None) -> Array:
-    """`empty_like`, filled with one value."""
+def full_like(
+    x: DeviceArray,
+    /,
+    fill_value: ArrayLike,
+    dtype: DTypeLike | None = None,
+    order: OrderOrKeep = "K",
+    *,
+    shape: Integers | None = None,
+    device: Device | None = None,
+) -> Array:
+    """Make an array like `x` in which every element is `fill_value`.
+
+    Args:
+        x: the device array whose shape, dtype and device are the defaults.
+        fill_value: a number, or a list or device array that broadcasts to the shape.
+        dtype, shape: those of the result, where they differ.
+        order: "C", "F", or "K" to keep the memory order of `x`.
+        device: the GPU to put it on.
+    """
+    if device is not None:
+        return made_on(device, full_like, x, fill_value, dtype, order, shape=shape)
     return _filled(empty_like(x, dtype, order, shape=shape), fill_value)
 
 
-@takes_device
-def zeros_like(x: Any, /, dtype: Any = None, order: str = "K", *, shape: Any = None) -> Array:
-    """`empty_like`, filled with zeros."""
+def zeros_like(
+    x: DeviceArray,
+    /,
+    dtype: DTypeLike | None = None,
+    order: OrderOrKeep = "K",
+    *,
+    shape: Integers | None = None,
+    device: Device | None = None,
+) -> Array:
+    """Make an array of zeros like `x`.
+
+    Args:
+        x: the device array whose shape, dtype and device are the defaults.
+        dtype, shape: those of the result, where they differ.
+        order: "C", "F", or "K" to keep the memory order of `x`.
+        device: the GPU to put it on.
+    """
+    if device is not None:
+        return made_on(device, zeros_like, x, dtype, order, shape=shape)
     return full_like(x, 0, dtype, order, shape=shape)
 
 
-@takes_device
-def ones_like(x: Any, /, dtype: Any = None, order: str = "K", *, shape: Any = None) -> Array:
-    """`empty_like`, filled with ones."""
+def ones_like(
+    x: DeviceArray,
+    /,
+    dtype: DTypeLike | None = None,
+    order: OrderOrKeep = "K",
+    *,
+    shape: Integers | None = None,
+    device: Device | None = None,
+) -> Array:
+    """Make an array of ones like `x`.
+
+    Args:
+        x: the device array whose shape, dtype and device are the defaults.
+        dtype, shape: those of the result, where they differ.
+        order: "C", "F", or "K" to keep the memory order of `x`.
+        device: the GPU to put it on.
+    """
+    if device is not None:
+        return made_on(device, ones_like, x, dtype, order, shape=shape)
     return full_like(x, 1, dtype, order, shape=shape)
 
 
 def _generate(formula: Callable[..., Any], positions: Positions, dtype: DType, *numbers: np.generic) -> Array:
-    """`formula(position, *numbers)` at every position, converted to `dtype`."""
+    """Make an array of `formula(position, *numbers)` at every position, converted to `dtype`."""
     if dtype.kind == "c":
         return astype(_generate(formula, positions, dtypes.part_of(dtype), *numbers), dtype)
     kinds = tuple(as_dtype(number.dtype) for number in numbers)
@@ -190,10 +377,29 @@ def _ramp(position: Any, start: Any, step: Any) -> Any:
     return start + position.astype(step.dtype) * step
 
 
-@takes_device
-def arange(start: Any = None, stop: Any = None, step: Any = 1, dtype: Any = None) -> Array:
-    """Values from `start` up to but not including `stop`, `step` apart. One argument is the stop."""
-    given = (0, start, step) if stop is None else (0 if start is None else start, stop, step)
+def arange(
+    start: Real | None = None,
+    stop: Real | None = None,
+    step: Real = 1,
+    dtype: DTypeLike | None = None,
+    *,
+    device: Device | None = None,
+) -> Array:
+    """Count from `start` up to, but not including, `stop`.
+
+    Args:
+        start, stop: the ends. One alone is the stop, and the start is then 0.
+        step: the distance between values, which may be negative.
+        dtype: by default int64 if all three are integers, and else float64.
+        device: the GPU to put it on.
+
+    Example:
+        >>> rk.arange(1, 10, 3)
+        Array([1, 4, 7])
+    """
+    if device is not None:
+        return made_on(device, arange, start, stop, step, dtype)
+    given: tuple[Any, ...] = (0, start, step) if stop is None else (0 if start is None else start, stop, step)
     integral = all(isinstance(number, int | np.integer) for number in given)
     dtype = (INT64 if integral else FLOAT64) if dtype is None else as_dtype(dtype)
     start, stop, step = map(int if integral else float, given)
@@ -218,11 +424,29 @@ def _floored_ramp_to(*values: Any) -> Any:
     return np.floor(_ramp_to(*values))
 
 
-@takes_device
-def linspace(start: float, stop: float, num: int = 50, endpoint: bool = True, *, dtype: Any = None) -> Array:
-    """`num` evenly spaced values from `start` to `stop`, which is left out without `endpoint`."""
-    if any(isinstance(end, complex | np.complexfloating) for end in (start, stop)):
-        real, imag = (linspace(part(start), part(stop), num, endpoint) for part in (np.real, np.imag))
+def linspace(
+    start: complex | Real,
+    stop: complex | Real,
+    num: int = 50,
+    endpoint: bool = True,
+    *,
+    dtype: DTypeLike | None = None,
+    device: Device | None = None,
+) -> Array:
+    """Make evenly spaced values from `start` to `stop`. Unlike in NumPy, the ends cannot be arrays.
+
+    Args:
+        start, stop: the ends, real or complex.
+        num: how many values.
+        endpoint: whether the last value is `stop`, or one step short of it.
+        dtype: by default float64 or complex128. An integer dtype rounds down.
+        device: the GPU to put it on.
+    """
+    if device is not None:
+        return made_on(device, linspace, start, stop, num, endpoint, dtype=dtype)
+    if isinstance(start, _COMPLEX) or isinstance(stop, _COMPLEX):
+        a, b = complex(start), complex(stop)
+        real, imag = linspace(a.real, b.real, num, endpoint), linspace(a.imag, b.imag, num, endpoint)
         return astype(joined(real, imag), dtypes.COMPLEX128 if dtype is None else dtype, copy=False)
     (count,), dtype = as_shape(operator.index(num)), as_dtype(dtype)
     start, stop, gaps = float(start), float(stop), count - 1 if endpoint else count
@@ -231,9 +455,26 @@ def linspace(start: float, stop: float, num: int = 50, endpoint: bool = True, *,
     return _generate(formula, Positions((count,), (1,)), dtype, *numbers, np.int64(gaps or -1))
 
 
-@takes_device
-def eye(N: int, M: int | None = None, k: int = 0, dtype: Any = None, order: str = "C") -> Array:
-    """Ones on the `k`th diagonal above the main one, and zeros elsewhere."""
+def eye(
+    N: int,
+    M: int | None = None,
+    k: int = 0,
+    dtype: DTypeLike | None = None,
+    order: Order = "C",
+    *,
+    device: Device | None = None,
+) -> Array:
+    """Make a matrix with ones on one diagonal, and zeros elsewhere.
+
+    Args:
+        N, M: the rows and the columns, by default as many.
+        k: the diagonal. 0 is the main one, and those above it are positive.
+        dtype: by default float64.
+        order: "C" stores rows together, and "F" columns.
+        device: the GPU to put it on.
+    """
+    if device is not None:
+        return made_on(device, eye, N, M, k, dtype, order)
     shape: Shape = as_shape((N, N if M is None else M))
     dtype = as_dtype(dtype)
     if order != "C" or dtype.kind == "c":

@@ -1,11 +1,13 @@
 """Einstein summation, as views, reductions and matrix products."""
 
+from __future__ import annotations
+
 import itertools
 import math
 import re
 import string
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from rawkern._api.interop.copying import copyto
 from rawkern._api.numpy.creation import as_array_or_number
@@ -18,6 +20,7 @@ from rawkern._array import Array
 from rawkern._core.spec import broadcast_shapes, check_out_shape
 from rawkern._dispatch import view
 from rawkern._ops.views import DIAGONAL
+from rawkern.typing import DeviceArray, DTypeLike, Operand
 
 _FIRST_BROADCAST = 0x100  # the labels from here on stand for the axes under "...", last first
 
@@ -32,7 +35,7 @@ def _expanded(term: str, count: int) -> str:
 
 
 def _parse(subscripts: str, arrays: Sequence[Array]) -> tuple[list[str], str]:
-    """The labels of each operand, and those of the result."""
+    """Parse the subscripts into the labels of each operand, and those of the result."""
     given, arrow, wanted = subscripts.replace(" ", "").partition("->")
     terms = given.split(",")
     if not all(re.fullmatch(r"[A-Za-z]*(\.\.\.)?[A-Za-z]*", term) for term in (*terms, wanted)):
@@ -81,7 +84,8 @@ def _contracted(a: _Factor, b: _Factor, needed: str, extents: dict[str, int]) ->
     def as_matrices(factor: _Factor, *groups: str) -> Array:
         ordered = permute_dims(factor.array, [factor.labels.index(it) for it in batch + "".join(groups)])
         return reshape(
-            ordered, [*map(extents.get, batch), *(math.prod(extents[it] for it in each) for each in groups)]
+            ordered,
+            [*(extents[it] for it in batch), *(math.prod(extents[it] for it in each) for each in groups)],
         )
 
     left, right, labels = as_matrices(a, rows, inner), as_matrices(b, inner, columns), batch + rows + columns
@@ -95,11 +99,28 @@ def _contracted(a: _Factor, b: _Factor, needed: str, extents: dict[str, int]) ->
 
 
 def einsum(
-    subscripts: str, *operands: Any, out: Any = None, dtype: Any = None, optimize: Any = False
+    subscripts: str,
+    *operands: Operand,
+    out: DeviceArray | None = None,
+    dtype: DTypeLike | None = None,
+    optimize: object = False,
 ) -> Array:
-    """The sum of products that `subscripts` describes, as in NumPy. The result is never a view.
+    """Sum products of elements, as Einstein's notation describes them.
 
-    Operands are joined in pairs by `matmul`, the pair with the smallest result first, whatever `optimize` is.
+    Operands are joined in pairs by `matmul`, the pair with the smallest result first. Unlike in NumPy, the
+    subscripts must be a string, and the result is never a view.
+
+    Args:
+        subscripts: a letter for each axis of each operand, and of the result after "->".
+        operands: arrays or numbers.
+        out: an array to store the result in.
+        dtype: the operands are converted to it first.
+        optimize: ignored.
+
+    Example:
+        >>> x = rk.asarray([[1.0, 2.0], [3.0, 4.0]])
+        >>> rk.einsum("ij,jk->ik", x, x).tolist()
+        [[7.0, 10.0], [15.0, 22.0]]
     """
     if not isinstance(subscripts, str):
         raise TypeError(f"einsum takes its subscripts as a string, not as {type(subscripts).__name__}")

@@ -1,7 +1,8 @@
-"""NumPy's elementwise functions."""
+"""The elementwise functions that are no ufunc of NumPy's."""
+
+from __future__ import annotations
 
 import operator
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -12,39 +13,27 @@ from rawkern._array import Array
 from rawkern._core import dtypes
 from rawkern._core.dtypes import DType
 from rawkern._dispatch import call
-from rawkern._ops.elementwise import ASTYPE, CLIP, COPY, ERF, ERFC, ROUND, UFUNCS, WHERE
+from rawkern._ops.elementwise import ASTYPE, CLIP, COPY, ERF, ERFC, ROUND, WHERE
+from rawkern._ops.op import Op
 from rawkern._scalar import functions
 from rawkern._scalar.tracer import Traced, Tracer, kind_of
+from rawkern.typing import DeviceArray, DTypeLike, Operand, OrderOrKeep
 
 
-class Ufunc(Operation):
-    # `numpy_dispatch` sets these where there is a kernel for them.
-    reduce: Callable[..., Array]
-    accumulate: Callable[..., Array]
-    at: Callable[..., None]
+class UnaryFunction(Operation):
+    """An elementwise function of one array that NumPy lacks."""
 
-    def __init__(self, name: str) -> None:
-        self.nin, self.nout = getattr(np, name).nin, getattr(np, name).nout
-        operands = "x" if self.nin == 1 else "x1, x2"
-        doc = f"{name}({operands}, /, out=None, *, dtype=None)\n\nAs `numpy.{name}`, in one kernel."
-        super().__init__(UFUNCS[name], doc, dtype=None)
+    def __init__(self, op: Op, summary: str) -> None:
+        arguments = "Args:\n    x: a device array or a number.\n    out: an array to store the result in."
+        super().__init__(op, f"{summary}\n\n{arguments}")
 
-    def __call__(self, *args: Any, out: Any = None, dtype: Any = None) -> Any:  # type: ignore[override]
-        if len(args) != self.nin:
-            if len(args) != self.nin + self.nout or out is not None:
-                raise TypeError(
-                    f"{self.__name__} takes {self.nin} operands and then out, not {len(args)} arguments"
-                )
-            args, out = args[: self.nin], args[self.nin :]
-        if dtype is None:
-            return super().__call__(*args, out=out)
-        return super().__call__(*args, out=out, dtype=dtypes.as_dtype(dtype))
+    def __call__(self, x: Operand, out: DeviceArray | None = None) -> Array:  # type: ignore[override]
+        """Apply the function to each element of `x`, storing in `out` if given."""
+        return Operation.__call__(self, x, out=out)
 
 
-ufuncs = {name: Ufunc(name) for name in UFUNCS}
-
-erf = Operation(ERF, "erf(x, out=None)\n\nThe error function.")
-erfc = Operation(ERFC, "erfc(x, out=None)\n\n1 - erf(x), without its cancellation.")
+erf = UnaryFunction(ERF, "Compute the error function of each element.")
+erfc = UnaryFunction(ERFC, "Compute 1 - erf(x), without losing digits for a large x.")
 _where = Operation(WHERE)
 _clip = Operation(CLIP)
 _round = Operation(ROUND, decimals=0)
@@ -56,14 +45,34 @@ def where(condition: Any, x: Any, y: Any, /, *, out: Any = None) -> Array:
 
 
 def clip(
-    x: Any, /, min: Any = None, max: Any = None, out: Any = None, *, a_min: Any = None, a_max: Any = None
+    x: Operand,
+    /,
+    min: Operand | None = None,
+    max: Operand | None = None,
+    out: DeviceArray | None = None,
+    *,
+    a_min: Operand | None = None,
+    a_max: Operand | None = None,
 ) -> Array:
-    """`x` limited to the range from `min` to `max`. None leaves a side open, and NaN stays NaN."""
+    """Limit each element to a range. NaN stays NaN.
+
+    Args:
+        x: the array.
+        min, max: numbers or arrays that broadcast with `x`. None leaves a side open.
+        out: an array to store the result in.
+        a_min, a_max: NumPy's older names for `min` and `max`.
+    """
     return _clip(x, a_min if min is None else min, a_max if max is None else max, out=out)
 
 
-def round(x: Any, /, decimals: int = 0, out: Any = None) -> Array:
-    """`x` rounded to `decimals` places, with halves going to the even neighbour."""
+def round(x: Operand, /, decimals: int = 0, out: DeviceArray | None = None) -> Array:
+    """Round each element, with halves going to the even neighbour.
+
+    Args:
+        x: the array.
+        decimals: the places to keep. A negative count rounds to tens, hundreds and so on.
+        out: an array to store the result in.
+    """
     return _round(x, out=out, decimals=operator.index(decimals))
 
 
@@ -77,16 +86,24 @@ def astype(x: Any, dtype: Any, /, *, copy: bool = True, order: str = "K") -> Arr
     return call(ASTYPE, (x,), dtype, order)
 
 
-def copy(x: Any, order: str = "K") -> Array:
-    """A dense copy: in C or Fortran order, or for "K" in the order that `x` has in memory."""
+def copy(x: DeviceArray, order: OrderOrKeep = "K") -> Array:
+    """Copy an array into new memory with no gaps.
+
+    Args:
+        x: the array.
+        order: "C" for rows, "F" for columns, or "K" to keep the memory order of `x`.
+    """
     if isinstance(x, Tracer):  # one element, in a block program or an activation
         return x.copy()  # type: ignore[return-value]
     x = as_operand(x)
     return call(COPY, (x,), x.dtype, order)
 
 
-def result_type(*arrays_and_dtypes: Any) -> DType:
-    """The dtype that promotion gives these arrays, dtypes and Python scalars."""
+def result_type(*arrays_and_dtypes: Operand | np.ndarray | DTypeLike) -> DType:
+    """Return the dtype to which `arrays_and_dtypes` promote. Python numbers among them are weak.
+
+    bfloat16 promotes as float16 does, and the two together give float32.
+    """
 
     def kind(item: Any) -> Any:
         if isinstance(item, bool | int | float | complex | Traced):

@@ -13,7 +13,7 @@ from rawkern._core.spec import as_shape, dense_strides
 
 
 def _indices(given: Any, extent: int, mode: str) -> Array:
-    """In int64, from 0 up to `extent`. With "raise" this waits for the device."""
+    """Convert indices to int64, checked, clipped or wrapped to `extent`. Checking waits for the device."""
     check_mode(mode)
     x = asarray(given)
     if x.dtype.kind not in "iu":

@@ -3,6 +3,8 @@
 With mode "raise", checking indices that lie on the device waits for it. "clip" and "wrap" do not wait.
 """
 
+from __future__ import annotations
+
 from collections.abc import Sequence
 from typing import Any
 
@@ -14,7 +16,7 @@ from rawkern._api.numpy.complex_parts import call_on_parts, imag, is_complex, re
 from rawkern._api.numpy.creation import arange, asarray, full, upload_if_list
 from rawkern._api.numpy.elementwise import copy
 from rawkern._api.numpy.views import at_least, reshape
-from rawkern._api.operands import as_operand, as_out, check_writeable
+from rawkern._api.operands import as_operand, as_out, check_writeable, shape_of
 from rawkern._api.transforms.fused import Fused
 from rawkern._array import Array, may_overlap
 from rawkern._core.dtypes import INT64, UINT64
@@ -27,6 +29,7 @@ from rawkern._ops.op import Op
 from rawkern._plan.index.plan import Selection
 from rawkern._runtime import ordering
 from rawkern._runtime.devices import get_device
+from rawkern.typing import ArrayLike, DeviceArray, IndexMode
 
 extremes = Fused(lambda x: (x.min(), x.max()))
 _HOST_DATA = (int, float, np.generic, np.ndarray, list, tuple, range)
@@ -38,7 +41,7 @@ def check_mode(mode: str) -> None:
 
 
 def as_indices(indices: Any, extent: int, axis: int | None, mode: str = "raise") -> Array:
-    """Integers on the device, for an axis of `extent` elements. Host data is checked and uploaded."""
+    """Check indices for an axis of `extent` elements, and upload them if they are on the host."""
     check_mode(mode)
     on_host = isinstance(indices, _HOST_DATA)
     given: Any = np.asarray(indices) if on_host else as_operand(indices)
@@ -78,11 +81,26 @@ def store(op: Op, x: Array, indices: Sequence[Array], selection: Selection, valu
         call(op, (part(x), part(items), *apart), selection)
 
 
-def take(a: Any, indices: Any, axis: int | None = None, out: Any = None, mode: str = "raise") -> Array:
-    """The slices of `a` at `indices` along an axis, or its elements in C order.
+def take(
+    a: DeviceArray,
+    indices: ArrayLike,
+    axis: int | None = None,
+    out: DeviceArray | None = None,
+    mode: IndexMode = "raise",
+) -> Array:
+    """Gather the slices of an array at some indices along an axis.
 
-    An index out of range is an IndexError, and checking a device array for one waits for the device. With
-    `mode` "clip" it goes to the nearest end, and with "wrap" it goes round; neither waits.
+    Args:
+        a: the array.
+        indices: integers, on the device or the host. Their axes take the place of `axis`.
+        axis: None indexes the elements in C order.
+        out: an array to store the result in.
+        mode: for an index out of range, "raise" gives IndexError, "clip" takes the nearest end, and "wrap"
+            goes round. Only "raise" waits for indices that lie on the device.
+
+    Example:
+        >>> rk.take(rk.asarray([10.0, 20.0, 30.0]), [2, 0, 4], mode="wrap")
+        Array([30., 10., 20.])
     """
     x = reshape(a, -1) if axis is None else as_operand(a)
     along = as_axis(axis or 0, x.ndim)
@@ -94,7 +112,7 @@ def take(a: Any, indices: Any, axis: int | None = None, out: Any = None, mode: s
 
 def _along_axis(x: Array, indices: Any, axis: int, mode: str) -> tuple[list[Array], Selection]:
     along = as_axis(axis, x.ndim)
-    given = np.shape(indices)
+    given = shape_of(indices)
     if len(given) != x.ndim:
         raise ValueError(
             f"indices of shape {given} must have as many dimensions as the array of shape {x.shape}"
@@ -109,29 +127,47 @@ def _along_axis(x: Array, indices: Any, axis: int, mode: str) -> tuple[list[Arra
     return [as_indices(indices, x.shape[along], along, mode)], Selection(shape, follows, (along,), mode)
 
 
-def take_along_axis(arr: Any, indices: Any, axis: int | None = -1, *, mode: str = "raise") -> Array:
-    """From each line of `arr` along an axis, the elements that the same line of `indices` names.
+def take_along_axis(
+    arr: DeviceArray, indices: ArrayLike, axis: int | None = -1, *, mode: IndexMode = "raise"
+) -> Array:
+    """From each line along an axis, gather the elements that the same line of `indices` names.
 
-    `mode` is as for `take`.
+    Args:
+        arr: the array.
+        indices: integers with as many axes as `arr`, such as `argsort` gives.
+        axis: None flattens `arr` first.
+        mode: as for `take`. NumPy lacks it.
     """
     x = reshape(arr, -1) if axis is None else as_operand(arr)
     chosen, selection = _along_axis(x, indices, axis or 0, mode)
     return call_on_parts(GATHER, [x], chosen, selection)
 
 
-def put_along_axis(arr: Any, indices: Any, values: Any, axis: int | None, *, mode: str = "raise") -> None:
-    """Store `values` where `take_along_axis` would read. Of several for one place, any one wins."""
+def put_along_axis(
+    arr: DeviceArray, indices: ArrayLike, values: ArrayLike, axis: int | None, *, mode: IndexMode = "raise"
+) -> None:
+    """Store values where `take_along_axis` would read.
+
+    Of several for one place any may win, not NumPy's last.
+
+    Args:
+        arr: the array to change.
+        indices: integers with as many axes as `arr`.
+        values: a number, or a list or device array that broadcasts to the indices.
+        axis: None indexes the elements in C order.
+        mode: as for `take`. NumPy lacks it.
+    """
     x = as_operand(arr)
     if axis is None:
-        if np.ndim(indices) != 1:
-            raise ValueError(f"with no axis, indices must have one dimension, not shape {np.shape(indices)}")
+        if len(shape_of(indices)) != 1:
+            raise ValueError(f"with no axis, indices must have one dimension, not shape {shape_of(indices)}")
         store(SCATTER, x, *_flat(x, indices, mode), values)
     else:
         store(SCATTER, x, *_along_axis(x, indices, axis, mode), values)
 
 
 def _unravel(position: Any, size: int, *extents: int, mode: str) -> tuple[Any, ...]:
-    """An index for each axis, from a position in C order. With "raise" the caller has checked it."""
+    """Split a position in C order into an index for each axis. With "raise" the caller has checked it."""
     position = position if position.dtype == UINT64 else position.astype(INT64)
     position = (np.clip(position, 0, size - 1) if mode == "clip" else position % size).astype(INT64)
     found = []
@@ -145,7 +181,7 @@ unravel = Fused(_unravel)
 
 
 def _flat(x: Array, indices: Any, mode: str) -> tuple[Sequence[Array], Selection]:
-    """For positions in C order, whatever the layout."""
+    """Turn positions in C order into index arrays and their selection, whatever the layout of `x`."""
     positions = reshape(as_indices(indices, x.size, None, mode), -1)
     axes: Shape = tuple(range(x.ndim))
     if x.ndim == 1 or not positions.size:
@@ -153,8 +189,15 @@ def _flat(x: Array, indices: Any, mode: str) -> tuple[Sequence[Array], Selection
     return unravel(positions, x.size, *x.shape, mode=mode), Selection(positions.shape, (None,), axes, "raise")
 
 
-def put(a: Any, ind: Any, v: Any, mode: str = "raise") -> None:
-    """Store `v`, repeated as needed, at positions of `a` in C order. `mode` is as for `take`."""
+def put(a: DeviceArray, ind: ArrayLike, v: ArrayLike, mode: IndexMode = "raise") -> None:
+    """Store values at flat positions. Of several for one place any may win, not NumPy's last.
+
+    Args:
+        a: the array to change.
+        ind: the positions, in C order.
+        v: a number, a list or a device array, which is repeated as needed.
+        mode: as for `take`.
+    """
     x = as_operand(a)
     x = reshape(x, -1) if x._spec.contiguous else x
     chosen, selection = _flat(x, ind, mode)

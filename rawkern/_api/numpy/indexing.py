@@ -46,7 +46,7 @@ def _is_mask(entry: Any) -> bool:
 
 
 def _select(x: Array, index: Any, mode: str = "raise") -> tuple[Array, list[Array], Selection]:
-    """The view that the slices leave, the index arrays, and what they select of it."""
+    """Split an index into the view that its slices leave, its arrays, and what those select of the view."""
     entries = list(map(_as_entry, _entries(index)))
     spans = [0 if it is None or it is ... else it.ndim if _is_mask(it) else 1 for it in entries]
     if sum(spans) > x.ndim:
@@ -89,7 +89,8 @@ def _select(x: Array, index: Any, mode: str = "raise") -> tuple[Array, list[Arra
 
 
 def getitem(x: Array, index: Any) -> Array:
-    if not any(map(_is_array, _entries(index))):
+    is_basic = _BASIC.issuperset(map(type, index)) if type(index) is tuple else type(index) in _BASIC
+    if is_basic or not any(map(_is_array, _entries(index))):
         return assignment.getitem(x, index)
     view, indices, selection = _select(x, index)
     return call_on_parts(GATHER, [view], indices, selection)
@@ -113,10 +114,7 @@ def _is_whole_mask(x: Array, entries: Sequence[Any]) -> bool:
 
 
 def add_at(a: Any, indices: Any, b: Any, *, mode: str = "raise") -> None:
-    """`a[indices] += b`, in which a place that is named twice gets both. `mode` is as for `rk.take`.
-
-    Floats are summed in no fixed order, and a subnormal float32 or bfloat16 counts as 0.
-    """
+    """Do the work of `rk.add.at`."""
     x = as_operand(a)
     b = upload_if_list(b)
     kind = kind_of(b) if isinstance(b, NUMBERS) else as_operand(b).dtype

@@ -1,12 +1,12 @@
 """Devices, and what the Array API standard lets a program ask about a namespace and its dtypes."""
 
-import functools
-import inspect
+from __future__ import annotations
+
 import sys
 from collections.abc import Callable
 from dataclasses import dataclass
-from types import SimpleNamespace
-from typing import Any
+from types import ModuleType, SimpleNamespace
+from typing import Any, ParamSpec, Protocol, get_type_hints
 
 import ml_dtypes
 import numpy as np
@@ -17,15 +17,15 @@ from rawkern._core import dtypes
 from rawkern._core.dtypes import BFLOAT16, FLOAT16, FLOAT64, INT64, DType, as_dtype
 from rawkern._core.spec import MAX_DIMENSIONS
 from rawkern._runtime.devices import get_device
+from rawkern.typing import Casting, DTypeLike
 
 API_VERSIONS = ("2021.12", "2022.12", "2023.12", "2024.12")
-_FLOAT_COUNTS = ("bits", "nmant", "nexp", "minexp", "maxexp", "precision")
-_FLOAT_LIMITS = ("eps", "epsneg", "max", "min", "resolution", "smallest_normal", "smallest_subnormal", "tiny")
+_Arguments = ParamSpec("_Arguments")
 
 
 @dataclass(frozen=True)
 class Device:
-    """The GPU with this index, or the simulator: what `x.device` is, and what `device=` takes."""
+    """The GPU with this `index`, or the simulator. `x.device` is one, and creation functions take one."""
 
     __module__ = "rawkern"
     index: int = 0
@@ -48,24 +48,16 @@ def to_device(x: Array, device: Any, /, *, stream: Any = None) -> Array:
         return upload(host)
 
 
-def takes_device(function: Callable[..., Array]) -> Callable[..., Array]:
-    """Adds the keyword `device` to a function that makes an array."""
-
-    @functools.wraps(function)
-    def on_device(*args: Any, device: Any = None, **keywords: Any) -> Array:
-        if device is None:
-            return function(*args, **keywords)
-        with get_device(_index_of(device)).activate():
-            x = function(*args, **keywords)
-        return to_device(x, device) if isinstance(x, Array) else x
-
-    signature = inspect.signature(function)
-    added = inspect.Parameter("device", inspect.Parameter.KEYWORD_ONLY, default=None)
-    vars(on_device)["__signature__"] = signature.replace(parameters=[*signature.parameters.values(), added])
-    return on_device
+def made_on(
+    device: Device, make: Callable[_Arguments, Array], *args: _Arguments.args, **keywords: _Arguments.kwargs
+) -> Array:
+    """Call a creation function with `device` as the current one, and move its result there if need be."""
+    with get_device(_index_of(device)).activate():
+        x = make(*args, **keywords)
+    return to_device(x, device) if isinstance(x, Array) else x
 
 
-def array_namespace(x: Array, /, *, api_version: str | None = None) -> Any:
+def array_namespace(api_version: str | None) -> ModuleType:
     if api_version is not None and api_version not in API_VERSIONS:
         raise ValueError(f"api_version must be one of {', '.join(API_VERSIONS)}, not {api_version!r}")
     return sys.modules["rawkern"]
@@ -79,36 +71,69 @@ def _for_numpy(given: Any) -> DType:
     return FLOAT16 if _dtype_of(given) == BFLOAT16 else _dtype_of(given)
 
 
-def finfo(dtype: Any, /) -> Any:
-    """The limits of a floating-point dtype, or of an array's, as Python numbers."""
+class FloatInfo(Protocol):
+    """What `finfo` returns, under NumPy's names."""
+
+    dtype: DType
+    bits: int
+    nmant: int
+    nexp: int
+    minexp: int
+    maxexp: int
+    precision: int
+    eps: float
+    epsneg: float
+    max: float
+    min: float
+    resolution: float
+    smallest_normal: float
+    smallest_subnormal: float
+    tiny: float
+
+
+_FLOAT_FIELDS = get_type_hints(FloatInfo) | {"dtype": np.dtype}
+
+
+def finfo(dtype: DTypeLike | Array, /) -> FloatInfo:
+    """Return the limits of a floating-point `dtype`, or of an array's.
+
+    Unlike NumPy's, they are Python numbers.
+    """
     limits = ml_dtypes.finfo(dtype.dtype if isinstance(dtype, Array) else dtype)
-    counts = {name: int(getattr(limits, name)) for name in _FLOAT_COUNTS}
-    return SimpleNamespace(
-        dtype=limits.dtype, **counts, **{name: float(getattr(limits, name)) for name in _FLOAT_LIMITS}
-    )
+    return SimpleNamespace(**{name: read(getattr(limits, name)) for name, read in _FLOAT_FIELDS.items()})
 
 
-def iinfo(dtype: Any, /) -> Any:
-    """The limits of an integer dtype, or of an array's."""
+def iinfo(dtype: DTypeLike | Array, /) -> np.iinfo:
+    """Return the limits of an integer `dtype`, or of an array's."""
     return np.iinfo(dtype.dtype if isinstance(dtype, Array) else dtype)
 
 
-def isdtype(dtype: Any, kind: Any) -> bool:
-    """Whether `dtype` is a given one, or of a kind such as "integral", or of any in a tuple."""
+def isdtype(dtype: DTypeLike, kind: DTypeLike | tuple[DTypeLike, ...]) -> bool:
+    """Say whether a dtype is of some kind. bfloat16 is "real floating".
+
+    Args:
+        dtype: the dtype to test.
+        kind: a dtype, a name such as "integral" or "numeric", or a tuple of which any may match.
+    """
     if isinstance(kind, tuple):
         return any(isdtype(dtype, each) for each in kind)
     return np.isdtype(_for_numpy(dtype), kind) if isinstance(kind, str) else np.dtype(dtype) == kind
 
 
-def can_cast(from_: Any, to: Any, /, casting: Any = "safe") -> bool:
-    """Whether NumPy's rule `casting` allows the conversion. bfloat16 ranks beside float16."""
+def can_cast(from_: DTypeLike | Array, to: DTypeLike | Array, /, casting: Casting = "safe") -> bool:
+    """Say whether a casting rule allows a conversion. bfloat16 ranks beside float16.
+
+    Args:
+        from_, to: dtypes, or arrays that stand for theirs.
+        casting: "no", "equiv", "safe", "same_kind" or "unsafe".
+    """
     if {_dtype_of(from_), _dtype_of(to)} == set(dtypes.HALVES):
         return casting in ("same_kind", "unsafe")
     return np.can_cast(_for_numpy(from_), _for_numpy(to), casting)
 
 
 class NamespaceInfo:
-    """The standard's inspection API."""
+    """What the Array API standard lets a program ask about devices, dtypes and optional features."""
 
     def capabilities(self) -> dict[str, Any]:
         return {"boolean indexing": True, "data-dependent shapes": True, "max dimensions": MAX_DIMENSIONS}
@@ -123,7 +148,7 @@ class NamespaceInfo:
 
         return [Device(index) for index in range(cupy.cuda.runtime.getDeviceCount())]
 
-    def default_dtypes(self, *, device: Any = None) -> dict[str, DType]:
+    def default_dtypes(self, *, device: Device | None = None) -> dict[str, DType]:
         return {
             "real floating": FLOAT64,
             "complex floating": dtypes.COMPLEX128,
@@ -131,7 +156,9 @@ class NamespaceInfo:
             "indexing": INT64,
         }
 
-    def dtypes(self, *, device: Any = None, kind: Any = None) -> dict[str, DType]:
-        """Those that the standard has, and so no half type."""
+    def dtypes(
+        self, *, device: Device | None = None, kind: DTypeLike | tuple[DTypeLike, ...] | None = None
+    ) -> dict[str, DType]:
+        """List the dtypes of a `kind`, by name. The standard has no half types, so they are left out."""
         standard = (dtype for dtype in (*dtypes.ALL, *dtypes.COMPLEX) if dtype not in dtypes.HALVES)
         return {dtype.name: dtype for dtype in standard if kind is None or isdtype(dtype, kind)}

@@ -1,5 +1,7 @@
 """Matrix products."""
 
+from __future__ import annotations
+
 from typing import Any
 
 from rawkern._api.numpy.complex_parts import exactly, is_complex, joined
@@ -10,10 +12,11 @@ from rawkern._array import Array
 from rawkern._core.dtypes import as_dtype, check_same_kind
 from rawkern._dispatch import call
 from rawkern._ops.matmul import MATMUL
+from rawkern.typing import DeviceArray, DTypeLike
 
 
 def converted(x: Any, dtype: Any) -> Array:
-    """An operand of a product that was given NumPy's `dtype`."""
+    """Take an operand of a product, converted to that function's `dtype` argument if there is one."""
     x = as_operand(x)
     if dtype is None:
         return x
@@ -21,11 +24,22 @@ def converted(x: Any, dtype: Any) -> Array:
     return astype(x, dtype, copy=False)
 
 
-def matmul(a: Any, b: Any, out: Any = None, *, dtype: Any = None) -> Array:
-    """The matrix product `a @ b`, by NumPy's rules for vectors, batches and dtypes.
+def matmul(
+    a: DeviceArray, b: DeviceArray, out: DeviceArray | None = None, *, dtype: DTypeLike | None = None
+) -> Array:
+    """Multiply matrices, as `a @ b` does.
 
-    Half types are summed in float32, and float32 in IEEE float32. Integers wrap around, as in NumPy.
-    With `dtype`, the operands are converted to it first.
+    Half types are summed in float32, and float32 follows the `precision` option. Integers wrap around.
+
+    Args:
+        a, b: matrices, or stacks of them that broadcast. A vector is a row as `a`, and a column as `b`.
+        out: an array to store the result in.
+        dtype: the operands are converted to it first.
+
+    Example:
+        >>> x = rk.asarray([[1.0, 2.0], [3.0, 4.0]])
+        >>> rk.matmul(x, x).tolist()
+        [[7.0, 10.0], [15.0, 22.0]]
     """
     x, y = converted(a, dtype), converted(b, dtype)
     if is_complex(x, y):

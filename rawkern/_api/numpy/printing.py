@@ -9,7 +9,7 @@ from rawkern._graph.trace import Tracer, tracing
 
 
 def _shown(x: Array) -> tuple[np.ndarray, bool]:
-    """The elements that get printed, and whether they are only the edges. No others leave the device."""
+    """Download only the elements that get printed, and say whether they are just the edges."""
     options = np.get_printoptions()
     summarised, edge = x.size > options["threshold"], options["edgeitems"] + 1
     shape: list[int] = []

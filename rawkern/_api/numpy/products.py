@@ -1,17 +1,20 @@
 """NumPy's other products, which come down to `matmul`, `multiply` or a reduction."""
 
+from __future__ import annotations
+
 import functools
 import math
 import numbers
 import operator
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from rawkern._api.interop.copying import copyto
 from rawkern._api.numpy.complex_parts import exactly, is_complex, joined
-from rawkern._api.numpy.elementwise import ufuncs
 from rawkern._api.numpy.matmul import converted, matmul
+from rawkern._api.numpy.ufunc_names import multiply
 from rawkern._api.numpy.views import expand_dims, permute_dims, reshape
 from rawkern._api.operands import as_operand, as_out
 from rawkern._api.transforms.fused import Fused
@@ -20,15 +23,24 @@ from rawkern._core.dtypes import part_of, result_type
 from rawkern._core.spec import Shape, as_axes, as_integers, check_out_shape
 from rawkern._dispatch import call
 from rawkern._ops.reduce import VECDOT
+from rawkern.typing import DeviceArray, DTypeLike, Integers, Operand
 
 
-def dot(a: Any, b: Any, out: Any = None) -> Array:
-    """Sums over the last axis of `a` and the second to last, or only, axis of `b`. A scalar multiplies."""
-    a, b = (
-        np.asarray(x)[()] if isinstance(x, numbers.Number | np.generic) else as_operand(x) for x in (a, b)
-    )
-    if not all(getattr(x, "ndim", 0) for x in (a, b)):
-        return ufuncs["multiply"](a, b, out=out)
+def _as_factor(x: Any) -> Operand:
+    """Take an operand of `dot`, in which a Python number is not weak."""
+    return np.array(x).flat[0] if isinstance(x, numbers.Number | np.generic) else as_operand(x)
+
+
+def dot(a: Operand, b: Operand, out: DeviceArray | None = None) -> Array:
+    """Sum products over the last axis of `a` and the second to last, or only, axis of `b`.
+
+    Args:
+        a, b: arrays. If either is a number or 0-d, the two are multiplied.
+        out: an array to store the result in.
+    """
+    a, b = map(_as_factor, (a, b))
+    if not (isinstance(a, Array) and isinstance(b, Array) and a.ndim and b.ndim):
+        return multiply(a, b, out=out)
     if b.ndim <= 2:
         return matmul(a, b, out)
     target, shape = as_out(out), (*a.shape[:-1], *b.shape[:-2], b.shape[-1])
@@ -41,16 +53,36 @@ def dot(a: Any, b: Any, out: Any = None) -> Array:
     return target
 
 
-def outer(a: Any, b: Any, out: Any = None) -> Array:
-    """Every element of `a` times every element of `b`, both taken in C order."""
+def outer(a: DeviceArray, b: DeviceArray, out: DeviceArray | None = None) -> Array:
+    """Multiply every element of `a` by every element of `b`.
+
+    Args:
+        a, b: arrays, which are flattened. `a` gives the rows.
+        out: an array to store the result in.
+    """
     a, b = as_operand(a), as_operand(b)
-    return ufuncs["multiply"](reshape(a, (a.size, 1)), reshape(b, (1, b.size)), out=out)
+    return multiply(reshape(a, (a.size, 1)), reshape(b, (1, b.size)), out=out)
 
 
 def vecdot(
-    x1: Any, x2: Any, /, out: Any = None, *, axis: int = -1, keepdims: bool = False, dtype: Any = None
+    x1: DeviceArray,
+    x2: DeviceArray,
+    /,
+    out: DeviceArray | None = None,
+    *,
+    axis: int = -1,
+    keepdims: bool = False,
+    dtype: DTypeLike | None = None,
 ) -> Array:
-    """The dot products of the vectors along `axis`. The other axes broadcast."""
+    """Compute the dot products of the vectors along an axis.
+
+    Args:
+        x1, x2: arrays whose other axes broadcast. A complex `x1` is conjugated.
+        out: an array to store the result in.
+        axis: the axis that is summed.
+        keepdims: keep that axis, with extent 1.
+        dtype: the operands are converted to it first.
+    """
     a, b, axis = converted(x1, dtype), converted(x2, dtype), operator.index(axis)
     if is_complex(a, b) and not keepdims:
         return exactly(_complex_dots, a, b, axis, out=as_out(out))
@@ -63,16 +95,20 @@ def vecdot(
 
 @Fused
 def _complex_dots(a: Any, b: Any, axis: int) -> Array:
-    """The first operand is conjugated."""
+    """Compute complex dot products from four real ones, with `a` conjugated."""
     (w, x), (y, z) = ((it.real, it.imag) for it in (a, b))
     dots = functools.partial(vecdot, axis=axis, dtype=part_of(result_type(a.dtype, b.dtype)))
     return joined(dots(w, y) + dots(x, z), dots(w, z) - dots(x, y))
 
 
-def tensordot(a: Any, b: Any, axes: Any = 2) -> Array:
-    """The sums over the last `axes` axes of `a` and the first of `b`, or over a pair of lists of axes.
+def tensordot(a: DeviceArray, b: DeviceArray, axes: int | Sequence[Integers] = 2) -> Array:
+    """Sum products over some axes of two arrays.
 
     It is one `matmul`. An operand is copied only if its axes do not merge into those of a matrix.
+
+    Args:
+        a, b: the arrays.
+        axes: a count of the last axes of `a` and the first of `b`, or a pair with the axes of each.
     """
     a, b = as_operand(a), as_operand(b)
     summed_a, summed_b = _summed_axes(a.shape, b.shape, axes)

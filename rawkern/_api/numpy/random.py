@@ -1,8 +1,10 @@
 """The generator behind `rk.random`."""
 
+from __future__ import annotations
+
 import math
 import operator
-from typing import Any
+from typing import Any, TypeGuard
 
 import ml_dtypes
 import numpy as np
@@ -19,12 +21,13 @@ from rawkern._ops.random import DRAW
 from rawkern._plan.builder import cdiv
 from rawkern._scalar import distributions
 from rawkern._scalar.graph import to_word
+from rawkern.typing import DTypeLike, Integers, Operand, Seed
 
 _shifted = Fused(lambda z, loc, scale: (loc + scale * z).astype(z.dtype))
 _stretched = Fused(lambda u, low, high: (low + (high - low) * u).astype(u.dtype))
 
 
-def _is_number(value: Any) -> bool:
+def _is_number(value: Any) -> TypeGuard[float]:
     return isinstance(value, int | float | np.generic)
 
 
@@ -36,7 +39,7 @@ def _float_dtype(dtype: Any) -> DType:
 
 
 def _shape(size: Any, *parameters: Any) -> Shape:
-    """`size`, or the shape of the parameters that are arrays."""
+    """Find a draw's shape: `size`, or else that of the parameters that are arrays."""
     shapes = [as_operand(it).shape for it in parameters if not _is_number(it)]
     shape = broadcast_shapes(*shapes) if size is None else as_shape(size)
     if broadcast_shapes(shape, *shapes) != shape:
@@ -45,16 +48,16 @@ def _shape(size: Any, *parameters: Any) -> Shape:
 
 
 class Generator:
-    """Make one with `default_rng`. A seed gives the same stream on both back ends and in every release.
+    """A source of random arrays, with its state on the device. Make one with `default_rng`.
 
-    It is not NumPy's stream. Floats may differ in their last bits from one card to another. Draws
-    never wait for the device, and each replay of a graph makes fresh ones. With no `size`, the
-    result is a 0-d array.
+    A `seed` gives the same stream on both back ends and in every release, but it is not NumPy's stream.
+    Floats may differ in their last bits from one card to another. Draws never wait for the device, and
+    each replay of a graph makes fresh ones. With no `size`, the result is a 0-d array.
     """
 
     __module__ = "rawkern.random"
 
-    def __init__(self, seed: Any = None) -> None:
+    def __init__(self, seed: Seed = None) -> None:
         sequence = seed if isinstance(seed, np.random.SeedSequence) else np.random.SeedSequence(seed)
         self._state = creation.zeros(2, UINT64)  # the key and the counter
         self._state[0] = sequence.generate_state(1, np.uint64)[0]
@@ -65,12 +68,29 @@ class Generator:
         words = [*(to_word(scalar, scalar_dtype) for scalar in scalars), cdiv(math.prod(shape), width)]
         return call(DRAW, (self._state,), formula, shape, dtype, scalar_dtype, len(scalars), words=words)
 
-    def random(self, size: Any = None, dtype: Any = FLOAT64) -> Array:
-        """Uniform values in [0, 1)."""
+    def random(self, size: Integers | None = None, dtype: DTypeLike = FLOAT64) -> Array:
+        """Draw uniform values in [0, 1).
+
+        Args:
+            size: the result's shape.
+            dtype: any floating-point type.
+        """
         return self.uniform(0.0, 1.0, size, dtype)
 
-    def uniform(self, low: Any = 0.0, high: Any = 1.0, size: Any = None, dtype: Any = FLOAT64) -> Array:
-        """Uniform values in [low, high). With arrays as bounds, rounding can give `high` itself."""
+    def uniform(
+        self,
+        low: Operand = 0.0,
+        high: Operand = 1.0,
+        size: Integers | None = None,
+        dtype: DTypeLike = FLOAT64,
+    ) -> Array:
+        """Draw uniform values in [low, high).
+
+        Args:
+            low, high: numbers or arrays. With arrays, rounding can give `high` itself.
+            size: the result's shape.
+            dtype: any floating-point type.
+        """
         shape, dtype = _shape(size, low, high), _float_dtype(dtype)
         if not (_is_number(low) and _is_number(high)):
             return _stretched(self.random(shape, dtype), low, high)
@@ -88,12 +108,29 @@ class Generator:
             last = np.nextafter(last, dtype.type(-math.inf))
         return self._draw(distributions.uniform, shape, dtype, low, high - low, float(last))
 
-    def standard_normal(self, size: Any = None, dtype: Any = FLOAT64) -> Array:
-        """Normal values with mean 0 and standard deviation 1."""
+    def standard_normal(self, size: Integers | None = None, dtype: DTypeLike = FLOAT64) -> Array:
+        """Draw normal values with mean 0 and standard deviation 1.
+
+        Args:
+            size: the result's shape.
+            dtype: any floating-point type.
+        """
         return self.normal(0.0, 1.0, size, dtype)
 
-    def normal(self, loc: Any = 0.0, scale: Any = 1.0, size: Any = None, dtype: Any = FLOAT64) -> Array:
-        """Normal values with mean `loc` and standard deviation `scale`, which may be arrays."""
+    def normal(
+        self,
+        loc: Operand = 0.0,
+        scale: Operand = 1.0,
+        size: Integers | None = None,
+        dtype: DTypeLike = FLOAT64,
+    ) -> Array:
+        """Draw normal values.
+
+        Args:
+            loc, scale: the mean and the standard deviation, as numbers or arrays.
+            size: the result's shape.
+            dtype: any floating-point type.
+        """
         shape, dtype = _shape(size, loc, scale), _float_dtype(dtype)
         if _is_number(scale) and scale < 0:
             raise ValueError(f"scale must not be negative, and is {scale}")
@@ -102,11 +139,20 @@ class Generator:
         return self._draw(distributions.normal, shape, dtype, float(loc), float(scale))
 
     def integers(
-        self, low: int, high: int | None = None, size: Any = None, dtype: Any = INT64, endpoint: bool = False
+        self,
+        low: int,
+        high: int | None = None,
+        size: Integers | None = None,
+        dtype: DTypeLike = INT64,
+        endpoint: bool = False,
     ) -> Array:
-        """Integers from `low` up to `high`, which `endpoint` includes. One bound alone is the high one.
+        """Draw uniform integers. No value's chance is off by more than one part in 2**32.
 
-        No value's chance is off by more than one part in 2**32.
+        Args:
+            low, high: the bounds, which unlike NumPy's cannot be arrays. One alone is the high one, from 0.
+            size: the result's shape.
+            dtype: an integer type, or bool.
+            endpoint: whether `high` itself can be drawn.
         """
         shape, dtype = _shape(size), dtypes.as_dtype(dtype)
         if dtype not in (BOOL, *INTEGERS):
@@ -121,6 +167,16 @@ class Generator:
         return self._draw(distributions.wide_integers, shape, dtype, low % 2**64, count % 2**32, count >> 32)
 
 
-def default_rng(seed: Any = None) -> Generator:
-    """A generator on the current device, from a non-negative integer, a SeedSequence, or fresh entropy."""
+def default_rng(seed: Seed | Generator = None) -> Generator:
+    """Make a generator on the current device. Its stream is not NumPy's.
+
+    Args:
+        seed: a non-negative integer, a SeedSequence, or None for fresh entropy. A Generator is returned as it
+            is.
+
+    Example:
+        >>> first, second = rk.random.default_rng(7), rk.random.default_rng(7)
+        >>> first.random(4).tolist() == second.random(4).tolist()
+        True
+    """
     return seed if isinstance(seed, Generator) else Generator(seed)

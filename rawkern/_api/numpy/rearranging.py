@@ -1,10 +1,12 @@
 """Repeating, rolling, padding and masking arrays."""
 
+from __future__ import annotations
+
 import itertools
 import math
 import operator
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
@@ -19,16 +21,26 @@ from rawkern._api.operands import as_operand
 from rawkern._array import Array
 from rawkern._core.dtypes import BOOL
 from rawkern._core.spec import as_axis, as_integers, as_shape, broadcast_shapes
+from rawkern.typing import ArrayLike, Axes, DeviceArray, Integers, PadMode, Scalar
 
 
-def broadcast_arrays(*args: Any) -> list[Array]:
-    """Read-only views of one shape."""
+def broadcast_arrays(*args: DeviceArray) -> list[Array]:
+    """Broadcast the arrays `args` to one shape.
+
+    Unlike NumPy's, the views are read-only and come in a list.
+    """
     arrays = list(map(as_operand, args))
     return [broadcast_to(x, broadcast_shapes(*(it.shape for it in arrays))) for x in arrays]
 
 
-def meshgrid(*xi: Any, indexing: str = "xy", sparse: bool = False) -> list[Array]:
-    """Each vector along an axis of its own. With "xy" indexing the first two axes are exchanged."""
+def meshgrid(*xi: DeviceArray, indexing: Literal["xy", "ij"] = "xy", sparse: bool = False) -> list[Array]:
+    """Make coordinate arrays, with each vector along an axis of its own. Unlike NumPy's, they come in a list.
+
+    Args:
+        xi: the vectors.
+        indexing: "ij" keeps their order, and "xy" exchanges the first two axes.
+        sparse: leave the other axes of each result at extent 1.
+    """
     if indexing not in ("xy", "ij"):
         raise ValueError(f"indexing must be 'xy' or 'ij', not {indexing!r}")
     axes = [1, 0, *range(2, len(xi))] if indexing == "xy" and len(xi) > 1 else range(len(xi))
@@ -39,8 +51,13 @@ def meshgrid(*xi: Any, indexing: str = "xy", sparse: bool = False) -> list[Array
     return [copy(x, "C") for x in (lines if sparse else broadcast_arrays(*lines))]
 
 
-def tile(A: Any, reps: Any) -> Array:
-    """`A` laid end to end, so many times along each of its last axes."""
+def tile(A: DeviceArray, reps: Integers) -> Array:
+    """Lay copies of an array end to end.
+
+    Args:
+        A: the array.
+        reps: how many copies along each of its last axes.
+    """
     counts = as_shape(reps)
     x = at_least(as_operand(A), len(counts))
     pairs = list(zip((1,) * (x.ndim - len(counts)) + counts, x.shape, strict=True))
@@ -48,8 +65,14 @@ def tile(A: Any, reps: Any) -> Array:
     return reshape(spread, list(map(math.prod, pairs)), copy=True)
 
 
-def repeat(a: Any, repeats: Any, axis: int | None = None) -> Array:
-    """Each slice along an axis, or each element, so many times. An array of counts waits for the device."""
+def repeat(a: DeviceArray, repeats: ArrayLike, axis: int | None = None) -> Array:
+    """Repeat each slice along an axis.
+
+    Args:
+        a: the array.
+        repeats: one count, or one for each slice, which waits for the device.
+        axis: None repeats each element of the flattened array.
+    """
     x = reshape(a, -1) if axis is None else as_operand(a)
     along = as_axis(axis or 0, x.ndim)
     before, extent, after = x.shape[:along], x.shape[along], x.shape[along + 1 :]
@@ -69,8 +92,14 @@ def repeat(a: Any, repeats: Any, axis: int | None = None) -> Array:
     return take(x, searchsorted(ends, arange(int(ends[-1]) if extent else 0), "right"), along, mode="clip")
 
 
-def roll(a: Any, shift: Any, axis: Any = None) -> Array:
-    """The elements moved on by `shift` places along some axes, or in C order, coming round at the end."""
+def roll(a: DeviceArray, shift: Integers, axis: Axes = None) -> Array:
+    """Shift elements along some axes. Those that leave at one end come back at the other.
+
+    Args:
+        a: the array.
+        shift: the places to move by, for all the axes or for each.
+        axis: one axis or several. None rolls the elements in C order.
+    """
     x = as_operand(a)
     if axis is None:
         return reshape(roll(reshape(x, -1), shift, 0), x.shape)
@@ -84,8 +113,21 @@ def roll(a: Any, shift: Any, axis: Any = None) -> Array:
     return copy(x) if rolled is x else rolled
 
 
-def diff(a: Any, n: int = 1, axis: int = -1, prepend: Any = None, append: Any = None) -> Array:
-    """The differences between neighbours along an axis, taken `n` times. For bool, whether they differ."""
+def diff(
+    a: DeviceArray,
+    n: int = 1,
+    axis: int = -1,
+    prepend: ArrayLike | None = None,
+    append: ArrayLike | None = None,
+) -> Array:
+    """Subtract each element from the next along an axis. For bool, say whether they differ.
+
+    Args:
+        a: the array.
+        n: how many times to do so.
+        axis: the axis to go along.
+        prepend, append: a number, list or device array to put at that end first.
+    """
     x = as_operand(a)
     if operator.index(n) < 0 or not x.ndim:
         raise ValueError(
@@ -98,7 +140,7 @@ def diff(a: Any, n: int = 1, axis: int = -1, prepend: Any = None, append: Any = 
         x = concatenate([it if getattr(it, "ndim", 0) else full(edge, it) for it in parts], along)
     for _ in range(n):
         later, earlier = part_along(x, along, slice(1, None)), part_along(x, along, slice(-1))
-        x = later != earlier if x.dtype == BOOL else later - earlier  # type: ignore[assignment]
+        x = later != earlier if x.dtype == BOOL else later - earlier
     return x
 
 
@@ -111,13 +153,23 @@ def _triangle(m: Any, k: int, keeps: Any) -> Array:
     return where(keeps(arange(columns), arange(diagonal, diagonal + rows)[:, None]), x, x.dtype.type(0))
 
 
-def tril(m: Any, k: int = 0) -> Array:
-    """Zeros above the `k`th diagonal of the last two axes."""
+def tril(m: DeviceArray, k: int = 0) -> Array:
+    """Copy the lower triangle of the last two axes, with zeros above it.
+
+    Args:
+        m: a matrix, or a stack of them.
+        k: the last diagonal to keep. 0 is the main one, and those above it are positive.
+    """
     return _triangle(m, k, operator.le)
 
 
-def triu(m: Any, k: int = 0) -> Array:
-    """Zeros below the `k`th diagonal of the last two axes."""
+def triu(m: DeviceArray, k: int = 0) -> Array:
+    """Copy the upper triangle of the last two axes, with zeros below it.
+
+    Args:
+        m: a matrix, or a stack of them.
+        k: the first diagonal to keep. 0 is the main one, and those above it are positive.
+    """
     return _triangle(m, k, operator.ge)
 
 
@@ -134,8 +186,21 @@ _PADDINGS = {
 }
 
 
-def pad(array: Any, pad_width: Any, mode: str = "constant", *, constant_values: Any = 0) -> Array:
-    """More elements at the ends of each axis: "constant", "edge", "reflect", "symmetric" or "wrap"."""
+def pad(
+    array: DeviceArray,
+    pad_width: Integers | Sequence[Integers],
+    mode: PadMode = "constant",
+    *,
+    constant_values: Scalar | Sequence[Scalar | Sequence[Scalar]] = 0,
+) -> Array:
+    """Add elements at both ends of each axis.
+
+    Args:
+        array: the array.
+        pad_width: one count, a pair (before, after), or a pair for each axis.
+        mode: "constant", "edge", "reflect", "symmetric" or "wrap". NumPy's others are missing.
+        constant_values: what "constant" adds, in any form that `pad_width` takes.
+    """
     x = padded = as_operand(array)
     if mode != "constant" and mode not in _PADDINGS:
         raise ValueError(f"mode must be 'constant' or one of {', '.join(map(repr, _PADDINGS))}, not {mode!r}")

@@ -1,5 +1,7 @@
 """NumPy's reductions. Half types accumulate in float32, and the same input always gives the same bits."""
 
+from __future__ import annotations
+
 import math
 import operator
 import warnings
@@ -22,6 +24,7 @@ from rawkern._plan.reduce.plan import (
     MOMENTS,
     Reduction,
 )
+from rawkern.typing import Axes, DeviceArray, DTypeLike, Mask, Scalar
 
 
 def _number(name: str, value: Any) -> Any:
@@ -101,100 +104,251 @@ def _ddof(ddof: Any, correction: Any) -> Any:
 
 
 def sum(
-    a: Any,
-    axis: Any = None,
-    dtype: Any = None,
-    out: Any = None,
+    a: DeviceArray,
+    axis: Axes = None,
+    dtype: DTypeLike | None = None,
+    out: DeviceArray | None = None,
     keepdims: bool = False,
-    initial: Any = None,
-    where: Any = True,
+    initial: Scalar | None = None,
+    where: Mask = True,
 ) -> Array:
-    """The sum over some axes. Booleans and integers are summed in 64 bits, and wrap around."""
+    """Add up the elements over some axes. Even a single total stays on the device, as a 0-d array.
+
+    Args:
+        a: the array.
+        axis: one axis, several, or None for all.
+        dtype: the type to add in. By default integers and booleans take 64 bits, and wrap around.
+        out: an array to store the result in.
+        keepdims: keep the reduced axes, with extent 1.
+        initial: a real number to add to each total.
+        where: a boolean device array that broadcasts to `a`. Elements where it is false are left out.
+
+    Example:
+        >>> x = rk.asarray([[1.0, 2.0], [3.0, 4.0]])
+        >>> rk.sum(x, axis=0)
+        Array([4., 6.])
+        >>> float(x.sum())
+        10.0
+    """
     return _reduce("sum", a, axis, dtype, out, keepdims, where, initial)
 
 
 def prod(
-    a: Any,
-    axis: Any = None,
-    dtype: Any = None,
-    out: Any = None,
+    a: DeviceArray,
+    axis: Axes = None,
+    dtype: DTypeLike | None = None,
+    out: DeviceArray | None = None,
     keepdims: bool = False,
-    initial: Any = None,
-    where: Any = True,
+    initial: Scalar | None = None,
+    where: Mask = True,
 ) -> Array:
-    """The product over some axes. Booleans and integers are multiplied in 64 bits, and wrap around."""
+    """Multiply the elements over some axes. Even a single product stays on the device, as a 0-d array.
+
+    Args:
+        a: the array.
+        axis: one axis, several, or None for all.
+        dtype: the type to multiply in. By default integers and booleans take 64 bits, and wrap around.
+        out: an array to store the result in.
+        keepdims: keep the reduced axes, with extent 1.
+        initial: a real number to multiply each product by.
+        where: a boolean device array that broadcasts to `a`. Elements where it is false are left out.
+    """
     return _reduce("prod", a, axis, dtype, out, keepdims, where, initial)
 
 
 def min(
-    a: Any, axis: Any = None, out: Any = None, keepdims: bool = False, initial: Any = None, where: Any = True
+    a: DeviceArray,
+    axis: Axes = None,
+    out: DeviceArray | None = None,
+    keepdims: bool = False,
+    initial: Scalar | None = None,
+    where: Mask = True,
 ) -> Array:
-    """The smallest element over some axes, or NaN if there is one."""
+    """Find the smallest element over some axes, or NaN if there is one. Complex arrays are refused.
+
+    Args:
+        a: the array.
+        axis: one axis, several, or None for all.
+        out: an array to store the result in.
+        keepdims: keep the reduced axes, with extent 1.
+        initial: a number that takes part too. An empty axis needs it, and so does `where`.
+        where: a boolean device array that broadcasts to `a`. Elements where it is false are left out.
+    """
     return _reduce("min", a, axis, None, out, keepdims, where, initial)
 
 
 def max(
-    a: Any, axis: Any = None, out: Any = None, keepdims: bool = False, initial: Any = None, where: Any = True
+    a: DeviceArray,
+    axis: Axes = None,
+    out: DeviceArray | None = None,
+    keepdims: bool = False,
+    initial: Scalar | None = None,
+    where: Mask = True,
 ) -> Array:
-    """The largest element over some axes, or NaN if there is one."""
+    """Find the largest element over some axes, or NaN if there is one. Complex arrays are refused.
+
+    Args:
+        a: the array.
+        axis: one axis, several, or None for all.
+        out: an array to store the result in.
+        keepdims: keep the reduced axes, with extent 1.
+        initial: a number that takes part too. An empty axis needs it, and so does `where`.
+        where: a boolean device array that broadcasts to `a`. Elements where it is false are left out.
+
+    Example:
+        >>> rk.max(rk.asarray([[1.0, 2.0], [3.0, 4.0]]), axis=1)
+        Array([2., 4.])
+    """
     return _reduce("max", a, axis, None, out, keepdims, where, initial)
 
 
 def mean(
-    a: Any, axis: Any = None, dtype: Any = None, out: Any = None, keepdims: bool = False, *, where: Any = True
+    a: DeviceArray,
+    axis: Axes = None,
+    dtype: DTypeLike | None = None,
+    out: DeviceArray | None = None,
+    keepdims: bool = False,
+    *,
+    where: Mask = True,
 ) -> Array:
-    """The mean over some axes, in float64 for booleans and integers."""
+    """Average the elements over some axes. Even a single mean stays on the device, as a 0-d array.
+
+    Args:
+        a: the array.
+        axis: one axis, several, or None for all.
+        dtype: the result's, by default float64 for integers and booleans.
+        out: an array to store the result in.
+        keepdims: keep the reduced axes, with extent 1.
+        where: a boolean device array that broadcasts to `a`. Elements where it is false are left out.
+
+    Example:
+        >>> rk.mean(rk.asarray([[1.0, 2.0], [3.0, 4.0]]), axis=1, keepdims=True).tolist()
+        [[1.5], [3.5]]
+    """
     return _reduce("mean", a, axis, dtype, out, keepdims, where)
 
 
 def var(
-    a: Any,
-    axis: Any = None,
-    dtype: Any = None,
-    out: Any = None,
+    a: DeviceArray,
+    axis: Axes = None,
+    dtype: DTypeLike | None = None,
+    out: DeviceArray | None = None,
     ddof: float = 0,
     keepdims: bool = False,
     *,
-    where: Any = True,
+    where: Mask = True,
     correction: float | None = None,
 ) -> Array:
-    """The squared deviations from the mean, summed and divided by their number less `ddof`.
+    """Compute the variance over some axes. It reads `a` once, and loses no digits to a large mean.
 
-    It reads `a` once, and loses no digits to a large mean. `correction` is another name for `ddof`.
+    NumPy's `mean=` is missing.
+
+    Args:
+        a: the array.
+        axis: one axis, several, or None for all.
+        dtype: the result's, which must be a floating-point one.
+        out: an array to store the result in.
+        ddof, correction: two names for what is taken off the count that divides the squared deviations.
+        keepdims: keep the reduced axes, with extent 1.
+        where: a boolean device array that broadcasts to `a`. Elements where it is false are left out.
     """
     return _reduce("var", a, axis, dtype, out, keepdims, where, _ddof(ddof, correction))
 
 
 def std(
-    a: Any,
-    axis: Any = None,
-    dtype: Any = None,
-    out: Any = None,
+    a: DeviceArray,
+    axis: Axes = None,
+    dtype: DTypeLike | None = None,
+    out: DeviceArray | None = None,
     ddof: float = 0,
     keepdims: bool = False,
     *,
-    where: Any = True,
+    where: Mask = True,
     correction: float | None = None,
 ) -> Array:
-    """The square root of `var`, taken before the result is rounded."""
+    """Compute the standard deviation over some axes: the root of `var`, taken before that is rounded.
+
+    NumPy's `mean=` is missing.
+
+    Args:
+        a: the array.
+        axis: one axis, several, or None for all.
+        dtype: the result's, which must be a floating-point one.
+        out: an array to store the result in.
+        ddof, correction: two names for what is taken off the count that divides the squared deviations.
+        keepdims: keep the reduced axes, with extent 1.
+        where: a boolean device array that broadcasts to `a`. Elements where it is false are left out.
+    """
     return _reduce("std", a, axis, dtype, out, keepdims, where, _ddof(ddof, correction))
 
 
-def argmin(a: Any, axis: int | None = None, out: Any = None, *, keepdims: bool = False) -> Array:
-    """The index of the first NaN, or else of the first smallest element. With no axis it is a flat index."""
+def argmin(
+    a: DeviceArray, axis: int | None = None, out: DeviceArray | None = None, *, keepdims: bool = False
+) -> Array:
+    """Find the index of the first NaN, or else of the first smallest element.
+
+    Args:
+        a: the array.
+        axis: one axis, or None for an index into the flattened array.
+        out: an array to store the result in.
+        keepdims: keep the reduced axis, with extent 1.
+    """
     return _reduce("argmin", a, axis, None, out, keepdims)
 
 
-def argmax(a: Any, axis: int | None = None, out: Any = None, *, keepdims: bool = False) -> Array:
-    """The index of the first NaN, or else of the first largest element. With no axis it is a flat index."""
+def argmax(
+    a: DeviceArray, axis: int | None = None, out: DeviceArray | None = None, *, keepdims: bool = False
+) -> Array:
+    """Find the index of the first NaN, or else of the first largest element.
+
+    Args:
+        a: the array.
+        axis: one axis, or None for an index into the flattened array.
+        out: an array to store the result in.
+        keepdims: keep the reduced axis, with extent 1.
+
+    Example:
+        >>> rk.argmax(rk.asarray([[1.0, 5.0], [4.0, 4.0]]), axis=1)
+        Array([1, 0])
+    """
     return _reduce("argmax", a, axis, None, out, keepdims)
 
 
-def any(a: Any, axis: Any = None, out: Any = None, keepdims: bool = False, *, where: Any = True) -> Array:
-    """Whether any element over some axes is not zero."""
+def any(
+    a: DeviceArray,
+    axis: Axes = None,
+    out: DeviceArray | None = None,
+    keepdims: bool = False,
+    *,
+    where: Mask = True,
+) -> Array:
+    """Say whether any element over some axes is not zero. `bool` of the result waits for the device.
+
+    Args:
+        a: the array.
+        axis: one axis, several, or None for all.
+        out: an array to store the result in.
+        keepdims: keep the reduced axes, with extent 1.
+        where: a boolean device array that broadcasts to `a`. Elements where it is false are left out.
+    """
     return _reduce("any", a, axis, None, out, keepdims, where)
 
 
-def all(a: Any, axis: Any = None, out: Any = None, keepdims: bool = False, *, where: Any = True) -> Array:
-    """Whether every element over some axes is not zero."""
+def all(
+    a: DeviceArray,
+    axis: Axes = None,
+    out: DeviceArray | None = None,
+    keepdims: bool = False,
+    *,
+    where: Mask = True,
+) -> Array:
+    """Say whether every element over some axes is not zero. `bool` of the result waits for the device.
+
+    Args:
+        a: the array.
+        axis: one axis, several, or None for all.
+        out: an array to store the result in.
+        keepdims: keep the reduced axes, with extent 1.
+        where: a boolean device array that broadcasts to `a`. Elements where it is false are left out.
+    """
     return _reduce("all", a, axis, None, out, keepdims, where)

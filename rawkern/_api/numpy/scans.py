@@ -1,5 +1,7 @@
 """Running sums and products. Half types accumulate in float32, and one input always gives the same bits."""
 
+from __future__ import annotations
+
 from typing import Any
 
 from rawkern._api.numpy.complex_parts import call_on_parts, exactly, is_complex
@@ -14,6 +16,7 @@ from rawkern._core.spec import as_axis, check_out_shape
 from rawkern._dispatch import call
 from rawkern._ops.scan import SCAN, SCAN_IN_PLACE
 from rawkern._plan.scan.plan import Scan
+from rawkern.typing import DeviceArray, DTypeLike
 
 
 def _scan(name: str, a: Any, axis: Any, dtype: Any, out: Any, include_initial: bool = False) -> Array:
@@ -39,7 +42,7 @@ def _scan(name: str, a: Any, axis: Any, dtype: Any, out: Any, include_initial: b
 
 @Fused
 def _scan_complex(z: Any, scan: Scan) -> Any:
-    """A product doubles its reach on each pass over the array."""
+    """Scan complex numbers: sums part by part, and products by Hillis and Steele's doubling."""
     wide = z.dtype if scan.stored is None else result_type(z.dtype, scan.stored)
     z, axis = z.astype(wide if scan.dtype is None else scan.dtype), scan.axis
     if scan.name == "sum" or not is_complex(z):
@@ -53,7 +56,7 @@ def _scan_complex(z: Any, scan: Scan) -> Any:
 
 
 def _check_flat_out(x: Array, out: Array, scan: Scan) -> None:
-    """Ahead of `call`'s own checks, as flattening may launch a copy."""
+    """Refuse a bad `out` before flattening `x`, which may launch a copy."""
     check_out_shape(out.shape, (x.size + scan.include_initial,))
     check_same_kind(result_type(x.dtype, out.dtype) if scan.dtype is None else scan.dtype, out.dtype)
 
@@ -70,31 +73,75 @@ def _with_axis(x: Any, axis: Any) -> Array:
     return array
 
 
-def cumsum(a: Any, axis: int | None = None, dtype: Any = None, out: Any = None) -> Array:
-    """The running sum along an axis, or of the flattened array.
+def cumsum(
+    a: DeviceArray, axis: int | None = None, dtype: DTypeLike | None = None, out: DeviceArray | None = None
+) -> Array:
+    """Compute running sums. They are added in a fixed tree, so the last bits may differ from NumPy's.
 
-    Booleans and integers are summed in 64 bits, and wrap around. `out` may be `a`.
+    Args:
+        a: the array.
+        axis: None flattens the array first.
+        dtype: the result's. By default integers and booleans take 64 bits, and wrap around.
+        out: an array to store the result in, which may be `a`.
+
+    Example:
+        >>> rk.cumsum(rk.asarray([1.0, 2.0, 3.0]))
+        Array([1., 3., 6.])
     """
     return _scan("sum", a, axis, dtype, out)
 
 
-def cumprod(a: Any, axis: int | None = None, dtype: Any = None, out: Any = None) -> Array:
-    """The running product along an axis, or of the flattened array.
+def cumprod(
+    a: DeviceArray, axis: int | None = None, dtype: DTypeLike | None = None, out: DeviceArray | None = None
+) -> Array:
+    """Compute running products. They are taken in a fixed tree, so the last bits may differ from NumPy's.
 
-    Booleans and integers are multiplied in 64 bits, and wrap around. `out` may be `a`.
+    Args:
+        a: the array.
+        axis: None flattens the array first.
+        dtype: the result's. By default integers and booleans take 64 bits, and wrap around.
+        out: an array to store the result in, which may be `a`.
     """
     return _scan("prod", a, axis, dtype, out)
 
 
 def cumulative_sum(
-    x: Any, /, *, axis: int | None = None, dtype: Any = None, out: Any = None, include_initial: bool = False
+    x: DeviceArray,
+    /,
+    *,
+    axis: int | None = None,
+    dtype: DTypeLike | None = None,
+    out: DeviceArray | None = None,
+    include_initial: bool = False,
 ) -> Array:
-    """`cumsum`, after a 0 if `include_initial`. An array of several dimensions needs an axis."""
+    """Compute running sums, as `cumsum` does, with the Array API standard's arguments.
+
+    Args:
+        x: the array.
+        axis: it may be left out only for a vector.
+        dtype: the result's. By default integers and booleans take 64 bits, and wrap around.
+        out: an array to store the result in.
+        include_initial: start each line with a 0, which makes it one longer.
+    """
     return _scan("sum", _with_axis(x, axis), axis, dtype, out, include_initial)
 
 
 def cumulative_prod(
-    x: Any, /, *, axis: int | None = None, dtype: Any = None, out: Any = None, include_initial: bool = False
+    x: DeviceArray,
+    /,
+    *,
+    axis: int | None = None,
+    dtype: DTypeLike | None = None,
+    out: DeviceArray | None = None,
+    include_initial: bool = False,
 ) -> Array:
-    """`cumprod`, after a 1 if `include_initial`. An array of several dimensions needs an axis."""
+    """Compute running products, as `cumprod` does, with the Array API standard's arguments.
+
+    Args:
+        x: the array.
+        axis: it may be left out only for a vector.
+        dtype: the result's. By default integers and booleans take 64 bits, and wrap around.
+        out: an array to store the result in.
+        include_initial: start each line with a 1, which makes it one longer.
+    """
     return _scan("prod", _with_axis(x, axis), axis, dtype, out, include_initial)

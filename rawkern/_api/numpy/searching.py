@@ -1,9 +1,10 @@
 """Finding and counting elements. A result whose shape depends on the data waits for the device."""
 
-import operator
-from typing import Any
+from __future__ import annotations
 
-import numpy as np
+import operator
+from types import EllipsisType
+from typing import overload
 
 from rawkern._api.numpy import elementwise
 from rawkern._api.numpy.creation import arange, as_array_or_number, upload_if_list, zeros
@@ -11,7 +12,7 @@ from rawkern._api.numpy.elementwise import result_type
 from rawkern._api.numpy.gathers import extremes, store, take, unravel
 from rawkern._api.numpy.scans import cumsum
 from rawkern._api.numpy.views import reshape
-from rawkern._api.operands import as_operand
+from rawkern._api.operands import as_operand, shape_of
 from rawkern._api.transforms.fused import Fused
 from rawkern._array import Array
 from rawkern._core.dtypes import BOOL, FLOAT64, INT32, INT64, check_same_kind
@@ -20,6 +21,7 @@ from rawkern._dispatch import call
 from rawkern._graph.trace import refuse_in_trace
 from rawkern._ops.index import SCATTER_ADD, SEARCH
 from rawkern._plan.index.plan import Selection
+from rawkern.typing import ArrayLike, Axes, DeviceArray, Operand, Side
 
 _count_nonzero = Fused(lambda x, axes, keepdims: (x != 0).sum(axes, keepdims=keepdims))
 
@@ -28,27 +30,40 @@ def refuse_traced_shape() -> None:
     refuse_in_trace("a shape that depends on data cannot be traced: write rk.where, or a reduction's where=")
 
 
-def count_nonzero(a: Any, axis: Any = None, *, keepdims: bool = False) -> Array:
-    """How many elements over some axes are not zero."""
+def count_nonzero(a: DeviceArray, axis: Axes = None, *, keepdims: bool = False) -> Array:
+    """Count the elements that are not zero. Unlike NumPy's, even a single count is an array.
+
+    Args:
+        a: the array.
+        axis: one axis, several, or None for all.
+        keepdims: keep the reduced axes, with extent 1.
+    """
     x = as_operand(a)
     return _count_nonzero(x, as_axes(axis, x.ndim), bool(keepdims))
 
 
-def searchsorted(a: Any, v: Any, side: str = "left", sorter: Any = None) -> Array:
-    """Where each of `v` would go in the sorted `a`: before its equals or, on the "right", after them."""
+def searchsorted(a: DeviceArray, v: ArrayLike, side: Side = "left", sorter: ArrayLike | None = None) -> Array:
+    """Find where values would go in a sorted vector.
+
+    Args:
+        a: the vector, in ascending order.
+        v: a number, a list or a device array.
+        side: "left" puts a value before its equals, and "right" after them.
+        sorter: indices that sort `a`, if it is not sorted. Checking them waits for the device.
+    """
     if side not in ("left", "right"):
         raise ValueError(f"side must be 'left' or 'right', not {side!r}")
     table = as_operand(a)
     if sorter is not None:
-        if np.shape(sorter) != table.shape:
-            raise ValueError(f"sorter must have shape {table.shape}, not {np.shape(sorter)}")
+        if shape_of(sorter) != table.shape:
+            raise ValueError(f"sorter must have shape {table.shape}, not {shape_of(sorter)}")
         table = take(table, sorter, 0)
     values = as_array_or_number(upload_if_list(v))
     return call(SEARCH, (table, values), side == "right")
 
 
-def flatnonzero(a: Any) -> Array:
-    """The positions, in C order, of the elements that are not zero."""
+def flatnonzero(a: DeviceArray) -> Array:
+    """Find the positions, in C order, at which `a` is not zero. This waits for the device."""
     x = as_operand(a)
     refuse_traced_shape()
     counter = INT32 if x.size < 2**31 else INT64
@@ -56,8 +71,8 @@ def flatnonzero(a: Any) -> Array:
     return searchsorted(counts, arange(int(counts[-1]) if x.size else 0, dtype=counter), "right")
 
 
-def nonzero(a: Any) -> tuple[Array, ...]:
-    """For each axis, the indices of the elements that are not zero, in C order."""
+def nonzero(a: DeviceArray) -> tuple[Array, ...]:
+    """Find where `a` is not zero, as an array of indices for each axis. This waits for the device."""
     x = as_operand(a)
     if not x.ndim:
         raise ValueError("nonzero takes an array of at least one dimension, not a 0-d one")
@@ -65,15 +80,42 @@ def nonzero(a: Any) -> tuple[Array, ...]:
     return (positions,) if x.ndim == 1 else unravel(positions, x.size, *x.shape, mode="raise")
 
 
-def where(condition: Any, /, *choices: Any, out: Any = None) -> Any:
-    """`where(condition, x, y)` is `x` where `condition` holds, and `y` elsewhere. Alone it is `nonzero`."""
-    if len(choices) not in (0, 2):
+@overload
+def where(condition: DeviceArray, /) -> tuple[Array, ...]: ...
+@overload
+def where(condition: Operand, x: Operand, y: Operand, /, *, out: DeviceArray | None = None) -> Array: ...
+def where(
+    condition: Operand,
+    x: Operand | EllipsisType = ...,
+    y: Operand | EllipsisType = ...,
+    /,
+    *,
+    out: DeviceArray | None = None,
+) -> Array | tuple[Array, ...]:
+    """Choose each element from one of two operands. With a condition alone, this is `nonzero`.
+
+    Args:
+        condition: it holds where it is not zero.
+        x, y: device arrays or numbers, for where it holds and for elsewhere. All three broadcast.
+        out: an array to store the result in, which NumPy's lacks.
+
+    Example:
+        >>> rk.where(rk.asarray([True, False]), rk.asarray([1.0, 2.0]), 0.0)
+        Array([1., 0.])
+    """
+    if (x is ...) != (y is ...):
         raise ValueError("either both or neither of x and y should be given")
-    return elementwise.where(condition, *choices, out=out) if choices else nonzero(condition)
+    return nonzero(as_operand(condition)) if x is ... else elementwise.where(condition, x, y, out=out)
 
 
-def bincount(x: Any, /, weights: Any = None, minlength: int = 0) -> Array:
-    """How often each number from 0 up occurs in `x` or, in float64 and in no fixed order, their weights."""
+def bincount(x: DeviceArray, /, weights: DeviceArray | None = None, minlength: int = 0) -> Array:
+    """Count how often each integer from 0 up occurs. This waits for the device.
+
+    Args:
+        x: a vector of integers, none negative.
+        weights: add these up instead, in float64 and, unlike NumPy, in no fixed order.
+        minlength: the result has at least this many bins.
+    """
     x, least = as_operand(x), operator.index(minlength)
     if x.dtype.kind not in "iub":
         raise TypeError(f"bincount takes integers, not {x.dtype}")

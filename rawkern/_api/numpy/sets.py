@@ -1,7 +1,9 @@
 """The distinct values of an array. Their number depends on the data, so these wait for the device."""
 
+from __future__ import annotations
+
 import math
-from typing import Any, NamedTuple
+from typing import NamedTuple, overload
 
 from rawkern._api.numpy.complex_parts import is_complex
 from rawkern._api.numpy.concatenation import concatenate
@@ -17,11 +19,14 @@ from rawkern._api.operands import as_operand
 from rawkern._api.transforms.fused import Fused
 from rawkern._array import Array
 from rawkern._core.dtypes import BOOL, INT64
+from rawkern.typing import DeviceArray
 
 _differs = Fused(lambda x, y, equal_nan: (x != y) & ~(equal_nan & (x != x) & (y != y)))
 
 
 class UniqueAllResult(NamedTuple):
+    """What `unique_all` returns."""
+
     values: Array
     indices: Array
     inverse_indices: Array
@@ -29,33 +34,60 @@ class UniqueAllResult(NamedTuple):
 
 
 class UniqueCountsResult(NamedTuple):
+    """What `unique_counts` returns."""
+
     values: Array
     counts: Array
 
 
 class UniqueInverseResult(NamedTuple):
+    """What `unique_inverse` returns."""
+
     values: Array
     inverse_indices: Array
 
 
 def _order(x: Array) -> Array:
-    """Complex numbers go by their real parts and then the others, and any with a NaN last."""
+    """Argsort `x`. Complex numbers go by real and then imaginary part, and any with a NaN last."""
     if not is_complex(x):
         return argsort(x)
     first = argsort(x.imag)
     return take(first, argsort(take(where(x == x, x.real, math.nan), first, mode="clip")), mode="clip")
 
 
+@overload
+def unique(ar: DeviceArray, *, axis: None = None, equal_nan: bool = True) -> Array: ...
+@overload
 def unique(
-    ar: Any,
+    ar: DeviceArray,
     return_index: bool = False,
     return_inverse: bool = False,
     return_counts: bool = False,
     axis: None = None,
     *,
     equal_nan: bool = True,
-) -> Any:
-    """The distinct values, sorted. If asked: where each is first, which each element is, and the counts."""
+) -> Array | tuple[Array, ...]: ...
+def unique(
+    ar: DeviceArray,
+    return_index: bool = False,
+    return_inverse: bool = False,
+    return_counts: bool = False,
+    axis: None = None,
+    *,
+    equal_nan: bool = True,
+) -> Array | tuple[Array, ...]:
+    """Find the distinct values, sorted. With anything more asked for, the result is a tuple.
+
+    This waits for the device.
+
+    Args:
+        ar: the array, which is flattened.
+        return_index: also give the position at which each value first occurs.
+        return_inverse: also give, for each element, its place among the values.
+        return_counts: also give how often each value occurs.
+        axis: only None. NumPy's distinct rows are missing.
+        equal_nan: count all NaNs as one value.
+    """
     if axis is not None:
         raise ValueError(f"unique takes no axis but None, not {axis}")
     refuse_traced_shape()
@@ -66,9 +98,9 @@ def unique(
     _differs(ordered[1:], ordered[:-1], bool(equal_nan), out=is_first[1:])
     starts = flatnonzero(is_first)
     results = [take(ordered, starts, mode="clip")]
-    if return_index:
+    if return_index and order is not None:
         results.append(take(order, starts, mode="clip"))
-    if return_inverse:
+    if return_inverse and order is not None:
         results.append(empty(ar.shape, INT64))
         put(results[-1], order, cumsum(is_first) - 1, mode="clip")
     if return_counts:
@@ -76,21 +108,21 @@ def unique(
     return tuple(results) if len(results) > 1 else results[0]
 
 
-def unique_values(x: Any, /) -> Array:
-    """`unique`, in which each NaN is distinct, as it is in the other `unique_` functions."""
+def unique_values(x: DeviceArray, /) -> Array:
+    """Find the distinct values of `x`, sorted. Each NaN is distinct, as in the other `unique_` functions."""
     return unique(x, equal_nan=False)
 
 
-def unique_counts(x: Any, /) -> UniqueCountsResult:
-    """The distinct values, and how often each occurs."""
+def unique_counts(x: DeviceArray, /) -> UniqueCountsResult:
+    """Find the distinct values of `x`, and how often each occurs."""
     return UniqueCountsResult(*unique(x, return_counts=True, equal_nan=False))
 
 
-def unique_inverse(x: Any, /) -> UniqueInverseResult:
-    """The distinct values, and which of them each element is."""
+def unique_inverse(x: DeviceArray, /) -> UniqueInverseResult:
+    """Find the distinct values of `x`, and each element's place among them."""
     return UniqueInverseResult(*unique(x, return_inverse=True, equal_nan=False))
 
 
-def unique_all(x: Any, /) -> UniqueAllResult:
-    """The distinct values, where each is first, which of them each element is, and their counts."""
+def unique_all(x: DeviceArray, /) -> UniqueAllResult:
+    """Find the distinct values of `x`, with the indices, the inverse and the counts of `unique`."""
     return UniqueAllResult(*unique(x, True, True, True, equal_nan=False))

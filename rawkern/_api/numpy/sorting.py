@@ -1,5 +1,7 @@
 """Sorting and top-k. Equal elements keep their order, and -0.0 equals 0.0."""
 
+from __future__ import annotations
+
 import operator
 from typing import Any
 
@@ -10,6 +12,7 @@ from rawkern._core.spec import as_axis
 from rawkern._dispatch import call
 from rawkern._ops.op import Op
 from rawkern._ops.sort import ARGSORT, SORT, TOPK
+from rawkern.typing import DeviceArray
 
 _KINDS = ("quicksort", "mergesort", "heapsort", "stable")
 
@@ -30,7 +33,7 @@ def _sort(op: Op, x: Array, axis: Any, kind: Any, order: Any, stable: Any, desce
 
 
 def sort(
-    a: Any,
+    a: DeviceArray,
     axis: int | None = -1,
     kind: str | None = None,
     order: None = None,
@@ -38,15 +41,24 @@ def sort(
     stable: bool | None = None,
     descending: bool = False,
 ) -> Array:
-    """A copy that is sorted along an axis, or flattened and sorted. NaNs come last in either direction.
+    """Return a sorted copy. NaNs come last in either direction, and every element keeps its bits.
 
-    The sort is stable whatever `kind` and `stable` say, and every element keeps its bits.
+    Args:
+        a: the array. Complex numbers are refused.
+        axis: None flattens the array first.
+        kind, stable: they change nothing, as every sort is stable.
+        order: only None, as arrays have no fields.
+        descending: put the largest first.
+
+    Example:
+        >>> rk.sort(rk.asarray([3.0, 1.0, 2.0]))
+        Array([1., 2., 3.])
     """
     return _sort(SORT, as_operand(a), axis, kind, order, stable, descending)
 
 
 def argsort(
-    a: Any,
+    a: DeviceArray,
     axis: int | None = -1,
     kind: str | None = None,
     order: None = None,
@@ -54,15 +66,33 @@ def argsort(
     stable: bool | None = None,
     descending: bool = False,
 ) -> Array:
-    """The int64 indices along an axis from which `sort` takes its elements."""
+    """Return the int64 indices from which `sort` takes its elements.
+
+    Args:
+        a: the array. Complex numbers are refused.
+        axis: None flattens the array first.
+        kind, stable: they change nothing, as every sort is stable.
+        order: only None, as arrays have no fields.
+        descending: put the largest first.
+    """
     x = as_operand(a)
     return _sort(ARGSORT, x if x.ndim else reshape(x, 1), axis, kind, order, stable, descending)
 
 
-def topk(x: Any, k: int, axis: int = -1) -> tuple[Array, Array]:
-    """The `k` largest values along an axis, largest first, and their int64 indices.
+def topk(x: DeviceArray, k: int, axis: int = -1) -> tuple[Array, Array]:
+    """Find the largest values along an axis, largest first, and their int64 indices. NumPy lacks it.
 
     NaN is the largest value, and of equal values the lowest index comes first.
+
+    Args:
+        x: the array.
+        k: how many to keep.
+        axis: the axis to search.
+
+    Example:
+        >>> values, indices = rk.topk(rk.asarray([3.0, 1.0, 7.0]), 2)
+        >>> values.tolist(), indices.tolist()
+        ([7.0, 3.0], [2, 0])
     """
     array = as_operand(x)
     if isinstance(k, bool) or not hasattr(k, "__index__"):

@@ -1,18 +1,21 @@
 """Reductions and comparisons that are a few of the others, fused."""
 
+from __future__ import annotations
+
 import math
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
 from rawkern._api.numpy import reductions
 from rawkern._api.numpy.sorting import sort
 from rawkern._api.numpy.views import diagonal, moveaxis, reshape
-from rawkern._api.operands import as_operand, as_out
+from rawkern._api.operands import as_operand, as_out, shape_of
 from rawkern._api.transforms.fused import Fused
 from rawkern._array import Array
 from rawkern._core import dtypes
 from rawkern._core.spec import as_axes, check_out_shape, reduced_shape
+from rawkern.typing import Axes, DeviceArray, DTypeLike, Operand
 
 
 def _sum_of_numbers(x: Any, axes: Any, dtype: Any, keepdims: bool) -> Any:
@@ -40,30 +43,89 @@ def _reduce(fused: Fused, a: Any, axis: Any, out: Any, keepdims: bool, **setting
     return fused(x, axes=axes, keepdims=bool(keepdims), out=target, **settings)
 
 
-def nansum(a: Any, axis: Any = None, dtype: Any = None, out: Any = None, keepdims: bool = False) -> Array:
-    """`sum`, in which NaN counts as 0."""
+def nansum(
+    a: DeviceArray,
+    axis: Axes = None,
+    dtype: DTypeLike | None = None,
+    out: DeviceArray | None = None,
+    keepdims: bool = False,
+) -> Array:
+    """Add up the elements over some axes, with NaN counting as 0.
+
+    Args:
+        a: the array.
+        axis: one axis, several, or None for all.
+        dtype: the type to add in, as for `sum`.
+        out: an array to store the result in.
+        keepdims: keep the reduced axes, with extent 1.
+    """
     return _reduce(_nansum, a, axis, out, keepdims, dtype=dtype)
 
 
-def nanmean(a: Any, axis: Any = None, dtype: Any = None, out: Any = None, keepdims: bool = False) -> Array:
-    """The mean of the elements that are not NaN, or NaN if there are none."""
+def nanmean(
+    a: DeviceArray,
+    axis: Axes = None,
+    dtype: DTypeLike | None = None,
+    out: DeviceArray | None = None,
+    keepdims: bool = False,
+) -> Array:
+    """Average the elements that are not NaN. Where there are none it gives NaN, without NumPy's warning.
+
+    Args:
+        a: the array.
+        axis: one axis, several, or None for all.
+        dtype: the result's, as for `mean`.
+        out: an array to store the result in.
+        keepdims: keep the reduced axes, with extent 1.
+    """
     return _reduce(_nanmean, a, axis, out, keepdims, dtype=dtype)
 
 
-def nanmin(a: Any, axis: Any = None, out: Any = None, keepdims: bool = False) -> Array:
-    """The smallest element that is not NaN, or NaN if there is none."""
+def nanmin(
+    a: DeviceArray, axis: Axes = None, out: DeviceArray | None = None, keepdims: bool = False
+) -> Array:
+    """Find the smallest element that is not NaN. Where there is none it gives NaN, without NumPy's warning.
+
+    Args:
+        a: the array.
+        axis: one axis, several, or None for all.
+        out: an array to store the result in.
+        keepdims: keep the reduced axes, with extent 1.
+    """
     return _reduce(_nanextreme, a, axis, out, keepdims, name="min")
 
 
-def nanmax(a: Any, axis: Any = None, out: Any = None, keepdims: bool = False) -> Array:
-    """The largest element that is not NaN, or NaN if there is none."""
+def nanmax(
+    a: DeviceArray, axis: Axes = None, out: DeviceArray | None = None, keepdims: bool = False
+) -> Array:
+    """Find the largest element that is not NaN. Where there is none it gives NaN, without NumPy's warning.
+
+    Args:
+        a: the array.
+        axis: one axis, several, or None for all.
+        out: an array to store the result in.
+        keepdims: keep the reduced axes, with extent 1.
+    """
     return _reduce(_nanextreme, a, axis, out, keepdims, name="max")
 
 
 def trace(
-    a: Any, offset: int = 0, axis1: int = 0, axis2: int = 1, dtype: Any = None, out: Any = None
+    a: DeviceArray,
+    offset: int = 0,
+    axis1: int = 0,
+    axis2: int = 1,
+    dtype: DTypeLike | None = None,
+    out: DeviceArray | None = None,
 ) -> Array:
-    """The sum of a `diagonal`."""
+    """Add up a diagonal.
+
+    Args:
+        a: an array of two axes or more.
+        offset: 0 is the main diagonal, and those above it are positive.
+        axis1, axis2: the axes of its rows and of its columns.
+        dtype: the type to add in, as for `sum`.
+        out: an array to store the result in.
+    """
     return reductions.sum(diagonal(a, offset, axis1, axis2), -1, dtype, out)
 
 
@@ -81,9 +143,21 @@ _median = Fused(_middle)
 
 
 def median(
-    a: Any, axis: Any = None, out: Any = None, overwrite_input: bool = False, keepdims: bool = False
+    a: DeviceArray,
+    axis: Axes = None,
+    out: DeviceArray | None = None,
+    overwrite_input: bool = False,
+    keepdims: bool = False,
 ) -> Array:
-    """The middle element over some axes, the mean of the middle two, or NaN if any is. It sorts a copy."""
+    """Find the middle element over some axes, or the mean of the middle two. Any NaN gives NaN.
+
+    Args:
+        a: the array.
+        axis: one axis, several, or None for all.
+        out: an array to store the result in.
+        overwrite_input: ignored, as a copy is always sorted.
+        keepdims: keep the reduced axes, with extent 1.
+    """
     return _reduce(_median, a, axis, out, keepdims)
 
 
@@ -97,19 +171,40 @@ _isclose, _allclose = Fused(_are_close), Fused(lambda *given: _are_close(*given)
 _are_equal = Fused(lambda a, b, equal_nan: ((a == b) | ((a != a) & (b != b) & equal_nan)).all())
 
 
-def isclose(a: Any, b: Any, rtol: float = 1e-5, atol: float = 1e-8, equal_nan: bool = False) -> Array:
-    """Whether |a - b| is at most atol + rtol |b|, element by element."""
+def isclose(
+    a: Operand, b: Operand, rtol: float = 1e-05, atol: float = 1e-08, equal_nan: bool = False
+) -> Array:
+    """Say for each element whether |a - b| is at most atol + rtol |b|.
+
+    Args:
+        a, b: device arrays or numbers, which broadcast.
+        rtol, atol: the relative and the absolute tolerance.
+        equal_nan: count two NaNs as close.
+    """
     return _isclose(a, b, rtol, atol, bool(equal_nan))
 
 
-def allclose(a: Any, b: Any, rtol: float = 1e-5, atol: float = 1e-8, equal_nan: bool = False) -> bool:
-    """Whether `isclose` holds everywhere. This waits for the device."""
+def allclose(
+    a: Operand, b: Operand, rtol: float = 1e-05, atol: float = 1e-08, equal_nan: bool = False
+) -> bool:
+    """Say whether `isclose` holds everywhere. This waits for the device.
+
+    Args:
+        a, b: device arrays or numbers, which broadcast.
+        rtol, atol: the relative and the absolute tolerance.
+        equal_nan: count two NaNs as close.
+    """
     return bool(_allclose(a, b, rtol, atol, bool(equal_nan)))
 
 
-def array_equal(a1: Any, a2: Any, equal_nan: bool = False) -> bool:
-    """Whether two arrays have the same shape and elements. This waits for the device."""
-    return np.shape(a1) == np.shape(a2) and bool(_are_equal(a1, a2, bool(equal_nan)))
+def array_equal(a1: Operand, a2: Operand, equal_nan: bool = False) -> bool:
+    """Say whether two arrays have the same shape and elements. This waits for the device.
+
+    Args:
+        a1, a2: device arrays or numbers.
+        equal_nan: count two NaNs as equal.
+    """
+    return shape_of(a1) == shape_of(a2) and bool(_are_equal(a1, a2, bool(equal_nan)))
 
 
 def _norm_of(x: Any, axes: Any, keepdims: bool, ord: Any) -> Any:
@@ -129,8 +224,17 @@ def _norm_of(x: Any, axes: Any, keepdims: bool, ord: Any) -> Any:
 _norm = Fused(_norm_of)
 
 
-def norm(x: Any, ord: Any = None, axis: Any = None, keepdims: bool = False) -> Array:
-    """A vector's norm of any order, or a matrix's of order "fro", ±1 or ±inf. By default it is Euclidean."""
+def norm(
+    x: DeviceArray, ord: float | Literal["fro"] | None = None, axis: Axes = None, keepdims: bool = False
+) -> Array:
+    """Compute the norms of vectors or of matrices. NumPy's orders that need singular values are missing.
+
+    Args:
+        x: the array.
+        ord: any number for vectors; "fro", ±1 or ±inf for matrices. None is Euclidean.
+        axis: one axis for vectors, two for matrices, or None for all of `x`.
+        keepdims: keep the reduced axes, with extent 1.
+    """
     count = len(as_axes(axis, as_operand(x).ndim))
     is_vectors = count == 1 and not isinstance(ord, str)
     if not (

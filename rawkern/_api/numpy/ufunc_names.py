@@ -1,78 +1,80 @@
 """Every ufunc under NumPy's names for it, spelled out so that editors and type checkers see them."""
 
-from rawkern._api.numpy.elementwise import ufuncs as _ufuncs
+from rawkern._api.numpy import reductions as _reductions
+from rawkern._api.numpy import scans as _scans
+from rawkern._api.numpy import ufunc as _ufunc
 
-absolute = abs = _ufuncs["absolute"]
-add = _ufuncs["add"]
-arccos = acos = _ufuncs["arccos"]
-arccosh = acosh = _ufuncs["arccosh"]
-arcsin = asin = _ufuncs["arcsin"]
-arcsinh = asinh = _ufuncs["arcsinh"]
-arctan = atan = _ufuncs["arctan"]
-arctan2 = atan2 = _ufuncs["arctan2"]
-arctanh = atanh = _ufuncs["arctanh"]
-bitwise_and = _ufuncs["bitwise_and"]
-bitwise_or = _ufuncs["bitwise_or"]
-bitwise_xor = _ufuncs["bitwise_xor"]
-cbrt = _ufuncs["cbrt"]
-ceil = _ufuncs["ceil"]
-conjugate = conj = _ufuncs["conjugate"]
-copysign = _ufuncs["copysign"]
-cos = _ufuncs["cos"]
-cosh = _ufuncs["cosh"]
-deg2rad = radians = _ufuncs["deg2rad"]
-divide = true_divide = _ufuncs["divide"]
-divmod = _ufuncs["divmod"]
-equal = _ufuncs["equal"]
-exp = _ufuncs["exp"]
-exp2 = _ufuncs["exp2"]
-expm1 = _ufuncs["expm1"]
-fabs = _ufuncs["fabs"]
-floor = _ufuncs["floor"]
-floor_divide = _ufuncs["floor_divide"]
-fmax = _ufuncs["fmax"]
-fmin = _ufuncs["fmin"]
-fmod = _ufuncs["fmod"]
-greater = _ufuncs["greater"]
-greater_equal = _ufuncs["greater_equal"]
-heaviside = _ufuncs["heaviside"]
-hypot = _ufuncs["hypot"]
-invert = bitwise_not = bitwise_invert = _ufuncs["invert"]
-isfinite = _ufuncs["isfinite"]
-isinf = _ufuncs["isinf"]
-isnan = _ufuncs["isnan"]
-left_shift = bitwise_left_shift = _ufuncs["left_shift"]
-less = _ufuncs["less"]
-less_equal = _ufuncs["less_equal"]
-log = _ufuncs["log"]
-log10 = _ufuncs["log10"]
-log1p = _ufuncs["log1p"]
-log2 = _ufuncs["log2"]
-logaddexp = _ufuncs["logaddexp"]
-logical_and = _ufuncs["logical_and"]
-logical_not = _ufuncs["logical_not"]
-logical_or = _ufuncs["logical_or"]
-logical_xor = _ufuncs["logical_xor"]
-maximum = _ufuncs["maximum"]
-minimum = _ufuncs["minimum"]
-multiply = _ufuncs["multiply"]
-negative = _ufuncs["negative"]
-nextafter = _ufuncs["nextafter"]
-not_equal = _ufuncs["not_equal"]
-positive = _ufuncs["positive"]
-power = pow = _ufuncs["power"]
-rad2deg = degrees = _ufuncs["rad2deg"]
-reciprocal = _ufuncs["reciprocal"]
-remainder = mod = _ufuncs["remainder"]
-right_shift = bitwise_right_shift = _ufuncs["right_shift"]
-rint = _ufuncs["rint"]
-sign = _ufuncs["sign"]
-signbit = _ufuncs["signbit"]
-sin = _ufuncs["sin"]
-sinh = _ufuncs["sinh"]
-sqrt = _ufuncs["sqrt"]
-square = _ufuncs["square"]
-subtract = _ufuncs["subtract"]
-tan = _ufuncs["tan"]
-tanh = _ufuncs["tanh"]
-trunc = _ufuncs["trunc"]
+absolute = abs = _ufunc.UnaryUfunc("absolute")
+add = _ufunc.AddUfunc("add", _reductions.sum, _scans.cumsum)
+arccos = acos = _ufunc.UnaryUfunc("arccos")
+arccosh = acosh = _ufunc.UnaryUfunc("arccosh")
+arcsin = asin = _ufunc.UnaryUfunc("arcsin")
+arcsinh = asinh = _ufunc.UnaryUfunc("arcsinh")
+arctan = atan = _ufunc.UnaryUfunc("arctan")
+arctan2 = atan2 = _ufunc.BinaryUfunc("arctan2")
+arctanh = atanh = _ufunc.UnaryUfunc("arctanh")
+bitwise_and = _ufunc.BinaryUfunc("bitwise_and")
+bitwise_or = _ufunc.BinaryUfunc("bitwise_or")
+bitwise_xor = _ufunc.BinaryUfunc("bitwise_xor")
+cbrt = _ufunc.UnaryUfunc("cbrt")
+ceil = _ufunc.UnaryUfunc("ceil")
+conjugate = conj = _ufunc.UnaryUfunc("conjugate")
+copysign = _ufunc.BinaryUfunc("copysign")
+cos = _ufunc.UnaryUfunc("cos")
+cosh = _ufunc.UnaryUfunc("cosh")
+deg2rad = radians = _ufunc.UnaryUfunc("deg2rad")
+divide = true_divide = _ufunc.BinaryUfunc("divide")
+divmod = _ufunc.TwoResultUfunc("divmod")
+equal = _ufunc.BinaryUfunc("equal")
+exp = _ufunc.UnaryUfunc("exp")
+exp2 = _ufunc.UnaryUfunc("exp2")
+expm1 = _ufunc.UnaryUfunc("expm1")
+fabs = _ufunc.UnaryUfunc("fabs")
+floor = _ufunc.UnaryUfunc("floor")
+floor_divide = _ufunc.BinaryUfunc("floor_divide")
+fmax = _ufunc.BinaryUfunc("fmax")
+fmin = _ufunc.BinaryUfunc("fmin")
+fmod = _ufunc.BinaryUfunc("fmod")
+greater = _ufunc.BinaryUfunc("greater")
+greater_equal = _ufunc.BinaryUfunc("greater_equal")
+heaviside = _ufunc.BinaryUfunc("heaviside")
+hypot = _ufunc.BinaryUfunc("hypot")
+invert = bitwise_not = bitwise_invert = _ufunc.UnaryUfunc("invert")
+isfinite = _ufunc.UnaryUfunc("isfinite")
+isinf = _ufunc.UnaryUfunc("isinf")
+isnan = _ufunc.UnaryUfunc("isnan")
+left_shift = bitwise_left_shift = _ufunc.BinaryUfunc("left_shift")
+less = _ufunc.BinaryUfunc("less")
+less_equal = _ufunc.BinaryUfunc("less_equal")
+log = _ufunc.UnaryUfunc("log")
+log10 = _ufunc.UnaryUfunc("log10")
+log1p = _ufunc.UnaryUfunc("log1p")
+log2 = _ufunc.UnaryUfunc("log2")
+logaddexp = _ufunc.BinaryUfunc("logaddexp")
+logical_and = _ufunc.ReducingUfunc("logical_and", _reductions.all)
+logical_not = _ufunc.UnaryUfunc("logical_not")
+logical_or = _ufunc.ReducingUfunc("logical_or", _reductions.any)
+logical_xor = _ufunc.BinaryUfunc("logical_xor")
+maximum = _ufunc.ReducingUfunc("maximum", _reductions.max)
+minimum = _ufunc.ReducingUfunc("minimum", _reductions.min)
+multiply = _ufunc.AccumulatingUfunc("multiply", _reductions.prod, _scans.cumprod)
+negative = _ufunc.UnaryUfunc("negative")
+nextafter = _ufunc.BinaryUfunc("nextafter")
+not_equal = _ufunc.BinaryUfunc("not_equal")
+positive = _ufunc.UnaryUfunc("positive")
+power = pow = _ufunc.BinaryUfunc("power")
+rad2deg = degrees = _ufunc.UnaryUfunc("rad2deg")
+reciprocal = _ufunc.UnaryUfunc("reciprocal")
+remainder = mod = _ufunc.BinaryUfunc("remainder")
+right_shift = bitwise_right_shift = _ufunc.BinaryUfunc("right_shift")
+rint = _ufunc.UnaryUfunc("rint")
+sign = _ufunc.UnaryUfunc("sign")
+signbit = _ufunc.UnaryUfunc("signbit")
+sin = _ufunc.UnaryUfunc("sin")
+sinh = _ufunc.UnaryUfunc("sinh")
+sqrt = _ufunc.UnaryUfunc("sqrt")
+square = _ufunc.UnaryUfunc("square")
+subtract = _ufunc.BinaryUfunc("subtract")
+tan = _ufunc.UnaryUfunc("tan")
+tanh = _ufunc.UnaryUfunc("tanh")
+trunc = _ufunc.UnaryUfunc("trunc")

@@ -1,5 +1,7 @@
 """Functions that change how an array is seen, and move no data where they can."""
 
+from __future__ import annotations
+
 from typing import Any
 
 from rawkern import _dispatch
@@ -15,17 +17,18 @@ from rawkern._core.spec import (
 )
 from rawkern._graph.trace import refuse_in_trace
 from rawkern._ops.views import BROADCAST, DIAGONAL, RESHAPE, TRANSPOSE, reshaping
+from rawkern.typing import Axes, DeviceArray, Integers, Order
 
 
 def order_step(order: str) -> int:
-    """The step through the axes, from the slowest in memory to the fastest."""
+    """Return 1 for "C" and -1 for "F": the step that visits the axes from slowest to fastest."""
     if order not in ("C", "F"):
         raise ValueError(f"order must be 'C' or 'F', not {order!r}")
     return 1 if order == "C" else -1
 
 
 def at_least(x: Array, ndim: int, after: int = 0) -> Array:
-    """A view with new axes until it has `ndim`: `after` of them at its end, and the others at its start."""
+    """Add axes of extent 1 until `x` has `ndim`: `after` of them at its end, the others at its start."""
     return x[(None,) * (ndim - x.ndim - after) + (..., *(None,) * after)]
 
 
@@ -33,8 +36,19 @@ def part_along(x: Array, axis: int, part: slice) -> Array:
     return x[(slice(None),) * axis + (part,)]
 
 
-def reshape(x: Any, /, shape: Any, order: str = "C", *, copy: bool | None = None) -> Array:
-    """`x` with another shape, in "C" or "F" order. One extent may be -1. A view where there can be one."""
+def reshape(x: DeviceArray, /, shape: Integers, order: Order = "C", *, copy: bool | None = None) -> Array:
+    """Give an array another shape: a view where its strides allow, and else a copy.
+
+    Args:
+        x: the array.
+        shape: the new extents. One may be -1, and takes what is left.
+        order: read and place the elements in "C" or "F" order. NumPy's "A" is missing.
+        copy: True always copies, and False raises ValueError where a copy is needed.
+
+    Example:
+        >>> rk.reshape(rk.arange(6), (2, -1)).tolist()
+        [[0, 1, 2], [3, 4, 5]]
+    """
     x, asked = as_operand(x), as_integers(shape)
     if order_step(order) < 0:
         return reshape(x.T, asked[::-1], copy=copy).T
@@ -48,19 +62,24 @@ def reshape(x: Any, /, shape: Any, order: str = "C", *, copy: bool | None = None
     return _dispatch.view(RESHAPE, dense_copy(x, "C"), extents)
 
 
-def ravel(x: Any, /, order: str = "C") -> Array:
-    """`x` as one contiguous axis: a view if it is contiguous already."""
+def ravel(x: DeviceArray, /, order: Order = "C") -> Array:
+    """Flatten an array: a view if it is contiguous, and else a copy.
+
+    Args:
+        x: the array.
+        order: read the elements in "C" or "F" order. NumPy's "A" and "K" are missing.
+    """
     x = as_operand(x)
     return reshape(x, -1, order, copy=not (x.T if order == "F" else x)._spec.contiguous)
 
 
-def permute_dims(x: Any, /, axes: Any = None) -> Array:
-    """A view with the axes in the given order, or reversed."""
+def permute_dims(x: DeviceArray, /, axes: Axes = None) -> Array:
+    """Return a view of `x` with its axes in the order of `axes`, or reversed for None."""
     return _dispatch.view(TRANSPOSE, as_operand(x), None if axes is None else as_integers(axes))
 
 
-def swapaxes(x: Any, /, axis1: int, axis2: int) -> Array:
-    """A view with two axes exchanged."""
+def swapaxes(x: DeviceArray, /, axis1: int, axis2: int) -> Array:
+    """Return a view of `x` with `axis1` and `axis2` exchanged."""
     x = as_operand(x)
     first, second = as_axis(axis1, x.ndim), as_axis(axis2, x.ndim)
     axes = list(range(x.ndim))
@@ -68,16 +87,16 @@ def swapaxes(x: Any, /, axis1: int, axis2: int) -> Array:
     return _dispatch.view(TRANSPOSE, x, tuple(axes))
 
 
-def matrix_transpose(x: Any, /) -> Array:
-    """A view with the last two axes exchanged."""
+def matrix_transpose(x: DeviceArray, /) -> Array:
+    """Return a view of `x` with its last two axes exchanged."""
     x = as_operand(x)
     if x.ndim < 2:
         raise ValueError(f"a matrix transpose needs at least two dimensions, not shape {x.shape}")
     return swapaxes(x, -1, -2)
 
 
-def moveaxis(x: Any, /, source: Any, destination: Any) -> Array:
-    """A view with the axes `source` moved to `destination`, and the others in their order."""
+def moveaxis(x: DeviceArray, /, source: Integers, destination: Integers) -> Array:
+    """Return a view of `x` with the axes `source` moved to `destination`, and the others in their order."""
     x = as_operand(x)
     sources, destinations = as_axes(source, x.ndim), as_axes(destination, x.ndim)
     if len(sources) != len(destinations):
@@ -87,16 +106,16 @@ def moveaxis(x: Any, /, source: Any, destination: Any) -> Array:
     return permute_dims(x, [moved[axis] if axis in moved else next(others) for axis in range(x.ndim)])
 
 
-def expand_dims(x: Any, /, axis: Any = 0) -> Array:
-    """A view with new axes of extent 1."""
+def expand_dims(x: DeviceArray, /, axis: Integers = 0) -> Array:
+    """Return a view of `x` with a new axis of extent 1 at `axis`, or at each of several."""
     x = as_operand(x)
     ndim = x.ndim + len(as_integers(axis))
     added, extents = as_axes(axis, ndim), iter(x.shape)
     return reshape(x, [1 if at in added else next(extents) for at in range(ndim)])
 
 
-def squeeze(x: Any, /, axis: Any = None) -> Array:
-    """A view without the given axes of extent 1, or without all of them."""
+def squeeze(x: DeviceArray, /, axis: Axes = None) -> Array:
+    """Return a view of `x` without axes of extent 1: those in `axis`, or all for None."""
     x = as_operand(x)
     dropped = [at for at in as_axes(axis, x.ndim) if axis is not None or x.shape[at] == 1]
     if any(x.shape[at] != 1 for at in dropped):
@@ -104,22 +123,28 @@ def squeeze(x: Any, /, axis: Any = None) -> Array:
     return reshape(x, [extent for at, extent in enumerate(x.shape) if at not in dropped])
 
 
-def diagonal(a: Any, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Array:
-    """A read-only view of the `offset`th diagonal of two axes, as the last axis."""
+def diagonal(a: DeviceArray, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Array:
+    """Return a read-only view of a diagonal, as the last axis.
+
+    Args:
+        a: an array of two axes or more.
+        offset: 0 is the main diagonal, and those above it are positive.
+        axis1, axis2: the axes of its rows and of its columns.
+    """
     x = moveaxis(a, (axis1, axis2), (-2, -1))
     x = x[..., max(-offset, 0) :, max(offset, 0) :]
     return _dispatch.view(DIAGONAL, x, (*zip(range(x.ndim - 2)), (x.ndim - 2, x.ndim - 1)), False)
 
 
-def flip(x: Any, /, axis: Any = None) -> Array:
-    """A view with the given axes, or all of them, reversed."""
+def flip(x: DeviceArray, /, axis: Axes = None) -> Array:
+    """Return a view of `x` that is reversed along `axis`: one, several, or all for None."""
     x = as_operand(x)
     axes = as_axes(axis, x.ndim)
     return x[tuple(slice(None, None, -1 if at in axes else 1) for at in range(x.ndim))]
 
 
-def broadcast_to(x: Any, /, shape: Any) -> Array:
-    """A read-only view of `x`, repeated to fill `shape`."""
+def broadcast_to(x: DeviceArray, /, shape: Integers) -> Array:
+    """Return a read-only view of `x`, repeated to fill `shape`."""
     return _dispatch.view(BROADCAST, as_operand(x), as_shape(shape))
 
 

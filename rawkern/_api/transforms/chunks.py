@@ -1,5 +1,7 @@
 """Streaming a host array through the device."""
 
+from __future__ import annotations
+
 import functools
 import math
 import operator
@@ -16,6 +18,7 @@ from rawkern._core import dtypes
 from rawkern._runtime import ordering
 from rawkern._runtime.devices import get_device
 from rawkern._runtime.streams import Stream
+from rawkern.typing import DeviceArray
 
 CHUNK_BYTES = 32 * 2**20
 IN_FLIGHT = 3  # one chunk going up, one being computed and one coming down
@@ -23,7 +26,7 @@ IN_FLIGHT = 3  # one chunk going up, one being computed and one coming down
 
 @functools.cache
 def _streams(device_index: int) -> list[Stream]:
-    """The same streams every time, because CuPy's pool keeps freed memory for the stream that had it."""
+    """Make a device's streams once, because CuPy's pool keeps freed memory for the stream that had it."""
     return [Stream() for _ in range(IN_FLIGHT)]
 
 
@@ -62,18 +65,27 @@ class _Slot:
 
 
 def map_chunks(
-    fn: Callable[[Array], Any],
+    fn: Callable[[Array], DeviceArray],
     host_array: np.ndarray,
     *,
     rows: int | None = None,
     out: np.ndarray | None = None,
     progress: bool = False,
 ) -> np.ndarray:
-    """`fn` of a host array or memory map of any size, `rows` rows at a time. Returns a host array.
+    """Apply a function to a host array of any size, a chunk of rows at a time, and return a host array.
 
-    `fn` must give one row for each row that it gets. Upload, compute and download overlap, with three
-    chunks on the device at most; a chunk is 32 MiB by default. Pinned memory is fastest, and gives a
-    pinned result. `out` takes the result instead: it may be a memory map, or the input itself.
+    Upload, compute and download overlap, with three chunks on the device at most.
+
+    Args:
+        fn: it must give one row for each row that it gets.
+        host_array: a NumPy array or memory map. Pinned memory is fastest, and gives a pinned result.
+        rows: the rows in a chunk, by default 32 MiB of them.
+        out: it takes the result, and may be a memory map or the input itself.
+        progress: show a progress bar.
+
+    Example:
+        >>> rk.map_chunks(lambda x: x + x, np.arange(4.0), rows=2)
+        array([0., 2., 4., 6.])
     """
     from rich.progress import track
 
@@ -116,7 +128,7 @@ def map_chunks(
 
 
 def _check(host: Any, rows: int | None, out: Any) -> int:
-    """The rows in a chunk."""
+    """Check the arguments of `map_chunks`, and return the number of rows in a chunk."""
     if not isinstance(host, np.ndarray) or not host.ndim:
         raise TypeError(f"map_chunks takes a NumPy array with at least one axis, not {type(host).__name__}")
     dtypes.as_dtype(host.dtype)

@@ -72,7 +72,7 @@ def bind_launch(
     work: int,
     shared_bytes: int = 0,
 ) -> Callable[..., Any]:
-    """`run(*arrays, words)` for a user's kernel. `work` is the elements that one block handles."""
+    """Bind a user's kernel as `run(*arrays, words)`. `work` is the elements that one block handles."""
     if not all(0 <= blocks <= limit for blocks, limit in zip(grid, MAX_GRID, strict=True)):
         raise ValueError(f"a grid has from 0 to {MAX_GRID} blocks along its axes, not {grid}")
     for argument in arguments:

@@ -1,5 +1,7 @@
 """Launching a user's CUDA C or `@cuda.jit` kernel."""
 
+from __future__ import annotations
+
 import abc
 import dataclasses
 import functools
@@ -269,12 +271,23 @@ class _NumbaKernel(Kernel):
         return self._source(tuple(chosen)), arguments
 
 
-def kernel(source: Any, name: str | None = None, /) -> Kernel:
-    """A kernel of your own: CUDA C source and a `__global__` function's name, or a `@cuda.jit` function.
+def kernel(source: str | Callable[..., None], name: str | None = None, /) -> Kernel:
+    """Wrap a kernel of your own, in CUDA C or Numba.
 
     `k[grid, block](*arguments)` or `k[grid, block, shared_bytes](*arguments)` launches it on the current
     stream. The first launch compiles it, through the disk cache. An array counts as written unless its
     pointer is const.
+
+    Args:
+        source: CUDA C text, or a `@cuda.jit` function.
+        name: for CUDA C, the `__global__` function to launch.
+
+    Example:
+        >>> source = "__global__ void twice(double* x) { x[threadIdx.x] *= 2; }"
+        >>> x = rk.asarray([1.0, 2.0])
+        >>> rk.kernel(source, "twice")[1, 2](x)
+        >>> x
+        Array([2., 4.])
     """
     if isinstance(source, str):
         if not isinstance(name, str) or not re.fullmatch(r"[\w:]+(<[^;{}\n]*>)?", name):

@@ -1,0 +1,186 @@
+"""The types of rawkern's ufuncs, by their operands and their methods. `ufunc_names` has the instances."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from rawkern._api.interop import exchange
+from rawkern._api.numpy import indexing
+from rawkern._api.transforms.fused import Operation
+from rawkern._array import Array
+from rawkern._core import dtypes
+from rawkern._core.options import current_scope
+from rawkern._ops.elementwise import UFUNCS
+from rawkern._scalar.program import active_trace
+from rawkern._scalar.tracer import Traced
+from rawkern.typing import ArrayLike, Axes, DeviceArray, DTypeLike, Index, IndexMode, Mask, Operand, Scalar
+
+_DOC = """Apply `numpy.{name}` to each element, in one kernel.
+
+Unlike NumPy's, it refuses host arrays, has no `where`, `casting` or `order`, and gives no floating-point
+warnings.{note}
+
+Args:
+    {operands}
+    {outs}
+    dtype: the type to compute in, and the result's.
+"""
+
+_NOTES = {
+    **dict.fromkeys(
+        ("floor_divide", "divmod"), "An infinity divided by a finite number is infinite, not NaN."
+    ),
+    "power": "An integer to a negative power held in an array gives 0, or ±1 for a base of ±1.",
+}
+_OPERANDS = (Array, Traced, int, float, complex, np.generic, np.ndarray, list, tuple)
+_scope, _trace = current_scope.get, active_trace.get
+
+ufuncs: dict[str, Ufunc] = {}  # by NumPy's name
+
+
+def is_operand(other: object) -> bool:
+    """Whether an operator handles `other`. Host data counts, so that it gets our error and not Python's."""
+    return isinstance(other, _OPERANDS) or exchange.is_on_device(other)
+
+
+class Ufunc(Operation):
+    """One of NumPy's ufuncs, as a kernel."""
+
+    def __init__(self, name: str) -> None:
+        self.nin: int = getattr(np, name).nin
+        self.nout: int = getattr(np, name).nout
+        doc = _DOC.format(
+            name=name,
+            note=f" {_NOTES[name]}" if name in _NOTES else "",
+            operands="x: a device array or a number."
+            if self.nin == 1
+            else "x1, x2: device arrays or numbers, which broadcast.",
+            outs="out: an array to store the result in."
+            if self.nout == 1
+            else "out1, out2: arrays to store the results in.\n    out: the same, as a pair.",
+        )
+        super().__init__(UFUNCS[name], doc, dtype=None)
+        ufuncs[name] = self
+
+    def _forward(self, x: Array, other: Any) -> Any:
+        """Run this ufunc's operator, with the array `x` on its left."""
+        # The fast path: two arrays, in layouts that were seen before.
+        if type(other) is Array:
+            replay = self._calls.get((_scope().options, x._spec, other._spec))
+            if replay is not None and _trace() is None:
+                return replay[0](x, other)
+        return Operation.__call__(self, x, other) if is_operand(other) else NotImplemented
+
+    def _reflected(self, x: Array, other: Any) -> Any:
+        return Operation.__call__(self, other, x) if is_operand(other) else NotImplemented
+
+    def _in_place(self, x: Array, other: Any) -> Any:
+        return Operation.__call__(self, x, other, out=x) if is_operand(other) else NotImplemented
+
+
+class UnaryUfunc(Ufunc):
+    def __call__(  # type: ignore[override]
+        self, x: Operand, /, out: DeviceArray | None = None, *, dtype: DTypeLike | None = None
+    ) -> Array:
+        """Apply the function to each element of `x`, computing in `dtype` and storing in `out` if given."""
+        if dtype is None:
+            return Operation.__call__(self, x, out=out)
+        return Operation.__call__(self, x, out=out, dtype=dtypes.as_dtype(dtype))
+
+
+class BinaryUfunc(Ufunc):
+    def __call__(  # type: ignore[override]
+        self, x1: Operand, x2: Operand, /, out: DeviceArray | None = None, *, dtype: DTypeLike | None = None
+    ) -> Array:
+        """Apply the function to `x1` and `x2`, computing in `dtype` and storing in `out` if given."""
+        if dtype is None:
+            return Operation.__call__(self, x1, x2, out=out)
+        return Operation.__call__(self, x1, x2, out=out, dtype=dtypes.as_dtype(dtype))
+
+
+class TwoResultUfunc(Ufunc):
+    def __call__(  # type: ignore[override]
+        self,
+        x1: Operand,
+        x2: Operand,
+        out1: DeviceArray | None = None,
+        out2: DeviceArray | None = None,
+        /,
+        *,
+        out: tuple[DeviceArray | None, DeviceArray | None] | None = None,
+        dtype: DTypeLike | None = None,
+    ) -> tuple[Array, Array]:
+        """Broadcast `x1` and `x2` and give both results, in `out1` and `out2` or the pair `out` if given."""
+        if out1 is not None or out2 is not None:
+            if out is not None:
+                raise TypeError(f"{self.__name__} takes its outputs by position or as out, not both")
+            out = out1, out2
+        if dtype is None:
+            return Operation.__call__(self, x1, x2, out=out)
+        return Operation.__call__(self, x1, x2, out=out, dtype=dtypes.as_dtype(dtype))
+
+
+class ReducingUfunc(BinaryUfunc):
+    def __init__(self, name: str, reduction: Callable[..., Array]) -> None:
+        super().__init__(name)
+        self._reduction = reduction
+
+    def reduce(
+        self,
+        x: DeviceArray,
+        axis: Axes = 0,
+        dtype: DTypeLike | None = None,
+        out: DeviceArray | None = None,
+        keepdims: bool = False,
+        initial: Scalar | None = None,
+        where: Mask = True,
+    ) -> Array:
+        """Combine the elements over some axes, as `rk.sum`, `prod`, `min`, `max`, `any` or `all` does.
+
+        Args:
+            x: the array.
+            axis: one axis, several, or None for all.
+            dtype: the type to compute in. Only `add` and `multiply` take it.
+            out: an array to store the result in.
+            keepdims: keep the reduced axes, with extent 1.
+            initial: a number that takes part too. The logical ufuncs do not take it.
+            where: a boolean device array. Elements where it is false are left out.
+        """
+        given = {name: it for name, it in (("dtype", dtype), ("initial", initial)) if it is not None}
+        return self._reduction(x, axis, out=out, keepdims=keepdims, where=where, **given)
+
+
+class AccumulatingUfunc(ReducingUfunc):
+    def __init__(self, name: str, reduction: Callable[..., Array], scan: Callable[..., Array]) -> None:
+        super().__init__(name, reduction)
+        self._scan = scan
+
+    def accumulate(
+        self, x: DeviceArray, axis: int = 0, dtype: DTypeLike | None = None, out: DeviceArray | None = None
+    ) -> Array:
+        """Compute the running results of `x` along `axis`. `dtype` and `out` are as for `rk.cumsum`."""
+        return self._scan(x, axis, dtype, out)
+
+
+class AddUfunc(AccumulatingUfunc):
+    def at(self, a: DeviceArray, indices: Index, b: ArrayLike, *, mode: IndexMode = "raise") -> None:
+        """Do `a[indices] += b`, so that a place that is named twice gets both values.
+
+        Unlike in NumPy, floats are summed in no fixed order, and a subnormal float32 or bfloat16 counts as 0.
+
+        Args:
+            a: the array to change.
+            indices: anything that indexes `a`.
+            b: a number, or a list or device array that broadcasts to `a[indices]`.
+            mode: as for `rk.take`.
+
+        Example:
+            >>> totals = rk.zeros(3)
+            >>> rk.add.at(totals, [0, 2, 0], 1.0)
+            >>> totals
+            Array([2., 0., 1.])
+        """
+        indexing.add_at(a, indices, b, mode=mode)
