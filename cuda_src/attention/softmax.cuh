@@ -3,9 +3,9 @@
 // Constants: PLAIN, and those of attention_rules. PLAIN promises halves, a positive scale, no cap and no
 // additive mask, so that scores need no scaling before their maximum is taken.
 #pragma once
-#include "attention/rules.cuh"
+#include "attention/params.cuh"
 #include "lib/normaliser.cuh"
-#include "lib/team.cuh"
+#include "lib/block_reduce.cuh"
 
 // Halves have no use for subnormal probabilities.
 DEVICE Real weight_of(Real below_top) { return is_half<T> ? exponential_term(below_top) : exponential(below_top); }

@@ -8,7 +8,7 @@
 #pragma once
 #include "lib/epilogue.cuh"
 #include "conv/image.cuh"
-#include "lib/walk.cuh"
+#include "lib/offset_calculator.cuh"
 
 // A pixel's window: its corner's place in x, and its result's in y. For a tap: how far on from that corner
 // it is, and its place in a filter.

@@ -10,7 +10,7 @@
 // epilogue.
 #include "lib/epilogue.cuh"
 #include "conv/image.cuh"
-#include "lib/walk.cuh"
+#include "lib/offset_calculator.cuh"
 
 constexpr int SPAN = (RUN - 1) * STEP + TAPS;  // the pixels of one column that a thread holds
 // A thread's offsets in three arrays, its first window's corner, and its place in y.

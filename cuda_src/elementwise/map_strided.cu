@@ -6,7 +6,7 @@
 //
 // Constants: function, Inputs, Outputs, Index, RANK, THREADS, UNROLL, WIDTH, LOADS, STORES.
 #include "lib/operands.cuh"
-#include "lib/walk.cuh"
+#include "lib/offset_calculator.cuh"
 
 constexpr int INPUTS = length<Inputs>, ARRAYS = INPUTS + length<Outputs>;
 constexpr int TILE = THREADS * UNROLL * WIDTH;

@@ -8,7 +8,7 @@
 // Constants: function, Inputs, Outputs, Index, RANK, THREADS, TILE_X, TILE_Y, PITCH, WIDTH_X, WIDTH_Y,
 // STAGED, SPILLS, LOADS, STORES.
 #include "lib/operands.cuh"
-#include "lib/walk.cuh"
+#include "lib/offset_calculator.cuh"
 
 constexpr int INPUTS = length<Inputs>, ARRAYS = INPUTS + length<Outputs>;
 constexpr int LANES_X = TILE_X / WIDTH_X, LANES_Y = TILE_Y / WIDTH_Y;

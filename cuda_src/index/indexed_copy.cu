@@ -6,7 +6,7 @@
 //
 // Constants: place, Indices, Element, Index, RANK, THREADS, UNROLL, WIDTH, LOADS, OPERATION.
 #include "lib/operands.cuh"
-#include "lib/walk.cuh"
+#include "lib/offset_calculator.cuh"
 
 enum { GATHER, SCATTER, ADD };
 constexpr int START = length<Indices>, ITEM = START + 1, ARRAYS = START + 2;

@@ -4,7 +4,7 @@
 // few elements, which stay in the caches. Assumes that `places` is dense.
 //
 // Constants: precedes, Element, Value, Index, RANK, THREADS.
-#include "lib/walk.cuh"
+#include "lib/offset_calculator.cuh"
 
 extern "C" __global__ void __launch_bounds__(THREADS)
 search_sorted(const Element* table, const Value* values, int64* places, Walk walk, Index count, Index extent, Index step) {

@@ -3,7 +3,7 @@
 // `lanes` has an offset, a mask and a value for each element. Each WIDTH of them are neighbours in one
 // aligned vector, and share their mask unless RAGGED.
 #pragma once
-#include "lib/team.cuh"
+#include "lib/block_reduce.cuh"
 
 template <class T> using Lane = Tuple<int64, boolean, compute_type<T>>;
 

@@ -10,7 +10,7 @@
 // Constants: epilogue, Extras, Outputs, Index, EXTRA_RANK, EXTRA_LOADS, ROWWISE.
 #pragma once
 #include "lib/operands.cuh"
-#include "lib/walk.cuh"
+#include "lib/offset_calculator.cuh"
 
 constexpr int EXTRAS = length<Extras>;
 

@@ -1,6 +1,6 @@
 // Combining the states of the threads that come before each thread, in a fixed order.
 #pragma once
-#include "lib/team.cuh"
+#include "lib/block_reduce.cuh"
 
 // A scalar function of two numbers, as a plain one.
 template <class Function> DEVICE auto on_numbers(Function function) {

@@ -9,7 +9,7 @@
 #include "lib/epilogue.cuh"
 #include "lib/staged_product.cuh"
 #include "lib/tiles.cuh"
-#include "lib/walk.cuh"
+#include "lib/offset_calculator.cuh"
 
 using StagedA = Staged<A, TILE_M, THREADS, A_ALONG_K>;
 using StagedB = Staged<B, TILE_N, THREADS, B_ALONG_K>;

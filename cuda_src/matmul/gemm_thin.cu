@@ -9,7 +9,7 @@
 // of the epilogue.
 #include "lib/epilogue.cuh"
 #include "lib/tiles.cuh"
-#include "lib/walk.cuh"
+#include "lib/offset_calculator.cuh"
 
 constexpr int TEAMS = THREADS / TEAM, TILE_N = TEAMS * COLUMNS, LOADS = COLUMNS * DEPTH / WIDTH_B;
 // Neighbours read neighbouring memory. So a team's members lie APART, and a warp has some TOGETHER.

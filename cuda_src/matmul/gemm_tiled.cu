@@ -11,7 +11,7 @@
 #include "lib/epilogue.cuh"
 #include "lib/panel.cuh"
 #include "lib/tiles.cuh"
-#include "lib/walk.cuh"
+#include "lib/offset_calculator.cuh"
 
 constexpr int THREADS_M = TILE_M / ROWS, THREADS_N = TILE_N / COLUMNS, THREADS = THREADS_M * THREADS_N;
 using PanelA = Panel<A, Sum, TILE_M, TILE_K, THREADS, RUN, WIDTH_A, A_ALONG_K>;

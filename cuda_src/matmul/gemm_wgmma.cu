@@ -16,7 +16,7 @@
 #include "lib/epilogue.cuh"
 #include "lib/pipeline.cuh"
 #include "lib/tiles.cuh"
-#include "lib/walk.cuh"
+#include "lib/offset_calculator.cuh"
 #include "lib/wgmma_tile.cuh"
 
 constexpr int THREADS = (CONSUMERS + 1) * WARPGROUP, CONSUMER_WARPS = 4 * CONSUMERS;

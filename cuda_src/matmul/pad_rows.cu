@@ -5,7 +5,7 @@
 //
 // Constants: Word, Index, RANK, VECTORS, THREADS.
 #include "lib/pdl.cuh"
-#include "lib/walk.cuh"
+#include "lib/offset_calculator.cuh"
 
 constexpr int WIDTH = 16 / sizeof(Word);
 

@@ -7,8 +7,8 @@
 // Constants: Element, Label, Index, RANK, THREADS, LANES, STEPS, WIDTH.
 #include "lib/normaliser.cuh"
 #include "lib/row.cuh"
-#include "lib/team.cuh"
-#include "lib/walk.cuh"
+#include "lib/block_reduce.cuh"
+#include "lib/offset_calculator.cuh"
 
 using Real = compute_type<Element>;
 

@@ -9,8 +9,8 @@
 #pragma once
 #include "lib/normaliser.cuh"
 #include "lib/row.cuh"
-#include "lib/team.cuh"
-#include "lib/walk.cuh"
+#include "lib/block_reduce.cuh"
+#include "lib/offset_calculator.cuh"
 
 // Where a row starts in each array.
 struct Offsets { Index x, y; };

@@ -7,8 +7,8 @@
 //
 // Constants: Element, Weight, Bias, Index, RANK, THREADS, BLOCKS, LANES, CLUSTER, VECTORS, WIDTH, CENTRED, SCALED, SHIFTED.
 #include "lib/row.cuh"
-#include "lib/team.cuh"
-#include "lib/walk.cuh"
+#include "lib/block_reduce.cuh"
+#include "lib/offset_calculator.cuh"
 
 #if __CUDA_ARCH__ < 900
 #define __cluster_dims__(blocks)

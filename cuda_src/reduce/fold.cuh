@@ -5,7 +5,7 @@
 // the second is known to come later. `finish` turns a state into the results.
 #pragma once
 #include "lib/operands.cuh"
-#include "lib/walk.cuh"
+#include "lib/offset_calculator.cuh"
 
 // A scalar function of two states laid end to end, as a function of two states.
 template <class Function> DEVICE auto on_pairs(Function function) {

@@ -10,7 +10,7 @@
 // Constants: lift, identity, append, combine, finish, Inputs, States, Outputs, Index, KEPT_RANK,
 // REDUCED_RANK, THREADS, STEPS, WIDTH, LOADS.
 #include "reduce/fold.cuh"
-#include "lib/team.cuh"
+#include "lib/block_reduce.cuh"
 
 using State = values_of<States>;
 constexpr int INPUTS = length<Inputs>;

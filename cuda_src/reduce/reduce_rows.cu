@@ -11,7 +11,7 @@
 // REDUCED_RANK, THREADS, STEPS, WIDTH, LOADS, ROWS, RAGGED.
 #include "reduce/fold.cuh"
 #include "lib/row.cuh"
-#include "lib/team.cuh"
+#include "lib/block_reduce.cuh"
 
 using State = values_of<States>;
 constexpr int INPUTS = length<Inputs>, WARPS = THREADS / WARP;

@@ -10,7 +10,7 @@
 // THREADS, BLOCKS, LANES, CLUSTER, VECTORS, WIDTH, REPACK, HELD, LOADS, STORES, ROW_STORES.
 #include "reduce/fold.cuh"
 #include "lib/row.cuh"
-#include "lib/team.cuh"
+#include "lib/block_reduce.cuh"
 
 #if __CUDA_ARCH__ < 900
 #define __cluster_dims__(blocks)

@@ -9,9 +9,9 @@
 // Assumes that WIDTH divides the fastest kept extent, and zeros in `posts`.
 //
 // Constants: lift, combine, Input, State, Output, Index, RANK, THREADS, BLOCKS, STEPS, WIDTH, CHAINED.
-#include "lib/posts.cuh"
+#include "lib/look_back.cuh"
 #include "lib/prefix.cuh"
-#include "lib/walk.cuh"
+#include "lib/offset_calculator.cuh"
 
 // Where a column starts in each array.
 struct Bases { Index source, target; };

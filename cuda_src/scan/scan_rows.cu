@@ -10,9 +10,9 @@
 // Assumes that WIDTH divides `count`, steps of 1 unless WIDTH is 1, and zeros in `posts`.
 //
 // Constants: lift, combine, Input, State, Output, Index, RANK, THREADS, BLOCKS, STEPS, WIDTH.
-#include "lib/posts.cuh"
+#include "lib/look_back.cuh"
 #include "lib/prefix.cuh"
-#include "lib/walk.cuh"
+#include "lib/offset_calculator.cuh"
 
 constexpr int WARPS = THREADS / WARP, WARP_BITS = 5;
 

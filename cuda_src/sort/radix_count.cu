@@ -6,7 +6,7 @@
 //
 // Constants: encode, Element, Index, ITEMS.
 #include "sort/digits.cuh"
-#include "lib/posts.cuh"
+#include "lib/look_back.cuh"
 
 constexpr int PASSES = sizeof(Element), TILE = THREADS * ITEMS;
 

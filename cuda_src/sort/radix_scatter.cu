@@ -10,7 +10,7 @@
 //
 // Constants: encode, Element, Index, ITEMS, BLOCKS, INDEXED.
 #include "sort/digits.cuh"
-#include "lib/posts.cuh"
+#include "lib/look_back.cuh"
 
 constexpr int PASSES = sizeof(Element), TILE = THREADS * ITEMS;
 constexpr int LOOKS = 4;  // the posts that a thread has in flight

@@ -13,7 +13,7 @@ from rawkern._plan.elementwise.maps import plan_converted, plan_map
 from rawkern._plan.layout import axes_of, index_dtype, merge, vector_width, walk
 from rawkern._plan.reduce.launch import plan_reduce
 from rawkern._plan.reduce.reducers import Mean, State, Variance
-from rawkern._plan.teams import row_team
+from rawkern._plan.threads_per_row import row_team
 from rawkern._scalar.term import Term, scalar_graph
 
 # What a lane gives to its row in a cluster, which needs more blocks on an SM to hide its wait.

@@ -14,7 +14,7 @@ from rawkern._plan.elementwise.maps import plan_copy, plan_map
 from rawkern._plan.layout import Axis, axes_of, index_dtype, memory_order, merge, vector_width, walk
 from rawkern._plan.reduce.launch import plan_reduce
 from rawkern._plan.reduce.reducers import Normaliser
-from rawkern._plan.teams import MAX_REGISTERS, MIN_LANES, column_team, row_team
+from rawkern._plan.threads_per_row import MAX_REGISTERS, MIN_LANES, column_team, row_team
 from rawkern._scalar.term import Term, scalar_graph
 
 END_REGISTERS = 8  # what the ends of a row take of a lane's MAX_REGISTERS

@@ -11,7 +11,7 @@ from rawkern._plan.elementwise.maps import Positions, pointers_to
 from rawkern._plan.layout import axes_of, index_dtype, memory_order, merge, vector_width, walk
 from rawkern._plan.reduce.launch import state_graphs
 from rawkern._plan.reduce.reducers import Reducer
-from rawkern._plan.teams import row_team
+from rawkern._plan.threads_per_row import row_team
 from rawkern._scalar.graph import Graph
 
 LANE_ELEMENTS = 32  # the most of a row in one lane, as each may take a register between passes

@@ -11,7 +11,7 @@ from typing import Any
 
 from numba import cuda
 
-from rawkern.numba_src.attention.rules import Rules, band_of, dice_of, divide, line_of, span_of, tiles_of
+from rawkern.numba_src.attention.params import Rules, band_of, dice_of, divide, line_of, span_of, tiles_of
 from rawkern.numba_src.attention.softmax import Options, make_backward, make_pack_weights
 from rawkern.numba_src.attention.warpgroup_products import (
     STAGING_BYTES,

@@ -11,7 +11,7 @@ from typing import Any
 
 from numba import cuda
 
-from rawkern.numba_src.attention.rules import Rules, band_of, dice_of, divide, line_of, span_of, tiles_of
+from rawkern.numba_src.attention.params import Rules, band_of, dice_of, divide, line_of, span_of, tiles_of
 from rawkern.numba_src.attention.softmax import Options, make_softmax, scale_rows
 from rawkern.numba_src.attention.warp_products import (
     Engine,

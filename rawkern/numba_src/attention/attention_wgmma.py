@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 from numba import cuda
 
-from rawkern.numba_src.attention.rules import (
+from rawkern.numba_src.attention.params import (
     Band,
     Rules,
     band_of,

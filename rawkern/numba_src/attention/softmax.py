@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from numba import cuda
 
-from rawkern.numba_src.attention.rules import Dice, Rules, make_hide, make_logits_of, product_of, roll
+from rawkern.numba_src.attention.params import Dice, Rules, make_hide, make_logits_of, product_of, roll
 from rawkern.numba_src.lib.base import (
     Function,
     Group,

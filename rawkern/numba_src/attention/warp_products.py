@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from numba import cuda
 
-from rawkern.numba_src.attention.rules import divide
+from rawkern.numba_src.attention.params import divide
 from rawkern.numba_src.attention.softmax import make_pack_weights
 from rawkern.numba_src.lib.base import (
     Function,

@@ -29,8 +29,8 @@ from rawkern.numba_src.lib.base import (
     unrolled,
 )
 from rawkern.numba_src.lib.epilogue import Outlet, make_finish
+from rawkern.numba_src.lib.offset_calculator import make_locate
 from rawkern.numba_src.lib.operands import pack_each, store_all, values_of
-from rawkern.numba_src.lib.walk import make_locate
 
 
 class Place(NamedTuple):

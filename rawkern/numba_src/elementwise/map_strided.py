@@ -8,8 +8,8 @@ store. Assumes that WIDTH divides the fastest extent whenever there is more than
 from numba import cuda
 
 from rawkern.numba_src.lib.base import Function, Group, Kernel, Type, advance, registers, unrolled
+from rawkern.numba_src.lib.offset_calculator import STRIDES_AT, make_locate
 from rawkern.numba_src.lib.operands import load_each, make_apply, packs_of, store_each
-from rawkern.numba_src.lib.walk import STRIDES_AT, make_locate
 
 
 def build(

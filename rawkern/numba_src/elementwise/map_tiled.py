@@ -21,8 +21,8 @@ from rawkern.numba_src.lib.base import (
     uint32,
     unrolled,
 )
+from rawkern.numba_src.lib.offset_calculator import make_locate
 from rawkern.numba_src.lib.operands import load_each, make_apply, packs_of, stage_each, store_each
-from rawkern.numba_src.lib.walk import make_locate
 
 
 @device

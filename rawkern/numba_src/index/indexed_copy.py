@@ -22,8 +22,8 @@ from rawkern.numba_src.lib.base import (
     store,
     unrolled,
 )
+from rawkern.numba_src.lib.offset_calculator import make_locate
 from rawkern.numba_src.lib.operands import element_each, load_each
-from rawkern.numba_src.lib.walk import make_locate
 
 GATHER, SCATTER, ADD = range(3)
 

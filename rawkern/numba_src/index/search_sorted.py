@@ -7,7 +7,7 @@ same few elements, which stay in the caches. Assumes that `places` is dense.
 from numba import cuda
 
 from rawkern.numba_src.lib.base import Function, Group, Kernel, Pointer, Type, read, registers
-from rawkern.numba_src.lib.walk import make_locate
+from rawkern.numba_src.lib.offset_calculator import make_locate
 
 
 def build(*, precedes: Function, Element: Type, Value: Type, Index: Type, RANK: int, THREADS: int) -> Kernel:

@@ -21,7 +21,7 @@ from rawkern.numba_src.lib.base import (
     unrolled,
     write,
 )
-from rawkern.numba_src.lib.team import make_combine_row
+from rawkern.numba_src.lib.block_reduce import make_combine_row
 
 
 @reused

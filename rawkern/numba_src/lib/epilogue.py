@@ -21,6 +21,7 @@ from rawkern.numba_src.lib.base import (
     reused,
     unrolled,
 )
+from rawkern.numba_src.lib.offset_calculator import make_locate
 from rawkern.numba_src.lib.operands import (
     element_each,
     load_each,
@@ -29,7 +30,6 @@ from rawkern.numba_src.lib.operands import (
     store_all,
     values_of,
 )
-from rawkern.numba_src.lib.walk import make_locate
 
 
 class Outlet(NamedTuple):

@@ -3,8 +3,8 @@
 from numba import cuda
 
 from rawkern.numba_src.lib.base import Function, device, int32, reused, select, unrolled
+from rawkern.numba_src.lib.block_reduce import WARP_BITS, State
 from rawkern.numba_src.lib.llvm.threads import shuffle_xor
-from rawkern.numba_src.lib.team import WARP_BITS, State
 
 
 @reused

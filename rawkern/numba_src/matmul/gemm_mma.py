@@ -25,11 +25,11 @@ from rawkern.numba_src.lib.base import (
     unrolled,
 )
 from rawkern.numba_src.lib.epilogue import Outlet, make_finish, make_store_run
+from rawkern.numba_src.lib.offset_calculator import make_locate
 from rawkern.numba_src.lib.operands import advance_each
 from rawkern.numba_src.lib.staged import make_staged
 from rawkern.numba_src.lib.staged_product import make_staged_product
 from rawkern.numba_src.lib.tiles import BatchStart, place_tile
-from rawkern.numba_src.lib.walk import make_locate
 
 
 def build(

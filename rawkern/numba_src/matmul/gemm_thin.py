@@ -31,9 +31,9 @@ from rawkern.numba_src.lib.base import (
 )
 from rawkern.numba_src.lib.epilogue import Outlet, make_finish, make_store_run
 from rawkern.numba_src.lib.llvm.threads import shuffle_xor
+from rawkern.numba_src.lib.offset_calculator import make_locate
 from rawkern.numba_src.lib.operands import advance_each
 from rawkern.numba_src.lib.tiles import BatchStart, place_tile, split
-from rawkern.numba_src.lib.walk import make_locate
 
 
 def make_load_if(T: Type, Index: Type, WIDTH: int) -> Function:

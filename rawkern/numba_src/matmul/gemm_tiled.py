@@ -26,10 +26,10 @@ from rawkern.numba_src.lib.base import (
     unrolled,
 )
 from rawkern.numba_src.lib.epilogue import Outlet, make_finish, make_store_run
+from rawkern.numba_src.lib.offset_calculator import make_locate
 from rawkern.numba_src.lib.operands import advance_each
 from rawkern.numba_src.lib.panel import make_panel
 from rawkern.numba_src.lib.tiles import BatchStart, place_tile, split
-from rawkern.numba_src.lib.walk import make_locate
 
 
 def build(

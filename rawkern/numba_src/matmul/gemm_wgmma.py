@@ -40,6 +40,7 @@ from rawkern.numba_src.lib.base import (
 )
 from rawkern.numba_src.lib.epilogue import Outlet, make_finish, make_store_run
 from rawkern.numba_src.lib.llvm.ptx import grid_constant_tensor_maps
+from rawkern.numba_src.lib.offset_calculator import make_locate
 from rawkern.numba_src.lib.operands import advance_each, values_of
 from rawkern.numba_src.lib.pdl import await_earlier_kernels
 from rawkern.numba_src.lib.pipeline import (
@@ -64,7 +65,6 @@ from rawkern.numba_src.lib.tma import (
     tma_multicast,
     tma_wait,
 )
-from rawkern.numba_src.lib.walk import make_locate
 from rawkern.numba_src.lib.wgmma import (
     BOX,
     BOX_BYTES,

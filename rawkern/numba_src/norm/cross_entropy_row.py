@@ -31,11 +31,11 @@ from rawkern.numba_src.lib.base import (
     uint64,
     unrolled,
 )
+from rawkern.numba_src.lib.block_reduce import WARP, make_combine_row
 from rawkern.numba_src.lib.llvm.operands import values_of
 from rawkern.numba_src.lib.normaliser import arithmetic_of, make_merge_normalisers
+from rawkern.numba_src.lib.offset_calculator import make_locate
 from rawkern.numba_src.lib.row import element_number, end_index, make_split_row
-from rawkern.numba_src.lib.team import WARP, make_combine_row
-from rawkern.numba_src.lib.walk import make_locate
 
 
 class Offsets(NamedTuple):

@@ -34,11 +34,11 @@ from rawkern.numba_src.lib.base import (
     unrolled,
     write,
 )
+from rawkern.numba_src.lib.block_reduce import WARP, make_combine_column, make_combine_row, meet_cluster
 from rawkern.numba_src.lib.llvm.operands import values_of
 from rawkern.numba_src.lib.normaliser import arithmetic_of, make_merge_normalisers
+from rawkern.numba_src.lib.offset_calculator import make_locate
 from rawkern.numba_src.lib.row import end_index, keep_packed, make_split_row
-from rawkern.numba_src.lib.team import WARP, make_combine_column, make_combine_row, meet_cluster
-from rawkern.numba_src.lib.walk import make_locate
 
 
 class Offsets(NamedTuple):

@@ -32,10 +32,10 @@ from rawkern.numba_src.lib.base import (
     uint8,
     unrolled,
 )
+from rawkern.numba_src.lib.block_reduce import WARP, make_combine_row, meet_cluster
 from rawkern.numba_src.lib.llvm.operands import values_of
+from rawkern.numba_src.lib.offset_calculator import make_locate
 from rawkern.numba_src.lib.row import keep_packed
-from rawkern.numba_src.lib.team import WARP, make_combine_row, meet_cluster
-from rawkern.numba_src.lib.walk import make_locate
 
 
 def build(

@@ -17,7 +17,7 @@ from rawkern.numba_src.lib.base import (
     unrolled,
 )
 from rawkern.numba_src.lib.llvm.operands import load_each, pack_each, store_each, values_of
-from rawkern.numba_src.lib.walk import make_locate
+from rawkern.numba_src.lib.offset_calculator import make_locate
 
 
 @reused

@@ -11,9 +11,9 @@ Assumes that WIDTH divides the fastest kept extent.
 from numba import cuda
 
 from rawkern.numba_src.lib.base import Function, Group, Kernel, Type, carve, int32, registers, uint8, unrolled
+from rawkern.numba_src.lib.block_reduce import make_combine_column
 from rawkern.numba_src.lib.llvm.operands import element_each, packs_of, values_of
-from rawkern.numba_src.lib.team import make_combine_column
-from rawkern.numba_src.lib.walk import STRIDES_AT, make_locate
+from rawkern.numba_src.lib.offset_calculator import STRIDES_AT, make_locate
 from rawkern.numba_src.reduce.fold import make_load_at, make_store_results, on_pairs, state_bytes
 
 

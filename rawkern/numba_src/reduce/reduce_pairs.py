@@ -23,8 +23,8 @@ from rawkern.numba_src.lib.base import (
     unrolled,
 )
 from rawkern.numba_src.lib.llvm.operands import values_of
+from rawkern.numba_src.lib.offset_calculator import make_locate
 from rawkern.numba_src.lib.operands import element_each, load_each, make_step_of
-from rawkern.numba_src.lib.walk import make_locate
 from rawkern.numba_src.reduce.fold import make_store_results, on_pairs
 
 

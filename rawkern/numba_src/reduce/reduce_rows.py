@@ -22,10 +22,10 @@ from rawkern.numba_src.lib.base import (
     uint8,
     unrolled,
 )
+from rawkern.numba_src.lib.block_reduce import WARP, make_combine_row
 from rawkern.numba_src.lib.llvm.operands import element_each, packs_of, values_of
+from rawkern.numba_src.lib.offset_calculator import STRIDES_AT, make_locate
 from rawkern.numba_src.lib.row import element_number, end_index, make_split_row
-from rawkern.numba_src.lib.team import WARP, make_combine_row
-from rawkern.numba_src.lib.walk import STRIDES_AT, make_locate
 from rawkern.numba_src.reduce.fold import make_load_at, make_store_results, on_pairs, state_bytes
 
 

@@ -24,11 +24,11 @@ from rawkern.numba_src.lib.base import (
     uint8,
     unrolled,
 )
+from rawkern.numba_src.lib.block_reduce import WARP, make_combine_row, meet_cluster
 from rawkern.numba_src.lib.llvm.operands import either_each, pack_each, values_of
+from rawkern.numba_src.lib.offset_calculator import make_locate
 from rawkern.numba_src.lib.operands import element_each, load_each, make_step_of, packs_of, store_each
 from rawkern.numba_src.lib.row import keep_packed
-from rawkern.numba_src.lib.team import WARP, make_combine_row, meet_cluster
-from rawkern.numba_src.lib.walk import make_locate
 from rawkern.numba_src.reduce.fold import on_pairs, state_bytes
 
 

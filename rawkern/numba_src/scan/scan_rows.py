@@ -37,10 +37,10 @@ from rawkern.numba_src.lib.base import (
     store,
     unrolled,
 )
-from rawkern.numba_src.lib.posts import make_posts, make_take_ticket
+from rawkern.numba_src.lib.block_reduce import WARP, WARP_BITS
+from rawkern.numba_src.lib.look_back import make_posts, make_take_ticket
+from rawkern.numba_src.lib.offset_calculator import make_locate
 from rawkern.numba_src.lib.prefix import make_scan_warp, on_numbers
-from rawkern.numba_src.lib.team import WARP, WARP_BITS
-from rawkern.numba_src.lib.walk import make_locate
 
 prefetch = ptx("prefetch.global.L2 [$line];", line="l")
 

@@ -20,8 +20,8 @@ from rawkern.numba_src.lib.base import (
     shared_address,
     unrolled,
 )
+from rawkern.numba_src.lib.block_reduce import WARP, WARP_BITS
 from rawkern.numba_src.lib.prefix import make_scan_warp
-from rawkern.numba_src.lib.team import WARP, WARP_BITS
 
 DIGIT_BITS = 8
 RADIX = THREADS = 1 << DIGIT_BITS

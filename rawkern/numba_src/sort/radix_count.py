@@ -22,7 +22,7 @@ from rawkern.numba_src.lib.base import (
     size_of,
     unrolled,
 )
-from rawkern.numba_src.lib.posts import FETCH_ADD
+from rawkern.numba_src.lib.look_back import FETCH_ADD
 from rawkern.numba_src.sort.digits import DIGIT_BITS, RADIX, THREADS, digit_of, make_key_of, tally
 
 

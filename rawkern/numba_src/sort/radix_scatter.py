@@ -31,8 +31,8 @@ from rawkern.numba_src.lib.base import (
     size_of,
     unrolled,
 )
-from rawkern.numba_src.lib.posts import PEEK, POKE, make_take_ticket
-from rawkern.numba_src.lib.team import WARP, WARP_BITS
+from rawkern.numba_src.lib.block_reduce import WARP, WARP_BITS
+from rawkern.numba_src.lib.look_back import PEEK, POKE, make_take_ticket
 from rawkern.numba_src.sort.digits import (
     DIGIT_BITS,
     RADIX,

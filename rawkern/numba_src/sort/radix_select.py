@@ -26,7 +26,7 @@ from rawkern.numba_src.lib.base import (
     size_of,
     unrolled,
 )
-from rawkern.numba_src.lib.team import WARP
+from rawkern.numba_src.lib.block_reduce import WARP
 from rawkern.numba_src.sort.digits import (
     DIGIT_BITS,
     RADIX,

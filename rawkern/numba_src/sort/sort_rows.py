@@ -28,8 +28,8 @@ from rawkern.numba_src.lib.base import (
     uint64,
     unrolled,
 )
+from rawkern.numba_src.lib.block_reduce import WARP, WARP_BITS
 from rawkern.numba_src.lib.llvm.threads import shuffle_xor
-from rawkern.numba_src.lib.team import WARP, WARP_BITS
 from rawkern.numba_src.sort.digits import THREADS, make_key_of
 
 

@@ -21,8 +21,8 @@ from rawkern.numba_src.lib.base import (
     uint32,
     unrolled,
 )
+from rawkern.numba_src.lib.block_reduce import State
 from rawkern.numba_src.lib.llvm.elements import to_bits
-from rawkern.numba_src.lib.team import State
 
 _LETTERS = {int32: "r", int64: "l"}
 
