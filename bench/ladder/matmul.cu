@@ -53,24 +53,24 @@ __device__ void load_tiles(const float* a, const float* b, float a_tile[][A_PITC
     }
 }
 
-// A thread holds 8 x 8 sums, 16 apart, so 16 loads from shared memory feed 64 multiply-adds.
+// A thread holds 8 x 8 accumulators, 16 apart, so 16 loads from shared memory feed 64 multiply-adds.
 __global__ void __launch_bounds__(THREADS)
 register_tiles(const float* a, const float* b, float* c, int n, int k) {
     __shared__ float a_tile[WIDE][A_PITCH], b_tile[TILE][B_PITCH];
     const int row = threadIdx.x / 16, column = threadIdx.x % 16;
-    float sums[64] = {};
+    float acc[64] = {};
     for (int start = 0; start < k; start += TILE) {
         load_tiles(a, b, a_tile, b_tile, start, n, k);
         __syncthreads();
         for (int at = 0; at < TILE; at++)
 #pragma unroll
             for (int s = 0; s < 64; s++)
-                sums[s] += a_tile[row + s / 8 * 16][at] * b_tile[at][column + s % 8 * 16];
+                acc[s] += a_tile[row + s / 8 * 16][at] * b_tile[at][column + s % 8 * 16];
         __syncthreads();
     }
     const int i = blockIdx.y * WIDE + row, j = blockIdx.x * WIDE + column;
 #pragma unroll
-    for (int s = 0; s < 64; s++) c[(i + s / 8 * 16) * n + j + s % 8 * 16] = sums[s];
+    for (int s = 0; s < 64; s++) c[(i + s / 8 * 16) * n + j + s % 8 * 16] = acc[s];
 }
 
 __device__ int to_tf32(float value) {
@@ -79,21 +79,21 @@ __device__ int to_tf32(float value) {
     return word;
 }
 
-// A warp adds a 16 x 8 by 8 x 8 product to its sums. Each lane holds 4 of the sums, 4 of a and 2 of b.
-__device__ void mma(float* sums, const int* a, const int* b) {
+// A warp adds a 16 x 8 by 8 x 8 product to its accumulators. Each lane holds 4 of those, 4 of a and 2 of b.
+__device__ void mma(float* acc, const int* a, const int* b) {
     asm volatile("mma.sync.aligned.m16n8k8.row.col.f32.tf32.tf32.f32 "
                  "{%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
-                 : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])
+                 : "+f"(acc[0]), "+f"(acc[1]), "+f"(acc[2]), "+f"(acc[3])
                  : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b[0]), "r"(b[1]));
 }
 
-// A warp holds 64 x 32 sums as 4 x 4 tiles of the tensor cores, which take their operands as tf32.
+// A warp holds 64 x 32 accumulators as 4 x 4 tiles of the tensor cores, whose operands are tf32.
 __global__ void __launch_bounds__(THREADS)
 tensor_cores(const float* a, const float* b, float* c, int n, int k) {
     __shared__ float a_tile[WIDE][A_PITCH], b_tile[TILE][B_PITCH];
     const int warp = threadIdx.x / 32, group = threadIdx.x % 32 / 4, member = threadIdx.x % 4;
     const int top = warp / 4 * 64, left = warp % 4 * 32;
-    float sums[64] = {};
+    float acc[64] = {};
     int a_parts[16], b_parts[8];
     for (int start = 0; start < k; start += TILE) {
         load_tiles(a, b, a_tile, b_tile, start, n, k);
@@ -109,12 +109,12 @@ tensor_cores(const float* a, const float* b, float* c, int n, int k) {
             for (int p = 0; p < 8; p++)
                 b_parts[p] = to_tf32(b_tile[at + p % 2 * 4 + member][left + p / 2 * 8 + group]);
 #pragma unroll
-            for (int t = 0; t < 16; t++) mma(sums + 4 * t, a_parts + t / 4 * 4, b_parts + t % 4 * 2);
+            for (int t = 0; t < 16; t++) mma(acc + 4 * t, a_parts + t / 4 * 4, b_parts + t % 4 * 2);
         }
         __syncthreads();
     }
     const int i = blockIdx.y * WIDE + top + group, j = blockIdx.x * WIDE + left + 2 * member;
 #pragma unroll
     for (int s = 0; s < 64; s++)
-        c[(i + s / 16 * 16 + s % 4 / 2 * 8) * n + j + s % 16 / 4 * 8 + s % 2] = sums[s];
+        c[(i + s / 16 * 16 + s % 4 / 2 * 8) * n + j + s % 16 / 4 * 8 + s % 2] = acc[s];
 }

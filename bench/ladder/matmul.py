@@ -67,41 +67,41 @@ def load_tiles(a: Any, b: Any, a_tile: Any, b_tile: Any, start: int) -> None:
 
 @cuda.jit(launch_bounds=THREADS)
 def register_tiles(a: Any, b: Any, c: Any) -> None:
-    """A thread holds 8 x 8 sums, 16 apart, so 16 loads from shared memory feed 64 multiply-adds."""
+    """A thread holds 8 x 8 accumulators, 16 apart, so 16 loads from shared memory feed 64 multiply-adds."""
     a_tile, b_tile = cuda.shared.array((WIDE, A_PITCH), float32), cuda.shared.array((TILE, B_PITCH), float32)
     row, column = cuda.threadIdx.x // 16, cuda.threadIdx.x % 16
-    sums = registers(float32, 64)
+    acc = registers(float32, 64)
     for s in unrolled(64):
-        sums[s] = 0
+        acc[s] = 0
     for start in range(0, a.shape[1], TILE):
         load_tiles(a, b, a_tile, b_tile, start)
         cuda.syncthreads()
         for at in range(TILE):
             for s in unrolled(64):
-                sums[s] += a_tile[row + s // 8 * 16, at] * b_tile[at, column + s % 8 * 16]
+                acc[s] += a_tile[row + s // 8 * 16, at] * b_tile[at, column + s % 8 * 16]
         cuda.syncthreads()
     i, j = cuda.blockIdx.y * WIDE + row, cuda.blockIdx.x * WIDE + column
     for s in unrolled(64):
-        c[i + s // 8 * 16, j + s % 8 * 16] = sums[s]
+        c[i + s // 8 * 16, j + s % 8 * 16] = acc[s]
 
 
 to_tf32 = ptx("cvt.rna.tf32.f32 $result, $value;", returns="r", pure=True, value="f")
 
-# A warp adds a 16 x 8 by 8 x 8 product to its sums. Each lane holds 4 of the sums, 4 of a and 2 of b.
+# A warp adds a 16 x 8 by 8 x 8 product to its accumulators. Each lane holds 4 of those, 4 of a and 2 of b.
 mma = ptx(
-    "mma.sync.aligned.m16n8k8.row.col.f32.tf32.tf32.f32 $sums, $a, $b, $sums;", sums="+f*4", a="r*4", b="r*2"
+    "mma.sync.aligned.m16n8k8.row.col.f32.tf32.tf32.f32 $acc, $a, $b, $acc;", acc="+f*4", a="r*4", b="r*2"
 )
 
 
 @cuda.jit(launch_bounds=THREADS)
 def tensor_cores(a: Any, b: Any, c: Any) -> None:
-    """A warp holds 64 x 32 sums as 4 x 4 tiles of the tensor cores, which take their operands as tf32."""
+    """A warp holds 64 x 32 accumulators as 4 x 4 tiles of the tensor cores, whose operands are tf32."""
     a_tile, b_tile = cuda.shared.array((WIDE, A_PITCH), float32), cuda.shared.array((TILE, B_PITCH), float32)
     warp, group, member = cuda.threadIdx.x // 32, cuda.threadIdx.x % 32 // 4, cuda.threadIdx.x % 4
     top, left = warp // 4 * 64, warp % 4 * 32
-    sums, a_parts, b_parts = registers(float32, 64), registers(int32, 16), registers(int32, 8)
+    acc, a_parts, b_parts = registers(float32, 64), registers(int32, 16), registers(int32, 8)
     for s in unrolled(64):
-        sums[s] = 0
+        acc[s] = 0
     for start in range(0, a.shape[1], TILE):
         load_tiles(a, b, a_tile, b_tile, start)
         cuda.syncthreads()
@@ -113,8 +113,8 @@ def tensor_cores(a: Any, b: Any, c: Any) -> None:
             for p in unrolled(8):
                 b_parts[p] = to_tf32(b_tile[at + p % 2 * 4 + member, left + p // 2 * 8 + group])
             for t in unrolled(16):
-                mma(advance(sums, 4 * t), advance(a_parts, t // 4 * 4), advance(b_parts, t % 4 * 2))
+                mma(advance(acc, 4 * t), advance(a_parts, t // 4 * 4), advance(b_parts, t % 4 * 2))
         cuda.syncthreads()
     i, j = cuda.blockIdx.y * WIDE + top + group, cuda.blockIdx.x * WIDE + left + 2 * member
     for s in unrolled(64):
-        c[i + s // 16 * 16 + s % 4 // 2 * 8, j + s % 16 // 4 * 8 + s % 2] = sums[s]
+        c[i + s // 16 * 16 + s % 4 // 2 * 8, j + s % 16 // 4 * 8 + s % 2] = acc[s]

@@ -1,5 +1,7 @@
 // out = softmax(q @ k.T * scale) @ v with masks and dropout, in one pass over the keys, on any GPU.
 //
+// Algorithm: FlashAttention-2's forward pass, by online softmax, with split keys (Flash-Decoding) for few queries.
+//
 // A block owns ROWS queries, a warp 16 of them, and streams tiles of TILE keys through shared memory:
 // v arrives while the scores are computed, and the next k while they are used. So k and v are read once
 // for each block of queries, and no score reaches memory. For few queries, `pack` heads that share their
@@ -11,60 +13,64 @@
 
 // `extents` has the head sizes of k, v and out.
 extern "C" __global__ void __launch_bounds__(THREADS)
-attention_tiled(const T* q, const T* k, const T* v, Output* out, Real* lse, StridesQ strides_q, StridesK strides_k, StridesV strides_v, Extents extents,
-                Arrays arrays, Sizes sizes, Reach reach, Factors factors, int64 seed) {
+attention_tiled(const T* q, const T* k, const T* v, Output* out, Real* lse, StridesQ strides_q, StridesK strides_k,
+                StridesV strides_v, Extents extents, Arrays arrays, Sizes sizes, Masking masking, Factors factors,
+                int64 seed) {
     extern __shared__ __align__(16) uint8 memory[];
     T* const keys = carve<T>(memory, 0);
     T* const values = keys + TILE * (DEPTH + PAD);
-    const Rules rules = {arrays, sizes, reach, factors, seed};
+    const AttentionParams params = {arrays, sizes, masking, factors, seed};
 
     // Find the block's rows, the longest first, and its share of their keys.
     const uint32 pack = extents.pack, rows = sizes.queries * pack, blocks = (rows + ROWS - 1) / ROWS;
     const uint32 matrix = blockIdx.x / blocks * pack, batch = matrix / sizes.heads, head = matrix % sizes.heads;
     const int top = (blocks - 1 - blockIdx.x % blocks) * ROWS, warp_top = top + threadIdx.x / 32 * 16;
     const int shared_head = head / sizes.group, left = blockIdx.z * COLUMNS;
-    const Band band = band_of(rules, batch);
-    const auto [first, count] = tiles_of(span_of<false>(rules, band, top / pack, (top + ROWS - 1) / pack + 1), TILE);
+    const Band band = band_of(params, batch);
+    const auto [first, count] = tiles_of(span_of<false>(params, band, top / pack, (top + ROWS - 1) / pack + 1), TILE);
     const int start = (first + int64(count) * blockIdx.y / gridDim.y) * TILE;
     const int stop = (first + int64(count) * (blockIdx.y + 1) / gridDim.y) * TILE;
-    const Matrix of_q = {q + batch * strides_q.batch + head * strides_q.head, strides_q.row, strides_q.head, int(rows), extents.k, int(pack)};
-    const Matrix of_k = {k + batch * strides_k.batch + shared_head * strides_k.head, strides_k.row, 0, band.keys, extents.k, 1};
-    const Matrix of_v = {v + batch * strides_v.batch + shared_head * strides_v.head + left, strides_v.row, 0, band.keys, extents.v - left, 1};
-    Line lines[2];
+    const Matrix of_q = {q + batch * strides_q.batch + head * strides_q.head, strides_q.row, strides_q.head, int(rows),
+                         extents.k, int(pack)};
+    const Matrix of_k = {k + batch * strides_k.batch + shared_head * strides_k.head, strides_k.row, 0, band.keys,
+                         extents.k, 1};
+    const Matrix of_v = {v + batch * strides_v.batch + shared_head * strides_v.head + left, strides_v.row, 0, band.keys,
+                         extents.v - left, 1};
+    RowBounds bounds[2];
 #pragma unroll
     for (int h = 0; h < 2; h++) {
         const uint32 row = warp_top + 8 * h + threadIdx.x % 32 / 4;
-        lines[h] = line_of<false>(rules, band, batch, head + row % pack, row / pack);
+        bounds[h] = bounds_of<false>(params, band, batch, head + row % pack, row / pack);
     }
-    const Dice dice = dice_of(rules, batch, head);
-    const Own own = hold<DEPTH>(values + TILE * (COLUMNS + PAD), of_q, top);
+    const DropoutRng rng = dropout_rng(params, batch, head);
+    const WarpRows own = load_warp_rows<DEPTH>(values + TILE * (COLUMNS + PAD), of_q, top);
 
     // Stream the keys.
-    Running running = start_softmax();
-    Real sums[COLUMNS / 2] = {}, scores[TILE / 2], rescale[2];
+    OnlineSoftmax running = start_softmax();
+    Real acc[COLUMNS / 2] = {}, scores[TILE / 2], rescale[2];
     if (start < stop) stage<TILE, DEPTH>(keys, of_k, start);
 #pragma unroll 1
     for (int key = start; key < stop; key += TILE) {
-        land();
+        wait_for_copies();
         stage<TILE, COLUMNS>(values, of_v, key);
         score<TILE, DEPTH>(scores, own, keys);
-        step_softmax<TILE>(rules, lines, dice, running, scores, rescale, warp_top, key);
-        scale_rows<COLUMNS>(sums, rescale);
-        land();
+        step_softmax<TILE>(params, bounds, rng, running, scores, rescale, warp_top, key);
+        scale_rows<COLUMNS>(acc, rescale);
+        wait_for_copies();
         if (key + TILE < stop) stage<TILE, DEPTH>(keys, of_k, key + TILE);
-        accumulate<TILE, COLUMNS, COLUMNS>(sums, scores, values);
+        accumulate<TILE, COLUMNS, COLUMNS>(acc, scores, values);
     }
-    land();
+    wait_for_copies();
 
     // Normalise and store. A row's splits lie side by side.
     Real logs[2];
-    finish_softmax(rules, running, rescale, logs);
+    finish_softmax(params, running, rescale, logs);
 #pragma unroll
     for (int h = 0; h < 2; h++) {
         const uint32 row = warp_top + 8 * h + threadIdx.x % 32 / 4;
         const int64 at = (int64(matrix + row % pack) * sizes.queries + row / pack) * gridDim.y + blockIdx.y;
         if (row >= rows) continue;
-        store_row<COLUMNS, PAIRS>(out + at * extents.out + left, sums, h, rescale[h], extents.out - left);
+        store_row<COLUMNS, PAIRS>(out + at * extents.out + left, acc, h, rescale[h], extents.out - left);
         if (threadIdx.x % 4 == 0 && left == 0) lse[at] = logs[h];
     }
 }

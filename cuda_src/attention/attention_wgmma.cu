@@ -1,10 +1,12 @@
 // out = softmax(q @ k.T * scale) @ v with masks and dropout, for halves on Hopper's tensor cores.
 //
-// Blocks are persistent, and take tiles of ROWS queries in turn. One producer thread streams q, and tiles
-// of TILE keys and values, by TMA. Each of the CONSUMERS warpgroups owns 64 queries. It starts the next
-// tile's scores and this tile's sums together, and does the softmax while the sums run; the warpgroups take
-// turns to start, so that one's softmax hides under another's products. k and v are read once for each
-// tile of queries, mostly from L2, and no score reaches memory. Tiles that the band hides are skipped.
+// Algorithm: FlashAttention-3's forward pass: online softmax, warp specialization and ping-pong consumers.
+//
+// Blocks are persistent, and take tiles of ROWS queries in turn. One producer thread streams q, and tiles of TILE keys
+// and values, by TMA. Each of the CONSUMERS warpgroups owns 64 queries. It starts the next tile's q @ k.T and this
+// tile's P @ v together, and does the softmax while P @ v runs; the warpgroups take turns to start, so that one's
+// softmax hides under another's products. k and v are read once for each tile of queries, mostly from L2, and no score
+// reaches memory. Tiles that the band hides are skipped.
 //
 // Constants: DEPTH, COLUMNS, TILE, CONSUMERS, STAGES, Q_STAGES, and those of warpgroup_products.
 #include "attention/warpgroup_products.cuh"
@@ -21,14 +23,15 @@ struct Work {
     int first, tiles;  // of keys: the first tile, and how many
 };
 
-// A head's tiles run last, first, last but one, second and so on. Under a causal band neighbours then add
-// up to equal work, and a block takes a `run` of two.
-DEVICE Work work_at(const Rules& rules, uint32 index) {
-    const uint32 tiles = (rules.sizes.queries + ROWS - 1u) / ROWS, matrix = index / tiles, place = index % tiles;
-    const int batch = matrix / rules.sizes.heads, top = (place % 2 ? place / 2 : tiles - 1 - place / 2) * ROWS;
-    const Band band = band_of(rules, batch);
-    const auto [first, count] = tiles_of(span_of<false>(rules, band, top, top + ROWS), TILE);
-    return {batch, int(matrix - batch * rules.sizes.heads), top, band, first, count};
+// The tile scheduler: which queries and keys the `index`th piece of work covers. A head's tiles run last, first, last
+// but one, second and so on. Under a causal band neighbours then add up to equal work, and a block takes a `run` of
+// two.
+DEVICE Work work_at(const AttentionParams& params, uint32 index) {
+    const uint32 tiles = (params.sizes.queries + ROWS - 1u) / ROWS, matrix = index / tiles, place = index % tiles;
+    const int batch = matrix / params.sizes.heads, top = (place % 2 ? place / 2 : tiles - 1 - place / 2) * ROWS;
+    const Band band = band_of(params, batch);
+    const auto [first, count] = tiles_of(span_of<false>(params, band, top, top + ROWS), TILE);
+    return {batch, int(matrix - batch * params.sizes.heads), top, band, first, count};
 }
 
 DEVICE int following(int index, int run) { return index + 1 + ((index + 1) & (run - 1) ? 0 : (gridDim.x - 1) * run); }
@@ -36,11 +39,12 @@ DEVICE int following(int index, int run) { return index + 1 + ((index + 1) & (ru
 // An input's `steps` say how far a batch and a head move along the last axis of its tensor map.
 extern "C" __global__ void __launch_bounds__(THREADS, 1)
 attention_wgmma(const __grid_constant__ TensorMap q, const __grid_constant__ TensorMap k,
-                const __grid_constant__ TensorMap v, const __grid_constant__ TensorMap out, float* lse, StepsQ steps_q, StepsK steps_k, StepsV steps_v,
-                int32 total, int32 run, Arrays arrays, Sizes sizes, Reach reach, Factors factors, int64 seed) {
+                const __grid_constant__ TensorMap v, const __grid_constant__ TensorMap out, float* lse, StepsQ steps_q,
+                StepsK steps_k, StepsV steps_v, int32 total, int32 run, Arrays arrays, Sizes sizes, Masking masking,
+                Factors factors, int64 seed) {
     extern __shared__ __align__(1024) uint8 memory[];
     const uint32 shared = shared_address(memory), barriers = shared + BARRIERS_AT;
-    const Rules rules = {arrays, sizes, reach, factors, seed};
+    const AttentionParams params = {arrays, sizes, masking, factors, seed};
     const Pipeline keys = {barriers, STAGES, 1}, values = {barriers + 2 * STAGES * BARRIER_BYTES, STAGES, 1};
     const Pipeline queries = {barriers + 4 * STAGES * BARRIER_BYTES, Q_STAGES, 1};
     const int warp = warp_index();
@@ -52,22 +56,26 @@ attention_wgmma(const __grid_constant__ TensorMap q, const __grid_constant__ Ten
         shrink_registers<CONSUMERS == 2 ? 40 : 32>();
         if (threadIdx.x != CONSUMERS * WARPGROUP) return;
         for (int index = blockIdx.x * run; index < total; index = following(index, run)) {
-            const Work work = work_at(rules, index);
+            const Work work = work_at(params, index);
             const int shared_head = uint32(work.head) / sizes.group;
-            const int of_k = work.batch * steps_k.batch + shared_head * steps_k.head, of_v = work.batch * steps_v.batch + shared_head * steps_v.head;
+            const int of_k = work.batch * steps_k.batch + shared_head * steps_k.head;
+            const int of_v = work.batch * steps_v.batch + shared_head * steps_v.head;
 #pragma unroll 1
             for (int turn = 0; turn <= work.tiles; turn++) {
                 const int key = (work.first + turn) * TILE;
                 if (turn < work.tiles) {
-                    load_tile<TILE, DEPTH>(shared + K_AT + stage_at(keys, at_k) * K_BYTES, &k, key, of_k, acquire_stage(keys, at_k, K_BYTES));
+                    load_tile<TILE, DEPTH>(shared + K_AT + stage_at(keys, at_k) * K_BYTES, &k, key, of_k,
+                                           acquire_stage(keys, at_k, K_BYTES));
                     at_k = next_position(keys, at_k);
                 }
                 if (turn > 0) {
-                    load_tile<TILE, COLUMNS>(shared + V_AT + stage_at(values, at_v) * V_BYTES, &v, key - TILE, of_v, acquire_stage(values, at_v, V_BYTES));
+                    load_tile<TILE, COLUMNS>(shared + V_AT + stage_at(values, at_v) * V_BYTES, &v, key - TILE, of_v,
+                                             acquire_stage(values, at_v, V_BYTES));
                     at_v = next_position(values, at_v);
                 } else if (work.tiles) {
                     const int of_q = work.batch * steps_q.batch + work.head * steps_q.head;
-                    load_tile<ROWS, DEPTH>(shared + stage_at(queries, at_q) * Q_BYTES, &q, work.top, of_q, acquire_stage(queries, at_q, Q_BYTES));
+                    load_tile<ROWS, DEPTH>(shared + stage_at(queries, at_q) * Q_BYTES, &q, work.top, of_q,
+                                           acquire_stage(queries, at_q, Q_BYTES));
                     at_q = next_position(queries, at_q);
                 }
             }
@@ -77,13 +85,13 @@ attention_wgmma(const __grid_constant__ TensorMap q, const __grid_constant__ Ten
         const int own_turn = FIRST_TURN + warp / 4, next_turn = own_turn + 1 < CLEARED ? own_turn + 1 : FIRST_TURN;
         if (next_turn == FIRST_TURN) arrive_at(FIRST_TURN, 2 * WARPGROUP);
         for (int index = blockIdx.x * run; index < total; index = following(index, run)) {
-            const Work work = work_at(rules, index);
+            const Work work = work_at(params, index);
             const int top = work.top + 16 * warp, row = top + threadIdx.x % 32 / 4;
-            const Line lines[2] = {line_of<false>(rules, work.band, work.batch, work.head, row),
-                                   line_of<false>(rules, work.band, work.batch, work.head, row + 8)};
-            const Dice dice = dice_of(rules, work.batch, work.head);
-            Running running = start_softmax();
-            float sums[COLUMNS / 2] = {}, scores[TILE / 2], rescale[2];
+            const RowBounds bounds[2] = {bounds_of<false>(params, work.band, work.batch, work.head, row),
+                                         bounds_of<false>(params, work.band, work.batch, work.head, row + 8)};
+            const DropoutRng rng = dropout_rng(params, work.batch, work.head);
+            OnlineSoftmax running = start_softmax();
+            float acc[COLUMNS / 2] = {}, scores[TILE / 2], rescale[2];
             uint32 weights[TILE / 4];
 
             if (work.tiles) {
@@ -94,48 +102,49 @@ attention_wgmma(const __grid_constant__ TensorMap q, const __grid_constant__ Ten
                 sync_at(own_turn, 2 * WARPGROUP);
                 start_scores<ROWS, TILE, DEPTH>(scores, own, shared + K_AT + stage_at(keys, at_k) * K_BYTES);
                 arrive_at(next_turn, 2 * WARPGROUP);
-                wgmma_wait<0>(), pin<TILE / 2>(scores);
+                wgmma_wait<0>(), fence_operands<TILE / 2>(scores);
                 release_stage(keys, at_k), at_k = next_position(keys, at_k);
-                step_softmax<TILE>(rules, lines, dice, running, scores, rescale, top, work.first * TILE);
+                step_softmax<TILE>(params, bounds, rng, running, scores, rescale, top, work.first * TILE);
                 pack_weights<TILE>(weights, scores);
 
-                // Each further tile's scores, with the sums of the one before.
+                // Each further tile's scores, with P @ v of the one before.
 #pragma unroll 1
                 for (int key = (work.first + 1) * TILE; key <= last; key += TILE) {
                     wait_full(keys, at_k), wait_full(values, at_v);
                     sync_at(own_turn, 2 * WARPGROUP);
                     start_scores<ROWS, TILE, DEPTH>(scores, own, shared + K_AT + stage_at(keys, at_k) * K_BYTES);
-                    start_sums<TILE, COLUMNS>(sums, weights, shared + V_AT + stage_at(values, at_v) * V_BYTES);
+                    start_accumulating<TILE, COLUMNS>(acc, weights, shared + V_AT + stage_at(values, at_v) * V_BYTES);
                     arrive_at(next_turn, 2 * WARPGROUP);
-                    wgmma_wait<1>(), pin<TILE / 2>(scores);
+                    wgmma_wait<1>(), fence_operands<TILE / 2>(scores);
                     release_stage(keys, at_k), at_k = next_position(keys, at_k);
-                    step_softmax<TILE>(rules, lines, dice, running, scores, rescale, top, key);
-                    pin<TILE / 2>(scores);
-                    wgmma_wait<0>(), pin<COLUMNS / 2>(sums);
+                    step_softmax<TILE>(params, bounds, rng, running, scores, rescale, top, key);
+                    fence_operands<TILE / 2>(scores);
+                    wgmma_wait<0>(), fence_operands<COLUMNS / 2>(acc);
                     release_stage(values, at_v), at_v = next_position(values, at_v);
-                    scale_rows<COLUMNS>(sums, rescale);
+                    scale_rows<COLUMNS>(acc, rescale);
                     pack_weights<TILE>(weights, scores);
                 }
 
-                // The last tile's sums.
+                // The last tile's P @ v.
                 const int tile = V_AT + stage_at(values, at_v) * V_BYTES;
                 release_stage(queries, at_q), at_q = next_position(queries, at_q);
                 wait_full(values, at_v);
                 if (work.band.keys < min(last + TILE, sizes.keys))
                     clear_rows<TILE, COLUMNS>(memory + tile, work.band.keys - last, CLEARED, CONSUMERS * WARPGROUP);
-                start_sums<TILE, COLUMNS>(sums, weights, shared + tile);
-                wgmma_wait<0>(), pin<COLUMNS / 2>(sums);
+                start_accumulating<TILE, COLUMNS>(acc, weights, shared + tile);
+                wgmma_wait<0>(), fence_operands<COLUMNS / 2>(acc);
                 release_stage(values, at_v), at_v = next_position(values, at_v);
             }
 
             // Normalise and store.
             const int matrix = work.batch * sizes.heads + work.head;
             float logs[2];
-            finish_softmax(rules, running, rescale, logs);
-            store_rows<COLUMNS>(&out, sums, rescale, top, matrix, shared + STAGING_AT + warp * STAGING_BYTES);
+            finish_softmax(params, running, rescale, logs);
+            store_rows<COLUMNS>(&out, acc, rescale, top, matrix, shared + STAGING_AT + warp * STAGING_BYTES);
 #pragma unroll
             for (int h = 0; h < 2; h++)
-                if (threadIdx.x % 4 == 0 && row + 8 * h < sizes.queries) lse[int64(matrix) * sizes.queries + row + 8 * h] = logs[h];
+                if (threadIdx.x % 4 == 0 && row + 8 * h < sizes.queries)
+                    lse[int64(matrix) * sizes.queries + row + 8 * h] = logs[h];
         }
         tma_wait<0>();
     }

@@ -1,10 +1,10 @@
-// The two products of attention for a warp that owns 16 rows, on any GPU. Layouts are attention_rules'.
+// The two products of attention for a warp that owns 16 rows, on any GPU. See attention/params for the layouts.
 //
 // With MMA they run on the tensor cores, and otherwise as multiply-adds. A tile in shared memory has
 // rows of DEPTH elements and PAD more, which spreads a column over the banks. Assumes that rows are
 // contiguous and made of whole 16-byte vectors.
 //
-// Constants: MMA, ASYNC, THREADS, PAD, and those of attention_softmax.
+// Constants: MMA, ASYNC, THREADS, PAD, and those of attention/softmax.
 #pragma once
 #include "attention/softmax.cuh"
 #include "lib/cp_async.cuh"
@@ -12,7 +12,7 @@
 
 constexpr int VECTOR = 16 / sizeof(T), ROWS = THREADS / 2;
 
-// With `pack` heads taken together, row r is number r / pack of head r % pack.
+// One head's q, k or v in global memory. With `pack` heads taken together, row r is number r / pack of head r % pack.
 struct Matrix {
     const T* start;
     int64 row_stride, head_stride;
@@ -23,7 +23,7 @@ DEVICE const T* row_at(Matrix matrix, uint32 row) {
     return matrix.start + row / matrix.pack * matrix.row_stride + row % matrix.pack * matrix.head_stride;
 }
 
-// The whole block starts to copy COUNT rows into a tile, with zeros past the matrix.
+// Starts to copy COUNT rows into a tile, with zeros past the matrix. The whole block calls this.
 template <int COUNT, int DEPTH> DEVICE void stage(T* tile, Matrix matrix, int top) {
     constexpr int ACROSS = DEPTH / VECTOR, PIECES = COUNT * ACROSS;
 #pragma unroll
@@ -39,18 +39,18 @@ template <int COUNT, int DEPTH> DEVICE void stage(T* tile, Matrix matrix, int to
 }
 
 // Waits for all that the block has staged. Every warp is then done with what it read before, too.
-DEVICE void land() {
+DEVICE void wait_for_copies() {
     if constexpr (ASYNC) copy_commit(), copy_wait<0>();
     __syncthreads();
 }
 
-// A lane's way into its warp's own rows: staged in `tile` for the tensor cores, or else where they lie.
-struct Own {
+// A lane's pointers to its warp's rows: staged in `tile` for the tensor cores, or else where they lie.
+struct WarpRows {
     const T* rows[2];
     int columns;
 };
 
-template <int DEPTH> DEVICE Own hold(T* tile, Matrix matrix, int top) {
+template <int DEPTH> DEVICE WarpRows load_warp_rows(T* tile, Matrix matrix, int top) {
     const int lane = threadIdx.x % 32, first = threadIdx.x / 32 * 16, last = matrix.rows - 1;
     if constexpr (MMA) {
         stage<ROWS, DEPTH>(tile, matrix, top);
@@ -61,7 +61,7 @@ template <int DEPTH> DEVICE Own hold(T* tile, Matrix matrix, int top) {
 }
 
 // scores = own @ tile.T, for a tile of N rows.
-template <int N, int DEPTH> DEVICE void score(Real* scores, Own own, const T* tile) {
+template <int N, int DEPTH> DEVICE void score(Real* scores, WarpRows own, const T* tile) {
     const int lane = threadIdx.x % 32;
 #pragma unroll
     for (int e = 0; e < N / 2; e++) scores[e] = 0;
@@ -91,8 +91,8 @@ template <int N, int DEPTH> DEVICE void score(Real* scores, Own own, const T* ti
     }
 }
 
-// sums += weights @ the first COLUMNS columns of a tile of N rows.
-template <int N, int COLUMNS, int DEPTH> DEVICE void accumulate(Real* sums, const Real* weights, const T* tile) {
+// Adds to the accumulators weights @ the first COLUMNS columns of a tile of N rows.
+template <int N, int COLUMNS, int DEPTH> DEVICE void accumulate(Real* acc, const Real* weights, const T* tile) {
     const int lane = threadIdx.x % 32;
     if constexpr (MMA) {
         const uint32 rows = shared_address(tile + lane % 16 * (DEPTH + PAD) + lane / 16 * 8);
@@ -103,10 +103,10 @@ template <int N, int COLUMNS, int DEPTH> DEVICE void accumulate(Real* sums, cons
 #pragma unroll
             for (int j = 0; j < COLUMNS / 16; j++) {
                 load_matrices<true>((uint32*)b, rows + 32 * (k * (DEPTH + PAD) + j));
-                mma<T>(sums + 8 * j, a + 4 * k, b), mma<T>(sums + 8 * j + 4, a + 4 * k, b + 2);
+                mma<T>(acc + 8 * j, a + 4 * k, b), mma<T>(acc + 8 * j + 4, a + 4 * k, b + 2);
             }
     } else {
-        // The four lanes of a row lend each other their weights.
+        // The four lanes of a row exchange their weights by shuffles.
 #pragma unroll 1
         for (int distance = 0; distance < 4; distance++)
 #pragma unroll
@@ -116,8 +116,8 @@ template <int N, int COLUMNS, int DEPTH> DEVICE void accumulate(Real* sums, cons
 #pragma unroll
                 for (int j = 0; j < COLUMNS / 8; j++) {
                     const auto pair = load<2>(tile, row * (DEPTH + PAD) + 8 * j + lane % 4 * 2);
-                    sums[4 * j] += upper * pair[0], sums[4 * j + 1] += upper * pair[1];
-                    sums[4 * j + 2] += lower * pair[0], sums[4 * j + 3] += lower * pair[1];
+                    acc[4 * j] += upper * pair[0], acc[4 * j + 1] += upper * pair[1];
+                    acc[4 * j + 2] += lower * pair[0], acc[4 * j + 3] += lower * pair[1];
                 }
             }
     }
@@ -125,11 +125,11 @@ template <int N, int COLUMNS, int DEPTH> DEVICE void accumulate(Real* sums, cons
 
 // Stores a lane's part of its row `h`, of which `count` columns exist. They go in pairs if PAIRS.
 template <int COLUMNS, bool PAIRS, class Output>
-DEVICE void store_row(Output* row, const Real* sums, int h, Real factor, int count) {
+DEVICE void store_row(Output* row, const Real* acc, int h, Real factor, int count) {
 #pragma unroll
     for (int j = 0; j < COLUMNS / 8; j++) {
         const int column = 8 * j + threadIdx.x % 4 * 2;
-        const Real pair[2] = {sums[4 * j + 2 * h] * factor, sums[4 * j + 2 * h + 1] * factor};
+        const Real pair[2] = {acc[4 * j + 2 * h] * factor, acc[4 * j + 2 * h + 1] * factor};
         if (PAIRS && column < count) store(row, column, make_pack<Output, 2>(pair));
         if (!PAIRS && column < count) write(row, column, pair[0]);
         if (!PAIRS && column + 1 < count) write(row, column + 1, pair[1]);

@@ -1,5 +1,7 @@
 // y = epilogue(x convolved with w, extras) in halves, tf32 or float64, on the tensor cores of sm_80 and later.
 //
+// Algorithm: implicit GEMM, in a multistage cp.async pipeline.
+//
 // A block owns TILE_M pixels of TILE_N filters of one group, and multiplies as gemm_mma does. A thread copies
 // the same 16 bytes of k for a few pixels and filters, so it finds one tap for each stage; cp.async supplies the
 // padding. x is read once for each tap and column of tiles, and w once for each row of tiles, mostly from L2.
@@ -16,8 +18,9 @@ using StagedW = Staged<Input, TILE_N, THREADS, true>;
 constexpr int LANES = StagedX::LANES, LINES = THREADS / LANES, PASS_BYTES = 16 * THREADS;
 
 extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS_PER_SM)
-conv_mma(const Input* x, const Input* w, targets_of<Outputs> y, sources_of<Extras> extras, ExtraWalk extra_walk, ExtraSteps extra_steps, Scalars scalars,
-         Pixels pixels, Tiling tiling, Extents extents, Image image, Steps steps, Taps taps) {
+conv_mma(const Input* x, const Input* w, targets_of<Outputs> y, sources_of<Extras> extras, ExtraCalc extra_calc,
+         ExtraSteps extra_steps, Scalars scalars, Pixels pixels, Tiling tiling, Extents extents, Image image,
+         Steps steps, Taps taps) {
     extern __shared__ __align__(128) uint8 memory[];
     const Index M = extents.pixels, N = extents.filters, K = extents.depth;
     const Tile tile = place_tile(blockIdx.x, tiling);
@@ -32,8 +35,8 @@ conv_mma(const Input* x, const Input* w, targets_of<Outputs> y, sources_of<Extra
     x += tile.batch * steps.x_group;
 
     // Multiply.
-    compute_type<Input> sums[SUMS];
-    multiply_stages<Input, StagedX, StagedW>(sums, memory, K, [&](uint32 stage, Index depth) {
+    compute_type<Input> acc[ACCUMULATORS];
+    multiply_stages<Input, StagedX, StagedW>(acc, memory, K, [&](uint32 stage, Index depth) {
         const Index k = K - depth + lane * StagedX::CHUNK;
         const Place tap = locate_place(k, taps);
         const uint32 target = stage + StagedX::offset_of(line, 16 * lane);
@@ -48,11 +51,11 @@ conv_mma(const Input* x, const Input* w, targets_of<Outputs> y, sources_of<Extra
     });
 
     // Finish and store.
-    const Outlet outlet = {extras, extra_walk, extra_steps, scalars, 0, first_filter, M, N};
+    const EpilogueParams params = {extras, extra_calc, extra_steps, scalars, 0, first_filter, M, N};
     y = advance_each(y, first_filter * steps.y_filter);
 #pragma unroll
-    for (int pair = 0; pair < SUMS / 2; pair++) {
+    for (int pair = 0; pair < ACCUMULATORS / 2; pair++) {
         const auto [row, column] = pair_in_tile(pair);
-        store_pixel<2>(y, outlet, sums + 2 * pair, top + row, left + column, pixels, steps.y_filter);
+        store_pixel<2>(y, params, acc + 2 * pair, top + row, left + column, pixels, steps.y_filter);
     }
 }

@@ -1,5 +1,7 @@
 // y = epilogue(x convolved with w, extras) in halves or tf32, summed in float32 on Hopper's tensor cores.
 //
+// Algorithm: implicit GEMM, persistent and with warp specialization, fed by TMA's im2col mode.
+//
 // Blocks are persistent, and take TILE_M pixels of TILE_N filters of one group in turn. For each 128 bytes of
 // channels and each tap, one producer thread fills a stage: TMA's im2col mode gathers the pixels and supplies
 // the padding. Each of the CONSUMERS warpgroups owns SLABS slabs of 64 pixels. So x is read once for each tap
@@ -15,19 +17,19 @@
 #include "lib/wgmma_tile.cuh"
 
 constexpr int THREADS = (CONSUMERS + 1) * WARPGROUP, CONSUMER_WARPS = 4 * CONSUMERS;
-constexpr int SLABS = TILE_M / (CONSUMERS * WGMMA_M), SUMS = SLABS * TILE_N / 2;
+constexpr int SLABS = TILE_M / (CONSUMERS * WGMMA_M), ACCUMULATORS = SLABS * TILE_N / 2;
 constexpr int CHANNELS = SWIZZLE_BYTES / sizeof(Input);
 // Shared memory holds the stages, in each plane the pixels and then the filters; the buffers; and the barriers.
 constexpr int W_AT = TILE_M * SWIZZLE_BYTES, PLANE_BYTES = W_AT + TILE_N * SWIZZLE_BYTES;
 constexpr int STAGE_BYTES = PLANES * PLANE_BYTES, BUFFERS_AT = STAGES * STAGE_BYTES;
 constexpr int BARRIERS_AT = BUFFERS_AT + CONSUMER_WARPS * BUFFERS * BUFFER_BYTES;
 // Where registers are short, the producer's warpgroup gives most of its own to the consumers.
-constexpr bool REGROUPS = PLANES * SUMS > 64 || CONSUMERS > 2;
+constexpr bool REALLOCATES = PLANES * ACCUMULATORS > 64 || CONSUMERS > 2;
 constexpr int PRODUCER_REGISTERS = CONSUMERS > 2 ? 32 : 40, CONSUMER_REGISTERS = CONSUMERS > 2 ? 160 : 232;
 using Own = Slabs<Input, SLABS, TILE_N, SLICES, true, true>;
 
-// Fills the stages of one tile. `window` is a group's channels, the rows and columns of taps, and their dilations.
-// `map_steps` lead along x's map: to the next group's channels and images, and to the next plane.
+// Fills the stages of one tile. `window` has a group's channels, and the rows and columns of taps. `map_steps` lead
+// along x's map: to the next group's channels and images, and to the next plane.
 DEVICE int load_tile(const TensorMap* x, const TensorMap* w, Pipeline ring, int position, uint32 shared, int group,
                      Place corner, int filter, const Window& window, const MapSteps& map_steps) {
     const int channels = window.channels, rows = window.rows, columns = window.columns;
@@ -39,8 +41,9 @@ DEVICE int load_tile(const TensorMap* x, const TensorMap* w, Pipeline ring, int 
         for (int plane = 0; plane < PLANES; plane++) {
             const uint32 boxes = shared + stage_at(ring, position) * STAGE_BYTES + plane * PLANE_BYTES;
             const int tap = (plane * rows + row) * columns + column;
-            tma_load_pixels(boxes, x, first_channel + channel, corner.across, corner.down, image + plane * map_steps.plane_images,
-                            barrier, column * window.column_dilation, row * window.row_dilation);
+            tma_load_pixels(boxes, x, first_channel + channel, corner.across, corner.down,
+                            image + plane * map_steps.plane_images, barrier,
+                            column * window.column_dilation, row * window.row_dilation);
             tma_load(boxes + W_AT, w, channel, filter, tap, barrier);
         }
         // The taps run fastest, as they share pixels.
@@ -50,23 +53,23 @@ DEVICE int load_tile(const TensorMap* x, const TensorMap* w, Pipeline ring, int 
     return position;
 }
 
-// Sums the next `count` stages, where the first stage of the ring has these boxes.
-DEVICE int multiply_tile(float* sums, Pipeline ring, int position, int count, uint32 boxes_x, uint32 boxes_w) {
-    float terms[SUMS];
+// Multiplies the next `count` stages. The boxes given are those of the ring's first stage.
+DEVICE int multiply_tile(float* acc, Pipeline ring, int position, int count, uint32 boxes_x, uint32 boxes_w) {
+    float terms[ACCUMULATORS];
     int previous = position;
 #pragma unroll
-    for (int i = 0; i < SUMS * (PLANES - 1); i++) sums[i] = 0;
+    for (int i = 0; i < ACCUMULATORS * (PLANES - 1); i++) acc[i] = 0;
 #pragma unroll 1
     for (int done = 0; done < count; done++) {
         wait_full(ring, position);
         const int stage = stage_at(ring, position) * STAGE_BYTES;
         if (PLANES > 1) {
-            Own::add_planes(sums, terms, boxes_x + stage, boxes_w + stage, PLANE_BYTES);
+            Own::add_planes(acc, terms, boxes_x + stage, boxes_w + stage, PLANE_BYTES);
             release_stage(ring, position);
         } else {
             // One stage's wgmmas stay in flight while the one before goes back to the producer.
             wgmma_fence();
-            Own::multiply_boxes(sums, boxes_x + stage, boxes_w + stage, done > 0);
+            Own::multiply_boxes(acc, boxes_x + stage, boxes_w + stage, done > 0);
             wgmma_commit();
             wgmma_wait<1>();
             if (done > 0) release_stage(ring, previous);
@@ -76,7 +79,7 @@ DEVICE int multiply_tile(float* sums, Pipeline ring, int position, int count, ui
     }
     if (PLANES == 1) {
         wgmma_wait<0>();
-        pin<SUMS>(sums);
+        fence_operands<ACCUMULATORS>(acc);
         release_stage(ring, previous);
     }
     return position;
@@ -84,14 +87,15 @@ DEVICE int multiply_tile(float* sums, Pipeline ring, int position, int count, ui
 
 // Finishes and stores a warp's 16 x OUT_BOX results, whose corner is (top, left): by TMA, or from registers.
 template <class Targets>
-DEVICE void store_box(const Targets& y, Outlet outlet, const float* sums, int group, int top, int left,
+DEVICE void store_box(const Targets& y, EpilogueParams params, const float* acc, int group, int top, int left,
                       Staging<BUFFERS_AT, BUFFERS>& staging, const Pixels& pixels, Index step) {
-    if constexpr (BUFFERS) send_box(y, outlet, sums, group, top, left, staging);
+    if constexpr (BUFFERS) tma_store_box(y, params, acc, group, top, left, staging);
     else {
 #pragma unroll
         for (int i = 0; i < OUT_BOX / 4; i++) {
             const auto [row, column] = pair_at(i, top, left);
-            store_pixel<2>(advance_each(y, group * outlet.columns * step), outlet, sums + 2 * i, row, column, pixels, step);
+            store_pixel<2>(advance_each(y, group * params.columns * step), params, acc + 2 * i, row, column, pixels,
+                           step);
         }
     }
 }
@@ -99,8 +103,9 @@ DEVICE void store_box(const Targets& y, Outlet outlet, const float* sums, int gr
 extern "C" __global__ void __launch_bounds__(THREADS, 1)
 conv_wgmma(const __grid_constant__ TensorMap x, const __grid_constant__ TensorMap w,
            const __grid_constant__ choose<BUFFERS != 0, maps_of<Outputs>, targets_of<Outputs>> y,
-           sources_of<Extras> extras, ExtraWalk extra_walk, ExtraSteps extra_steps, Scalars scalars, Pixels pixels, Tiling tiling,
-           Extents extents, Image image, Steps steps, Window window, MapSteps map_steps, int32 stage_count, int32 tile_count) {
+           sources_of<Extras> extras, ExtraCalc extra_calc, ExtraSteps extra_steps, Scalars scalars, Pixels pixels,
+           Tiling tiling, Extents extents, Image image, Steps steps, Window window, MapSteps map_steps,
+           int32 stage_count, int32 tile_count) {
     extern __shared__ __align__(1024) uint8 memory[];
     const uint32 shared = shared_address(memory);
     const Pipeline ring = {shared + BARRIERS_AT, STAGES, 1};
@@ -110,8 +115,8 @@ conv_wgmma(const __grid_constant__ TensorMap x, const __grid_constant__ TensorMa
     open_pipeline(ring, CONSUMER_WARPS);
 
     if (warp >= CONSUMER_WARPS) {
-        // Produce. For x, the walk gives an image's number.
-        if constexpr (REGROUPS) shrink_registers<PRODUCER_REGISTERS>();
+        // Produce. For x, the offset calculator gives an image's number.
+        if constexpr (REALLOCATES) shrink_registers<PRODUCER_REGISTERS>();
         if (threadIdx.x == CONSUMERS * WARPGROUP) {
             for (int index = blockIdx.x; index < tile_count; index += gridDim.x) {
                 const Tile tile = place_tile(index, tiling);
@@ -121,23 +126,24 @@ conv_wgmma(const __grid_constant__ TensorMap x, const __grid_constant__ TensorMa
             }
         }
     } else {
-        if constexpr (REGROUPS) grow_registers<CONSUMER_REGISTERS>();
+        if constexpr (REALLOCATES) grow_registers<CONSUMER_REGISTERS>();
         const int first_row = warp / 4 * SLABS * WGMMA_M;
         Staging<BUFFERS_AT, BUFFERS> staging = {memory, warp, 0};
-        float sums[SUMS];
+        float acc[ACCUMULATORS];
         for (int index = blockIdx.x; index < tile_count; index += gridDim.x) {
             // Multiply.
             const Tile tile = place_tile(index, tiling);
             const uint32 own_x = shared + first_row * SWIZZLE_BYTES;
-            position = multiply_tile(sums, ring, position, stage_count, own_x, shared + W_AT);
+            position = multiply_tile(acc, ring, position, stage_count, own_x, shared + W_AT);
 
             // Finish and store.
             const int top = tile.row * TILE_M + first_row + warp % 4 * 16;
-            const Outlet outlet = {extras, extra_walk, extra_steps, scalars, 0, tile.batch * N, extents.pixels, N};
+            const EpilogueParams params = {extras, extra_calc, extra_steps, scalars, 0, tile.batch * N, extents.pixels,
+                                           N};
 #pragma unroll
             for (int at = 0; at < SLABS * TILE_N; at += OUT_BOX) {
                 const int row = top + at / TILE_N * WGMMA_M, column = tile.column * TILE_N + at % TILE_N;
-                store_box(y, outlet, sums + at / 2, tile.batch, row, column, staging, pixels, steps.y_filter);
+                store_box(y, params, acc + at / 2, tile.batch, row, column, staging, pixels, steps.y_filter);
             }
         }
         if (BUFFERS) tma_wait<0>();

@@ -1,12 +1,14 @@
 // y = epilogue(the fold of a window of x, extras), channel by channel: pooling and depthwise convolution.
 //
+// Algorithm: a direct sliding window with register blocking.
+//
 // A fold starts from `neutral`, which is also what the padding holds, and takes in one pixel at a time by
 // combine(total, value, weight). A thread owns WIDTH channels of RUN results, one above another, whose
 // windows start STEP taps apart. It goes across the window TAPS rows at a time, and loads a pixel once for
 // all of its results. Neighbouring threads share the rest through the caches, so x and y move about once.
 // Assumes that TAPS divides the window's rows, and that channels lie in aligned vectors of WIDTH.
 //
-// Constants: combine, Input, Weight, Sum, RANK, WEIGHTED, THREADS, WIDTH, RUN, STEP, TAPS, and those of the
+// Constants: combine, Input, Weight, Accumulator, RANK, WEIGHTED, THREADS, WIDTH, RUN, STEP, TAPS, and those of the
 // epilogue.
 #include "lib/epilogue.cuh"
 #include "conv/image.cuh"
@@ -16,28 +18,30 @@ constexpr int SPAN = (RUN - 1) * STEP + TAPS;  // the pixels of one column that 
 // A thread's offsets in three arrays, its first window's corner, and its place in y.
 struct Place { Index x, w, y, channel, top, left, row, pixel; };
 
-DEVICE void take_column(Sum* totals, const Pack<Input, WIDTH>* pixels, const Pack<Weight, WIDTH>* weights) {
+DEVICE void take_column(Accumulator* totals, const Pack<Input, WIDTH>* pixels, const Pack<Weight, WIDTH>* weights) {
 #pragma unroll
     for (int at = 0; at < RUN * TAPS; at++) {
         const int run = at / TAPS, tap = at % TAPS;
 #pragma unroll
         for (int i = 0; i < WIDTH; i++) {
-            const Sum value = pixels[run * STEP + tap][i], weight = WEIGHTED ? Sum(weights[tap][i]) : value;
-            Sum& total = totals[run * WIDTH + i];
-            total = combine(Tuple<Sum, Sum, Sum>{total, value, weight}, Tuple<>{}).head;
+            const Accumulator value = pixels[run * STEP + tap][i];
+            const Accumulator weight = WEIGHTED ? Accumulator(weights[tap][i]) : value;
+            Accumulator& total = totals[run * WIDTH + i];
+            total = combine(Tuple<Accumulator, Accumulator, Accumulator>{total, value, weight}, Tuple<>{}).head;
         }
     }
 }
 
 extern "C" __global__ void __launch_bounds__(THREADS)
-window_fold(const Input* x, const Weight* w, sources_of<Extras> extras, ExtraWalk extra_walk, ExtraSteps extra_steps, Scalars scalars,
-            targets_of<Outputs> y, Walk walk, Down down, Across across, compute_type<Input> neutral, Results results, Index count) {
+window_fold(const Input* x, const Weight* w, sources_of<Extras> extras, ExtraCalc extra_calc, ExtraSteps extra_steps,
+            Scalars scalars, targets_of<Outputs> y, OffsetCalc offset_calc, Down down, Across across,
+            compute_type<Input> neutral, Results results, Index count) {
     const Index index = Index(blockIdx.x) * THREADS + threadIdx.x;
     if (index >= count) return;
     Place place;
-    locate<RANK>(index, walk, place);
+    locate<RANK>(index, offset_calc, place);
     compute_type<Input> padding[WIDTH];
-    Sum totals[RUN * WIDTH];
+    Accumulator totals[RUN * WIDTH];
 #pragma unroll
     for (int i = 0; i < RUN * WIDTH; i++) totals[i] = padding[i % WIDTH] = neutral;
 
@@ -65,11 +69,12 @@ window_fold(const Input* x, const Weight* w, sources_of<Extras> extras, ExtraWal
     }
 
     // Finish and store.
-    const Outlet outlet = {extras, extra_walk, extra_steps, scalars, place.pixel, place.channel, RUN * results.columns, WIDTH};
+    const EpilogueParams params = {extras, extra_calc, extra_steps, scalars, place.pixel, place.channel,
+                                   RUN * results.columns, WIDTH};
 #pragma unroll
     for (int run = 0; run < RUN; run++) {
         if (place.row + run >= results.rows) return;
-        const auto packs = finish<WIDTH>(outlet, totals + run * WIDTH, run * results.columns, 0);
+        const auto packs = finish<WIDTH>(params, totals + run * WIDTH, run * results.columns, 0);
         store_all(y, place.y + run * results.pitch, packs);
     }
 }

@@ -1,5 +1,7 @@
 // outputs[i] = function(inputs[i], scalars), where some inputs run fastest along another axis.
 //
+// Algorithm: a tiled transpose through padded shared memory, fused with the function.
+//
 // The outputs run fastest along x and the staged inputs along y; a transpose is the plainest case. A
 // block owns one TILE_X by TILE_Y tile. It reads the staged inputs in vectors along y into shared
 // memory, and reads them back along x, so that both sides of global memory are coalesced and each
@@ -19,13 +21,13 @@ constexpr int TILE = TILE_X * PITCH, FIRST_X = ARRAYS, FIRST_Y = ARRAYS + 1;
 DEVICE int2 split(uint32 vector, int lanes, int width) { return make_int2(vector / lanes, vector % lanes * width); }
 
 extern "C" __global__ void __launch_bounds__(THREADS)
-map_tiled(sources_of<Inputs> inputs, targets_of<Outputs> outputs, Scalars scalars, Walk walk,
+map_tiled(sources_of<Inputs> inputs, targets_of<Outputs> outputs, Scalars scalars, OffsetCalc offset_calc,
           StridesX strides_x, StridesY strides_y, Index extent_x, Index extent_y) {
     extern __shared__ __align__(16) uint8 memory[];
     const auto sources = stage_each(inputs, memory, TILE, STAGED);
-    // The walk is over tiles. Two more "arrays" give a tile's first x and first y.
+    // The offset calculator steps over tiles. Two more "arrays" give a tile's first x and first y.
     Index corner[ARRAYS + 2];
-    locate<RANK, ARRAYS + 2>(Index(blockIdx.x), walk, corner);
+    locate<RANK, ARRAYS + 2>(Index(blockIdx.x), offset_calc, corner);
     const Index left_x = extent_x - corner[FIRST_X], left_y = extent_y - corner[FIRST_Y];
     Index offsets[ARRAYS], steps[ARRAYS];
 

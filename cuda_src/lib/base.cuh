@@ -32,7 +32,8 @@ template <bool TEST, class A, class B> using choose = typename Choose<TEST, A, B
 
 // The type that holds an element in registers, and the unsigned integer of a given size.
 template <class T> using compute_type = choose<is_half<T>, float32, T>;
-template <int BYTES> using Bits = choose<BYTES == 1, uint8, choose<BYTES == 2, uint16, choose<BYTES == 4, uint32, uint64>>>;
+template <int BYTES>
+using Bits = choose<BYTES == 1, uint8, choose<BYTES == 2, uint16, choose<BYTES == 4, uint32, uint64>>>;
 
 // ---- Groups of values ----
 
@@ -151,7 +152,7 @@ template <class T, int WIDTH> struct alignas(sizeof(T) * WIDTH < 16 ? sizeof(T) 
     DEVICE Bits<sizeof(T)> bits_at(int i) const { return words[i / PER_WORD] >> i % PER_WORD * 8 * sizeof(T); }
     DEVICE compute_type<T> operator[](int i) const { return from_bits<T>(bits_at(i)); }
 
-    // From bits(0), ... bits(WIDTH - 1).
+    // Builds a Pack from bits(0), ... bits(WIDTH - 1).
     template <class Source> static DEVICE Pack of_bits(Source bits) {
         Pack pack = {};
 #pragma unroll
@@ -171,7 +172,7 @@ template <class T, int WIDTH, class Value> DEVICE Pack<T, WIDTH> make_pack(const
     else return Pack<T, WIDTH>::of_bits([&](int i) { return narrow<T>(values[i]); });
 }
 
-// WIDTH elements in one access, which must be aligned to its size.
+// Loads or stores WIDTH elements in one access, which must be aligned to its size.
 template <int WIDTH, class T, class Offset> DEVICE Pack<T, WIDTH> load(const T* pointer, Offset offset) {
     return *reinterpret_cast<const Pack<T, WIDTH>*>(pointer + offset);
 }
@@ -180,7 +181,7 @@ template <class T, class Offset, int WIDTH> DEVICE void store(T* pointer, Offset
     *reinterpret_cast<Pack<T, WIDTH>*>(pointer + offset) = pack;
 }
 
-// One element, widened or rounded.
+// These load one element and widen it, or round one and store it.
 template <class T, class Offset> DEVICE compute_type<T> read(const T* pointer, Offset offset) {
     return load<1>(pointer, offset)[0];
 }
@@ -190,5 +191,6 @@ template <class T, class Offset> DEVICE void write(T* pointer, Offset offset, co
 }
 
 // A typed pointer into shared memory, and the 32-bit address that PTX's shared-memory instructions take.
-template <class T> DEVICE T* carve(uint8* memory, int byte_offset) { return reinterpret_cast<T*>(memory + byte_offset); }
+template <class T>
+DEVICE T* carve(uint8* memory, int byte_offset) { return reinterpret_cast<T*>(memory + byte_offset); }
 DEVICE uint32 shared_address(const void* pointer) { return __cvta_generic_to_shared(pointer); }

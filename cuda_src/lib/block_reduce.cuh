@@ -1,8 +1,8 @@
-// Combining one state from each thread of a team: the threads that share a row or a column.
+// Reductions over a group of threads that share a row or a column, within a warp, a block or a cluster.
 //
-// A state is a number or a Tuple of numbers. A team has a power of two of `lanes`, which may be a
-// run-time value. Every thread of the block must make the call, and the order of combination is
-// fixed. If `combine(a, b)` is `combine(b, a)` to the bit, all lanes get the same result.
+// A state is a number or a Tuple of numbers. A group has `lanes` threads, a power of two, which may be a run-time
+// value. Every thread of the block must make the call, and the order of combination is fixed. If `combine(a, b)` is
+// `combine(b, a)` to the bit, all lanes get the same result.
 #pragma once
 #include "lib/base.cuh"
 
@@ -32,22 +32,22 @@ template <class T> DEVICE T* in_block(T* pointer, int rank) {
     return mapped;
 }
 
-// Waits until every block of the cluster runs. Due once, before the first `combine_row`.
-template <int CLUSTER> DEVICE void meet_cluster() {
+// Waits until every block of the cluster runs. Call it once, before the first `combine_row`.
+template <int CLUSTER> DEVICE void sync_cluster() {
     if constexpr (CLUSTER > 1) {
         asm volatile("barrier.cluster.arrive.relaxed;" ::: "memory");
         asm volatile("barrier.cluster.wait;" ::: "memory");
     }
 }
 
-// For a team of `lanes` neighbouring threads, or of all the threads of CLUSTER blocks of `lanes` each.
-// `slots` is shared memory for a state from each warp of the cluster, which no other call may use.
+// Reduces over `lanes` neighbouring threads, or over all the threads of CLUSTER blocks of `lanes` each. `slots` is
+// shared memory for a state from each warp of the cluster, which no other call may use.
 template <int CLUSTER, class Combine, class State>
 DEVICE State combine_row(Combine combine, State state, State* slots, int lanes) {
     state = butterfly(combine, state, 1, lanes);
     if (lanes <= WARP) return state;
 
-    // Every warp posts its state, in each block.
+    // Every warp writes its state to the shared memory of each block.
     const int warp = threadIdx.x / WARP, place = threadIdx.x % WARP, warps = lanes / WARP * CLUSTER;
     if constexpr (CLUSTER > 1) {
         if (place < CLUSTER) in_block(slots, place)[blockIdx.x % CLUSTER * (lanes / WARP) + warp] = state;
@@ -58,7 +58,7 @@ DEVICE State combine_row(Combine combine, State state, State* slots, int lanes) 
         __syncthreads();
     }
 
-    // Every warp combines those of its team.
+    // Every warp combines those of its group.
     state = slots[(warp & -warps) + (place & (warps - 1))];
     if constexpr (CLUSTER > 1) {
         for (int following = WARP; following < warps; following += WARP)
@@ -67,8 +67,8 @@ DEVICE State combine_row(Combine combine, State state, State* slots, int lanes) 
     return butterfly(combine, state, 1, warps);
 }
 
-// For a block of `across` teams, whose lanes are `across` threads apart.
-// `slots` is shared memory for a state from each thread, and is free again on return.
+// Reduces within each of a block's `across` groups, whose lanes are `across` threads apart. `slots` is shared memory
+// for a state from each thread, and is free again on return.
 template <int THREADS, class Combine, class State>
 DEVICE State combine_column(Combine combine, State state, State* slots, int across) {
     state = butterfly(combine, state, across, WARP);

@@ -10,7 +10,7 @@ DEVICE void barrier_init(uint32 barrier, int arrivals) {
     asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" ::"r"(barrier), "r"(arrivals) : "memory");
 }
 
-// Makes new barriers visible to the copy engine and the cluster. A block or cluster barrier must follow.
+// Makes new barriers visible to TMA and the cluster. A block or cluster barrier must follow.
 DEVICE void fence_barrier_init() { asm volatile("fence.mbarrier_init.release.cluster;" ::: "memory"); }
 
 DEVICE void barrier_arrive(uint32 barrier) {
@@ -24,7 +24,7 @@ DEVICE void barrier_arrive_at(uint32 barrier, int rank) {
     asm volatile("mbarrier.arrive.shared::cluster.b64 _, [%0];" ::"r"(remote) : "memory");
 }
 
-// Arrives, and announces bytes that the copy engine will deliver.
+// Arrives, and announces bytes that TMA will deliver.
 DEVICE void barrier_expect(uint32 barrier, int bytes) {
     asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(barrier), "r"(bytes) : "memory");
 }

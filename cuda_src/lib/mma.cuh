@@ -1,9 +1,9 @@
 // The tensor cores of sm_80 and later: one warp adds a 16 x k by k x 8 product to its registers.
 //
-// k is 16 for halves, and 8 for float64 and for float32, which is cut short to tf32. An operand comes as
-// Fragments: pairs of halves, or single wider values. Four of them make a chunk of k. In lane l,
-// a[2 j + h] is number l % 4 of the jth chunk of row 8 h + l / 4, and b[j] is the same of column l / 4.
-// It holds sums[2 h + i] for row 8 h + l / 4, column 2 (l % 4) + i.
+// k is 16 for halves, and 8 for float64 and for float32, which is cut short to tf32. An operand comes as Fragments:
+// pairs of halves, or single wider values. Four of them make a chunk of k. In lane l, a[2 j + h] is number l % 4 of the
+// jth chunk of row 8 h + l / 4, and b[j] is the same of column l / 4. It holds acc[2 h + i] for row 8 h + l / 4, column
+// 2 (l % 4) + i.
 #pragma once
 #include "lib/base.cuh"
 
@@ -33,13 +33,13 @@ DEVICE uint32 round_to_tf32(float value) {
     return word;
 }
 
-#define MMA(SHAPE, SUM, PART)                                                                                 \
+#define MMA(SHAPE, ACC, PART)                                                                                 \
     asm volatile("mma.sync.aligned." SHAPE " {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};" \
-                 : SUM(sums[0]), SUM(sums[1]), SUM(sums[2]), SUM(sums[3])                                     \
+                 : ACC(acc[0]), ACC(acc[1]), ACC(acc[2]), ACC(acc[3])                                         \
                  : PART(a[0]), PART(a[1]), PART(a[2]), PART(a[3]), PART(b[0]), PART(b[1]))
 
-// sums += a @ b.
-template <class T> DEVICE void mma(compute_type<T>* sums, const Fragment<T>* a, const Fragment<T>* b) {
+// Adds a @ b to the accumulators.
+template <class T> DEVICE void mma(compute_type<T>* acc, const Fragment<T>* a, const Fragment<T>* b) {
     if constexpr (is_same<T, float16>) MMA("m16n8k16.row.col.f32.f16.f16.f32", "+f", "r");
     if constexpr (is_same<T, bfloat16>) MMA("m16n8k16.row.col.f32.bf16.bf16.f32", "+f", "r");
     if constexpr (is_same<T, float32>) MMA("m16n8k8.row.col.f32.tf32.tf32.f32", "+f", "r");
@@ -50,7 +50,7 @@ template <class T> DEVICE void mma(compute_type<T>* sums, const Fragment<T>* a, 
 #pragma unroll
         for (int i = 0; i < 4; i++)
             asm volatile("mma.sync.aligned.m8n8k4.row.col.f64.f64.f64.f64 {%0, %1}, {%2}, {%3}, {%0, %1};"
-                         : "+d"(sums[i % 2 * 2]), "+d"(sums[i % 2 * 2 + 1]) : "d"(a[i]), "d"(b[i / 2]));
+                         : "+d"(acc[i % 2 * 2]), "+d"(acc[i % 2 * 2 + 1]) : "d"(a[i]), "d"(b[i / 2]));
 #endif
     }
 }

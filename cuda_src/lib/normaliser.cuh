@@ -1,6 +1,6 @@
-// The softmax normaliser of some logits: their largest, `top`, and the `total` of exp(logit - top).
+// The softmax normaliser of some logits: their `maximum`, and the `total` of exp(logit - maximum).
 //
-// `top` is never below the lowest finite number, so logits of -inf add 0 to the total and not NaN.
+// `maximum` is never below the lowest finite number, so logits of -inf add 0 to the total and not NaN.
 #pragma once
 #include "lib/base.cuh"
 
@@ -9,9 +9,10 @@ template <class Real> using Normaliser = Tuple<Real, Real>;
 template <class Real> constexpr Real LOWEST = is_same<Real, float32> ? -3.4028234663852886e38 : -1.7976931348623157e308;
 constexpr float LOG2_E = 1.4426950408889634f;
 
-// The logit is scaled only after `top` is subtracted, which keeps large logits exact.
-DEVICE float exponential(float below_top) { return exp2f(below_top * LOG2_E); }
-DEVICE double exponential(double below_top) { return exp(below_top); }
+// exp(logit - maximum), given that difference. The logit is scaled only after `maximum` is subtracted, which keeps
+// large logits exact.
+DEVICE float exponential(float below_max) { return exp2f(below_max * LOG2_E); }
+DEVICE double exponential(double below_max) { return exp(below_max); }
 
 DEVICE float exp2_flushed(float exponent) {
     float power;
@@ -19,11 +20,11 @@ DEVICE float exp2_flushed(float exponent) {
     return power;
 }
 
-// The same for a term of the total, which is at least 1: there subnormal results may be flushed.
-DEVICE float exponential_term(float below_top) { return exp2_flushed(below_top * LOG2_E); }
-DEVICE double exponential_term(double below_top) { return exp(below_top); }
+// Like exponential, but it may flush subnormals: its result joins a total of at least 1.
+DEVICE float exponential_term(float below_max) { return exp2_flushed(below_max * LOG2_E); }
+DEVICE double exponential_term(double below_max) { return exp(below_max); }
 
-// The order of the two does not change a bit of the result.
+// Merges two normalisers: the step of online softmax. Their order does not change a bit of the result.
 template <class Real> DEVICE Normaliser<Real> merge_normalisers(Normaliser<Real> a, Normaliser<Real> b) {
     const bool a_leads = get<0>(a) > get<0>(b);
     const Normaliser<Real> high = a_leads ? a : b, low = a_leads ? b : a;

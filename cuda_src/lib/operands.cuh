@@ -70,7 +70,8 @@ DEVICE void store_each(Pointers pointers, const Index* offsets, const Index* ste
 }
 
 // Stores each Pack as one vector, at the same offset from its own pointer.
-template <class Pointers, class Offset, class Packs> DEVICE void store_all(Pointers pointers, Offset offset, Packs packs) {
+template <class Pointers, class Offset, class Packs>
+DEVICE void store_all(Pointers pointers, Offset offset, Packs packs) {
     static_for<length<Pointers>>([&](auto k) { store(get<k.value>(pointers), offset, get<k.value>(packs)); });
 }
 

@@ -1,12 +1,12 @@
 // EDGE x DEPTH elements of a product's operand, on their way from global memory to each thread's registers.
 //
-// The edge is m for a and n for b, and the depth is k. Threads read vectors of WIDTH, along k or along
-// the edge, whichever is faster in memory. In shared memory the panel is converted to Sum and has a
-// padded row for each k, from which a thread takes runs of RUN.
+// The edge is m for a and n for b, and the depth is k. Threads read vectors of WIDTH, along k or along the edge,
+// whichever is faster in memory. In shared memory the panel is converted to Accumulator and has a padded row for each
+// k, from which a thread takes runs of RUN.
 #pragma once
 #include "lib/base.cuh"
 
-template <class T, class Sum, int EDGE, int DEPTH, int THREADS, int RUN, int WIDTH, bool ALONG_K> struct Panel {
+template <class T, class Accumulator, int EDGE, int DEPTH, int THREADS, int RUN, int WIDTH, bool ALONG_K> struct Panel {
     static constexpr int PITCH = EDGE + RUN, SIZE = DEPTH * PITCH;
     static constexpr int LANES = (ALONG_K ? DEPTH : EDGE) / WIDTH, PASSES = EDGE * DEPTH / (WIDTH * THREADS);
     static_assert(THREADS % LANES == 0 && PASSES > 0);
@@ -30,22 +30,22 @@ template <class T, class Sum, int EDGE, int DEPTH, int THREADS, int RUN, int WID
         return source + DEPTH * strides.k;
     }
 
-    static DEVICE void stash(Sum* panel, const Fetched* fetched) {
+    static DEVICE void store_panel(Accumulator* panel, const Fetched* fetched) {
 #pragma unroll
         for (int pass = 0; pass < PASSES; pass++) {
             const auto [at, k] = place(pass);
-            Sum values[WIDTH];
+            Accumulator values[WIDTH];
 #pragma unroll
             for (int i = 0; i < WIDTH; i++) {
                 values[i] = fetched[pass][i];
                 if (ALONG_K) write(panel, (k + i) * PITCH + at, values[i]);
             }
-            if (!ALONG_K) store(panel, k * PITCH + at, make_pack<Sum, WIDTH>(values));
+            if (!ALONG_K) store(panel, k * PITCH + at, make_pack<Accumulator, WIDTH>(values));
         }
     }
 
-    // COUNT values for one k, in runs spread evenly along the edge from `first`, which is in row 0.
-    template <int COUNT> static DEVICE void gather(Sum* values, const Sum* first, int k) {
+    // Reads COUNT values for one k, in runs spread evenly along the edge from `first`, which is in row 0.
+    template <int COUNT> static DEVICE void gather(Accumulator* values, const Accumulator* first, int k) {
 #pragma unroll
         for (int run = 0; run < COUNT / RUN; run++) {
             const auto pack = load<RUN>(first, k * PITCH + run * (EDGE * RUN / COUNT));

@@ -1,4 +1,4 @@
-// For a kernel that is launched early (sm_90), while the one ahead of it in the stream still runs.
+// Programmatic dependent launch (PDL, sm_90): a kernel starts while the one ahead of it still runs.
 #pragma once
 #include "lib/base.cuh"
 

@@ -10,7 +10,7 @@ DEVICE uint64 multiply_wide(uint32 a, uint32 b) {
     return product;
 }
 
-// Ten rounds are the standard. Seven are the fewest that pass the BigCrush tests.
+// Generates four random words. Ten rounds are the standard. Seven are the fewest that pass the BigCrush tests.
 DEVICE PhiloxWords philox(uint64 counter_low, uint64 counter_high, uint64 key, int rounds) {
     uint32 a = counter_low, b = counter_low >> 32, c = counter_high, d = counter_high >> 32;
     uint32 key_low = key, key_high = key >> 32;

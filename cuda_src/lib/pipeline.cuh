@@ -22,7 +22,7 @@ DEVICE uint32 empty_barrier(Pipeline ring, int position) {
     return full_barrier(ring, position) + ring.stages * BARRIER_BYTES;
 }
 
-// Every thread of the cluster calls this once.
+// Sets up the pipeline's barriers. Every thread of the cluster calls this once.
 DEVICE void open_pipeline(Pipeline ring, int consumer_warps) {
     if (threadIdx.x == 0) {
         for (int stage = 0; stage < ring.stages; stage++) {
@@ -76,6 +76,6 @@ DEVICE void release_stage(Pipeline ring, int position) {
 // The position after `count` stages that other consumers take.
 DEVICE int skip_stages(Pipeline ring, int position, int count) { return uint32(position + count) % (2 * ring.stages); }
 
-// Two warpgroups that take turns at the ring: each wait needs one gift from the other.
-DEVICE void wait_for_turn(int team) { asm volatile("bar.sync %0, 256;" ::"r"(1 + team) : "memory"); }
-DEVICE void give_turn(int team) { asm volatile("bar.arrive %0, 256;" ::"r"(1 + team) : "memory"); }
+// The named barriers of two ping-pong consumers: each wait ends when the other gives it the turn.
+DEVICE void wait_for_turn(int consumer) { asm volatile("bar.sync %0, 256;" ::"r"(1 + consumer) : "memory"); }
+DEVICE void give_turn(int consumer) { asm volatile("bar.arrive %0, 256;" ::"r"(1 + consumer) : "memory"); }

@@ -1,16 +1,16 @@
-// Combining the states of the threads that come before each thread, in a fixed order.
+// Warp-level exclusive scans, which combine states in a fixed order.
 #pragma once
 #include "lib/block_reduce.cuh"
 
-// A scalar function of two numbers, as a plain one.
+// Wraps a generated scalar function, which takes and returns tuples, as a function of two numbers.
 template <class Function> DEVICE auto on_numbers(Function function) {
     return [=](auto a, auto b) { return function(Tuple<decltype(a), decltype(b)>{a, b}, 0).head; };
 }
 
 template <class State> struct Prefix { State before, total; };
 
-// Within a warp, over the bits of the thread index from `first` up to but without `stop`.
-// It has no branch, so that the shuffles of several calls overlap.
+// Scans within a warp, over the bits of the thread index from `first` up to but without `stop`. It has no branch, so
+// that the shuffles of several calls overlap.
 template <class Combine, class State>
 DEVICE Prefix<State> scan_warp(Combine combine, State state, State identity, int first, int stop) {
     State before = identity;

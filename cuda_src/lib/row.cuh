@@ -7,8 +7,8 @@
 
 template <class Index> struct Parts { Index head, body; };
 
-// For a row whose first element is number `start` of an aligned array. The body begins at a multiple
-// of ALIGN elements. An ALIGN of 0 promises that the row is all body.
+// Finds the lengths of the head and the body, for a row whose first element is number `start` of an aligned array. The
+// body begins at a multiple of ALIGN elements. An ALIGN of 0 promises that the row is all body.
 template <int WIDTH, int ALIGN, class Index> DEVICE Parts<Index> split_row(Index start, Index count) {
     if constexpr (ALIGN == 0) return {0, count};
     const Index head = min(-start & (ALIGN - 1), count);
@@ -21,8 +21,8 @@ template <class Index> DEVICE Index end_index(Index k, Index head, Index body) {
 // A pointer's address, counted in elements.
 template <class T> DEVICE int64 element_number(const T* pointer) { return uint64(pointer) / sizeof(T); }
 
-// The same Pack, times a 1 that the assembler cannot see. It would else keep what an earlier pass
-// widened, in twice the registers. Assumes a grid that is one block deep.
+// Keeps a Pack packed, by multiplying it by a 1 that the assembler cannot see. It would otherwise keep what an earlier
+// pass widened, in twice the registers. Assumes a grid that is one block deep.
 template <class T, int WIDTH> DEVICE Pack<T, WIDTH> keep_packed(Pack<T, WIDTH> pack) {
     if constexpr (Pack<T, WIDTH>::PER_WORD > 1) {
 #pragma unroll

@@ -11,10 +11,10 @@
 constexpr int WARPS_N = TILE_N / WARP_N, THREADS = 32 * TILE_M / WARP_M * WARPS_N;
 // A warp's mmas, and a thread's fragments for one slice of k.
 constexpr int DOWN = WARP_M / MMA_M, ACROSS = WARP_N / MMA_N, HELD_A = 4 * DOWN, HELD = HELD_A + 2 * ACROSS;
-constexpr int SUMS = 4 * DOWN * ACROSS;
+constexpr int ACCUMULATORS = 4 * DOWN * ACROSS;
 static_assert(STAGES > 1);
 
-// The row and column in the tile of this warp's corner, and of this thread's sums[2 * pair].
+// The row and column in the tile of this warp's corner, and of this thread's acc[2 * pair].
 DEVICE int2 warp_corner() {
     const uint32 warp = threadIdx.x / 32;
     return make_int2(warp / WARPS_N * WARP_M, warp % WARPS_N * WARP_N);
@@ -27,7 +27,7 @@ DEVICE int2 pair_in_tile(int pair) {
                      x + pair / 2 % ACROSS * MMA_N + lane % 4 * 2);
 }
 
-template <class T> DEVICE void multiply_slice(compute_type<T>* sums, Fragment<T>* held) {
+template <class T> DEVICE void multiply_slice(compute_type<T>* acc, Fragment<T>* held) {
     Fragment<T> low[HELD];
     if constexpr (is_same<T, float32>) {
 #pragma unroll
@@ -42,21 +42,21 @@ template <class T> DEVICE void multiply_slice(compute_type<T>* sums, Fragment<T>
     for (int at = 0; at < DOWN * ACROSS; at++) {
         const int of_a = at / ACROSS * 4, of_b = HELD_A + at % ACROSS * 2;
         if constexpr (PLANES > 1) {
-            // The tensor cores cut their sums short, so they start from zero, small terms first.
+            // The tensor cores truncate as they accumulate, so they start from zero, small terms first.
             float terms[4] = {};
             mma<T>(terms, low + of_a, held + of_b);
             mma<T>(terms, held + of_a, low + of_b);
             mma<T>(terms, held + of_a, held + of_b);
 #pragma unroll
-            for (int i = 0; i < 4; i++) sums[4 * at + i] += terms[i];
+            for (int i = 0; i < 4; i++) acc[4 * at + i] += terms[i];
         }
-        else mma<T>(sums + 4 * at, held + of_a, held + of_b);
+        else mma<T>(acc + 4 * at, held + of_a, held + of_b);
     }
 }
 
 // fetch(stage, depth) starts the copies of a's part of a stage and then b's, where `depth` values of k are left.
 template <class T, class StagedA, class StagedB, class Fetch>
-DEVICE void multiply_stages(compute_type<T>* sums, uint8* memory, Index K, Fetch fetch) {
+DEVICE void multiply_stages(compute_type<T>* acc, uint8* memory, Index K, Fetch fetch) {
     constexpr int TILE_K = StagedA::DEPTH, SLICES = TILE_K / MMA_K<T>, STAGE_BYTES = StagedA::BYTES + StagedB::BYTES;
 
     // Start on every stage, and wait for the first.
@@ -70,7 +70,7 @@ DEVICE void multiply_stages(compute_type<T>* sums, uint8* memory, Index K, Fetch
     const int own_b = StagedA::BYTES + StagedB::template start<true>(warp_corner().y);
     Fragment<T> held[2 * HELD];
 #pragma unroll
-    for (int i = 0; i < SUMS; i++) sums[i] = 0;
+    for (int i = 0; i < ACCUMULATORS; i++) acc[i] = 0;
     const auto gather = [&](int stage, int slice) {
         Fragment<T>* const target = held + slice % 2 * HELD;
         StagedA::template gather<false, WARP_M>(target, memory, stage + own_a, slice * MMA_K<T>);
@@ -92,7 +92,7 @@ DEVICE void multiply_stages(compute_type<T>* sums, uint8* memory, Index K, Fetch
                 stage = stage + STAGE_BYTES < STAGES * STAGE_BYTES ? stage + STAGE_BYTES : 0;
             }
             gather(stage, (slice + 1) % SLICES);
-            multiply_slice<T>(sums, held + slice % 2 * HELD);
+            multiply_slice<T>(acc, held + slice % 2 * HELD);
         }
         refill(spent, depth - STAGES * TILE_K);
     }

@@ -26,7 +26,7 @@ DEVICE void tma_multicast(uint32 target, const TensorMap* map, int x, int y, int
                  ::"r"(target), "l"(map), "r"(x), "r"(y), "r"(z), "r"(barrier), "h"(ranks) : "memory");
 }
 
-// Each thread that wrote shared memory calls this before the copy engine or the tensor cores read it.
+// Each thread that wrote shared memory calls this before TMA or the tensor cores read it.
 DEVICE void fence_async_proxy() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
 
 DEVICE void tma_store(const TensorMap* map, int x, int y, int z, uint32 source) {

@@ -1,16 +1,17 @@
 // Hopper's tensor cores (sm_90a): a warpgroup of four warps adds a 64 x 16 by 16 x N product to its registers.
 //
-// Operands lie in shared memory as swizzled boxes of BOX x BOX half-precision elements, one after
-// another along m or n. A box's rows run along k, or else along m or n. Of the sums, warp w holds rows
-// 16 w to 16 w + 15, and its lane l holds sums[4 j + 2 h + i] for row 8 h + l / 4, column 8 j + 2 (l % 4) + i.
-// float32 operands are cut short to tf32. Their rows must run along k, and a slice of 32 bytes holds 8 values.
+// Operands lie in shared memory as swizzled boxes of BOX x BOX half-precision elements, one after another along m or n.
+// A box's rows run along k, or else along m or n. Of the accumulators, warp w holds rows 16 w to 16 w + 15, and its
+// lane l holds acc[4 j + 2 h + i] for row 8 h + l / 4, column 8 j + 2 (l % 4) + i. float32 operands are cut short to
+// tf32. Their rows must run along k, and a slice of 32 bytes holds 8 values.
 #pragma once
 #include "lib/tma.cuh"
 
 constexpr int WARPGROUP = 128, WGMMA_M = 64, WGMMA_K = 16;
 constexpr int BOX = SWIZZLE_BYTES / 2, BOX_BYTES = BOX * SWIZZLE_BYTES;
 
-// The shuffle shows the assembler that a whole warp agrees, so what follows from it uses uniform registers.
+// This warp's index in its block. The shuffle shows the assembler that a whole warp agrees, so what follows from it
+// uses uniform registers.
 DEVICE int warp_index() { return __shfl_sync(~0u, threadIdx.x / 32, 0); }
 
 // A warpgroup shrinks or grows its threads' share of the block's registers.
@@ -21,8 +22,8 @@ template <int COUNT> DEVICE void grow_registers() {
     asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(COUNT));
 }
 
-// Describes the `slice`th 32 bytes of k in the boxes at `address`.
-DEVICE uint64 describe(uint32 address, int slice, bool along_k) {
+// The shared-memory descriptor of the `slice`th 32 bytes of k in the boxes at `address`.
+DEVICE uint64 smem_descriptor(uint32 address, int slice, bool along_k) {
     constexpr uint64 layout = 1ull << 62  // the 128-byte swizzle
                               | uint64(8 * SWIZZLE_BYTES / 16) << 32  // from eight rows to the next eight
                               | uint64(BOX_BYTES / 16) << 16;  // from box to box
@@ -39,30 +40,30 @@ template <int PENDING> DEVICE void wgmma_wait() {
     asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(PENDING) : "memory");
 }
 
-// After a wait: keeps the compiler from reading the sums any earlier.
-template <int COUNT> DEVICE void pin(float* sums) {
+// Keeps the compiler from reading accumulators before the wgmma_wait that precedes this call.
+template <int COUNT> DEVICE void fence_operands(float* acc) {
 #pragma unroll
-    for (int i = 0; i < COUNT; i++) asm volatile("" : "+f"(sums[i])::"memory");
+    for (int i = 0; i < COUNT; i++) asm volatile("" : "+f"(acc[i])::"memory");
 }
 
-// Before a fence: keeps the compiler from making the words of a held operand any later.
-template <int COUNT> DEVICE void pin_words(uint32* words) {
+// Keeps the compiler from writing a register operand after the wgmma_fence that follows this call.
+template <int COUNT> DEVICE void fence_operand_words(uint32* words) {
 #pragma unroll
     for (int i = 0; i < COUNT; i++) asm volatile("" : "+r"(words[i])::"memory");
 }
 
 // An asm statement must spell out its operands, so the preprocessor writes them for each width.
-#define SUMS_4(i) "+f"(sums[i]), "+f"(sums[i + 1]), "+f"(sums[i + 2]), "+f"(sums[i + 3])
-#define SUMS_8(i) SUMS_4(i), SUMS_4(i + 4)
-#define SUMS_16(i) SUMS_8(i), SUMS_8(i + 8)
-#define BIND_16 SUMS_8(0)
-#define BIND_32 SUMS_16(0)
-#define BIND_64 BIND_32, SUMS_16(16)
-#define BIND_80 BIND_64, SUMS_8(32)
-#define BIND_96 BIND_64, SUMS_16(32)
-#define BIND_128 BIND_96, SUMS_16(48)
-#define BIND_192 BIND_128, SUMS_16(64), SUMS_16(80)
-#define BIND_256 BIND_192, SUMS_16(96), SUMS_16(112)
+#define ACC_4(i) "+f"(acc[i]), "+f"(acc[i + 1]), "+f"(acc[i + 2]), "+f"(acc[i + 3])
+#define ACC_8(i) ACC_4(i), ACC_4(i + 4)
+#define ACC_16(i) ACC_8(i), ACC_8(i + 8)
+#define BIND_16 ACC_8(0)
+#define BIND_32 ACC_16(0)
+#define BIND_64 BIND_32, ACC_16(16)
+#define BIND_80 BIND_64, ACC_8(32)
+#define BIND_96 BIND_64, ACC_16(32)
+#define BIND_128 BIND_96, ACC_16(48)
+#define BIND_192 BIND_128, ACC_16(64), ACC_16(80)
+#define BIND_256 BIND_192, ACC_16(96), ACC_16(112)
 #define EIGHT(t) "%" #t "0, %" #t "1, %" #t "2, %" #t "3, %" #t "4, %" #t "5, %" #t "6, %" #t "7"
 #define TEN(t) EIGHT(t) ", %" #t "8, %" #t "9"
 #define THIRTY(a, b, c) TEN(a) ", " TEN(b) ", " TEN(c) ", "
@@ -90,7 +91,7 @@ template <int COUNT> DEVICE void pin_words(uint32* words) {
 #define FROM_REGISTERS(COLUMNS, B, ADD, FLIP_B, A0, A1, A2, A3)                            \
     EACH_TYPE(COLUMNS, B, ADD, "{%" #A0 ", %" #A1 ", %" #A2 ", %" #A3 "}", ", %" #FLIP_B, \
               "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]))
-// Each width, with the numbers of the operands that follow its sums.
+// Each width, with the numbers of the operands that follow its accumulators.
 #define EACH_WIDTH(FORM)                                                                                     \
     static_assert(N == 16 || N == 32 || N == 80 || N == 96 || (N % 64 == 0 && N <= 256));                    \
     FORM(16, 8, 9, 10, 11, 12, 13, 14) FORM(32, 16, 17, 18, 19, 20, 21, 22) FORM(64, 32, 33, 34, 35, 36, 37, 38) \
@@ -98,26 +99,26 @@ template <int COUNT> DEVICE void pin_words(uint32* words) {
     FORM(128, 64, 65, 66, 67, 68, 69, 70) FORM(192, 96, 97, 98, 99, 100, 101, 102)                           \
     FORM(256, 128, 129, 130, 131, 132, 133, 134)
 
-// sums = a @ b, plus the old sums if `add`. It runs in the background, until a wait.
-template <class T, int N, bool A_ALONG_K, bool B_ALONG_K> DEVICE void wgmma(float* sums, uint64 a, uint64 b, bool add) {
+// Starts acc = a @ b or, if `add`, acc += a @ b. It runs in the background, until a wait.
+template <class T, int N, bool A_ALONG_K, bool B_ALONG_K> DEVICE void wgmma(float* acc, uint64 a, uint64 b, bool add) {
     static_assert(is_half<T> || (is_same<T, float32> && A_ALONG_K && B_ALONG_K));
     EACH_WIDTH(FROM_SHARED)
 }
 
-// The same with a in four registers, which must not change until the wait. In lane l, a[2 j + h] is the
-// word l % 4 of the jth 16 bytes of row 8 h + l / 4. So halves lie just as pairs of sums do.
-template <class T, int N, bool B_ALONG_K> DEVICE void wgmma_held(float* sums, const uint32* a, uint64 b, bool add) {
+// Like wgmma, with a in four registers, which must not change until the wait. In lane l, a[2 j + h] is the word l % 4
+// of the jth 16 bytes of row 8 h + l / 4. So halves lie just as pairs of accumulators do.
+template <class T, int N, bool B_ALONG_K> DEVICE void wgmma_rs(float* acc, const uint32* a, uint64 b, bool add) {
     static_assert(is_half<T> || (is_same<T, float32> && B_ALONG_K));
     EACH_WIDTH(FROM_REGISTERS)
 }
 
-// The row and column of this thread's sums[2 i], where its warp's corner is (top, left).
+// The row and column of this thread's acc[2 i], where its warp's corner is (top, left).
 DEVICE int2 pair_at(int i, int top, int left) {
     const int lane = threadIdx.x % 32;
     return make_int2(top + i % 2 * 8 + lane / 4, left + i / 2 * 8 + lane % 4 * 2);
 }
 
-// Puts a warp's 16 x BOX elements in a swizzled box. words[i] holds the pair that came from sums[2 i].
+// Puts a warp's 16 x BOX elements in a swizzled box. words[i] holds the pair that came from acc[2 i].
 DEVICE void store_fragments(uint32 box, const uint32* words) {
     const int lane = threadIdx.x % 32;
 #pragma unroll

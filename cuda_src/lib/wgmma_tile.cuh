@@ -9,34 +9,34 @@
 
 constexpr int BUFFER_BYTES = 16 * SWIZZLE_BYTES;
 
-// Only the first SLICES 32-byte slices of a stage count.
+// The wgmmas of one pipeline stage, of which only the first SLICES 32-byte slices count.
 template <class T, int SLABS, int N, int SLICES, bool A_ALONG_K, bool B_ALONG_K> struct Slabs {
-    static constexpr int SUMS = SLABS * N / 2;
+    static constexpr int ACCUMULATORS = SLABS * N / 2;
 
     // Starts to multiply boxes of a by boxes of b.
-    static DEVICE void multiply_boxes(float* sums, uint32 boxes_a, uint32 boxes_b, bool add) {
+    static DEVICE void multiply_boxes(float* acc, uint32 boxes_a, uint32 boxes_b, bool add) {
 #pragma unroll
         for (int slice = 0; slice < SLICES; slice++)
 #pragma unroll
             for (int slab = 0; slab < SLABS; slab++) {
-                const uint64 from_a = describe(boxes_a + slab * BOX_BYTES, slice, A_ALONG_K);
-                const uint64 from_b = describe(boxes_b, slice, B_ALONG_K);
-                wgmma<T, N, A_ALONG_K, B_ALONG_K>(sums + slab * N / 2, from_a, from_b, add || slice > 0);
+                const uint64 from_a = smem_descriptor(boxes_a + slab * BOX_BYTES, slice, A_ALONG_K);
+                const uint64 from_b = smem_descriptor(boxes_b, slice, B_ALONG_K);
+                wgmma<T, N, A_ALONG_K, B_ALONG_K>(acc + slab * N / 2, from_a, from_b, add || slice > 0);
             }
     }
 
-    // Adds a stage whose low parts lie `low` bytes after its high parts. The tensor cores cut their sums short,
+    // Adds a stage whose low parts lie `low` bytes after its high parts. The tensor cores truncate as they accumulate,
     // so they start from zero, small terms first.
-    static DEVICE void add_planes(float* sums, float* terms, uint32 boxes_a, uint32 boxes_b, int low) {
+    static DEVICE void add_planes(float* acc, float* terms, uint32 boxes_a, uint32 boxes_b, int low) {
         wgmma_fence();
         multiply_boxes(terms, boxes_a + low, boxes_b, false);
         multiply_boxes(terms, boxes_a, boxes_b + low, true);
         multiply_boxes(terms, boxes_a, boxes_b, true);
         wgmma_commit();
         wgmma_wait<0>();
-        pin<SUMS>(terms);
+        fence_operands<ACCUMULATORS>(terms);
 #pragma unroll
-        for (int i = 0; i < SUMS; i++) sums[i] += terms[i];
+        for (int i = 0; i < ACCUMULATORS; i++) acc[i] += terms[i];
     }
 };
 
@@ -51,8 +51,8 @@ template <int AT, int BUFFERS> struct Staging {
 
 // Stores a warp's 16 rows of 128 bytes of output K by TMA, through one of its BUFFERS buffers.
 template <int K, int BUFFERS>
-DEVICE void send_output(const TensorMap& map, const packs_of<Outputs, 2>* pairs, int batch, int top, int left,
-                        uint8* buffer) {
+DEVICE void tma_store_output(const TensorMap& map, const packs_of<Outputs, 2>* pairs, int batch, int top, int left,
+                             uint8* buffer) {
     using T = item_type<K, Outputs>;
     constexpr int PAIRS = SWIZZLE_BYTES / sizeof(T) / 4;
     const int lane = threadIdx.x % 32;
@@ -78,21 +78,21 @@ DEVICE void send_output(const TensorMap& map, const packs_of<Outputs, 2>* pairs,
     }
 }
 
-// Finishes a warp's 16 x OUT_BOX results, whose corner is (top, left), and stores each output by TMA.
-// float32 takes two buffers where the other output is a half type.
+// Finishes a warp's 16 x OUT_BOX results, whose corner is (top, left), and stores each output by TMA. float32 takes two
+// buffers where the other output is a half type.
 template <int AT, int BUFFERS>
-DEVICE void send_box(const maps_of<Outputs>& c, Outlet outlet, const float* sums, int batch, int top, int left,
-                     Staging<AT, BUFFERS>& staging) {
+DEVICE void tma_store_box(const maps_of<Outputs>& c, EpilogueParams params, const float* acc, int batch, int top,
+                          int left, Staging<AT, BUFFERS>& staging) {
     packs_of<Outputs, 2> pairs[OUT_BOX / 4];
 #pragma unroll
     for (int i = 0; i < OUT_BOX / 4; i++) {
         const auto [row, column] = pair_at(i, top, left);
-        pairs[i] = finish<2>(outlet, sums + 2 * i, row, column);
+        pairs[i] = finish<2>(params, acc + 2 * i, row, column);
     }
     static_for<length<Outputs>>([&](auto k) {
 #pragma unroll
         for (int x = 0; x < OUT_BOX; x += SWIZZLE_BYTES / sizeof(item_type<k.value, Outputs>)) {
-            send_output<k.value, BUFFERS>(get<k.value>(c), pairs + x / 4, batch, top, left + x, staging.buffer());
+            tma_store_output<k.value, BUFFERS>(get<k.value>(c), pairs + x / 4, batch, top, left + x, staging.buffer());
             staging.rotate();
         }
     });

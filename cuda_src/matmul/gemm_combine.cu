@@ -1,49 +1,52 @@
 // c = epilogue(sum of the parts, extras): the second launch of a product that was split along k.
 //
-// The parts are dense copies of c, one after another, and are read once. A TEAM of threads owns WIDTH
-// neighbouring results. Its members take the parts in turn, and the first adds up their sums, so the
-// order is fixed. The extras' walk goes over all of c's elements. Assumes that WIDTH divides c's rows.
+// Algorithm: the deterministic reduction of split-K.
 //
-// Constants: Partial, WIDTH, TEAM, THREADS, and those of the epilogue.
+// The parts are dense copies of c, one after another, and are read once. A group of THREADS_PER_RESULT threads owns
+// WIDTH neighbouring results. They take the parts in turn, and the first thread adds up their totals, so the order is
+// fixed. The extras' offset calculator goes over all of c's elements. Assumes that WIDTH divides c's rows.
+//
+// Constants: Partial, WIDTH, THREADS_PER_RESULT, THREADS, and those of the epilogue.
 #include "lib/pdl.cuh"
 #include "lib/epilogue.cuh"
 
-using Sum = compute_type<Partial>;
-constexpr int TEAMS = THREADS / TEAM, LOADS = 8;
+using Accumulator = compute_type<Partial>;
+constexpr int GROUPS = THREADS / THREADS_PER_RESULT, LOADS = 8;
 
 extern "C" __global__ void __launch_bounds__(THREADS)
-gemm_combine(const Partial* partials, targets_of<Outputs> c, sources_of<Extras> extras, ExtraWalk extra_walk, ExtraSteps extra_steps, Scalars scalars,
-             Index size, int32 parts) {
+gemm_combine(const Partial* partials, targets_of<Outputs> c, sources_of<Extras> extras, ExtraCalc extra_calc,
+             ExtraSteps extra_steps, Scalars scalars, Index size, int32 parts) {
     extern __shared__ __align__(16) uint8 memory[];
-    Sum* const shared = carve<Sum>(memory, 0);
-    const int team = threadIdx.x % TEAMS, member = threadIdx.x / TEAMS;
-    const Index at = (Index(blockIdx.x) * TEAMS + team) * WIDTH;
+    Accumulator* const shared = carve<Accumulator>(memory, 0);
+    const int group = threadIdx.x % GROUPS, rank = threadIdx.x / GROUPS;
+    const Index at = (Index(blockIdx.x) * GROUPS + group) * WIDTH;
     await_earlier_kernels();
 
-    // Add this member's parts. Past the end, the last stands in, so that the loads can all go first.
-    Sum sums[WIDTH] = {};
+    // Add this thread's parts. Past the end, the last stands in, so that the loads can all go first.
+    Accumulator acc[WIDTH] = {};
 #pragma unroll 1
-    for (int first = member; first < parts && at < size; first += LOADS * TEAM) {
+    for (int first = rank; first < parts && at < size; first += LOADS * THREADS_PER_RESULT) {
         Pack<Partial, WIDTH> loaded[LOADS];
 #pragma unroll
         for (int turn = 0; turn < LOADS; turn++)
-            loaded[turn] = load<WIDTH>(partials, min(first + turn * TEAM, parts - 1) * size + at);
+            loaded[turn] = load<WIDTH>(partials, min(first + turn * THREADS_PER_RESULT, parts - 1) * size + at);
 #pragma unroll
         for (int i = 0; i < LOADS * WIDTH; i++)
-            sums[i % WIDTH] += first + i / WIDTH * TEAM < parts ? loaded[i / WIDTH][i % WIDTH] : 0;
+            acc[i % WIDTH] += first + i / WIDTH * THREADS_PER_RESULT < parts ? loaded[i / WIDTH][i % WIDTH] : 0;
     }
 
-    // Add the other members' sums, finish and store.
-    if (TEAM > 1) {
-        store(shared, threadIdx.x * WIDTH, make_pack<Sum, WIDTH>(sums));
+    // Add the totals of the group's other threads, finish and store.
+    if (THREADS_PER_RESULT > 1) {
+        store(shared, threadIdx.x * WIDTH, make_pack<Accumulator, WIDTH>(acc));
         __syncthreads();
     }
-    if (member > 0 || at >= size) return;
+    if (rank > 0 || at >= size) return;
 #pragma unroll
-    for (int other = 1; other < TEAM; other++) {
-        const auto theirs = load<WIDTH>(shared, (other * TEAMS + team) * WIDTH);
+    for (int other = 1; other < THREADS_PER_RESULT; other++) {
+        const auto theirs = load<WIDTH>(shared, (other * GROUPS + group) * WIDTH);
 #pragma unroll
-        for (int i = 0; i < WIDTH; i++) sums[i] += theirs[i];
+        for (int i = 0; i < WIDTH; i++) acc[i] += theirs[i];
     }
-    store_run<WIDTH, WIDTH>(advance_each(c, at), Outlet{extras, extra_walk, extra_steps, scalars, at, 0, 1, WIDTH}, sums, 0, 0);
+    store_run<WIDTH, WIDTH>(advance_each(c, at),
+                            EpilogueParams{extras, extra_calc, extra_steps, scalars, at, 0, 1, WIDTH}, acc, 0, 0);
 }

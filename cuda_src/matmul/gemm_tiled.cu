@@ -1,38 +1,41 @@
 // c = epilogue(a @ b, extras) for a batch of matrices of any dtypes and strides, with no tensor cores.
 //
-// A block owns a TILE_M x TILE_N tile of c, and a thread ROWS x COLUMNS sums, in runs of RUN spread over
-// that tile. The operands come TILE_K values of k at a time: while the block multiplies one pair of
-// panels in shared memory, the next pair waits in registers. Each sum is made in Sum, in the order of k.
-// a is read once for each column of tiles and b once for each row, mostly from L2. Assumes that an
-// operand's WIDTH divides its extent along the axis that it is read along.
+// Algorithm: a SIMT GEMM with register tiles and double-buffered shared memory.
 //
-// Constants: A, B, Sum, RANK, WIDTH_C, TILE_M, TILE_N, TILE_K, A_ALONG_K, B_ALONG_K, ROWS, COLUMNS, RUN, WIDTH_A,
-// WIDTH_B, BLOCKS_PER_SM, and those of the epilogue.
+// A block owns a TILE_M x TILE_N tile of c, and a thread ROWS x COLUMNS accumulators, in runs of RUN spread over that
+// tile. The operands come TILE_K values of k at a time: while the block multiplies one pair of panels in shared memory,
+// the next pair waits in registers. The terms are added in the type Accumulator, in the order of k. a is read once for
+// each column of tiles and b once for each row, mostly from L2. Assumes that an operand's WIDTH divides its extent
+// along the axis that it is read along.
+//
+// Constants: A, B, Accumulator, RANK, WIDTH_C, TILE_M, TILE_N, TILE_K, A_ALONG_K, B_ALONG_K, ROWS, COLUMNS, RUN,
+// WIDTH_A, WIDTH_B, BLOCKS_PER_SM, and those of the epilogue.
 #include "lib/epilogue.cuh"
 #include "lib/panel.cuh"
 #include "lib/tiles.cuh"
 #include "lib/offset_calculator.cuh"
 
 constexpr int THREADS_M = TILE_M / ROWS, THREADS_N = TILE_N / COLUMNS, THREADS = THREADS_M * THREADS_N;
-using PanelA = Panel<A, Sum, TILE_M, TILE_K, THREADS, RUN, WIDTH_A, A_ALONG_K>;
-using PanelB = Panel<B, Sum, TILE_N, TILE_K, THREADS, RUN, WIDTH_B, B_ALONG_K>;
+using PanelA = Panel<A, Accumulator, TILE_M, TILE_K, THREADS, RUN, WIDTH_A, A_ALONG_K>;
+using PanelB = Panel<B, Accumulator, TILE_N, TILE_K, THREADS, RUN, WIDTH_B, B_ALONG_K>;
 constexpr int STAGE = PanelA::SIZE + PanelB::SIZE;
 
-DEVICE void add_outer_product(Sum* sums, const Sum* from_a, const Sum* from_b) {
+DEVICE void add_outer_product(Accumulator* acc, const Accumulator* from_a, const Accumulator* from_b) {
 #pragma unroll
-    for (int at = 0; at < ROWS * COLUMNS; at++) sums[at] += from_a[at / COLUMNS] * from_b[at % COLUMNS];
+    for (int at = 0; at < ROWS * COLUMNS; at++) acc[at] += from_a[at / COLUMNS] * from_b[at % COLUMNS];
 }
 
 extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS_PER_SM)
-gemm_tiled(const A* a, const B* b, targets_of<Outputs> c, sources_of<Extras> extras, ExtraWalk extra_walk, ExtraSteps extra_steps, Scalars scalars,
-           Walk walk, Tiling tiling, Extents extents, StridesA strides_a, StridesB strides_b) {
+gemm_tiled(const A* a, const B* b, targets_of<Outputs> c, sources_of<Extras> extras, ExtraCalc extra_calc,
+           ExtraSteps extra_steps, Scalars scalars, OffsetCalc offset_calc, Tiling tiling, Extents extents,
+           StridesA strides_a, StridesB strides_b) {
     extern __shared__ __align__(16) uint8 memory[];
-    Sum* const shared = carve<Sum>(memory, 0);
+    Accumulator* const shared = carve<Accumulator>(memory, 0);
     const Index M = extents.rows, N = extents.columns;
     const Tile tile = place_tile(blockIdx.x, tiling);
     const Index top = Index(tile.row) * TILE_M, left = Index(tile.column) * TILE_N;
     BatchStart start;
-    locate<RANK>(Index(tile.batch), walk, start);
+    locate<RANK>(Index(tile.batch), offset_calc, start);
     const Index K = min(extents.part_depth, extents.depth - start.k);
     a += start.a + top * strides_a.edge + start.k * strides_a.k;
     b += start.b + left * strides_b.edge + start.k * strides_b.k;
@@ -47,16 +50,16 @@ gemm_tiled(const A* a, const B* b, targets_of<Outputs> c, sources_of<Extras> ext
         a = PanelA::fetch(fetched_a, a, strides_a, M - top, depth);
         b = PanelB::fetch(fetched_b, b, strides_b, N - left, depth);
     };
-    const auto refill = [&](Sum* stage, Index depth) {
-        PanelA::stash(stage, fetched_a);
-        PanelB::stash(stage + PanelA::SIZE, fetched_b);
+    const auto refill = [&](Accumulator* stage, Index depth) {
+        PanelA::store_panel(stage, fetched_a);
+        PanelB::store_panel(stage + PanelA::SIZE, fetched_b);
         fetch(depth);
         __syncthreads();
     };
     fetch(K);
     refill(shared, K - TILE_K);
-    Sum from_a[2 * ROWS], from_b[2 * COLUMNS], sums[ROWS * COLUMNS] = {};
-    const Sum *own_a = shared + y, *own_b = shared + PanelA::SIZE + x;
+    Accumulator from_a[2 * ROWS], from_b[2 * COLUMNS], acc[ROWS * COLUMNS] = {};
+    const Accumulator *own_a = shared + y, *own_b = shared + PanelA::SIZE + x;
     PanelA::gather<ROWS>(from_a, own_a, 0);
     PanelB::gather<COLUMNS>(from_b, own_b, 0);
 
@@ -73,18 +76,18 @@ gemm_tiled(const A* a, const B* b, targets_of<Outputs> c, sources_of<Extras> ext
             const int now = k % 2, soon = 1 - now, next_k = (k + 1) % TILE_K;
             PanelA::gather<ROWS>(from_a + soon * ROWS, own_a, next_k);
             PanelB::gather<COLUMNS>(from_b + soon * COLUMNS, own_b, next_k);
-            add_outer_product(sums, from_a + now * ROWS, from_b + now * COLUMNS);
+            add_outer_product(acc, from_a + now * ROWS, from_b + now * COLUMNS);
         }
     }
 
     // Finish and store.
-    const Outlet outlet = {extras, extra_walk, extra_steps, scalars, tile.batch * M, 0, M, N};
+    const EpilogueParams params = {extras, extra_calc, extra_steps, scalars, tile.batch * M, 0, M, N};
     c = advance_each(c, tile.batch * M * N);
 #pragma unroll
     for (int i = 0; i < ROWS; i++) {
         const Index row = top + y + i / RUN * RUN * THREADS_M + i % RUN;
 #pragma unroll
         for (int j = 0; j < COLUMNS; j += RUN)
-            store_run<WIDTH_C, RUN>(c, outlet, sums + i * COLUMNS + j, row, left + x + j * THREADS_N);
+            store_run<WIDTH_C, RUN>(c, params, acc + i * COLUMNS + j, row, left + x + j * THREADS_N);
     }
 }

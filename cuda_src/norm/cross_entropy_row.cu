@@ -1,8 +1,10 @@
 // loss = log(sum(exp(logits))) - logits[label] for each row.
 //
-// A team of LANES neighbouring threads streams a row, each lane STEPS vectors to a trip, and keeps only a
-// normaliser. So the logits are read once, and no probability is ever stored. The label `ignored` gives 0,
-// and any other that is no class gives NaN.
+// Algorithm: online softmax, of which only the log-sum-exp is kept.
+//
+// A group of LANES neighbouring threads streams a row, each lane STEPS vectors at a time, and keeps only a normaliser.
+// So the logits are read once, and no probability is ever stored. The label `ignored` gives 0, and any other that is no
+// class gives NaN.
 //
 // Constants: Element, Label, Index, RANK, THREADS, LANES, STEPS, WIDTH.
 #include "lib/normaliser.cuh"
@@ -16,16 +18,16 @@ using Real = compute_type<Element>;
 struct Offsets { Index logits, label; };
 
 extern "C" __global__ void __launch_bounds__(THREADS)
-cross_entropy_row(const Element* logits, const Label* labels, Real* losses, Walk walk, Index rows, Index count,
-                  Index stride, int64 ignored) {
+cross_entropy_row(const Element* logits, const Label* labels, Real* losses, OffsetCalc offset_calc, Index rows,
+                  Index count, Index stride, int64 ignored) {
     __shared__ Normaliser<Real> slots[THREADS / WARP];
     const auto merge = [](auto a, auto b) { return merge_normalisers(a, b); };
     const int lane = threadIdx.x % LANES;
     const Index row = Index(blockIdx.x) * (THREADS / LANES) + threadIdx.x / LANES, step = WIDTH > 1 ? 1 : stride;
 
-    // Find the row and its label. A team past the last row has an empty one.
+    // Find the row and its label. A group past the last row has an empty one.
     Offsets offsets;
-    locate<RANK>(row, walk, offsets);
+    locate<RANK>(row, offset_calc, offsets);
     logits += offsets.logits;
     if (row >= rows) count = 0;
     const auto [head, body] = split_row<WIDTH, WIDTH>(Index(element_number(logits)), count);
@@ -34,13 +36,13 @@ cross_entropy_row(const Element* logits, const Label* labels, Real* losses, Walk
 
     // Stream the body, with -inf past it.
     const Real nothing = from_bits<float32>(0xFF800000);
-    Real top = LOWEST<Real>, total = 0, nothings[WIDTH];
+    Real maximum = LOWEST<Real>, total = 0, nothings[WIDTH];
 #pragma unroll
     for (int i = 0; i < WIDTH; i++) nothings[i] = nothing;
 #pragma unroll 1
     for (Index at = lane * WIDTH; at < body; at += STEPS * LANES * WIDTH) {
         Pack<Element, WIDTH> packs[STEPS];
-        Real largest = top;
+        Real largest = maximum;
 #pragma unroll
         for (int s = 0; s < STEPS; s++) {
             packs[s] = make_pack<Element, WIDTH>(nothings);
@@ -51,11 +53,11 @@ cross_entropy_row(const Element* logits, const Label* labels, Real* losses, Walk
         Real part = 0;
 #pragma unroll
         for (int e = 0; e < STEPS * WIDTH; e++) part += exponential_term(packs[e / WIDTH][e % WIDTH] - largest);
-        total = total * exponential_term(top - largest) + part, top = largest;
+        total = total * exponential_term(maximum - largest) + part, maximum = largest;
     }
 
-    // The ends, and then the whole team.
-    Normaliser<Real> whole = {top, total};
+    // The ends, and then the whole group.
+    Normaliser<Real> whole = {maximum, total};
 #pragma unroll 1
     for (Index k = lane; k < count - body; k += LANES) {
         const Real logit = read(logits, end_index(k, head, body)), own = fmax(logit, LOWEST<Real>);

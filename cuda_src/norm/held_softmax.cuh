@@ -1,9 +1,8 @@
 // The softmax of rows that are held in registers: the body of softmax_block and softmax_cluster.
 //
-// A lane owns VECTORS vectors, a team's width apart, and ENDS single elements of the row's ends. It
-// finds the normaliser of its own logits, so that the team meets only once. Halves stay packed, and
-// are widened anew on each pass.
-// Assumes that the team can hold the row and, if WIDTH > 1, that x and y are aligned alike.
+// A lane owns VECTORS vectors, a group's width apart, and ENDS single elements of the row's ends. It finds the
+// normaliser of its own logits, so that the group synchronises only once. Halves stay packed, and are widened anew on
+// each pass. Assumes that the group can hold the row and, if WIDTH > 1, that x and y are aligned alike.
 //
 // Constants: Element, Index, RANK, THREADS, LANES, VECTORS, WIDTH, ALIGN, ENDS, LOG.
 #pragma once
@@ -16,19 +15,20 @@
 struct Offsets { Index x, y; };
 
 template <int CLUSTER, bool COLUMNS>
-DEVICE void held_softmax(const Element* x, Element* y, const Walk& walk, Index rows, int32 count,
+DEVICE void held_softmax(const Element* x, Element* y, const OffsetCalc& offset_calc, Index rows, int32 count,
                          Index stride_x, Index stride_y) {
     using Real = compute_type<Element>;
-    constexpr int TEAM = LANES * CLUSTER, TEAMS = THREADS / LANES;
+    constexpr int THREADS_PER_ROW = LANES * CLUSTER, ROWS_PER_BLOCK = THREADS / LANES;
     constexpr int SLOTS = COLUMNS ? THREADS : THREADS / WARP * CLUSTER;
     __shared__ Normaliser<Real> slots[SLOTS];
-    const int lane = COLUMNS ? threadIdx.x / TEAMS : blockIdx.x % CLUSTER * LANES + threadIdx.x % LANES;
-    const Index row = Index(blockIdx.x / CLUSTER) * TEAMS + (COLUMNS ? threadIdx.x % TEAMS : threadIdx.x / LANES);
+    const int lane = COLUMNS ? threadIdx.x / ROWS_PER_BLOCK : blockIdx.x % CLUSTER * LANES + threadIdx.x % LANES;
+    const Index row = Index(blockIdx.x / CLUSTER) * ROWS_PER_BLOCK
+                      + (COLUMNS ? threadIdx.x % ROWS_PER_BLOCK : threadIdx.x / LANES);
     const Index step_x = WIDTH > 1 ? 1 : stride_x, step_y = WIDTH > 1 ? 1 : stride_y;
 
-    // Find the row. A team past the last row has an empty one.
+    // Find the row. A group past the last row has an empty one.
     Offsets offsets;
-    locate<RANK>(row, walk, offsets);
+    locate<RANK>(row, offset_calc, offsets);
     if (row >= rows) count = 0;
     const auto [head, body] = split_row<WIDTH, ALIGN>(int32(offsets.y), count);
     const Element* source = x + (offsets.x + (head + lane * WIDTH) * step_x);
@@ -44,41 +44,43 @@ DEVICE void held_softmax(const Element* x, Element* y, const Walk& walk, Index r
 #pragma unroll
     for (int v = 0; v < VECTORS; v++) {
         packs[v] = make_pack<Element, WIDTH>(values);
-        if (v * TEAM * WIDTH < left) packs[v] = load<WIDTH>(source, v * TEAM * WIDTH * step_x);
+        if (v * THREADS_PER_ROW * WIDTH < left) packs[v] = load<WIDTH>(source, v * THREADS_PER_ROW * WIDTH * step_x);
     }
 #pragma unroll
     for (int e = 0; e < ENDS; e++) {
-        const int at = end_index(lane + e * TEAM, head, body);
+        const int at = end_index(lane + e * THREADS_PER_ROW, head, body);
         ends[e] = at < count ? read(x, offsets.x + at) : nothing;
     }
-    meet_cluster<CLUSTER>();
+    sync_cluster<CLUSTER>();
 
     // The lane's normaliser.
-    Real top = LOWEST<Real>, total = 0;
+    Real maximum = LOWEST<Real>, total = 0;
 #pragma unroll
     for (int v = 0; v < VECTORS; v++) {
 #pragma unroll
-        for (int i = 0; i < WIDTH; i++) top = fmax(top, packs[v][i]);
+        for (int i = 0; i < WIDTH; i++) maximum = fmax(maximum, packs[v][i]);
     }
 #pragma unroll
-    for (int e = 0; e < ENDS; e++) top = fmax(top, ends[e]);
+    for (int e = 0; e < ENDS; e++) maximum = fmax(maximum, ends[e]);
 #pragma unroll
     for (int v = 0; v < VECTORS; v++) {
         packs[v] = keep_packed(packs[v]);
 #pragma unroll
-        for (int i = 0; i < WIDTH; i++) total += exponential_term(packs[v][i] - top);
+        for (int i = 0; i < WIDTH; i++) total += exponential_term(packs[v][i] - maximum);
     }
 #pragma unroll
-    for (int e = 0; e < ENDS; e++) total += exponential_term(ends[e] - top);
+    for (int e = 0; e < ENDS; e++) total += exponential_term(ends[e] - maximum);
 
     // The row's normaliser.
     const auto merge = [](auto a, auto b) { return merge_normalisers(a, b); };
-    Normaliser<Real> whole = {top, total};
-    if constexpr (COLUMNS) whole = combine_column<THREADS>(merge, whole, slots, TEAMS);
+    Normaliser<Real> whole = {maximum, total};
+    if constexpr (COLUMNS) whole = combine_column<THREADS>(merge, whole, slots, ROWS_PER_BLOCK);
     else whole = combine_row<CLUSTER>(merge, whole, slots, LANES);
-    top = get<0>(whole), total = get<1>(whole);
+    maximum = get<0>(whole), total = get<1>(whole);
     const Real scale = LOG ? log(total) : 1 / total;
-    const auto normalise = [&](Real logit) { return LOG ? logit - top - scale : exponential(logit - top) * scale; };
+    const auto normalise = [&](Real logit) {
+        return LOG ? logit - maximum - scale : exponential(logit - maximum) * scale;
+    };
 
     // Normalise and store.
 #pragma unroll
@@ -86,11 +88,12 @@ DEVICE void held_softmax(const Element* x, Element* y, const Walk& walk, Index r
         packs[v] = keep_packed(packs[v]);
 #pragma unroll
         for (int i = 0; i < WIDTH; i++) values[i] = normalise(packs[v][i]);
-        if (v * TEAM * WIDTH < left) store(target, v * TEAM * WIDTH * step_y, make_pack<Element, WIDTH>(values));
+        if (v * THREADS_PER_ROW * WIDTH < left)
+            store(target, v * THREADS_PER_ROW * WIDTH * step_y, make_pack<Element, WIDTH>(values));
     }
 #pragma unroll
     for (int e = 0; e < ENDS; e++) {
-        const int at = end_index(lane + e * TEAM, head, body);
+        const int at = end_index(lane + e * THREADS_PER_ROW, head, body);
         if (at < count) write(y, offsets.y + at, normalise(ends[e]));
     }
 }

@@ -1,12 +1,15 @@
-// y = exp(x - top) / total along each row or, with LOG, x - top - log(total).
+// y = exp(x - max) / total along each row or, with LOG, x - max - log(total).
 //
-// A team of LANES neighbouring threads holds a row in registers, so x is read once and y written
-// once. With COLUMNS memory runs across the rows, and neighbouring threads belong to neighbouring teams.
+// Algorithm: softmax in registers, whose threads merge their maxima and totals as online softmax does.
+//
+// A group of LANES neighbouring threads holds a row in registers, so x is read once and y written once. With COLUMNS
+// memory runs across the rows, and neighbouring threads belong to neighbouring groups.
 //
 // Constants: BLOCKS, COLUMNS, and those of held_softmax.
 #include "norm/held_softmax.cuh"
 
 extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS)
-softmax_block(const Element* x, Element* y, Walk walk, Index rows, int32 count, Index stride_x, Index stride_y) {
-    held_softmax<1, COLUMNS>(x, y, walk, rows, count, stride_x, stride_y);
+softmax_block(const Element* x, Element* y, OffsetCalc offset_calc, Index rows, int32 count, Index stride_x,
+              Index stride_y) {
+    held_softmax<1, COLUMNS>(x, y, offset_calc, rows, count, stride_x, stride_y);
 }

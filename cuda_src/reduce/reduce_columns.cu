@@ -1,11 +1,13 @@
-// outputs[column] = finish(the states lift(inputs[:, column]), combined), where memory runs across
-// the columns.
+// A reduction of each column, where memory runs across the columns.
 //
-// A team of 2^lane_bits threads owns WIDTH neighbouring columns, and neighbouring threads belong to
-// neighbouring teams. On each trip a lane loads STEPS vectors, a team's height apart, and folds them
-// before it adds them to its running states. The grid's y splits a column into shares; each then has
-// its own run of `results` outputs, for another launch to combine. Each input is read once.
-// Assumes that WIDTH divides the fastest kept extent.
+// outputs[column] = finish(the states lift(inputs[:, column]), combined).
+//
+// Algorithm: a coalesced column reduction: serial in each thread, then by warp shuffles and shared memory.
+//
+// A group of 2^lane_bits threads owns WIDTH neighbouring columns, and neighbouring threads belong to neighbouring
+// groups. On each iteration a lane loads STEPS vectors, a group's height apart, and folds them before it adds them to
+// its running states. The grid's y splits a column into shares; each then has its own run of `results` outputs, for
+// another launch to combine. Each input is read once. Assumes that WIDTH divides the fastest kept extent.
 //
 // Constants: lift, identity, append, combine, finish, Inputs, States, Outputs, Index, KEPT_RANK,
 // REDUCED_RANK, THREADS, STEPS, WIDTH, LOADS.
@@ -23,7 +25,7 @@ reduce_columns(sources_of<Inputs> inputs, targets_of<Outputs> outputs, Scalars s
     const int lanes = 1 << lane_bits, across = THREADS >> lane_bits, lane = (threadIdx.x << lane_bits) / THREADS;
     const Index column = (Index(blockIdx.x) * across + (threadIdx.x & (across - 1))) * WIDTH;
 
-    // Find the columns. A team past the last one has an empty share.
+    // Find the columns. A group past the last one has an empty share.
     Index bases[INPUTS], steps[INPUTS];
     locate<KEPT_RANK, INPUTS>(column, kept, bases);
 #pragma unroll
@@ -43,19 +45,19 @@ reduce_columns(sources_of<Inputs> inputs, targets_of<Outputs> outputs, Scalars s
             if (s == 0 || at < stop) loaded[s] = load_at<WIDTH, REDUCED_RANK>(inputs, bases, reduced, at, steps, LOADS);
         }
 
-        // Fold the trip's elements of each column.
-        State trip[WIDTH];
+        // Fold the iteration's elements of each column.
+        State partial[WIDTH];
 #pragma unroll
         for (int s = 0; s < STEPS; s++) {
             if (s > 0 && index + s * lanes >= stop) break;
 #pragma unroll
             for (int i = 0; i < WIDTH; i++) {
                 const State element = lift(element_each(loaded[s], i), scalars);
-                trip[i] = s > 0 ? append_states(trip[i], element) : element;
+                partial[i] = s > 0 ? append_states(partial[i], element) : element;
             }
         }
 #pragma unroll
-        for (int i = 0; i < WIDTH; i++) states[i] = append_states(states[i], trip[i]);
+        for (int i = 0; i < WIDTH; i++) states[i] = append_states(states[i], partial[i]);
     }
 
     // Combine the lanes, and store.

@@ -1,5 +1,9 @@
+// A reduction of reductions over all pairs (i, j): distances between points, say, and the nearest of them.
+//
 // outputs[i] = finish(the states lift(inputs[i, j], inner[i, j]) over j, combined), where inner[i, j] is the states
-// inner_lift(inputs[i, j, :]), combined: distances between points, say, and the nearest of them.
+// inner_lift(inputs[i, j, :]), combined.
+//
+// Algorithm: an all-pairs reduction with register blocking, which never stores the matrix of pairs.
 //
 // The inputs are small, and come from the caches. A thread owns one result, and every `splits`th j; each split has
 // its own run of `results` outputs, for another launch to combine. It takes STEPS values of j at once, which share
@@ -47,7 +51,8 @@ reduce_pairs(sources_of<Inputs> inputs, targets_of<Outputs> outputs, Scalars sca
                 for (int k = 0; k < INPUTS; k++) offsets[k] = starts[s * INPUTS + k] + at * steps[k];
                 const auto packs = load_each<WIDTH>(inputs, offsets, steps, INNER_LOADS);
 #pragma unroll
-                for (int i = 0; i < WIDTH; i++) inner[s] = append_inner(inner[s], inner_lift(element_each(packs, i), scalars));
+                for (int i = 0; i < WIDTH; i++)
+                    inner[s] = append_inner(inner[s], inner_lift(element_each(packs, i), scalars));
             }
         };
 #pragma unroll
@@ -55,16 +60,16 @@ reduce_pairs(sources_of<Inputs> inputs, targets_of<Outputs> outputs, Scalars sca
 #pragma unroll 1
         for (int at = 0; DEPTH == 0 && at < depth; at += WIDTH) fold_vectors(at);
 
-        // Fold the trip's pairs.
-        State trip;
+        // Fold the iteration's pairs.
+        State partial;
 #pragma unroll
         for (int s = 0; s < STEPS; s++) {
             const auto packs = load_each<1>(inputs, starts + s * INPUTS, steps, LOADS);
             const State pair = lift(concatenate(element_each(packs, 0), inner[s]), scalars);
-            const State longer = s > 0 ? append_states(trip, pair) : pair;
-            if (s == 0 || index + s * splits < count) trip = longer;
+            const State longer = s > 0 ? append_states(partial, pair) : pair;
+            if (s == 0 || index + s * splits < count) partial = longer;
         }
-        state = append_states(state, trip);
+        state = append_states(state, partial);
     }
     store_results<1>(finish, outputs, thread, &state, scalars);
 }

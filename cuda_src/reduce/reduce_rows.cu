@@ -1,11 +1,15 @@
-// outputs[row] = finish(the states lift(inputs[row, :]), combined), where memory runs along the rows.
+// A reduction of each row, where memory runs along the rows.
 //
-// A team of 2^lane_bits neighbouring threads owns ROWS rows, a block's teams apart. On each trip a
-// lane loads STEPS vectors of each, a team's width apart, and folds them before it adds them to its
-// running state, which keeps chains of roundings short. The grid's y splits a row into shares; each
-// then has its own run of `results` outputs, for another launch to combine. Each input is read once.
-// Assumes that WIDTH divides the fastest reduced extent, unless RAGGED. Then there is one reduced
-// axis, ROWS is 1, and the first input alone is read in vectors.
+// outputs[row] = finish(the states lift(inputs[row, :]), combined).
+//
+// Algorithm: a tree reduction: serial in each thread, then by warp shuffles and shared memory.
+//
+// A group of 2^lane_bits neighbouring threads owns ROWS rows, which interleave with those of the other groups. On each
+// iteration a lane loads STEPS vectors of each, a group's width apart, and folds them before it adds them to its
+// running state, which keeps chains of roundings short. The grid's y splits a row into shares; each then has its own
+// run of `results` outputs, for another launch to combine. Each input is read once. Assumes that WIDTH divides the
+// fastest reduced extent, unless RAGGED. Then there is one reduced axis, ROWS is 1, and the first input alone is read
+// in vectors.
 //
 // Constants: lift, identity, append, combine, finish, Inputs, States, Outputs, Index, KEPT_RANK,
 // REDUCED_RANK, THREADS, STEPS, WIDTH, LOADS, ROWS, RAGGED.
@@ -22,15 +26,15 @@ reduce_rows(sources_of<Inputs> inputs, targets_of<Outputs> outputs, Scalars scal
     __shared__ State slots[ROWS * WARPS];
     const auto append_states = on_pairs(append);
     const auto combine_states = on_pairs(combine);
-    const int lanes = 1 << lane_bits, lane = threadIdx.x & (lanes - 1), teams = THREADS >> lane_bits;
-    const Index first_row = Index(blockIdx.x) * ROWS * teams + (threadIdx.x >> lane_bits);
+    const int lanes = 1 << lane_bits, lane = threadIdx.x & (lanes - 1), groups = THREADS >> lane_bits;
+    const Index first_row = Index(blockIdx.x) * ROWS * groups + (threadIdx.x >> lane_bits);
 
-    // Find the rows. A team past the last row repeats it, and stores nothing.
+    // Find the rows. A group past the last row repeats it, and stores nothing.
     Index bases[ROWS * INPUTS], steps[INPUTS];
     State states[ROWS];
 #pragma unroll
     for (int r = 0; r < ROWS; r++) {
-        locate<KEPT_RANK, INPUTS>(min(first_row + r * teams, results - 1), kept, bases + r * INPUTS);
+        locate<KEPT_RANK, INPUTS>(min(first_row + r * groups, results - 1), kept, bases + r * INPUTS);
         states[r] = identity(0, scalars);
     }
 #pragma unroll
@@ -49,12 +53,13 @@ reduce_rows(sources_of<Inputs> inputs, targets_of<Outputs> outputs, Scalars scal
             for (int r = 0; r < ROWS; r++) {
                 const Index at = index + s * apart;
                 if (s == 0 || at < stop)
-                    loaded[s * ROWS + r] = load_at<WIDTH, REDUCED_RANK>(inputs, bases + r * INPUTS, reduced, at, steps, LOADS);
+                    loaded[s * ROWS + r] = load_at<WIDTH, REDUCED_RANK>(inputs, bases + r * INPUTS, reduced, at, steps,
+                                                                        LOADS);
             }
         }
 
-        // Fold each vector, then the trip's vectors.
-        State trip[ROWS];
+        // Fold each vector, then the iteration's vectors.
+        State partial[ROWS];
 #pragma unroll
         for (int s = 0; s < STEPS; s++) {
             if (s > 0 && index + s * apart >= stop) break;
@@ -64,11 +69,11 @@ reduce_rows(sources_of<Inputs> inputs, targets_of<Outputs> outputs, Scalars scal
 #pragma unroll
                 for (int i = 1; i < WIDTH; i++)
                     vector = append_states(vector, lift(element_each(loaded[s * ROWS + r], i), scalars));
-                trip[r] = s > 0 ? append_states(trip[r], vector) : vector;
+                partial[r] = s > 0 ? append_states(partial[r], vector) : vector;
             }
         }
 #pragma unroll
-        for (int r = 0; r < ROWS; r++) states[r] = append_states(states[r], trip[r]);
+        for (int r = 0; r < ROWS; r++) states[r] = append_states(states[r], partial[r]);
     }
 
     // The first share takes the row's ends.
@@ -84,7 +89,7 @@ reduce_rows(sources_of<Inputs> inputs, targets_of<Outputs> outputs, Scalars scal
 #pragma unroll
     for (int r = 0; r < ROWS; r++) {
         states[r] = combine_row<1>(combine_states, states[r], slots + r * WARPS, lanes);
-        const Index row = first_row + r * teams;
+        const Index row = first_row + r * groups;
         if (lane == 0 && row < results)
             store_results<1>(finish, outputs, Index(blockIdx.y) * results + row, states + r, scalars);
     }

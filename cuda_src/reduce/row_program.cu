@@ -1,7 +1,9 @@
 // outputs[row, :] = finish(inputs[row, :], the states of several reductions of the row), in one pass over memory.
 //
-// A team of LANES neighbouring threads, or a CLUSTER of blocks, holds a row of the inputs that HELD names in
-// registers. A lane owns VECTORS vectors, a team's width apart. Each pass lifts the row's elements to states and
+// Algorithm: a persistent reduction, in which a row stays in registers through several fused passes.
+//
+// A group of LANES neighbouring threads, or a CLUSTER of blocks, holds a row of the inputs that HELD names in
+// registers. A lane owns VECTORS vectors, a group's width apart. Each pass lifts the row's elements to states and
 // combines them, and may use the states of the passes before it. The inputs that LOADS names are loaded last.
 // ROW_STORES names the outputs that have one result for each row. With REPACK, only the loaded words stay in registers
 // between passes, and what was made of them is made again. Assumes that WIDTH divides the rows.
@@ -20,7 +22,8 @@ constexpr int INPUTS = length<Inputs>, ARRAYS = INPUTS + length<Outputs>;
 constexpr int APART = LANES * CLUSTER * WIDTH, SLOTS = THREADS / WARP * CLUSTER;
 using Held = packs_of<Inputs, WIDTH>;
 
-// `known` is the states so far. `left` is the elements from the lane's first on, so only its last vector can be idle.
+// Runs the reduction passes from PASS on, and returns all the states. `known` is the states so far. `left` is the
+// elements from the lane's first on, so only its last vector can be idle.
 template <int PASS, class Known> DEVICE auto run_passes(Held* held, int left, Known known, Scalars scalars) {
     if constexpr (PASS == length<States>) return known;
     else {
@@ -45,14 +48,14 @@ template <int PASS, class Known> DEVICE auto run_passes(Held* held, int left, Kn
 }
 
 extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS) __cluster_dims__(CLUSTER)
-row_program(sources_of<Inputs> inputs, targets_of<Outputs> outputs, Scalars scalars, Walk walk, Along along,
-            Index rows, int32 count) {
+row_program(sources_of<Inputs> inputs, targets_of<Outputs> outputs, Scalars scalars, OffsetCalc offset_calc,
+            Along along, Index rows, int32 count) {
     const int first = (blockIdx.x % CLUSTER * LANES + threadIdx.x % LANES) * WIDTH;
     const Index row = Index(blockIdx.x / CLUSTER) * (THREADS / LANES) + threadIdx.x / LANES;
 
-    // Load. A team past the last row repeats it, and so does a lane past the last vector.
+    // Load. A group past the last row repeats it, and so does a lane past the last vector.
     Index starts[ARRAYS], steps[ARRAYS], offsets[ARRAYS];
-    locate<RANK, ARRAYS>(min(row, rows - 1), walk, starts);
+    locate<RANK, ARRAYS>(min(row, rows - 1), offset_calc, starts);
 #pragma unroll
     for (int k = 0; k < ARRAYS; k++) {
         const char access = k >= INPUTS ? STORES[k - INPUTS] : HELD[k] == '-' ? LOADS[k] : HELD[k];
@@ -69,7 +72,7 @@ row_program(sources_of<Inputs> inputs, targets_of<Outputs> outputs, Scalars scal
         find_vector(v);
         held[v] = load_each<WIDTH>(inputs, offsets, steps, HELD);
     }
-    meet_cluster<CLUSTER>();
+    sync_cluster<CLUSTER>();
 
     // Reduce.
     const auto known = run_passes<0>(held, count - first, Tuple<>{}, scalars);

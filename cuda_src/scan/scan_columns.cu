@@ -1,12 +1,14 @@
-// target[j, column] = lift(source[0, column]), ... lift(source[j, column]), combined, where memory runs
-// across the columns.
+// An inclusive scan of each column, where memory runs across the columns.
 //
-// A block owns a tile, 2^across_bits vectors wide, and a thread STEPS successive rows of one vector.
-// `tiles` of them side by side make a band. If CHAINED, each tile waits for the running totals of the one
-// above and posts its own in their place, with the next band as the tag. Otherwise `carries` has a row of
-// running totals for each band but the first. Each element is read once and written once, by one thread,
-// so `target` may be `source`. What is held past a column's end reaches no result.
-// Assumes that WIDTH divides the fastest kept extent, and zeros in `posts`.
+// target[j, column] = lift(source[0, column]), ... lift(source[j, column]), combined.
+//
+// Algorithm: a single-pass chained scan or, without CHAINED, the last step of reduce-then-scan.
+//
+// A block owns a tile, 2^across_bits vectors wide, and a thread STEPS successive rows of one vector. `tiles` of them
+// side by side make a band. If CHAINED, each tile waits for the running totals of the one above and publishes its own
+// in their place, with the next band as the tag. Otherwise `carries` has a row of running totals for each band but the
+// first. Each element is read once and written once, by one thread, so `target` may be `source`. What is held past a
+// column's end reaches no result. Assumes that WIDTH divides the fastest kept extent, and zeros in `status`.
 //
 // Constants: lift, combine, Input, State, Output, Index, RANK, THREADS, BLOCKS, STEPS, WIDTH, CHAINED.
 #include "lib/look_back.cuh"
@@ -17,8 +19,9 @@
 struct Bases { Index source, target; };
 
 extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS)
-scan_columns(const Input* source, Output* target, int64* counter, int64* posts, const State* carries, State identity, Kept kept,
-             Index source_step, Index target_step, Index columns, Index count, int32 tiles, int32 bands, int32 across_bits) {
+scan_columns(const Input* source, Output* target, int64* counter, int64* status, const State* carries, State identity,
+             Kept kept, Index source_step, Index target_step, Index columns, Index count, int32 tiles, int32 bands,
+             int32 across_bits) {
     __shared__ State totals[THREADS * WIDTH];
     __shared__ int32 ticket;
     const auto join = on_numbers(combine);
@@ -66,8 +69,10 @@ scan_columns(const Input* source, Output* target, int64* counter, int64* posts, 
             totals[at] = total;
             total = join(total, own);
         }
-        if (band > 0) carry = CHAINED ? await_post<State>(posts, corner + c, band) : carries[(band - 1) * columns + corner + c];
-        if (CHAINED && band + 1 < bands) post(posts, corner + c, band + 1, join(carry, total));
+        if (band > 0)
+            carry = CHAINED ? await_status<State>(status, corner + c,
+                                                  band) : carries[(band - 1) * columns + corner + c];
+        if (CHAINED && band + 1 < bands) publish_status(status, corner + c, band + 1, join(carry, total));
 #pragma unroll 1
         for (int at = c; at < stop; at += breadth) totals[at] = join(carry, totals[at]);
     }

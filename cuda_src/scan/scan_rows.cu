@@ -1,13 +1,17 @@
-// target[row, j] = lift(source[row, 0]), ... lift(source[row, j]), combined, where memory runs along the rows.
+// An inclusive scan of each row, where memory runs along the rows.
 //
-// A team of 2^lane_bits neighbouring threads owns a tile of a row. Each of its warps has one stretch, in
-// which a lane holds STEPS vectors, a warp's width apart. A row of several `tiles` has teams of a whole
-// block, which post their totals in a tree: level 0 has those of tiles, and each further level those of
-// 32 posts below. What precedes a tile is then up to 31 posts on each level. So no chain of waits runs
-// along the row, and the order of combination is fixed. Each element is read once and written once, by
-// one thread, so `target` may be `source`. What is held past a row's end reaches no result.
-// A block waits for the slowest load of all those before it, so each fetches into L2 the tile that is `ahead`.
-// Assumes that WIDTH divides `count`, steps of 1 unless WIDTH is 1, and zeros in `posts`.
+// target[row, j] = lift(source[row, 0]), ... lift(source[row, j]), combined.
+//
+// Algorithm: a single-pass scan with decoupled look-back, over a fixed tree so that results repeat bit for bit.
+//
+// A group of 2^lane_bits neighbouring threads owns a tile of a row. Each of its warps has one stretch, in which a lane
+// holds STEPS vectors, a warp's width apart. A row of several `tiles` has groups of a whole block, which publish their
+// totals as a tree of status entries: level 0 has those of tiles, and each further level those of 32 entries below.
+// What precedes a tile is then up to 31 entries on each level. So no chain of waits runs along the row, and the order
+// of combination is fixed. Each element is read once and written once, by one thread, so `target` may be `source`. What
+// is held past a row's end reaches no result. A block waits for the slowest load of all those before it, so each
+// fetches into L2 the tile that is `ahead`. Assumes that WIDTH divides `count`, steps of 1 unless WIDTH is 1, and zeros
+// in `status`.
 //
 // Constants: lift, combine, Input, State, Output, Index, RANK, THREADS, BLOCKS, STEPS, WIDTH.
 #include "lib/look_back.cuh"
@@ -21,18 +25,18 @@ struct Bases { Index source, target; };
 
 DEVICE void prefetch(const Input* line) { asm volatile("prefetch.global.L2 [%0];" :: "l"(line)); }
 
-// Warp w combines the posts of level w that precede the tile. The first warp also posts the tile's
-// total and that of every group that the tile ends, each before it waits for anything higher.
-DEVICE void look_back(int64* posts, int tile, int tiles, int levels, State total, State identity, State* found) {
+// Looks back: warp w combines the status entries of level w that precede the tile. The first warp also publishes the
+// tile's total and that of every subtree that the tile ends, each before it waits for anything higher.
+DEVICE void look_back(int64* status, int tile, int tiles, int levels, State total, State identity, State* found) {
     const auto join = on_numbers(combine);
     const int warp = threadIdx.x / WARP, place = threadIdx.x % WARP;
 #pragma unroll 1
     for (int level = warp; level < levels; level++) {
         const int own = tile >> WARP_BITS * level, earlier = own % WARP;
         const int64 slot = int64(level) * tiles + own;
-        if (threadIdx.x == 0) post(posts, slot, 1, total);
+        if (threadIdx.x == 0) publish_status(status, slot, 1, total);
         State state = identity;
-        if (place < earlier) state = await_post<State>(posts, slot - earlier + place, 1);
+        if (place < earlier) state = await_status<State>(status, slot - earlier + place, 1);
         state = scan_warp(join, state, identity, 1, WARP).total;
         if (level == warp && place == 0) found[level] = state;
         if (warp > 0 || earlier < WARP - 1) break;
@@ -41,8 +45,9 @@ DEVICE void look_back(int64* posts, int tile, int tiles, int levels, State total
 }
 
 extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS)
-scan_rows(const Input* source, Output* target, int64* counter, int64* posts, State identity, Kept kept, Index source_step,
-          Index target_step, Index rows, Index count, int32 tiles, int32 levels, int32 lane_bits, int32 ahead) {
+scan_rows(const Input* source, Output* target, int64* counter, int64* status, State identity, Kept kept,
+          Index source_step, Index target_step, Index rows, Index count, int32 tiles, int32 levels, int32 lane_bits,
+          int32 ahead) {
     __shared__ State totals[WARPS], found[WARPS];
     __shared__ int32 ticket;
     const auto join = on_numbers(combine);
@@ -83,7 +88,7 @@ scan_rows(const Input* source, Output* target, int64* counter, int64* posts, Sta
         total = join(total, step.total);
     }
 
-    // Take in the team's earlier warps, and the row's earlier tiles.
+    // Take in the group's earlier warps, and the row's earlier tiles.
     State before = identity;
     if (lanes > WARP) {
         if (threadIdx.x % WARP == 0) totals[warp] = total;
@@ -96,7 +101,8 @@ scan_rows(const Input* source, Output* target, int64* counter, int64* posts, Sta
         }
     }
     if (tiles > 1) {
-        look_back(posts + int64(group) * levels * tiles * (sizeof(State) / 4), tile, tiles, levels, total, identity, found);
+        look_back(status + int64(group) * levels * tiles * (sizeof(State) / 4), tile, tiles, levels, total, identity,
+                  found);
         __syncthreads();
 #pragma unroll
         for (int level = 0; level < WARPS; level++)
@@ -109,6 +115,7 @@ scan_rows(const Input* source, Output* target, int64* counter, int64* posts, Sta
         State* vector = states + s * WIDTH;
 #pragma unroll
         for (int i = 0; i < WIDTH; i++) vector[i] = join(before, vector[i]);
-        if (s * apart < left) store(target, bases.target + (first + s * apart) * target_step, make_pack<Output, WIDTH>(vector));
+        if (s * apart < left)
+            store(target, bases.target + (first + s * apart) * target_step, make_pack<Output, WIDTH>(vector));
     }
 }

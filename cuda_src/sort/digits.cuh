@@ -8,17 +8,18 @@
 
 constexpr int DIGIT_BITS = 8, RADIX = 1 << DIGIT_BITS, THREADS = RADIX, WARPS = THREADS / WARP;
 
-template <class Encode, class Element, class Order> DEVICE auto key_of(Encode encode, Element bits, const Order& order) {
+template <class Encode, class Element, class Order>
+DEVICE auto key_of(Encode encode, Element bits, const Order& order) {
     return encode(Tuple<Element>{bits}, order).head;
 }
 
 template <class Key> DEVICE int32 digit_of(Key key, int shift) { return int32(key >> shift) & (RADIX - 1); }
 
 // Adds 1 to a counter in shared memory.
-DEVICE void tally(int32* counter) { atomicAdd(counter, 1); }
+DEVICE void increment(int32* counter) { atomicAdd(counter, 1); }
 
 // The lanes for which `test` holds, as bits.
-DEVICE uint32 vote(bool test) { return __ballot_sync(0xFFFFFFFF, test); }
+DEVICE uint32 ballot(bool test) { return __ballot_sync(0xFFFFFFFF, test); }
 
 // How many of `lanes` come before this one.
 DEVICE int32 count_earlier(uint32 lanes) { return __popc(lanes & ~(~0u << threadIdx.x % WARP)); }
@@ -26,8 +27,8 @@ DEVICE int32 count_earlier(uint32 lanes) { return __popc(lanes & ~(~0u << thread
 // The sums of a count over the earlier warps, and over this warp's earlier lanes.
 template <class Count> struct Earlier { Count warps, lanes; };
 
-// An exclusive prefix sum over the block. `slots` is shared memory for a count from each warp, and is free
-// again after the next barrier.
+// An exclusive prefix sum over the block. `slots` is shared memory for a count from each warp, and is free again after
+// the next barrier.
 template <class Count> DEVICE Earlier<Count> scan_block(Count count, Count* slots) {
     const auto lanes = scan_warp([](Count a, Count b) { return a + b; }, count, Count(0), 1, WARP);
     if (threadIdx.x % WARP == 0) slots[threadIdx.x / WARP] = lanes.total;

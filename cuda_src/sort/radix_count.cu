@@ -1,5 +1,7 @@
 // histograms[row, p, d] = how many of the row's keys have d as their digit number p.
 //
+// Algorithm: the upfront histogram of Onesweep radix sort.
+//
 // A block owns one of a row's `shares`, a tile in every so many. It counts all the digits in shared
 // memory, and adds those counts to the row's. Each element is read once.
 // Assumes that a row is dense, and zeros in `histograms`.
@@ -32,7 +34,7 @@ radix_count(const Element* source, Index* histograms, Order order, int64 pitch, 
             if (i * THREADS >= left) break;
             const auto key = key_of(encode, held[i], order);
 #pragma unroll
-            for (int p = 0; p < PASSES; p++) tally(counts + p * RADIX + digit_of(key, p * DIGIT_BITS));
+            for (int p = 0; p < PASSES; p++) increment(counts + p * RADIX + digit_of(key, p * DIGIT_BITS));
         }
     }
     __syncthreads();

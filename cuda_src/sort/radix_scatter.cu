@@ -1,42 +1,44 @@
 // One pass of a radix sort: each row of `source`, in the order of its keys' digit number `sweep`, stably.
 //
-// A block owns a tile of a row, and each warp one stretch of it, in which a lane holds ITEMS elements, a
-// warp's width apart. The block sorts its tile into shared memory, so that its stores come in runs.
-// Thread d finds where the run of digit d goes, by looking back over the earlier tiles' posts. A post is
-// a number above a 2-bit tag: first the tile's own count, and later where its run ends. The tags move on
-// with each pass, so all passes share the posts. If INDEXED, each element takes its first place along:
-// from `origins` after the first pass, to `places` before the last, and then to `indices`.
-// Each element is read once and written once. Assumes dense rows, and zeros in `posts` before pass 0.
+// Algorithm: a digit-binning pass of Onesweep, a least-significant-digit radix sort with decoupled look-back.
+//
+// A block owns a tile of a row, and each warp one stretch of it, in which a lane holds ITEMS elements, a warp's width
+// apart. The block sorts its tile into shared memory, so that its stores come in runs. Thread d finds where the run of
+// digit d goes, by looking back over the earlier tiles' status. A status is a number above a 2-bit tag: first the
+// tile's own count (its aggregate), and later where its run ends (its inclusive prefix). The tags move on with each
+// pass, so all passes share one status array. If INDEXED, each element takes its first place along: from `origins`
+// after the first pass, to `places` before the last, and then to `indices`. Each element is read once and written once.
+// Assumes dense rows, and zeros in `status` before pass 0.
 //
 // Constants: encode, Element, Index, ITEMS, BLOCKS, INDEXED.
 #include "sort/digits.cuh"
 #include "lib/look_back.cuh"
 
 constexpr int PASSES = sizeof(Element), TILE = THREADS * ITEMS;
-constexpr int LOOKS = 4;  // the posts that a thread has in flight
+constexpr int LOOKS = 4;  // the loads of status that a thread has in flight
 
-// The lanes that point at the same one of RADIX cursors. Eight votes stand in for the slow `match`.
-// Left to the compiler, the test of a bit and the choice after it take twice the instructions.
+// The lanes that point at the same one of RADIX cursors. Eight ballots stand in for the slow `match`. Left to the
+// compiler, the test of a bit and the choice after it take twice the instructions.
 DEVICE uint32 peers_of(const int32* cursor) {
     uint32 peers = ~0u;
 #pragma unroll
     for (int bit = 0; bit < DIGIT_BITS; bit++) {
         uint32 set, others;
         asm("and.b32 %0, %1, %2;" : "=r"(set) : "r"(shared_address(cursor)), "r"(4 << bit));
-        const uint32 lanes = vote(set);
+        const uint32 lanes = ballot(set);
         asm("not.b32 %0, %1;" : "=r"(others) : "r"(lanes));
         peers &= set ? lanes : others;
     }
     return peers;
 }
 
-// Where the run of the tile before ends. The first tile posts only an end, so no search passes it.
-DEVICE Index look_back(const Index* posts, int tile, int counted, int ended) {
+// Looks back to find where the previous tile's run ends. The first tile publishes only an end, so no search passes it.
+DEVICE Index look_back(const Index* status, int tile, int counted, int ended) {
     Index total = 0;
     while (true) {
         Index words[LOOKS];
 #pragma unroll
-        for (int k = 0; k < LOOKS; k++) words[k] = peek(posts + int64(max(tile - 1 - k, 0)) * RADIX);
+        for (int k = 0; k < LOOKS; k++) words[k] = load_relaxed(status + int64(max(tile - 1 - k, 0)) * RADIX);
 #pragma unroll
         for (int k = 0; k < LOOKS; k++) {
             const int tag = words[k] & 3;
@@ -48,8 +50,9 @@ DEVICE Index look_back(const Index* posts, int tile, int counted, int ended) {
 }
 
 extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS)
-radix_scatter(const Element* source, const Index* origins, Element* target, Index* places, int64* indices, const Index* histograms,
-              Index* counter, Index* posts, Order order, int64 pitch, Index count, int32 tiles, int32 sweep) {
+radix_scatter(const Element* source, const Index* origins, Element* target, Index* places, int64* indices,
+              const Index* histograms, Index* counter, Index* status, Order order, int64 pitch, Index count,
+              int32 tiles, int32 sweep) {
     __shared__ Element ordered[TILE];
     __shared__ Index ordered_origins[INDEXED ? TILE : 1], moves[RADIX], row_slots[WARPS];
     __shared__ int32 cursors[WARPS * RADIX], slots[WARPS], ticket;
@@ -65,7 +68,7 @@ radix_scatter(const Element* source, const Index* origins, Element* target, Inde
     const Index first = Index(tile) * TILE + inside;
     const int size = min(count - Index(tile) * TILE, Index(TILE)), left = size - inside;
     const Index base = row * count;
-    posts += int64(row) * tiles * RADIX + thread;
+    status += int64(row) * tiles * RADIX + thread;
 
     // Load, and count each warp's digits. Padding has the last digit, and so stays last.
     Element held[ITEMS];
@@ -80,14 +83,14 @@ radix_scatter(const Element* source, const Index* origins, Element* target, Inde
         for (int i = 0; i < ITEMS; i++) digits[i] = i * WARP < left ? digits[i] : RADIX - 1;
     }
 #pragma unroll
-    for (int i = 0; i < ITEMS; i++) tally(own_cursors + digits[i]);
+    for (int i = 0; i < ITEMS; i++) increment(own_cursors + digits[i]);
     __syncthreads();
 
-    // Post the tile's counts, and point each warp's cursors at its part of each run.
+    // Publish the tile's counts, and point each warp's cursors at its part of each run.
     int32 run = 0;
 #pragma unroll
     for (int w = 0; w < WARPS; w++) run += cursors[w * RADIX + thread];
-    if (tile > 0) poke(posts + int64(tile) * RADIX, Index(run << 2 | counted));
+    if (tile > 0) store_relaxed(status + int64(tile) * RADIX, Index(run << 2 | counted));
     const auto earlier = scan_block(run, slots);
     const int32 start = earlier.warps + earlier.lanes;
     int32 cursor = start;
@@ -123,8 +126,8 @@ radix_scatter(const Element* source, const Index* origins, Element* target, Inde
         const auto lower = scan_block(histograms[(int64(row) * PASSES + sweep) * RADIX + thread], row_slots);
         goal = lower.warps + lower.lanes;
     }
-    else goal = look_back(posts, tile, counted, ended);
-    poke(posts + int64(tile) * RADIX, Index((goal + run) << 2 | ended));
+    else goal = look_back(status, tile, counted, ended);
+    store_relaxed(status + int64(tile) * RADIX, Index((goal + run) << 2 | ended));
     moves[thread] = base + goal - start;
     __syncthreads();
 

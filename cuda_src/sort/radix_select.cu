@@ -1,5 +1,7 @@
 // From each tile of a row, the `kept` elements with the lowest keys, and where each came from.
 //
+// Algorithm: radix select, from the most significant digit down.
+//
 // A block owns a tile, and each warp one stretch of it, in which a lane holds ITEMS keys, a warp's width
 // apart. The block finds the last key to keep, one digit at a time from the top. It stores all below that
 // key and then the first that equal it, so equal keys stay in their order. A short last tile may give
@@ -14,8 +16,8 @@ constexpr int PASSES = sizeof(Element), TILE = THREADS * ITEMS;
 constexpr int TIE = 1 << 16;  // two counts share a word: keys below the last, and in these units its equals
 
 extern "C" __global__ void __launch_bounds__(THREADS, 4)
-radix_select(const Element* source, const int64* origins, Element* values, int64* indices, Order order, int64 pitch, int64 count,
-             int64 found, int32 tiles, int32 kept, int32 mapped) {
+radix_select(const Element* source, const int64* origins, Element* values, int64* indices, Order order, int64 pitch,
+             int64 count, int64 found, int32 tiles, int32 kept, int32 mapped) {
     __shared__ int32 counts[RADIX], slots[WARPS], choice[2], chosen[TILE / 4];
     const int thread = threadIdx.x, lane = thread % WARP, inside = (thread - lane) * ITEMS + lane;
     const int row = blockIdx.x / tiles, tile = blockIdx.x - row * tiles;
@@ -39,7 +41,7 @@ radix_select(const Element* source, const int64* origins, Element* values, int64
         __syncthreads();
 #pragma unroll
         for (int i = 0; i < ITEMS; i++)
-            if ((keys[i] & known) == last) tally(counts + digit_of(keys[i], shift));
+            if ((keys[i] & known) == last) increment(counts + digit_of(keys[i], shift));
         __syncthreads();
         const int32 own = counts[thread];
         const auto lower = scan_block(own, slots);
@@ -59,9 +61,9 @@ radix_select(const Element* source, const int64* origins, Element* values, int64
     // List the places in shared memory, and store what lies at them.
 #pragma unroll
     for (int i = 0; i < ITEMS; i++) {
-        const uint32 either = vote(keys[i] <= last);
+        const uint32 either = ballot(keys[i] <= last);
         if (!either) continue;
-        const uint32 below = vote(keys[i] < last), equal = either ^ below;
+        const uint32 below = ballot(keys[i] < last), equal = either ^ below;
         const int32 at = keys[i] < last ? next_below + count_earlier(below) : next_tie + count_earlier(equal);
         if (keys[i] <= last && at < taken) chosen[at] = inside + i * WARP;
         next_below += __popc(below), next_tie += __popc(equal);

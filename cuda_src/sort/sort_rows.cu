@@ -1,17 +1,20 @@
 // The first `kept` elements of each short row in the order of their keys, and where each came from.
 //
-// A team of 2^lane_bits neighbouring threads owns a row, and sorts it in registers by a bitonic network,
-// ITEMS entries to a thread. An entry is a key and its place in the row. So no two are equal, which makes
-// the sort stable, and padding with the largest key comes last. Partners in other lanes are reached by
-// shuffles, and those in other warps through shared memory. Each element is read from memory once, and
-// again from the cache. `wanted` has bit 0 for values, bit 1 for indices, and bit 2 to look those up
-// in `origins`. Assumes that a row is dense and fits its team, and one `pitch` for `source` and `origins`.
+// Algorithm: bitonic sort.
+//
+// A group of 2^lane_bits neighbouring threads owns a row, and sorts it in registers by a bitonic network, ITEMS entries
+// to a thread. An entry is a key and its place in the row. So no two are equal, which makes the sort stable, and
+// padding with the largest key comes last. Partners in other lanes are reached by shuffles, and those in other warps
+// through shared memory. Each element is read from memory once, and again from the cache. `wanted` has bit 0 for
+// values, bit 1 for indices, and bit 2 to look those up in `origins`. Assumes that a row is dense and fits its group,
+// and one `pitch` for `source` and `origins`.
 //
 // Constants: encode, Element, Key, ITEMS.
 #include "sort/digits.cuh"
 
 DEVICE bool precedes(Key key, int32 place, Key other_key, int32 other_place) {
-    if constexpr (sizeof(Key) == 4) return (uint64(key) << 32 | uint32(place)) < (uint64(other_key) << 32 | uint32(other_place));
+    if constexpr (sizeof(Key) == 4)
+        return (uint64(key) << 32 | uint32(place)) < (uint64(other_key) << 32 | uint32(other_place));
     else return (key < other_key) | (key == other_key & place < other_place);
 }
 
@@ -41,15 +44,15 @@ DEVICE void keep(Key* keys, int32* places, int i, Key key, int32 place, bool ear
 DEVICE int swizzled(int at) { return at ^ (at / WARP & (ITEMS - 1)); }
 
 extern "C" __global__ void __launch_bounds__(THREADS, sizeof(Key) == 4 ? 3 : 2)
-sort_rows(const Element* source, const int64* origins, Element* values, int64* indices, Order order, int64 rows, int64 pitch,
-          int32 count, int32 kept, int32 lane_bits, int32 wanted) {
+sort_rows(const Element* source, const int64* origins, Element* values, int64* indices, Order order, int64 rows,
+          int64 pitch, int32 count, int32 kept, int32 lane_bits, int32 wanted) {
     __shared__ Key shared_keys[THREADS * ITEMS];
     __shared__ int32 shared_places[THREADS * ITEMS];
     const int thread = threadIdx.x, lanes = 1 << lane_bits, lane = thread & (lanes - 1);
     const int64 row = int64(blockIdx.x) * (THREADS >> lane_bits) + (thread >> lane_bits);
     source += min(row, rows - 1) * pitch;
 
-    // Load. A team past the last row repeats it, and stores nothing.
+    // Load. A group past the last row repeats it, and stores nothing.
     Key keys[ITEMS];
     int32 places[ITEMS];
 #pragma unroll
@@ -89,7 +92,7 @@ sort_rows(const Element* source, const int64* origins, Element* values, int64* i
         merge_held(keys, places, ITEMS, descends);
     }
 
-    // Deal the places out along the team, and store what lies at them.
+    // Deal the places out along the group, and store what lies at them.
 #pragma unroll
     for (int i = 0; i < ITEMS; i++) shared_places[swizzled(thread * ITEMS + i)] = places[i];
     __syncthreads();

@@ -31,7 +31,7 @@ class Binary:
 
     @property
     def local_bytes(self) -> int:
-        """Spills, and arrays that did not stay in registers."""
+        """The bytes of local memory: spills, and arrays that did not stay in registers."""
         return self._figure(r"(\d+) bytes stack frame")
 
     @property
@@ -39,12 +39,12 @@ class Binary:
         return self._figure(r"(\d+) bytes spill stores")
 
     def _figure(self, pattern: str) -> int:
-        """A user's source may hold other kernels, whose parts of the report are left out."""
+        """Read a number from the assembler's report on this kernel. A user's source may hold others too."""
         parts = self.log.split("Compiling entry function ")
         own = "".join([parts[0], *(part for part in parts[1:] if part.startswith(f"'{self.entry}'"))])
         return max(map(int, re.findall(pattern, own)), default=0)
 
 
 def target_name(arch: int) -> str:
-    """Hopper's wgmma and setmaxnreg exist only in its "a" target."""
+    """The compilers' name for an architecture. Hopper's wgmma and setmaxnreg need its "a" target."""
     return "90a" if arch == 90 else str(arch)

@@ -49,11 +49,11 @@ _C = _Language(
     loop="while ({0}) {{",
     end="}",
     barrier="__syncthreads();",
-    load="load_lanes<{count}, {width}, {ragged:d}>({pointer}, {lanes}, {target});",
-    store="store_lanes<{count}, {width}, {ragged:d}>({pointer}, {lanes});",
-    atomic_add="add_lanes<{count}>({pointer}, {lanes}, {target});",
+    load="load_items<{count}, {width}, {ragged:d}>({pointer}, {items}, {target});",
+    store="store_items<{count}, {width}, {ragged:d}>({pointer}, {items});",
+    atomic_add="add_items<{count}>({pointer}, {items}, {target});",
     reduce="__shared__ {kind} slots{at}[{warps}];\n"
-    "reduce_lanes<{count}, {threads}>({combine}, {lanes}, slots{at}, {target});",
+    "reduce_items<{count}, {threads}>({combine}, {items}, slots{at}, {target});",
     held="(threadIdx.x < {0})",
 )
 # A line that starts with "@" goes ahead of the kernel.
@@ -74,12 +74,12 @@ _PYTHON = _Language(
     loop="while {0}:",
     end="",
     barrier="cuda.syncthreads()",
-    load="@load{at} = make_load_lanes({kind}, {count}, {width}, {ragged})\n"
-    "load{at}({pointer}, {lanes}, {target})",
-    store="@store{at} = make_store_lanes({kind}, {count}, {width}, {ragged})\nstore{at}({pointer}, {lanes})",
-    atomic_add="@add{at} = make_add_lanes({kind}, {count})\nadd{at}({pointer}, {lanes}, {target})",
-    reduce="@reduce{at} = make_reduce_lanes({combine}, {count}, {threads})\n"
-    "reduce{at}({lanes}, carve(cuda.shared.array({warps}, {kind}), 0, {kind}), {target})",
+    load="@load{at} = make_load_items({kind}, {count}, {width}, {ragged})\n"
+    "load{at}({pointer}, {items}, {target})",
+    store="@store{at} = make_store_items({kind}, {count}, {width}, {ragged})\nstore{at}({pointer}, {items})",
+    atomic_add="@add{at} = make_add_items({kind}, {count})\nadd{at}({pointer}, {items}, {target})",
+    reduce="@reduce{at} = make_reduce_items({combine}, {count}, {threads})\n"
+    "reduce{at}({items}, carve(cuda.shared.array({warps}, {kind}), 0, {kind}), {target})",
     held="(cuda.threadIdx.x < {0})",
 )
 
@@ -89,7 +89,7 @@ def _held_as(dtype: DType) -> str:
 
 
 class _Printer:
-    """A variable `v3` is an array of one thread's elements, and a formula `f3` is a device function."""
+    """Prints a program. A variable `v3` is an array of one thread's elements, and `f3` a device function."""
 
     def __init__(self, program: BlockProgram, backend: str) -> None:
         self.program, self.is_c = program, backend == "cuda"
@@ -173,15 +173,15 @@ class _Printer:
     def _statement(self, statement: Statement) -> Iterator[str]:
         say, program, graph = self.say, self.program, statement.formula.graph
         self.statements += 1
-        count, lanes = self._count(statement.length), f"lanes{self.statements}"
+        count, items = self._count(statement.length), f"items{self.statements}"
         results = [graph.nodes[output].dtype for output in graph.outputs]
         yield say.registers.format(
-            kind=say.types.format(", ".join(map(type_name, results))), name=lanes, count=count
+            kind=say.types.format(", ".join(map(type_name, results))), name=items, count=count
         )
-        steps = [say.set.format(f"{lanes}[e]", self._call(statement.formula))]
+        steps = [say.set.format(f"{items}[e]", self._call(statement.formula))]
         if statement.op == "assign":
             for at, target in enumerate(statement.targets):
-                steps.append(say.set.format(f"v{target}[e]", say.result.format(f"{lanes}[e]", at)))
+                steps.append(say.set.format(f"v{target}[e]", say.result.format(f"{items}[e]", at)))
         yield self._nested(say.each.format(count), steps)
         if statement.op != "assign":
             yield getattr(say, statement.op).format(
@@ -189,7 +189,7 @@ class _Printer:
                 count=count,
                 width=statement.width,
                 ragged=statement.ragged,
-                lanes=lanes,
+                items=items,
                 target=f"v{statement.targets[0]}",
                 pointer=f"p{statement.array}",
                 threads=program.threads,

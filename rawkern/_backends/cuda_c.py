@@ -27,7 +27,7 @@ def version() -> str:
 
 
 def kernel_file(name: str) -> Path:
-    """A kernel's file has its name, and lies in its family's folder."""
+    """Find a kernel's file, which has its name and lies in its family's folder."""
     return next(SOURCES.glob(f"*/{name}.cu"))
 
 
@@ -93,7 +93,7 @@ def compile_source(
     options: Sequence[str] = (f"--include-path={SOURCES}",),
     expressions: Sequence[str] = (),
 ) -> Binary:
-    """`expressions` name kernels in C++, and the result has their symbols."""
+    """Compile CUDA C by NVRTC. `expressions` name kernels in C++, and the result has their symbols."""
     target = f"{'sm' if output == 'cubin' else 'compute'}_{target_name(arch)}"
     flags = [f"--gpu-architecture={target}", *options, *_FLAGS]
     program = _checked(nvrtc.nvrtcCreateProgram(source.encode(), b"kernel.cu", 0, [], []))

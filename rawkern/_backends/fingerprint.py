@@ -24,7 +24,7 @@ def names_in(code: CodeType) -> tuple[str, ...]:
 
 
 class Fingerprint:
-    """Of a `@cuda.jit` function, with the globals, closures and device functions that it reaches.
+    """A digest of a `@cuda.jit` function and the globals, closures and device functions that it reaches.
 
     Anything that it cannot see into, such as an intrinsic, makes it unique, so that no cache entry matches.
     """
@@ -35,7 +35,10 @@ class Fingerprint:
         self.digest = hashlib.sha256(text.encode()).hexdigest()
 
     def _of(self, value: Any, names: tuple[str, ...], within: tuple[ModuleType, ...] = ()) -> Any:
-        """`names` are those that the code at hand may look up in a module."""
+        """Reduce a value to plain data for the digest.
+
+        `names` are those that code may look up in a module.
+        """
         kind = type(value)
         if isinstance(value, np.ndarray | np.generic):
             layout = (value.dtype, value.shape, value.strides)

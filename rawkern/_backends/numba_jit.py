@@ -28,7 +28,7 @@ def version() -> str:
 
 
 def kernel_file(name: str) -> Path:
-    """A kernel's file has its name, and lies in its family's folder."""
+    """Find a kernel's file, which has its name and lies in its family's folder."""
     return next(SOURCES.glob(f"*/{name}.py"))
 
 
@@ -134,7 +134,7 @@ def _lowered(kernel: Any, signature: Any, arch: int) -> list[bytes]:
 
 
 def _link(pieces: list[bytes], arch: int, output: Output, name: str, options: list[str]) -> Binary:
-    """Link-time optimization assembles the whole program at once. Linking PTX would drop setmaxnreg."""
+    """Link and assemble the pieces by link-time optimization. Linking PTX would drop setmaxnreg."""
     flags = [f"-arch=sm_{target_name(arch)}", "-lto", "-Xptxas=-v", "-verbose", "-no-cache", *options]
     flags += ["-ptx"] * (output == "ptx")
     linker = nvjitlink.create(len(flags), flags)

@@ -9,7 +9,7 @@ from rawkern._scalar.primitives import PRIMITIVES
 
 
 def type_name(dtype: DType) -> str:
-    """Both languages' libraries use these names."""
+    """The name of a dtype in the libraries of both languages."""
     return "boolean" if dtype == BOOL else dtype.name
 
 

@@ -51,7 +51,7 @@ def compile_kernel(source: NumbaSource, backend: str, arch: int, output: Output)
 
 
 def _place(error: Exception) -> str:
-    """The user's line, which some of Numba's messages leave out."""
+    """Find the user's line in a compile error, which some of Numba's messages leave out."""
     frames = traceback.walk_tb(error.__traceback__)
     places: list[Any] = [getattr(frame.f_locals.get("self"), "loc", None) for frame, _ in frames]
     return next((place.strformat() for place in reversed(places) if hasattr(place, "strformat")), "")

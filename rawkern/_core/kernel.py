@@ -75,7 +75,7 @@ class Im2col:
 
 @dataclass(frozen=True)
 class TensorMapLayout:
-    """What the copy engine needs to know of a tensor, but for its address. Axes run fastest first."""
+    """What TMA needs to know of a tensor, but for its address. Axes run fastest first."""
 
     itemsize: int
     shape: tuple[int, ...]

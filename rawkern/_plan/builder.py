@@ -38,11 +38,12 @@ def next_power_of_two(count: int) -> int:
 
 
 def reads(view: View, layout: TensorMapLayout | None = None) -> Access:
-    """A pointer that the kernel only reads through or, with a layout, such a tensor map."""
+    """Pass a view as a pointer that the kernel only reads through or, with a layout, as a tensor map."""
     return Access(view, False, layout)
 
 
 def writes(view: View, layout: TensorMapLayout | None = None) -> Access:
+    """Pass a view as a pointer that the kernel may write through or, with a layout, as a tensor map."""
     return Access(view, True, layout)
 
 
@@ -78,6 +79,8 @@ def _declare(name: str, given: Parameter) -> tuple[Param, tuple[Argument, ...]]:
 
 
 class PlanBuilder:
+    """Collects the allocations and launches of one call."""
+
     def __init__(self, device: DeviceInfo, options: Options, operands: Sequence[ArraySpec]) -> None:
         self.device, self.options = device, options
         self.operands = [View(slot, spec) for slot, spec in enumerate(operands)]
@@ -135,7 +138,7 @@ class PlanBuilder:
 
     @contextlib.contextmanager
     def part(self, options: Options, first_word: int) -> Iterator[None]:
-        """For a planner that has its own options, and counts its run-time scalars from `first_word`."""
+        """Plan a nested call, with its own options and with run-time scalars counted from `first_word`."""
         outer, self.options, start = self.options, options, len(self._launches)
         yield
         self.options = outer
@@ -159,7 +162,7 @@ class PlanBuilder:
         )
 
     def finish(self, results: Sequence[View]) -> Plan:
-        """`results` are whole allocations. Each is returned with its view's layout."""
+        """Return the Plan. `results` are whole allocations, and each is returned with its view's layout."""
         for view in results:
             assert view.slot >= len(self.operands) and view.offset == 0
             self._arrays[view.slot] = view.spec

@@ -8,7 +8,7 @@ from rawkern._core.dtypes import DType, compute_dtype
 from rawkern._core.plan import Scalar, View, Word
 from rawkern._core.spec import VECTOR_BYTES, Shape, array_spec, broadcast_strides, same_strides
 from rawkern._plan.builder import Parameter, reads
-from rawkern._plan.layout import axes_of, merge, vector_width, walk
+from rawkern._plan.layout import axes_of, merge, offset_calculator, vector_width
 from rawkern._scalar.graph import Graph
 from rawkern._scalar.program import trace_function
 from rawkern._scalar.term import Term, replay, scalar_graph
@@ -20,10 +20,11 @@ Activation: TypeAlias = Callable[[Any], Any]
 
 @dataclass(frozen=True)
 class Epilogue:
-    """`graph(sum, *extras)`, stored as `dtype`. The extras have the result's shape.
+    """The elementwise function `graph(accumulator, *extras)`, whose result is stored as `dtype`.
 
-    With `second`, the graph has two outputs, and the second is stored there. The caller allocates that
-    array: of any real dtype, aligned to 16 bytes, with the shape and element strides of the result.
+    The extras have the result's shape. With `second`, the graph has two outputs, and the second is stored
+    there. The caller allocates that array: of any real dtype, aligned to 16 bytes, with the shape and element
+    strides of the result.
     """
 
     graph: Graph
@@ -34,7 +35,7 @@ class Epilogue:
 
     @property
     def is_fused(self) -> bool:
-        """Whether it does more than convert."""
+        """Whether the epilogue does more than convert one result."""
         return bool(self.second) or any(node.op not in ("input", "convert") for node in self.graph.nodes)
 
     def check(self, result: View) -> None:
@@ -65,7 +66,7 @@ class Epilogue:
         return VECTOR_BYTES // max(view.dtype.itemsize for view in self.outputs(result))
 
     def followed_by(self, later: "Epilogue | None") -> "Epilogue":
-        """`later` takes this one's result as its sum. Only `later` may have scalars."""
+        """Compose two epilogues: `later` takes this one's result. Only `later` may have scalars."""
         if later is None:
             return self
         own = 1 + len(self.extras)
@@ -79,14 +80,15 @@ class Epilogue:
         return replace(later, graph=graph, extras=extras)
 
     def viewed(self, change: Callable[[View], View]) -> "Epilogue":
+        """Return this epilogue with `change` applied to each of its extras."""
         return replace(self, extras=tuple(map(change, self.extras)))
 
     def parameters(
         self, result: View, index: DType, width: int, *, by_element: bool = False
     ) -> tuple[dict[str, Hashable], dict[str, Parameter]]:
-        """What `lib/epilogue` takes, to finish `width` neighbours along the last axis at a time.
+        """The constants and arguments of `lib/epilogue`, which finishes `width` neighbours at a time.
 
-        The walk goes over the rows or, `by_element`, over all elements.
+        The extras' offset calculator goes over the rows or, `by_element`, over all elements.
         """
         extras = self.extras or (result.restride((1,), (0,)),)  # any pointer stands in
         shape, strides = extras[0].shape, [view.strides for view in extras]
@@ -107,7 +109,7 @@ class Epilogue:
         }
         return constants, {
             "extras": [reads(view) for view in extras],
-            "extra_walk": walk(rows, index),
+            "extra_calc": offset_calculator(rows, index),
             "extra_steps": [Scalar(step, index) for step in steps],
             "scalars": [Word(word) for word in self.words],
         }
@@ -118,16 +120,16 @@ def broadcast(view: View, shape: Shape) -> View:
 
 
 def trace_epilogue(
-    sum_dtype: DType, dtype: DType, bias: View | None, activation: Activation | None
+    accumulator_dtype: DType, dtype: DType, bias: View | None, activation: Activation | None
 ) -> Epilogue:
-    """`activation(sum + bias)`, where the product's dtype is `dtype`."""
+    """Trace `activation(accumulator + bias)` into an Epilogue, for a product of that `dtype`."""
 
     def epilogue(total: Tracer, *addend: Tracer) -> Any:
         value = Tracer(total.trace, total.term.to(dtype), ())
         value = value + addend[0] if addend else value  # type: ignore[operator]
         return activation(value.copy()) if activation else value
 
-    kinds = [sum_dtype, bias.dtype] if bias else [sum_dtype]
+    kinds = [accumulator_dtype, bias.dtype] if bias else [accumulator_dtype]
     program = trace_function(epilogue, [array_spec((), kind) for kind in kinds])
     if program.returns_tuple:
         raise TraceError(f"an activation must return one array, not a sequence of {len(program.results)}")

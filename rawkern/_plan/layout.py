@@ -1,4 +1,4 @@
-"""Shape analysis that the planners share: merging axes, index and vector widths, and walks."""
+"""Shape analysis that the planners share: merging axes, index and vector widths, and offset calculators."""
 
 import math
 from collections.abc import Iterable, Sequence
@@ -54,7 +54,7 @@ def memory_order(shape: Shape, strides: Sequence[Shape]) -> list[int]:
 
 
 def index_dtype(views: Iterable[View], *counts: int) -> DType:
-    """int32 if it holds every count, and every offset in bytes."""
+    """Choose int32 for indices if it holds every count and every offset in bytes, and otherwise int64."""
     spans = (view.spec.high - view.spec.low for view in views)
     return INT32 if max((*spans, *counts), default=0) < _NARROW_LIMIT else INT64
 
@@ -64,8 +64,8 @@ def vector_width(view: View, others: Iterable[int]) -> int:
     return math.gcd(min(view.spec.align, VECTOR_BYTES) // view.dtype.itemsize, *others)
 
 
-def walk(axes: Sequence[Axis], index: DType) -> list[Scalar]:
-    """The argument of the kernels' `locate`, which divides by multiplying and shifting."""
+def offset_calculator(axes: Sequence[Axis], index: DType) -> list[Scalar]:
+    """Encode axes as the parameter of the kernels' `locate`, which divides by multiplying and shifting."""
     bits = 8 * index.itemsize
     values: list[int] = []
     for extent, strides in axes:

@@ -182,7 +182,10 @@ class Program:
         self.lines.append(text)
 
     def _value(self, constant: Any, known: dict[Any, int]) -> int:
-        """A table in global memory gets its address only here, as most that a module declares go unused."""
+        """The value of a constant operand.
+
+        A table in global memory gets its address only here, as most that a module declares go unused.
+        """
         if isinstance(constant, Variable) and constant not in known:
             size = int(constant.kind[1:]) // 8
             words = [
@@ -196,7 +199,10 @@ class Program:
         return constant if isinstance(constant, int) else known[constant]
 
     def _encode(self, cluster_size: int) -> _machine.Kernel:
-        """Registers are numbered in this order: special ones, shared addresses, other constants, the rest."""
+        """Encode the instructions for the interpreter.
+
+        Registers are numbered in this order: special ones, shared addresses, other constants, the rest.
+        """
         specials = _machine.machine().special_register_names().decode().split()
         numbers: dict[Operand, int] = {("special", name): number for number, name in enumerate(specials)}
         used = dict.fromkeys(

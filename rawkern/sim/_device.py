@@ -26,7 +26,7 @@ MEMORY_BYTES = 2 * 2**30
 
 
 class _Allocation:
-    """Like CuPy's pool, it frees in the order of the stream that allocated it, and of no other."""
+    """Simulated device memory. Like CuPy's pool, it is freed in the order of its own stream alone."""
 
     def __init__(self, device: "Simulator", nbytes: int) -> None:
         with _streams.lock:
@@ -192,7 +192,7 @@ class Simulator:
         _streams.streams[stream].submit(functools.partial(kernel.run, launch))
 
     def encode_tensor_map(self, layout: TensorMapLayout, address: int) -> bytes:
-        """Refuses what the driver refuses. The bytes are copies.h's TensorMap."""
+        """Encode a tensor map as the TensorMap of copies.h, and refuse what the driver refuses."""
         rank, row_bytes = len(layout.shape), layout.box[0] * layout.itemsize
         pixels = layout.im2col
         rules = {

@@ -85,7 +85,7 @@ def _variable(text: str) -> Variable:
 
 
 def _scope(pieces: Iterator[re.Match[str]]) -> tuple[Scope, int]:
-    """Everything up to the closing brace, and the position after it."""
+    """Parse up to the closing brace, and return the scope and the position after it."""
     scope = Scope()
     for piece in pieces:
         brace, label, text = piece.groups()

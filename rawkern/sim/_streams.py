@@ -125,7 +125,7 @@ class Graph:
 
 
 def _stir() -> None:
-    """Now and then, let some stream get on."""
+    """Run some queued work of a random stream now and then, as a GPU would in the background."""
     with lock:
         waiting = [stream for stream in list(_busy) if stream._queue]
         if waiting and len(streams) > 1 and settings.random.random() < 0.2:

@@ -219,7 +219,7 @@ def test_wgmma_copies_what_tma_cannot_read(hopper):
 @pytest.mark.twins
 def test_teams_take_an_odd_number_of_tiles_in_turn(hopper, force):
     """Each takes more stages than the ring has, and stores rows that TMA cannot."""
-    force(next(it for it in matmul_wgmma.TILINGS[1] if it.teams > 1 and it.tile_n == 128))
+    force(next(it for it in matmul_wgmma.TILINGS[1] if it.ping_pong and it.tile_n == 128))
     x, w, bias = operand((40, 520), BFLOAT16), operand((520, 608), BFLOAT16, 1), operand((601,), BFLOAT16, 2)
     found, names = kernels_run(rk.nn.linear, x, w[:, :601], bias)
     assert names == ["gemm_wgmma"]

@@ -22,7 +22,7 @@ from rawkern._plan.matmul.plan import plan_biased, plan_matmul
 from rawkern._scalar.program import trace_function
 from rawkern._scalar.term import scalar_graph
 
-FUSED_TILINGS = [it for it in wgmma.TILINGS[1] if it.sums() <= wgmma.MAX_SUMS]
+FUSED_TILINGS = [it for it in wgmma.TILINGS[1] if it.accumulators() <= wgmma.MAX_ACCUMULATORS]
 
 
 def sweep(*values):

@@ -7,7 +7,7 @@ from rawkern._core import dtypes
 from rawkern._core.plan import View
 from rawkern._core.spec import Shape
 from rawkern._plan.attention import tiled, wgmma
-from rawkern._plan.attention.rules import MAX_SIZE, Rules
+from rawkern._plan.attention.rules import MAX_SIZE, Problem
 from rawkern._plan.builder import PlanBuilder, cdiv
 from rawkern._plan.elementwise.maps import plan_fill, plan_map
 from rawkern._plan.reduce.launch import plan_reduce
@@ -24,55 +24,55 @@ def _filled(plan: PlanBuilder, shape: Shape, dtype: dtypes.DType, value: float) 
 
 
 def plan_attention(plan: PlanBuilder, q: View, k: View, v: View, *rest: Any) -> View | tuple[View, View]:
-    """`rest` is the further arrays, the Settings, and whether to return lse too."""
+    """Plan the forward pass. `rest` is the optional arrays, the Settings, and whether to return lse."""
     *extras, settings, wants_lse = rest
-    rules = Rules(q, k, v, extras, settings)
-    if 0 in (*q.shape[:3], rules.keys):
-        out = _filled(plan, (*q.shape[:3], rules.value_size), rules.dtype, 0)
-        return (out, _filled(plan, q.shape[:3], rules.real, -math.inf)) if wants_lse else out
-    q, k, v = (rules.in_vectors(plan, view) for view in (q, k, v))
-    if wgmma.suits_wgmma(plan, rules, (q, k, v), MAX_SIZE):
-        out, lse = wgmma.launch_wgmma(plan, rules, q, k, v)
+    problem = Problem(q, k, v, extras, settings)
+    if 0 in (*q.shape[:3], problem.keys):
+        out = _filled(plan, (*q.shape[:3], problem.value_size), problem.dtype, 0)
+        return (out, _filled(plan, q.shape[:3], problem.real, -math.inf)) if wants_lse else out
+    q, k, v = (problem.in_vectors(plan, view) for view in (q, k, v))
+    if wgmma.suits_wgmma(plan, problem, (q, k, v), MAX_SIZE):
+        out, lse = wgmma.launch_wgmma(plan, problem, q, k, v)
     else:
-        out, lse = tiled.launch_tiled(plan, rules, q, k, v, wants_lse)
+        out, lse = tiled.launch_tiled(plan, problem, q, k, v, wants_lse)
     return (out, lse) if wants_lse else out
 
 
 def plan_attention_backward(
     plan: PlanBuilder, dout: View, q: View, k: View, v: View, out: View, lse: View, *rest: Any
 ) -> tuple[View, ...]:
-    """`rest` is the further arrays, and the Settings."""
-    rules = Rules(q, k, v, rest[:-1], rest[-1])
-    shape = (*q.shape[:3], rules.value_size)
+    """Plan dq, dk and dv. `rest` is the optional arrays, and the Settings."""
+    problem = Problem(q, k, v, rest[:-1], rest[-1])
+    shape = (*q.shape[:3], problem.value_size)
     for name, view, wanted in (("dout", dout, shape), ("out", out, shape), ("lse", lse, shape[:3])):
         if view.shape != wanted:
             raise ValueError(f"{name} must have shape {wanted}, not {view.shape}")
         if not dtypes.is_float(view.dtype):
             raise TypeError(f"{name} must be a floating-point array, not {view.dtype}")
-    if 0 in (*shape, rules.keys):
-        return tuple(_filled(plan, view.shape, rules.dtype, 0) for view in (q, k, v))
-    gradients = tuple(plan.allocate(view.shape, rules.dtype) for view in (q, k, v))
-    inputs = [rules.in_vectors(plan, view) for view in (q, dout, k, v)]
-    hopper = wgmma.suits_wgmma(plan, rules, inputs, wgmma.BACKWARD_SIZE)
+    if 0 in (*shape, problem.keys):
+        return tuple(_filled(plan, view.shape, problem.dtype, 0) for view in (q, k, v))
+    gradients = tuple(plan.allocate(view.shape, problem.dtype) for view in (q, k, v))
+    inputs = [problem.in_vectors(plan, view) for view in (q, dout, k, v)]
+    hopper = wgmma.suits_wgmma(plan, problem, inputs, wgmma.BACKWARD_SIZE)
     launch = wgmma.launch_backward_wgmma if hopper else tiled.launch_backward_tiled
-    launch(plan, rules, inputs, _plan_stats(plan, rules, dout, out, lse), gradients)
+    launch(plan, problem, inputs, _plan_stats(plan, problem, dout, out, lse), gradients)
     return gradients
 
 
-def _plan_stats(plan: PlanBuilder, rules: Rules, dout: View, out: View, lse: View) -> View:
+def _plan_stats(plan: PlanBuilder, problem: Problem, dout: View, out: View, lse: View) -> View:
     """Each query's lse, and its delta: the dot product of its out and dout. Rows are padded with zeros."""
-    real, padded = rules.real, cdiv(rules.queries, STATS_PADDING) * STATS_PADDING
+    real, padded = problem.real, cdiv(problem.queries, STATS_PADDING) * STATS_PADDING
     product = scalar_graph(lambda both: [both[0].to(real) * both[1].to(real)], [dout.dtype, out.dtype])
     (delta,) = plan_reduce(plan, Fold("add", real), product, [dout, out], out.shape, (3,), [[real]])
-    stats = plan.allocate((2, rules.matrices, padded), real)
-    if padded > rules.queries:
+    stats = plan.allocate((2, problem.matrices, padded), real)
+    if padded > problem.queries:
         plan_fill(plan, stats, 0)
 
     def gather(values: list[Term]) -> list[Term]:
-        """A row that saw no key gets +inf, which makes all its probabilities 0."""
+        """Pair lse with delta. A row that saw no key gets +inf, which makes all its probabilities 0."""
         return [values[0].equals(-math.inf).select(math.inf, values[0].to(real)), values[1]]
 
-    strides = (rules.heads * padded, padded, 1)
+    strides = (problem.heads * padded, padded, 1)
     targets = [stats.restride(lse.shape, strides, skip=part * stats.strides[0]) for part in range(2)]
     plan_map(
         plan,

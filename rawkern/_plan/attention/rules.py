@@ -17,7 +17,7 @@ OPEN = 2**40  # a side of the window that no position reaches
 
 
 class Settings(NamedTuple):
-    """The keywords that are no arrays, and the names of those that are, in the operands' order."""
+    """Attention's keywords. `arrays` names those that came as arrays, in the operands' order."""
 
     arrays: tuple[str, ...]
     left: int
@@ -28,8 +28,8 @@ class Settings(NamedTuple):
     dropout: float
 
 
-class Rules:
-    """One call, checked: its sizes, and the constants and last arguments of `lib/attention_rules`."""
+class Problem:
+    """One checked call of attention: its sizes, and the constants and arguments of `attention/params`."""
 
     def __init__(self, q: View, k: View, v: View, extras: Sequence[View], settings: Settings) -> None:
         self.dtype = _check(q, k, v)
@@ -74,7 +74,7 @@ class Rules:
                 follows_keys=settings.query_offset is None,
                 has_seed="seed" in given,
             ),
-            "reach": struct(
+            "masking": struct(
                 INT64,
                 offset=settings.query_offset or 0,
                 left=settings.left,
@@ -158,7 +158,7 @@ def _check(q: View, k: View, v: View) -> DType:
 
 
 def _stride(name: str, view: View | None, count: int) -> int:
-    """Of an integer array with one entry, or with `count`."""
+    """Check an integer array of one entry or of `count`, and return its stride: 0 if it has one."""
     if view is None:
         return 0
     if view.dtype not in INTEGERS:

@@ -5,41 +5,41 @@ from collections.abc import Hashable, Sequence
 from rawkern._core.dtypes import HALVES, INT32, INT64, DType
 from rawkern._core.plan import Scalar, View
 from rawkern._core.spec import VECTOR_BYTES
-from rawkern._plan.attention.rules import Rules
+from rawkern._plan.attention.rules import Problem
 from rawkern._plan.builder import PlanBuilder, cdiv, reads, struct, writes
 from rawkern._plan.reduce.launch import WARP, plan_reduce
 from rawkern._plan.reduce.reducers import LogSumExp, Normaliser, State
 from rawkern._scalar.term import Term, scalar_graph
 
 WARP_ROWS, MAX_WARPS = 16, 4
-SUM_BYTES = 256  # of one output in a thread's registers
+ACCUMULATOR_BYTES = 256  # of one output in a thread's registers
 # With one warp to a block: its keys at a time, and the blocks on an SM.
 FEW_ROWS_TILE, FEW_ROWS_BLOCKS = 32, 8
 MIN_SPLIT_TILES, MAX_SPLITS = 4, 128
 
 
-def _uses_mma(plan: PlanBuilder, rules: Rules) -> bool:
-    return rules.dtype in HALVES and plan.device.arch >= 80
+def _uses_mma(plan: PlanBuilder, problem: Problem) -> bool:
+    return problem.dtype in HALVES and plan.device.arch >= 80
 
 
 def _depth(size: int) -> int:
     return cdiv(size, 32) * 32
 
 
-def _columns(plan: PlanBuilder, rules: Rules, size: int) -> int:
+def _columns(plan: PlanBuilder, problem: Problem, size: int) -> int:
     """How many of an output's columns one block makes."""
-    most = 2 * SUM_BYTES // rules.real.itemsize // (1 if _uses_mma(plan, rules) else 2)
+    most = 2 * ACCUMULATOR_BYTES // problem.real.itemsize // (1 if _uses_mma(plan, problem) else 2)
     return _depth(cdiv(size, cdiv(size, most)))
 
 
-def _engine(plan: PlanBuilder, rules: Rules, warps: int, pad: int) -> dict[str, Hashable]:
+def _warp_constants(plan: PlanBuilder, problem: Problem, warps: int, pad: int) -> dict[str, Hashable]:
     chosen = {
-        "MMA": _uses_mma(plan, rules),
+        "MMA": _uses_mma(plan, problem),
         "ASYNC": plan.device.arch >= 80,
         "THREADS": warps * WARP,
         "PAD": pad,
     }
-    return rules.constants | chosen
+    return problem.constants | chosen
 
 
 def _strides(views: dict[str, View]) -> dict[str, dict[str, Scalar]]:
@@ -51,37 +51,37 @@ def _strides(views: dict[str, View]) -> dict[str, dict[str, Scalar]]:
 
 
 def launch_tiled(
-    plan: PlanBuilder, rules: Rules, q: View, k: View, v: View, wants_lse: bool
+    plan: PlanBuilder, problem: Problem, q: View, k: View, v: View, wants_lse: bool
 ) -> tuple[View, View]:
-    """Returns out and lse. Without `wants_lse`, the latter may be unfinished."""
-    mma, itemsize = _uses_mma(plan, rules), rules.dtype.itemsize
+    """Launch `attention_tiled`, and return out and lse. The lse is valid only if `wants_lse`."""
+    mma, itemsize = _uses_mma(plan, problem), problem.dtype.itemsize
     # Dropout's bits follow the rows of a single head.
-    pack = rules.group if rules.queries < WARP_ROWS * MAX_WARPS and not rules.dropout else 1
-    rows, depth, columns = rules.queries * pack, _depth(k.shape[3]), _columns(plan, rules, v.shape[3])
+    pack = problem.group if problem.queries < WARP_ROWS * MAX_WARPS and not problem.dropout else 1
+    rows, depth, columns = problem.queries * pack, _depth(k.shape[3]), _columns(plan, problem, v.shape[3])
     warps, pad = 1 if rows <= WARP_ROWS else MAX_WARPS, VECTOR_BYTES // itemsize
     tile = 16 if not mma else FEW_ROWS_TILE if warps == 1 else 64
     shared = (tile * (depth + columns + 2 * pad) + mma * warps * WARP_ROWS * (depth + pad)) * itemsize
 
     # Split the keys where the queries alone leave the card idle.
-    blocks = rules.matrices // pack * cdiv(rows, warps * WARP_ROWS)
-    chunks = max(cdiv(rules.value_size, columns), 1)
+    blocks = problem.matrices // pack * cdiv(rows, warps * WARP_ROWS)
+    chunks = max(cdiv(problem.value_size, columns), 1)
     resident = plan.device.sm_count * min(
         max(plan.device.shared_bytes // (shared + 1024), 1), FEW_ROWS_BLOCKS // warps
     )
-    splits = max(min(resident // (blocks * chunks), rules.keys // (tile * MIN_SPLIT_TILES), MAX_SPLITS), 1)
-    lead = (rules.batch, rules.heads, rules.queries)
-    out = plan.allocate((*lead, splits, rules.value_size), rules.dtype if splits == 1 else rules.real)
-    lse = plan.allocate((*lead, splits, 1), rules.real)
+    splits = max(min(resident // (blocks * chunks), problem.keys // (tile * MIN_SPLIT_TILES), MAX_SPLITS), 1)
+    lead = (problem.batch, problem.heads, problem.queries)
+    out = plan.allocate((*lead, splits, problem.value_size), problem.dtype if splits == 1 else problem.real)
+    lse = plan.allocate((*lead, splits, 1), problem.real)
     shapes = {
         "Output": out.dtype,
         "DEPTH": depth,
         "COLUMNS": columns,
         "TILE": tile,
-        "PAIRS": rules.value_size % 2 == 0,
+        "PAIRS": problem.value_size % 2 == 0,
     }
     plan.launch(
         "attention_tiled",
-        _engine(plan, rules, warps, pad) | shapes,
+        _warp_constants(plan, problem, warps, pad) | shapes,
         {
             "q": reads(q),
             "k": reads(k),
@@ -89,21 +89,23 @@ def launch_tiled(
             "out": writes(out),
             "lse": writes(lse),
             **_strides({"q": q, "k": k, "v": v}),
-            "extents": struct(INT32, k=k.shape[3], v=v.shape[3], out=rules.value_size, pack=pack),
-            **rules.arguments,
+            "extents": struct(INT32, k=k.shape[3], v=v.shape[3], out=problem.value_size, pack=pack),
+            **problem.arguments,
         },
         grid=(blocks, splits, chunks),
         threads=warps * WARP,
         shared_bytes=shared,
-        work=rules.work(mma),
+        work=problem.work(mma),
     )
     if splits > 1:
-        both = scalar_graph(list, [rules.real] * 2)
-        (out,) = plan_reduce(plan, _Merge(rules.real), both, [out, lse], out.shape, (3,), [[rules.dtype]])
+        both = scalar_graph(list, [problem.real] * 2)
+        (out,) = plan_reduce(plan, _Merge(problem.real), both, [out, lse], out.shape, (3,), [[problem.dtype]])
         if wants_lse:
-            one = scalar_graph(list, [rules.real])
-            (lse,) = plan_reduce(plan, LogSumExp(rules.real), one, [lse], lse.shape, (3,), [[rules.real]])
-    return out.restride((*lead, rules.value_size), (*out.strides[:3], 1)), lse.restride(lead, lse.strides[:3])
+            one = scalar_graph(list, [problem.real])
+            (lse,) = plan_reduce(plan, LogSumExp(problem.real), one, [lse], lse.shape, (3,), [[problem.real]])
+    return out.restride((*lead, problem.value_size), (*out.strides[:3], 1)), lse.restride(
+        lead, lse.strides[:3]
+    )
 
 
 class _Merge(Normaliser):
@@ -117,21 +119,21 @@ class _Merge(Normaliser):
         return [*super().lift(values[1:]), values[0]]
 
     def combine(self, a: State, b: State) -> State:
-        top = (a[0] > b[0]).select(a[0], b[0])
-        first, second = ((state[0] - top).apply("exp") for state in (a, b))
-        return [top, a[1] * first + b[1] * second, a[2] * first + b[2] * second]
+        maximum = (a[0] > b[0]).select(a[0], b[0])
+        first, second = ((state[0] - maximum).apply("exp") for state in (a, b))
+        return [maximum, a[1] * first + b[1] * second, a[2] * first + b[2] * second]
 
     def finish(self, state: State, setting: Term) -> Sequence[Term]:
         return [state[1].equals(0).select(0, state[2] / state[1])]
 
 
 def launch_backward_tiled(
-    plan: PlanBuilder, rules: Rules, inputs: Sequence[View], stats: View, gradients: Sequence[View]
+    plan: PlanBuilder, problem: Problem, inputs: Sequence[View], stats: View, gradients: Sequence[View]
 ) -> None:
-    """`inputs` are q, dout, k and v, and `gradients` are dq, dk and dv."""
-    mma, itemsize = _uses_mma(plan, rules), rules.dtype.itemsize
+    """Launch `attention_backward_tiled` twice, from q, dout, k and v to dq, dk and dv."""
+    mma, itemsize = _uses_mma(plan, problem), problem.dtype.itemsize
     size = max(view.shape[3] for view in inputs)
-    columns = _columns(plan, rules, size)
+    columns = _columns(plan, problem, size)
     depth, tile = cdiv(size, columns) * columns, 32 if mma else 16
     warps, pad = MAX_WARPS, VECTOR_BYTES // itemsize
 
@@ -140,15 +142,18 @@ def launch_backward_tiled(
 
     if shared() > plan.device.shared_bytes:
         warps, pad = (2, pad) if mma else (warps, 0)
-    (dq, dk, dv), pairs = gradients, rules.size % 2 == rules.value_size % 2 == 0
-    for flipped, views, outputs in ((False, inputs, (dq, dq)), (True, [*inputs[2:], *inputs[:2]], (dk, dv))):
+    (dq, dk, dv), pairs = gradients, problem.size % 2 == problem.value_size % 2 == 0
+    for transposed, views, outputs in (
+        (False, inputs, (dq, dq)),
+        (True, [*inputs[2:], *inputs[:2]], (dk, dv)),
+    ):
         batch, heads, rows = outputs[0].shape[:3]
         named = dict(zip(("x1", "x2", "y1", "y2"), views, strict=True))
         x1, x2, out1, out2 = (view.shape[3] for view in (*views[:2], *outputs))
         plan.launch(
             "attention_backward_tiled",
-            _engine(plan, rules, warps, pad)
-            | {"FLIPPED": flipped, "DEPTH": depth, "COLUMNS": columns, "TILE": tile, "PAIRS": pairs},
+            _warp_constants(plan, problem, warps, pad)
+            | {"TRANSPOSED": transposed, "DEPTH": depth, "COLUMNS": columns, "TILE": tile, "PAIRS": pairs},
             {
                 **{name: reads(view) for name, view in named.items()},
                 "stats": reads(stats),
@@ -157,10 +162,10 @@ def launch_backward_tiled(
                 **_strides(named),
                 "strides_stats": struct(INT64, head=stats.strides[1], delta=stats.strides[0]),
                 "extents": struct(INT32, x1=x1, x2=x2, out1=out1, out2=out2),
-                **rules.arguments,
+                **problem.arguments,
             },
             grid=(batch * heads * cdiv(rows, warps * WARP_ROWS), depth // columns),
             threads=warps * WARP,
             shared_bytes=shared(),
-            work=2 * rules.work(mma),
+            work=2 * problem.work(mma),
         )

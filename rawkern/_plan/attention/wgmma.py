@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from rawkern._core.dtypes import FLOAT32, HALVES, INT32
 from rawkern._core.kernel import TensorMapLayout
 from rawkern._core.plan import Access, Scalar, View
-from rawkern._plan.attention.rules import Rules
+from rawkern._plan.attention.rules import Problem
 from rawkern._plan.builder import Parameter, PlanBuilder, cdiv, int32, reads, struct, writes
 from rawkern._plan.elementwise.maps import plan_copy, plan_fill
 
@@ -16,21 +16,21 @@ MIN_QUERIES = 33  # fewer are better packed by heads, with the keys split
 BACKWARD_SIZE, BACKWARD_KEYS = 128, 128
 
 
-def suits_wgmma(plan: PlanBuilder, rules: Rules, inputs: Sequence[View], most: int) -> bool:
+def suits_wgmma(plan: PlanBuilder, problem: Problem, inputs: Sequence[View], most: int) -> bool:
     """Whether TMA can reach the inputs and the results, with heads of at most `most`."""
-    sizes = all(0 < size <= most and size % 8 == 0 for size in (rules.size, rules.value_size))
+    sizes = all(0 < size <= most and size % 8 == 0 for size in (problem.size, problem.value_size))
     mappable = all(_map(view, BOX)[0].shape[2] < 2**31 for view in inputs)
     return (
         plan.device.has_wgmma
-        and rules.dtype in HALVES
-        and rules.queries >= MIN_QUERIES
+        and problem.dtype in HALVES
+        and problem.queries >= MIN_QUERIES
         and sizes
         and mappable
     )
 
 
 def _map(view: View, box_rows: int) -> tuple[TensorMapLayout, dict[str, Scalar]]:
-    """A map of three axes, and how far a batch and a head move along its last, which reaches them all."""
+    """Describe an input as a 3-D tensor map, with the steps of a batch and a head along its last axis."""
     apart = math.gcd(*view.strides[:2]) or view.strides[2]
     steps = [stride // apart for stride in view.strides[:2]]
     matrices = 1 + sum((extent - 1) * step for extent, step in zip(view.shape, steps, strict=False))
@@ -48,7 +48,7 @@ def _sources(views: dict[str, tuple[View, int]]) -> tuple[dict[str, Access], dic
 
 
 def _target(view: View) -> Access:
-    """A dense result, a matrix for each batch and head."""
+    """Pass a dense result as a tensor map, with a matrix for each batch and head."""
     batch, heads, rows, size = view.shape
     layout = TensorMapLayout(
         2, (size, rows, batch * heads), (2 * size, 2 * size * rows), (BOX, WARP_ROWS, 1), 128
@@ -56,33 +56,33 @@ def _target(view: View) -> Access:
     return writes(view, layout)
 
 
-def forward_tile(rules: Rules, depth: int, columns: int) -> tuple[int, int]:
-    """The consumer warpgroups, and the keys in a tile."""
-    lean = rules.plain and not rules.masked and not rules.dropout
+def forward_tile(problem: Problem, depth: int, columns: int) -> tuple[int, int]:
+    """Choose the number of consumer warpgroups, and of keys in a tile."""
+    lean = problem.plain and not problem.masked and not problem.dropout
     if max(depth, columns) > 128:
         return 2, 64 if depth + columns > 320 or not lean else 96
     # At size 64 the softmax takes as long as the products, and a third warpgroup hides more of it.
-    wasted = cdiv(rules.queries, 192) * 192 / (cdiv(rules.queries, 128) * 128)
+    wasted = cdiv(problem.queries, 192) * 192 / (cdiv(problem.queries, 128) * 128)
     return 3 if lean and max(depth, columns) == BOX and wasted < 1.07 else 2, 128
 
 
-def launch_wgmma(plan: PlanBuilder, rules: Rules, q: View, k: View, v: View) -> tuple[View, View]:
-    """Returns out and lse."""
-    depth, columns = (cdiv(size, BOX) * BOX for size in (rules.size, rules.value_size))
-    consumers, tile = forward_tile(rules, depth, columns)
+def launch_wgmma(plan: PlanBuilder, problem: Problem, q: View, k: View, v: View) -> tuple[View, View]:
+    """Launch `attention_wgmma`, and return out and lse."""
+    depth, columns = (cdiv(size, BOX) * BOX for size in (problem.size, problem.value_size))
+    consumers, tile = forward_tile(problem, depth, columns)
     rows, stage = consumers * BOX, 2 * tile * (depth + columns)
     room = plan.device.shared_bytes - BARRIERS_BYTES - 4 * consumers * STAGING_BYTES
     q_stages = 2 if 4 * rows * depth + 2 * stage <= room else 1
     stages = min((room - q_stages * 2 * rows * depth) // stage, 3)
 
-    lead = (rules.batch, rules.heads, rules.queries)
-    out, lse = plan.allocate((*lead, rules.value_size), rules.dtype), plan.allocate(lead, FLOAT32)
+    lead = (problem.batch, problem.heads, problem.queries)
+    out, lse = plan.allocate((*lead, problem.value_size), problem.dtype), plan.allocate(lead, FLOAT32)
     sources, steps = _sources({"q": (q, rows), "k": (k, tile), "v": (v, tile)})
-    total, blocks = rules.matrices * cdiv(rules.queries, rows), plan.device.sm_count
-    run = 2 if rules.banded and total > blocks else 1
+    total, blocks = problem.matrices * cdiv(problem.queries, rows), plan.device.sm_count
+    run = 2 if problem.banded and total > blocks else 1
     plan.launch(
         "attention_wgmma",
-        rules.constants
+        problem.constants
         | {
             "DEPTH": depth,
             "COLUMNS": columns,
@@ -98,30 +98,30 @@ def launch_wgmma(plan: PlanBuilder, rules: Rules, q: View, k: View, v: View) -> 
             **steps,
             "total": int32(total),
             "run": int32(run),
-            **rules.arguments,
+            **problem.arguments,
         },
         grid=min(cdiv(total, run), blocks),
         threads=(consumers + 1) * WARPGROUP,
         shared_bytes=plan.device.shared_bytes - room + q_stages * 2 * rows * depth + stages * stage,
-        work=rules.work(True),
+        work=problem.work(True),
     )
     return out, lse
 
 
 def launch_backward_wgmma(
-    plan: PlanBuilder, rules: Rules, inputs: Sequence[View], stats: View, gradients: Sequence[View]
+    plan: PlanBuilder, problem: Problem, inputs: Sequence[View], stats: View, gradients: Sequence[View]
 ) -> None:
-    """`inputs` are q, dout, k and v, and `gradients` are dq, dk and dv."""
-    depth = cdiv(max(rules.size, rules.value_size), BOX) * BOX
+    """Launch `attention_backward_wgmma`, from q, dout, k and v to dq, dk and dv."""
+    depth = cdiv(max(problem.size, problem.value_size), BOX) * BOX
     tile = 2 * BOX * BOX // depth
     fixed = 4 * BACKWARD_KEYS * (depth + tile) + 8 * STAGING_BYTES + BARRIERS_BYTES
     stage = 4 * tile * depth + 8 * tile
     stages = min((plan.device.shared_bytes - fixed) // stage, 3)
 
     dq, dk, dv = gradients
-    groups = cdiv(rules.queries, tile) * tile // WARP_ROWS
-    sums = plan.allocate((rules.matrices, groups, depth // 8, WARP_ROWS, 8), FLOAT32)
-    plan_fill(plan, sums, 0)
+    groups = cdiv(problem.queries, tile) * tile // WARP_ROWS
+    acc_dq = plan.allocate((problem.matrices, groups, depth // 8, WARP_ROWS, 8), FLOAT32)
+    plan_fill(plan, acc_dq, 0)
     boxes = (tile, tile, BACKWARD_KEYS, BACKWARD_KEYS)
     sources, steps = _sources(
         dict(zip(("q", "dout", "k", "v"), zip(inputs, boxes, strict=True), strict=True))
@@ -131,26 +131,26 @@ def launch_backward_wgmma(
     )
     plan.launch(
         "attention_backward_wgmma",
-        rules.constants | {"DEPTH": depth, "TILE": tile, "STAGES": stages},
+        problem.constants | {"DEPTH": depth, "TILE": tile, "STAGES": stages},
         {
             **sources,
             "stats": reads(stats, of_stats),
             "dk": _target(dk),
             "dv": _target(dv),
-            "dq": writes(sums),
+            "dq": writes(acc_dq),
             **steps,
-            **rules.arguments,
+            **problem.arguments,
         },
-        grid=rules.batch * rules.shared_heads * cdiv(rules.keys, BACKWARD_KEYS),
+        grid=problem.batch * problem.shared_heads * cdiv(problem.keys, BACKWARD_KEYS),
         threads=3 * WARPGROUP,
         shared_bytes=fixed + stages * stage,
-        work=3 * rules.work(True),
+        work=3 * problem.work(True),
     )
 
     # Round dq into place: the whole groups of rows, and then the rest.
-    whole, rest = divmod(rules.queries, WARP_ROWS)
+    whole, rest = divmod(problem.queries, WARP_ROWS)
     for first, count, rows in ((0, whole, WARP_ROWS), (whole, 1, rest)):
-        shape = (rules.matrices, count, rules.size // 8, rows, 8)
-        strides = (rules.queries * rules.size, WARP_ROWS * rules.size, 8, rules.size, 1)
-        source = sums.restride(shape, sums.strides, skip=first * sums.strides[1])
+        shape = (problem.matrices, count, problem.size // 8, rows, 8)
+        strides = (problem.queries * problem.size, WARP_ROWS * problem.size, 8, problem.size, 1)
+        source = acc_dq.restride(shape, acc_dq.strides, skip=first * acc_dq.strides[1])
         plan_copy(plan, dq.restride(shape, strides, skip=first * strides[1]), source)

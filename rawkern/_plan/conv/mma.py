@@ -18,7 +18,7 @@ def launch_mma(plan: PlanBuilder, conv: Convolution, planes: int) -> None:
     width = VECTOR_BYTES // conv.dtype.itemsize
 
     def in_vectors(view: View) -> View:
-        """If need be, a copy with its channels last, and padded with zeros."""
+        """Return the view or, if need be, a copy with its channels last and padded with zeros."""
         if view.dtype == conv.dtype and row_width(view) == width:
             return view
         return embedded(plan, view, (*view.shape[:-1], cdiv(conv.channels, width) * width), conv.dtype)

@@ -22,7 +22,7 @@ from rawkern._plan.conv.window import (
     trace_scalars,
 )
 from rawkern._plan.epilogue import Activation, Epilogue, broadcast, trace_epilogue
-from rawkern._plan.matmul.plan import MIN_MULTIPLIES, sum_dtype_for
+from rawkern._plan.matmul.plan import MIN_MULTIPLIES, accumulator_dtype_for
 
 
 class Settings(NamedTuple):
@@ -54,9 +54,9 @@ def plan_conv(
     window = make_window("conv2d", x.shape, w.shape[2:], stride, padding, dilation)
     _check_channels(x.shape, w.shape, bias, groups)
     dtype, depth = dtypes.result_type(x.dtype, w.dtype), math.prod(w.shape[1:])
-    sum_dtype = sum_dtype_for(dtype, depth)
+    accumulator_dtype = accumulator_dtype_for(dtype, depth)
     bias = bias and bias.restride((*bias.shape, 1, 1), (*bias.strides, 0, 0))
-    epilogue = trace_epilogue(sum_dtype, dtype, bias, activation).followed_by(then)
+    epilogue = trace_epilogue(accumulator_dtype, dtype, bias, activation).followed_by(then)
     y = allocate_result(plan, x, w.shape[0], window, epilogue.dtype)
     epilogue.check(y)
     epilogue = epilogue.viewed(lambda view: permuted(broadcast(view, y.shape), CHANNELS_LAST))
@@ -66,13 +66,13 @@ def plan_conv(
     channels = w.shape[1]
     if channels == 1 < groups and dtypes.is_float(dtype):
         combine = trace_scalars(
-            lambda total, value, weight: total + value * weight, [sum_dtype] * 3, sum_dtype
+            lambda total, value, weight: total + value * weight, [accumulator_dtype] * 3, accumulator_dtype
         )
-        launch_fold(plan, WindowFold(combine, epilogue, sum_dtype), window, x, y, w)
+        launch_fold(plan, WindowFold(combine, epilogue, accumulator_dtype), window, x, y, w)
         return y
     x, w = permuted(x, CHANNELS_LAST), permuted(w, CHANNELS_LAST)
     x = x.restride((groups, *x.shape[:3], channels), (channels * x.strides[3], *x.strides))
-    _launch(plan, Convolution(x, w, y, window, dtype, sum_dtype, epilogue))
+    _launch(plan, Convolution(x, w, y, window, dtype, accumulator_dtype, epilogue))
     return y
 
 

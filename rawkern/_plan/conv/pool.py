@@ -22,7 +22,7 @@ from rawkern._scalar.term import scalar_graph
 
 
 def _window(name: str, x: View, size: Shape, stride: Shape, padding: Shape) -> Window:
-    """One in which every place has a pixel of the image."""
+    """Check a pooling window, every position of which must cover a pixel of the image."""
     window = make_window(name, x.shape, size, stride, padding, (1, 1))
     if any(2 * slide.padding > slide.taps for slide in window):
         raise ValueError(f"{name}: the padding {padding} is more than half of the window {size}")

@@ -12,7 +12,7 @@ from rawkern._plan.builder import Parameter, PlanBuilder, cdiv, struct
 from rawkern._plan.conv.window import Window
 from rawkern._plan.elementwise.maps import plan_copy, plan_fill
 from rawkern._plan.epilogue import Epilogue
-from rawkern._plan.layout import Axis, index_dtype, walk
+from rawkern._plan.layout import Axis, index_dtype, offset_calculator
 
 
 @dataclass(frozen=True)
@@ -29,7 +29,7 @@ class Convolution:
     y: View
     window: Window
     dtype: DType  # what x and w promote to
-    sum_dtype: DType
+    accumulator_dtype: DType
     epilogue: Epilogue
 
     @property
@@ -43,7 +43,7 @@ class Convolution:
 
     @property
     def channels(self) -> int:
-        """Of one group."""
+        """The input channels of one group."""
         return self.x.shape[-1]
 
     @property
@@ -61,7 +61,7 @@ class Convolution:
         return self.groups * cdiv(pixels, tile_m) * cdiv(filters, tile_n)
 
     def estimate(self, device: DeviceInfo, tile_m: int, tile_n: int) -> int:
-        """The results that the busiest SM makes, those past the edge included."""
+        """Estimate a tiling's cost as the results that the busiest SM makes, those past the edge included."""
         return cdiv(self.tile_count(tile_m, tile_n), device.sm_count) * tile_m * tile_n
 
     def index(self, *views: View) -> DType:
@@ -75,21 +75,22 @@ class Convolution:
         )
 
     def taps(self, index: DType) -> list[Scalar]:
-        """The walk over k."""
+        """The offset calculator over k: a group's channels, and the window's columns and rows."""
         (down, across), x, w = self.window, self.x.strides, self.w.strides
         axes = [
             Axis(max(self.channels, 1), (x[4], 0, 0, w[3])),
             Axis(across.taps, (across.dilation * x[3], 0, across.dilation, w[2])),
             Axis(down.taps, (down.dilation * x[2], down.dilation, 0, w[1])),
         ]
-        return walk(axes, index)
+        return offset_calculator(axes, index)
 
     def common_parameters(
         self, index: DType, run: int, tile_m: int, tile_n: int, x_strides: Shape
     ) -> tuple[dict[str, Hashable], dict[str, Parameter]]:
         """The constants and arguments that the kernels share.
 
-        A thread holds `run` neighbouring results. The walk over pixels steps through x by `x_strides`.
+        A thread holds `run` neighbouring results. The offset calculator for pixels steps through x by
+        `x_strides`.
         """
         (down, across), (pixels, filters, depth), y = self.window, self.extents, self.y
         width = math.gcd(run, filters, self.epilogue.widest(y)) if y.strides[1] == 1 else 1
@@ -101,7 +102,7 @@ class Convolution:
         constants, arguments = self.epilogue.parameters(y, index, width)
         constants |= {"Input": self.x.dtype, "Index": index, "WIDTH_C": width}
         return constants, arguments | {
-            "pixels": walk(axes, index),
+            "pixels": offset_calculator(axes, index),
             # Bands of one row: the filters stay in L2 anyway, so blocks that run together share pixels.
             "tiling": struct(INT32, rows=cdiv(pixels, tile_m), columns=cdiv(filters, tile_n), band=1),
             "extents": struct(index, pixels=pixels, filters=filters, depth=depth),
@@ -116,7 +117,7 @@ class Convolution:
         }
 
     def from_padding(self) -> View:
-        """x, from the corner of its padding on: a pointer that only the kernel's checks make safe."""
+        """View x from the corner of its padding on: a pointer that only the kernel's checks make safe."""
         (down, across), x = self.window, self.x
         return x.restride(
             x.shape, x.strides, skip=-down.padding * x.strides[2] - across.padding * x.strides[3]

@@ -10,7 +10,7 @@ from rawkern._plan.elementwise.maps import plan_converted
 from rawkern._plan.matmul.product import row_width
 from rawkern._plan.matmul.tiled import Tiling
 
-# By the size of a sum in bytes.
+# By the size of an accumulator in bytes.
 TILINGS = {
     4: (
         Tiling(256, 128, 8, 16, 8, 1, 1.0),
@@ -22,14 +22,14 @@ TILINGS = {
 
 
 def launch_tiled(plan: PlanBuilder, conv: Convolution) -> None:
-    tilings = TILINGS[conv.sum_dtype.itemsize]
+    tilings = TILINGS[conv.accumulator_dtype.itemsize]
     tiling = min(tilings, key=lambda it: conv.estimate(plan.device, it.tile_m, it.tile_n) / it.speed)
     tile_m, tile_n, tile_k, rows, columns, blocks_per_sm, _ = tiling
-    run = min(VECTOR_BYTES // conv.sum_dtype.itemsize, rows, columns)
+    run = min(VECTOR_BYTES // conv.accumulator_dtype.itemsize, rows, columns)
     widest = min(run, tile_n * tile_k // tiling.threads)
 
     def in_vectors(view: View) -> View:
-        """Channels last, where that allows the widest loads."""
+        """Return the view, or a copy with its channels last where that allows the widest loads."""
         worthwhile = view.spec.size and conv.channels % widest == 0 and row_width(view) < widest
         return plan_converted(plan, view, view.dtype) if worthwhile else view
 
@@ -39,7 +39,7 @@ def launch_tiled(plan: PlanBuilder, conv: Convolution) -> None:
     constants, arguments = conv.common_parameters(index, run, tile_m, tile_n, x.strides)
     constants |= {
         "Weight": w.dtype,
-        "Sum": conv.sum_dtype,
+        "Accumulator": conv.accumulator_dtype,
         "TILE_M": tile_m,
         "TILE_N": tile_n,
         "TILE_K": tile_k,
@@ -61,6 +61,6 @@ def launch_tiled(plan: PlanBuilder, conv: Convolution) -> None:
         },
         grid=conv.tile_count(tile_m, tile_n),
         threads=tiling.threads,
-        shared_bytes=2 * tile_k * (tile_m + tile_n + 2 * run) * conv.sum_dtype.itemsize,
+        shared_bytes=2 * tile_k * (tile_m + tile_n + 2 * run) * conv.accumulator_dtype.itemsize,
         work=cdiv(conv.multiplies, 16),
     )

@@ -61,7 +61,7 @@ def suits_wgmma(device: DeviceInfo, conv: Convolution) -> bool:
 
 
 def launch_wgmma(plan: PlanBuilder, conv: Convolution, planes: int) -> None:
-    """With two planes, float32 is split into high and low parts."""
+    """Launch `conv_wgmma`. With two planes (tf32x3), float32 is split into high and low parts."""
     conv = _mapped(plan, conv) if planes == 1 else _split(plan, conv)
     x, w, (down, across) = conv.x, conv.w, conv.window
     (pixels, filters, _), (groups, images, height, width, channels) = conv.extents, x.shape
@@ -137,7 +137,10 @@ def _is_mappable_result(y: View, filters: int) -> bool:
 
 
 def _tensor_map(dtype: DType, shape: Shape, strides: Shape, box: Shape) -> TensorMapLayout:
-    """`strides` and `box` are for the axes after the first. An axis of one element may have any stride."""
+    """Describe a tensor whose boxes have rows of 128 bytes.
+
+    `strides` and `box` are for the axes after the first. An axis of one element may have any stride.
+    """
     steps = (
         stride * dtype.itemsize if extent > 1 else VECTOR_BYTES
         for extent, stride in zip(shape[1:], strides, strict=True)
@@ -146,7 +149,7 @@ def _tensor_map(dtype: DType, shape: Shape, strides: Shape, box: Shape) -> Tenso
 
 
 def _tap_stride(w: View) -> int:
-    """From tap to tap, where all are evenly spaced, and otherwise 0."""
+    """The stride from one tap of a filter to the next, or 0 if they are not evenly spaced."""
     (rows, columns), (row_stride, column_stride) = w.shape[1:3], w.strides[1:3]
     if columns == 1:
         return row_stride
@@ -165,7 +168,7 @@ def _mappable(view: View, dtype: DType, axes: list[tuple[int, int]]) -> bool:
 
 
 def _mapped(plan: PlanBuilder, conv: Convolution) -> Convolution:
-    """With operands that TMA can read: if need be, copies with their channels last and padded."""
+    """Replace operands that TMA cannot read by copies with their channels last and padded."""
     channel_bytes, across = conv.channels * conv.dtype.itemsize, conv.window[1]
     if conv.groups == 1 and channel_bytes <= SLICE_BYTES and across.taps > 1 and across.dilation == 1:
         conv = _with_wide_pixels(plan, conv)
@@ -187,7 +190,7 @@ def _mapped(plan: PlanBuilder, conv: Convolution) -> Convolution:
 
 
 def _with_wide_pixels(plan: PlanBuilder, conv: Convolution) -> Convolution:
-    """For a few channels: each row of a window becomes one tap, whose channels are all those of the row.
+    """Turn each row of a window into one tap with all its channels, for images with few channels.
 
     x is copied once, with its padding at left and right. The wide pixels then overlap in that copy.
     """
@@ -208,7 +211,10 @@ def _with_wide_pixels(plan: PlanBuilder, conv: Convolution) -> Convolution:
 
 
 def _split(plan: PlanBuilder, conv: Convolution) -> Convolution:
-    """With copies of the high parts. Low parts follow all of x's images, and each filter's taps."""
+    """Split the operands for tf32x3, and return the convolution of their high parts.
+
+    Low parts follow all of x's images, and each filter's taps.
+    """
     x = allocate_rows(plan, (2, *conv.x.shape), FLOAT32)
     w = allocate_rows(plan, (conv.w.shape[0], 2, *conv.w.shape[1:]), FLOAT32)
     high_x, low_x = (x.restride(conv.x.shape, x.strides[1:], skip=at * x.strides[0]) for at in (0, 1))

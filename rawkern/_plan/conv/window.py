@@ -11,7 +11,7 @@ from rawkern._core.spec import VECTOR_BYTES, Shape, array_spec, dense_strides
 from rawkern._plan.builder import PlanBuilder, cdiv, reads, struct, writes
 from rawkern._plan.elementwise.maps import plan_converted
 from rawkern._plan.epilogue import Epilogue
-from rawkern._plan.layout import Axis, index_dtype, walk
+from rawkern._plan.layout import Axis, index_dtype, offset_calculator
 from rawkern._plan.matmul.product import row_width
 from rawkern._scalar.graph import Graph
 from rawkern._scalar.program import trace_function
@@ -33,7 +33,7 @@ class Slide(NamedTuple):
 
     @property
     def reach(self) -> int:
-        """From the first tap to the last."""
+        """The distance in pixels from the first tap to the last."""
         return (self.taps - 1) * self.dilation
 
     @property
@@ -49,7 +49,7 @@ Window = tuple[Slide, Slide]  # down, and across
 
 
 def make_window(name: str, x: Shape, size: Shape, stride: Shape, padding: Shape, dilation: Shape) -> Window:
-    """Checked, and with no stride or dilation larger than makes a difference."""
+    """Check a window's settings, and cut its stride and dilation to the most that make a difference."""
     if len(x) != 4:
         raise ValueError(f"{name} takes images of shape (N, C, H, W), not {x}")
     settings = {"window size": size, "stride": stride, "padding": padding, "dilation": dilation}
@@ -82,7 +82,7 @@ def is_channels_last(x: View) -> bool:
 
 
 def allocate_result(plan: PlanBuilder, x: View, channels: int, window: Window, dtype: DType) -> View:
-    """Images in the layout of `x`."""
+    """Allocate the output images, with their channels last if those of `x` are."""
     shape = (x.shape[0], channels, window[0].results, window[1].results)
     return plan.allocate(shape, dtype, dense_strides(shape, CHANNELS_LAST if is_channels_last(x) else None))
 
@@ -93,9 +93,9 @@ def trace_scalars(function: Callable[..., Any], kinds: list[DType], output: DTyp
 
 
 class WindowFold(NamedTuple):
-    combine: Graph  # from a total, a value and a weight, all in `sum_dtype`, to the next total
+    combine: Graph  # from a total, a value and a weight, all in `accumulator_dtype`, to the next total
     epilogue: Epilogue  # whose extras have their channels last
-    sum_dtype: DType
+    accumulator_dtype: DType
     neutral: float = 0
 
 
@@ -107,7 +107,10 @@ def launch_fold(
     y: View,
     w: View | None = None,
 ) -> None:
-    """Each channel of `x` gives as many neighbouring channels of `y`, and each of those has its filter."""
+    """Launch `window_fold`, for pooling or, with `w`, a depthwise convolution.
+
+    Each channel of `x` gives as many neighbouring channels of `y`, and each of those has its filter.
+    """
     (down, across), (images, channels), multiplier = window, x.shape[:2], y.shape[1] // x.shape[1]
     outputs = fold.epilogue.outputs(y)
     widest = max(view.dtype.itemsize for view in (x, w, *outputs) if view)
@@ -159,7 +162,7 @@ def launch_fold(
             "combine": fold.combine,
             "Input": x.dtype,
             "Weight": weights.dtype,
-            "Sum": fold.sum_dtype,
+            "Accumulator": fold.accumulator_dtype,
             "Index": index,
             "RANK": len(axes),
             "WEIGHTED": w is not None,
@@ -174,7 +177,7 @@ def launch_fold(
             "w": reads(weights),
             **extras,
             "y": [*map(writes, outputs)],
-            "walk": walk(axes, index),
+            "offset_calc": offset_calculator(axes, index),
             "down": along[0],
             "across": along[1],
             "neutral": Scalar(fold.neutral, dtypes.compute_dtype(x.dtype)),

@@ -22,7 +22,7 @@ from rawkern._plan.builder import (
     takes_complex,
     writes,
 )
-from rawkern._plan.layout import Axis, axes_of, index_dtype, merge, vector_width, walk
+from rawkern._plan.layout import Axis, axes_of, index_dtype, merge, offset_calculator, vector_width
 from rawkern._scalar.graph import Graph
 from rawkern._scalar.program import trace_function
 from rawkern._scalar.term import Pair, Term, scalar_graph
@@ -76,7 +76,7 @@ def plan_fill(plan: PlanBuilder, target: View, value: float) -> None:
 
 
 def plan_converted(plan: PlanBuilder, source: View, dtype: DType, order: Shape | None = None) -> View:
-    """A dense copy in `dtype`. `order` lists its axes from slowest to fastest, and is C order by default."""
+    """Make a dense copy in `dtype`. `order` lists its axes from slowest to fastest; the default is C's."""
     target = plan.allocate(source.shape, dtype, dense_strides(source.shape, order))
     plan_copy(plan, target, source)
     return target
@@ -88,7 +88,7 @@ def strides_over(operand: View | Positions, shape: Shape) -> Shape:
 
 
 def pointers_to(inputs: Sequence[View | Positions], stand_in: View) -> list[Access]:
-    """Positions have no memory, so any pointer of their type stands in."""
+    """Pass each input as a pointer. Positions have no memory, so any pointer of their type stands in."""
     return [reads(it if isinstance(it, View) else stand_in.restride((), (), dtype=INT64)) for it in inputs]
 
 
@@ -99,7 +99,7 @@ def plan_map(
     outputs: Sequence[View],
     words: Sequence[int] = (),
 ) -> None:
-    """One launch that stores `graph` of the inputs in outputs of one shape."""
+    """Plan one launch that applies `graph` to the inputs, and stores into outputs of one shape."""
     shape = outputs[0].shape
     strides = [strides_over(operand, shape) for operand in (*inputs, *outputs)]
     if 0 in shape:
@@ -179,14 +179,18 @@ class _Map:
             "map_strided",
             self.constants
             | {"RANK": len(self.axes), "UNROLL": unroll, "WIDTH": width, "LOADS": loads, "STORES": stores},
-            self.arguments | {"walk": walk(self.axes, self.index), "count": Scalar(self.count, self.index)},
+            self.arguments
+            | {
+                "offset_calc": offset_calculator(self.axes, self.index),
+                "count": Scalar(self.count, self.index),
+            },
             grid=cdiv(self.count, THREADS * unroll * width),
             threads=THREADS,
             work=self.count,
         )
 
     def staging(self) -> tuple[int, list[int]]:
-        """The axis that some inputs run fastest along, if it is not the outputs', and those inputs."""
+        """Find the inputs to transpose through shared memory, and the axis that they run fastest along."""
         by_axis: dict[int, list[int]] = {}
         for k in range(self.input_count):
             steps = [(abs(axis.strides[k]), at) for at, axis in enumerate(self.axes) if axis.strides[k]]
@@ -241,7 +245,7 @@ class _Map:
             "STORES": "v" * len(outputs),
         }
         arguments: dict[str, Parameter] = {
-            "walk": walk(tiles, self.index),
+            "offset_calc": offset_calculator(tiles, self.index),
             "strides_x": [Scalar(stride, self.index) for stride in x.strides],
             "strides_y": [Scalar(stride, self.index) for stride in y.strides],
             "extent_x": Scalar(x.extent, self.index),

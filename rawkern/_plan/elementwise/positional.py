@@ -18,7 +18,7 @@ def _like(plan: PlanBuilder, x: View, what: str) -> View:
 
 
 def plan_dropout(plan: PlanBuilder, x: View, seed: View | None = None) -> View:
-    """The call's words are the threshold of 32 random bits, the scale of what is kept, and a seed."""
+    """Plan dropout. Its run-time scalars are the threshold of 32 random bits, the scale, and a seed."""
     y = _like(plan, x, "dropout")
     if seed and (seed.dtype not in INTEGERS or seed.spec.size != 1):
         raise ValueError(f"seed must be one integer, not {seed.dtype} of shape {seed.shape}")

@@ -10,7 +10,7 @@ from rawkern._core.plan import Scalar, View
 from rawkern._core.spec import VECTOR_BYTES, Shape, broadcast_strides
 from rawkern._plan.builder import PlanBuilder, cdiv, int64, reads, writes
 from rawkern._plan.elementwise.maps import plan_converted, plan_copy
-from rawkern._plan.layout import axes_of, index_dtype, merge, vector_width, walk
+from rawkern._plan.layout import axes_of, index_dtype, merge, offset_calculator, vector_width
 from rawkern._scalar.term import Term, scalar_graph
 from rawkern._scalar.ufuncs import UFUNCS
 
@@ -28,20 +28,20 @@ class Selection(NamedTuple):
 
 
 def plan_gather(plan: PlanBuilder, table: View, *rest: Any) -> View:
-    """`rest` is the index arrays, and the Selection."""
+    """Plan a gather from `table`. `rest` is the index arrays, and the Selection."""
     items = plan.allocate(rest[-1].shape, table.dtype)
     _launch(plan, GATHER, table.as_bits(), items.as_bits(), rest[:-1], rest[-1])
     return items
 
 
 def plan_scatter(plan: PlanBuilder, table: View, items: View, *rest: Any) -> None:
-    """`items` broadcast to the selection, and overlap nothing."""
+    """Plan a scatter into `table`. `items` broadcast to the selection, and overlap nothing."""
     items = items if items.dtype == table.dtype else plan_converted(plan, items, table.dtype)
     _launch(plan, SCATTER, table.as_bits(), items.as_bits(), rest[:-1], rest[-1])
 
 
 def plan_scatter_add(plan: PlanBuilder, table: View, items: View, *rest: Any) -> None:
-    """There are atomics for 32 and 64 bits, so a narrower table is summed in a wider copy."""
+    """Plan an atomic scatter-add. A table narrower than 32 bits is summed in a wider copy."""
     wide = table.dtype
     if wide.itemsize < 4:
         wide = dtypes.FLOAT32 if dtypes.is_float(wide) else dtypes.INT32
@@ -117,7 +117,7 @@ def _launch(
             "target": writes(target),
             "indices": [reads(it) for it in indices],
             "scalars": [int64(each[axis]) for axis in indexed for each in (table.shape, table.strides)],
-            "walk": walk(axes, index),
+            "offset_calc": offset_calculator(axes, index),
             "count": Scalar(count, index),
         },
         grid=cdiv(count, THREADS * unroll * width),
@@ -132,7 +132,7 @@ def plan_search(plan: PlanBuilder, table: View, values: View, right: bool) -> Vi
     dtype = dtypes.result_type(table.dtype, values.dtype)
 
     def precedes(pair: list[Term]) -> list[Term]:
-        """NaN goes last."""
+        """Whether an element sorts before a value, with NaN last."""
         low, high = (it.to(dtype) for it in (pair[::-1] if right else pair))
         less = (low < high) | (high.differs(high) & low.equals(low))
         return [~less if right else less]
@@ -156,7 +156,7 @@ def plan_search(plan: PlanBuilder, table: View, values: View, right: bool) -> Vi
                 "table": reads(table),
                 "values": reads(values),
                 "places": writes(places),
-                "walk": walk(axes, index),
+                "offset_calc": offset_calculator(axes, index),
                 **{name: Scalar(number, index) for name, number in numbers.items()},
             },
             grid=cdiv(count, THREADS),

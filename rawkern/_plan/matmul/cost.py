@@ -38,7 +38,7 @@ def choose(device: DeviceInfo, product: Product, costs: Mapping[Tiling, Cost]) -
 
 
 def _chunks(product: Product, cost: Cost) -> Iterator[int]:
-    """All of k or, if the tiles fill at most half of the card, as much of it as would fill the card."""
+    """Yield the depths to try for a part: all of k and, if half the card would idle, a split."""
     depth = product.extents[2]
     yield depth
     parts = min(cost.slots // product.tile_count(cost.tile_m, cost.tile_n), depth // MIN_CHUNK)
@@ -62,6 +62,6 @@ def _cycles(device: DeviceInfo, product: Product, cost: Cost, chunk: int) -> flo
     cycles = max(computing, moving) + 0.1 * min(computing, moving)
     if parts == 1:
         return cycles
-    partials = parts * product.c.spec.size * product.sum_dtype.itemsize
+    partials = parts * product.c.spec.size * product.accumulator_dtype.itemsize
     cycles += LAUNCH_CYCLES + 2 * partials / (device.sm_count * CACHE_RATE)
     return cycles * (FUSED_PENALTY if product.epilogue.is_fused else 1)

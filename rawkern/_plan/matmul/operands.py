@@ -9,7 +9,7 @@ from rawkern._core.plan import Scalar, View
 from rawkern._core.spec import VECTOR_BYTES, Shape, dense_strides
 from rawkern._plan.builder import PlanBuilder, cdiv, reads, writes
 from rawkern._plan.elementwise.maps import plan_copy, plan_map
-from rawkern._plan.layout import Axis, axes_of, index_dtype, merge, walk
+from rawkern._plan.layout import Axis, axes_of, index_dtype, merge, offset_calculator
 from rawkern._plan.matmul.product import runs_along_k, transposed
 from rawkern._scalar.term import Term, scalar_graph
 
@@ -19,7 +19,10 @@ MAX_TF32 = (2 - 2**-10) * 2.0**127
 
 
 def _split_tf32(values: list[Term]) -> Sequence[Term]:
-    """A tf32 value and the rest. Infinity goes in the rest, which only ever meets the other's high part."""
+    """Split a float32 into a tf32 value and the rest.
+
+    Infinity goes in the rest, which only ever meets the other operand's high part.
+    """
     (x,) = values
     beyond = abs(x).equals(np.inf).select(x.like(1), MAX_TF32).apply("copysign", x)
     high = (abs(x) < MAX_TF32).select(x.apply("nearest_tf32"), beyond)
@@ -53,7 +56,7 @@ def is_aligned(view: View, dtype: DType) -> bool:
 
 
 def aligned_copy(plan: PlanBuilder, view: View, dtype: DType) -> View:
-    """A copy of the distinct matrices, with padded rows."""
+    """Copy a batch into padded rows. A matrix that is broadcast is copied once."""
     source = _distinct(view)
     copy = allocate_rows(plan, source.shape, dtype)
     if source.dtype == dtype and source.strides[-1] == 1:
@@ -64,7 +67,7 @@ def aligned_copy(plan: PlanBuilder, view: View, dtype: DType) -> View:
 
 
 def aligned(plan: PlanBuilder, operand: View, dtype: DType, *, copy: bool = False) -> View:
-    """The operand itself if it will do, or else a copy that runs along the same axis."""
+    """Return the operand if its rows are aligned, or else a copy that runs along the same axis."""
     view = fastest_last(operand)
     if is_aligned(view, dtype) and not copy:
         return operand
@@ -73,7 +76,10 @@ def aligned(plan: PlanBuilder, operand: View, dtype: DType, *, copy: bool = Fals
 
 
 def high_and_low(plan: PlanBuilder, operand: View) -> View:
-    """The high parts, in aligned rows along k. Each matrix is followed by its low parts."""
+    """Split an operand for tf32x3, and return its high parts, in aligned rows along k.
+
+    In memory each matrix is followed by its low parts.
+    """
     source = _distinct(operand)
     both = allocate_rows(plan, (*source.shape[:-2], 2, *source.shape[-2:]), FLOAT32)
     strides = both.strides[:-3] + both.strides[-2:]
@@ -84,7 +90,10 @@ def high_and_low(plan: PlanBuilder, operand: View) -> View:
 
 
 def _padded(columns: int, dtype: DType) -> int:
-    """Long rows start on a cache line: a box that straddles lines costs L2 nearly twice as much."""
+    """The padded length of a row.
+
+    Long rows start on a cache line: a box that straddles lines costs L2 nearly twice as much.
+    """
     width = (LINE_BYTES if columns * dtype.itemsize > 4 * LINE_BYTES else VECTOR_BYTES) // dtype.itemsize
     return cdiv(columns, width) * width
 
@@ -112,7 +121,7 @@ def _pad_rows(plan: PlanBuilder, target: View, source: View) -> None:
         {
             "source": reads(source),
             "target": writes(target),
-            "walk": walk([Axis(vectors, (0, width)), *rows], index),
+            "offset_calc": offset_calculator([Axis(vectors, (0, width)), *rows], index),
             "columns": Scalar(columns, index),
             "count": Scalar(count, index),
         },

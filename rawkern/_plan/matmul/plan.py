@@ -23,6 +23,7 @@ MIN_COPIED_EXTENT = 16  # a thinner product would spend more on copying an opera
 def plan_matmul(
     plan: PlanBuilder, a: View, b: View, activation: Activation | None = None, *, then: Epilogue | None = None
 ) -> View:
+    """Plan `then(activation(a @ b))`."""
     return plan_biased(plan, a, b, None, activation, then=then)
 
 
@@ -35,7 +36,7 @@ def plan_biased(
     *,
     then: Epilogue | None = None,
 ) -> View:
-    """`then(activation(a @ b + bias))`."""
+    """Plan `then(activation(a @ b + bias))`."""
     batch, rows, columns = _result_axes(a.shape, b.shape)
     shape, dtype, depth = (*batch, *rows, *columns), dtypes.result_type(a.dtype, b.dtype), a.shape[-1]
     if bias:
@@ -45,8 +46,8 @@ def plan_biased(
             raise ValueError(
                 f"a bias of shape {bias.shape} does not broadcast to the product's {shape}"
             ) from None
-    sum_dtype = sum_dtype_for(dtype, depth)
-    epilogue = trace_epilogue(sum_dtype, dtype, bias, activation).followed_by(then)
+    accumulator_dtype = accumulator_dtype_for(dtype, depth)
+    epilogue = trace_epilogue(accumulator_dtype, dtype, bias, activation).followed_by(then)
     result = plan.allocate(shape, epilogue.dtype)
     epilogue.check(result)
     if 0 in shape:
@@ -62,7 +63,7 @@ def plan_biased(
         a, b = (view.restride(view.shape, (0,) * len(view.shape)) for view in (a, b))
     a, b = (broadcast(view, batch + view.shape[-2:]) for view in (a, b))
     precision = plan.options.precision if dtype == FLOAT32 else "ieee"
-    product = Product(a, transposed(b), c, dtype, sum_dtype, epilogue, precision).folded()
+    product = Product(a, transposed(b), c, dtype, accumulator_dtype, epilogue, precision).folded()
     if suits_thin(product):
         launch_thin(plan, product)
     elif not _suits_tensor_cores(plan.device, product):
@@ -96,8 +97,11 @@ def _result_axes(a: Shape, b: Shape) -> tuple[Shape, Shape, Shape]:
     return batch, a[-2:-1], b[-1:] if len(b) > 1 else ()
 
 
-def sum_dtype_for(dtype: DType, depth: int) -> DType:
-    """Integers wrap around in an unsigned type. For bool it is a count, which must not wrap."""
+def accumulator_dtype_for(dtype: DType, depth: int) -> DType:
+    """Choose the dtype in which to add up `depth` terms.
+
+    Integers wrap around in an unsigned type. For bool it is a count, which must not wrap.
+    """
     if dtypes.is_float(dtype):
         return dtypes.compute_dtype(dtype)
     return UINT64 if dtype.itemsize == 8 or (dtype == BOOL and depth >= 2**32) else UINT32

@@ -9,7 +9,7 @@ from rawkern._core.plan import View
 from rawkern._core.spec import Shape
 from rawkern._plan.builder import Parameter, cdiv, struct
 from rawkern._plan.epilogue import Epilogue
-from rawkern._plan.layout import axes_of, merge, vector_width, walk
+from rawkern._plan.layout import axes_of, merge, offset_calculator, vector_width
 
 BAND = 2048  # the rows of c that the blocks running together should cover
 
@@ -44,7 +44,7 @@ class Product:
     b: View
     c: View
     dtype: DType  # what the operands promote to
-    sum_dtype: DType
+    accumulator_dtype: DType
     epilogue: Epilogue
     precision: str = "ieee"  # of float32
     chunk: int | None = None  # the values of k in one part, if the first batch axis counts parts of k
@@ -65,7 +65,7 @@ class Product:
 
     @property
     def nbytes(self) -> int:
-        """What must move to or from memory."""
+        """The bytes that must move to or from memory."""
         return sum(
             math.prod(extent for extent, step in zip(view.shape, view.strides, strict=True) if step)
             * view.dtype.itemsize
@@ -91,7 +91,7 @@ class Product:
         return self.c.spec.size * max(self.a.shape[-1], 1)
 
     def folded(self) -> "Product":
-        """With more rows in place of the last batch axes, where they share b and follow on in memory."""
+        """Fold the last batch axes into the rows, where they share b and follow on in memory."""
         if not self.batch or (self.batch[-1] > 1 and self.b.strides[-3]):
             return self
         rows, *rest = merge(axes_of(self.c.shape, [self.a.strides, self.c.strides], (-2, -3)), 2)
@@ -115,8 +115,8 @@ class Product:
     ) -> tuple[dict[str, Hashable], dict[str, Parameter]]:
         """The constants and arguments for the tile order and the epilogue, which the kernels share.
 
-        A thread holds `run` neighbouring results. `batch_strides` step from matrix to matrix of a and b,
-        if not their own. The walk gives each product's `BatchStart`.
+        A thread holds `run` neighbouring results. `batch_strides` step from matrix to matrix of a and b, if
+        not their own. The offset calculator gives each product's `BatchStart`.
         """
         rows, columns, depth = self.extents
         width = math.gcd(run, columns, self.epilogue.widest(self.c))
@@ -135,7 +135,7 @@ class Product:
         }
         down = cdiv(rows, tile_m)
         return constants, arguments | {
-            "walk": walk(axes, index),
+            "offset_calc": offset_calculator(axes, index),
             "tiling": struct(
                 INT32, rows=down, columns=cdiv(columns, tile_n), band=min(down, cdiv(BAND, tile_m))
             ),

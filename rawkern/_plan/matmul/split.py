@@ -14,40 +14,44 @@ from rawkern._plan.layout import index_dtype
 from rawkern._plan.matmul.product import Product
 from rawkern._scalar.term import scalar_graph
 
-THREADS, TEAM = 256, 16  # a team shares the sum of more parts than it has members
+THREADS, THREADS_PER_RESULT = 256, 16  # so many threads share a result, if it has more parts than that
 
 
 @contextlib.contextmanager
 def split_k(plan: PlanBuilder, product: Product, chunk: int) -> Iterator[Product]:
-    """The product to launch, in parts of `chunk` values of k. If there are several, they are then added."""
+    """Yield the product to launch in parts of `chunk` values of k, and then add up the parts."""
     depth = product.extents[2]
     if chunk >= depth:
         yield product
         return
     parts = cdiv(depth, chunk)
     reduced = plan.options.reduced_precision_reduction and product.dtype in HALVES
-    partials = plan.allocate((parts, *product.c.shape), product.dtype if reduced else product.sum_dtype)
+    partials = plan.allocate(
+        (parts, *product.c.shape), product.dtype if reduced else product.accumulator_dtype
+    )
     a, b = (view.restride((parts, *view.shape), (0, *view.strides)) for view in (product.a, product.b))
-    unchanged = Epilogue(scalar_graph(list, [product.sum_dtype]), partials.dtype)
+    unchanged = Epilogue(scalar_graph(list, [product.accumulator_dtype]), partials.dtype)
     yield replace(product, a=a, b=b, c=partials, epilogue=unchanged, chunk=chunk)
     _combine(plan, product, partials)
 
 
 def _combine(plan: PlanBuilder, product: Product, partials: View) -> None:
     c, parts = product.c, partials.shape[0]
-    width = math.gcd(c.shape[-1], VECTOR_BYTES // product.sum_dtype.itemsize, product.epilogue.widest(c))
-    index, team = (
+    width = math.gcd(
+        c.shape[-1], VECTOR_BYTES // product.accumulator_dtype.itemsize, product.epilogue.widest(c)
+    )
+    index, group_size = (
         index_dtype([partials, *product.outputs, *product.epilogue.extras]),
-        TEAM if parts > TEAM else 1,
+        THREADS_PER_RESULT if parts > THREADS_PER_RESULT else 1,
     )
     constants, extras = product.epilogue.parameters(c, index, width, by_element=True)
     constants |= {"Partial": partials.dtype, "Index": index}
     extents = {"size": Scalar(c.spec.size, index), "parts": int32(parts)}
     plan.launch(
         "gemm_combine",
-        constants | {"WIDTH": width, "TEAM": team, "THREADS": THREADS},
+        constants | {"WIDTH": width, "THREADS_PER_RESULT": group_size, "THREADS": THREADS},
         {"partials": reads(partials), "c": [*map(writes, product.outputs)], **extras, **extents},
-        grid=cdiv(c.spec.size, width * THREADS // team),
+        grid=cdiv(c.spec.size, width * THREADS // group_size),
         threads=THREADS,
         shared_bytes=THREADS * VECTOR_BYTES,
         work=partials.spec.size,

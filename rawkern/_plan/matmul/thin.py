@@ -10,10 +10,10 @@ from rawkern._plan.matmul.split import split_k
 MAX_ROWS, MAX_HALF_ROWS = 8, 4  # past that, tiles or tensor cores are faster
 MIN_STREAMED = 2048  # elements of the large operand: fewer would leave most of a block idle
 THREADS, BLOCKS_PER_SM = 256, 2
-SUMS_BYTES = 128  # in one thread
+ACCUMULATOR_BYTES = 128  # in one thread
 LOADS = 8  # of the large operand, that a thread has in flight
-# The sizes of team to choose from, by whether the large operand runs along k.
-TEAMS = {True: (4, 32, 256), False: (4, 32)}
+# The threads per column to choose from, by whether the large operand runs along k.
+GROUP_SIZES = {True: (4, 32, 256), False: (4, 32)}
 
 
 def suits_thin(product: Product) -> bool:
@@ -23,10 +23,10 @@ def suits_thin(product: Product) -> bool:
 
 
 def launch_thin(plan: PlanBuilder, product: Product) -> None:
-    flipped = product.extents[1] < product.extents[0]
-    few, many = (product.b, product.a) if flipped else (product.a, product.b)
+    swap_ab = product.extents[1] < product.extents[0]
+    few, many = (product.b, product.a) if swap_ab else (product.a, product.b)
     rows, along_k, depth = next_power_of_two(few.shape[-2]), runs_along_k(many), few.shape[-1]
-    room = min(SUMS_BYTES // (rows * product.sum_dtype.itemsize), LOADS)
+    room = min(ACCUMULATOR_BYTES // (rows * product.accumulator_dtype.itemsize), LOADS)
     if along_k:
         columns, width = min(room, next_power_of_two(many.shape[-2])), min(row_width(many), 8)
         step = width
@@ -34,35 +34,35 @@ def launch_thin(plan: PlanBuilder, product: Product) -> None:
         columns = width = min(row_width(transposed(many)), room)
         step = LOADS if rows < MAX_ROWS else LOADS // 2
 
-    def cost(team: int) -> Cost:
-        edge = THREADS // team * columns
-        tile = (edge, rows) if flipped else (rows, edge)
+    def cost(group_size: int) -> Cost:
+        edge = THREADS // group_size * columns
+        tile = (edge, rows) if swap_ab else (rows, edge)
         # A block draws about 16 bytes a cycle, while all its threads have work.
-        working = min(max(depth / (team * step), 1 / team), 1)
+        working = min(max(depth / (group_size * step), 1 / group_size), 1)
         rate = rows * working * 16 / many.dtype.itemsize
         return Cost(*tile, BLOCKS_PER_SM * plan.device.sm_count, rate, 1000)
 
-    costs = {team: cost(team) for team in TEAMS[along_k]}
-    team, chunk = choose(plan.device, product, costs)
-    tile_m, tile_n, *_ = costs[team]
+    costs = {group_size: cost(group_size) for group_size in GROUP_SIZES[along_k]}
+    group_size, chunk = choose(plan.device, product, costs)
+    tile_m, tile_n, *_ = costs[group_size]
     with split_k(plan, product, chunk) as part:
         index = index_dtype(part.views, *part.extents)
-        strides = [view.strides for view in ((part.b, part.a) if flipped else (part.a, part.b))]
+        strides = [view.strides for view in ((part.b, part.a) if swap_ab else (part.a, part.b))]
         constants, arguments = part.common_parameters(index, 1, tile_m, tile_n, strides)
         del constants["WIDTH_C"], constants["A_ALONG_K"]
         constants |= {
             "A": few.dtype,
             "B": many.dtype,
-            "Sum": part.sum_dtype,
+            "Accumulator": part.accumulator_dtype,
             "B_ALONG_K": along_k,
             "ROWS": rows,
             "COLUMNS": columns,
             "DEPTH": step,
             "WIDTH_A": min(row_width(few), step),
             "WIDTH_B": width,
-            "TEAM": team,
+            "THREADS_PER_COLUMN": group_size,
             "THREADS": THREADS,
-            "FLIPPED": flipped,
+            "SWAP_AB": swap_ab,
         }
         arguments["strides_a"], arguments["strides_b"] = (
             struct(index, edge=each[-2], k=each[-1]) for each in strides
@@ -73,6 +73,6 @@ def launch_thin(plan: PlanBuilder, product: Product) -> None:
             {"a": reads(few), "b": reads(many), "c": [*map(writes, part.outputs)], **arguments},
             grid=part.tile_count(tile_m, tile_n),
             threads=THREADS,
-            shared_bytes=min(team, THREADS // 32) * tile_m * tile_n * part.sum_dtype.itemsize,
+            shared_bytes=min(group_size, THREADS // 32) * tile_m * tile_n * part.accumulator_dtype.itemsize,
             work=cdiv(product.multiplies, 4),
         )

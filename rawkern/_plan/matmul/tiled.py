@@ -15,7 +15,7 @@ class Tiling(NamedTuple):
     tile_m: int
     tile_n: int
     tile_k: int
-    rows: int  # of one thread's sums
+    rows: int  # of one thread's accumulators
     columns: int
     blocks_per_sm: int  # the fewest that the registers must leave room for
     speed: float  # roughly, against the best
@@ -25,7 +25,7 @@ class Tiling(NamedTuple):
         return self.tile_m * self.tile_n // (self.rows * self.columns)
 
 
-# By the size of a sum in bytes.
+# By the size of an accumulator in bytes.
 TILINGS = {
     4: (
         Tiling(256, 128, 8, 16, 8, 1, 1.0),
@@ -40,7 +40,7 @@ RATES = {4: 100, 8: 40}  # multiplies in a cycle
 
 
 def launch_tiled(plan: PlanBuilder, product: Product) -> None:
-    size = product.sum_dtype.itemsize
+    size = product.accumulator_dtype.itemsize
 
     def cost(tiling: Tiling) -> Cost:
         tile_m, tile_n, *_, blocks, speed = tiling
@@ -55,7 +55,7 @@ def launch_tiled(plan: PlanBuilder, product: Product) -> None:
 def _launch(plan: PlanBuilder, product: Product, tiling: Tiling, work: int) -> None:
     a, b = product.a, product.b
     tile_m, tile_n, tile_k, rows, columns, blocks_per_sm, _ = tiling
-    run = min(VECTOR_BYTES // product.sum_dtype.itemsize, rows, columns)
+    run = min(VECTOR_BYTES // product.accumulator_dtype.itemsize, rows, columns)
 
     def width(operand: View, edge: int) -> int:
         allowed = row_width(operand if runs_along_k(operand) else transposed(operand))
@@ -66,7 +66,7 @@ def _launch(plan: PlanBuilder, product: Product, tiling: Tiling, work: int) -> N
     index = index_dtype(product.views, *product.extents, *steps)
     constants, arguments = product.common_parameters(index, run, tile_m, tile_n)
     constants |= {
-        "Sum": product.sum_dtype,
+        "Accumulator": product.accumulator_dtype,
         "TILE_M": tile_m,
         "TILE_N": tile_n,
         "TILE_K": tile_k,
@@ -91,6 +91,6 @@ def _launch(plan: PlanBuilder, product: Product, tiling: Tiling, work: int) -> N
         },
         grid=product.tile_count(tile_m, tile_n),
         threads=tiling.threads,
-        shared_bytes=2 * tile_k * (tile_m + tile_n + 2 * run) * product.sum_dtype.itemsize,
+        shared_bytes=2 * tile_k * (tile_m + tile_n + 2 * run) * product.accumulator_dtype.itemsize,
         work=work,
     )

@@ -27,7 +27,7 @@ from rawkern._plan.matmul.split import split_k
 BOX, WARP_ROWS, WARPGROUP, SWIZZLE_BYTES = 64, 16, 128, 128
 MAX_COORDINATE = 2**31 - 2**24  # leaves room for tiles and parts past the edge
 BYTES_RATE = 4096  # multiplies in a cycle, times the size of an element
-MAX_SUMS = 128  # more leave no registers for an epilogue, or for stores that TMA cannot make
+MAX_ACCUMULATORS = 128  # more leave no registers for an epilogue, or for stores that TMA cannot make
 MIN_REUSE = 256  # float32 that has to be laid out anew repays that only if it meets so many rows
 
 
@@ -35,39 +35,39 @@ class Tiling(NamedTuple):
     tile_m: int
     tile_n: int
     consumers: int  # warpgroups
-    teams: int  # of consumers, which take different tiles
+    ping_pong: bool  # whether two consumers take tiles in turn, and do not share each
     stages: int
     cluster: int  # blocks, one above another, that share b
     buffers: int  # boxes of results that a warp may have on their way out
     speed: float  # roughly, against the best
 
-    def sums(self) -> int:
-        """In one thread."""
-        return self.tile_m * self.tile_n * self.teams // (self.consumers * WARPGROUP)
+    def accumulators(self) -> int:
+        """The float32 accumulators that one thread holds."""
+        return self.tile_m * self.tile_n * (1 + self.ping_pong) // (self.consumers * WARPGROUP)
 
     def shared_bytes(self, planes: int) -> int:
         stage = planes * (self.tile_m + self.tile_n) * SWIZZLE_BYTES + 16  # with its two barriers
         return self.stages * stage + 4 * self.consumers * self.buffers * WARP_ROWS * SWIZZLE_BYTES
 
 
-# By the planes.
+# By the number of planes: 2 for tf32x3, and otherwise 1.
 TILINGS = {
     1: (
-        Tiling(128, 256, 2, 1, 4, 2, 2, 1.0),
-        Tiling(128, 256, 2, 1, 4, 1, 2, 0.97),
-        Tiling(128, 192, 2, 2, 5, 2, 1, 1.01),
-        Tiling(128, 192, 2, 1, 4, 2, 3, 0.94),
-        Tiling(128, 128, 2, 2, 6, 2, 2, 0.87),
-        Tiling(128, 128, 2, 1, 6, 1, 2, 0.8),
-        Tiling(64, 128, 1, 1, 8, 1, 2, 0.55),
-        Tiling(64, 64, 1, 1, 8, 1, 2, 0.35),
+        Tiling(128, 256, 2, False, 4, 2, 2, 1.0),
+        Tiling(128, 256, 2, False, 4, 1, 2, 0.97),
+        Tiling(128, 192, 2, True, 5, 2, 1, 1.01),
+        Tiling(128, 192, 2, False, 4, 2, 3, 0.94),
+        Tiling(128, 128, 2, True, 6, 2, 2, 0.87),
+        Tiling(128, 128, 2, False, 6, 1, 2, 0.8),
+        Tiling(64, 128, 1, False, 8, 1, 2, 0.55),
+        Tiling(64, 64, 1, False, 8, 1, 2, 0.35),
     ),
-    2: (Tiling(128, 128, 2, 1, 3, 2, 2, 1.0), Tiling(64, 64, 1, 1, 6, 1, 2, 0.35)),
+    2: (Tiling(128, 128, 2, False, 3, 2, 2, 1.0), Tiling(64, 64, 1, False, 6, 1, 2, 0.35)),
 }
 
 
 def suits_wgmma(device: DeviceInfo, product: Product) -> bool:
-    """Of a product that suits tensor cores."""
+    """Whether `gemm_wgmma` should run a product that is already known to suit tensor cores."""
     rows, columns, _ = product.extents
     if not device.has_wgmma or max(*product.extents, 2 * product.tile_count(BOX, BOX)) > MAX_COORDINATE:
         return False
@@ -88,14 +88,14 @@ def _costs(device: DeviceInfo, product: Product) -> dict[Tiling, Cost]:
     rate = BYTES_RATE / product.dtype.itemsize / (2 * product.planes - 1)
 
     def cost(tiling: Tiling) -> Cost:
-        tile_m, tile_n, _, teams, _, cluster, _, speed = tiling
-        finish = product.finish_cycles(tile_m, tile_n) * teams
+        tile_m, tile_n, _, ping_pong, _, cluster, _, speed = tiling
+        finish = product.finish_cycles(tile_m, tile_n) * (1 + ping_pong)
         return Cost(
-            tile_m * cluster, tile_n, device.sm_count // cluster, rate * cluster * speed, finish, teams > 1
+            tile_m * cluster, tile_n, device.sm_count // cluster, rate * cluster * speed, finish, ping_pong
         )
 
     plain = _is_mappable_result(product.c) and not product.epilogue.is_fused
-    fitting = (it for it in TILINGS[product.planes] if plain or it.sums() <= MAX_SUMS)
+    fitting = (it for it in TILINGS[product.planes] if plain or it.accumulators() <= MAX_ACCUMULATORS)
     return {it: cost(it) for it in fitting if it.cluster <= device.sm_count}
 
 
@@ -109,7 +109,7 @@ def _is_mappable_result(c: View) -> bool:
 
 
 def _readable(plan: PlanBuilder, product: Product, operand: View) -> View:
-    """An operand that TMA and the tensor cores can read: float32 must run along k."""
+    """Return the operand, or a copy that TMA and the tensor cores can read: float32 must run along k."""
     if product.planes > 1:
         return high_and_low(plan, operand)
     if product.dtype == FLOAT32 and not runs_along_k(operand):
@@ -123,7 +123,7 @@ def _launch(plan: PlanBuilder, product: Product, tiling: Tiling, work: int) -> N
     mapped_c = all(map(_is_mappable_result, outputs))
     if not mapped_c and any(c.dtype not in HALVES for c in outputs):
         tiling = tiling._replace(buffers=0)
-    tile_m, tile_n, consumers, teams, stages, cluster, buffers, _ = tiling
+    tile_m, tile_n, consumers, ping_pong, stages, cluster, buffers, _ = tiling
     # float32 counts as running along k even where k is a single value.
     views = [view if product.dtype == FLOAT32 else fastest_last(view) for view in (a, b)]
     (map_a, steps_a), (map_b, steps_b) = (_tensor_map(view, BOX, planes) for view in views)
@@ -133,7 +133,7 @@ def _launch(plan: PlanBuilder, product: Product, tiling: Tiling, work: int) -> N
         "TILE_M": tile_m,
         "TILE_N": tile_n,
         "CONSUMERS": consumers,
-        "TEAMS": teams,
+        "PING_PONG": ping_pong,
         "STAGES": stages,
         "CLUSTER": cluster,
         "BUFFERS": buffers,
@@ -174,7 +174,7 @@ def _matrix_steps(view: View, planes: int) -> tuple[int, Shape, int]:
 
 
 def _tensor_map(view: View, box_rows: int, planes: int) -> tuple[TensorMapLayout, Shape]:
-    """A map of three axes, and how far each batch axis moves along its last."""
+    """Describe a batch of matrices as a 3-D tensor map, with each batch axis's step along its last."""
     (rows, columns), size = view.shape[-2:], view.dtype.itemsize
     apart, steps, matrices = _matrix_steps(view, planes)
     strides, box = (pitch_of(view) * size, apart * size), (SWIZZLE_BYTES // size, box_rows, 1)

@@ -9,13 +9,13 @@ from rawkern._core.dtypes import INTEGERS, compute_dtype
 from rawkern._core.plan import Scalar, View
 from rawkern._core.spec import VECTOR_BYTES, Shape
 from rawkern._plan.builder import PlanBuilder, cdiv, int64, next_power_of_two, reads, writes
-from rawkern._plan.layout import axes_of, index_dtype, merge, walk
+from rawkern._plan.layout import axes_of, index_dtype, merge, offset_calculator
 from rawkern._plan.reduce.launch import plan_reduce, without_axes
 from rawkern._plan.reduce.reducers import LogSumExp
 from rawkern._scalar.term import scalar_graph
 
 THREADS, STEPS = 256, 4
-TRIPS = 4  # repay the combining of lanes
+ITERATIONS = 4  # of a lane's loop: so many repay combining the lanes
 MIN_LANES = 8
 
 
@@ -34,9 +34,9 @@ def plan_cross_entropy(plan: PlanBuilder, logits: View, labels: View, ignored: i
         axes_of(labels.shape, [logits.strides, labels.strides], reversed(range(len(labels.shape)))), 2
     )
     width = VECTOR_BYTES // logits.dtype.itemsize if logits.strides[-1] == 1 else 1
-    one_trip = next_power_of_two(cdiv(count, STEPS * width))
+    one_iteration = next_power_of_two(cdiv(count, STEPS * width))
     filling = next_power_of_two(cdiv(plan.device.sm_count * 4 * THREADS, row_count))
-    lanes = min(max(one_trip // TRIPS, min(one_trip, max(filling, MIN_LANES))), THREADS)
+    lanes = min(max(one_iteration // ITERATIONS, min(one_iteration, max(filling, MIN_LANES))), THREADS)
     index = index_dtype([logits, labels, losses], count)
     plan.launch(
         "cross_entropy_row",
@@ -54,7 +54,7 @@ def plan_cross_entropy(plan: PlanBuilder, logits: View, labels: View, ignored: i
             "logits": reads(logits),
             "labels": reads(labels),
             "losses": writes(losses),
-            "walk": walk(rows, index),
+            "offset_calc": offset_calculator(rows, index),
             "rows": Scalar(row_count, index),
             "count": Scalar(count, index),
             "stride": Scalar(logits.strides[-1] * (count > 1), index),

@@ -10,10 +10,10 @@ from rawkern._core.plan import Scalar, View
 from rawkern._core.spec import VECTOR_BYTES
 from rawkern._plan.builder import PlanBuilder, cdiv, int32, reads, writes
 from rawkern._plan.elementwise.maps import plan_converted, plan_map
-from rawkern._plan.layout import axes_of, index_dtype, merge, vector_width, walk
+from rawkern._plan.layout import axes_of, index_dtype, merge, offset_calculator, vector_width
 from rawkern._plan.reduce.launch import plan_reduce
 from rawkern._plan.reduce.reducers import Mean, State, Variance
-from rawkern._plan.threads_per_row import row_team
+from rawkern._plan.threads_per_row import row_layout
 from rawkern._scalar.term import Term, scalar_graph
 
 # What a lane gives to its row in a cluster, which needs more blocks on an SM to hide its wait.
@@ -22,7 +22,10 @@ OTHER_REGISTERS = 32  # what a thread needs besides
 
 
 def plan_norm(plan: PlanBuilder, x: View, *rest: Any) -> View:
-    """`rest` is the weight and the bias where given, their names, whether to centre, and eps."""
+    """Plan a layer norm or an RMS norm along the last axis.
+
+    `rest` is the weight and the bias where given, their names, whether to centre, and eps.
+    """
     *views, names, centred, eps = rest
     given: dict[str, View] = dict(zip(names, views, strict=True))
     if not x.shape:
@@ -43,14 +46,15 @@ def plan_norm(plan: PlanBuilder, x: View, *rest: Any) -> View:
 def _plan_held(
     plan: PlanBuilder, x: View, y: View, given: dict[str, View], centred: bool, eps: float
 ) -> bool:
+    """Launch `norm_row` if a row fits in registers, and return whether it does."""
     count = x.shape[-1]
     rows = merge(axes_of(x.shape, [x.strides], reversed(range(len(x.shape) - 1))), 1)
     width = vector_width(x, [count, *(axis.strides[0] for axis in rows)]) if x.strides[-1] == 1 else 1
     registers = cdiv(width * x.dtype.itemsize, 4) * (2 if width * x.dtype.itemsize <= 4 else 1)
-    team = row_team(plan.device, count // width, registers)
-    if team and team.cluster > 1:
-        team = row_team(plan.device, count // width, registers, ROW_REGISTERS) or team
-    if team is None:
+    layout = row_layout(plan.device, count // width, registers)
+    if layout and layout.cluster > 1:
+        layout = row_layout(plan.device, count // width, registers, ROW_REGISTERS) or layout
+    if layout is None:
         return False
 
     def dense(view: View) -> View:
@@ -60,7 +64,7 @@ def _plan_held(
     # An array that is absent is never read, so x stands in.
     weight, bias = (dense(given[name]) if name in given else x for name in ("weight", "bias"))
     row_count, index = math.prod(x.shape[:-1]), index_dtype([x, y])
-    needed = team.vectors * registers + OTHER_REGISTERS * (2 if x.dtype == FLOAT64 else 1)
+    needed = layout.vectors * registers + OTHER_REGISTERS * (2 if x.dtype == FLOAT64 else 1)
     plan.launch(
         "norm_row",
         {
@@ -69,11 +73,11 @@ def _plan_held(
             "Bias": bias.dtype,
             "Index": index,
             "RANK": len(rows),
-            "THREADS": team.threads,
-            "BLOCKS": team.blocks_per_sm(needed),
-            "LANES": team.lanes,
-            "CLUSTER": team.cluster,
-            "VECTORS": team.vectors,
+            "THREADS": layout.threads,
+            "BLOCKS": layout.blocks_per_sm(needed),
+            "LANES": layout.lanes,
+            "CLUSTER": layout.cluster,
+            "VECTORS": layout.vectors,
             "WIDTH": width,
             "CENTRED": centred,
             "SCALED": "weight" in given,
@@ -84,14 +88,14 @@ def _plan_held(
             "weight": reads(weight),
             "bias": reads(bias),
             "y": writes(y),
-            "walk": walk(rows, index),
+            "offset_calc": offset_calculator(rows, index),
             "rows": Scalar(row_count, index),
             "count": int32(count),
             "stride": Scalar(x.strides[-1] * (count > 1), index),
             "eps": Scalar(eps, compute_dtype(x.dtype)),
         },
-        grid=team.grid(row_count),
-        threads=team.threads,
+        grid=layout.grid(row_count),
+        threads=layout.threads,
         work=x.spec.size,
     )
     return True

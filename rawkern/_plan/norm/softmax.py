@@ -11,10 +11,18 @@ from rawkern._core.plan import Scalar, View
 from rawkern._core.spec import dense_strides
 from rawkern._plan.builder import PlanBuilder, cdiv, int32, reads, writes
 from rawkern._plan.elementwise.maps import plan_copy, plan_map
-from rawkern._plan.layout import Axis, axes_of, index_dtype, memory_order, merge, vector_width, walk
+from rawkern._plan.layout import (
+    Axis,
+    axes_of,
+    index_dtype,
+    memory_order,
+    merge,
+    offset_calculator,
+    vector_width,
+)
 from rawkern._plan.reduce.launch import plan_reduce
 from rawkern._plan.reduce.reducers import Normaliser
-from rawkern._plan.threads_per_row import MAX_REGISTERS, MIN_LANES, column_team, row_team
+from rawkern._plan.threads_per_row import MAX_REGISTERS, MIN_LANES, column_layout, row_layout
 from rawkern._scalar.term import Term, scalar_graph
 
 END_REGISTERS = 8  # what the ends of a row take of a lane's MAX_REGISTERS
@@ -56,44 +64,44 @@ def _plan_held(plan: PlanBuilder, x: View, y: View, along: Axis, rows: list[Axis
     registers = cdiv(width * itemsize, 4) * (2 if y.dtype == FLOAT64 or width * itemsize <= 4 else 1)
     columns = along.strides[1] > 1
     if columns:
-        team = column_team(count, registers, along.strides[1], itemsize)
+        layout = column_layout(count, registers, along.strides[1], itemsize)
     else:
         budget = MAX_REGISTERS - END_REGISTERS * ragged
-        team = row_team(plan.device, count // width, registers, budget)
-    if team is None:
+        layout = row_layout(plan.device, count // width, registers, budget)
+    if layout is None:
         return False
 
-    size, row_count = team.lanes * team.cluster, math.prod(axis.extent for axis in rows)
-    # A team with a lane for each element of a longer head starts its vectors on a cache line.
+    size, row_count = layout.lanes * layout.cluster, math.prod(axis.extent for axis in rows)
+    # A group with a lane for each element of a longer head starts its vectors on a cache line.
     align = LINE_BYTES // itemsize if size * itemsize >= 2 * LINE_BYTES else width
     index = index_dtype([x, y], row_count)
     constants: dict[str, Hashable] = {
         "Element": y.dtype,
         "Index": index,
         "RANK": len(rows),
-        "THREADS": team.threads,
-        "LANES": team.lanes,
-        "VECTORS": team.vectors,
+        "THREADS": layout.threads,
+        "LANES": layout.lanes,
+        "VECTORS": layout.vectors,
         "WIDTH": width,
         "LOG": log,
         "ALIGN": align if ragged else 0,
         "ENDS": cdiv(align + width - 2, size) if ragged else 0,
-        "BLOCKS": team.blocks_per_sm(team.vectors * registers + OTHER_REGISTERS),
+        "BLOCKS": layout.blocks_per_sm(layout.vectors * registers + OTHER_REGISTERS),
     }
     plan.launch(
-        "softmax_cluster" if team.cluster > 1 else "softmax_block",
-        constants | ({"CLUSTER": team.cluster} if team.cluster > 1 else {"COLUMNS": columns}),
+        "softmax_cluster" if layout.cluster > 1 else "softmax_block",
+        constants | ({"CLUSTER": layout.cluster} if layout.cluster > 1 else {"COLUMNS": columns}),
         {
             "x": reads(x),
             "y": writes(y),
-            "walk": walk(rows, index),
+            "offset_calc": offset_calculator(rows, index),
             "rows": Scalar(row_count, index),
             "count": int32(count),
             "stride_x": Scalar(along.strides[0], index),
             "stride_y": Scalar(along.strides[1], index),
         },
-        grid=team.grid(row_count),
-        threads=team.threads,
+        grid=layout.grid(row_count),
+        threads=layout.threads,
         work=y.spec.size,
     )
     return True
@@ -104,8 +112,8 @@ def _plan_two_passes(plan: PlanBuilder, x: View, y: View, axis: int, log: bool) 
     real: DType = compute_dtype(x.dtype)
 
     def normalise(values: list[Term]) -> list[Term]:
-        logit, top, total = (value.to(real) for value in values)
-        return [logit - top - total.apply("log") if log else (logit - top).apply("exp") / total]
+        logit, maximum, total = (value.to(real) for value in values)
+        return [logit - maximum - total.apply("log") if log else (logit - maximum).apply("exp") / total]
 
     unchanged = scalar_graph(list, [x.dtype])
     normaliser = plan_reduce(plan, Normaliser(real), unchanged, [x], x.shape, (axis,), [[real], [real]])

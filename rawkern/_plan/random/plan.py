@@ -22,7 +22,10 @@ def plan_random(
     scalar_dtype: DType,
     scalars: int,
 ) -> View:
-    """`state` is a key and a counter. The call's words are the formula's scalars, and then the draws used."""
+    """Plan an array of random values, and advance `state`, which is Philox's key and counter.
+
+    The call's run-time scalars are the formula's, and then the number of draws used.
+    """
     out, count = plan.allocate(shape, dtype), math.prod(shape)
     graph = draw_graph(formula, dtype, scalar_dtype, scalars)
     width = len(graph.outputs)

@@ -1,4 +1,4 @@
-"""Reducing an elementwise function of several inputs: the choice of kernel, teams and splits."""
+"""Reducing an elementwise function of several inputs: the choice of kernel, threads per row, and splits."""
 
 import math
 from collections.abc import Callable, Hashable, Sequence
@@ -10,7 +10,15 @@ from rawkern._core.plan import Scalar, View, Word
 from rawkern._core.spec import VECTOR_BYTES, Shape, dense_strides, reduced_shape
 from rawkern._plan.builder import MAX_GRID, PlanBuilder, cdiv, int32, int64, next_power_of_two, writes
 from rawkern._plan.elementwise.maps import Positions, pointers_to, strides_over
-from rawkern._plan.layout import Axis, axes_of, index_dtype, memory_order, merge, vector_width, walk
+from rawkern._plan.layout import (
+    Axis,
+    axes_of,
+    index_dtype,
+    memory_order,
+    merge,
+    offset_calculator,
+    vector_width,
+)
 from rawkern._plan.reduce.reducers import Reducer, State
 from rawkern._scalar.graph import Graph
 from rawkern._scalar.term import Builder, Term, scalar_graph
@@ -18,12 +26,12 @@ from rawkern._scalar.term import Builder, Term, scalar_graph
 THREADS = 256
 WARP = 32
 VECTOR_LOADS, NARROW_LOADS = 4, 8  # what a thread has in flight, of whole vectors and of anything less
-POSITIONS = 32  # the most of them on one trip, as each takes a register
+POSITIONS = 32  # the most of them on one iteration, as each takes a register
 STATE_BYTES = 64  # the most running state in a thread
-TEAMS_ACROSS = 32  # the neighbouring teams that read one stretch of memory, in a column reduction
-LINE_BYTES = 64  # a shorter run is not worth a team's lanes
-FEW_TRIPS = 8  # repay the combining of lanes, and are not worth a second launch
-MAX_TRIPS = 64  # bounds a chain of roundings
+GROUPS_ACROSS = 32  # the neighbouring groups that read one stretch of memory, in a column reduction
+LINE_BYTES = 64  # a shorter run is not worth a group's lanes
+FEW_ITERATIONS = 8  # so many repay combining the lanes, and are too few to split
+MAX_ITERATIONS = 64  # bounds a chain of roundings
 BLOCKS_PER_SM = 8  # what splitting aims for
 SCRATCH_BYTES = 8 * 2**20
 
@@ -69,7 +77,7 @@ def plan_reduce(
 
 
 def without_axes(result: View, axes: Shape, keepdims: bool) -> View:
-    """A result of `plan_reduce` in the shape that NumPy gives it."""
+    """Give a result of `plan_reduce` the shape that NumPy gives it."""
     kept = [axis for axis in range(len(result.shape)) if keepdims or axis not in axes]
     return result.restride(*(tuple(each[axis] for axis in kept) for each in (result.shape, result.strides)))
 
@@ -85,12 +93,15 @@ def launch_reduce(
     outputs: Sequence[View],
     words: Sequence[int],
 ) -> None:
-    """With graphs in place of the reducer's own. The outputs are dense, aligned and laid out alike."""
+    """Reduce into the given outputs, with `lift` and `finish` in place of the reducer's own.
+
+    The outputs are dense, aligned and laid out alike.
+    """
     _launch(plan, reducer, _pass(lift, inputs, shape, axes, outputs[0]), finish, outputs, [*map(Word, words)])
 
 
 def kept_axes(output: View, axes: Shape) -> list[int]:
-    """Fastest first."""
+    """The axes that are not reduced, fastest first in `output`."""
     return sorted(
         (axis for axis in range(len(output.shape)) if axis not in axes), key=output.strides.__getitem__
     )
@@ -119,7 +130,7 @@ class _Tiling(NamedTuple):
     constants: dict[str, Hashable]
     lanes: int
     results: int  # that one block computes
-    trip: int  # the elements of one result that a team takes on each trip
+    iteration: int  # the elements of one result that a group takes on each iteration
 
 
 @dataclass(frozen=True)
@@ -131,7 +142,7 @@ class _Pass:
     kept: list[Axis]
     reduced: list[Axis]
     count: int
-    in_order: bool  # whether the reduced axes are walked in C order
+    in_order: bool  # whether the reduced axes are visited in C order
 
     @property
     def results(self) -> int:
@@ -158,7 +169,7 @@ class _Pass:
         return along < across and (len(self.reduced) == 1 or run >= LINE_BYTES or across > LINE_BYTES)
 
     def widest(self, axis: Axis) -> int:
-        """The vector width along an axis, alignment apart."""
+        """The widest vector along an axis, if alignment allows."""
         if axis.strides[self.leader] != 1:
             return 1
         width = VECTOR_BYTES // max(view.dtype.itemsize for view in self.views.values())
@@ -183,11 +194,11 @@ class _Pass:
             else NARROW_LOADS
         )
 
-    def lanes(self, steps: int, trip: int, threads: int, least: int, most: int) -> int:
-        """So many lanes that each takes a few trips over the `steps`, or more, to fill the GPU."""
-        one_trip = max(next_power_of_two(steps) // trip, 1)
+    def lanes(self, steps: int, iteration: int, threads: int, least: int, most: int) -> int:
+        """Choose the threads per result: each takes a few iterations, or fewer if the GPU would idle."""
+        one_iteration = max(next_power_of_two(steps) // iteration, 1)
         filling = next_power_of_two(cdiv(threads, self.results))
-        return min(max(one_trip // FEW_TRIPS, min(one_trip, max(filling, least))), most)
+        return min(max(one_iteration // FEW_ITERATIONS, min(one_iteration, max(filling, least))), most)
 
     def tile_rows(self, threads: int, state_bytes: int) -> _Tiling:
         axis = self.reduced[0]
@@ -225,8 +236,8 @@ class _Pass:
         axis = self.kept[0]
         width = min(self.widest(axis), self.aligned_width(self.leader, axis), STATE_BYTES // state_bytes)
         steps = self.loads(width)
-        most = THREADS // min(next_power_of_two(axis.extent // width), TEAMS_ACROSS)
-        lanes = self.lanes(self.count, steps, threads * width, most * TEAMS_ACROSS // THREADS, most)
+        most = THREADS // min(next_power_of_two(axis.extent // width), GROUPS_ACROSS)
+        lanes = self.lanes(self.count, steps, threads * width, most * GROUPS_ACROSS // THREADS, most)
         letters = "".join(self.access(k, axis, width) for k in range(len(self.inputs)))
         constants = {"STEPS": steps, "WIDTH": width, "LOADS": letters}
         return _Tiling("reduce_columns", constants, lanes, THREADS // lanes * width, lanes * steps)
@@ -234,13 +245,15 @@ class _Pass:
 
 def _share(job: _Pass, tiling: _Tiling, sm_count: int, state_bytes: int) -> int:
     """How many elements of a result one block takes."""
-    trips = cdiv(job.count, tiling.trip)
-    if trips <= FEW_TRIPS:
+    iterations = cdiv(job.count, tiling.iteration)
+    if iterations <= FEW_ITERATIONS:
         return max(job.count, 1)
-    busy = min(sm_count * BLOCKS_PER_SM // cdiv(job.results, tiling.results), cdiv(trips, FEW_TRIPS // 2))
+    busy = min(
+        sm_count * BLOCKS_PER_SM // cdiv(job.results, tiling.results), cdiv(iterations, FEW_ITERATIONS // 2)
+    )
     room = min(max(SCRATCH_BYTES // (job.results * state_bytes), 1), MAX_GRID[1])
-    splits = min(max(busy, cdiv(trips, MAX_TRIPS)), room)
-    return min(cdiv(trips, splits) * tiling.trip, job.count)
+    splits = min(max(busy, cdiv(iterations, MAX_ITERATIONS)), room)
+    return min(cdiv(iterations, splits) * tiling.iteration, job.count)
 
 
 def _launch(
@@ -251,7 +264,7 @@ def _launch(
     outputs: Sequence[View],
     scalars: Sequence[Word | Scalar],
 ) -> None:
-    """One launch, or one that leaves a state for each share and then those that combine them."""
+    """Launch a reduction. If it is split, each share leaves a state, and more launches combine those."""
     fields, results, sm_count = reducer.dtypes, job.results, plan.device.sm_count
     state_bytes = next_power_of_two(sum(dtype.itemsize for dtype in fields))
     tile = job.tile_rows if job.runs_along_rows() else job.tile_columns
@@ -279,8 +292,8 @@ def _launch(
             "inputs": sources,
             "outputs": [writes(view) for view in targets],
             "scalars": scalars,
-            "kept": walk(job.kept, index),
-            "reduced": walk(job.reduced, index),
+            "kept": offset_calculator(job.kept, index),
+            "reduced": offset_calculator(job.reduced, index),
             "results": Scalar(results, index),
             "count": Scalar(job.count, index),
             "share": Scalar(share, index),
@@ -302,7 +315,10 @@ def combine_shares(
     outputs: Sequence[View],
     scalars: Sequence[Word | Scalar],
 ) -> None:
-    """`shares` has an array for each field of the state, with a row of results for each share."""
+    """Combine the partial states of a split reduction.
+
+    `shares` has an array for each field of the state, with a row of results for each share.
+    """
     (splits, results), fields = shares[0].shape, reducer.dtypes
     kept, reduced = ([Axis(n, (step,) * len(fields))] for n, step in ((results, 1), (splits, results)))
     job = _Pass(shares, scalar_graph(list, fields), merge(kept, len(fields)), reduced, splits, in_order=False)
@@ -310,7 +326,7 @@ def combine_shares(
 
 
 def state_graphs(reducer: Reducer, in_order: bool) -> dict[str, Hashable]:
-    """The constants that `lib/fold` describes, but for `lift` and `finish`."""
+    """Trace a reducer into the constants that `reduce/fold` describes, but for `lift` and `finish`."""
     fields, builder = reducer.dtypes, Builder()
 
     def on_pairs(function: Callable[[State, State], State]) -> Graph:

@@ -9,16 +9,22 @@ from rawkern._core.plan import Scalar, View, Word
 from rawkern._core.spec import VECTOR_BYTES, Shape
 from rawkern._plan.builder import PlanBuilder, cdiv, int32, writes
 from rawkern._plan.elementwise.maps import Positions, pointers_to
-from rawkern._plan.layout import axes_of, index_dtype, merge, vector_width, walk
+from rawkern._plan.layout import axes_of, index_dtype, merge, offset_calculator, vector_width
 from rawkern._plan.reduce import launch as reduce
 from rawkern._plan.reduce.reducers import Fold, Reducer
 from rawkern._scalar.graph import Graph
 from rawkern._scalar.term import scalar_graph
 
 THREADS, SM_THREADS = 128, 4096  # of a block, and what splitting aims for
-STEPS, STEP_REGISTERS = 8, 64  # the pairs on one trip, and the most that their offsets and states may take
+STEPS, STEP_REGISTERS = (
+    8,
+    64,
+)  # the pairs on one iteration, and the most that their offsets and states may take
 SHORT_DEPTH = 4  # an inner reduction of no more is unrolled
-MIN_TRIPS, MAX_TRIPS = 4, 512  # of a thread: the first repays splitting, and the second bounds roundings
+MIN_ITERATIONS, MAX_ITERATIONS = (
+    4,
+    512,
+)  # of a thread: the first repays splitting, and the second bounds roundings
 
 
 class Nested(NamedTuple):
@@ -29,7 +35,10 @@ class Nested(NamedTuple):
 
 
 def is_of_pairs(inputs: Sequence[View | Positions], shape: Shape, axes: Shape) -> bool:
-    """Whether each array belongs to the results or to what is reduced, and there are some of each."""
+    """Whether this is an all-pairs reduction.
+
+    There, some arrays move along kept axes alone, and the others along reduced axes alone.
+    """
     kinds = {
         frozenset(axis in axes for axis in range(len(shape)) if view.strides[axis])
         for view in inputs
@@ -50,7 +59,10 @@ def launch_pairs(
     words: Sequence[int],
     nested: Nested | None,
 ) -> None:
-    """As `launch_reduce`. `lift` takes the inputs and then the state of the inner reduction."""
+    """Launch `reduce_pairs`, with the arguments of `launch_reduce`.
+
+    `lift` takes the inputs and then the state of the inner reduction.
+    """
     strides = [it.strides[: len(shape)] for it in inputs]
     kept = merge(axes_of(shape, strides, reduce.kept_axes(outputs[0], axes)), len(inputs))
     reduced = merge(axes_of(shape, strides, sorted(axes, reverse=True)), len(inputs))
@@ -75,9 +87,11 @@ def launch_pairs(
     registers = 2 * len(changing) + sum(cdiv(it.itemsize, 4) for it in nested.reducer.dtypes)
     while steps > 1 and (steps * registers > STEP_REGISTERS or steps >= 2 * count):
         steps //= 2
-    trips, state_bytes = cdiv(count, steps), sum(dtype.itemsize for dtype in reducer.dtypes)
-    busy = min(plan.device.sm_count * SM_THREADS // results, trips // MIN_TRIPS)
-    splits = max(min(max(busy, cdiv(trips, MAX_TRIPS)), reduce.SCRATCH_BYTES // (results * state_bytes)), 1)
+    iterations, state_bytes = cdiv(count, steps), sum(dtype.itemsize for dtype in reducer.dtypes)
+    busy = min(plan.device.sm_count * SM_THREADS // results, iterations // MIN_ITERATIONS)
+    splits = max(
+        min(max(busy, cdiv(iterations, MAX_ITERATIONS)), reduce.SCRATCH_BYTES // (results * state_bytes)), 1
+    )
     targets = outputs if splits == 1 else [plan.allocate((splits, results), it) for it in reducer.dtypes]
     views = [it for it in inputs if isinstance(it, View)]
     index = index_dtype(views, count + splits * steps, results * splits)
@@ -111,8 +125,8 @@ def launch_pairs(
             "inputs": sources,
             "outputs": [writes(view) for view in targets],
             "scalars": [Word(word) for word in words],
-            "kept": walk(kept, index),
-            "reduced": walk(reduced, index),
+            "kept": offset_calculator(kept, index),
+            "reduced": offset_calculator(reduced, index),
             "along": [Scalar(it.strides[-1] * (k in inner), index) for k, it in enumerate(inputs)],
             "results": Scalar(results, index),
             "count": Scalar(count, index),

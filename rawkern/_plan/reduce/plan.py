@@ -47,7 +47,10 @@ def plan_masked_reduction(plan: PlanBuilder, x: View, where: View, call: Reducti
 
 
 class Recipe(NamedTuple):
-    """The reducer lifts the elements as `dtype`, then the positions and the mask, where there are any."""
+    """How to carry out one of NumPy's reductions.
+
+    The reducer lifts the elements as `dtype`, then the positions and the mask, where there are any.
+    """
 
     reducer: Reducer
     dtype: DType
@@ -73,7 +76,7 @@ def recipe_for(x: ArraySpec, where: ArraySpec | None, call: Reduction) -> Recipe
 
 
 def _working_dtype(x: DType, call: Reduction) -> DType:
-    """What the elements are converted to. For all but argmin and argmax, it is the result's dtype too."""
+    """The dtype that elements are converted to: also the result's, but for argmin and argmax."""
     if call.name in ("any", "all"):
         return BOOL
     if call.name in EXTREMES:

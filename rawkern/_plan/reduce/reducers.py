@@ -17,7 +17,7 @@ State: TypeAlias = Sequence[Term]
 
 
 class Reducer(ABC):
-    """A state, how elements become states, and how states combine and become results."""
+    """Defines a reduction: its state, how elements become states, and how states combine and finish."""
 
     dtypes: tuple[DType, ...]  # of the state's fields
     identity: tuple[Any, ...]  # the state of no elements
@@ -49,7 +49,7 @@ def identity_of(ufunc: str, dtype: DType) -> Any:
 
 
 class Fold(Reducer):
-    """`ufunc.reduce`. The setting is its initial value."""
+    """Reduces by a binary ufunc, as `ufunc.reduce` does. The setting is its initial value."""
 
     def __init__(self, ufunc: str, dtype: DType, initial: Any = None) -> None:
         self.operation: Callable[[Term, Term], Any] = UFUNCS[ufunc]
@@ -67,7 +67,7 @@ class Fold(Reducer):
 
 
 class ComplexProduct(Reducer):
-    """Lifts both parts, and gives one of the product's."""
+    """Multiplies complex numbers, given as two parts, and yields one part of the product."""
 
     def __init__(self, dtype: DType, part: int) -> None:
         self.dtypes, self.identity, self.part = (dtype, dtype), (1, 0), part
@@ -83,7 +83,7 @@ class ComplexProduct(Reducer):
 
 
 class Mean(Reducer):
-    """A total and a count, so that elements can be masked out."""
+    """Averages by a total and a count, so that elements can be masked out."""
 
     def __init__(self, dtype: DType) -> None:
         total = compute_dtype(dtype)

@@ -8,10 +8,10 @@ from rawkern._core.plan import Scalar, View, Word
 from rawkern._core.spec import VECTOR_BYTES, Shape
 from rawkern._plan.builder import PlanBuilder, cdiv, int32, writes
 from rawkern._plan.elementwise.maps import Positions, pointers_to
-from rawkern._plan.layout import axes_of, index_dtype, memory_order, merge, vector_width, walk
+from rawkern._plan.layout import axes_of, index_dtype, memory_order, merge, offset_calculator, vector_width
 from rawkern._plan.reduce.launch import state_graphs
 from rawkern._plan.reduce.reducers import Reducer
-from rawkern._plan.threads_per_row import row_team
+from rawkern._plan.threads_per_row import row_layout
 from rawkern._scalar.graph import Graph
 
 LANE_ELEMENTS = 32  # the most of a row in one lane, as each may take a register between passes
@@ -63,12 +63,12 @@ class Rows:
         loaded = sum(self._views[k].dtype.itemsize for k in range(held) if k in self._views and steps[k])
         self._registers = cdiv(self._width * max(loaded, 1), 4) * (2 if self._width * widest <= 4 else 1)
         budget = min(max(LANE_ELEMENTS // self._width, 1) * self._registers, LANE_REGISTERS)
-        self._team = row_team(device, count // self._width, self._registers, budget)
-        is_long = self._team is None or self._team.cluster > 1
+        self._layout = row_layout(device, count // self._width, self._registers, budget)
+        is_long = self._layout is None or self._layout.cluster > 1
         self._repack = is_long and budget < PACKED_REGISTERS and self._width * widest == VECTOR_BYTES
         if self._repack:
-            self._team = row_team(device, count // self._width, self._registers, PACKED_REGISTERS)
-        if self._team is None or self._registers > budget:
+            self._layout = row_layout(device, count // self._width, self._registers, PACKED_REGISTERS)
+        if self._layout is None or self._registers > budget:
             self.obstacle = f"a row of {count} elements does not fit in registers"
 
     def _own_width(self, k: int) -> int:
@@ -93,16 +93,19 @@ class Rows:
         outputs: Sequence[View],
         words: Sequence[int],
     ) -> None:
-        """A lift, and at last `finish`, takes the inputs and then the states of all the passes before it."""
-        team, count, inputs = self._team, self._along.extent, len(self._inputs)
-        assert team is not None
+        """Launch `row_program`, with one pass for each reducer.
+
+        A lift, and at last `finish`, takes the inputs and then the states of all the passes before it.
+        """
+        layout, count, inputs = self._layout, self._along.extent, len(self._inputs)
+        assert layout is not None
         rows = math.prod(axis.extent for axis in self._rows)
         index = index_dtype(self._views.values(), rows, count)
         access = "".join(map(self._access, range(inputs + len(outputs))))
         graphs = [state_graphs(reducer, in_order=True) for reducer in reducers]
         sources = pointers_to(self._inputs, outputs[0])
         widened = self._width * cdiv(max(dtype.itemsize for dtype in lifts[0].inputs), 4)
-        needed = team.vectors * max(self._registers, 0 if self._repack else widened) + OTHER_REGISTERS
+        needed = layout.vectors * max(self._registers, 0 if self._repack else widened) + OTHER_REGISTERS
         plan.launch(
             "row_program",
             {
@@ -113,11 +116,11 @@ class Rows:
                 "RANK": len(self._rows),
                 "Inputs": tuple(source.view.dtype for source in sources),
                 "Outputs": tuple(view.dtype for view in outputs),
-                "THREADS": team.threads,
-                "BLOCKS": max(team.blocks_per_sm(needed), 1),
-                "LANES": team.lanes,
-                "CLUSTER": team.cluster,
-                "VECTORS": team.vectors,
+                "THREADS": layout.threads,
+                "BLOCKS": max(layout.blocks_per_sm(needed), 1),
+                "LANES": layout.lanes,
+                "CLUSTER": layout.cluster,
+                "VECTORS": layout.vectors,
                 "WIDTH": self._width,
                 "REPACK": self._repack,
                 "HELD": access[: self._held].ljust(inputs, "-"),
@@ -129,12 +132,12 @@ class Rows:
                 "inputs": sources,
                 "outputs": [writes(view) for view in outputs],
                 "scalars": [Word(word) for word in words],
-                "walk": walk(self._rows, index),
+                "offset_calc": offset_calculator(self._rows, index),
                 "along": [Scalar(step, index) for step in self._along.strides],
                 "rows": Scalar(rows, index),
                 "count": int32(count),
             },
-            grid=team.grid(rows),
-            threads=team.threads,
+            grid=layout.grid(rows),
+            threads=layout.threads,
             work=rows * count,
         )

@@ -9,7 +9,15 @@ from rawkern._core.plan import Argument, Scalar, View
 from rawkern._core.spec import VECTOR_BYTES, dense_strides
 from rawkern._plan.builder import PlanBuilder, cdiv, int32, next_power_of_two, reads, writes
 from rawkern._plan.elementwise.maps import plan_fill
-from rawkern._plan.layout import Axis, axes_of, index_dtype, memory_order, merge, vector_width, walk
+from rawkern._plan.layout import (
+    Axis,
+    axes_of,
+    index_dtype,
+    memory_order,
+    merge,
+    offset_calculator,
+    vector_width,
+)
 from rawkern._plan.reduce.launch import plan_reduce
 from rawkern._plan.reduce.plan import Reduction, recipe_for
 from rawkern._plan.reduce.reducers import Fold
@@ -19,7 +27,7 @@ THREADS, WARP_BITS = 256, 5
 BLOCKS = 4  # on each SM, so that some load while others wait for their neighbours
 STATE_BYTES = 128  # what a thread holds, or half of it without vectors
 AHEAD = 2  # tiles for each SM, fetched early. Twice as many overflow even Hopper's L2, so others fetch none.
-LINE_LANES = 8  # a team is no smaller where its row can use them, so that it reads whole lines
+LINE_LANES = 8  # a group is no smaller where its row can use them, so that it reads whole lines
 ACROSS = 16  # the vectors across a tile of long columns
 FEW_BANDS = 8  # waiting for each in turn costs less than more launches
 
@@ -35,7 +43,7 @@ class Scan(NamedTuple):
 
 
 def plan_scan(plan: PlanBuilder, x: View, scan: Scan) -> View:
-    """The result keeps the memory order of `x`."""
+    """Plan a running sum or product, whose result keeps the memory order of `x`."""
     axis, initial = scan.axis, int(scan.include_initial)
     before, after = x.shape[:axis], x.shape[axis + 1 :]
     shape = (*before, x.shape[axis] + initial, *after)
@@ -97,15 +105,15 @@ class _Scanner:
             return width, STATE_BYTES // (width * self.state.itemsize)
         return 1, STATE_BYTES // (2 * self.state.itemsize)
 
-    def posts(self, count: int) -> dict[str, Argument]:
-        """The ticket counter and so many posts, zeroed. Where there are none, any pointer stands in."""
+    def status(self, count: int) -> dict[str, Argument]:
+        """Allocate the zeroed ticket counter and `count` tile statuses. With none, any pointer stands in."""
         words = self.target.restride((), (), dtype=INT64)
         if not count:
-            return {"counter": writes(words), "posts": writes(words)}
+            return {"counter": writes(words), "status": writes(words)}
         line = 16  # the counter has a cache line to itself
         words = self.plan.allocate((line + count * self.state.itemsize // 4,), INT64)
         plan_fill(self.plan, words, 0)
-        return {"counter": writes(words), "posts": writes(words.restride((), (), skip=line))}
+        return {"counter": writes(words), "status": writes(words.restride((), (), skip=line))}
 
     def launch_rows(self) -> None:
         width, steps = self.vectors(self.along, 8)
@@ -117,7 +125,7 @@ class _Scanner:
         self.launch_kernel(
             "scan_rows",
             {"STEPS": steps, "WIDTH": width},
-            self.posts(self.others * levels * tiles),
+            self.status(self.others * levels * tiles),
             {"tiles": tiles, "levels": levels, "lane_bits": lanes.bit_length() - 1, "ahead": ahead},
             cdiv(self.others, THREADS // lanes) * tiles,
         )
@@ -136,7 +144,7 @@ class _Scanner:
         self.launch_kernel(
             "scan_columns",
             {"STEPS": steps, "WIDTH": width, "CHAINED": chained},
-            self.posts(self.others if chained and bands > 1 else 0) | {"carries": reads(carries)},
+            self.status(self.others if chained and bands > 1 else 0) | {"carries": reads(carries)},
             {"tiles": tiles, "bands": bands, "across_bits": across.bit_length() - 1},
             tiles * bands,
         )
@@ -179,7 +187,7 @@ class _Scanner:
                 "target": writes(self.target),
                 **scratch,
                 "identity": Scalar(self.fold.identity[0], self.state),
-                "kept": walk(self.kept, self.index),
+                "kept": offset_calculator(self.kept, self.index),
                 "source_step": Scalar(steps[0], self.index),
                 "target_step": Scalar(steps[1], self.index),
                 name.removeprefix("scan_"): Scalar(self.others, self.index),

@@ -18,7 +18,7 @@ def key_dtype(dtype: DType) -> DType:
 
 
 def encoder(dtype: DType) -> Graph:
-    """One function for all dtypes of a size. `order` gives its scalars."""
+    """The graph from bits to keys, which all dtypes of a size share. `order` gives its scalars."""
     element, key = unsigned(dtype.itemsize), key_dtype(dtype)
 
     def encode(values: list[Term]) -> list[Term]:
@@ -32,7 +32,7 @@ def encoder(dtype: DType) -> Graph:
 
 
 def order(dtype: DType, direction: Direction) -> list[Scalar]:
-    """The bits of a magnitude, the bits to flip, the largest magnitude, and the key of NaN."""
+    """The encoder's scalars: a magnitude's bits, the bits to flip, the largest magnitude, and NaN's key."""
     ones = 2 ** (8 * dtype.itemsize) - 1
     sign, flip = ones // 2 + 1, 0 if direction == "ascending" else ones
     if is_float(dtype):

@@ -18,7 +18,7 @@ SHORT_ROW = THREADS * ITEMS
 SCATTER_ITEMS, INDEXED_ITEMS, SCATTER_BYTES = 24, 16, 144
 SELECT_BYTES = 128  # of keys, in a thread of radix_select
 COUNT_BLOCKS_PER_SM = 8
-NARROW_COUNT = 2**29 - 2**14  # a 32-bit post holds this, a tile's padding and a tag
+NARROW_COUNT = 2**29 - 2**14  # a 32-bit tile status holds this, a tile's padding and a tag
 
 
 def plan_sort(plan: PlanBuilder, x: View, axis: int, direction: Direction) -> View:
@@ -36,7 +36,7 @@ def plan_topk(plan: PlanBuilder, x: View, axis: int, k: int) -> tuple[View, ...]
 
 
 class _Sorter:
-    """It works on matrices of bits, with a dense row for each line along the axis."""
+    """Plans a sort. It sees the array as a matrix of bits, with a dense row for each line along the axis."""
 
     def __init__(self, plan: PlanBuilder, x: View, axis: int, direction: Direction) -> None:
         self.plan, self.x, self.axis = plan, x, axis
@@ -56,7 +56,7 @@ class _Sorter:
         return x.restride((self.rows, count), (kept[0].strides[0], 1), dtype=self.element)
 
     def first(self, kept: int, *, values: bool, indices: bool) -> tuple[View, ...]:
-        """Of the first `kept` in order: the values, the indices or both, with the axis fastest in memory."""
+        """Sort, and return the values, the indices or both of the first `kept`, with the axis fastest."""
         shape = (*self.x.shape[: self.axis], kept, *self.x.shape[self.axis + 1 :])
         results = self.matrix(kept * values, self.element), self.matrix(kept * indices, INT64)
         if self.rows and kept:
@@ -93,7 +93,7 @@ class _Sorter:
         )
 
     def sort_rows(self, source: View, origins: View | None, values: View, indices: View) -> None:
-        """An empty result is not wanted."""
+        """Launch `sort_rows`. An empty `values` or `indices` is one that the caller does not want."""
         count, lanes = source.shape[1], next_power_of_two(cdiv(source.shape[1], ITEMS))
         wanted = bool(values.spec.size) + 2 * bool(indices.spec.size) + 4 * bool(origins)
         self.launch(
@@ -113,7 +113,7 @@ class _Sorter:
         )
 
     def select(self, source: View, origins: View | None, kept: int) -> tuple[View, View]:
-        """Shorter rows that still hold the first `kept`, and where their elements came from."""
+        """Shorten the rows by radix select, keeping their first `kept`, and return values and origins."""
         count, items = source.shape[1], SELECT_BYTES // self.key.itemsize
         (full, rest), tiles = divmod(count, THREADS * items), cdiv(count, THREADS * items)
         found = full * kept + min(rest, kept)
@@ -136,17 +136,17 @@ class _Sorter:
         return values, indices
 
     def sort_by_digits(self, source: View, values: View, indices: View) -> None:
-        """One launch counts every digit, and then one for each digit moves the rows between two buffers."""
+        """Run Onesweep: count all digits, and then move the rows between two buffers once for each."""
         count, passes, indexed = source.shape[1], self.element.itemsize, bool(indices.spec.size)
         index = INT32 if self.rows * count <= NARROW_COUNT else INT64
         most = INDEXED_ITEMS if indexed or passes == 8 else SCATTER_ITEMS
         items = min(most, SCATTER_BYTES // (passes + indexed * index.itemsize))
         tiles = cdiv(count, THREADS * items)
 
-        # The ticket counters, the histograms and the posts.
+        # The ticket counters, the histograms and the tiles' status.
         words = self.plan.allocate(((1 + self.rows * (passes + tiles)) * RADIX,), index)
         plan_fill(self.plan, words.restride((words.spec.high // 8,), (1,), dtype=INT64), 0)
-        histograms, posts = (words.restride((), (), skip=at * RADIX) for at in (1, 1 + self.rows * passes))
+        histograms, status = (words.restride((), (), skip=at * RADIX) for at in (1, 1 + self.rows * passes))
 
         shares = min(cdiv(self.plan.device.sm_count * COUNT_BLOCKS_PER_SM, self.rows), cdiv(count, SHORT_ROW))
         self.launch(
@@ -174,7 +174,7 @@ class _Sorter:
                     "indices": writes(indices),
                     "histograms": reads(histograms),
                     "counter": writes(words.restride((), (), skip=sweep)),
-                    "posts": writes(posts),
+                    "status": writes(status),
                 },
                 {
                     "pitch": int64(source.strides[0]),

@@ -1,27 +1,37 @@
 """The gradients of attention in one pass, for halves on Hopper's tensor cores.
 
+Algorithm: FlashAttention-3's backward pass, which recomputes the probabilities, with warp specialization.
+
 A block holds ROWS keys and values, and each of its two consumer warpgroups owns 64 of them. One producer
 thread streams tiles of TILE queries, their dout and their stats by TMA, for each head in the group. The
-scores are computed flipped, so that P and dS feed dv and dk from registers. dS also goes to shared memory,
-where each warpgroup makes 64 x 64 of the tile's dq and has the copy engine add it to float32 sums in global
-memory, in no fixed order. Those sums lie in blocks of 16 rows by 8 columns, as a warp holds them.
+scores are computed transposed, so that P and dS feed dv and dk from registers. dS also goes to shared memory,
+where each warpgroup makes 64 x 64 of the tile's dq and has TMA add it to float32 accumulators in global
+memory, in no fixed order. Those lie in blocks of 16 rows by 8 columns, as a warp holds them.
 """
 
 from typing import Any
 
 from numba import cuda
 
-from rawkern.numba_src.attention.params import Rules, band_of, dice_of, divide, line_of, span_of, tiles_of
+from rawkern.numba_src.attention.params import (
+    AttentionParams,
+    band_of,
+    bounds_of,
+    divide,
+    dropout_rng,
+    span_of,
+    tiles_of,
+)
 from rawkern.numba_src.attention.softmax import Options, make_backward, make_pack_weights
 from rawkern.numba_src.attention.warpgroup_products import (
     STAGING_BYTES,
     clear_rows,
-    describe_tile,
     load_tile,
+    make_start_accumulating,
     make_start_scores,
-    make_start_sums,
     make_store_rows,
     sync_at,
+    tile_descriptor,
 )
 from rawkern.numba_src.lib.base import (
     Group,
@@ -58,9 +68,9 @@ from rawkern.numba_src.lib.wgmma import (
     WARPGROUP,
     WGMMA_K,
     WGMMA_M,
+    fence_operands,
     grow_registers,
     make_wgmma,
-    pin,
     shrink_registers,
     store_fragments,
     warp_index,
@@ -70,7 +80,7 @@ from rawkern.numba_src.lib.wgmma import (
 )
 
 CONSUMER_WARPS, CONSUMER_THREADS, THREADS, ROWS = 8, 2 * WARPGROUP, 3 * WARPGROUP, 2 * WGMMA_M
-STRIP_BYTES, BLOCK_SUMS, CONSUMERS_MET = ROWS * SWIZZLE_BYTES, BOX // 2, 1
+STRIP_BYTES, DQ_ACCUMULATORS, CONSUMERS_MET = ROWS * SWIZZLE_BYTES, BOX // 2, 1
 
 _add_in_bulk = ptx(
     "cp.reduce.async.bulk.global.shared::cta.bulk_group.add.f32 [$target], [$source], $size;",
@@ -81,14 +91,14 @@ _add_in_bulk = ptx(
 
 
 @device
-def add_block(target: Pointer, sums: Pointer, scale: float, staging: Pointer) -> None:
-    """Have the copy engine add a warp's 16 x 64 results to `target`."""
+def add_block(target: Pointer, acc: Pointer, scale: float, staging: Pointer) -> None:
+    """Add a warp's 16 x 64 results to `target`, by a TMA reduction."""
     lane, pair = cuda.threadIdx.x & 31, registers(float32, 2)
     if lane == 0:
         tma_wait(0)
     cuda.syncwarp()
     for i in unrolled(BOX // 4):
-        pair[0], pair[1] = sums[2 * i] * scale, sums[2 * i + 1] * scale
+        pair[0], pair[1] = acc[2 * i] * scale, acc[2 * i + 1] * scale
         store(staging, 64 * i + 2 * lane, make_pack(float32, pair, 2))
     fence_async_proxy()
     cuda.syncwarp()
@@ -105,12 +115,12 @@ def build(*, DEPTH: int, TILE: int, STAGES: int, **shared: Any) -> Kernel:
     STAGING_AT = DS_AT + 2 * DS_BYTES
     STATS_AT = STAGING_AT + CONSUMER_WARPS * STAGING_BYTES
     BARRIERS_AT = STATS_AT + STAGES * STATS_BYTES
-    SUMS, SCORES, WORDS, DROPOUT = DEPTH // 2, TILE // 2, TILE // 4, options.DROPOUT
+    ACCUMULATORS, SCORES, WORDS, DROPOUT = DEPTH // 2, TILE // 2, TILE // 4, options.DROPOUT
     assert TILE * DEPTH == 2 * BOX * BOX
     recompute, differentiate = make_backward(options, TILE, True)
-    start_scores, start_sums = (
+    start_scores, start_accumulating = (
         make_start_scores(options.T, ROWS, TILE, DEPTH),
-        make_start_sums(options.T, TILE, DEPTH),
+        make_start_accumulating(options.T, TILE, DEPTH),
     )
     pack_weights, store_rows = make_pack_weights(options.T), make_store_rows(options.T, DEPTH)
     wgmma = make_wgmma(options.T, BOX, False, False)
@@ -131,20 +141,23 @@ def build(*, DEPTH: int, TILE: int, STAGES: int, **shared: Any) -> Kernel:
         steps_v: Group,
         arrays: Group,
         sizes: Group,
-        reach: Group,
+        masking: Group,
         factors: Group,
         seed: int,
     ) -> None:
         """An input's `steps` say how far a batch and a head move along the last axis of its tensor map."""
         grid_constant_tensor_maps()
         memory = cuda.shared.array(0, uint8, alignment=1024)
-        shared, rules = shared_address(carve(memory, 0, uint8)), Rules(arrays, sizes, reach, factors, seed)
+        shared, params = (
+            shared_address(carve(memory, 0, uint8)),
+            AttentionParams(arrays, sizes, masking, factors, seed),
+        )
         held = Pipeline(int32(shared + BARRIERS_AT), 1, 1)
         ring = Pipeline(int32(held.barriers + 2 * BARRIER_BYTES), STAGES, 1)
         matrix, place = divide(cuda.blockIdx.x, divide(sizes.keys + ROWS - 1, ROWS)[0])
         batch, own_head = divide(matrix, divide(sizes.heads, sizes.group)[0])
-        top, warp, band = int32(place * ROWS), warp_index(), band_of(rules, batch)
-        first, count = tiles_of(span_of(rules, band, top, top + ROWS, True), TILE)
+        top, warp, band = int32(place * ROWS), warp_index(), band_of(params, batch)
+        first, count = tiles_of(span_of(params, band, top, top + ROWS, True), TILE)
         head, stop_head = int32(own_head * sizes.group), int32((own_head + 1) * sizes.group)
         position, stop = int32(0), int32((first + count) * TILE)
         open_pipeline(held, CONSUMER_WARPS)
@@ -200,10 +213,10 @@ def build(*, DEPTH: int, TILE: int, STAGES: int, **shared: Any) -> Kernel:
             padded_queries = divide(sizes.queries + TILE - 1, TILE)[0] * TILE
             # This warpgroup's part of a tile's dq: a strip of its queries, or of its columns.
             query_strip, column_strip = half * (TILE > BOX), half * (TILE == BOX)
-            sums_k, sums_v, sums_q = (
-                registers(float32, SUMS),
-                registers(float32, SUMS),
-                registers(float32, BLOCK_SUMS),
+            acc_dk, acc_dv, acc_dq = (
+                registers(float32, ACCUMULATORS),
+                registers(float32, ACCUMULATORS),
+                registers(float32, DQ_ACCUMULATORS),
             )
             scores, gradients, slopes = (
                 registers(float32, SCORES),
@@ -215,17 +228,17 @@ def build(*, DEPTH: int, TILE: int, STAGES: int, **shared: Any) -> Kernel:
                 registers(int32, WORDS),
                 registers(float32, 4),
             )
-            for e in unrolled(SUMS):
-                sums_k[e] = sums_v[e] = 0
+            for e in unrolled(ACCUMULATORS):
+                acc_dk[e] = acc_dv[e] = 0
             wait_full(held, position)
             if band.keys < min(int32(top + ROWS), sizes.keys):
                 clear_rows(shared, max(band.keys - top, 0), CONSUMERS_MET, CONSUMER_THREADS, ROWS, 2 * DEPTH)
             while head < stop_head:
-                lines = (
-                    line_of(rules, band, batch, head, row, True),
-                    line_of(rules, band, batch, head, int32(row + 8), True),
+                bounds = (
+                    bounds_of(params, band, batch, head, row, True),
+                    bounds_of(params, band, batch, head, int32(row + 8), True),
                 )
-                dice, query = dice_of(rules, batch, head, DROPOUT), int32(first * TILE)
+                rng, query = dropout_rng(params, batch, head, DROPOUT), int32(first * TILE)
                 own_rows = (batch * sizes.heads + head) * padded_queries + query_strip * BOX + (warp & 3) * 16
                 target = advance(dq, own_rows * DEPTH + column_strip * 16 * BOX)
                 while query < stop:
@@ -238,17 +251,17 @@ def build(*, DEPTH: int, TILE: int, STAGES: int, **shared: Any) -> Kernel:
                     start_scores(scores, shared + half * BOX_BYTES, of_q)
                     start_scores(gradients, shared + K_BYTES + half * BOX_BYTES, of_q + Q_BYTES)
                     wgmma_wait(1)
-                    pin(scores, SCORES)
-                    recompute(rules, lines, lse, scores, slopes, query)
-                    pin(scores, SCORES)
+                    fence_operands(scores, SCORES)
+                    recompute(params, bounds, lse, scores, slopes, query)
+                    fence_operands(scores, SCORES)
                     wgmma_wait(0)
-                    pin(gradients, SCORES)
-                    differentiate(rules, dice, advance(lse, TILE), slopes, scores, gradients, warp_top, query)
+                    fence_operands(gradients, SCORES)
+                    differentiate(params, rng, advance(lse, TILE), slopes, scores, gradients, warp_top, query)
                     pack_weights(probabilities, scores, TILE)
                     pack_weights(score_gradients, gradients, TILE)
 
                     # dv, while dS goes to shared memory.
-                    start_sums(sums_v, probabilities, of_q + Q_BYTES)
+                    start_accumulating(acc_dv, probabilities, of_q + Q_BYTES)
                     for strip in unrolled(TILE // BOX):
                         box = int32(of_ds + strip * STRIP_BYTES + warp * 16 * SWIZZLE_BYTES)
                         store_fragments(box, advance(score_gradients, strip * BOX // 4))
@@ -258,26 +271,26 @@ def build(*, DEPTH: int, TILE: int, STAGES: int, **shared: Any) -> Kernel:
                     # dq, which leaves while dk is summed.
                     wgmma_fence()
                     for slice in unrolled(ROWS // WGMMA_K):
-                        from_ds = describe_tile(of_ds + query_strip * STRIP_BYTES, ROWS, slice, False)
+                        from_ds = tile_descriptor(of_ds + query_strip * STRIP_BYTES, ROWS, slice, False)
                         wgmma(
-                            sums_q,
+                            acc_dq,
                             from_ds,
-                            describe_tile(shared + column_strip * STRIP_BYTES, ROWS, slice, False),
+                            tile_descriptor(shared + column_strip * STRIP_BYTES, ROWS, slice, False),
                             slice > 0,
                         )
                     wgmma_commit()
-                    start_sums(sums_k, score_gradients, of_q)
+                    start_accumulating(acc_dk, score_gradients, of_q)
                     wgmma_wait(1)
-                    pin(sums_q, BLOCK_SUMS)
+                    fence_operands(acc_dq, DQ_ACCUMULATORS)
                     add_block(
                         advance(target, query * DEPTH),
-                        sums_q,
+                        acc_dq,
                         factors.scale,
                         carve(memory, staging, float32),
                     )
                     wgmma_wait(0)
-                    pin(sums_k, SUMS)
-                    pin(sums_v, SUMS)
+                    fence_operands(acc_dk, ACCUMULATORS)
+                    fence_operands(acc_dv, ACCUMULATORS)
                     release_stage(ring, position)
                     position, side, query = (
                         next_position(ring, position),
@@ -289,8 +302,8 @@ def build(*, DEPTH: int, TILE: int, STAGES: int, **shared: Any) -> Kernel:
             # Scale and store.
             scales[0] = scales[1] = factors.scale
             scales[2] = scales[3] = factors.kept_scale
-            store_rows(dk, sums_k, scales, warp_top, matrix, shared + staging)
-            store_rows(dv, sums_v, advance(scales, 2), warp_top, matrix, shared + staging)
+            store_rows(dk, acc_dk, scales, warp_top, matrix, shared + staging)
+            store_rows(dv, acc_dv, advance(scales, 2), warp_top, matrix, shared + staging)
             tma_wait(0)
 
     return attention_backward_wgmma

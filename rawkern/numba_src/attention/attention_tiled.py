@@ -1,5 +1,8 @@
 """out = softmax(q @ k.T * scale) @ v with masks and dropout, in one pass over the keys, on any GPU.
 
+Algorithm: FlashAttention-2's forward pass, by online softmax, with split keys (Flash-Decoding) for few
+queries.
+
 A block owns ROWS queries, a warp 16 of them, and streams tiles of TILE keys through shared memory:
 v arrives while the scores are computed, and the next k while they are used. So k and v are read once
 for each block of queries, and no score reaches memory. For few queries, `pack` heads that share their
@@ -11,17 +14,25 @@ from typing import Any
 
 from numba import cuda
 
-from rawkern.numba_src.attention.params import Rules, band_of, dice_of, divide, line_of, span_of, tiles_of
+from rawkern.numba_src.attention.params import (
+    AttentionParams,
+    band_of,
+    bounds_of,
+    divide,
+    dropout_rng,
+    span_of,
+    tiles_of,
+)
 from rawkern.numba_src.attention.softmax import Options, make_softmax, scale_rows
 from rawkern.numba_src.attention.warp_products import (
-    Engine,
     Matrix,
+    WarpConfig,
     make_accumulate,
-    make_hold,
-    make_land,
+    make_load_warp_rows,
     make_score,
     make_stage,
     make_store_row,
+    make_wait_for_copies,
 )
 from rawkern.numba_src.lib.base import (
     Group,
@@ -53,12 +64,16 @@ def build(
     **shared: Any,
 ) -> Kernel:
     options = Options(**shared)
-    T, DROPOUT, engine = options.T, options.DROPOUT, Engine(options.T, MMA, ASYNC, THREADS, PAD)
-    Real, ROWS, SUMS, SCORES = compute_type(T), THREADS // 2, COLUMNS // 2, TILE // 2
+    T, DROPOUT, config = options.T, options.DROPOUT, WarpConfig(options.T, MMA, ASYNC, THREADS, PAD)
+    Real, ROWS, ACCUMULATORS, SCORES = compute_type(T), THREADS // 2, COLUMNS // 2, TILE // 2
     start_softmax, step_softmax, finish_softmax = make_softmax(options, TILE)
-    stage_keys, stage_values = make_stage(engine, TILE, DEPTH), make_stage(engine, TILE, COLUMNS)
-    hold, land, store_row = make_hold(engine, DEPTH), make_land(ASYNC), make_store_row(Output, COLUMNS, PAIRS)
-    score, accumulate = make_score(engine, TILE, DEPTH), make_accumulate(engine, TILE, COLUMNS, COLUMNS)
+    stage_keys, stage_values = make_stage(config, TILE, DEPTH), make_stage(config, TILE, COLUMNS)
+    load_warp_rows, wait_for_copies, store_row = (
+        make_load_warp_rows(config, DEPTH),
+        make_wait_for_copies(ASYNC),
+        make_store_row(Output, COLUMNS, PAIRS),
+    )
+    score, accumulate = make_score(config, TILE, DEPTH), make_accumulate(config, TILE, COLUMNS, COLUMNS)
 
     @cuda.jit(launch_bounds=THREADS)
     def attention_tiled(
@@ -73,14 +88,14 @@ def build(
         extents: Group,
         arrays: Group,
         sizes: Group,
-        reach: Group,
+        masking: Group,
         factors: Group,
         seed: int,
     ) -> None:
         """`extents` has the head sizes of k, v and out."""
         keys = carve(cuda.shared.array(0, uint8, alignment=16), 0, T)
         values = advance(keys, TILE * (DEPTH + PAD))
-        rules = Rules(arrays, sizes, reach, factors, seed)
+        params = AttentionParams(arrays, sizes, masking, factors, seed)
 
         # Find the block's rows, the longest first, and its share of their keys.
         pack, rows = extents.pack, int32(sizes.queries * extents.pack)
@@ -92,9 +107,9 @@ def build(
         shared_head, left, band = (
             divide(head, sizes.group)[0],
             cuda.blockIdx.z * COLUMNS,
-            band_of(rules, batch),
+            band_of(params, batch),
         )
-        span = span_of(rules, band, divide(top, pack)[0], divide(top + ROWS - 1, pack)[0] + 1, False)
+        span = span_of(params, band, divide(top, pack)[0], divide(top + ROWS - 1, pack)[0] + 1, False)
         (first, count), splits = tiles_of(span, TILE), cuda.gridDim.y
         key = int32((first + int32(uint64(count * cuda.blockIdx.y) // uint64(splits))) * TILE)
         stop = int32((first + int32(uint64(count * (cuda.blockIdx.y + 1)) // uint64(splits))) * TILE)
@@ -118,41 +133,41 @@ def build(
         of_v = Matrix(first_value, strides_v.row, 0, band.keys, int32(extents.v - left), 1)
         row = int32(warp_top + ((cuda.threadIdx.x & 31) >> 2))
         upper, lower = divide(row, pack), divide(row + 8, pack)
-        lines = (
-            line_of(rules, band, batch, head + upper[1], upper[0], False),
-            line_of(rules, band, batch, head + lower[1], lower[0], False),
+        bounds = (
+            bounds_of(params, band, batch, head + upper[1], upper[0], False),
+            bounds_of(params, band, batch, head + lower[1], lower[0], False),
         )
-        dice = dice_of(rules, batch, head, DROPOUT)
-        own = hold(advance(values, TILE * (COLUMNS + PAD)), of_q, top)
+        rng = dropout_rng(params, batch, head, DROPOUT)
+        own = load_warp_rows(advance(values, TILE * (COLUMNS + PAD)), of_q, top)
 
         # Stream the keys.
         running, rescale, logs = registers(Real, 4), registers(Real, 2), registers(Real, 2)
-        sums, scores = registers(Real, SUMS), registers(Real, SCORES)
+        acc, scores = registers(Real, ACCUMULATORS), registers(Real, SCORES)
         start_softmax(running)
-        for e in unrolled(SUMS):
-            sums[e] = 0
+        for e in unrolled(ACCUMULATORS):
+            acc[e] = 0
         if key < stop:
             stage_keys(keys, of_k, key)
         while key < stop:
-            land()
+            wait_for_copies()
             stage_values(values, of_v, key)
             score(scores, own, keys)
-            step_softmax(rules, lines, dice, running, scores, rescale, warp_top, key)
-            scale_rows(sums, rescale, COLUMNS)
-            land()
+            step_softmax(params, bounds, rng, running, scores, rescale, warp_top, key)
+            scale_rows(acc, rescale, COLUMNS)
+            wait_for_copies()
             key = int32(key + TILE)
             if key < stop:
                 stage_keys(keys, of_k, key)
-            accumulate(sums, scores, values)
-        land()
+            accumulate(acc, scores, values)
+        wait_for_copies()
 
         # Normalise and store. A row's splits lie side by side.
-        finish_softmax(rules, running, rescale, logs)
+        finish_softmax(params, running, rescale, logs)
         for h in unrolled(2):
             query, extra_head = lower if h else upper
             at = ((packed * pack + extra_head) * sizes.queries + query) * splits + cuda.blockIdx.y
             if row + 8 * h < rows:
-                store_row(advance(out, at * extents.out + left), sums, h, rescale[h], extents.out - left)
+                store_row(advance(out, at * extents.out + left), acc, h, rescale[h], extents.out - left)
                 if cuda.threadIdx.x & 3 == 0 and left == 0:
                     lse[at] = logs[h]
 

@@ -1,10 +1,12 @@
 """out = softmax(q @ k.T * scale) @ v with masks and dropout, for halves on Hopper's tensor cores.
 
-Blocks are persistent, and take tiles of ROWS queries in turn. One producer thread streams q, and tiles
-of TILE keys and values, by TMA. Each of the CONSUMERS warpgroups owns 64 queries. It starts the next
-tile's scores and this tile's sums together, and does the softmax while the sums run; the warpgroups take
-turns to start, so that one's softmax hides under another's products. k and v are read once for each
-tile of queries, mostly from L2, and no score reaches memory. Tiles that the band hides are skipped.
+Algorithm: FlashAttention-3's forward pass: online softmax, warp specialization and ping-pong consumers.
+
+Blocks are persistent, and take tiles of ROWS queries in turn. One producer thread streams q, and tiles of
+TILE keys and values, by TMA. Each of the CONSUMERS warpgroups owns 64 queries. It starts the next tile's q @
+k.T and this tile's P @ v together, and does the softmax while P @ v runs; the warpgroups take turns to start,
+so that one's softmax hides under another's products. k and v are read once for each tile of queries, mostly
+from L2, and no score reaches memory. Tiles that the band hides are skipped.
 """
 
 from typing import Any, NamedTuple
@@ -12,12 +14,12 @@ from typing import Any, NamedTuple
 from numba import cuda
 
 from rawkern.numba_src.attention.params import (
+    AttentionParams,
     Band,
-    Rules,
     band_of,
-    dice_of,
+    bounds_of,
     divide,
-    line_of,
+    dropout_rng,
     span_of,
     tiles_of,
 )
@@ -27,8 +29,8 @@ from rawkern.numba_src.attention.warpgroup_products import (
     arrive_at,
     clear_rows,
     load_tile,
+    make_start_accumulating,
     make_start_scores,
-    make_start_sums,
     make_store_rows,
     sync_at,
 )
@@ -62,8 +64,8 @@ from rawkern.numba_src.lib.wgmma import (
     BOX_BYTES,
     WARPGROUP,
     WGMMA_M,
+    fence_operands,
     grow_registers,
-    pin,
     shrink_registers,
     warp_index,
     wgmma_wait,
@@ -82,16 +84,18 @@ class Work(NamedTuple):
 
 
 @device
-def work_at(rules: Rules, index: int, rows: int, tile: int) -> Work:
-    """A head's tiles run last, first, last but one, second and so on.
+def work_at(params: AttentionParams, index: int, rows: int, tile: int) -> Work:
+    """The tile scheduler: which queries and keys the `index`th piece of work covers.
+
+    A head's tiles run last, first, last but one, second and so on.
 
     Under a causal band neighbours then add up to equal work, and a block takes a `run` of two.
     """
-    tiles = divide(rules.sizes.queries + rows - 1, rows)[0]
+    tiles = divide(params.sizes.queries + rows - 1, rows)[0]
     matrix, place = divide(index, tiles)
-    batch, head = divide(matrix, rules.sizes.heads)
-    top, band = int32(select(place & 1, place >> 1, tiles - 1 - (place >> 1)) * rows), band_of(rules, batch)
-    first, count = tiles_of(span_of(rules, band, top, top + rows, False), tile)
+    batch, head = divide(matrix, params.sizes.heads)
+    top, band = int32(select(place & 1, place >> 1, tiles - 1 - (place >> 1)) * rows), band_of(params, batch)
+    first, count = tiles_of(span_of(params, band, top, top + rows, False), tile)
     return Work(batch, head, top, band, first, count)
 
 
@@ -110,12 +114,12 @@ def build(
     V_AT = K_AT + STAGES * K_BYTES
     STAGING_AT = V_AT + STAGES * V_BYTES
     BARRIERS_AT, CLEARED = STAGING_AT + CONSUMER_WARPS * STAGING_BYTES, FIRST_TURN + CONSUMERS
-    SUMS, SCORES, WORDS, DROPOUT = COLUMNS // 2, TILE // 2, TILE // 4, options.DROPOUT
+    ACCUMULATORS, SCORES, WORDS, DROPOUT = COLUMNS // 2, TILE // 2, TILE // 4, options.DROPOUT
     PRODUCER_REGISTERS, CONSUMER_REGISTERS = (40, 232) if CONSUMERS == 2 else (32, 160)
     start_softmax, step_softmax, finish_softmax = make_softmax(options, TILE)
-    start_scores, start_sums = (
+    start_scores, start_accumulating = (
         make_start_scores(options.T, ROWS, TILE, DEPTH),
-        make_start_sums(options.T, TILE, COLUMNS),
+        make_start_accumulating(options.T, TILE, COLUMNS),
     )
     pack_weights, store_rows = make_pack_weights(options.T), make_store_rows(options.T, COLUMNS)
 
@@ -133,14 +137,14 @@ def build(
         run: int,
         arrays: Group,
         sizes: Group,
-        reach: Group,
+        masking: Group,
         factors: Group,
         seed: int,
     ) -> None:
         """An input's `steps` say how far a batch and a head move along the last axis of its tensor map."""
         grid_constant_tensor_maps()
         shared = shared_address(carve(cuda.shared.array(0, uint8, alignment=1024), 0, uint8))
-        rules = Rules(arrays, sizes, reach, factors, seed)
+        params = AttentionParams(arrays, sizes, masking, factors, seed)
         keys = Pipeline(int32(shared + BARRIERS_AT), STAGES, 1)
         values = Pipeline(int32(keys.barriers + 2 * STAGES * BARRIER_BYTES), STAGES, 1)
         queries = Pipeline(int32(keys.barriers + 4 * STAGES * BARRIER_BYTES), Q_STAGES, 1)
@@ -156,7 +160,7 @@ def build(
             if cuda.threadIdx.x != CONSUMERS * WARPGROUP:
                 return
             while index < total:
-                work = work_at(rules, index, ROWS, TILE)
+                work = work_at(params, index, ROWS, TILE)
                 shared_head, turn = divide(work.head, sizes.group)[0], int32(0)
                 of_k, of_v = (
                     work.batch * steps_k.batch + shared_head * steps_k.head,
@@ -194,22 +198,22 @@ def build(
             own_turn = int32(FIRST_TURN + (warp >> 2))
             next_turn = select(own_turn + 1 < CLEARED, int32(own_turn + 1), FIRST_TURN)
             running, rescale, logs = registers(float32, 4), registers(float32, 2), registers(float32, 2)
-            sums, weights = registers(float32, SUMS), registers(int32, WORDS)
+            acc, weights = registers(float32, ACCUMULATORS), registers(int32, WORDS)
             scores = registers(float32, SCORES)
             if next_turn == FIRST_TURN:
                 arrive_at(FIRST_TURN, 2 * WARPGROUP)
             while index < total:
-                work = work_at(rules, index, ROWS, TILE)
+                work = work_at(params, index, ROWS, TILE)
                 top = int32(work.top + 16 * warp)
                 row = int32(top + ((cuda.threadIdx.x & 31) >> 2))
-                lines = (
-                    line_of(rules, work.band, work.batch, work.head, row, False),
-                    line_of(rules, work.band, work.batch, work.head, int32(row + 8), False),
+                bounds = (
+                    bounds_of(params, work.band, work.batch, work.head, row, False),
+                    bounds_of(params, work.band, work.batch, work.head, int32(row + 8), False),
                 )
-                dice = dice_of(rules, work.batch, work.head, DROPOUT)
+                rng = dropout_rng(params, work.batch, work.head, DROPOUT)
                 start_softmax(running)
-                for e in unrolled(SUMS):
-                    sums[e] = 0
+                for e in unrolled(ACCUMULATORS):
+                    acc[e] = 0
 
                 if work.tiles:
                     # The first tile's scores.
@@ -221,49 +225,49 @@ def build(
                     start_scores(scores, own, shared + K_AT + stage_at(keys, at_k) * K_BYTES)
                     arrive_at(next_turn, 2 * WARPGROUP)
                     wgmma_wait(0)
-                    pin(scores, SCORES)
+                    fence_operands(scores, SCORES)
                     release_stage(keys, at_k)
                     at_k = next_position(keys, at_k)
-                    step_softmax(rules, lines, dice, running, scores, rescale, top, key)
+                    step_softmax(params, bounds, rng, running, scores, rescale, top, key)
                     pack_weights(weights, scores, TILE)
 
-                    # Each further tile's scores, with the sums of the one before.
+                    # Each further tile's scores, with P @ v of the one before.
                     while key < last:
                         key = int32(key + TILE)
                         wait_full(keys, at_k)
                         wait_full(values, at_v)
                         sync_at(own_turn, 2 * WARPGROUP)
                         start_scores(scores, own, shared + K_AT + stage_at(keys, at_k) * K_BYTES)
-                        start_sums(sums, weights, shared + V_AT + stage_at(values, at_v) * V_BYTES)
+                        start_accumulating(acc, weights, shared + V_AT + stage_at(values, at_v) * V_BYTES)
                         arrive_at(next_turn, 2 * WARPGROUP)
                         wgmma_wait(1)
-                        pin(scores, SCORES)
+                        fence_operands(scores, SCORES)
                         release_stage(keys, at_k)
-                        step_softmax(rules, lines, dice, running, scores, rescale, top, key)
-                        pin(scores, SCORES)
+                        step_softmax(params, bounds, rng, running, scores, rescale, top, key)
+                        fence_operands(scores, SCORES)
                         wgmma_wait(0)
-                        pin(sums, SUMS)
+                        fence_operands(acc, ACCUMULATORS)
                         release_stage(values, at_v)
                         at_k, at_v = next_position(keys, at_k), next_position(values, at_v)
-                        scale_rows(sums, rescale, COLUMNS)
+                        scale_rows(acc, rescale, COLUMNS)
                         pack_weights(weights, scores, TILE)
 
-                    # The last tile's sums.
+                    # The last tile's P @ v.
                     tile = shared + V_AT + stage_at(values, at_v) * V_BYTES
                     release_stage(queries, at_q)
                     wait_full(values, at_v)
                     if work.band.keys < min(int32(last + TILE), sizes.keys):
                         clear_rows(tile, work.band.keys - last, CLEARED, CONSUMERS * WARPGROUP, TILE, COLUMNS)
-                    start_sums(sums, weights, tile)
+                    start_accumulating(acc, weights, tile)
                     wgmma_wait(0)
-                    pin(sums, SUMS)
+                    fence_operands(acc, ACCUMULATORS)
                     release_stage(values, at_v)
                     at_q, at_v = next_position(queries, at_q), next_position(values, at_v)
 
                 # Normalise and store.
                 matrix = int32(work.batch * sizes.heads + work.head)
-                finish_softmax(rules, running, rescale, logs)
-                store_rows(out, sums, rescale, top, matrix, shared + STAGING_AT + warp * STAGING_BYTES)
+                finish_softmax(params, running, rescale, logs)
+                store_rows(out, acc, rescale, top, matrix, shared + STAGING_AT + warp * STAGING_BYTES)
                 for h in unrolled(2):
                     if cuda.threadIdx.x & 3 == 0 and row + 8 * h < sizes.queries:
                         lse[matrix * sizes.queries + row + 8 * h] = logs[h]

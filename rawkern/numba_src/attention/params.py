@@ -1,8 +1,8 @@
-"""Which keys a query sees, how scores become logits, and which probabilities dropout keeps.
+"""The parameters of attention, and what they do to the scores: masks, scaling, soft-capping and dropout.
 
-A warp holds 16 rows of scores as the tensor cores lay out their sums: element e of lane l is in row
-8 (e // 2 % 2) + l // 4 and column 8 (e // 4) + 2 (l % 4) + e % 2. Rows are queries and columns keys or,
-if flipped, the other way round.
+A warp holds 16 rows of scores as the tensor cores lay out their accumulators: element e of lane l is in
+row 8 (e // 2 % 2) + l // 4 and column 8 (e // 4) + 2 (l % 4) + e % 2. Rows are queries and columns keys or,
+if transposed, the other way round.
 """
 
 import math
@@ -31,34 +31,37 @@ from rawkern.numba_src.lib.base import (
 from rawkern.numba_src.lib.philox import philox
 
 
-class Rules(NamedTuple):
-    """The arguments that every attention kernel ends with, in the order of `_plan/attention_rules.py`."""
+class AttentionParams(NamedTuple):
+    """The arguments that every attention kernel ends with, as `_plan/attention/rules.py` declares them."""
 
     arrays: Group  # the optional ones
     sizes: Group
-    reach: Group
+    masking: Group
     factors: Group
     seed: int
 
 
 class Band(NamedTuple):
-    """Query i sees key j if low <= j - i <= high, and j < keys."""
+    """The causal or sliding-window mask.
+
+    Query i sees key j if low <= j - i <= high, and j < keys.
+    """
 
     keys: int
     low: int
     high: int
 
 
-class Line(NamedTuple):
-    """One row: the columns that it sees, and where its mask starts."""
+class RowBounds(NamedTuple):
+    """The columns that one row of scores sees, and where its row of the mask starts."""
 
     first: int
     width: int
     mask_at: int
 
 
-class Dice(NamedTuple):
-    """The key of the dropout mask, and which (batch, head) it is for."""
+class DropoutRng(NamedTuple):
+    """The dropout generator: Philox's key, and the (batch, head) that it draws for."""
 
     seed: int
     matrix: int
@@ -76,26 +79,28 @@ def clamp(value: int, least: int, most: int) -> int:
 
 
 @device
-def band_of(rules: Rules, batch: int) -> Band:
-    queries, keys = rules.sizes.queries, rules.sizes.keys
-    if rules.sizes.has_lengths:
-        keys = clamp(read(rules.arrays.kv_lengths, batch * rules.reach.length_stride), 0, keys)
-    offset = keys - queries if rules.sizes.follows_keys else rules.reach.offset
-    if rules.sizes.has_offsets:
+def band_of(params: AttentionParams, batch: int) -> Band:
+    queries, keys = params.sizes.queries, params.sizes.keys
+    if params.sizes.has_lengths:
+        keys = clamp(read(params.arrays.kv_lengths, batch * params.masking.length_stride), 0, keys)
+    offset = keys - queries if params.sizes.follows_keys else params.masking.offset
+    if params.sizes.has_offsets:
         offset = int64(
-            clamp(read(rules.arrays.query_offset, batch * rules.reach.offset_stride), 1 - 2**31, 2**31 - 1)
+            clamp(
+                read(params.arrays.query_offset, batch * params.masking.offset_stride), 1 - 2**31, 2**31 - 1
+            )
         )
-    low, high = offset - rules.reach.left, clamp(offset + rules.reach.right, -queries, keys)
+    low, high = offset - params.masking.left, clamp(offset + params.masking.right, -queries, keys)
     return Band(clamp(queries + high, 0, keys), clamp(low, -queries, keys), high)
 
 
 @device
-def span_of(rules: Rules, band: Band, top: int, bottom: int, flipped: bool) -> tuple[int, int]:
+def span_of(params: AttentionParams, band: Band, top: int, bottom: int, transposed: bool) -> tuple[int, int]:
     """The columns that some row in range(top, bottom) sees: the first, and their count."""
-    rows, columns = select(flipped, (band.keys, rules.sizes.queries), (rules.sizes.queries, band.keys))
+    rows, columns = select(transposed, (band.keys, params.sizes.queries), (params.sizes.queries, band.keys))
     last = min(int32(bottom), rows)
-    first = max(int32(top + (-band.high if flipped else band.low)), int32(0))
-    stop = min(int32(last + (-band.low if flipped else band.high)), columns)
+    first = max(int32(top + (-band.high if transposed else band.low)), int32(0))
+    stop = min(int32(last + (-band.low if transposed else band.high)), columns)
     return first, select(int32(top) < last, max(int32(stop - first), int32(0)), 0)
 
 
@@ -107,18 +112,28 @@ def tiles_of(span: tuple[int, int], tile: int) -> tuple[int, int]:
 
 
 @device
-def line_of(rules: Rules, band: Band, batch: int, head: int, row: int, flipped: bool) -> Line:
-    """A query past the last is never stored. It takes the last one's line, which keeps its tile fast."""
-    row = int32(row) if flipped else min(int32(row), int32(rules.sizes.queries - 1))
-    first, width = span_of(rules, band, row, row + 1, flipped)
-    step = rules.reach.mask_key_stride if flipped else rules.reach.mask_query_stride
-    return Line(
-        first, width, batch * rules.reach.mask_batch_stride + head * rules.reach.mask_head_stride + row * step
+def bounds_of(
+    params: AttentionParams, band: Band, batch: int, head: int, row: int, transposed: bool
+) -> RowBounds:
+    """The bounds of one row.
+
+    A query past the last is never stored. It takes the last one's bounds, which keeps its tile fast.
+    """
+    row = int32(row) if transposed else min(int32(row), int32(params.sizes.queries - 1))
+    first, width = span_of(params, band, row, row + 1, transposed)
+    step = params.masking.mask_key_stride if transposed else params.masking.mask_query_stride
+    return RowBounds(
+        first,
+        width,
+        batch * params.masking.mask_batch_stride + head * params.masking.mask_head_stride + row * step,
     )
 
 
 def product_of(Real: Type) -> Function:
-    """Never fused with the subtraction that follows, so that the largest logit gives exactly 0 there."""
+    """A multiplication that is never fused into an FMA.
+
+    So the largest logit gives exactly 0 in the subtraction that follows.
+    """
     return libdevice.fmul_rn if Real == float32 else libdevice.dmul_rn
 
 
@@ -127,67 +142,70 @@ def make_logits_of(Real: Type, N: int, CAPPED: bool) -> Function:
     product = product_of(Real)
 
     @device
-    def make_logits(rules: Rules, scores: Pointer, slopes: Pointer) -> None:
+    def make_logits(params: AttentionParams, scores: Pointer, slopes: Pointer) -> None:
         """Scale and cap the scores. With a cap, `slopes` gets its derivative."""
         for e in unrolled(N // 2):
             if CAPPED:
-                bent = math.tanh(scores[e] * rules.factors.scale_over_cap)
+                bent = math.tanh(scores[e] * params.factors.scale_over_cap)
                 slopes[e] = Real(1) - bent * bent
-                scores[e] = product(bent, rules.factors.cap)
+                scores[e] = product(bent, params.factors.cap)
             else:
-                scores[e] = product(scores[e], rules.factors.scale)
+                scores[e] = product(scores[e], params.factors.scale)
 
     return make_logits
 
 
 @reused
-def make_hide(Real: Type, Mask: Type, N: int, FLIPPED: bool, MASKED: bool) -> Function:
+def make_apply_mask(Real: Type, Mask: Type, N: int, TRANSPOSED: bool, MASKED: bool) -> Function:
     ADDS = Mask != boolean
 
     @device
-    def hide(rules: Rules, lines: Group, logits: Pointer, left: int) -> None:
+    def apply_mask(params: AttentionParams, bounds: Group, logits: Pointer, left: int) -> None:
         """Apply the band and the mask from column `left` on. A tile inside the band costs two tests."""
-        upper, lower = lines
+        upper, lower = bounds
         before = min(int32(left - upper.first), int32(left - lower.first))
         after = int32(min(int32(upper.first + upper.width), int32(lower.first + lower.width)) - left - N)
         if not MASKED and min(before, after) >= 0:
             return
-        step = rules.reach.mask_query_stride if FLIPPED else rules.reach.mask_key_stride
+        step = params.masking.mask_query_stride if TRANSPOSED else params.masking.mask_key_stride
         for e in unrolled(N // 2):
-            line = select(e & 2, lower, upper)
+            row_bounds = select(e & 2, lower, upper)
             column = int32(left + (cuda.threadIdx.x & 3) * 2 + e // 4 * 8 + e % 2)
-            seen = uint32(column - line.first) < uint32(line.width)
+            seen = uint32(column - row_bounds.first) < uint32(row_bounds.width)
             if MASKED and seen:
-                entry = read(rules.arrays.mask, line.mask_at + column * step)
+                entry = read(params.arrays.mask, row_bounds.mask_at + column * step)
                 if ADDS:
                     logits[e] += Real(entry)
                 else:
                     seen = boolean(entry)
             logits[e] = select(seen, logits[e], -math.inf)
 
-    return hide
+    return apply_mask
 
 
 @device
-def dice_of(rules: Rules, batch: int, head: int, dropout: bool) -> Dice:
-    seed = int64(read(rules.arrays.seed, 0)) if dropout and rules.sizes.has_seed else rules.seed
-    return Dice(seed, int64(uint32(batch * rules.sizes.heads + head)))
+def dropout_rng(params: AttentionParams, batch: int, head: int, dropout: bool) -> DropoutRng:
+    seed = int64(read(params.arrays.seed, 0)) if dropout and params.sizes.has_seed else params.seed
+    return DropoutRng(seed, int64(uint32(batch * params.sizes.heads + head)))
 
 
 @device
-def roll(rules: Rules, dice: Dice, top: int, left: int, kept: Pointer, flipped: bool) -> None:
-    """Whether to keep each of a lane's 8 elements of the 16 x 16 block at (top, left).
+def dropout_mask(
+    params: AttentionParams, rng: DropoutRng, top: int, left: int, kept: Pointer, transposed: bool
+) -> None:
+    """Draw whether dropout keeps each of a lane's 8 elements of the 16 x 16 block at (top, left).
 
-    One draw serves a lane of an unflipped block, 16 bits to an element. A flipped lane takes half of two.
+    One draw serves a lane of a block that is not transposed, 16 bits to an element. If it is, a lane takes
+    half of each of two draws.
     """
-    lane, threshold = cuda.threadIdx.x & 31, uint32(rules.sizes.threshold << 16)
-    query, key = uint32(left if flipped else top), uint32(top if flipped else left)
+    lane, threshold = cuda.threadIdx.x & 31, uint32(params.sizes.threshold << 16)
+    query, key = uint32(left if transposed else top), uint32(top if transposed else left)
     block = uint64(query >> 4) | uint64(key >> 4) << uint64(32)
-    for i in unrolled(1 + flipped):
-        owner = ((lane & 3) * 2 + i) * 4 + (lane >> 3) if flipped else lane
-        draw = philox(block, owner | dice.matrix << 32, dice.seed, 7)
+    for i in unrolled(1 + transposed):
+        owner = ((lane & 3) * 2 + i) * 4 + (lane >> 3) if transposed else lane
+        draw = philox(block, owner | rng.matrix << 32, rng.seed, 7)
         for w in unrolled(4):
-            if flipped:
+            if transposed:
                 kept[w % 2 * 4 + w // 2 * 2 + i] = uint32(draw[w] << select(lane & 4, 0, 16)) >= threshold
             else:
                 kept[2 * w], kept[2 * w + 1] = uint32(draw[w] << 16) >= threshold, draw[w] >= threshold

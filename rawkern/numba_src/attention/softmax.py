@@ -1,4 +1,6 @@
-"""The softmax of attention, a tile of columns at a time, and its gradient. Layouts are attention_rules'.
+"""Online softmax for attention, a tile of columns at a time, and its gradient.
+
+See attention/params for the layouts.
 
 PLAIN promises halves, a positive scale, no cap and no additive mask, so that scores need no scaling
 before their maximum is taken. A running softmax is four registers: for each of a lane's two rows the
@@ -10,7 +12,14 @@ from typing import NamedTuple
 
 from numba import cuda
 
-from rawkern.numba_src.attention.params import Dice, Rules, make_hide, make_logits_of, product_of, roll
+from rawkern.numba_src.attention.params import (
+    AttentionParams,
+    DropoutRng,
+    dropout_mask,
+    make_apply_mask,
+    make_logits_of,
+    product_of,
+)
 from rawkern.numba_src.lib.base import (
     Function,
     Group,
@@ -43,25 +52,25 @@ class Options(NamedTuple):
 
 
 def weight_function(T: Type) -> Function:
-    """Halves have no use for subnormal probabilities."""
+    """The exponential that makes a weight of a logit. For half types it may flush subnormals."""
     arithmetic = arithmetic_of(compute_type(T))
     return arithmetic.exponential_term if size_of(T) == 2 else arithmetic.exponential
 
 
 @device
-def scale_rows(sums: Pointer, factors: Pointer, columns: int) -> None:
+def scale_rows(acc: Pointer, factors: Pointer, columns: int) -> None:
     for e in unrolled(columns // 2):
-        sums[e] *= factors[e // 2 % 2]
+        acc[e] *= factors[e // 2 % 2]
 
 
 @reused
 def make_softmax(options: Options, N: int) -> tuple[Function, Function, Function]:
-    """`start_softmax`, `step_softmax` and `finish_softmax`, for tiles of N columns."""
+    """Build the three steps of online softmax over tiles of N columns: start, step and finish."""
     T, Mask, MASKED, CAPPED, DROPOUT, PLAIN = options
     Real, HALVES, COUNT = compute_type(T), size_of(T) == 2, N // 2
     LOWEST, fmax, exponential, _ = arithmetic_of(Real)
     weight_of, product = weight_function(T), product_of(Real)
-    make_logits, hide = make_logits_of(Real, N, CAPPED), make_hide(Real, Mask, N, False, MASKED)
+    make_logits, apply_mask = make_logits_of(Real, N, CAPPED), make_apply_mask(Real, Mask, N, False, MASKED)
 
     @device
     def start_softmax(running: Pointer) -> None:
@@ -69,21 +78,24 @@ def make_softmax(options: Options, N: int) -> tuple[Function, Function, Function
 
     @device
     def step_softmax(
-        rules: Rules,
-        lines: Group,
-        dice: Dice,
+        params: AttentionParams,
+        bounds: Group,
+        rng: DropoutRng,
         running: Pointer,
         scores: Pointer,
         rescale: Pointer,
         top: int,
         left: int,
     ) -> None:
-        """Turn the scores at (top, left) into weights. Earlier sums must be multiplied by `rescale`."""
+        """Turn the scores at (top, left) into weights.
+
+        The accumulators must then be multiplied by `rescale`.
+        """
         slopes, shift, kept = registers(Real, COUNT), registers(Real, 2), registers(boolean, 8)
         if not PLAIN:
-            make_logits(rules, scores, slopes)
-        hide(rules, lines, scores, left)
-        unit = rules.factors.scale if PLAIN else Real(1)
+            make_logits(params, scores, slopes)
+        apply_mask(params, bounds, scores, left)
+        unit = params.factors.scale if PLAIN else Real(1)
         power = unit * Real(LOG2_E)
         for h in unrolled(2):
             largest = running[h]
@@ -108,51 +120,62 @@ def make_softmax(options: Options, N: int) -> tuple[Function, Function, Function
 
         if DROPOUT:
             for block in unrolled(N // 16):
-                roll(rules, dice, top, left + 16 * block, kept, False)
+                dropout_mask(params, rng, top, left + 16 * block, kept, False)
                 for e in unrolled(8):
                     scores[8 * block + e] = select(kept[e], scores[8 * block + e], 0)
 
     @device
-    def finish_softmax(rules: Rules, running: Pointer, factors: Pointer, lse: Pointer) -> None:
-        """What to multiply each row's sums by, and its log-sum-exp. A row that saw no key gets 0 and -inf."""
+    def finish_softmax(params: AttentionParams, running: Pointer, factors: Pointer, lse: Pointer) -> None:
+        """Compute the factor that normalises each row's accumulators, and the row's log-sum-exp.
+
+        A row that saw no key gets 0 and -inf.
+        """
         for h in unrolled(2):
             total = running[2 + h]
             total += shuffle_xor(total, 1)
             total += shuffle_xor(total, 2)
-            largest = product(running[h], rules.factors.scale if PLAIN else Real(1))
-            factors[h] = select(total != Real(0), rules.factors.kept_scale / total, 0)
+            largest = product(running[h], params.factors.scale if PLAIN else Real(1))
+            factors[h] = select(total != Real(0), params.factors.kept_scale / total, 0)
             lse[h] = select(total != Real(0), largest + math.log(total), -math.inf)
 
     return start_softmax, step_softmax, finish_softmax
 
 
 @reused
-def make_backward(options: Options, N: int, FLIPPED: bool) -> tuple[Function, Function]:
-    """`recompute` and `differentiate`. There is an lse and a delta for each row or, if FLIPPED, column."""
+def make_backward(options: Options, N: int, TRANSPOSED: bool) -> tuple[Function, Function]:
+    """Build the backward pass's `recompute` and `differentiate`.
+
+    There is an lse and a delta for each row or, if TRANSPOSED, column.
+    """
     T, Mask, MASKED, CAPPED, DROPOUT, _ = options
     Real, weight_of = compute_type(T), weight_function(T)
-    make_logits, hide = make_logits_of(Real, N, CAPPED), make_hide(Real, Mask, N, FLIPPED, MASKED)
+    make_logits, apply_mask = (
+        make_logits_of(Real, N, CAPPED),
+        make_apply_mask(Real, Mask, N, TRANSPOSED, MASKED),
+    )
 
     @device
     def stat_of(stats: Pointer, e: int) -> float:
         return (
-            load(stats, e // 4 * 8 + (cuda.threadIdx.x & 3) * 2, 2)[e % 2] if FLIPPED else stats[e // 2 % 2]
+            load(stats, e // 4 * 8 + (cuda.threadIdx.x & 3) * 2, 2)[e % 2]
+            if TRANSPOSED
+            else stats[e // 2 % 2]
         )
 
     @device
     def recompute(
-        rules: Rules, lines: Group, lse: Pointer, scores: Pointer, slopes: Pointer, left: int
+        params: AttentionParams, bounds: Group, lse: Pointer, scores: Pointer, slopes: Pointer, left: int
     ) -> None:
         """Turn scores into probabilities again."""
-        make_logits(rules, scores, slopes)
-        hide(rules, lines, scores, left)
+        make_logits(params, scores, slopes)
+        apply_mask(params, bounds, scores, left)
         for e in unrolled(N // 2):
             scores[e] = weight_of(scores[e] - stat_of(lse, e))
 
     @device
     def differentiate(
-        rules: Rules,
-        dice: Dice,
+        params: AttentionParams,
+        rng: DropoutRng,
         delta: Pointer,
         slopes: Pointer,
         probabilities: Pointer,
@@ -164,11 +187,11 @@ def make_backward(options: Options, N: int, FLIPPED: bool) -> tuple[Function, Fu
         kept = registers(boolean, 8)
         for block in unrolled(N // 16):
             if DROPOUT:
-                roll(rules, dice, top, left + 16 * block, kept, FLIPPED)
+                dropout_mask(params, rng, top, left + 16 * block, kept, TRANSPOSED)
             for i in unrolled(8):
                 e = 8 * block + i
                 if DROPOUT:
-                    gradients[e] = select(kept[i], gradients[e] * rules.factors.kept_scale, 0)
+                    gradients[e] = select(kept[i], gradients[e] * params.factors.kept_scale, 0)
                 gradients[e] = probabilities[e] * (gradients[e] - stat_of(delta, e))
                 if CAPPED:
                     gradients[e] *= slopes[e]
@@ -182,7 +205,7 @@ def make_backward(options: Options, N: int, FLIPPED: bool) -> tuple[Function, Fu
 def make_pack_weights(T: Type) -> Function:
     @device
     def pack_weights(words: Pointer, weights: Pointer, columns: int) -> None:
-        """Halves as the first operand of the next product."""
+        """Round weights to pairs of halves, the register operand of the next product."""
         for i in unrolled(columns // 4):
             words[i] = pack_halves(T, weights[2 * i], weights[2 * i + 1])
 

@@ -1,4 +1,6 @@
-"""The two products of attention for a warp that owns 16 rows, on any GPU. Layouts are attention_rules'.
+"""The two products of attention for a warp that owns 16 rows, on any GPU.
+
+See attention/params for the layouts.
 
 With MMA they run on the tensor cores, and otherwise as multiply-adds. A tile in shared memory has
 rows of DEPTH elements and PAD more, which spreads a column over the banks. Assumes that rows are
@@ -36,7 +38,7 @@ from rawkern.numba_src.lib.llvm.threads import shuffle_xor
 from rawkern.numba_src.lib.mma import load_matrices, make_mma
 
 
-class Engine(NamedTuple):
+class WarpConfig(NamedTuple):
     T: Type
     MMA: bool
     ASYNC: bool
@@ -45,7 +47,10 @@ class Engine(NamedTuple):
 
 
 class Matrix(NamedTuple):
-    """With `pack` heads taken together, row r is number r // pack of head r % pack."""
+    """One head's q, k or v in global memory.
+
+    With `pack` heads taken together, row r is number r // pack of head r % pack.
+    """
 
     start: Pointer
     row_stride: int
@@ -55,8 +60,8 @@ class Matrix(NamedTuple):
     pack: int
 
 
-class Own(NamedTuple):
-    """A lane's way into its warp's own rows: staged for the tensor cores, or else where they lie."""
+class WarpRows(NamedTuple):
+    """A lane's pointers to its warp's rows: staged for the tensor cores, or else where they lie."""
 
     upper: Pointer
     lower: Pointer
@@ -70,15 +75,15 @@ def row_at(matrix: Matrix, row: int) -> Pointer:
 
 
 @reused
-def make_stage(engine: Engine, COUNT: int, DEPTH: int) -> Function:
-    T, _, ASYNC, THREADS, PAD = engine
+def make_stage(config: WarpConfig, COUNT: int, DEPTH: int) -> Function:
+    T, _, ASYNC, THREADS, PAD = config
     Real, VECTOR = compute_type(T), 16 // size_of(T)
     ACROSS = DEPTH // VECTOR
     PIECES = COUNT * ACROSS
 
     @device
     def stage(tile: Pointer, matrix: Matrix, top: int) -> None:
-        """The whole block starts to copy COUNT rows into a tile, with zeros past the matrix."""
+        """Start to copy COUNT rows into a tile, with zeros past the matrix. The whole block calls this."""
         zeros = registers(Real, VECTOR)
         for i in unrolled(VECTOR):
             zeros[i] = 0
@@ -101,44 +106,44 @@ def make_stage(engine: Engine, COUNT: int, DEPTH: int) -> Function:
 
 
 @reused
-def make_land(ASYNC: bool) -> Function:
+def make_wait_for_copies(ASYNC: bool) -> Function:
     @device
-    def land() -> None:
+    def wait_for_copies() -> None:
         """Wait for all that the block has staged. Every warp is then done with what it read before, too."""
         if ASYNC:
             copy_commit()
             copy_wait(0)
         cuda.syncthreads()
 
-    return land
+    return wait_for_copies
 
 
 @reused
-def make_hold(engine: Engine, DEPTH: int) -> Function:
-    _, MMA, _, THREADS, PAD = engine
-    stage = make_stage(engine, THREADS // 2, DEPTH)
+def make_load_warp_rows(config: WarpConfig, DEPTH: int) -> Function:
+    _, MMA, _, THREADS, PAD = config
+    stage = make_stage(config, THREADS // 2, DEPTH)
 
     @device
-    def hold(tile: Pointer, matrix: Matrix, top: int) -> Own:
+    def load_warp_rows(tile: Pointer, matrix: Matrix, top: int) -> WarpRows:
         lane, first, last = cuda.threadIdx.x & 31, (cuda.threadIdx.x >> 5) * 16, matrix.rows - 1
         if MMA:
             stage(tile, matrix, top)
-            return Own(
+            return WarpRows(
                 advance(tile, (first + (lane & 15)) * (DEPTH + PAD) + (lane >> 4) * 8), tile, int32(DEPTH)
             )
         row = top + first + (lane >> 2)
-        return Own(row_at(matrix, min(row, last)), row_at(matrix, min(row + 8, last)), matrix.columns)
+        return WarpRows(row_at(matrix, min(row, last)), row_at(matrix, min(row + 8, last)), matrix.columns)
 
-    return hold
+    return load_warp_rows
 
 
 @reused
-def make_score(engine: Engine, N: int, DEPTH: int) -> Function:
+def make_score(config: WarpConfig, N: int, DEPTH: int) -> Function:
     """`score(scores, own, tile)` gives own @ tile.T, for a tile of N rows."""
-    VECTOR, PITCH, mma = 16 // size_of(engine.T), DEPTH + engine.PAD, make_mma(engine.T)
+    VECTOR, PITCH, mma = 16 // size_of(config.T), DEPTH + config.PAD, make_mma(config.T)
 
     @device
-    def on_tensor_cores(scores: Pointer, own: Own, tile: Pointer) -> None:
+    def on_tensor_cores(scores: Pointer, own: WarpRows, tile: Pointer) -> None:
         lane, a, b = cuda.threadIdx.x & 31, registers(int32, 4), registers(int32, 4)
         rows = shared_address(advance(tile, ((lane >> 4) * 8 + (lane & 7)) * PITCH + (lane & 8)))
         for e in unrolled(N // 2):
@@ -151,7 +156,7 @@ def make_score(engine: Engine, N: int, DEPTH: int) -> Function:
                 mma(advance(scores, 8 * j + 4), a, advance(b, 2))
 
     @device
-    def by_multiply_adds(scores: Pointer, own: Own, tile: Pointer) -> None:
+    def by_multiply_adds(scores: Pointer, own: WarpRows, tile: Pointer) -> None:
         for e in unrolled(N // 2):
             scores[e] = 0
         k = int32(0)
@@ -164,7 +169,7 @@ def make_score(engine: Engine, N: int, DEPTH: int) -> Function:
                     scores[e] += a[i] * b[i]
             k = int32(k + VECTOR)
 
-    return on_tensor_cores if engine.MMA else by_multiply_adds
+    return on_tensor_cores if config.MMA else by_multiply_adds
 
 
 # Hides a loop's bound from the compiler, which would else unroll it.
@@ -172,29 +177,29 @@ _opaque = ptx("mov.b32 $result, $value;", returns="r", value="r")
 
 
 @reused
-def make_accumulate(engine: Engine, N: int, COLUMNS: int, DEPTH: int) -> Function:
-    """`accumulate(sums, weights, tile)` adds weights @ the first COLUMNS columns of a tile of N rows."""
+def make_accumulate(config: WarpConfig, N: int, COLUMNS: int, DEPTH: int) -> Function:
+    """`accumulate(acc, weights, tile)` adds weights @ the first COLUMNS columns of a tile of N rows."""
     PITCH, WORDS, mma, pack_weights = (
-        DEPTH + engine.PAD,
+        DEPTH + config.PAD,
         N // 4,
-        make_mma(engine.T),
-        make_pack_weights(engine.T),
+        make_mma(config.T),
+        make_pack_weights(config.T),
     )
 
     @device
-    def on_tensor_cores(sums: Pointer, weights: Pointer, tile: Pointer) -> None:
+    def on_tensor_cores(acc: Pointer, weights: Pointer, tile: Pointer) -> None:
         lane, a, b = cuda.threadIdx.x & 31, registers(int32, WORDS), registers(int32, 4)
         rows = shared_address(advance(tile, (lane & 15) * PITCH + (lane >> 4) * 8))
         pack_weights(a, weights, N)
         for k in unrolled(N // 16):
             for j in unrolled(COLUMNS // 16):
                 load_matrices(b, rows + 32 * (k * PITCH + j), True)
-                mma(advance(sums, 8 * j), advance(a, 4 * k), b)
-                mma(advance(sums, 8 * j + 4), advance(a, 4 * k), advance(b, 2))
+                mma(advance(acc, 8 * j), advance(a, 4 * k), b)
+                mma(advance(acc, 8 * j + 4), advance(a, 4 * k), advance(b, 2))
 
     @device
-    def by_multiply_adds(sums: Pointer, weights: Pointer, tile: Pointer) -> None:
-        """The four lanes of a row lend each other their weights."""
+    def by_multiply_adds(acc: Pointer, weights: Pointer, tile: Pointer) -> None:
+        """The four lanes of a row exchange their weights by shuffles."""
         place, distance, lanes = cuda.threadIdx.x & 3, int32(0), _opaque(4)
         while distance < lanes:
             for n in unrolled(WORDS):
@@ -203,11 +208,11 @@ def make_accumulate(engine: Engine, N: int, COLUMNS: int, DEPTH: int) -> Functio
                 for j in unrolled(COLUMNS // 8):
                     pair = load(tile, row * PITCH + 8 * j + place * 2, 2)
                     for i in unrolled(2):
-                        sums[4 * j + i] += upper * pair[i]
-                        sums[4 * j + 2 + i] += lower * pair[i]
+                        acc[4 * j + i] += upper * pair[i]
+                        acc[4 * j + 2 + i] += lower * pair[i]
             distance = int32(distance + 1)
 
-    return on_tensor_cores if engine.MMA else by_multiply_adds
+    return on_tensor_cores if config.MMA else by_multiply_adds
 
 
 @reused
@@ -215,12 +220,12 @@ def make_store_row(Output: Type, COLUMNS: int, PAIRS: bool) -> Function:
     Real = compute_type(Output)
 
     @device
-    def store_row(row: Pointer, sums: Pointer, h: int, factor: float, count: int) -> None:
+    def store_row(row: Pointer, acc: Pointer, h: int, factor: float, count: int) -> None:
         """Store a lane's part of its row `h`, of which `count` columns exist. They go in pairs if PAIRS."""
         pair = registers(Real, 2)
         for j in unrolled(COLUMNS // 8):
             column = 8 * j + (cuda.threadIdx.x & 3) * 2
-            pair[0], pair[1] = sums[4 * j + 2 * h] * factor, sums[4 * j + 2 * h + 1] * factor
+            pair[0], pair[1] = acc[4 * j + 2 * h] * factor, acc[4 * j + 2 * h + 1] * factor
             if PAIRS:
                 if column < count:
                     store(row, column, make_pack(Output, pair, 2))

@@ -1,4 +1,6 @@
-"""The products of attention for a warpgroup that owns 64 rows, on Hopper. Layouts are attention_rules'.
+"""The products of attention for a warpgroup that owns 64 rows, on Hopper.
+
+See attention/params for the layouts.
 
 A tile of some rows lies in shared memory as swizzled strips of BOX columns, one after another.
 """
@@ -31,11 +33,11 @@ from rawkern.numba_src.lib.wgmma import (
     BOX,
     BOX_BYTES,
     WGMMA_K,
-    describe,
+    fence_operand_words,
+    fence_operands,
     make_wgmma,
-    make_wgmma_held,
-    pin,
-    pin_words,
+    make_wgmma_rs,
+    smem_descriptor,
     store_fragments,
     wgmma_commit,
     wgmma_fence,
@@ -59,12 +61,12 @@ def load_tile(
 
 
 @device
-def describe_tile(tile: int, rows: int, slice: int, across: bool) -> int:
-    """The `slice`th 16 columns of a tile or, if `across` is false, its `slice`th 16 rows."""
+def tile_descriptor(tile: int, rows: int, slice: int, across: bool) -> int:
+    """The shared-memory descriptor of a tile's `slice`th 16 columns or, unless `across`, 16 rows."""
     strip_bytes = rows * SWIZZLE_BYTES
     skipped = slice // 4 * strip_bytes + slice % 4 * 32 if across else slice * 16 * SWIZZLE_BYTES
     # Only the lower word changes. A 64-bit sum would take the descriptors out of the uniform registers.
-    first = describe(int32(tile), 0, True)
+    first = smem_descriptor(int32(tile), 0, True)
     return first >> 32 << 32 | uint32(first + ((strip_bytes - BOX_BYTES) << 12) + (skipped >> 4))
 
 
@@ -79,8 +81,8 @@ def make_start_scores(T: Type, OWN_ROWS: int, N: int, DEPTH: int) -> Function:
         for slice in unrolled(DEPTH // WGMMA_K):
             wgmma(
                 scores,
-                describe_tile(own, OWN_ROWS, slice, True),
-                describe_tile(other, N, slice, True),
+                tile_descriptor(own, OWN_ROWS, slice, True),
+                tile_descriptor(other, N, slice, True),
                 slice > 0,
             )
         wgmma_commit()
@@ -89,20 +91,20 @@ def make_start_scores(T: Type, OWN_ROWS: int, N: int, DEPTH: int) -> Function:
 
 
 @reused
-def make_start_sums(T: Type, N: int, COLUMNS: int) -> Function:
-    wgmma_held = make_wgmma_held(T, COLUMNS, False)
+def make_start_accumulating(T: Type, N: int, COLUMNS: int) -> Function:
+    wgmma_rs = make_wgmma_rs(T, COLUMNS, False)
 
     @device
-    def start_sums(sums: Pointer, weights: Pointer, tile: int) -> None:
-        """Start sums += weights @ tile, for a tile of N rows."""
-        pin(sums, COLUMNS // 2)
-        pin_words(weights, N // 4)
+    def start_accumulating(acc: Pointer, weights: Pointer, tile: int) -> None:
+        """Start acc += weights @ tile, for a tile of N rows."""
+        fence_operands(acc, COLUMNS // 2)
+        fence_operand_words(weights, N // 4)
         wgmma_fence()
         for slice in unrolled(N // WGMMA_K):
-            wgmma_held(sums, advance(weights, 4 * slice), describe_tile(tile, N, slice, False), True)
+            wgmma_rs(acc, advance(weights, 4 * slice), tile_descriptor(tile, N, slice, False), True)
         wgmma_commit()
 
-    return start_sums
+    return start_accumulating
 
 
 @device
@@ -126,14 +128,14 @@ def make_store_rows(T: Type, COLUMNS: int) -> Function:
 
     @device
     def store_rows(
-        tensor_map: Pointer, sums: Pointer, factors: Pointer, top: int, matrix: int, staging: int
+        tensor_map: Pointer, acc: Pointer, factors: Pointer, top: int, matrix: int, staging: int
     ) -> None:
         """Scale, round and store a warp's 16 rows by TMA, through its own `staging`."""
         leads, words = cuda.threadIdx.x & 31 == 0, registers(int32, BOX_WORDS)
-        scale_rows(sums, factors, COLUMNS)
+        scale_rows(acc, factors, COLUMNS)
         for strip in unrolled(COLUMNS // BOX):
             buffer = int32(staging + strip % 2 * (STAGING_BYTES // 2))
-            pack_weights(words, advance(sums, strip * BOX // 2), BOX)
+            pack_weights(words, advance(acc, strip * BOX // 2), BOX)
             if leads and strip % 2 == 0:
                 tma_wait(0)
             cuda.syncwarp()

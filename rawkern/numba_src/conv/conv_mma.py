@@ -1,5 +1,7 @@
 """y = epilogue(x convolved with w, extras) in halves, tf32 or float64, on tensor cores from sm_80 on.
 
+Algorithm: implicit GEMM, in a multistage cp.async pipeline.
+
 A block owns TILE_M pixels of TILE_N filters of one group, and multiplies as gemm_mma does. A thread copies
 the same 16 bytes of k for a few pixels and filters, so it finds one tap for each stage; cp.async supplies
 the padding. x is read once for each tap and column of tiles, and w once for each row of tiles, mostly from
@@ -32,7 +34,7 @@ from rawkern.numba_src.lib.base import (
     unrolled,
 )
 from rawkern.numba_src.lib.cp_async import copy_async
-from rawkern.numba_src.lib.epilogue import Outlet, make_finish
+from rawkern.numba_src.lib.epilogue import EpilogueParams, make_finish
 from rawkern.numba_src.lib.operands import advance_each
 from rawkern.numba_src.lib.staged import make_offset_of, make_staged
 from rawkern.numba_src.lib.staged_product import make_staged_product
@@ -57,7 +59,7 @@ def build(
     BLOCKS_PER_SM: int,
     **epilogue: Any,
 ) -> Kernel:
-    Sum, THREADS, CHUNK = (
+    Accumulator, THREADS, CHUNK = (
         compute_type(Input),
         32 * (TILE_M // WARP_M) * (TILE_N // WARP_N),
         16 // size_of(Input),
@@ -88,7 +90,7 @@ def build(
             copy_async(target + (PASSES_X + turn) * PASS_BYTES, source, select(k < K, 16, 0))
         return sources
 
-    multiply_stages, pair_in_tile, SUMS = make_staged_product(
+    multiply_stages, pair_in_tile, ACCUMULATORS = make_staged_product(
         fetch, (staged_x, staged_w), split_tf32, Input, Index, TILE_N, WARP_M, WARP_N, STAGES, PLANES
     )
 
@@ -98,7 +100,7 @@ def build(
         w: Pointer,
         y: Group,
         extras: Group,
-        extra_walk: Group,
+        extra_calc: Group,
         extra_steps: Group,
         scalars: Group,
         pixels: Group,
@@ -121,14 +123,14 @@ def build(
         x = advance(x, Index(tile.batch * steps.x_group))
 
         # Multiply.
-        sums = registers(Sum, SUMS)
-        multiply_stages(sums, memory, K, (x, w, windows, filters, image, taps, K))
+        acc = registers(Accumulator, ACCUMULATORS)
+        multiply_stages(acc, memory, K, (x, w, windows, filters, image, taps, K))
 
         # Finish and store.
-        outlet = Outlet(extras, extra_walk, extra_steps, scalars, 0, first_filter, M, N)
+        params = EpilogueParams(extras, extra_calc, extra_steps, scalars, 0, first_filter, M, N)
         y = advance_each(y, Index(first_filter * steps.y_filter))
-        for pair in unrolled(SUMS // 2):
+        for pair in unrolled(ACCUMULATORS // 2):
             row, column = pair_in_tile(pair)
-            store_pixel(y, outlet, advance(sums, 2 * pair), top + row, left + column, pixels, steps.y_filter)
+            store_pixel(y, params, advance(acc, 2 * pair), top + row, left + column, pixels, steps.y_filter)
 
     return conv_mma

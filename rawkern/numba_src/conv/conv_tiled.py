@@ -1,5 +1,7 @@
 """y = epilogue(x convolved with w, extras) for any dtypes, strides and windows, with no tensor cores.
 
+Algorithm: SIMT implicit GEMM, with register tiles and double-buffered shared memory.
+
 A block owns TILE_M pixels of TILE_N filters of one group, and multiplies as gemm_tiled does. A thread
 fetches the same WIDTH values of k for a few pixels and filters, so it finds one tap for each panel.
 x is read once for each tap and column of tiles, and w once for each row of tiles, mostly from the
@@ -32,10 +34,10 @@ from rawkern.numba_src.lib.base import (
     uint8,
     unrolled,
 )
-from rawkern.numba_src.lib.epilogue import Outlet, make_finish
+from rawkern.numba_src.lib.epilogue import EpilogueParams, make_finish
 from rawkern.numba_src.lib.operands import advance_each
 from rawkern.numba_src.lib.panel import make_panel
-from rawkern.numba_src.lib.panel_product import make_multiply_panels, make_sum_at
+from rawkern.numba_src.lib.panel_product import make_accumulator_at, make_multiply_panels
 from rawkern.numba_src.lib.tiles import place_tile, split
 
 
@@ -44,7 +46,7 @@ def make_load_if(T: Type, WIDTH: int) -> Function:
 
     @device
     def load_if(wanted: bool, source: Pointer, offset: int, fetched: Pointer) -> None:
-        """A vector, or zeros."""
+        """Load a vector if it is wanted, and otherwise give zeros."""
         zeros = registers(Value, WIDTH)
         for i in unrolled(WIDTH):
             zeros[i] = Value(0)
@@ -60,7 +62,7 @@ def build(
     Input: Type,
     Weight: Type,
     Outputs: Group,
-    Sum: Type,
+    Accumulator: Type,
     Index: Type,
     WIDTH_C: int,
     TILE_M: int,
@@ -73,10 +75,10 @@ def build(
     BLOCKS_PER_SM: int,
     **epilogue: Any,
 ) -> Kernel:
-    THREADS_M, THREADS_N, SUMS = TILE_M // ROWS, TILE_N // COLUMNS, ROWS * COLUMNS
+    THREADS_M, THREADS_N, ACCUMULATORS = TILE_M // ROWS, TILE_N // COLUMNS, ROWS * COLUMNS
     THREADS, LANES = THREADS_M * THREADS_N, TILE_K // WIDTH
-    panel_x = make_panel(Input, Sum, Index, TILE_M, TILE_K, THREADS, RUN, WIDTH, True)
-    panel_w = make_panel(Weight, Sum, Index, TILE_N, TILE_K, THREADS, RUN, WIDTH, True)
+    panel_x = make_panel(Input, Accumulator, Index, TILE_M, TILE_K, THREADS, RUN, WIDTH, True)
+    panel_w = make_panel(Weight, Accumulator, Index, TILE_N, TILE_K, THREADS, RUN, WIDTH, True)
     PASSES_X, PASSES_W = panel_x.PASSES, panel_w.PASSES
     locate_place, _, is_on_image, Place = make_patches(Index)
     find_windows = make_find_windows(Index, PASSES_X, THREADS // LANES)
@@ -97,9 +99,9 @@ def build(
             load_w(k < K, w, Index(filters[turn] + tap.other), advance(fetched_w, turn))
         return sources
 
-    sum_at = make_sum_at(THREADS_M, THREADS_N, RUN)
+    accumulator_at = make_accumulator_at(THREADS_M, THREADS_N, RUN)
     multiply_panels = make_multiply_panels(
-        fetch, sum_at, (panel_x, panel_w), Sum, Index, TILE_K, ROWS, COLUMNS
+        fetch, accumulator_at, (panel_x, panel_w), Accumulator, Index, TILE_K, ROWS, COLUMNS
     )
 
     @cuda.jit(launch_bounds=(THREADS, BLOCKS_PER_SM))
@@ -108,7 +110,7 @@ def build(
         w: Pointer,
         y: Group,
         extras: Group,
-        extra_walk: Group,
+        extra_calc: Group,
         extra_steps: Group,
         scalars: Group,
         pixels: Group,
@@ -118,7 +120,7 @@ def build(
         steps: Group,
         taps: Group,
     ) -> None:
-        shared = carve(cuda.shared.array(0, uint8, alignment=16), 0, Sum)
+        shared = carve(cuda.shared.array(0, uint8, alignment=16), 0, Accumulator)
         M, N, K = extents.pixels, extents.filters, extents.depth
         line = split(cuda.threadIdx.x, LANES)[0]
         tile = place_tile(cuda.blockIdx.x, tiling)
@@ -131,14 +133,14 @@ def build(
         x = advance(x, Index(tile.batch * steps.x_group))
 
         # Multiply.
-        sums = registers(Sum, SUMS)
-        multiply_panels(sums, shared, K, (x, w, windows, filters, image, taps, K))
+        acc = registers(Accumulator, ACCUMULATORS)
+        multiply_panels(acc, shared, K, (x, w, windows, filters, image, taps, K))
 
         # Finish and store.
-        outlet = Outlet(extras, extra_walk, extra_steps, scalars, 0, first_filter, M, N)
+        params = EpilogueParams(extras, extra_calc, extra_steps, scalars, 0, first_filter, M, N)
         y = advance_each(y, Index(first_filter * steps.y_filter))
-        for run in unrolled(SUMS // RUN):
-            row, column = sum_at(run * RUN // COLUMNS, run * RUN % COLUMNS)
-            store_pixel(y, outlet, advance(sums, run * RUN), top + row, left + column, pixels, steps.y_filter)
+        for run in unrolled(ACCUMULATORS // RUN):
+            row, column = accumulator_at(run * RUN // COLUMNS, run * RUN % COLUMNS)
+            store_pixel(y, params, advance(acc, run * RUN), top + row, left + column, pixels, steps.y_filter)
 
     return conv_tiled

@@ -1,5 +1,7 @@
 """y = epilogue(x convolved with w, extras) in halves or tf32, summed in float32 on Hopper's tensor cores.
 
+Algorithm: implicit GEMM, persistent and with warp specialization, fed by TMA's im2col mode.
+
 Blocks are persistent, and take TILE_M pixels of TILE_N filters of one group in turn. For each 128 bytes of
 channels and each tap, one producer thread fills a stage: TMA's im2col mode gathers the pixels and supplies
 the padding. Each of the CONSUMERS warpgroups owns SLABS slabs of 64 pixels. So x is read once for each tap
@@ -31,7 +33,7 @@ from rawkern.numba_src.lib.base import (
     uint8,
     unrolled,
 )
-from rawkern.numba_src.lib.epilogue import Outlet, make_finish
+from rawkern.numba_src.lib.epilogue import EpilogueParams, make_finish
 from rawkern.numba_src.lib.llvm.ptx import grid_constant_tensor_maps
 from rawkern.numba_src.lib.operands import advance_each
 from rawkern.numba_src.lib.pipeline import (
@@ -48,20 +50,20 @@ from rawkern.numba_src.lib.tma import SWIZZLE_BYTES, prefetch_map, tma_load, tma
 from rawkern.numba_src.lib.wgmma import (
     WARPGROUP,
     WGMMA_M,
+    fence_operands,
     grow_registers,
     pair_at,
-    pin,
     shrink_registers,
     warp_index,
     wgmma_commit,
     wgmma_fence,
     wgmma_wait,
 )
-from rawkern.numba_src.lib.wgmma_tile import BUFFER_BYTES, Slabs, Staging, make_send_box, make_slabs
+from rawkern.numba_src.lib.wgmma_tile import BUFFER_BYTES, Slabs, Staging, make_slabs, make_tma_store_box
 
 
 def make_load_tile(CHANNELS: int, PLANES: int, W_AT: int, PLANE_BYTES: int) -> Function:
-    """`window` is a group's channels, the rows and columns of taps, and their dilations.
+    """`window` has a group's channels, and the rows and columns of taps.
 
     `map_steps` lead along x's map: to the next group's channels and images, and to the next plane.
     """
@@ -112,27 +114,27 @@ def make_load_tile(CHANNELS: int, PLANES: int, W_AT: int, PLANE_BYTES: int) -> F
     return load_tile
 
 
-def make_multiply_tile(own: Slabs, SUMS: int, PLANES: int, PLANE_BYTES: int) -> Function:
+def make_multiply_tile(own: Slabs, ACCUMULATORS: int, PLANES: int, PLANE_BYTES: int) -> Function:
     multiply_boxes, add_planes = own
 
     @device
     def multiply_tile(
-        sums: Pointer, ring: Pipeline, position: int, count: int, boxes_x: int, boxes_w: int
+        acc: Pointer, ring: Pipeline, position: int, count: int, boxes_x: int, boxes_w: int
     ) -> int:
-        """Sum the next `count` stages, where the first stage of the ring has these boxes."""
-        terms, previous, done = registers(float32, SUMS), position, int32(0)
-        for i in unrolled(SUMS * (PLANES - 1)):
-            sums[i] = 0
+        """Multiply the next `count` stages. The boxes given are those of the ring's first stage."""
+        terms, previous, done = registers(float32, ACCUMULATORS), position, int32(0)
+        for i in unrolled(ACCUMULATORS * (PLANES - 1)):
+            acc[i] = 0
         while done < count:
             wait_full(ring, position)
             stage = stage_at(ring, position) * PLANES * PLANE_BYTES
             if PLANES > 1:
-                add_planes(sums, terms, boxes_x + stage, boxes_w + stage, PLANE_BYTES)
+                add_planes(acc, terms, boxes_x + stage, boxes_w + stage, PLANE_BYTES)
                 release_stage(ring, position)
             else:
                 # One stage's wgmmas stay in flight while the one before goes back to the producer.
                 wgmma_fence()
-                multiply_boxes(sums, boxes_x + stage, boxes_w + stage, done > 0)
+                multiply_boxes(acc, boxes_x + stage, boxes_w + stage, done > 0)
                 wgmma_commit()
                 wgmma_wait(1)
                 if done > 0:
@@ -140,7 +142,7 @@ def make_multiply_tile(own: Slabs, SUMS: int, PLANES: int, PLANE_BYTES: int) -> 
             previous, position, done = position, next_position(ring, position), int32(done + 1)
         if PLANES == 1:
             wgmma_wait(0)
-            pin(sums, SUMS)
+            fence_operands(acc, ACCUMULATORS)
             release_stage(ring, previous)
         return position
 
@@ -152,20 +154,24 @@ def make_store_box(
 ) -> Function:
     """`store_box` finishes and stores a warp's 16 x OUT_BOX results, whose corner is (top, left)."""
     store_pixel = make_store_pixel(finish, Outputs, Index, WIDTH_C, 2)
-    send_box, PAIRS = make_send_box(finish, Outputs, OUT_BOX, AT, BUFFERS), OUT_BOX // 4
+    tma_store_box, PAIRS = make_tma_store_box(finish, Outputs, OUT_BOX, AT, BUFFERS), OUT_BOX // 4
 
     @device
-    def by_tma(y: Group, outlet: Outlet, sums: Pointer, corner: Group, staging: Staging, _: Group) -> None:
+    def by_tma(
+        y: Group, params: EpilogueParams, acc: Pointer, corner: Group, staging: Staging, _: Group
+    ) -> None:
         group, top, left = corner
-        send_box(y, outlet, sums, group, top, left, staging)
+        tma_store_box(y, params, acc, group, top, left, staging)
 
     @device
-    def direct(y: Group, outlet: Outlet, sums: Pointer, corner: Group, _: Staging, layout: Group) -> None:
+    def direct(
+        y: Group, params: EpilogueParams, acc: Pointer, corner: Group, _: Staging, layout: Group
+    ) -> None:
         (group, top, left), (pixels, step) = corner, layout
-        y = advance_each(y, Index(group * outlet.columns * step))
+        y = advance_each(y, Index(group * params.columns * step))
         for i in unrolled(PAIRS):
             row, column = pair_at(i, top, left)
-            store_pixel(y, outlet, advance(sums, 2 * i), row, column, pixels, step)
+            store_pixel(y, params, advance(acc, 2 * i), row, column, pixels, step)
 
     return by_tma if BUFFERS else direct
 
@@ -188,19 +194,19 @@ def build(
 ) -> Kernel:
     THREADS, CONSUMER_WARPS = (CONSUMERS + 1) * WARPGROUP, 4 * CONSUMERS
     SLABS = TILE_M // (CONSUMERS * WGMMA_M)
-    SUMS = SLABS * TILE_N // 2
+    ACCUMULATORS = SLABS * TILE_N // 2
     CHANNELS = SWIZZLE_BYTES // size_of(Input)
     # Shared memory holds the stages, each plane the pixels and then the filters; buffers; and barriers.
     W_AT, PLANE_BYTES = TILE_M * SWIZZLE_BYTES, (TILE_M + TILE_N) * SWIZZLE_BYTES
     BUFFERS_AT = STAGES * PLANES * PLANE_BYTES
     BARRIERS_AT = BUFFERS_AT + CONSUMER_WARPS * BUFFERS * BUFFER_BYTES
     # Where registers are short, the producer's warpgroup gives most of its own to the consumers.
-    REGROUPS = PLANES * SUMS > 64 or CONSUMERS > 2
+    REALLOCATES = PLANES * ACCUMULATORS > 64 or CONSUMERS > 2
     PRODUCER_REGISTERS, CONSUMER_REGISTERS = (32, 160) if CONSUMERS > 2 else (40, 232)
     locate_window = make_patches(Index).locate_window
     load_tile = make_load_tile(CHANNELS, PLANES, W_AT, PLANE_BYTES)
     own = make_slabs(Input, SLABS, TILE_N, SLICES, True, True)
-    multiply_tile = make_multiply_tile(own, SUMS, PLANES, PLANE_BYTES)
+    multiply_tile = make_multiply_tile(own, ACCUMULATORS, PLANES, PLANE_BYTES)
     finish = make_finish(Index, WIDTH_C, **epilogue)
     store_box = make_store_box(finish, Outputs, Index, WIDTH_C, OUT_BOX, BUFFERS_AT, BUFFERS)
 
@@ -210,7 +216,7 @@ def build(
         w: Pointer,
         y: Group,
         extras: Group,
-        extra_walk: Group,
+        extra_calc: Group,
         extra_steps: Group,
         scalars: Group,
         pixels: Group,
@@ -235,8 +241,8 @@ def build(
         open_pipeline(ring, CONSUMER_WARPS)
 
         if warp >= CONSUMER_WARPS:
-            # Produce. For x, the walk gives an image's number.
-            if REGROUPS:
+            # Produce. For x, the offset calculator gives an image's number.
+            if REALLOCATES:
                 shrink_registers(PRODUCER_REGISTERS)
             if cuda.threadIdx.x == CONSUMERS * WARPGROUP:
                 while index < tile_count:
@@ -248,25 +254,27 @@ def build(
                     )
                     index = int32(index + cuda.gridDim.x)
         else:
-            if REGROUPS:
+            if REALLOCATES:
                 grow_registers(CONSUMER_REGISTERS)
             first_row = (warp >> 2) * SLABS * WGMMA_M
             staging = Staging(memory, warp, registers(int32, 1))
             staging.turn[0] = 0
-            sums = registers(float32, SUMS)
+            acc = registers(float32, ACCUMULATORS)
             while index < tile_count:
                 # Multiply.
                 tile, own_x = place_tile(index, tiling), shared + first_row * SWIZZLE_BYTES
-                position = multiply_tile(sums, ring, position, stage_count, own_x, shared + W_AT)
+                position = multiply_tile(acc, ring, position, stage_count, own_x, shared + W_AT)
 
                 # Finish and store.
                 top = tile.row * TILE_M + first_row + (warp & 3) * 16
-                outlet = Outlet(extras, extra_walk, extra_steps, scalars, 0, int32(tile.batch * N), M, N)
+                params = EpilogueParams(
+                    extras, extra_calc, extra_steps, scalars, 0, int32(tile.batch * N), M, N
+                )
                 for box in unrolled(SLABS * TILE_N // OUT_BOX):
                     slab, left = divmod(box * OUT_BOX, TILE_N)
                     place = tile.batch, int32(top + slab * WGMMA_M), int32(tile.column * TILE_N + left)
                     store_box(
-                        y, outlet, advance(sums, box * OUT_BOX // 2), place, staging, (pixels, steps.y_filter)
+                        y, params, advance(acc, box * OUT_BOX // 2), place, staging, (pixels, steps.y_filter)
                     )
                 index = int32(index + cuda.gridDim.x)
             if BUFFERS:

@@ -1,8 +1,9 @@
 """A convolution as one product for each group, whose matrix of patches is never formed.
 
 A row is a pixel of y, a column is a filter, and k runs over the window's taps and the group's channels.
-`pixels` is a walk over the columns, rows and images of y, and `taps` over channels, columns and rows of a
-window. `image` describes x. `steps` lead from filter to filter in w and in y, and from group to group in x.
+`pixels` is an offset calculator over the columns, rows and images of y, and `taps` over channels, columns and
+rows of a window. `image` describes x. `steps` lead from filter to filter in w and in y, and from group to
+group in x.
 """
 
 from typing import NamedTuple
@@ -22,15 +23,16 @@ from rawkern.numba_src.lib.base import (
     reused,
     unrolled,
 )
-from rawkern.numba_src.lib.epilogue import Outlet
+from rawkern.numba_src.lib.epilogue import EpilogueParams
 from rawkern.numba_src.lib.offset_calculator import make_locate
 from rawkern.numba_src.lib.operands import pack_each, store_all, values_of
 
 
 class Place(NamedTuple):
-    """A pixel's window: its corner's place in x, and its result's in y.
+    """What the offset calculators give for a pixel or for a tap.
 
-    For a tap: how far on from that corner it is, and its place in a filter.
+    For a pixel, that is its window's corner in x and, as `other`, its result's offset in y. For a tap, it is
+    the way on from that corner and, as `other`, its offset in a filter.
     """
 
     in_x: int
@@ -51,14 +53,14 @@ def make_patches(Index: Type) -> Patches:
     locate, is_below = make_locate(Index, 3, len(Place._fields)), make_is_below(Index)
 
     @device
-    def locate_place(index: int, walk: Group) -> Place:
+    def locate_place(index: int, offset_calc: Group) -> Place:
         found = named_registers(Index, Place)
-        locate(Index(index), walk, found)
+        locate(Index(index), offset_calc, found)
         return Place(found.in_x, found.down, found.across, found.other)
 
     @device
     def locate_window(pixel: int, pixels: Group, image: Group) -> Place:
-        """The same, with the corner counted from the image's first pixel, and not from its padding's."""
+        """Locate a pixel's window, with its corner counted from the image and not from the padding."""
         window = locate_place(pixel, pixels)
         return Place(
             window.in_x,
@@ -83,7 +85,7 @@ def make_find_windows(Index: Type, COUNT: int, APART: int) -> Function:
 
     @device
     def find_windows(windows: Pointer, pixel: int, end: int, pixels: Group, image: Group) -> None:
-        """COUNT windows, APART pixels apart. Past the end, the last serves."""
+        """Find COUNT windows, APART pixels apart. Past the end, the last serves."""
         for i in unrolled(COUNT):
             windows[i] = locate_window(min(Index(pixel + i * APART), Index(end - 1)), pixels, image)
 
@@ -107,14 +109,14 @@ def make_store_pixel(finish: Function, Outputs: Group, Index: Type, WIDTH: int, 
 
     @device
     def store_pixel(
-        y: Group, outlet: Outlet, sums: Pointer, pixel: int, filter: int, pixels: Group, step: int
+        y: Group, params: EpilogueParams, acc: Pointer, pixel: int, filter: int, pixels: Group, step: int
     ) -> None:
         """Finish and store one pixel's results for COUNT neighbouring filters, if inside the edge."""
         start, results = locate_place(pixel, pixels).other, registers(Results, WIDTH)
         for part in unrolled(COUNT // WIDTH):
             own = Index(filter + part * WIDTH)
-            if Index(pixel) < outlet.rows and own < outlet.columns:
-                finish(outlet, advance(sums, part * WIDTH), pixel, own, results)
+            if Index(pixel) < params.rows and own < params.columns:
+                finish(params, advance(acc, part * WIDTH), pixel, own, results)
                 store_all(y, Index(start + own * step), pack_each(y, results, WIDTH))
 
     return store_pixel

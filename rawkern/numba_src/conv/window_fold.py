@@ -1,5 +1,7 @@
 """y = epilogue(the fold of a window of x, extras), channel by channel: pooling and depthwise convolution.
 
+Algorithm: a direct sliding window with register blocking.
+
 A fold starts from `neutral`, which is also what the padding holds, and takes in one pixel at a time by
 combine(total, value, weight). A thread owns WIDTH channels of RUN results, one above another, whose
 windows start STEP taps apart. It goes across the window TAPS rows at a time, and loads a pixel once for
@@ -28,7 +30,7 @@ from rawkern.numba_src.lib.base import (
     registers,
     unrolled,
 )
-from rawkern.numba_src.lib.epilogue import Outlet, make_finish
+from rawkern.numba_src.lib.epilogue import EpilogueParams, make_finish
 from rawkern.numba_src.lib.offset_calculator import make_locate
 from rawkern.numba_src.lib.operands import pack_each, store_all, values_of
 
@@ -52,7 +54,7 @@ def build(
     Input: Type,
     Weight: Type,
     Outputs: Group,
-    Sum: Type,
+    Accumulator: Type,
     Index: Type,
     RANK: int,
     WEIGHTED: bool,
@@ -74,8 +76,8 @@ def build(
         for at in unrolled(RUN * TAPS):
             run, tap = divmod(at, TAPS)
             for i in unrolled(WIDTH):
-                value = Sum(pixels[run * STEP + tap][i])
-                weight = Sum(weights[tap][i]) if WEIGHTED else value
+                value = Accumulator(pixels[run * STEP + tap][i])
+                weight = Accumulator(weights[tap][i]) if WEIGHTED else value
                 totals[run * WIDTH + i] = combine((totals[run * WIDTH + i], value, weight), ())[0]
 
     @cuda.jit(launch_bounds=THREADS)
@@ -83,11 +85,11 @@ def build(
         x: Pointer,
         w: Pointer,
         extras: Group,
-        extra_walk: Group,
+        extra_calc: Group,
         extra_steps: Group,
         scalars: Group,
         y: Group,
-        walk: Group,
+        offset_calc: Group,
         down: Group,
         across: Group,
         neutral: float,
@@ -98,10 +100,10 @@ def build(
         if index >= count:
             return
         place = named_registers(Index, Place)
-        locate(index, walk, place)
-        padding, totals = registers(Value, WIDTH), registers(Sum, TOTALS)
+        locate(index, offset_calc, place)
+        padding, totals = registers(Value, WIDTH), registers(Accumulator, TOTALS)
         for i in unrolled(TOTALS):
-            totals[i], padding[i % WIDTH] = Sum(neutral), neutral
+            totals[i], padding[i % WIDTH] = Accumulator(neutral), neutral
 
         # Fold.
         pixels, weights = registers(Pixel, SPAN), registers(Weights, TAPS)
@@ -124,14 +126,14 @@ def build(
             first = Index(first + TAPS)
 
         # Finish and store.
-        outlet = Outlet(
-            extras, extra_walk, extra_steps, scalars, place.pixel, place.channel, RUN * results.columns, WIDTH
+        params = EpilogueParams(
+            extras, extra_calc, extra_steps, scalars, place.pixel, place.channel, RUN * results.columns, WIDTH
         )
         values = registers(Finished, WIDTH)
         for run in unrolled(RUN):
             if Index(place.row + run) >= results.rows:
                 return
-            finish(outlet, advance(totals, run * WIDTH), run * results.columns, 0, values)
+            finish(params, advance(totals, run * WIDTH), run * results.columns, 0, values)
             store_all(y, Index(place.y + run * results.pitch), pack_each(y, values, WIDTH))
 
     return window_fold

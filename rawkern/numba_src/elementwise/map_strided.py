@@ -1,5 +1,7 @@
 """outputs[i] = function(inputs[i], scalars), over operands of any strides.
 
+Algorithm: a vectorized elementwise loop, with one tile for each block.
+
 A block owns THREADS * UNROLL * WIDTH neighbouring elements, and a thread UNROLL vectors of them, a
 block's width apart. Each operand moves once, and all of a thread's loads start before its first
 store. Assumes that WIDTH divides the fastest extent whenever there is more than one axis.
@@ -32,17 +34,17 @@ def build(
     apply, apply_one = make_apply(function, Outputs, WIDTH), make_apply(function, Outputs, 1)
 
     @cuda.jit(launch_bounds=THREADS)
-    def map_strided(inputs: Group, outputs: Group, scalars: Group, walk: Group, count: int) -> None:
+    def map_strided(inputs: Group, outputs: Group, scalars: Group, offset_calc: Group, count: int) -> None:
         start = Index(Index(cuda.blockIdx.x) * TILE)
         offsets, steps = registers(Index, ARRAYS), registers(Index, ARRAYS)
         for k in unrolled(ARRAYS):
-            steps[k] = walk[STRIDES_AT + k]
+            steps[k] = offset_calc[STRIDES_AT + k]
 
         # The last block may be ragged: it goes element by element.
         if count - start < TILE:
             index = Index(start + cuda.threadIdx.x)
             while index < count:
-                locate(index, walk, offsets)
+                locate(index, offset_calc, offsets)
                 results = apply_one(load_each(inputs, offsets, steps, 1, LOADS), scalars, outputs)
                 store_each(outputs, advance(offsets, INPUTS), advance(steps, INPUTS), results, STORES)
                 index = Index(index + THREADS)
@@ -52,12 +54,12 @@ def build(
         first = start + cuda.threadIdx.x * WIDTH
         loaded = registers(Loaded, UNROLL)
         for u in unrolled(UNROLL):
-            locate(Index(first + u * THREADS * WIDTH), walk, offsets)
+            locate(Index(first + u * THREADS * WIDTH), offset_calc, offsets)
             loaded[u] = load_each(inputs, offsets, steps, WIDTH, LOADS)
 
         # Compute and store.
         for u in unrolled(UNROLL):
-            locate(Index(first + u * THREADS * WIDTH), walk, offsets)
+            locate(Index(first + u * THREADS * WIDTH), offset_calc, offsets)
             packs = apply(loaded[u], scalars, outputs)
             store_each(outputs, advance(offsets, INPUTS), advance(steps, INPUTS), packs, STORES)
 

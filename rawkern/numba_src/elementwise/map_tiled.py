@@ -1,5 +1,7 @@
 """outputs[i] = function(inputs[i], scalars), where some inputs run fastest along another axis.
 
+Algorithm: a tiled transpose through padded shared memory, fused with the function.
+
 The outputs run fastest along x and the staged inputs along y; a transpose is the plainest case. A
 block owns one TILE_X by TILE_Y tile. It reads the staged inputs in vectors along y into shared
 memory, and reads them back along x, so that both sides of global memory are coalesced and each
@@ -55,7 +57,7 @@ def build(
     TILE, FIRST_X, FIRST_Y, CORNERS = TILE_X * PITCH, ARRAYS, ARRAYS + 1, ARRAYS + 2
     IS_STAGED = tuple(int(letter != "-") for letter in STAGED + "-" * len(Outputs))
     Staged, Loaded = packs_of(Inputs, WIDTH_Y), packs_of(Inputs, WIDTH_X)
-    # The walk is over tiles. Two more "arrays" give a tile's first x and first y.
+    # The offset calculator steps over tiles. Two more "arrays" give a tile's first x and first y.
     locate = make_locate(Index, RANK, CORNERS)
     apply = make_apply(function, Outputs, WIDTH_X)
 
@@ -64,7 +66,7 @@ def build(
         inputs: Group,
         outputs: Group,
         scalars: Group,
-        walk: Group,
+        offset_calc: Group,
         strides_x: Group,
         strides_y: Group,
         extent_x: int,
@@ -72,7 +74,7 @@ def build(
     ) -> None:
         sources = stage_each(inputs, cuda.shared.array(0, uint8, alignment=16), TILE, STAGED)
         corner = registers(Index, CORNERS)
-        locate(Index(cuda.blockIdx.x), walk, corner)
+        locate(Index(cuda.blockIdx.x), offset_calc, corner)
         left_x, left_y = Index(extent_x - corner[FIRST_X]), Index(extent_y - corner[FIRST_Y])
         offsets, steps = registers(Index, ARRAYS), registers(Index, ARRAYS)
 

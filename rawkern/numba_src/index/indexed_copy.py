@@ -1,8 +1,11 @@
-"""Between items[i] and table[place(indices[i], scalars) + start[i]]: a gather, a scatter or an atomic sum.
+"""Copy between items[i] and table[place(indices[i], scalars) + start[i]]: a gather, scatter or atomic sum.
+
+Algorithm: a vectorized gather or scatter.
 
 A block owns THREADS * UNROLL * WIDTH neighbouring items, and a thread UNROLL vectors of them, a block's width
-apart. `place` keeps every index in bounds. The walk gives the offsets of the indices, then the start in the
-table, then the item. Assumes that a vector has one set of indices, and is aligned in both arrays.
+apart. `place` keeps every index in bounds. The offset calculator gives the offsets of the indices, then the
+start in the table, then the item. Assumes that a vector has one set of indices, and is aligned in both
+arrays.
 """
 
 from numba import cuda
@@ -58,7 +61,7 @@ def build(
 
     @cuda.jit(launch_bounds=THREADS)
     def indexed_copy(
-        source: Pointer, target: Pointer, indices: Group, scalars: Group, walk: Group, count: int
+        source: Pointer, target: Pointer, indices: Group, scalars: Group, offset_calc: Group, count: int
     ) -> None:
         first = Index((Index(cuda.blockIdx.x) * THREADS * UNROLL + cuda.threadIdx.x) * WIDTH)
 
@@ -69,7 +72,7 @@ def build(
             registers(Index, ARRAYS),
         )
         for u in unrolled(UNROLL):
-            locate(min(Index(first + u * THREADS * WIDTH), Index(count - WIDTH)), walk, offsets)
+            locate(min(Index(first + u * THREADS * WIDTH), Index(count - WIDTH)), offset_calc, offsets)
             values = element_each(load_each(indices, offsets, offsets, 1, LOADS), 0)
             in_table = Index(place(values, scalars)[0] + offsets[START])
             packs[u] = load(source, in_table if OPERATION == GATHER else offsets[ITEM], WIDTH)

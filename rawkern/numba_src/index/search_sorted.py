@@ -1,5 +1,7 @@
 """places[i] = how many elements of the sorted `table` go before values[i], by `precedes(element, value)`.
 
+Algorithm: a binary search in each thread.
+
 A thread owns one value, and halves its range until nothing is left. The first steps of all threads read the
 same few elements, which stay in the caches. Assumes that `places` is dense.
 """
@@ -15,13 +17,19 @@ def build(*, precedes: Function, Element: Type, Value: Type, Index: Type, RANK: 
 
     @cuda.jit(launch_bounds=THREADS)
     def search_sorted(
-        table: Pointer, values: Pointer, places: Pointer, walk: Group, count: int, extent: int, step: int
+        table: Pointer,
+        values: Pointer,
+        places: Pointer,
+        offset_calc: Group,
+        count: int,
+        extent: int,
+        step: int,
     ) -> None:
         index = Index(Index(cuda.blockIdx.x) * THREADS + cuda.threadIdx.x)
         if index >= count:
             return
         offset, low, high = registers(Index, 1), Index(0), extent
-        locate(index, walk, offset)
+        locate(index, offset_calc, offset)
         value = read(values, offset[0])
         while low < high:
             middle = Index(low + ((high - low) >> 1))

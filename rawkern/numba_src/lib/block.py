@@ -1,7 +1,7 @@
 """The statements of rk.jit's kernels, on one thread's COUNT elements of a block.
 
-`lanes` has an offset, a mask and a value for each element. Each WIDTH of them are neighbours in one
-aligned vector, and share their mask unless RAGGED.
+`items` has an offset, a mask and a value for each element. Each WIDTH of them are neighbours in one aligned
+vector, and share their mask unless RAGGED.
 """
 
 from rawkern.numba_src.lib.atomic import make_atomic_add
@@ -27,84 +27,90 @@ from rawkern.numba_src.lib.block_reduce import make_combine_row
 @reused
 def make_gather_vector(WIDTH: int, RAGGED: bool) -> Function:
     @device
-    def gather_vector(lanes: Pointer, first: int, values: Pointer) -> bool:
+    def gather_vector(items: Pointer, first: int, values: Pointer) -> bool:
         """Whether a vector's every element is enabled. Its values go to `values`."""
-        whole = lanes[first][1]
+        whole = items[first][1]
         for i in unrolled(WIDTH):
-            values[i] = lanes[first + i][2]
+            values[i] = items[first + i][2]
             if RAGGED:
-                whole &= lanes[first + i][1]
+                whole &= items[first + i][1]
         return whole
 
     return gather_vector
 
 
 @reused
-def make_load_lanes(Element: Type, COUNT: int, WIDTH: int, RAGGED: bool) -> Function:
+def make_load_items(Element: Type, COUNT: int, WIDTH: int, RAGGED: bool) -> Function:
     Value, gather_vector = compute_type(Element), make_gather_vector(WIDTH, RAGGED)
 
     @device
-    def load_lanes(pointer: Pointer, lanes: Pointer, packs: Pointer) -> None:
-        """The elements stay packed, so that nothing waits for a load until its first use."""
+    def load_items(pointer: Pointer, items: Pointer, packs: Pointer) -> None:
+        """Load the enabled elements.
+
+        They stay packed, so that nothing waits for a load until its first use.
+        """
         values = registers(Value, WIDTH)
         for k in unrolled(COUNT // WIDTH):
             first = k * WIDTH
-            if gather_vector(lanes, first, values):
-                packs[k] = load(pointer, lanes[first][0], WIDTH)
+            if gather_vector(items, first, values):
+                packs[k] = load(pointer, items[first][0], WIDTH)
             else:
                 if RAGGED:
                     for i in unrolled(WIDTH):
-                        if lanes[first + i][1]:
-                            values[i] = read(pointer, lanes[first][0] + i)
+                        if items[first + i][1]:
+                            values[i] = read(pointer, items[first][0] + i)
                 packs[k] = make_pack(Element, values, WIDTH)
 
-    return load_lanes
+    return load_items
 
 
 @reused
-def make_store_lanes(Element: Type, COUNT: int, WIDTH: int, RAGGED: bool) -> Function:
+def make_store_items(Element: Type, COUNT: int, WIDTH: int, RAGGED: bool) -> Function:
     Value, gather_vector = compute_type(Element), make_gather_vector(WIDTH, RAGGED)
 
     @device
-    def store_lanes(pointer: Pointer, lanes: Pointer) -> None:
+    def store_items(pointer: Pointer, items: Pointer) -> None:
         values = registers(Value, WIDTH)
         for k in unrolled(COUNT // WIDTH):
             first = k * WIDTH
-            if gather_vector(lanes, first, values):
-                store(pointer, lanes[first][0], make_pack(Element, values, WIDTH))
+            if gather_vector(items, first, values):
+                store(pointer, items[first][0], make_pack(Element, values, WIDTH))
             elif RAGGED:
                 for i in unrolled(WIDTH):
-                    if lanes[first + i][1]:
-                        write(pointer, lanes[first][0] + i, values[i])
+                    if items[first + i][1]:
+                        write(pointer, items[first][0] + i, values[i])
 
-    return store_lanes
+    return store_items
 
 
 @reused
-def make_add_lanes(Element: Type, COUNT: int) -> Function:
+def make_add_items(Element: Type, COUNT: int) -> Function:
     atomic_add = make_atomic_add(Element)
 
     @device
-    def add_lanes(pointer: Pointer, lanes: Pointer, old: Pointer) -> None:
+    def add_items(pointer: Pointer, items: Pointer, old: Pointer) -> None:
         for i in unrolled(COUNT):
             old[i] = Element(0)
-            if lanes[i][1]:
-                old[i] = Element(atomic_add(advance(pointer, lanes[i][0]), lanes[i][2]))
+            if items[i][1]:
+                old[i] = Element(atomic_add(advance(pointer, items[i][0]), items[i][2]))
 
-    return add_lanes
+    return add_items
 
 
 @reused
-def make_reduce_lanes(function: Function, COUNT: int, THREADS: int) -> Function:
+def make_reduce_items(function: Function, COUNT: int, THREADS: int) -> Function:
     combine = device(lambda a, b: function((a, b), 0)[0])
     combine_row = make_combine_row(combine, 1)
 
     @device
-    def reduce_lanes(lanes: Pointer, slots: Pointer, total: Pointer) -> None:
-        """Every thread gets the result. `slots` is shared memory for a value from each warp."""
-        state = lanes[0][0]
+    def reduce_items(items: Pointer, slots: Pointer, total: Pointer) -> None:
+        """Reduce over the block, and give every thread the result.
+
+        `slots` is shared memory for a value from each warp.
+        """
+        state = items[0][0]
         for i in unrolled(COUNT - 1):
-            state = combine(state, lanes[i + 1][0])
+            state = combine(state, items[i + 1][0])
         total[0] = combine_row(state, slots, THREADS)
 
-    return reduce_lanes
+    return reduce_items

@@ -1,8 +1,8 @@
-"""Combining one state from each thread of a team: the threads that share a row or a column.
+"""Reductions over a group of threads that share a row or a column, within a warp, a block or a cluster.
 
-A state is a number or a tuple of numbers. A team has a power of two of `lanes`, which may be a
-run-time value. Every thread of the block must make the call, and the order of combination is
-fixed. If `combine(a, b)` is `combine(b, a)` to the bit, all lanes get the same result.
+A state is a number or a tuple of numbers. A group has `lanes` threads, a power of two, which may be a
+run-time value. Every thread of the block must make the call, and the order of combination is fixed. If
+`combine(a, b)` is `combine(b, a)` to the bit, all lanes get the same result.
 """
 
 from typing import Any, TypeAlias
@@ -39,18 +39,18 @@ def make_butterfly(combine: Function) -> Function:
 
 
 @device
-def meet_cluster() -> None:
-    """Waits until every block of the cluster runs. Due once, before the first `combine_row`."""
+def sync_cluster() -> None:
+    """Waits until every block of the cluster runs. Call it once, before the first `combine_row`."""
     _arrive_relaxed()
     _wait()
 
 
 @reused
 def make_combine_row(combine: Function, CLUSTER: int) -> Function:
-    """`combine_row(state, slots, lanes)`, for a team of neighbouring threads.
+    """`combine_row(state, slots, lanes)` reduces over a group of neighbouring threads.
 
-    The team is `lanes` threads, or all the threads of CLUSTER blocks of `lanes` each. `slots` is
-    shared memory for a state from each warp of the cluster, which no other call may use.
+    The group is `lanes` threads, or all the threads of CLUSTER blocks of `lanes` each. `slots` is shared
+    memory for a state from each warp of the cluster, which no other call may use.
     """
     butterfly = make_butterfly(combine)
     CLUSTERED = CLUSTER > 1
@@ -61,7 +61,7 @@ def make_combine_row(combine: Function, CLUSTER: int) -> Function:
         if lanes <= WARP:
             return state
 
-        # Every warp posts its state, in each block.
+        # Every warp writes its state to the shared memory of each block.
         warp, place = cuda.threadIdx.x >> WARP_BITS, cuda.threadIdx.x & (WARP - 1)
         warps = int32((lanes >> WARP_BITS) * CLUSTER)
         if CLUSTERED:
@@ -76,7 +76,7 @@ def make_combine_row(combine: Function, CLUSTER: int) -> Function:
                 slots[warp] = state
             cuda.syncthreads()
 
-        # Every warp combines those of its team.
+        # Every warp combines those of its group.
         state = slots[(warp & -warps) + (place & (warps - 1))]
         if CLUSTERED:
             for following in range(WARP, warps, WARP):
@@ -88,7 +88,7 @@ def make_combine_row(combine: Function, CLUSTER: int) -> Function:
 
 @reused
 def make_combine_column(combine: Function, THREADS: int) -> Function:
-    """`combine_column(state, slots, across)`, for a block of `across` teams whose lanes are that far apart.
+    """`combine_column(state, slots, across)` reduces over threads that lie `across` apart.
 
     `slots` is shared memory for a state from each thread, and is free again on return.
     """

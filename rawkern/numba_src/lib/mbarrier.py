@@ -8,10 +8,10 @@ from rawkern.numba_src.lib.base import device, ptx
 BARRIER_BYTES = 8
 
 barrier_init = ptx("mbarrier.init.shared::cta.b64 [$barrier], $arrivals;", barrier="r", arrivals="r")
-# Makes new barriers visible to the copy engine and the cluster. A block or cluster barrier must follow.
+# Makes new barriers visible to TMA and the cluster. A block or cluster barrier must follow.
 fence_barrier_init = ptx("fence.mbarrier_init.release.cluster;")
 barrier_arrive = ptx("mbarrier.arrive.shared::cta.b64 _, [$barrier];", barrier="r")
-# Arrives, and announces bytes that the copy engine will deliver.
+# Arrives, and announces bytes that TMA will deliver.
 barrier_expect = ptx(
     "mbarrier.arrive.expect_tx.shared::cta.b64 _, [$barrier], $count;", barrier="r", count="r"
 )

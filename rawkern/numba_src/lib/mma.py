@@ -1,9 +1,9 @@
 """The tensor cores of sm_80 and later: one warp adds a 16 x k by k x 8 product to its registers.
 
 k is 16 for halves, and 8 for float64 and for float32, which is cut short to tf32. An operand comes as
-fragments: pairs of halves, or single wider values. Four of them make a chunk of k. In lane l,
-a[2 j + h] is number l % 4 of the jth chunk of row 8 h + l / 4, and b[j] is the same of column l / 4.
-It holds sums[2 h + i] for row 8 h + l / 4, column 2 (l % 4) + i.
+fragments: pairs of halves, or single wider values. Four of them make a chunk of k. In lane l, a[2 j + h] is
+number l % 4 of the jth chunk of row 8 h + l / 4, and b[j] is the same of column l / 4. It holds acc[2 h + i]
+for row 8 h + l / 4, column 2 (l % 4) + i.
 """
 
 from rawkern.numba_src.lib.base import (
@@ -53,8 +53,8 @@ def round_to_tf32(value: float) -> int:
     return _round_to_even(value) if cuda_arch() >= 900 else _round_away(value)
 
 
-def _instruction(shape: str, types: str, sums: str, a: str, b: str) -> Function:
-    return ptx(f"mma.sync.aligned.{shape}.row.col.{types} $sums, $a, $b, $sums;", sums=sums, a=a, b=b)
+def _instruction(shape: str, types: str, acc: str, a: str, b: str) -> Function:
+    return ptx(f"mma.sync.aligned.{shape}.row.col.{types} $acc, $a, $b, $acc;", acc=acc, a=a, b=b)
 
 
 _whole_doubles = _instruction("m16n8k8", "f64.f64.f64.f64", "+d*4", "d*4", "d*2")
@@ -62,16 +62,16 @@ _quarter_doubles = _instruction("m8n8k4", "f64.f64.f64.f64", "+d*2", "d*1", "d*1
 
 
 @device
-def _mma_doubles(sums: Pointer, a: Pointer, b: Pointer) -> None:
+def _mma_doubles(acc: Pointer, a: Pointer, b: Pointer) -> None:
     if cuda_arch() >= 900:
-        _whole_doubles(sums, a, b)
+        _whole_doubles(acc, a, b)
     else:
         for i in unrolled(4):
-            _quarter_doubles(advance(sums, i % 2 * 2), advance(a, i), advance(b, i // 2))
+            _quarter_doubles(advance(acc, i % 2 * 2), advance(a, i), advance(b, i // 2))
 
 
 def make_mma(element: Type) -> Function:
-    """`mma(sums, a, b)` adds a @ b to the sums."""
+    """`mma(acc, a, b)` adds a @ b to the accumulators."""
     if element == float64:
         return _mma_doubles
     name = "tf32" if element == float32 else element

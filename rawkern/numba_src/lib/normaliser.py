@@ -1,6 +1,6 @@
-"""The softmax normaliser of some logits: their largest, `top`, and the `total` of exp(logit - top).
+"""The softmax normaliser of some logits: their `maximum`, and the `total` of exp(logit - maximum).
 
-`top` is never below the lowest finite number, so logits of -inf add 0 to the total and not NaN.
+`maximum` is never below the lowest finite number, so logits of -inf add 0 to the total and not NaN.
 """
 
 import math
@@ -18,19 +18,22 @@ exp2_flushed = ptx("ex2.approx.ftz.f32 $result, $power;", returns="f", pure=True
 
 
 @device
-def exponential(below_top: float) -> float:
-    """The logit is scaled only after `top` is subtracted, which keeps large logits exact."""
-    return libdevice.exp2f(below_top * float32(LOG2_E))
+def exponential(below_max: float) -> float:
+    """exp(logit - maximum), given that difference.
+
+    The logit is scaled only after `maximum` is subtracted, which keeps large logits exact.
+    """
+    return libdevice.exp2f(below_max * float32(LOG2_E))
 
 
 @device
-def exponential_term(below_top: float) -> float:
-    """The same for a term of the total, which is at least 1: there subnormal results may be flushed."""
-    return exp2_flushed(below_top * float32(LOG2_E))
+def exponential_term(below_max: float) -> float:
+    """Like exponential, but it may flush subnormals: its result joins a total of at least 1."""
+    return exp2_flushed(below_max * float32(LOG2_E))
 
 
 class Arithmetic(NamedTuple):
-    """What C picks by overloading."""
+    """The constants and functions of one float type, which C picks by overloading."""
 
     LOWEST: float
     fmax: Function
@@ -46,7 +49,10 @@ def arithmetic_of(Real: Type) -> Arithmetic:
 
 @reused
 def make_merge_normalisers(Real: Type) -> Function:
-    """`merge_normalisers(a, b)`. The order of the two does not change a bit of the result."""
+    """`merge_normalisers(a, b)` is the step of online softmax.
+
+    Their order does not change a bit of the result.
+    """
     term = arithmetic_of(Real).exponential_term
 
     @device

@@ -1,7 +1,7 @@
-"""From a flat index to offsets in several strided arrays.
+"""The offset calculator, which turns a flat index into an offset in each of several strided arrays.
 
-A walk lists its axes fastest first. Each has its extent, the multiplier and shift that divide by
-that extent, and then one stride for each array.
+Its parameter lists the axes, fastest first. Each has its extent, the multiplier and shift that divide by that
+extent, and then one stride for each array.
 """
 
 from rawkern.numba_src.lib.base import (
@@ -26,22 +26,25 @@ _SHIFT_64 = ptx("shr.u64 $result, $a, $bits;", returns="l", pure=True, a="l", bi
 
 @reused
 def make_locate(Index: Type, RANK: int, ARRAYS: int) -> Function:
-    """`locate(index, walk, offsets)` fills `offsets`, one for each array, which may be `named_registers`."""
+    """`locate(index, offset_calc, offsets)` computes the offsets of element `index`, one for each array.
+
+    `offsets` are `registers` or `named_registers`.
+    """
     multiply_high, shift_right = (_HIGH_32, _SHIFT_32) if Index == int32 else (_HIGH_64, _SHIFT_64)
     FIELDS = STRIDES_AT + ARRAYS
 
     @device
-    def locate(index: int, walk: Group, offsets: Pointer) -> None:
+    def locate(index: int, offset_calc: Group, offsets: Pointer) -> None:
         for k in unrolled(ARRAYS):
             offsets[k] = 0
         for axis in unrolled(RANK):
             at = axis * FIELDS
             rest = Index(0)
             if axis < RANK - 1:
-                rest = shift_right(multiply_high(index, walk[at + 1]) + index, walk[at + 2])
-            position = Index(index - rest * walk[at])
+                rest = shift_right(multiply_high(index, offset_calc[at + 1]) + index, offset_calc[at + 2])
+            position = Index(index - rest * offset_calc[at])
             for k in unrolled(ARRAYS):
-                offsets[k] += position * walk[at + STRIDES_AT + k]
+                offsets[k] += position * offset_calc[at + STRIDES_AT + k]
             index = rest
 
     return locate

@@ -1,8 +1,8 @@
 """EDGE x DEPTH elements of a product's operand, on their way from global memory to each thread's registers.
 
-The edge is m for a and n for b, and the depth is k. Threads read vectors of WIDTH, along k or along
-the edge, whichever is faster in memory. In shared memory the panel is converted to Sum and has a
-padded row for each k, from which a thread takes runs of RUN.
+The edge is m for a and n for b, and the depth is k. Threads read vectors of WIDTH, along k or along the edge,
+whichever is faster in memory. In shared memory the panel is converted to Accumulator and has a padded row for
+each k, from which a thread takes runs of RUN.
 """
 
 from typing import NamedTuple
@@ -32,7 +32,7 @@ from rawkern.numba_src.lib.tiles import split
 
 class Panel(NamedTuple):
     fetch: Function
-    stash: Function
+    store_panel: Function
     gather: Function
     Fetched: Type
     PASSES: int
@@ -41,7 +41,15 @@ class Panel(NamedTuple):
 
 @reused
 def make_panel(
-    T: Type, Sum: Type, Index: Type, EDGE: int, DEPTH: int, THREADS: int, RUN: int, WIDTH: int, ALONG_K: bool
+    T: Type,
+    Accumulator: Type,
+    Index: Type,
+    EDGE: int,
+    DEPTH: int,
+    THREADS: int,
+    RUN: int,
+    WIDTH: int,
+    ALONG_K: bool,
 ) -> Panel:
     PITCH = EDGE + RUN
     LANES, PASSES = (DEPTH if ALONG_K else EDGE) // WIDTH, EDGE * DEPTH // (WIDTH * THREADS)
@@ -69,23 +77,23 @@ def make_panel(
         return advance(source, Index(DEPTH * strides.k))
 
     @device
-    def stash(panel: Pointer, fetched: Pointer) -> None:
-        values = registers(Sum, WIDTH)
+    def store_panel(panel: Pointer, fetched: Pointer) -> None:
+        values = registers(Accumulator, WIDTH)
         for turn in unrolled(PASSES):
             at, k = place(turn)
             for i in unrolled(WIDTH):
-                values[i] = Sum(fetched[turn][i])
+                values[i] = Accumulator(fetched[turn][i])
                 if ALONG_K:
                     write(panel, (k + i) * PITCH + at, values[i])
             if not ALONG_K:
-                store(panel, k * PITCH + at, make_pack(Sum, values, WIDTH))
+                store(panel, k * PITCH + at, make_pack(Accumulator, values, WIDTH))
 
     @device
     def gather(values: Pointer, count: int, first: Pointer, k: int) -> None:
-        """`count` values for one k, in runs spread evenly along the edge from `first`, which is in row 0."""
+        """Read `count` values for one k, in runs spread along the edge from `first`, in row 0."""
         for run in unrolled(count // RUN):
             pack = load(first, k * PITCH + run * (EDGE * RUN // count), RUN)
             for i in unrolled(RUN):
                 values[run * RUN + i] = pack[i]
 
-    return Panel(fetch, stash, gather, Pack(T, WIDTH), PASSES, DEPTH * PITCH)
+    return Panel(fetch, store_panel, gather, Pack(T, WIDTH), PASSES, DEPTH * PITCH)

@@ -1,8 +1,8 @@
 """A block's TILE_M x TILE_N tile of a product, with no tensor cores, wherever its operands come from.
 
-A thread owns ROWS x COLUMNS sums, in runs of RUN spread over the tile. The operands come TILE_K values
-of k at a time: while the block multiplies one pair of panels in shared memory, the next pair waits in
-registers. Each sum is made in Sum, in the order of k.
+A thread owns ROWS x COLUMNS accumulators, in runs of RUN spread over the tile. The operands come TILE_K
+values of k at a time: while the block multiplies one pair of panels in shared memory, the next pair waits in
+registers. The terms are added in the type Accumulator, in the order of k.
 """
 
 from numba import cuda
@@ -24,10 +24,10 @@ from rawkern.numba_src.lib.tiles import split
 
 
 @reused
-def make_sum_at(THREADS_M: int, THREADS_N: int, RUN: int) -> Function:
+def make_accumulator_at(THREADS_M: int, THREADS_N: int, RUN: int) -> Function:
     @device
-    def sum_at(i: int, j: int) -> tuple[int, int]:
-        """The row and column in the tile of this thread's sums[i * COLUMNS + j].
+    def accumulator_at(i: int, j: int) -> tuple[int, int]:
+        """The row and column in the tile of this thread's acc[i * COLUMNS + j].
 
         A warp is 4 x 8 threads, so that its reads of shared memory are mostly broadcasts.
         """
@@ -36,15 +36,15 @@ def make_sum_at(THREADS_M: int, THREADS_N: int, RUN: int) -> Function:
         y, x = warp_y * 4 + lane_y + i // RUN * THREADS_M, warp_x * 8 + lane_x + j // RUN * THREADS_N
         return int32(y * RUN + i % RUN), int32(x * RUN + j % RUN)
 
-    return sum_at
+    return accumulator_at
 
 
 @reused
 def make_multiply_panels(
     fetch: Function,
-    sum_at: Function,
+    accumulator_at: Function,
     panels: tuple[Panel, Panel],
-    Sum: Type,
+    Accumulator: Type,
     Index: Type,
     TILE_K: int,
     ROWS: int,
@@ -54,28 +54,28 @@ def make_multiply_panels(
 
     It returns its `sources` for the next call.
     """
-    stash_a, gather_a, FetchedA, PASSES_A, SIZE_A = panels[0][1:6]
-    stash_b, gather_b, FetchedB, PASSES_B, SIZE_B = panels[1][1:6]
-    STAGE, SUMS, HELD_A, HELD_B = SIZE_A + SIZE_B, ROWS * COLUMNS, 2 * ROWS, 2 * COLUMNS
+    store_panel_a, gather_a, FetchedA, PASSES_A, SIZE_A = panels[0][1:6]
+    store_panel_b, gather_b, FetchedB, PASSES_B, SIZE_B = panels[1][1:6]
+    STAGE, ACCUMULATORS, HELD_A, HELD_B = SIZE_A + SIZE_B, ROWS * COLUMNS, 2 * ROWS, 2 * COLUMNS
 
     @device
     def refill(stage: Pointer, fetched_a: Pointer, fetched_b: Pointer, depth: int, sources: Group) -> Group:
-        stash_a(stage, fetched_a)
-        stash_b(advance(stage, SIZE_A), fetched_b)
+        store_panel_a(stage, fetched_a)
+        store_panel_b(advance(stage, SIZE_A), fetched_b)
         sources = fetch(fetched_a, fetched_b, Index(depth), sources)
         cuda.syncthreads()
         return sources
 
     @device
-    def multiply_panels(sums: Pointer, shared: Pointer, K: int, sources: Group) -> None:
+    def multiply_panels(acc: Pointer, shared: Pointer, K: int, sources: Group) -> None:
         # Bring in the first panels, and start on the second.
         fetched_a, fetched_b = registers(FetchedA, PASSES_A), registers(FetchedB, PASSES_B)
         sources = fetch(fetched_a, fetched_b, K, sources)
         sources = refill(shared, fetched_a, fetched_b, K - TILE_K, sources)
-        from_a, from_b = registers(Sum, HELD_A), registers(Sum, HELD_B)
-        for at in unrolled(SUMS):
-            sums[at] = 0
-        y, x = sum_at(0, 0)
+        from_a, from_b = registers(Accumulator, HELD_A), registers(Accumulator, HELD_B)
+        for at in unrolled(ACCUMULATORS):
+            acc[at] = 0
+        y, x = accumulator_at(0, 0)
         own_a, own_b = advance(shared, y), advance(shared, SIZE_A + x)
         gather_a(from_a, ROWS, own_a, int32(0))
         gather_b(from_b, COLUMNS, own_b, int32(0))
@@ -93,8 +93,8 @@ def make_multiply_panels(
                 now, soon, next_k = k % 2, 1 - k % 2, int32((k + 1) % TILE_K)
                 gather_a(advance(from_a, soon * ROWS), ROWS, own_a, next_k)
                 gather_b(advance(from_b, soon * COLUMNS), COLUMNS, own_b, next_k)
-                for at in unrolled(SUMS):
-                    sums[at] += from_a[now * ROWS + at // COLUMNS] * from_b[now * COLUMNS + at % COLUMNS]
+                for at in unrolled(ACCUMULATORS):
+                    acc[at] += from_a[now * ROWS + at // COLUMNS] * from_b[now * COLUMNS + at % COLUMNS]
             depth = Index(depth - TILE_K)
 
     return multiply_panels

@@ -7,7 +7,10 @@ multiply_wide = ptx("mul.wide.u32 $result, $a, $b;", returns="l", pure=True, a="
 
 @device
 def philox(counter_low: int, counter_high: int, key: int, rounds: int) -> Group:
-    """Ten rounds are the standard. Seven are the fewest that pass the BigCrush tests."""
+    """Generate four random words.
+
+    Ten rounds are the standard. Seven are the fewest that pass the BigCrush tests.
+    """
     a, b = uint32(counter_low), uint32(uint64(counter_low) >> 32)
     c, d = uint32(counter_high), uint32(uint64(counter_high) >> 32)
     key_low, key_high = uint32(key), uint32(uint64(key) >> 32)

@@ -53,7 +53,7 @@ def empty_barrier(ring: Pipeline, position: int) -> int:
 
 @device
 def open_pipeline(ring: Pipeline, consumer_warps: int) -> None:
-    """Every thread of the cluster calls this once."""
+    """Set up the pipeline's barriers. Every thread of the cluster calls this once."""
     if cuda.threadIdx.x == 0:
         for stage in range(ring.stages):
             barrier_init(full_barrier(ring, int32(stage)), 1)
@@ -118,11 +118,11 @@ def skip_stages(ring: Pipeline, position: int, count: int) -> int:
 
 
 @device
-def wait_for_turn(team: int) -> None:
-    """Two warpgroups take turns at the ring: each wait needs one gift from the other."""
-    _pair_sync(1 + team)
+def wait_for_turn(consumer: int) -> None:
+    """Wait on a named barrier until the other ping-pong consumer gives this one the turn."""
+    _pair_sync(1 + consumer)
 
 
 @device
-def give_turn(team: int) -> None:
-    _pair_arrive(1 + team)
+def give_turn(consumer: int) -> None:
+    _pair_arrive(1 + consumer)

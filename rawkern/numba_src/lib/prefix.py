@@ -1,4 +1,4 @@
-"""Combining the states of the threads that come before each thread, in a fixed order."""
+"""Warp-level exclusive scans, which combine states in a fixed order."""
 
 from numba import cuda
 
@@ -9,7 +9,7 @@ from rawkern.numba_src.lib.llvm.threads import shuffle_xor
 
 @reused
 def on_numbers(function: Function) -> Function:
-    """A scalar function of two numbers, as a plain one."""
+    """Wrap a generated scalar function, which takes and returns tuples, as a function of two numbers."""
     return device(lambda a, b: function((a, b), ())[0])
 
 
@@ -17,10 +17,10 @@ def on_numbers(function: Function) -> Function:
 def make_scan_warp(combine: Function) -> Function:
     @device
     def scan_warp(state: State, identity: State, first: int, stop: int) -> tuple[State, State]:
-        """What comes before this lane, and the total.
+        """Scan within a warp, and return the combined states of the earlier lanes and of all.
 
-        Within a warp, over the bits of the thread index from `first` up to but without `stop`.
-        It has no branch, so that the shuffles of several calls overlap.
+        Scans within a warp, over the bits of the thread index from `first` up to but without `stop`. It has
+        no branch, so that the shuffles of several calls overlap.
         """
         before = identity
         for k in unrolled(WARP_BITS):

@@ -39,7 +39,7 @@ def end_index(k: int, head: int, body: int) -> int:
 
 @device
 def keep_packed(pack: Pack) -> Pack:
-    """The same Pack or tuple of them, times a 1 that the assembler cannot see.
+    """Keep a Pack or a tuple of them packed, by multiplying by a 1 that the assembler cannot see.
 
     It would else keep what an earlier pass widened, in twice the registers. Assumes a grid that is one
     block deep.

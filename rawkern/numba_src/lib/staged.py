@@ -55,7 +55,10 @@ def make_offset_of(T: Type, EDGE: int, ALONG_K: bool) -> Function:
 def make_staged(
     T: Type, Index: Type, EDGE: int, THREADS: int, ALONG_K: bool, IS_B: bool, ROWS: int
 ) -> Staged:
-    """A warp takes ROWS of the edge. b's fragments come in another order than a's."""
+    """The copies and fragment loads for one operand's part of a stage.
+
+    A warp takes ROWS of the edge. b's fragments come in another order than a's.
+    """
     SIZE, Fragment = size_of(T), fragment_type(T)
     DEPTH, CHUNK, BYTES = 128 // SIZE, 16 // SIZE, EDGE * 128
     LINE_BYTES = 128 if ALONG_K else EDGE * SIZE

@@ -37,7 +37,7 @@ from rawkern.numba_src.lib.tiles import split
 class StagedProduct(NamedTuple):
     multiply_stages: Function
     pair_in_tile: Function
-    SUMS: int
+    ACCUMULATORS: int
 
 
 @reused
@@ -45,33 +45,33 @@ def make_multiply_slice(T: Type, split_tf32: Function, DOWN: int, ACROSS: int, P
     mma, HELD_A, HELD = make_mma(T), 4 * DOWN, 4 * DOWN + 2 * ACROSS
 
     @device
-    def multiply(sums: Pointer, held: Pointer) -> None:
+    def multiply(acc: Pointer, held: Pointer) -> None:
         for at in unrolled(DOWN * ACROSS):
             of_a, of_b = at // ACROSS * 4, HELD_A + at % ACROSS * 2
-            mma(advance(sums, 4 * at), advance(held, of_a), advance(held, of_b))
+            mma(advance(acc, 4 * at), advance(held, of_a), advance(held, of_b))
 
     @device
-    def multiply_rounded(sums: Pointer, held: Pointer) -> None:
+    def multiply_rounded(acc: Pointer, held: Pointer) -> None:
         for i in unrolled(HELD):
             held[i] = round_to_tf32(from_bits(float32, held[i]))
-        multiply(sums, held)
+        multiply(acc, held)
 
     @device
-    def multiply_planes(sums: Pointer, held: Pointer) -> None:
+    def multiply_planes(acc: Pointer, held: Pointer) -> None:
         low, terms = registers(int32, HELD), registers(float32, 4)
         for i in unrolled(HELD):
             parts = split_tf32((from_bits(float32, held[i]),), ())
             held[i], low[i] = libdevice.float_as_int(parts[0]), round_to_tf32(parts[1])
         for at in unrolled(DOWN * ACROSS):
             of_a, of_b = at // ACROSS * 4, HELD_A + at % ACROSS * 2
-            # The tensor cores cut their sums short, so they start from zero, small terms first.
+            # The tensor cores truncate as they accumulate, so they start from zero, small terms first.
             for i in unrolled(4):
                 terms[i] = 0
             mma(terms, advance(low, of_a), advance(held, of_b))
             mma(terms, advance(held, of_a), advance(low, of_b))
             mma(terms, advance(held, of_a), advance(held, of_b))
             for i in unrolled(4):
-                sums[4 * at + i] += terms[i]
+                acc[4 * at + i] += terms[i]
 
     return multiply_planes if PLANES > 1 else multiply_rounded if float32 == T else multiply
 
@@ -101,7 +101,7 @@ def make_staged_product(
     # A warp's mmas, and a thread's fragments for one slice of k.
     DOWN, ACROSS = WARP_M // MMA_M, WARP_N // MMA_N
     HELD_A, HELD = 4 * DOWN, 4 * DOWN + 2 * ACROSS
-    SUMS, HELD_TWICE = 4 * DOWN * ACROSS, 2 * HELD
+    ACCUMULATORS, HELD_TWICE = 4 * DOWN * ACROSS, 2 * HELD
     assert STAGES > 1
     multiply_slice = make_multiply_slice(T, split_tf32, DOWN, ACROSS, PLANES)
 
@@ -112,7 +112,7 @@ def make_staged_product(
 
     @device
     def pair_in_tile(pair: int) -> tuple[int, int]:
-        """The row and column in the tile of this thread's sums[2 * pair]."""
+        """The row and column in the tile of this thread's acc[2 * pair]."""
         (y, x), lane = warp_corner(), cuda.threadIdx.x & 31
         row = y + pair // 2 // ACROSS * MMA_M + pair % 2 * 8 + (lane >> 2)
         return int32(row), int32(x + pair // 2 % ACROSS * MMA_N + (lane & 3) * 2)
@@ -130,14 +130,14 @@ def make_staged_product(
         gather_b(advance(held, slice % 2 * HELD + HELD_A), memory, int32(stage + own[1]), slice * MMA_K)
 
     @device
-    def multiply_stages(sums: Pointer, memory: Pointer, K: int, sources: Group) -> None:
+    def multiply_stages(acc: Pointer, memory: Pointer, K: int, sources: Group) -> None:
         # Start on every stage, and wait for the first.
         shared, (y, x) = shared_address(carve(memory, 0, uint8)), warp_corner()
         for i in range(STAGES):
             sources = refill(shared + i * STAGE_BYTES, K - i * TILE_K, sources)
         own, held = (start_a(y), int32(BYTES_A + start_b(x))), registers(Fragment, HELD_TWICE)
-        for i in unrolled(SUMS):
-            sums[i] = 0
+        for i in unrolled(ACCUMULATORS):
+            acc[i] = 0
         copy_wait(STAGES - 1)
         cuda.syncthreads()
         gather(held, memory, own, int32(0), int32(0))
@@ -152,8 +152,8 @@ def make_staged_product(
                     cuda.syncthreads()
                     stage = int32(stage + STAGE_BYTES) if stage < (STAGES - 1) * STAGE_BYTES else int32(0)
                 gather(held, memory, own, stage, int32((slice + 1) % SLICES))
-                multiply_slice(sums, advance(held, slice % 2 * HELD))
+                multiply_slice(acc, advance(held, slice % 2 * HELD))
             sources = refill(shared + spent, depth - STAGES * TILE_K, sources)
             depth = Index(depth - TILE_K)
 
-    return StagedProduct(multiply_stages, pair_in_tile, SUMS)
+    return StagedProduct(multiply_stages, pair_in_tile, ACCUMULATORS)

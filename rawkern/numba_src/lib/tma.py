@@ -24,7 +24,7 @@ tma_multicast = ptx(
     barrier="r",
     ranks="h",
 )
-# Each thread that wrote shared memory calls this before the copy engine or the tensor cores read it.
+# Each thread that wrote shared memory calls this before TMA or the tensor cores read it.
 fence_async_proxy = ptx("fence.proxy.async.shared::cta;")
 tma_store = ptx(
     "cp.async.bulk.tensor.3d.global.shared::cta.bulk_group [$map, {$x, $y, $z}], [$source];",

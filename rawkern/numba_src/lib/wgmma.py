@@ -1,9 +1,9 @@
 """Hopper's tensor cores (sm_90a): four warps add a 64 x 16 by 16 x N product to their registers.
 
-Operands lie in shared memory as swizzled boxes of BOX x BOX half-precision elements, one after
-another along m or n. A box's rows run along k, or else along m or n. Of the sums, warp w holds rows
-16 w to 16 w + 15, and its lane l holds sums[4 j + 2 h + i] for row 8 h + l / 4, column 8 j + 2 (l % 4) + i.
-float32 operands are cut short to tf32. Their rows must run along k, and a slice of 32 bytes holds 8 values.
+Operands lie in shared memory as swizzled boxes of BOX x BOX half-precision elements, one after another along
+m or n. A box's rows run along k, or else along m or n. Of the accumulators, warp w holds rows 16 w to 16 w +
+15, and its lane l holds acc[4 j + 2 h + i] for row 8 h + l / 4, column 8 j + 2 (l % 4) + i. float32 operands
+are cut short to tf32. Their rows must run along k, and a slice of 32 bytes holds 8 values.
 """
 
 from numba import cuda
@@ -41,35 +41,38 @@ wgmma_commit = ptx("wgmma.commit_group.sync.aligned;")
 wgmma_wait = ptx("wgmma.wait_group.sync.aligned $pending;", pending="n")
 
 _first_lanes = ptx("shfl.sync.idx.b32 $result, $value, 0, 31, -1;", returns="r", value="r")
-_pin_one, _pin_word = ptx("", value="+f*1"), ptx("", value="+r*1")
+_fence_float, _fence_word = ptx("", value="+f*1"), ptx("", value="+r*1")
 _store_matrices = ptx("stmatrix.sync.aligned.m8n8.x4.shared.b16 [$row], $words;", row="r", words="r*4")
 
 
 @device
 def warp_index() -> int:
-    """The shuffle shows the assembler that a whole warp agrees, so what follows uses uniform registers."""
+    """This warp's index in its block.
+
+    The shuffle shows the assembler that a whole warp agrees, so what follows uses uniform registers.
+    """
     return _first_lanes(cuda.threadIdx.x >> 5)
 
 
 @device
-def describe(address: int, slice: int, along_k: bool) -> int:
-    """Describe the `slice`th 32 bytes of k in the boxes at `address`."""
+def smem_descriptor(address: int, slice: int, along_k: bool) -> int:
+    """The shared-memory descriptor of the `slice`th 32 bytes of k in the boxes at `address`."""
     skipped = slice * WGMMA_K * (2 if along_k else SWIZZLE_BYTES)
     return _LAYOUT | uint32((address >> 4 & 0x3FFF) + (skipped >> 4))
 
 
 @device
-def pin(sums: Pointer, count: int) -> None:
-    """After a wait: keep the compiler from reading the sums any earlier."""
+def fence_operands(acc: Pointer, count: int) -> None:
+    """Keep the compiler from reading accumulators before the wgmma_wait that precedes this call."""
     for i in unrolled(count):
-        _pin_one(advance(sums, i))
+        _fence_float(advance(acc, i))
 
 
 @device
-def pin_words(words: Pointer, count: int) -> None:
-    """Before a fence: keep the compiler from making the words of a held operand any later."""
+def fence_operand_words(words: Pointer, count: int) -> None:
+    """Keep the compiler from writing a register operand after the wgmma_fence that follows this call."""
     for i in unrolled(count):
-        _pin_word(advance(words, i))
+        _fence_word(advance(words, i))
 
 
 def _make_form(element: Type, N: int, a: str, *along_k: bool) -> Function:
@@ -80,8 +83,8 @@ def _make_form(element: Type, N: int, a: str, *along_k: bool) -> Function:
         shape, flips = f"k16.f32.{element}.{element}", "".join(f", {not along:d}" for along in along_k)
     return ptx(
         "{ .reg .pred p; setp.ne.b32 p, $add, 0;"
-        f" wgmma.mma_async.sync.aligned.m64n{N}{shape} $sums, $a, $b, p, 1, 1{flips}; }}",
-        sums=f"+f*{N // 2}",
+        f" wgmma.mma_async.sync.aligned.m64n{N}{shape} $acc, $a, $b, p, 1, 1{flips}; }}",
+        acc=f"+f*{N // 2}",
         a=a,
         b="l",
         add="r",
@@ -89,29 +92,29 @@ def _make_form(element: Type, N: int, a: str, *along_k: bool) -> Function:
 
 
 def make_wgmma(element: Type, N: int, A_ALONG_K: bool, B_ALONG_K: bool) -> Function:
-    """`wgmma(sums, a, b, add)` makes a @ b, plus the old sums if `add`. It runs on until a wait."""
+    """`wgmma(acc, a, b, add)` starts acc = a @ b or, if `add`, acc += a @ b. It runs on until a wait."""
     return _make_form(element, N, "l", A_ALONG_K, B_ALONG_K)
 
 
-def make_wgmma_held(element: Type, N: int, B_ALONG_K: bool) -> Function:
-    """The same with a in four int32 registers, which must not change until the wait.
+def make_wgmma_rs(element: Type, N: int, B_ALONG_K: bool) -> Function:
+    """Like wgmma, with a in four int32 registers, which must not change until the wait.
 
-    In lane l, a[2 j + h] is the word l % 4 of the jth 16 bytes of row 8 h + l / 4. So halves lie just
-    as pairs of sums do.
+    In lane l, a[2 j + h] is the word l % 4 of the jth 16 bytes of row 8 h + l / 4. So halves lie just as
+    pairs of accumulators do.
     """
     return _make_form(element, N, "r*4", B_ALONG_K)
 
 
 @device
 def pair_at(i: int, top: int, left: int) -> tuple[int, int]:
-    """The row and column of this thread's sums[2 i], where its warp's corner is (top, left)."""
+    """The row and column of this thread's acc[2 i], where its warp's corner is (top, left)."""
     lane = cuda.threadIdx.x & 31
     return int32(top + i % 2 * 8 + (lane >> 2)), int32(left + i // 2 * 8 + (lane & 3) * 2)
 
 
 @device
 def store_fragments(box: int, words: Pointer) -> None:
-    """Put a warp's 16 x BOX elements in a swizzled box. words[i] holds the pair from sums[2 i]."""
+    """Put a warp's 16 x BOX elements in a swizzled box. words[i] holds the pair from acc[2 i]."""
     lane = cuda.threadIdx.x & 31
     for j in unrolled(BOX // 16):
         _store_matrices(box + swizzled(lane & 15, 2 * j + (lane >> 4)), advance(words, 4 * j))

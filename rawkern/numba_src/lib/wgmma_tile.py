@@ -26,7 +26,7 @@ from rawkern.numba_src.lib.base import (
     store,
     unrolled,
 )
-from rawkern.numba_src.lib.epilogue import Outlet
+from rawkern.numba_src.lib.epilogue import EpilogueParams
 from rawkern.numba_src.lib.operands import values_of
 from rawkern.numba_src.lib.tma import (
     SWIZZLE_BYTES,
@@ -38,10 +38,10 @@ from rawkern.numba_src.lib.tma import (
 )
 from rawkern.numba_src.lib.wgmma import (
     BOX_BYTES,
-    describe,
+    fence_operands,
     make_wgmma,
     pair_at,
-    pin,
+    smem_descriptor,
     store_fragments,
     wgmma_commit,
     wgmma_fence,
@@ -58,23 +58,23 @@ class Slabs(NamedTuple):
 
 @reused
 def make_slabs(T: Type, SLABS: int, N: int, SLICES: int, A_ALONG_K: bool, B_ALONG_K: bool) -> Slabs:
-    """Only the first SLICES 32-byte slices of a stage count."""
-    wgmma, SUMS = make_wgmma(T, N, A_ALONG_K, B_ALONG_K), SLABS * N // 2
+    """The wgmmas of one pipeline stage, of which only the first SLICES 32-byte slices count."""
+    wgmma, ACCUMULATORS = make_wgmma(T, N, A_ALONG_K, B_ALONG_K), SLABS * N // 2
 
     @device
-    def multiply_boxes(sums: Pointer, boxes_a: int, boxes_b: int, add: bool) -> None:
+    def multiply_boxes(acc: Pointer, boxes_a: int, boxes_b: int, add: bool) -> None:
         """Start to multiply boxes of a by boxes of b."""
         for slice in unrolled(SLICES):
             for slab in unrolled(SLABS):
-                from_a = describe(int32(boxes_a + slab * BOX_BYTES), slice, A_ALONG_K)
-                from_b = describe(int32(boxes_b), slice, B_ALONG_K)
-                wgmma(advance(sums, slab * N // 2), from_a, from_b, add or slice > 0)
+                from_a = smem_descriptor(int32(boxes_a + slab * BOX_BYTES), slice, A_ALONG_K)
+                from_b = smem_descriptor(int32(boxes_b), slice, B_ALONG_K)
+                wgmma(advance(acc, slab * N // 2), from_a, from_b, add or slice > 0)
 
     @device
-    def add_planes(sums: Pointer, terms: Pointer, boxes_a: int, boxes_b: int, low: int) -> None:
+    def add_planes(acc: Pointer, terms: Pointer, boxes_a: int, boxes_b: int, low: int) -> None:
         """Add a stage whose low parts lie `low` bytes after its high parts.
 
-        The tensor cores cut their sums short, so they start from zero, small terms first.
+        The tensor cores truncate as they accumulate, so they start from zero, small terms first.
         """
         wgmma_fence()
         multiply_boxes(terms, boxes_a + low, boxes_b, False)
@@ -82,9 +82,9 @@ def make_slabs(T: Type, SLABS: int, N: int, SLICES: int, A_ALONG_K: bool, B_ALON
         multiply_boxes(terms, boxes_a, boxes_b, True)
         wgmma_commit()
         wgmma_wait(0)
-        pin(terms, SUMS)
-        for i in unrolled(SUMS):
-            sums[i] += terms[i]
+        fence_operands(terms, ACCUMULATORS)
+        for i in unrolled(ACCUMULATORS):
+            acc[i] += terms[i]
 
     return Slabs(multiply_boxes, add_planes)
 
@@ -99,7 +99,7 @@ class Staging(NamedTuple):
 
 @reused
 def make_staging(T: Type, AT: int, BUFFERS: int) -> tuple[Function, Function]:
-    """Each warp has BUFFERS buffers, and those of all warps start at byte AT of shared memory."""
+    """Build `buffer_of` and `rotate`, for BUFFERS buffers a warp, from byte AT of shared memory on."""
 
     @device
     def buffer_of(staging: Staging) -> Pointer:
@@ -113,8 +113,8 @@ def make_staging(T: Type, AT: int, BUFFERS: int) -> tuple[Function, Function]:
 
 
 @reused
-def make_send_output(K: int, T: Type, OUT_BOX: int, AT: int, BUFFERS: int) -> Function:
-    """`send_output` stores a warp's 16 x OUT_BOX values of output K by TMA, 128 bytes of a row at a time."""
+def make_tma_store_output(K: int, T: Type, OUT_BOX: int, AT: int, BUFFERS: int) -> Function:
+    """`tma_store_output` stores a warp's 16 x OUT_BOX values of output K by TMA, in rows of 128 bytes."""
     COLUMNS = SWIZZLE_BYTES // size_of(T)
     PAIRS, (buffer_of, rotate) = COLUMNS // 4, make_staging(T, AT, BUFFERS)
 
@@ -137,7 +137,9 @@ def make_send_output(K: int, T: Type, OUT_BOX: int, AT: int, BUFFERS: int) -> Fu
     put = put_halves if size_of(T) == 2 else put_words
 
     @device
-    def send_output(c: Group, results: Pointer, batch: int, top: int, left: int, staging: Staging) -> None:
+    def tma_store_output(
+        c: Group, results: Pointer, batch: int, top: int, left: int, staging: Staging
+    ) -> None:
         lane = cuda.threadIdx.x & 31
         for part in unrolled(OUT_BOX // COLUMNS):
             buffer = buffer_of(staging)
@@ -152,28 +154,28 @@ def make_send_output(K: int, T: Type, OUT_BOX: int, AT: int, BUFFERS: int) -> Fu
                 tma_commit()
             rotate(staging)
 
-    return send_output
+    return tma_store_output
 
 
 @reused
-def make_send_box(finish: Function, Outputs: Group, OUT_BOX: int, AT: int, BUFFERS: int) -> Function:
-    """`send_box` finishes a warp's 16 x OUT_BOX results from (top, left), and stores each output by TMA.
+def make_tma_store_box(finish: Function, Outputs: Group, OUT_BOX: int, AT: int, BUFFERS: int) -> Function:
+    """`tma_store_box` finishes a warp's 16 x OUT_BOX results from (top, left), and stores each output by TMA.
 
     float32 takes two buffers where the other output is a half type.
     """
-    Results, SUMS, LAST = values_of(Outputs), OUT_BOX // 2, len(Outputs) - 1
-    send_first, send_last = (make_send_output(k, Outputs[k], OUT_BOX, AT, BUFFERS) for k in (0, LAST))
+    Results, ACCUMULATORS, LAST = values_of(Outputs), OUT_BOX // 2, len(Outputs) - 1
+    store_first, store_last = (make_tma_store_output(k, Outputs[k], OUT_BOX, AT, BUFFERS) for k in (0, LAST))
 
     @device
-    def send_box(
-        c: Group, outlet: Outlet, sums: Pointer, batch: int, top: int, left: int, staging: Staging
+    def tma_store_box(
+        c: Group, params: EpilogueParams, acc: Pointer, batch: int, top: int, left: int, staging: Staging
     ) -> None:
-        results = registers(Results, SUMS)
-        for i in unrolled(SUMS // 2):
+        results = registers(Results, ACCUMULATORS)
+        for i in unrolled(ACCUMULATORS // 2):
             row, column = pair_at(i, top, left)
-            finish(outlet, advance(sums, 2 * i), row, column, advance(results, 2 * i))
-        send_first(c, results, batch, top, left, staging)
+            finish(params, advance(acc, 2 * i), row, column, advance(results, 2 * i))
+        store_first(c, results, batch, top, left, staging)
         if LAST > 0:
-            send_last(c, results, batch, top, left, staging)
+            store_last(c, results, batch, top, left, staging)
 
-    return send_box
+    return tma_store_box

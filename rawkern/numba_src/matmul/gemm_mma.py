@@ -1,5 +1,7 @@
 """c = epilogue(a @ b, extras) for a batch of half, tf32 or float64 matrices, on tensor cores from sm_80 on.
 
+Algorithm: a multistage GEMM, pipelined by cp.async, with ldmatrix and mma.sync.
+
 A block owns a TILE_M x TILE_N tile of c, which lib/staged_product.py divides among its warps. a is read
 once for each column of tiles and b once for each row, mostly from L2. Assumes that each operand is dense
 along one axis, in lines that are aligned to 16 bytes.
@@ -24,7 +26,7 @@ from rawkern.numba_src.lib.base import (
     uint8,
     unrolled,
 )
-from rawkern.numba_src.lib.epilogue import Outlet, make_finish, make_store_run
+from rawkern.numba_src.lib.epilogue import EpilogueParams, make_finish, make_store_run
 from rawkern.numba_src.lib.offset_calculator import make_locate
 from rawkern.numba_src.lib.operands import advance_each
 from rawkern.numba_src.lib.staged import make_staged
@@ -52,7 +54,11 @@ def build(
     BLOCKS_PER_SM: int,
     **epilogue: Any,
 ) -> Kernel:
-    Sum, THREADS, TILE_K = compute_type(A), 32 * TILE_M // WARP_M * TILE_N // WARP_N, 128 // size_of(A)
+    Accumulator, THREADS, TILE_K = (
+        compute_type(A),
+        32 * TILE_M // WARP_M * TILE_N // WARP_N,
+        128 // size_of(A),
+    )
     staged_a = make_staged(A, Index, TILE_M, THREADS, A_ALONG_K, False, WARP_M)
     staged_b = make_staged(B, Index, TILE_N, THREADS, B_ALONG_K, True, WARP_N)
     fetch_a, fetch_b, BYTES_A = staged_a.fetch, staged_b.fetch, staged_a.BYTES
@@ -69,7 +75,7 @@ def build(
         b = advance(b, Index(TILE_K * (1 if B_ALONG_K else pitch_b)))
         return a, b, pitch_a, pitch_b, rows, columns
 
-    multiply_stages, pair_in_tile, SUMS = make_staged_product(
+    multiply_stages, pair_in_tile, ACCUMULATORS = make_staged_product(
         fetch, (staged_a, staged_b), split_tf32, A, Index, TILE_N, WARP_M, WARP_N, STAGES, PLANES
     )
 
@@ -79,10 +85,10 @@ def build(
         b: Pointer,
         c: Group,
         extras: Group,
-        extra_walk: Group,
+        extra_calc: Group,
         extra_steps: Group,
         scalars: Group,
-        walk: Group,
+        offset_calc: Group,
         tiling: Group,
         extents: Group,
         pitch_a: int,
@@ -93,21 +99,21 @@ def build(
         tile = place_tile(cuda.blockIdx.x, tiling)
         top, left = Index(tile.row * TILE_M), Index(tile.column * TILE_N)
         start = named_registers(Index, BatchStart)
-        locate(Index(tile.batch), walk, start)
+        locate(Index(tile.batch), offset_calc, start)
         K = min(extents.part_depth, Index(extents.depth - start.k))
         start_a = top * pitch_a + start.k if A_ALONG_K else start.k * pitch_a + top
         start_b = left * pitch_b + start.k if B_ALONG_K else start.k * pitch_b + left
         a, b = advance(a, Index(start.a + start_a)), advance(b, Index(start.b + start_b))
 
         # Multiply.
-        sums = registers(Sum, SUMS)
-        multiply_stages(sums, memory, K, (a, b, pitch_a, pitch_b, Index(M - top), Index(N - left)))
+        acc = registers(Accumulator, ACCUMULATORS)
+        multiply_stages(acc, memory, K, (a, b, pitch_a, pitch_b, Index(M - top), Index(N - left)))
 
         # Finish and store.
-        outlet = Outlet(extras, extra_walk, extra_steps, scalars, tile.batch * M, 0, M, N)
+        params = EpilogueParams(extras, extra_calc, extra_steps, scalars, tile.batch * M, 0, M, N)
         c = advance_each(c, Index(tile.batch * M * N))
-        for pair in unrolled(SUMS // 2):
+        for pair in unrolled(ACCUMULATORS // 2):
             y, x = pair_in_tile(pair)
-            store_run(c, outlet, advance(sums, 2 * pair), Index(top + y), Index(left + x))
+            store_run(c, params, advance(acc, 2 * pair), Index(top + y), Index(left + x))
 
     return gemm_mma

@@ -1,9 +1,12 @@
 """c = epilogue(a @ b, extras) where a has at most ROWS rows: b is streamed once, and a stays in the caches.
 
-A block owns TILE_N columns of c. A TEAM of threads shares COLUMNS of them, and on each trip a member takes
-DEPTH values of k. b is read in vectors of WIDTH_B, along k or along n, and a in vectors of WIDTH_A. The
-members' sums are combined in a fixed order. If FLIPPED, c is stored transposed: that serves a product with
-few columns. Assumes that an operand's WIDTH divides its extent along the axis that it is read along.
+Algorithm: GEMV, extended to a few rows.
+
+A block owns TILE_N columns of c. A group of THREADS_PER_COLUMN threads shares COLUMNS of them, and on each
+iteration a thread takes DEPTH values of k. b is read in vectors of WIDTH_B, along k or along n, and a in
+vectors of WIDTH_A. The threads' accumulators are combined in a fixed order. With SWAP_AB, the planner has
+exchanged a and b, and c is stored transposed: that serves a product with few columns. Assumes that an
+operand's WIDTH divides its extent along the axis that it is read along.
 """
 
 from typing import Any
@@ -29,7 +32,7 @@ from rawkern.numba_src.lib.base import (
     uint8,
     unrolled,
 )
-from rawkern.numba_src.lib.epilogue import Outlet, make_finish, make_store_run
+from rawkern.numba_src.lib.epilogue import EpilogueParams, make_finish, make_store_run
 from rawkern.numba_src.lib.llvm.threads import shuffle_xor
 from rawkern.numba_src.lib.offset_calculator import make_locate
 from rawkern.numba_src.lib.operands import advance_each
@@ -55,7 +58,7 @@ def build(
     A: Type,
     B: Type,
     Outputs: Group,
-    Sum: Type,
+    Accumulator: Type,
     Index: Type,
     RANK: int,
     B_ALONG_K: bool,
@@ -64,15 +67,15 @@ def build(
     DEPTH: int,
     WIDTH_A: int,
     WIDTH_B: int,
-    TEAM: int,
+    THREADS_PER_COLUMN: int,
     THREADS: int,
-    FLIPPED: bool,
+    SWAP_AB: bool,
     **epilogue: Any,
 ) -> Kernel:
-    TEAMS, LOADS, SUMS = THREADS // TEAM, COLUMNS * DEPTH // WIDTH_B, ROWS * COLUMNS
-    # Neighbours read neighbouring memory. So a team's members lie APART, and a warp has some TOGETHER.
-    TILE_N, APART = TEAMS * COLUMNS, 1 if B_ALONG_K else TEAMS
-    TOGETHER = max(min(32 // APART, TEAM), 1)
+    GROUPS, LOADS, ACCUMULATORS = THREADS // THREADS_PER_COLUMN, COLUMNS * DEPTH // WIDTH_B, ROWS * COLUMNS
+    # For coalescing, a group's threads lie APART threads apart, and TOGETHER of them share a warp.
+    TILE_N, APART = GROUPS * COLUMNS, 1 if B_ALONG_K else GROUPS
+    TOGETHER = max(min(32 // APART, THREADS_PER_COLUMN), 1)
     SHUFFLES, FetchedB = TOGETHER.bit_length() - 1, Pack(B, WIDTH_B)
     locate = make_locate(Index, RANK, len(BatchStart._fields))
     load_a, load_b = make_load_if(A, Index, WIDTH_A), make_load_if(B, Index, WIDTH_B)
@@ -80,7 +83,7 @@ def build(
 
     @device
     def add_terms(
-        sums: Pointer,
+        acc: Pointer,
         a: Pointer,
         b: Pointer,
         strides_a: Group,
@@ -89,7 +92,7 @@ def build(
         left: int,
         k: int,
     ) -> None:
-        """Add the terms from `k` on, to the sums for the columns from `left` on."""
+        """Add the terms from `k` on, to the accumulators of the columns from `left` on."""
         M, N, K = ends
         from_b = registers(FetchedB, LOADS)
         for i in unrolled(LOADS):
@@ -103,7 +106,7 @@ def build(
                 for i in unrolled(WIDTH_A * COLUMNS):
                     d, j = run * WIDTH_A + i // COLUMNS, i % COLUMNS
                     weight = from_b[j][d] if B_ALONG_K else from_b[d][j]
-                    sums[row * COLUMNS + j] += Sum(from_a[i // COLUMNS]) * Sum(weight)
+                    acc[row * COLUMNS + j] += Accumulator(from_a[i // COLUMNS]) * Accumulator(weight)
 
     @cuda.jit(launch_bounds=(THREADS, 2))
     def gemm_thin(
@@ -111,47 +114,47 @@ def build(
         b: Pointer,
         c: Group,
         extras: Group,
-        extra_walk: Group,
+        extra_calc: Group,
         extra_steps: Group,
         scalars: Group,
-        walk: Group,
+        offset_calc: Group,
         tiling: Group,
         extents: Group,
         strides_a: Group,
         strides_b: Group,
     ) -> None:
-        partials = carve(cuda.shared.array(0, uint8, alignment=16), 0, Sum)
-        M, N = (extents.columns, extents.rows) if FLIPPED else (extents.rows, extents.columns)
+        partials = carve(cuda.shared.array(0, uint8, alignment=16), 0, Accumulator)
+        M, N = (extents.columns, extents.rows) if SWAP_AB else (extents.rows, extents.columns)
         tile = place_tile(cuda.blockIdx.x, tiling)
-        left = Index((tile.row if FLIPPED else tile.column) * TILE_N)
+        left = Index((tile.row if SWAP_AB else tile.column) * TILE_N)
         start = named_registers(Index, BatchStart)
-        locate(Index(tile.batch), walk, start)
+        locate(Index(tile.batch), offset_calc, start)
         K = Index(start.k + min(extents.part_depth, Index(extents.depth - start.k)))
-        slow, fast = split(cuda.threadIdx.x, TEAM if B_ALONG_K else TEAMS)
-        team, member = (slow, fast) if B_ALONG_K else (fast, slow)
+        slow, fast = split(cuda.threadIdx.x, THREADS_PER_COLUMN if B_ALONG_K else GROUPS)
+        group, rank = (slow, fast) if B_ALONG_K else (fast, slow)
         a, b = advance(a, start.a), advance(b, start.b)
 
         # Multiply.
-        sums, k = registers(Sum, SUMS), Index(start.k + member * DEPTH)
-        for i in unrolled(SUMS):
-            sums[i] = 0
+        acc, k = registers(Accumulator, ACCUMULATORS), Index(start.k + rank * DEPTH)
+        for i in unrolled(ACCUMULATORS):
+            acc[i] = 0
         while k < K:
-            add_terms(sums, a, b, strides_a, strides_b, (M, N, K), Index(left + team * COLUMNS), k)
-            k = Index(k + TEAM * DEPTH)
+            add_terms(acc, a, b, strides_a, strides_b, (M, N, K), Index(left + group * COLUMNS), k)
+            k = Index(k + THREADS_PER_COLUMN * DEPTH)
 
         # Combine within each warp.
-        part, place = split(member, TOGETHER)
-        for i in unrolled(SUMS):
+        part, place = split(rank, TOGETHER)
+        for i in unrolled(ACCUMULATORS):
             for step in unrolled(SHUFFLES):
-                sums[i] += shuffle_xor(sums[i], APART << step)
+                acc[i] += shuffle_xor(acc[i], APART << step)
             if place == 0:
-                partials[(part * ROWS + i // COLUMNS) * TILE_N + team * COLUMNS + i % COLUMNS] = sums[i]
+                partials[(part * ROWS + i // COLUMNS) * TILE_N + group * COLUMNS + i % COLUMNS] = acc[i]
         cuda.syncthreads()
 
         # Combine the warps, finish and store.
-        outlet = Outlet(
+        params = EpilogueParams(
             extras,
-            extra_walk,
+            extra_calc,
             extra_steps,
             scalars,
             tile.batch * extents.rows,
@@ -159,13 +162,17 @@ def build(
             extents.rows,
             extents.columns,
         )
-        c, total, at = advance_each(c, Index(tile.batch * M * N)), registers(Sum, 1), int32(cuda.threadIdx.x)
+        c, total, at = (
+            advance_each(c, Index(tile.batch * M * N)),
+            registers(Accumulator, 1),
+            int32(cuda.threadIdx.x),
+        )
         while at < ROWS * TILE_N:
             total[0] = 0
-            for part in unrolled(TEAM // TOGETHER):
+            for part in unrolled(THREADS_PER_COLUMN // TOGETHER):
                 total[0] += partials[part * ROWS * TILE_N + at]
             row, column = Index(split(at, TILE_N)[0]), Index(left + split(at, TILE_N)[1])
-            store_run(c, outlet, total, column if FLIPPED else row, row if FLIPPED else column)
+            store_run(c, params, total, column if SWAP_AB else row, row if SWAP_AB else column)
             at = int32(at + THREADS)
 
     return gemm_thin

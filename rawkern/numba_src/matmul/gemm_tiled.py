@@ -1,10 +1,12 @@
 """c = epilogue(a @ b, extras) for a batch of matrices of any dtypes and strides, with no tensor cores.
 
-A block owns a TILE_M x TILE_N tile of c, and a thread ROWS x COLUMNS sums, in runs of RUN spread over
-that tile. The operands come TILE_K values of k at a time: while the block multiplies one pair of
-panels in shared memory, the next pair waits in registers. Each sum is made in Sum, in the order of k.
-a is read once for each column of tiles and b once for each row, mostly from L2. Assumes that an
-operand's WIDTH divides its extent along the axis that it is read along.
+Algorithm: a SIMT GEMM with register tiles and double-buffered shared memory.
+
+A block owns a TILE_M x TILE_N tile of c, and a thread ROWS x COLUMNS accumulators, in runs of RUN spread over
+that tile. The operands come TILE_K values of k at a time: while the block multiplies one pair of panels in
+shared memory, the next pair waits in registers. The terms are added in the type Accumulator, in the order of
+k. a is read once for each column of tiles and b once for each row, mostly from L2. Assumes that an operand's
+WIDTH divides its extent along the axis that it is read along.
 """
 
 from typing import Any
@@ -25,7 +27,7 @@ from rawkern.numba_src.lib.base import (
     uint8,
     unrolled,
 )
-from rawkern.numba_src.lib.epilogue import Outlet, make_finish, make_store_run
+from rawkern.numba_src.lib.epilogue import EpilogueParams, make_finish, make_store_run
 from rawkern.numba_src.lib.offset_calculator import make_locate
 from rawkern.numba_src.lib.operands import advance_each
 from rawkern.numba_src.lib.panel import make_panel
@@ -37,7 +39,7 @@ def build(
     A: Type,
     B: Type,
     Outputs: Group,
-    Sum: Type,
+    Accumulator: Type,
     Index: Type,
     RANK: int,
     WIDTH_C: int,
@@ -55,21 +57,21 @@ def build(
     **epilogue: Any,
 ) -> Kernel:
     THREADS_M, THREADS_N = TILE_M // ROWS, TILE_N // COLUMNS
-    THREADS, SUMS, HELD_A, HELD_B = THREADS_M * THREADS_N, ROWS * COLUMNS, 2 * ROWS, 2 * COLUMNS
-    fetch_a, stash_a, gather_a, FetchedA, PASSES_A, SIZE_A = make_panel(
-        A, Sum, Index, TILE_M, TILE_K, THREADS, RUN, WIDTH_A, A_ALONG_K
+    THREADS, ACCUMULATORS, HELD_A, HELD_B = THREADS_M * THREADS_N, ROWS * COLUMNS, 2 * ROWS, 2 * COLUMNS
+    fetch_a, store_panel_a, gather_a, FetchedA, PASSES_A, SIZE_A = make_panel(
+        A, Accumulator, Index, TILE_M, TILE_K, THREADS, RUN, WIDTH_A, A_ALONG_K
     )
-    fetch_b, stash_b, gather_b, FetchedB, PASSES_B, SIZE_B = make_panel(
-        B, Sum, Index, TILE_N, TILE_K, THREADS, RUN, WIDTH_B, B_ALONG_K
+    fetch_b, store_panel_b, gather_b, FetchedB, PASSES_B, SIZE_B = make_panel(
+        B, Accumulator, Index, TILE_N, TILE_K, THREADS, RUN, WIDTH_B, B_ALONG_K
     )
     STAGE = SIZE_A + SIZE_B
     locate = make_locate(Index, RANK, len(BatchStart._fields))
     store_run = make_store_run(make_finish(Index, WIDTH_C, **epilogue), Outputs, Index, WIDTH_C, RUN)
 
     @device
-    def add_outer_product(sums: Pointer, from_a: Pointer, from_b: Pointer) -> None:
-        for at in unrolled(SUMS):
-            sums[at] += from_a[at // COLUMNS] * from_b[at % COLUMNS]
+    def add_outer_product(acc: Pointer, from_a: Pointer, from_b: Pointer) -> None:
+        for at in unrolled(ACCUMULATORS):
+            acc[at] += from_a[at // COLUMNS] * from_b[at % COLUMNS]
 
     @cuda.jit(launch_bounds=(THREADS, BLOCKS_PER_SM))
     def gemm_tiled(
@@ -77,21 +79,21 @@ def build(
         b: Pointer,
         c: Group,
         extras: Group,
-        extra_walk: Group,
+        extra_calc: Group,
         extra_steps: Group,
         scalars: Group,
-        walk: Group,
+        offset_calc: Group,
         tiling: Group,
         extents: Group,
         strides_a: Group,
         strides_b: Group,
     ) -> None:
-        shared = carve(cuda.shared.array(0, uint8, alignment=16), 0, Sum)
+        shared = carve(cuda.shared.array(0, uint8, alignment=16), 0, Accumulator)
         M, N = extents.rows, extents.columns
         tile = place_tile(cuda.blockIdx.x, tiling)
         top, left = Index(tile.row * TILE_M), Index(tile.column * TILE_N)
         start = named_registers(Index, BatchStart)
-        locate(Index(tile.batch), walk, start)
+        locate(Index(tile.batch), offset_calc, start)
         K = min(extents.part_depth, Index(extents.depth - start.k))
         a = advance(a, Index(start.a + top * strides_a.edge + start.k * strides_a.k))
         b = advance(b, Index(start.b + left * strides_b.edge + start.k * strides_b.k))
@@ -104,14 +106,18 @@ def build(
         fetched_a, fetched_b = registers(FetchedA, PASSES_A), registers(FetchedB, PASSES_B)
         a = fetch_a(fetched_a, a, strides_a, Index(M - top), K)
         b = fetch_b(fetched_b, b, strides_b, Index(N - left), K)
-        stash_a(shared, fetched_a)
-        stash_b(advance(shared, SIZE_A), fetched_b)
+        store_panel_a(shared, fetched_a)
+        store_panel_b(advance(shared, SIZE_A), fetched_b)
         a = fetch_a(fetched_a, a, strides_a, Index(M - top), Index(K - TILE_K))
         b = fetch_b(fetched_b, b, strides_b, Index(N - left), Index(K - TILE_K))
         cuda.syncthreads()
-        from_a, from_b, sums = registers(Sum, HELD_A), registers(Sum, HELD_B), registers(Sum, SUMS)
-        for i in unrolled(SUMS):
-            sums[i] = 0
+        from_a, from_b, acc = (
+            registers(Accumulator, HELD_A),
+            registers(Accumulator, HELD_B),
+            registers(Accumulator, ACCUMULATORS),
+        )
+        for i in unrolled(ACCUMULATORS):
+            acc[i] = 0
         own_a, own_b = advance(shared, y), advance(shared, SIZE_A + x)
         gather_a(from_a, ROWS, own_a, int32(0))
         gather_b(from_b, COLUMNS, own_b, int32(0))
@@ -123,24 +129,24 @@ def build(
                 if k == TILE_K - 1:
                     step = int32(STAGE - 2 * stage)
                     stage, own_a, own_b = int32(stage + step), advance(own_a, step), advance(own_b, step)
-                    stash_a(advance(shared, stage), fetched_a)
-                    stash_b(advance(shared, stage + SIZE_A), fetched_b)
+                    store_panel_a(advance(shared, stage), fetched_a)
+                    store_panel_b(advance(shared, stage + SIZE_A), fetched_b)
                     a = fetch_a(fetched_a, a, strides_a, Index(M - top), Index(depth - 2 * TILE_K))
                     b = fetch_b(fetched_b, b, strides_b, Index(N - left), Index(depth - 2 * TILE_K))
                     cuda.syncthreads()
                 now, soon, next_k = k % 2, 1 - k % 2, int32((k + 1) % TILE_K)
                 gather_a(advance(from_a, soon * ROWS), ROWS, own_a, next_k)
                 gather_b(advance(from_b, soon * COLUMNS), COLUMNS, own_b, next_k)
-                add_outer_product(sums, advance(from_a, now * ROWS), advance(from_b, now * COLUMNS))
+                add_outer_product(acc, advance(from_a, now * ROWS), advance(from_b, now * COLUMNS))
             depth = Index(depth - TILE_K)
 
         # Finish and store.
-        outlet = Outlet(extras, extra_walk, extra_steps, scalars, tile.batch * M, 0, M, N)
+        params = EpilogueParams(extras, extra_calc, extra_steps, scalars, tile.batch * M, 0, M, N)
         c = advance_each(c, Index(tile.batch * M * N))
         for i in unrolled(ROWS):
             row = Index(top + y + i // RUN * RUN * THREADS_M + i % RUN)
             for run in unrolled(COLUMNS // RUN):
                 column = Index(left + x + run * RUN * THREADS_N)
-                store_run(c, outlet, advance(sums, i * COLUMNS + run * RUN), row, column)
+                store_run(c, params, advance(acc, i * COLUMNS + run * RUN), row, column)
 
     return gemm_tiled

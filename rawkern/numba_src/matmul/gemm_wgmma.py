@@ -1,12 +1,14 @@
 """c = epilogue(a @ b, extras) for a batch of half or tf32 matrices, summed in float32 on tensor cores.
 
-Blocks are persistent, and take TILE_M x TILE_N tiles of c in turn. One producer thread streams the
-operands by TMA, 128 bytes of k to a stage, and runs ahead into the next tile. Each of the CONSUMERS
-warpgroups owns SLABS slabs of 64 rows. They share a tile or, as two TEAMS, take tiles in turn, so that one
-stores while the other multiplies. The CLUSTER blocks of a cluster own tiles one above another and
-multicast b to each other. So a is read once for each column of tiles and b once for each row of
-clusters, mostly from L2. Each warp sends its results out through BUFFERS boxes of its own, by TMA if
-MAPPED_C, or straight from registers if BUFFERS is 0.
+Algorithm: a persistent GEMM with warp specialization, a TMA pipeline, and cooperative or ping-pong consumers.
+
+Blocks are persistent, and take TILE_M x TILE_N tiles of c in turn. One producer thread streams the operands
+by TMA, 128 bytes of k to a stage, and runs ahead into the next tile. Each of the CONSUMERS warpgroups owns
+SLABS slabs of 64 rows. They share a tile or, with PING_PONG, take tiles in turn, so that one stores while the
+other multiplies. The CLUSTER blocks of a cluster own tiles one above another and multicast b to each other.
+So a is read once for each column of tiles and b once for each row of clusters, mostly from L2. Each warp
+sends its results out through BUFFERS boxes of its own, by TMA if MAPPED_C, or straight from registers if
+BUFFERS is 0.
 
 With two PLANES (tf32x3), each matrix holds high parts and the next one low parts. Needs Hopper, and K > 0.
 """
@@ -38,7 +40,7 @@ from rawkern.numba_src.lib.base import (
     uint8,
     unrolled,
 )
-from rawkern.numba_src.lib.epilogue import Outlet, make_finish, make_store_run
+from rawkern.numba_src.lib.epilogue import EpilogueParams, make_finish, make_store_run
 from rawkern.numba_src.lib.llvm.ptx import grid_constant_tensor_maps
 from rawkern.numba_src.lib.offset_calculator import make_locate
 from rawkern.numba_src.lib.operands import advance_each, values_of
@@ -70,9 +72,9 @@ from rawkern.numba_src.lib.wgmma import (
     BOX_BYTES,
     WARPGROUP,
     WGMMA_M,
+    fence_operands,
     grow_registers,
     pair_at,
-    pin,
     shrink_registers,
     store_fragments,
     warp_index,
@@ -83,9 +85,9 @@ from rawkern.numba_src.lib.wgmma import (
 from rawkern.numba_src.lib.wgmma_tile import (
     BUFFER_BYTES,
     Staging,
-    make_send_box,
     make_slabs,
     make_staging,
+    make_tma_store_box,
 )
 
 
@@ -111,7 +113,9 @@ def make_store_rows(K: int, T: Type, Index: Type, AT: int, BUFFERS: int) -> Func
     buffer_of, rotate = make_staging(T, AT, BUFFERS)
 
     @device
-    def store_rows(c: Group, outlet: Outlet, results: Pointer, top: int, left: int, staging: Staging) -> None:
+    def store_rows(
+        c: Group, params: EpilogueParams, results: Pointer, top: int, left: int, staging: Staging
+    ) -> None:
         buffer, words = buffer_of(staging), registers(int32, 16)
         for i in unrolled(16):
             words[i] = pack_halves(T, results[2 * i][K], results[2 * i + 1][K])
@@ -121,8 +125,8 @@ def make_store_rows(K: int, T: Type, Index: Type, AT: int, BUFFERS: int) -> Func
         for i in unrolled(32):
             y, x = i // 2, i % 2 * 32 + (cuda.threadIdx.x & 31)
             result = load(buffer, (swizzled(y, x >> 3) >> 1) + (x & 7), 1)
-            if int32(top + y) < outlet.rows and int32(left + x) < outlet.columns:
-                store(c[K], Index((top + y) * outlet.columns + left + x), result)
+            if int32(top + y) < params.rows and int32(left + x) < params.columns:
+                store(c[K], Index((top + y) * params.columns + left + x), result)
         rotate(staging)
 
     return store_rows
@@ -132,29 +136,34 @@ def make_store_box(
     finish: Function, Outputs: Group, Index: Type, WIDTH_C: int, OUT_BOX: int, AT: int, BUFFERS: int
 ) -> Function:
     """`store_box` finishes and stores a warp's 16 x OUT_BOX results from (top, left), where TMA cannot."""
-    Results, SUMS, LAST = values_of(Outputs), OUT_BOX // 2, len(Outputs) - 1
+    Results, ACCUMULATORS, LAST = values_of(Outputs), OUT_BOX // 2, len(Outputs) - 1
     store_run = make_store_run(finish, Outputs, Index, WIDTH_C, 2)
     store_first, store_last = (make_store_rows(k, Outputs[k], Index, AT, BUFFERS) for k in (0, LAST))
 
     @device
     def by_rows(
-        c: Group, outlet: Outlet, sums: Pointer, batch: int, top: int, left: int, staging: Staging
+        c: Group, params: EpilogueParams, acc: Pointer, batch: int, top: int, left: int, staging: Staging
     ) -> None:
-        c, results = advance_each(c, Index(batch * outlet.rows * outlet.columns)), registers(Results, SUMS)
-        for i in unrolled(SUMS // 2):
+        c, results = (
+            advance_each(c, Index(batch * params.rows * params.columns)),
+            registers(Results, ACCUMULATORS),
+        )
+        for i in unrolled(ACCUMULATORS // 2):
             row, column = pair_at(i, top, left)
             for j in unrolled(2 // WIDTH_C):
-                finish(outlet, advance(sums, 2 * i + j), row, column + j, advance(results, 2 * i + j))
-        store_first(c, outlet, results, top, left, staging)
+                finish(params, advance(acc, 2 * i + j), row, column + j, advance(results, 2 * i + j))
+        store_first(c, params, results, top, left, staging)
         if LAST > 0:
-            store_last(c, outlet, results, top, left, staging)
+            store_last(c, params, results, top, left, staging)
 
     @device
-    def direct(c: Group, outlet: Outlet, sums: Pointer, batch: int, top: int, left: int, _: Staging) -> None:
-        c = advance_each(c, Index(batch * outlet.rows * outlet.columns))
-        for i in unrolled(SUMS // 2):
+    def direct(
+        c: Group, params: EpilogueParams, acc: Pointer, batch: int, top: int, left: int, _: Staging
+    ) -> None:
+        c = advance_each(c, Index(batch * params.rows * params.columns))
+        for i in unrolled(ACCUMULATORS // 2):
             row, column = pair_at(i, top, left)
-            store_run(c, outlet, advance(sums, 2 * i), row, column)
+            store_run(c, params, advance(acc, 2 * i), row, column)
 
     return by_rows if BUFFERS else direct
 
@@ -172,7 +181,7 @@ def build(
     A_ALONG_K: bool,
     B_ALONG_K: bool,
     CONSUMERS: int,
-    TEAMS: int,
+    PING_PONG: bool,
     STAGES: int,
     CLUSTER: int,
     BUFFERS: int,
@@ -182,22 +191,28 @@ def build(
     **epilogue: Any,
 ) -> Kernel:
     THREADS, CONSUMER_WARPS = (CONSUMERS + 1) * WARPGROUP, 4 * CONSUMERS
-    SLABS = TILE_M * TEAMS // (CONSUMERS * WGMMA_M)
+    TILES_AT_ONCE = 2 if PING_PONG else 1
+    SLABS = TILE_M * TILES_AT_ONCE // (CONSUMERS * WGMMA_M)
     TILE_K = SWIZZLE_BYTES // size_of(A)
-    SUMS, BOXES_A, BOXES_B, BOXES_C = SLABS * TILE_N // 2, TILE_M // BOX, TILE_N // BOX, TILE_N // OUT_BOX
+    ACCUMULATORS, BOXES_A, BOXES_B, BOXES_C = (
+        SLABS * TILE_N // 2,
+        TILE_M // BOX,
+        TILE_N // BOX,
+        TILE_N // OUT_BOX,
+    )
     # Shared memory holds the stages, each plane a's boxes and then b's; the buffers; and the barriers.
     B_AT = BOXES_A * BOX_BYTES
     PLANE_BYTES = B_AT + BOXES_B * BOX_BYTES
     STAGE_BYTES = PLANES * PLANE_BYTES
     BUFFERS_AT = STAGES * STAGE_BYTES
     BARRIERS_AT = BUFFERS_AT + CONSUMER_WARPS * BUFFERS * BUFFER_BYTES
-    assert A == B and TEAMS <= CONSUMERS <= 2 and SLABS > 0 and STAGES > 1
+    assert A == B and TILES_AT_ONCE <= CONSUMERS <= 2 and SLABS > 0 and STAGES > 1
     locate = make_locate(Index, RANK, len(BatchStart._fields))
     load_a, load_b = make_load_boxes(BOXES_A, A_ALONG_K, 1), make_load_boxes(BOXES_B, B_ALONG_K, CLUSTER)
     multiply_boxes, add_planes = make_slabs(A, SLABS, TILE_N, 4, A_ALONG_K, B_ALONG_K)
     finish = make_finish(Index, WIDTH_C, **epilogue)
     if MAPPED_C:
-        put_box = make_send_box(finish, Outputs, OUT_BOX, BUFFERS_AT, BUFFERS)
+        put_box = make_tma_store_box(finish, Outputs, OUT_BOX, BUFFERS_AT, BUFFERS)
     else:
         put_box = make_store_box(finish, Outputs, Index, WIDTH_C, OUT_BOX, BUFFERS_AT, BUFFERS)
 
@@ -207,10 +222,10 @@ def build(
         b: Pointer,
         c: Group,
         extras: Group,
-        extra_walk: Group,
+        extra_calc: Group,
         extra_steps: Group,
         scalars: Group,
-        walk: Group,
+        offset_calc: Group,
         tiling: Group,
         extents: Group,
         tile_count: int,
@@ -226,7 +241,7 @@ def build(
         if cuda.threadIdx.x == CONSUMERS * WARPGROUP:
             prefetch_map(a)
             prefetch_map(b)
-        open_pipeline(ring, CONSUMER_WARPS // TEAMS)
+        open_pipeline(ring, CONSUMER_WARPS // TILES_AT_ONCE)
         await_earlier_kernels()
 
         if warp >= CONSUMER_WARPS:
@@ -237,9 +252,9 @@ def build(
                 while index < tile_count:
                     tile = place_tile(index, tiling)
                     top, left = (tile.row * CLUSTER + rank) * TILE_M, tile.column * TILE_N
-                    # For a and b, the walk gives a matrix's coordinate in the tensor map.
+                    # For a and b, the offset calculator gives a matrix's coordinate in the tensor map.
                     start = named_registers(Index, BatchStart)
-                    locate(Index(tile.batch), walk, start)
+                    locate(Index(tile.batch), offset_calc, start)
                     k = int32(start.k)
                     while k < int32(start.k + depth):
                         barrier = acquire_stage(ring, position, STAGE_BYTES)
@@ -253,18 +268,18 @@ def build(
         else:
             if CONSUMERS > 1:
                 grow_registers(232)
-            team, first_slab = (warp >> 2, 0) if TEAMS > 1 else (0, (warp >> 2) * SLABS)
-            sums, terms = registers(float32, SUMS), registers(float32, SUMS)
+            consumer, first_slab = (warp >> 2, 0) if PING_PONG else (0, (warp >> 2) * SLABS)
+            acc, terms = registers(float32, ACCUMULATORS), registers(float32, ACCUMULATORS)
             staging = Staging(memory, warp, registers(int32, 1))
             staging.turn[0] = 0
-            first_tile, index = index, int32(index + team * clusters)
+            first_tile, index = index, int32(index + consumer * clusters)
             while index < tile_count:
-                if TEAMS > 1 and index != first_tile:
+                if PING_PONG and index != first_tile:
                     position = skip_stages(ring, position, split(depth + TILE_K - 1, TILE_K)[0])
-                    wait_for_turn(team)
+                    wait_for_turn(consumer)
                 if PLANES > 1:
-                    for i in unrolled(SUMS):
-                        sums[i] = 0
+                    for i in unrolled(ACCUMULATORS):
+                        acc[i] = 0
 
                 # Multiply. One stage's wgmmas stay in flight while the one before goes back to the producer.
                 previous, k = position, int32(0)
@@ -272,29 +287,29 @@ def build(
                     wait_full(ring, position)
                     stage = shared + stage_at(ring, position) * STAGE_BYTES
                     if PLANES > 1:
-                        add_planes(sums, terms, stage + first_slab * BOX_BYTES, stage + B_AT, PLANE_BYTES)
+                        add_planes(acc, terms, stage + first_slab * BOX_BYTES, stage + B_AT, PLANE_BYTES)
                         release_stage(ring, position)
                     else:
                         wgmma_fence()
-                        multiply_boxes(sums, stage + first_slab * BOX_BYTES, stage + B_AT, k > 0)
+                        multiply_boxes(acc, stage + first_slab * BOX_BYTES, stage + B_AT, k > 0)
                         wgmma_commit()
                         wgmma_wait(1)
                         if k > 0:
                             release_stage(ring, previous)
                     previous, position, k = position, next_position(ring, position), int32(k + TILE_K)
-                if TEAMS > 1 and int32(index + clusters) < tile_count:
-                    give_turn(1 - team)
+                if PING_PONG and int32(index + clusters) < tile_count:
+                    give_turn(1 - consumer)
                 tile = place_tile(index, tiling)
                 top = (tile.row * CLUSTER + rank) * TILE_M + first_slab * WGMMA_M + (warp & 3) * 16
                 if PLANES == 1:
                     wgmma_wait(0)
-                    pin(sums, SUMS)
+                    fence_operands(acc, ACCUMULATORS)
                     release_stage(ring, previous)
 
                 # Finish and store.
-                outlet = Outlet(
+                params = EpilogueParams(
                     extras,
-                    extra_walk,
+                    extra_calc,
                     extra_steps,
                     scalars,
                     tile.batch * extents.rows,
@@ -305,8 +320,8 @@ def build(
                 for box in unrolled(SLABS * BOXES_C):
                     row = int32(top + box // BOXES_C * WGMMA_M)
                     column = int32(tile.column * TILE_N + box % BOXES_C * OUT_BOX)
-                    put_box(c, outlet, advance(sums, box * OUT_BOX // 2), tile.batch, row, column, staging)
-                index = int32(index + TEAMS * clusters)
+                    put_box(c, params, advance(acc, box * OUT_BOX // 2), tile.batch, row, column, staging)
+                index = int32(index + TILES_AT_ONCE * clusters)
             if MAPPED_C:
                 tma_wait(0)
 

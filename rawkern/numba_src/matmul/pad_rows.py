@@ -1,5 +1,7 @@
 """Copies dense rows of any alignment into rows that are padded to a multiple of 16 bytes.
 
+Algorithm: a copy with scalar loads and vectorized stores.
+
 A thread writes VECTORS vectors, and reads each one element by element, which L1 turns into whole lines.
 The padding repeats a row's last element. Every byte moves once.
 """
@@ -27,7 +29,7 @@ from rawkern.numba_src.lib.pdl import await_earlier_kernels
 
 
 class Place(NamedTuple):
-    """What the walk gives for a vector: the offset of its row in the source, and its first column."""
+    """Where a vector lies: the offset of its row in the source, and its first column."""
 
     row: int
     column: int
@@ -38,13 +40,13 @@ def build(*, Word: Type, Index: Type, RANK: int, VECTORS: int, THREADS: int) -> 
     HELD, locate = VECTORS * WIDTH, make_locate(Index, RANK, len(Place._fields))
 
     @cuda.jit(launch_bounds=THREADS)
-    def pad_rows(source: Pointer, target: Pointer, walk: Group, columns: int, count: int) -> None:
+    def pad_rows(source: Pointer, target: Pointer, offset_calc: Group, columns: int, count: int) -> None:
         first = Index(cuda.blockIdx.x * VECTORS * THREADS + cuda.threadIdx.x)
         words = registers(Word, HELD)
         await_earlier_kernels()
         for turn in unrolled(VECTORS):
             place = named_registers(Index, Place)
-            locate(min(Index(first + turn * THREADS), Index(count - 1)), walk, place)
+            locate(min(Index(first + turn * THREADS), Index(count - 1)), offset_calc, place)
             for i in unrolled(WIDTH):
                 column = min(Index(place.column + i), Index(columns - 1))
                 words[turn * WIDTH + i] = read(source, Index(place.row + column))

@@ -1,8 +1,10 @@
 """loss = log(sum(exp(logits))) - logits[label] for each row.
 
-A team of LANES neighbouring threads streams a row, each lane STEPS vectors to a trip, and keeps only a
-normaliser. So the logits are read once, and no probability is ever stored. The label `ignored` gives 0,
-and any other that is no class gives NaN.
+Algorithm: online softmax, of which only the log-sum-exp is kept.
+
+A group of LANES neighbouring threads streams a row, each lane STEPS vectors at a time, and keeps only a
+normaliser. So the logits are read once, and no probability is ever stored. The label `ignored` gives 0, and
+any other that is no class gives NaN.
 """
 
 import math
@@ -63,7 +65,7 @@ def build(
         logits: Pointer,
         labels: Pointer,
         losses: Pointer,
-        walk: Group,
+        offset_calc: Group,
         rows: int,
         count: int,
         stride: int,
@@ -76,9 +78,9 @@ def build(
         )
         step = Index(1) if WIDTH > 1 else stride
 
-        # Find the row and its label. A team past the last row has an empty one.
+        # Find the row and its label. A group past the last row has an empty one.
         offsets = named_registers(Index, Offsets)
-        locate(row, walk, offsets)
+        locate(row, offset_calc, offsets)
         logits, count = advance(logits, offsets.logits), select(row < rows, count, 0)
         head, body = split_row(Index(element_number(logits)), count)
         label = int64(read(labels, offsets.label)) if row < rows else ignored
@@ -88,10 +90,10 @@ def build(
         nothings, packs = registers(Real, WIDTH), registers(Held, STEPS)
         for i in unrolled(WIDTH):
             nothings[i] = -math.inf
-        top, total, at = Real(LOWEST), Real(0), Index(lane * WIDTH)
+        maximum, total, at = Real(LOWEST), Real(0), Index(lane * WIDTH)
         while at < body:
             source, left = advance(logits, Index((head + at) * step)), Index(body - at)
-            largest, part = top, Real(0)
+            largest, part = maximum, Real(0)
             for s in unrolled(STEPS):
                 packs[s] = make_pack(Element, nothings, WIDTH)
                 if s * LANES * WIDTH < left:
@@ -100,11 +102,11 @@ def build(
                 largest = fmax(largest, packs[e // WIDTH][e % WIDTH])
             for e in unrolled(STEPS * WIDTH):
                 part += exponential_term(packs[e // WIDTH][e % WIDTH] - largest)
-            total, top = total * exponential_term(top - largest) + part, largest
+            total, maximum = total * exponential_term(maximum - largest) + part, largest
             at = Index(at + STEPS * LANES * WIDTH)
 
-        # The ends, and then the whole team.
-        whole, k = (top, total), Index(lane)
+        # The ends, and then the whole group.
+        whole, k = (maximum, total), Index(lane)
         while k < Index(count - body):
             logit = read(logits, end_index(k, head, body))
             own = fmax(logit, Real(LOWEST))

@@ -1,8 +1,10 @@
 """y = (x - mean) / sqrt(variance + eps) * weight + bias along each row. Without CENTRED, the mean is 0.
 
-A team of LANES neighbouring threads, or a CLUSTER of blocks, holds a row in registers, so x is read once
-and y written once. A lane owns VECTORS vectors, a team's width apart. It finds its own moments, so that
-the team meets only once. The mean is the row's first element plus an offset, which keeps every digit of
+Algorithm: layer norm or RMS norm in registers, with Chan's parallel variance.
+
+A group of LANES neighbouring threads, or a CLUSTER of blocks, holds a row in registers, so x is read once and
+y written once. A lane owns VECTORS vectors, a group's width apart. It finds its own moments, so that the
+group synchronises only once. The mean is the row's first element plus an offset, which keeps every digit of
 the spread. Assumes that WIDTH divides the rows, and that y, the weight and the bias are contiguous.
 """
 
@@ -32,7 +34,7 @@ from rawkern.numba_src.lib.base import (
     uint8,
     unrolled,
 )
-from rawkern.numba_src.lib.block_reduce import WARP, make_combine_row, meet_cluster
+from rawkern.numba_src.lib.block_reduce import WARP, make_combine_row, sync_cluster
 from rawkern.numba_src.lib.llvm.operands import values_of
 from rawkern.numba_src.lib.offset_calculator import make_locate
 from rawkern.numba_src.lib.row import keep_packed
@@ -56,13 +58,13 @@ def build(
     SHIFTED: bool,
 ) -> Kernel:
     Real, Held = compute_type(Element), Pack(Element, WIDTH)
-    TEAM, SLOTS = LANES * CLUSTER, THREADS // WARP * CLUSTER
+    THREADS_PER_ROW, SLOTS = LANES * CLUSTER, THREADS // WARP * CLUSTER
     Moments = values_of([Real] * 3)  # a count, the mean, and the sum of squares about it
     SLOT_BYTES = SLOTS * 3 * size_of(Real)
 
     @device
     def merge_moments(a: Group, b: Group) -> Group:
-        """Chan's update."""
+        """Merge the moments of two sets of elements, by Chan's update."""
         if not CENTRED:
             return Real(0), Real(0), a[2] + b[2]
         count, apart = a[0] + b[0], b[1] - a[1]
@@ -77,7 +79,7 @@ def build(
         weight: Pointer,
         bias: Pointer,
         y: Pointer,
-        walk: Group,
+        offset_calc: Group,
         rows: int,
         count: int,
         stride: int,
@@ -89,17 +91,17 @@ def build(
         row = Index(cuda.blockIdx.x // CLUSTER * (THREADS // LANES) + cuda.threadIdx.x // LANES)
         step = Index(1) if WIDTH > 1 else stride
 
-        # Load. A team past the last row has an empty one.
+        # Load. A group past the last row has an empty one.
         start, packs, values = registers(Index, 1), registers(Held, VECTORS), registers(Real, WIDTH)
-        locate(row, walk, start)
+        locate(row, offset_calc, start)
         left = select(row < rows, int32(count - first), 0)
         source = advance(x, Index(start[0] + first * step))
         for v in unrolled(VECTORS):
-            if v * TEAM * WIDTH < left:
-                packs[v] = load(source, Index(v * TEAM * WIDTH * step), WIDTH)
+            if v * THREADS_PER_ROW * WIDTH < left:
+                packs[v] = load(source, Index(v * THREADS_PER_ROW * WIDTH * step), WIDTH)
         pivot = read(x, start[0]) if CENTRED and row < rows else Real(0)
         if CLUSTER > 1:
-            meet_cluster()
+            sync_cluster()
 
         # The lane's moments.
         own = offset = squares = Real(0)
@@ -108,7 +110,7 @@ def build(
                 part = Real(0)
                 for i in unrolled(WIDTH):
                     part += packs[v][i] - pivot
-                if v * TEAM * WIDTH < left:
+                if v * THREADS_PER_ROW * WIDTH < left:
                     own, offset = own + Real(WIDTH), offset + part
                 packs[v] = keep_packed(packs[v])
             offset /= max(own, Real(1))
@@ -116,7 +118,7 @@ def build(
             part = Real(0)
             for i in unrolled(WIDTH):
                 part += (packs[v][i] - pivot - offset) * (packs[v][i] - pivot - offset)
-            if v * TEAM * WIDTH < left:
+            if v * THREADS_PER_ROW * WIDTH < left:
                 squares += part
 
         # The row's moments.
@@ -127,8 +129,8 @@ def build(
         # Normalise and store.
         target = advance(y, Index(row * count))
         for v in unrolled(VECTORS):
-            at = first + v * TEAM * WIDTH
-            if v * TEAM * WIDTH >= left:
+            at = first + v * THREADS_PER_ROW * WIDTH
+            if v * THREADS_PER_ROW * WIDTH >= left:
                 return
             held = keep_packed(packs[v])
             for i in unrolled(WIDTH):

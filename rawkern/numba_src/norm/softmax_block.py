@@ -1,7 +1,9 @@
-"""y = exp(x - top) / total along each row or, with LOG, x - top - log(total).
+"""y = exp(x - max) / total along each row or, with LOG, x - max - log(total).
 
-A team of LANES neighbouring threads holds a row in registers, so x is read once and y written
-once. With COLUMNS memory runs across the rows, and neighbouring threads belong to neighbouring teams.
+Algorithm: softmax in registers, whose threads merge their maxima and totals as online softmax does.
+
+A group of LANES neighbouring threads holds a row in registers, so x is read once and y written once. With
+COLUMNS memory runs across the rows, and neighbouring threads belong to neighbouring groups.
 """
 
 from typing import Any
@@ -17,8 +19,8 @@ def build(*, THREADS: int, BLOCKS: int, **constants: Any) -> Kernel:
 
     @cuda.jit(launch_bounds=(THREADS, BLOCKS))
     def softmax_block(
-        x: Pointer, y: Pointer, walk: Group, rows: int, count: int, stride_x: int, stride_y: int
+        x: Pointer, y: Pointer, offset_calc: Group, rows: int, count: int, stride_x: int, stride_y: int
     ) -> None:
-        held_softmax(x, y, walk, rows, count, stride_x, stride_y)
+        held_softmax(x, y, offset_calc, rows, count, stride_x, stride_y)
 
     return softmax_block

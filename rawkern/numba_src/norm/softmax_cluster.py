@@ -1,4 +1,6 @@
-"""y = exp(x - top) / total along each row or, with LOG, x - top - log(total), for rows too long for a block.
+"""y = exp(x - max) / total along each row or, with LOG, x - max - log(total), for rows too long for a block.
+
+Algorithm: softmax in registers, merged as online softmax is, across a thread block cluster.
 
 A CLUSTER of blocks holds a row in registers, so x is read once and y written once. The warps swap
 their normalisers through distributed shared memory. Assumes sm_90 or later, and that LANES is THREADS.
@@ -17,9 +19,9 @@ def build(*, THREADS: int, BLOCKS: int, CLUSTER: int, **constants: Any) -> Kerne
 
     @cuda.jit(launch_bounds=(THREADS, BLOCKS))
     def softmax_cluster(
-        x: Pointer, y: Pointer, walk: Group, rows: int, count: int, stride_x: int, stride_y: int
+        x: Pointer, y: Pointer, offset_calc: Group, rows: int, count: int, stride_x: int, stride_y: int
     ) -> None:
         cluster_dims(CLUSTER)
-        held_softmax(x, y, walk, rows, count, stride_x, stride_y)
+        held_softmax(x, y, offset_calc, rows, count, stride_x, stride_y)
 
     return softmax_cluster

@@ -1,5 +1,7 @@
 """out[WIDTH * i + j] = function(philox(counter + i, key), scalars)[j], where state holds the key and counter.
 
+Algorithm: the counter-based generator Philox 4x32-10.
+
 A value depends on its position alone, so any launch shape gives the same stream. A block owns
 THREADS * DRAWS neighbouring draws, and a thread stores each of its draws as one vector. Nothing
 but the state is read, and a later launch moves the counter on. Assumes that `out` is aligned.

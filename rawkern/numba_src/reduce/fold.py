@@ -22,7 +22,7 @@ from rawkern.numba_src.lib.offset_calculator import make_locate
 
 @reused
 def on_pairs(function: Function) -> Function:
-    """A scalar function of two states laid end to end, as a function of two states."""
+    """Wrap a generated scalar function, which takes two states in one tuple, as a function of the two."""
 
     @device
     def on_pair(first: Group, second: Group) -> Group:
@@ -38,16 +38,16 @@ def state_bytes(States: Group) -> int:
 
 @reused
 def make_load_at(Index: Type, INPUTS: int, WIDTH: int, RANK: int, LOADS: str) -> Function:
-    """`load_at(inputs, bases, walk, index, steps)` gives a Pack from each input.
+    """`load_at(inputs, bases, offset_calc, index, steps)` gives a Pack from each input.
 
-    They lie at `index` of a walk that starts from the offsets `bases`.
+    They lie at element `index` of an offset calculator, counted from the offsets `bases`.
     """
     locate = make_locate(Index, RANK, INPUTS)
 
     @device
-    def load_at(inputs: Group, bases: Pointer, walk: Group, index: int, steps: Pointer) -> Group:
+    def load_at(inputs: Group, bases: Pointer, offset_calc: Group, index: int, steps: Pointer) -> Group:
         offsets = registers(Index, INPUTS)
-        locate(index, walk, offsets)
+        locate(index, offset_calc, offsets)
         for k in unrolled(INPUTS):
             offsets[k] += bases[k]
         return load_each(inputs, offsets, steps, WIDTH, LOADS)

@@ -1,11 +1,14 @@
-"""outputs[column] = finish(the states lift(inputs[:, column]), combined), where memory runs across
-the columns.
+"""A reduction of each column, where memory runs across the columns.
 
-A team of 2^lane_bits threads owns WIDTH neighbouring columns, and neighbouring threads belong to
-neighbouring teams. On each trip a lane loads STEPS vectors, a team's height apart, and folds them
-before it adds them to its running states. The grid's y splits a column into shares; each then has
-its own run of `results` outputs, for another launch to combine. Each input is read once.
-Assumes that WIDTH divides the fastest kept extent.
+outputs[column] = finish(the states lift(inputs[:, column]), combined).
+
+Algorithm: a coalesced column reduction: serial in each thread, then by warp shuffles and shared memory.
+
+A group of 2^lane_bits threads owns WIDTH neighbouring columns, and neighbouring threads belong to
+neighbouring groups. On each iteration a lane loads STEPS vectors, a group's height apart, and folds them
+before it adds them to its running states. The grid's y splits a column into shares; each then has its own run
+of `results` outputs, for another launch to combine. Each input is read once. Assumes that WIDTH divides the
+fastest kept extent.
 """
 
 from numba import cuda
@@ -60,7 +63,7 @@ def build(
         lane = int32(cuda.threadIdx.x << lane_bits >> THREAD_BITS)
         column = Index((cuda.blockIdx.x * across + (cuda.threadIdx.x & (across - 1))) * WIDTH)
 
-        # Find the columns. A team past the last one has an empty share.
+        # Find the columns. A group past the last one has an empty share.
         bases, steps, states = registers(Index, INPUTS), registers(Index, INPUTS), registers(State, WIDTH)
         locate(column, kept, bases)
         for k in unrolled(INPUTS):
@@ -70,7 +73,7 @@ def build(
         start = Index(cuda.blockIdx.y * share)
         stop = Index(start + min(share, Index(count - start)) if column < results else 0)
 
-        loaded, trip = registers(Loaded, STEPS), registers(State, WIDTH)
+        loaded, partial = registers(Loaded, STEPS), registers(State, WIDTH)
         index = Index(start + lane)
         while index < stop:
             # Load.
@@ -79,15 +82,15 @@ def build(
                 if s == 0 or at < stop:
                     loaded[s] = load_at(inputs, bases, reduced, at, steps)
 
-            # Fold the trip's elements of each column.
+            # Fold the iteration's elements of each column.
             for s in unrolled(STEPS):
                 if s > 0 and Index(index + s * lanes) >= stop:
                     break
                 for i in unrolled(WIDTH):
                     element = lift(element_each(loaded[s], i), scalars)
-                    trip[i] = append_states(trip[i], element) if s > 0 else element
+                    partial[i] = append_states(partial[i], element) if s > 0 else element
             for i in unrolled(WIDTH):
-                states[i] = append_states(states[i], trip[i])
+                states[i] = append_states(states[i], partial[i])
             index = Index(index + STEPS * lanes)
 
         # Combine the lanes, and store.

@@ -1,5 +1,9 @@
-"""outputs[i] = finish(the states lift(inputs[i, j], inner[i, j]) over j, combined), where inner[i, j] is the
-states inner_lift(inputs[i, j, :]), combined: distances between points, say, and the nearest of them.
+"""A reduction of reductions over all pairs (i, j): distances between points, say, and the nearest of them.
+
+outputs[i] = finish(the states lift(inputs[i, j], inner[i, j]) over j, combined), where inner[i, j] is the
+states inner_lift(inputs[i, j, :]), combined.
+
+Algorithm: an all-pairs reduction with register blocking, which never stores the matrix of pairs.
 
 The inputs are small, and come from the caches. A thread owns one result, and every `splits`th j; each split
 has its own run of `results` outputs, for another launch to combine. It takes STEPS values of j at once, which
@@ -110,15 +114,15 @@ def build(
                 fold_vectors(inner, inputs, starts, steps, at, scalars)
                 at = int32(at + WIDTH)
 
-            # Fold the trip's pairs.
-            trip = state[0]
+            # Fold the iteration's pairs.
+            partial = state[0]
             for s in unrolled(STEPS):
                 packs = load_each(inputs, advance(starts, s * INPUTS), steps, 1, LOADS)
                 pair = lift(element_each(packs, 0) + inner[s], scalars)
-                longer = append_states(trip, pair) if s > 0 else pair
+                longer = append_states(partial, pair) if s > 0 else pair
                 if s == 0 or Index(index + s * splits) < count:
-                    trip = longer
-            state[0] = append_states(state[0], trip)
+                    partial = longer
+            state[0] = append_states(state[0], partial)
             index = Index(index + STEPS * splits)
         store_results(outputs, thread, state, scalars)
 

@@ -1,11 +1,15 @@
-"""outputs[row] = finish(the states lift(inputs[row, :]), combined), where memory runs along the rows.
+"""A reduction of each row, where memory runs along the rows.
 
-A team of 2^lane_bits neighbouring threads owns ROWS rows, a block's teams apart. On each trip a
-lane loads STEPS vectors of each, a team's width apart, and folds them before it adds them to its
-running state, which keeps chains of roundings short. The grid's y splits a row into shares; each
-then has its own run of `results` outputs, for another launch to combine. Each input is read once.
-Assumes that WIDTH divides the fastest reduced extent, unless RAGGED. Then there is one reduced
-axis, ROWS is 1, and the first input alone is read in vectors.
+outputs[row] = finish(the states lift(inputs[row, :]), combined).
+
+Algorithm: a tree reduction: serial in each thread, then by warp shuffles and shared memory.
+
+A group of 2^lane_bits neighbouring threads owns ROWS rows, which interleave with those of the other groups.
+On each iteration a lane loads STEPS vectors of each, a group's width apart, and folds them before it adds
+them to its running state, which keeps chains of roundings short. The grid's y splits a row into shares; each
+then has its own run of `results` outputs, for another launch to combine. Each input is read once. Assumes
+that WIDTH divides the fastest reduced extent, unless RAGGED. Then there is one reduced axis, ROWS is 1, and
+the first input alone is read in vectors.
 """
 
 from numba import cuda
@@ -72,14 +76,14 @@ def build(
         lane_bits: int,
     ) -> None:
         slots = carve(cuda.shared.array(SLOT_BYTES, uint8, alignment=16), 0, State)
-        lanes, teams = int32(1 << lane_bits), int32(THREADS >> lane_bits)
+        lanes, groups = int32(1 << lane_bits), int32(THREADS >> lane_bits)
         lane = int32(cuda.threadIdx.x & (lanes - 1))
-        first_row = Index(cuda.blockIdx.x * ROWS * teams + (cuda.threadIdx.x >> lane_bits))
+        first_row = Index(cuda.blockIdx.x * ROWS * groups + (cuda.threadIdx.x >> lane_bits))
 
-        # Find the rows. A team past the last row repeats it, and stores nothing.
+        # Find the rows. A group past the last row repeats it, and stores nothing.
         bases, steps, states = registers(Index, BASES), registers(Index, INPUTS), registers(State, ROWS)
         for r in unrolled(ROWS):
-            locate(min(Index(first_row + r * teams), Index(results - 1)), kept, advance(bases, r * INPUTS))
+            locate(min(Index(first_row + r * groups), Index(results - 1)), kept, advance(bases, r * INPUTS))
             states[r] = identity((), scalars)
         for k in unrolled(INPUTS):
             steps[k] = reduced[STRIDES_AT + k]
@@ -87,7 +91,7 @@ def build(
         start = Index(cuda.blockIdx.y * share)
         stop = Index(head + start + min(share, Index(body - start)))
 
-        loaded, trip = registers(Loaded, VECTORS), registers(State, ROWS)
+        loaded, partial = registers(Loaded, VECTORS), registers(State, ROWS)
         index, apart = Index(head + start + lane * WIDTH), int32(lanes * WIDTH)
         while index < stop:
             # Load.
@@ -97,7 +101,7 @@ def build(
                     if s == 0 or at < stop:
                         loaded[s * ROWS + r] = load_at(inputs, advance(bases, r * INPUTS), reduced, at, steps)
 
-            # Fold each vector, then the trip's vectors.
+            # Fold each vector, then the iteration's vectors.
             for s in unrolled(STEPS):
                 if s > 0 and Index(index + s * apart) >= stop:
                     break
@@ -106,9 +110,9 @@ def build(
                     vector = lift(element_each(packs, 0), scalars)
                     for i in unrolled(WIDTH - 1):
                         vector = append_states(vector, lift(element_each(packs, i + 1), scalars))
-                    trip[r] = append_states(trip[r], vector) if s > 0 else vector
+                    partial[r] = append_states(partial[r], vector) if s > 0 else vector
             for r in unrolled(ROWS):
-                states[r] = append_states(states[r], trip[r])
+                states[r] = append_states(states[r], partial[r])
             index = Index(index + STEPS * apart)
 
         # The first share takes the row's ends.
@@ -122,7 +126,7 @@ def build(
         # Combine the lanes, and store.
         for r in unrolled(ROWS):
             states[r] = combine_row(states[r], advance(slots, r * WARPS), lanes)
-            row = Index(first_row + r * teams)
+            row = Index(first_row + r * groups)
             if lane == 0 and row < results:
                 store_results(outputs, cuda.blockIdx.y * results + row, advance(states, r), scalars)
 

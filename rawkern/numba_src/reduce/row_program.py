@@ -1,10 +1,12 @@
 """outputs[row, :] = finish(inputs[row, :], the states of several reductions of the row), in one pass.
 
-A team of LANES neighbouring threads, or a CLUSTER of blocks, holds a row of the inputs that HELD names in
-registers. A lane owns VECTORS vectors, a team's width apart. Each pass lifts the row's elements to states and
-combines them, and may use the states of the passes before it. The inputs that LOADS names are loaded last.
-ROW_STORES names the outputs that have one result for each row. With REPACK, only the loaded words stay in
-registers between passes, and what was made of them is made again. Assumes that WIDTH divides the rows.
+Algorithm: a persistent reduction, in which a row stays in registers through several fused passes.
+
+A group of LANES neighbouring threads, or a CLUSTER of blocks, holds a row of the inputs that HELD names in
+registers. A lane owns VECTORS vectors, a group's width apart. Each pass lifts the row's elements to states
+and combines them, and may use the states of the passes before it. The inputs that LOADS names are loaded
+last. ROW_STORES names the outputs that have one result for each row. With REPACK, only the loaded words stay
+in registers between passes, and what was made of them is made again. Assumes that WIDTH divides the rows.
 """
 
 from numba import cuda
@@ -24,7 +26,7 @@ from rawkern.numba_src.lib.base import (
     uint8,
     unrolled,
 )
-from rawkern.numba_src.lib.block_reduce import WARP, make_combine_row, meet_cluster
+from rawkern.numba_src.lib.block_reduce import WARP, make_combine_row, sync_cluster
 from rawkern.numba_src.lib.llvm.operands import either_each, pack_each, values_of
 from rawkern.numba_src.lib.offset_calculator import make_locate
 from rawkern.numba_src.lib.operands import element_each, load_each, make_step_of, packs_of, store_each
@@ -63,7 +65,10 @@ def build(
     step_of = make_step_of(Index, HELD.rstrip("-") + LOADS.lstrip("-") + STORES)
 
     def make_run_passes(PASS: int) -> Function:
-        """`known` is the states so far. `left` is the elements from the lane's first on."""
+        """Run the reduction passes from PASS on, and return all the states.
+
+        `known` is the states so far. `left` is the elements from the lane's first on.
+        """
         if len(States) == PASS:
             return device(lambda held, left, known, scalars: known)
         State, SLOT_BYTES = values_of(States[PASS]), SLOTS * state_bytes(States[PASS])
@@ -102,15 +107,15 @@ def build(
 
     @cuda.jit(launch_bounds=(THREADS, BLOCKS))
     def row_program(
-        inputs: Group, outputs: Group, scalars: Group, walk: Group, along: Group, rows: int, count: int
+        inputs: Group, outputs: Group, scalars: Group, offset_calc: Group, along: Group, rows: int, count: int
     ) -> None:
         cluster_dims(CLUSTER)
         first = int32((cuda.blockIdx.x % CLUSTER * LANES + cuda.threadIdx.x % LANES) * WIDTH)
         row = Index(cuda.blockIdx.x // CLUSTER * (THREADS // LANES) + cuda.threadIdx.x // LANES)
 
-        # Load. A team past the last row repeats it, and so does a lane past the last vector.
+        # Load. A group past the last row repeats it, and so does a lane past the last vector.
         starts, steps, offsets = registers(Index, ARRAYS), registers(Index, ARRAYS), registers(Index, ARRAYS)
-        locate(min(row, Index(rows - 1)), walk, starts)
+        locate(min(row, Index(rows - 1)), offset_calc, starts)
         for k in unrolled(ARRAYS):
             steps[k] = step_of(k, along[k])
         held = registers(Held, VECTORS)
@@ -118,7 +123,7 @@ def build(
             find_vector(v, first, count, starts, steps, offsets)
             held[v] = load_each(inputs, offsets, steps, WIDTH, HELD)
         if CLUSTER > 1:
-            meet_cluster()
+            sync_cluster()
 
         # Reduce.
         known = run_passes(held, int32(count - first), (), scalars)

@@ -1,12 +1,15 @@
-"""target[j, column] = lift(source[0, column]), ... lift(source[j, column]), combined, where memory runs
-across the columns.
+"""An inclusive scan of each column, where memory runs across the columns.
 
-A block owns a tile, 2^across_bits vectors wide, and a thread STEPS successive rows of one vector.
-`tiles` of them side by side make a band. If CHAINED, each tile waits for the running totals of the one
-above and posts its own in their place, with the next band as the tag. Otherwise `carries` has a row of
-running totals for each band but the first. Each element is read once and written once, by one thread,
-so `target` may be `source`. What is held past a column's end reaches no result.
-Assumes that WIDTH divides the fastest kept extent, and zeros in `posts`.
+target[j, column] = lift(source[0, column]), ... lift(source[j, column]), combined.
+
+Algorithm: a single-pass chained scan or, without CHAINED, the last step of reduce-then-scan.
+
+A block owns a tile, 2^across_bits vectors wide, and a thread STEPS successive rows of one vector. `tiles` of
+them side by side make a band. If CHAINED, each tile waits for the running totals of the one above and
+publishes its own in their place, with the next band as the tag. Otherwise `carries` has a row of running
+totals for each band but the first. Each element is read once and written once, by one thread, so `target` may
+be `source`. What is held past a column's end reaches no result. Assumes that WIDTH divides the fastest kept
+extent, and zeros in `status`.
 """
 
 from typing import NamedTuple
@@ -33,7 +36,7 @@ from rawkern.numba_src.lib.base import (
     unrolled,
 )
 from rawkern.numba_src.lib.block_reduce import WARP, WARP_BITS
-from rawkern.numba_src.lib.look_back import make_posts, make_take_ticket
+from rawkern.numba_src.lib.look_back import make_status, make_take_ticket
 from rawkern.numba_src.lib.offset_calculator import make_locate
 from rawkern.numba_src.lib.prefix import make_scan_warp, on_numbers
 
@@ -66,14 +69,14 @@ def build(
         make_locate(Index, RANK, len(Bases._fields)),
         make_take_ticket(int64),
     )
-    scan_warp, (post, await_post) = make_scan_warp(join), make_posts(State)
+    scan_warp, (publish_status, await_status) = make_scan_warp(join), make_status(State)
 
     @cuda.jit(launch_bounds=(THREADS, BLOCKS))
     def scan_columns(
         source: Pointer,
         target: Pointer,
         counter: Pointer,
-        posts: Pointer,
+        status: Pointer,
         carries: Pointer,
         identity: float,
         kept: Group,
@@ -127,12 +130,12 @@ def build(
                 at = int32(at + breadth)
             if band > 0:
                 carry = (
-                    await_post(posts, corner + c, band)
+                    await_status(status, corner + c, band)
                     if CHAINED
                     else carries[(band - 1) * columns + corner + c]
                 )
             if CHAINED and band + 1 < bands:
-                post(posts, corner + c, int32(band + 1), join(carry, total))
+                publish_status(status, corner + c, int32(band + 1), join(carry, total))
             at = c
             while at < stop:
                 totals[at] = join(carry, totals[at])

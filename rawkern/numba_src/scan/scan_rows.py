@@ -1,14 +1,17 @@
-"""target[row, j] = lift(source[row, 0]), ... lift(source[row, j]), combined, where memory runs along the
-rows.
+"""An inclusive scan of each row, where memory runs along the rows.
 
-A team of 2^lane_bits neighbouring threads owns a tile of a row. Each of its warps has one stretch, in
-which a lane holds STEPS vectors, a warp's width apart. A row of several `tiles` has teams of a whole
-block, which post their totals in a tree: level 0 has those of tiles, and each further level those of
-32 posts below. What precedes a tile is then up to 31 posts on each level. So no chain of waits runs
-along the row, and the order of combination is fixed. Each element is read once and written once, by
-one thread, so `target` may be `source`. What is held past a row's end reaches no result.
-A block waits for the slowest load of all those before it, so each fetches into L2 the tile that is `ahead`.
-Assumes that WIDTH divides `count`, steps of 1 unless WIDTH is 1, and zeros in `posts`.
+target[row, j] = lift(source[row, 0]), ... lift(source[row, j]), combined.
+
+Algorithm: a single-pass scan with decoupled look-back, over a fixed tree so that results repeat bit for bit.
+
+A group of 2^lane_bits neighbouring threads owns a tile of a row. Each of its warps has one stretch, in which
+a lane holds STEPS vectors, a warp's width apart. A row of several `tiles` has groups of a whole block, which
+publish their totals as a tree of status entries: level 0 has those of tiles, and each further level those of
+32 entries below. What precedes a tile is then up to 31 entries on each level. So no chain of waits runs along
+the row, and the order of combination is fixed. Each element is read once and written once, by one thread, so
+`target` may be `source`. What is held past a row's end reaches no result. A block waits for the slowest load
+of all those before it, so each fetches into L2 the tile that is `ahead`. Assumes that WIDTH divides `count`,
+steps of 1 unless WIDTH is 1, and zeros in `status`.
 """
 
 from typing import NamedTuple
@@ -38,7 +41,7 @@ from rawkern.numba_src.lib.base import (
     unrolled,
 )
 from rawkern.numba_src.lib.block_reduce import WARP, WARP_BITS
-from rawkern.numba_src.lib.look_back import make_posts, make_take_ticket
+from rawkern.numba_src.lib.look_back import make_status, make_take_ticket
 from rawkern.numba_src.lib.offset_calculator import make_locate
 from rawkern.numba_src.lib.prefix import make_scan_warp, on_numbers
 
@@ -54,15 +57,15 @@ class Bases(NamedTuple):
 
 @reused
 def make_look_back(join: Function, State: Type) -> Function:
-    scan_warp, (post, await_post) = make_scan_warp(join), make_posts(State)
+    scan_warp, (publish_status, await_status) = make_scan_warp(join), make_status(State)
 
     @device
     def look_back(
-        posts: Pointer, tile: int, tiles: int, levels: int, total: float, identity: float, found: Pointer
+        status: Pointer, tile: int, tiles: int, levels: int, total: float, identity: float, found: Pointer
     ) -> None:
-        """Warp w combines the posts of level w that precede the tile.
+        """Look back: warp w combines the status entries of level w that precede the tile.
 
-        The first warp also posts the tile's total and that of every group that the tile ends, each
+        The first warp also publishes the tile's total and that of every subtree that the tile ends, each
         before it waits for anything higher.
         """
         warp, place = int32(cuda.threadIdx.x >> WARP_BITS), int32(cuda.threadIdx.x & (WARP - 1))
@@ -71,10 +74,10 @@ def make_look_back(join: Function, State: Type) -> Function:
             own = int32(tile >> WARP_BITS * level)
             earlier, slot = int32(own & (WARP - 1)), int64(level) * tiles + own
             if cuda.threadIdx.x == 0:
-                post(posts, slot, int32(1), total)
+                publish_status(status, slot, int32(1), total)
             state = identity
             if place < earlier:
-                state = await_post(posts, slot - earlier + place, int32(1))
+                state = await_status(status, slot - earlier + place, int32(1))
             state = scan_warp(state, identity, int32(1), int32(WARP))[1]
             if level == warp and place == 0:
                 found[level] = state
@@ -112,7 +115,7 @@ def build(
         source: Pointer,
         target: Pointer,
         counter: Pointer,
-        posts: Pointer,
+        status: Pointer,
         identity: float,
         kept: Group,
         source_step: int,
@@ -161,7 +164,7 @@ def build(
                 vector[i] = join(before, vector[i])
             total = join(total, step_total)
 
-        # Take in the team's earlier warps, and the row's earlier tiles.
+        # Take in the group's earlier warps, and the row's earlier tiles.
         before = identity
         if lanes > WARP:
             if thread & (WARP - 1) == 0:
@@ -174,7 +177,7 @@ def build(
                 total = join(total, totals[w])
         if tiles > 1:
             look_back(
-                advance(posts, group * levels * tiles * WORDS), tile, tiles, levels, total, identity, found
+                advance(status, group * levels * tiles * WORDS), tile, tiles, levels, total, identity, found
             )
             cuda.syncthreads()
             for level in unrolled(WARPS):

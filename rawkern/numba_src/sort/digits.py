@@ -34,7 +34,7 @@ _add_one = ptx("red.shared.add.u32 [$at], 1;", at="r")
 
 @reused
 def make_key_of(encode: Function) -> Function:
-    """`key_of(bits, order)`."""
+    """`key_of(bits, order)` turns an element's bits into its sort key."""
     return device(lambda bits, order: encode((bits,), order)[0])
 
 
@@ -44,13 +44,13 @@ def digit_of(key: int, shift: int) -> int:
 
 
 @device
-def tally(counter: Pointer) -> None:
+def increment(counter: Pointer) -> None:
     """Adds 1 to a counter in shared memory."""
     _add_one(shared_address(counter))
 
 
 @device
-def vote(test: bool) -> int:
+def ballot(test: bool) -> int:
     """The lanes for which `test` holds, as bits."""
     return int32(cuda.ballot_sync(-1, test))
 

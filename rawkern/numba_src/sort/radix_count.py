@@ -1,5 +1,7 @@
 """histograms[row, p, d] = how many of the row's keys have d as their digit number p.
 
+Algorithm: the upfront histogram of Onesweep radix sort.
+
 A block owns one of a row's `shares`, a tile in every so many. It counts all the digits in shared
 memory, and adds those counts to the row's. Each element is read once.
 Assumes that a row is dense, and zeros in `histograms`.
@@ -23,7 +25,7 @@ from rawkern.numba_src.lib.base import (
     unrolled,
 )
 from rawkern.numba_src.lib.look_back import FETCH_ADD
-from rawkern.numba_src.sort.digits import DIGIT_BITS, RADIX, THREADS, digit_of, make_key_of, tally
+from rawkern.numba_src.sort.digits import DIGIT_BITS, RADIX, THREADS, digit_of, increment, make_key_of
 
 
 def build(*, encode: Function, Element: Type, Index: Type, ITEMS: int) -> Kernel:
@@ -52,7 +54,7 @@ def build(*, encode: Function, Element: Type, Index: Type, ITEMS: int) -> Kernel
                     break
                 key = key_of(held[i], order)
                 for p in unrolled(PASSES):
-                    tally(advance(counts, p * RADIX + digit_of(key, int32(p * DIGIT_BITS))))
+                    increment(advance(counts, p * RADIX + digit_of(key, int32(p * DIGIT_BITS))))
             first = Index(first + shares * TILE)
         cuda.syncthreads()
 

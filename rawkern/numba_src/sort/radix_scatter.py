@@ -1,12 +1,14 @@
 """One pass of a radix sort: each row of `source`, in the order of its keys' digit number `sweep`, stably.
 
-A block owns a tile of a row, and each warp one stretch of it, in which a lane holds ITEMS elements, a
-warp's width apart. The block sorts its tile into shared memory, so that its stores come in runs.
-Thread d finds where the run of digit d goes, by looking back over the earlier tiles' posts. A post is
-a number above a 2-bit tag: first the tile's own count, and later where its run ends. The tags move on
-with each pass, so all passes share the posts. If INDEXED, each element takes its first place along:
-from `origins` after the first pass, to `places` before the last, and then to `indices`.
-Each element is read once and written once. Assumes dense rows, and zeros in `posts` before pass 0.
+Algorithm: a digit-binning pass of Onesweep, a least-significant-digit radix sort with decoupled look-back.
+
+A block owns a tile of a row, and each warp one stretch of it, in which a lane holds ITEMS elements, a warp's
+width apart. The block sorts its tile into shared memory, so that its stores come in runs. Thread d finds
+where the run of digit d goes, by looking back over the earlier tiles' status. A status is a number above a
+2-bit tag: first the tile's own count (its aggregate), and later where its run ends (its inclusive prefix).
+The tags move on with each pass, so all passes share one status array. If INDEXED, each element takes its
+first place along: from `origins` after the first pass, to `places` before the last, and then to `indices`.
+Each element is read once and written once. Assumes dense rows, and zeros in `status` before pass 0.
 """
 
 from numba import cuda
@@ -32,22 +34,22 @@ from rawkern.numba_src.lib.base import (
     unrolled,
 )
 from rawkern.numba_src.lib.block_reduce import WARP, WARP_BITS
-from rawkern.numba_src.lib.look_back import PEEK, POKE, make_take_ticket
+from rawkern.numba_src.lib.look_back import LOAD_RELAXED, STORE_RELAXED, make_take_ticket
 from rawkern.numba_src.sort.digits import (
     DIGIT_BITS,
     RADIX,
     THREADS,
     WARPS,
+    ballot,
     count_earlier,
     digit_of,
+    increment,
     make_key_of,
     make_scan_block,
     sync_warp,
-    tally,
-    vote,
 )
 
-LOOKS = 4  # the posts that a thread has in flight
+LOOKS = 4  # the loads of status that a thread has in flight
 
 _and = ptx("and.b32 $result, $a, $b;", returns="r", pure=True, a="r", b="r")
 _not = ptx("not.b32 $result, $a;", returns="r", pure=True, a="r")
@@ -55,29 +57,32 @@ _not = ptx("not.b32 $result, $a;", returns="r", pure=True, a="r")
 
 @device
 def peers_of(cursor: Pointer) -> int:
-    """The lanes that point at the same one of RADIX cursors. Eight votes stand in for the slow `match`.
+    """The lanes that point at the same one of RADIX cursors. Eight ballots stand in for the slow `match`.
 
     Left to the compiler, the test of a bit and the choice after it take twice the instructions.
     """
     peers = int32(-1)
     for bit in unrolled(DIGIT_BITS):
         is_set = _and(shared_address(cursor), 4 << bit) != 0
-        lanes = vote(is_set)
+        lanes = ballot(is_set)
         peers = int32(peers & select(is_set, lanes, _not(lanes)))
     return peers
 
 
 @reused
 def make_look_back(Index: Type) -> Function:
-    peek = PEEK[Index]
+    load_relaxed = LOAD_RELAXED[Index]
 
     @device
-    def look_back(posts: Pointer, tile: int, counted: int, ended: int) -> int:
-        """Where the run of the tile before ends. The first tile posts only an end, so no search passes it."""
+    def look_back(status: Pointer, tile: int, counted: int, ended: int) -> int:
+        """Look back to find where the previous tile's run ends.
+
+        The first tile publishes only an end, so no search passes it.
+        """
         total, words = Index(0), registers(Index, LOOKS)
         while True:
             for k in unrolled(LOOKS):
-                words[k] = peek(advance(posts, max(int32(tile - 1 - k), int32(0)) * RADIX))
+                words[k] = load_relaxed(advance(status, max(int32(tile - 1 - k), int32(0)) * RADIX))
             for k in unrolled(LOOKS):
                 tag = int32(words[k] & 3)
                 if tag == ended:
@@ -92,7 +97,7 @@ def make_look_back(Index: Type) -> Function:
 def build(*, encode: Function, Element: Type, Index: Type, ITEMS: int, BLOCKS: int, INDEXED: bool) -> Kernel:
     PASSES, TILE, CURSORS = size_of(Element), THREADS * ITEMS, WARPS * RADIX
     ORIGINS = TILE if INDEXED else 1
-    key_of, poke, take_ticket = make_key_of(encode), POKE[Index], make_take_ticket(Index)
+    key_of, store_relaxed, take_ticket = make_key_of(encode), STORE_RELAXED[Index], make_take_ticket(Index)
     scan_block, scan_row, look_back = make_scan_block(int32), make_scan_block(Index), make_look_back(Index)
 
     @cuda.jit(launch_bounds=(THREADS, BLOCKS))
@@ -104,7 +109,7 @@ def build(*, encode: Function, Element: Type, Index: Type, ITEMS: int, BLOCKS: i
         indices: Pointer,
         histograms: Pointer,
         counter: Pointer,
-        posts: Pointer,
+        status: Pointer,
         order: Group,
         pitch: int,
         count: int,
@@ -132,7 +137,7 @@ def build(*, encode: Function, Element: Type, Index: Type, ITEMS: int, BLOCKS: i
         tile = int32(number - row * tiles)
         first, size = Index(tile * TILE + inside), int32(min(Index(count - tile * TILE), Index(TILE)))
         left, base = int32(size - inside), Index(row * count)
-        posts = advance(posts, int64(row) * tiles * RADIX + thread)
+        status = advance(status, int64(row) * tiles * RADIX + thread)
 
         # Load, and count each warp's digits. Padding has the last digit, and so stays last.
         held, digits, ranks = registers(Element, ITEMS), registers(int32, ITEMS), registers(int32, ITEMS)
@@ -145,15 +150,15 @@ def build(*, encode: Function, Element: Type, Index: Type, ITEMS: int, BLOCKS: i
             for i in unrolled(ITEMS):
                 digits[i] = select(i * WARP < left, digits[i], RADIX - 1)
         for i in unrolled(ITEMS):
-            tally(advance(own_cursors, digits[i]))
+            increment(advance(own_cursors, digits[i]))
         cuda.syncthreads()
 
-        # Post the tile's counts, and point each warp's cursors at its part of each run.
+        # Publish the tile's counts, and point each warp's cursors at its part of each run.
         run = int32(0)
         for w in unrolled(WARPS):
             run = int32(run + cursors[w * RADIX + thread])
         if tile > 0:
-            poke(advance(posts, tile * RADIX), run << 2 | counted)
+            store_relaxed(advance(status, tile * RADIX), run << 2 | counted)
         earlier = scan_block(run, slots)
         cursor = start = int32(earlier.warps + earlier.lanes)
         for w in unrolled(WARPS):
@@ -182,8 +187,8 @@ def build(*, encode: Function, Element: Type, Index: Type, ITEMS: int, BLOCKS: i
             lower = scan_row(histograms[(int64(row) * PASSES + sweep) * RADIX + thread], row_slots)
             goal = Index(lower.warps + lower.lanes)
         else:
-            goal = look_back(posts, tile, counted, ended)
-        poke(advance(posts, tile * RADIX), (goal + run) << 2 | ended)
+            goal = look_back(status, tile, counted, ended)
+        store_relaxed(advance(status, tile * RADIX), (goal + run) << 2 | ended)
         moves[thread] = base + goal - start
         cuda.syncthreads()
 

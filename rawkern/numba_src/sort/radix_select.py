@@ -1,5 +1,7 @@
 """From each tile of a row, the `kept` elements with the lowest keys, and where each came from.
 
+Algorithm: radix select, from the most significant digit down.
+
 A block owns a tile, and each warp one stretch of it, in which a lane holds ITEMS keys, a warp's width
 apart. The block finds the last key to keep, one digit at a time from the top. It stores all below that
 key and then the first that equal it, so equal keys stay in their order. A short last tile may give
@@ -32,13 +34,13 @@ from rawkern.numba_src.sort.digits import (
     RADIX,
     THREADS,
     WARPS,
+    ballot,
     count_bits,
     count_earlier,
     digit_of,
+    increment,
     make_key_of,
     make_scan_block,
-    tally,
-    vote,
 )
 
 TIE = 1 << 16  # two counts share a word: keys below the last, and in these units its equals
@@ -89,7 +91,7 @@ def build(*, encode: Function, Element: Type, Key: Type, ITEMS: int) -> Kernel:
             cuda.syncthreads()
             for i in unrolled(ITEMS):
                 if Key(keys[i] & known) == last:
-                    tally(advance(counts, digit_of(keys[i], shift)))
+                    increment(advance(counts, digit_of(keys[i], shift)))
             cuda.syncthreads()
             own = counts[thread]
             lower = scan_block(own, slots)
@@ -109,9 +111,9 @@ def build(*, encode: Function, Element: Type, Key: Type, ITEMS: int) -> Kernel:
 
         # List the places in shared memory, and store what lies at them.
         for i in unrolled(ITEMS):
-            either = vote(keys[i] <= last)
+            either = ballot(keys[i] <= last)
             if either:
-                below = vote(keys[i] < last)
+                below = ballot(keys[i] < last)
                 equal = int32(either ^ below)
                 at = int32(
                     next_below + count_earlier(below) if keys[i] < last else next_tie + count_earlier(equal)

@@ -1,11 +1,13 @@
 """The first `kept` elements of each short row in the order of their keys, and where each came from.
 
-A team of 2^lane_bits neighbouring threads owns a row, and sorts it in registers by a bitonic network,
-ITEMS entries to a thread. An entry is a key and its place in the row. So no two are equal, which makes
-the sort stable, and padding with the largest key comes last. Partners in other lanes are reached by
-shuffles, and those in other warps through shared memory. Each element is read from memory once, and
-again from the cache. `wanted` has bit 0 for values, bit 1 for indices, and bit 2 to look those up
-in `origins`. Assumes that a row is dense and fits its team, and one `pitch` for `source` and `origins`.
+Algorithm: bitonic sort.
+
+A group of 2^lane_bits neighbouring threads owns a row, and sorts it in registers by a bitonic network, ITEMS
+entries to a thread. An entry is a key and its place in the row. So no two are equal, which makes the sort
+stable, and padding with the largest key comes last. Partners in other lanes are reached by shuffles, and
+those in other warps through shared memory. Each element is read from memory once, and again from the cache.
+`wanted` has bit 0 for values, bit 1 for indices, and bit 2 to look those up in `origins`. Assumes that a row
+is dense and fits its group, and one `pitch` for `source` and `origins`.
 """
 
 from numba import cuda
@@ -95,7 +97,7 @@ def build(*, encode: Function, Element: Type, Key: Type, ITEMS: int) -> Kernel:
         row = int64(cuda.blockIdx.x) * (THREADS >> lane_bits) + (thread >> lane_bits)
         source = advance(source, min(row, rows - 1) * pitch)
 
-        # Load. A team past the last row repeats it, and stores nothing.
+        # Load. A group past the last row repeats it, and stores nothing.
         keys, places = registers(Key, ITEMS), registers(int32, ITEMS)
         for i in unrolled(ITEMS):
             places[i] = i * lanes + lane
@@ -138,7 +140,7 @@ def build(*, encode: Function, Element: Type, Key: Type, ITEMS: int) -> Kernel:
             merge_held(keys, places, int32(ITEMS), descends)
             size = int32(size * 2)
 
-        # Deal the places out along the team, and store what lies at them.
+        # Deal the places out along the group, and store what lies at them.
         for i in unrolled(ITEMS):
             shared_places[swizzled(int32(thread * ITEMS + i))] = places[i]
         cuda.syncthreads()

@@ -160,7 +160,7 @@ def select(condition: Type, if_true: Type, if_false: Type) -> Definition:
 
 @builtin
 def quotient(integer: Type, dividend: Type, divisor: Type) -> Definition:
-    """Of two numbers that are not negative, as an `integer`. Numba's `//` branches on a divisor of 0."""
+    """Divide two numbers that are not negative, as `integer`. Numba's `//` branches on a divisor of 0."""
     kind = named_type(integer)
 
     def emit(code: Code, _: Value, a: Value, b: Value) -> Value:

@@ -203,14 +203,14 @@ def carve(memory: Type, byte_offset: Type, element: Type) -> Definition:
 
 @builtin
 def load(pointer: Type, offset: Type, width: Type) -> Definition:
-    """`width` elements in one access, which must be aligned to its size."""
+    """Load `width` elements in one access, which must be aligned to its size."""
     pack = Pack(pointer.dtype, literal(width))
     return pack, lambda code, base, at, _: pack.load(code, element_address(code, base, at, offset))
 
 
 @builtin
 def store(pointer: Type, offset: Type, pack: Type) -> Definition:
-    """A Pack in one access, which must be aligned to its size."""
+    """Store a Pack in one access, which must be aligned to its size."""
     return types.void, lambda code, base, at, vector: pack.store(
         code, element_address(code, base, at, offset), vector
     )
@@ -232,7 +232,7 @@ def make_pack(element: Type, values: Type, width: Type) -> Definition:
 
 @builtin
 def read(pointer: Type, offset: Type) -> Definition:
-    """One element, widened."""
+    """Load one element, widened to its type in registers."""
 
     def emit(code: Code, base: Value, at: Value) -> Value:
         address = as_bits(code, element_address(code, base, at, offset), pointer.dtype)
@@ -243,7 +243,7 @@ def read(pointer: Type, offset: Type) -> Definition:
 
 @builtin
 def write(pointer: Type, offset: Type, value: Type) -> Definition:
-    """One element, rounded."""
+    """Round one value to the pointer's type, and store it."""
 
     def emit(code: Code, base: Value, at: Value, held: Value) -> None:
         bits = narrow(code, pointer.dtype, code.cast(held, value, compute_type(pointer.dtype)))

@@ -67,7 +67,7 @@ class _Operands:
 
 @builtin
 def load_each(pointers: Type, offsets: Type, steps: Type, width: Type, access: Type) -> Definition:
-    """A Pack from each pointer. `offsets` and `steps` are `registers`."""
+    """Load a Pack from each pointer. `offsets` and `steps` are `registers`."""
     packs, letters = packs_of([pointer.dtype for pointer in pointers], literal(width)), literal(access)
 
     def emit(code: Code, bases: Value, at: Value, apart: Value, *_: Value) -> Value:
