@@ -19,6 +19,7 @@ from rawkern._plan.conv.plan import Settings, plan_conv, plan_unbiased_conv
 from rawkern._plan.epilogue import Epilogue
 from rawkern._plan.matmul import wgmma
 from rawkern._plan.matmul.plan import plan_biased, plan_matmul
+from rawkern._runtime.devices import get_device
 from rawkern._scalar.program import trace_function
 from rawkern._scalar.term import scalar_graph
 
@@ -49,7 +50,7 @@ def check(planner, operands, settings, expected, dtypes, order=None):
     builder = start_plan([array._spec for array in arrays])
     then = epilogue_for(operands[0].dtype, dtypes[0], *builder.operands[-2:])
     result = planner(builder, *builder.operands[:-2], *settings, then=then)
-    first, names = kernels_run(bind(builder, builder.finish([result]), False), *arrays)
+    first, names = kernels_run(bind(get_device(), builder.finish([result]), False), *arrays)
 
     u = expected + wide(residual)
     error = 16 * eps(compute_dtype(operands[0].dtype)) + eps(operands[0].dtype)
