@@ -1,7 +1,6 @@
 """What planners write a Plan with."""
 
 import contextlib
-import itertools
 import math
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -116,7 +115,8 @@ class PlanBuilder:
             raise ValueError(
                 f"the arrays are too large for {name}: it would take a grid of {(x, y, z)} blocks"
             )
-        params, values = zip(*itertools.starmap(_declare, arguments.items()), strict=True)
+        declared = [_declare(*named) for named in arguments.items()]
+        params, values = tuple(it[0] for it in declared), tuple(it[1] for it in declared)
         refuse_complex(name, (field.dtype for param in params for field in param.fields))
         size = sum(field.nbytes for param in params for field in param.fields) + 4 * len(params)
         if size > MAX_PARAMETER_BYTES:
