@@ -100,7 +100,10 @@ class Group:
 
 
 class Partition:
-    """`groups` has every stage that the results need, in an order in which they can run."""
+    """Sorts a function's stages into groups.
+
+    `groups` has every stage that the results need, in an order in which they can run.
+    """
 
     def __init__(self, stages: Sequence[Stage], results: Sequence[Map]) -> None:
         self.groups: list[Group] = []

@@ -55,7 +55,10 @@ def _finished(stages: Sequence[Reduce], states: Sequence[Term]) -> dict[int, Ter
 
 
 class FusedPlanner:
-    """`outs` has an operand of `plan` for each result, or None. The operands before those are the inputs."""
+    """Adds the launches of a lowered function to a plan.
+
+    `outs` has an operand of `plan` for each result, or None. The operands before those are the inputs.
+    """
 
     def __init__(self, plan: PlanBuilder, lowering: Lowering, outs: list[View | None]) -> None:
         results = lowering.results
@@ -364,7 +367,7 @@ class FusedPlanner:
             launch_reduce(*job)  # type: ignore[arg-type]
 
     def _launch_rows(self, domain: Domain, passes: list[list[Reduce]], stored: list[Map | Reduce]) -> str:
-        """As a row program. If that cannot be, it launches nothing and says why."""
+        """Launch reductions and maps as a row program. If that cannot be, launch nothing and say why."""
         stages = [stage for each in passes for stage in each]
         if any(self._inners(stages)):
             return "a reduction of pairs is a launch of its own"

@@ -94,7 +94,7 @@ def arrays_made(stage: Stage) -> tuple[View, ...]:
 
 
 def squeezed(values: Shape, shape: Shape) -> Shape:
-    """One of `values` for each axis of `shape`, but for the axes of one element."""
+    """Drop from `values`, which has one for each axis of `shape`, those of the axes of one element."""
     return tuple(value for value, extent in zip(values, shape, strict=True) if extent != 1)
 
 
@@ -127,7 +127,7 @@ def _axes(view: View) -> list[tuple[int, int]]:
 
 
 def seen_through(view: View, whole: View, strides: Sequence[int]) -> tuple[Shape, int] | None:
-    """Where `view` shows part of the dense array `whole`: the same part of an array that has `strides`.
+    """Apply a view of the dense array `whole` to another array of that shape, which has `strides`.
 
     That is its strides and the elements that it skips, or None if there are no such strides.
     """

@@ -45,7 +45,7 @@ def reaches_inside(attribute: str) -> bool:
 
 @functools.lru_cache(maxsize=4096)
 def summarise(code: CodeType) -> Summary:
-    """Of a function's code, and of the functions, lambdas and comprehensions inside it."""
+    """Scan a function's code, and that of the functions, lambdas and comprehensions inside it."""
     found = list(_scan(code, set(code.co_freevars)))
     loads = tuple(dict.fromkeys(it for it in found if isinstance(it, Load)))
     obstacle = next((it for it in found if isinstance(it, str)), "")

@@ -67,7 +67,7 @@ class ArrayGraph:
 
 
 def nodes_of(record: Sequence[Any], lines: Mapping[int, str], units: Sequence[range]) -> list[Node]:
-    """From the compact entries that `GraphTrace.record` describes."""
+    """Make nodes of the compact entries that a GraphTrace records."""
     nodes: list[Node] = []
     counts = {True: 0, False: 0}  # of the inputs, and of the numbers
     unit_of = {index: unit.start for unit in units for index in unit}  # an outer one comes later, and wins

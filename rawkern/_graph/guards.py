@@ -34,11 +34,11 @@ class Wrapper:
 
 
 class _Open(Exception):
-    """Its argument says why."""
+    """Raised, with the reason, on finding that a function is open."""
 
 
 class Guards:
-    """Of a function and of the settings that it is called with. `reason` says why it is open, if it is.
+    """Checks that all which a function and its settings can read is as it was. `reason` says why it is open.
 
     With `records_arrays`, the trace records what is done with an Array, so its contents may change, and
     `is_foreign` recognises another library's. Without it, short lists and dicts are guarded item by item:

@@ -25,7 +25,7 @@ def follows_kernel(graph: ArrayGraph, live: list[int]) -> set[int]:
 
 
 def stored_values(graph: ArrayGraph, live: list[int], roots: list[int], level: Fusing) -> set[int]:
-    """`roots` are the nodes that the program stores as its results."""
+    """The computed nodes to store. `roots` are those that the program stores as its results."""
     nodes, stored = graph.nodes, set[int]()
     uses, handed_on = Counter(roots), set(roots)  # the second has what one plain call passes to another
     read_from_memory: dict[int, set[int]] = defaultdict(set)  # for each base, the views of it

@@ -70,7 +70,7 @@ class Tracer(Array):
 
 def _in_place(name: str) -> Callable[[Tracer, Any], Any]:
     def method(self: Tracer, other: Any) -> Any:
-        """One element acts as NumPy's scalars do, which never change."""
+        """Update an array in place. One element acts as NumPy's scalars do, which never change."""
         is_scalar = not self.shape and type(self._trace.record[self._node]) is tuple
         return (getattr(operator, f"__{name}__") if is_scalar else getattr(Array, f"__i{name}__"))(
             self, other
@@ -218,7 +218,7 @@ class GraphTrace:
         return base >= start and not isinstance(self.record[base], ArraySpec)
 
     def live_tracers(self) -> list[Tracer]:
-        """Those that something still refers to."""
+        """The tracers that something still refers to."""
         return [tracer for ref in self._tracers.values() if (tracer := ref()) is not None]
 
 

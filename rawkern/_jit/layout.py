@@ -21,7 +21,10 @@ _BARRIER = Statement("barrier", Formula(Graph((), (), ()), ()))
 def lay_out(
     trace: BlockTrace, arrays: Sequence[tuple[DType, int]], words: Sequence[Fact], threads: int | None
 ) -> BlockProgram:
-    """`arrays` has each argument's dtype and alignment in bytes."""
+    """Spread a traced kernel's blocks over threads.
+
+    `arrays` has each argument's dtype and alignment in bytes.
+    """
     statements = tuple(_with_known(words, it) for it in _needed(trace.statements))
     alignment = functools.cache(functools.partial(Alignment, trace.variables, statements, words))
 
@@ -63,7 +66,7 @@ def lay_out(
 
 
 def _with_known(words: Sequence[Fact], statement: Statement) -> Statement:
-    """With a constant in place of each scalar whose value is known."""
+    """Put a constant in place of each of a statement's scalars whose value is known."""
     graph, variables = statement.formula
     nodes = tuple(
         Node("constant", it.dtype, value=known)
@@ -111,7 +114,10 @@ def _clash(earlier: Statement, later: Statement, same_turn: bool) -> bool:
 def _with_barriers(
     statements: Sequence[Statement], pending: list[tuple[Statement, bool]]
 ) -> tuple[Statement, ...]:
-    """`pending` has the accesses since the last barrier, and whether no loop's edge has come since."""
+    """Add the barriers that keep the threads' accesses in the program's order.
+
+    `pending` has the accesses since the last barrier, and whether no loop's edge has come since.
+    """
     ordered = []
     for statement in statements:
         if statement.op == "loop":

@@ -39,7 +39,7 @@ class Formula(NamedTuple):
 
 
 class Statement(NamedTuple):
-    """Each evaluates its formula at every element of a block of `length`, and then does this with it:
+    """One step of a block program. It evaluates its formula at each element of a block, and then:
 
     | op | the formula's results | effect |
     |---|---|---|

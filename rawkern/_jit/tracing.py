@@ -69,7 +69,7 @@ def in_kernel(function: Any) -> Callable[..., Any]:
 
 
 def trace_kernel(function: Any, kinds: Sequence[Any], keywords: Sequence[str], index: DType) -> BlockTrace:
-    """There is an argument for each kind: an ArrayOf, `int`, `float`, a scalar's dtype or a Static.
+    """Trace a kernel with an argument for each kind: an ArrayOf, `int`, `float`, a dtype or a Static.
 
     The last ones go by `keywords`. The trace's scalars are worked out from the call's numbers alone.
     """
@@ -107,7 +107,7 @@ def _is_array(kind: Any) -> bool:
 
 
 def _located(error: TraceError) -> TraceError:
-    """With the user's innermost line, and with advice where that line asked for a Python value."""
+    """Give an error the user's innermost line, and advice if that line asked for a Python value."""
     frames = traceback.extract_tb(error.__traceback__)
     last = max((at for at, frame in enumerate(frames) if is_user_file(frame.filename)), default=0)
     user = frames[last]

@@ -31,7 +31,10 @@ _ESCAPED = (
 
 
 class BlockTrace(Trace):
-    """Each input of the graph is one of `variables`."""
+    """The record of a block program: its statements, and the scalar graph between them.
+
+    Each input of the graph is one of `variables`.
+    """
 
     def __init__(self, index: DType, real: DType) -> None:
         super().__init__()
@@ -43,7 +46,7 @@ class BlockTrace(Trace):
         self.open_loops: list[str] = []  # where each starts
 
     def variable(self, variable: Variable) -> Term:
-        """One that is not computed has the same value everywhere, so there is one of each."""
+        """Add a variable. One that is not computed has the same value everywhere, and is added once."""
         if variable.kind == "computed" or variable not in self.variables:
             self.variables.append(variable)
             number = len(self.variables) - 1

@@ -37,7 +37,7 @@ def _plan_eye(plan: PlanBuilder, shape: Shape, dtype: DType, device: int) -> Vie
 
 
 def _eye_of_ramps(apply: Callable[..., Any], diagonal: Any, shape: Shape, dtype: DType, device: int) -> Any:
-    """As a comparison of two vectors, the matrix need never be stored."""
+    """`eye` as a comparison of two vectors, so that the matrix need never be stored."""
     rows = apply(GENERATE, [diagonal], operator.add, Positions(shape[:1], (1,)), INT64, (INT64,), device)
     columns = apply(GENERATE, [], operator.pos, Positions(shape[1:], (1,)), INT64, (), device)
     equal = apply(UFUNCS["equal"], [apply(RESHAPE, [rows], (shape[0], 1)), columns], None)

@@ -11,7 +11,7 @@ from rawkern._plan.index.plan import plan_gather, plan_scatter, plan_scatter_add
 
 
 def _plan_concatenate(plan: PlanBuilder, *rest: Any) -> View:
-    """`rest` is the parts, the axis and the dtype."""
+    """Copy each part into a new array. `rest` is the parts, the axis and the dtype."""
     *parts, axis, dtype = rest
     shapes = [(*part.shape[:axis], None, *part.shape[axis + 1 :]) for part in parts]
     if len({*shapes}) > 1 or len({len(part.shape) for part in parts}) > 1:

@@ -31,7 +31,7 @@ class Layout(NamedTuple):
     writeable: bool = True
 
     def spec(self, source: ArraySpec, address: int) -> ArraySpec:
-        """Of this view of `source`, if the view's first element is at `address`."""
+        """The spec of this view of `source`, if the view's first element is at `address`."""
         dtype, writeable = self.dtype or source.dtype, self.writeable and source.writeable
         return array_spec(
             self.shape, dtype, self.strides, address=address, device=source.device, writeable=writeable

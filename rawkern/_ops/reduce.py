@@ -22,7 +22,10 @@ from rawkern._plan.reduce.vecdot import plan_vecdot
 
 
 def _reduced(x: ArraySpec, *rest: Any) -> ArraySpec:
-    """`rest` is any mask, and the Reduction. A fused operand may be too large for the planner to be asked."""
+    """The spec of a reduction's result.
+
+    `rest` is any mask, and the Reduction. A fused operand may be too large for the planner to be asked.
+    """
     *masks, call = rest
     dtypes.refuse_complex("this function", [x.dtype])
     dtype = recipe_for(x, masks[0] if masks else None, call).result

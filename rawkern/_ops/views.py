@@ -12,7 +12,10 @@ from rawkern._scalar.tracer import Tracer
 
 
 def _sliced(x: ArraySpec, *entries: Any) -> Layout:
-    """Each entry is an int, None, an ellipsis, or a slice as the tuple (start, stop, step)."""
+    """Basic indexing.
+
+    Each entry is an int, None, an ellipsis, or a slice as the tuple (start, stop, step).
+    """
     extents, steps = x.shape, x.strides
     ellipses = entries.count(...)
     indexed = len(entries) - entries.count(None) - ellipses
@@ -74,7 +77,7 @@ def _reshaped(x: ArraySpec, asked: Shape) -> Layout:
 
 
 def _transposed(x: ArraySpec, axes: Shape | None) -> Layout:
-    """With no axes, all are reversed."""
+    """Put the axes in the given order, or reverse them."""
     if axes is None:
         return Layout(x.shape[::-1], x.strides[::-1])
     order = as_axes(axes, x.ndim)
@@ -84,7 +87,7 @@ def _transposed(x: ArraySpec, axes: Shape | None) -> Layout:
 
 
 def _diagonal(x: ArraySpec, groups: tuple[Shape, ...], writeable: bool) -> Layout:
-    """Each group of axes becomes one, which steps along all of them. An axis in no group is held at 0."""
+    """Join each group of axes into one, which steps along them all. An axis in no group is held at 0."""
     shape = tuple(min(x.shape[axis] for axis in group) for group in groups)
     strides = tuple(sum(x.strides[axis] for axis in group) for group in groups)
     return Layout(shape, strides, writeable=writeable)

@@ -68,7 +68,7 @@ class _Capture(ordering.StreamState):
         return getattr(buffer.memory, "arena", None) is not self.arena
 
     def retire(self, held: Any) -> None:
-        """No work has been queued."""
+        """Let go at once, as a capture has queued no work."""
 
     def keep(self, held: Any) -> None:
         self.kept.append(held)

@@ -20,7 +20,7 @@ def _prepare(function: int, *geometry_and_stream: int) -> Callable[[int, int], A
 
 
 def launch_with_pdl(*arguments: int) -> None:
-    """Takes the arguments of cuLaunchKernel."""
+    """Launch a kernel that may start early. It takes the arguments of cuLaunchKernel."""
     (status,) = _prepare(*arguments[:-2])(*arguments[-2:])
     if status:
         raise RuntimeError(f"the driver refused a launch: {status.name}")

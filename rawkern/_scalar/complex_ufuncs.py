@@ -22,12 +22,15 @@ def _scaled(z: Pair, factor: Any) -> Pair:
 
 
 def _times(x: Term, factor: Term) -> Term:
-    """In which a factor of zero wins over an infinity."""
+    """Multiply, so that a factor of zero wins over an infinity."""
     return factor.equals(0).select(factor * _signed(1, x), x * factor)
 
 
 def _unless(general: Pair, *cases: tuple[Term, Any, Any]) -> Pair:
-    """Each case is a condition and the two parts that it gives. A later one wins."""
+    """A complex value, replaced in some special cases.
+
+    Each case is a condition and the two parts that it gives. A later one wins.
+    """
     for condition, real, imag in cases:
         general = condition.select(Pair(general.real.like(real), general.real.like(imag)), general)
     return general
@@ -77,7 +80,10 @@ def _expm1(z: Pair) -> Pair:
 
 
 def _log_of(z: Pair, excess: Term) -> Pair:
-    """`excess` is the squared magnitude less 1, without its cancellation."""
+    """The logarithm of a complex number.
+
+    `excess` is the squared magnitude less 1, without its cancellation.
+    """
     halved = _magnitude(_scaled(z, 0.5)).apply("log") + math.log(2)
     far = _magnitude(z).equals(math.inf).select(halved, _magnitude(z).apply("log"))
     return Pair((abs(excess) < 0.5).select(excess.apply("log1p") * 0.5, far), z.imag.apply("atan2", z.real))
@@ -93,7 +99,7 @@ def _log1p(z: Pair) -> Pair:
 
 
 def _whole_power(z: Pair, exponent: Term) -> Pair:
-    """By squaring, for a whole exponent below 128 in size. So (-2) ** 3 is real."""
+    """Raise to a whole exponent below 128 in size by squaring, so that (-2) ** 3 is real."""
     power, bits = z.like(1), abs(exponent).to(INT32)
     for bit in range(7):
         power, z = (bits & 2**bit).differs(0).select(power * z, power), z * z

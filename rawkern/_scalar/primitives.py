@@ -4,7 +4,10 @@ from typing import Literal, NamedTuple
 
 
 class Primitive(NamedTuple):
-    """In a spelling, {0}, {1} and {2} are the operands, and {f} is libm's suffix for float32."""
+    """A scalar operation, as each language spells it.
+
+    In a spelling, {0}, {1} and {2} are the operands, and {f} is libm's suffix for float32.
+    """
 
     result: Literal["same", "bool"]  # "same" is the type of the last operand
     c: str

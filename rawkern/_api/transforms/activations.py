@@ -36,7 +36,10 @@ class _Traced:
 def as_activation(
     activation: str | Callable[[Any], Any] | None, *operands: Array
 ) -> Callable[[Any], Any] | None:
-    """`operands` are those of the product, whose promoted dtype the activation gets."""
+    """Check an activation, and trace it if it is a function.
+
+    `operands` are those of the product, whose promoted dtype the activation gets.
+    """
     if activation is None:
         return None
     if isinstance(activation, str):

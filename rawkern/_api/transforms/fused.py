@@ -138,7 +138,7 @@ class Fused:
         return self._describe_other(value, found)
 
     def _is_number(self, value: Any) -> bool:
-        """A bool is a setting, and so is an object of a subclass, such as an enum's member."""
+        """Whether an argument is a run-time number. A bool is not, nor is an enum's member."""
         return type(value) in (int, float, complex) or (
             isinstance(value, np.generic) and not isinstance(value, str)
         )

@@ -115,7 +115,10 @@ class Programs:
         escaped: tuple[int, ...],
         seen: Sequence[Any],
     ) -> Program:
-        """`seen` has the arguments that the Python has had as they are, and not as stand-ins."""
+        """The program for a trace, which is planned only if no earlier one suits.
+
+        `seen` has the arguments that the Python has had as they are, and not as stand-ins.
+        """
         options = current_options()
         key = (tuple(trace.record), results, outs, escaped, options, not trace.inputs and get_device())
         program = self._by_structure.get(key)

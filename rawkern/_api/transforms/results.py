@@ -56,7 +56,10 @@ def _is_flat(structure: tree.Structure) -> bool:
 
 
 class Results:
-    """It holds no tracer, so those that are still alive afterwards have escaped the function."""
+    """The tree that a traced function returned, with nodes in place of its arrays.
+
+    It holds no tracer, so those that are still alive afterwards have escaped the function.
+    """
 
     # The values for one array with no `out`, which is the usual case.
     structure: tree.Structure = None

@@ -105,7 +105,7 @@ class FusedFunction(Fused, Wrapper):
         return returned
 
     def _run_inline(self, trace: GraphTrace, args: Sequence[Any], keywords: dict[str, Any]) -> Any:
-        """Its results are new arrays here too."""
+        """Run as part of another fused function. The results are new arrays here too."""
         start = len(trace.record)
         leaves, structure = _flatten(self._function(*args, **keywords))
         owned = (

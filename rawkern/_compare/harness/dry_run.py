@@ -70,10 +70,10 @@ class _DryDevice(Simulator):
         return True
 
     def upload(self, address: int, source: np.ndarray, stream: Any) -> None:
-        """There is no memory to fill."""
+        """Do nothing, as there is no memory to fill."""
 
     def download(self, target: np.ndarray, address: int, stream: Any) -> None:
-        """There are no values to fetch."""
+        """Do nothing, as there are no values to fetch."""
 
     def load(self, launch: Launch, backend: str) -> tuple[int, Any]:
         self._prepared.append(launch)
@@ -104,7 +104,7 @@ def _staged(info: DeviceInfo) -> Iterator[_DryDevice]:
 
 
 def measure(workload: Workload, backend: str, info: DeviceInfo) -> DryRun:
-    """One call of it."""
+    """Find the launches and the allocations of one call of a workload."""
     with _staged(info) as stage, rk.options(backend=backend), np.errstate(all="ignore"):
         trial = workload.prepare(False, {})
         launched, allocated = len(stage.launches), len(stage.allocations)

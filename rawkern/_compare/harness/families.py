@@ -26,7 +26,7 @@ _FAMILIES = {word: family for family, words in _FIRST_WORDS.items() for word in 
 
 
 def series_of(name: str) -> str | None:
-    """`add` for `add-sweep-1024`."""
+    """The size series that a workload belongs to: `add` for `add-sweep-1024`."""
     series, found, _ = name.partition("-sweep-")
     return series if found else None
 
@@ -36,7 +36,7 @@ def family_of(name: str) -> str:
 
 
 def precision_of(name: str) -> str:
-    """A name leaves out its family's usual one."""
+    """The precision that a name gives, or else its family's usual one."""
     usual = "bf16" if _FAMILIES.get(name.partition("-")[0]) in (MATRICES, CONVOLUTION, ATTENTION) else "f32"
     return next((word for word in name.split("-") if word in PRECISIONS), usual)
 

@@ -105,7 +105,7 @@ def check(trial: Trial, backend: str) -> Twin:
 
 
 def measure(workload: Workload, installed: Mapping[str, Any], copy: Call | None) -> Result:
-    """With no `copy` to compare with, nothing is timed."""
+    """Check a workload on both back ends, and time it. With no `copy` to compare with, nothing is timed."""
     trial = workload.prepare(copy is None, installed)
     twins = {backend: check(trial, backend) for backend in BACKENDS}
     calls = {backend: timer.HostWatch(on_backend(backend, trial.run)) for backend in BACKENDS}
@@ -153,7 +153,7 @@ def _simulate(names: Sequence[str]) -> list[Result | Failure]:
 
 
 def simulate_each(workloads: Sequence[Workload]) -> Iterator[Result | Failure]:
-    """In any order. Compiling takes most of the time, so families, which share kernels, go to the cores."""
+    """Check workloads on the simulator, in any order. Each family, which shares kernels, gets a process."""
     families: dict[str, list[str]] = {}
     for workload in workloads:
         families.setdefault(workload.name.partition("-")[0], []).append(workload.name)

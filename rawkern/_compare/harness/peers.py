@@ -22,7 +22,7 @@ class _Cublas:
         self._scales = {size: np.array([1, 0], f"f{size}") for size in (4, 8)}
 
     def matmul(self, a: Any, b: Any, *, tf32: bool = False) -> Any:
-        """Of dense matrices, or dense batches of them. A single `b` may be transposed."""
+        """Multiply dense matrices, or dense batches of them. A single `b` may be transposed."""
         (*batch, m, k), n, kind = a.shape, b.shape[-1], _CUDA_TYPES[a.dtype.name]
         c, size = self._cupy.empty((*batch, m, n), a.dtype), max(a.itemsize, 4)
         one, flipped = self._scales[size].ctypes.data, b.strides[-1] != b.itemsize
@@ -68,7 +68,7 @@ def _is_installed(library: str) -> bool:
 
 
 def installed() -> dict[str, Any]:
-    """Each has `from_dlpack`."""
+    """The peer libraries that are here, by name. Each has `from_dlpack`."""
     peers: dict[str, Any] = {}
     if importlib.util.find_spec("torch"):  # first, so that it loads the CUDA libraries that it came with
         import torch

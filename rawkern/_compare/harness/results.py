@@ -71,7 +71,7 @@ class Run:
         return any(result.times for result in self.results)
 
     def add(self, outcome: Result | Failure) -> None:
-        """In place of whatever the run had under that name."""
+        """Add an outcome, in place of whatever the run had under that name."""
         self.pending = [name for name in self.pending if name != outcome.name]
         self.results = [it for it in self.results if it.name != outcome.name]
         self.failures = [it for it in self.failures if it.name != outcome.name]

@@ -42,7 +42,7 @@ class Workload:
 
 
 def tolerance_for(dtype: DType) -> float:
-    """One rounding for a half type; for wider ones, that of a long sum too."""
+    """The error allowed: one rounding for a half type, and for wider ones that of a long sum too."""
     return float(ml_dtypes.finfo(dtype).eps) * (1 if dtype.itemsize == 2 else 32)
 
 

@@ -22,12 +22,12 @@ def words(key: int, counters: np.ndarray, high: Any = 0, rounds: int = 10) -> np
 
 
 def random(draws: np.ndarray) -> np.ndarray:
-    """float32's uniform stream."""
+    """The uniform float32 values that these random words give."""
     return (draws >> 8).ravel() * 2.0**-24
 
 
 def standard_normal(draws: np.ndarray) -> np.ndarray:
-    """float32's normal stream."""
+    """The normal float32 values that these random words give."""
     radius = np.sqrt(-2 * np.log((draws[:, ::2].ravel() + 0.5) * 2.0**-32))
     angle = (random(draws[:, 1::2]) - 0.5) * 2 * np.pi
     return np.stack([radius * np.cos(angle), radius * np.sin(angle)], axis=1).ravel()

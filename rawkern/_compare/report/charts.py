@@ -77,7 +77,7 @@ def _canvas(width: float, height: float) -> tuple[Figure, Axes]:
 
 
 def _logarithmic(axes: Axes, steps: Sequence[float] = (1,)) -> None:
-    """With plain numbers at these steps of each decade."""
+    """Make an axis logarithmic, labelled with plain numbers at these steps of each decade."""
     axes.set(xscale="log", yscale="log")
     axes.grid(True)
     for axis in (axes.xaxis, axes.yaxis):

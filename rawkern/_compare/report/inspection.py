@@ -60,7 +60,7 @@ def print_workload(workload: Workload, *, source: bool, ptx: bool) -> None:
 
 
 def _launch_table(launches: Sequence[Launch], labels: Mapping[KernelSpec, str]) -> Table:
-    """In the order of their turns. Equal launches in a row are counted."""
+    """A table of launches in their order. Equal ones in a row are counted."""
     table = tables.new_table("kernel", "launches", "grid", "block", "dynamic shared bytes")
     rows = [(labels[it.kernel], it.grid, it.block or (it.threads, 1, 1), it.shared_bytes) for it in launches]
     for (label, grid, block, shared_bytes), equal in itertools.groupby(rows):

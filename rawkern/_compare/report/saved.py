@@ -27,7 +27,7 @@ def save(run: Run, path: Path) -> None:
 
 
 def _finite(value: Any) -> Any:
-    """JSON has no NaN."""
+    """Spell a number so that JSON, which has no NaN, can hold it."""
     if isinstance(value, dict):
         return {name: _finite(item) for name, item in value.items()}
     if isinstance(value, list):
@@ -88,7 +88,7 @@ def _parse(document: Any) -> Run:
 
 
 def _check(result: Result) -> None:
-    """What the types do not say."""
+    """Check the rules of a saved run that its types do not state."""
     if sorted(result.twins) != sorted(BACKENDS):
         raise ValueError(f"{result.name!r} must have the twins {' and '.join(BACKENDS)}")
     times = [result.ceiling_seconds, *result.peers.values()]

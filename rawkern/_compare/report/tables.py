@@ -15,7 +15,7 @@ _WORDS = ("workload", "back end", "kernels", "rung", "kernel", "resource")  # th
 
 
 def figure(value: float) -> str:
-    """Two digits at least, and no exponent."""
+    """Format a number with two digits at least, and no exponent."""
     return f"{value:.0f}" if value >= 9.95 else f"{value:.{1 - math.floor(math.log10(value or 1))}f}"
 
 
@@ -52,7 +52,7 @@ def faults(run: Run) -> Iterator[str]:
 
 
 def console() -> Console:
-    """A pipe has no width of its own."""
+    """A console for the tables, with a fixed width where the output is a pipe."""
     return Console(emoji=False, highlight=False, width=None if Console().is_terminal else 120)
 
 
@@ -94,7 +94,7 @@ def speed_table(results: Sequence[Result]) -> Table:
 
 
 def resource_table(results: Sequence[Result]) -> Table:
-    """No speeds. Each cell has CUDA C's figure, and then Numba's."""
+    """A table of what the kernels use, with no speeds. Each cell has CUDA C's figure, and then Numba's."""
     table = new_table("workload", "kernels", "error", "registers", "shared bytes")
     for result in results:
         twins = [result.twins[backend] for backend in BACKENDS]

@@ -68,7 +68,7 @@ def _square(size: int, length: int, causal: bool, backward: bool, dropout: float
         calls = _peer_calls(peers, arrays, backward, is_causal=causal, dropout_p=dropout)
 
         def error(forward: Call = run) -> float:
-            """On spaced queries of the last head. The others get a dout of 0, and so add nothing."""
+            """The error on spaced queries of the last head. The others get a dout of 0."""
             step = shape[2] // _CHECKED_ROWS | 1
             rows, gradient = np.arange(shape[2])[::-step], rk.zeros_like(dout)
             gradient[:, :, ::-step] = dout[:, :, ::-step]

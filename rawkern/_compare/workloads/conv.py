@@ -33,7 +33,7 @@ class Layer(NamedTuple):
 
 
 def resnet50() -> list[Layer]:
-    """Its 23 distinct convolutions, with the stride on each stage's first 3 x 3 layer."""
+    """ResNet-50's 23 distinct convolutions, with the stride on each stage's first 3 x 3 layer."""
     layers = [Layer(224, 3, 64, 7, 2)]
     for stage in range(4):
         edge, width, stride = 56 >> stage, 64 << stage, 2 if stage else 1

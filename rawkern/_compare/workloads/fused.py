@@ -64,7 +64,7 @@ def bias_gelu(x: Any, w: Any, bias: Any, xp: Any = np) -> Any:
 
 
 def two_results(x: Any, w: Any, bias: Any) -> Any:
-    """As in training, which keeps a layer's values from before its activation."""
+    """A layer's values before and after its activation, as training keeps them."""
     y = x @ w + bias
     return y, np.maximum(y, 0)
 
@@ -145,7 +145,10 @@ _REFERENCES: dict[Any, Callable[..., Any]] = {
 
 
 def _first_call(small: bool, installed: Mapping[str, Any]) -> Trial:
-    """Each run has a constant of its own, and so misses the cache. The compilers have started by then."""
+    """Time the first call of a fused softmax.
+
+    Each run has a constant of its own, and so misses the cache. The compilers have started by then.
+    """
     x = rk.random.default_rng(0).standard_normal((9, 256), FLOAT32)
 
     def run() -> rk.Array:

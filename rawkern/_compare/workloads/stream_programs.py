@@ -32,7 +32,10 @@ def _mix(a: Any, b: Any) -> Any:
 
 
 class _Program:
-    """Each step does the same to some rawkern arrays and to their NumPy mirrors. Integers keep it exact."""
+    """A random program over several streams.
+
+    Each step does the same to some rawkern arrays and to their NumPy mirrors. Integers keep it exact.
+    """
 
     def __init__(self, seed: int, streams: Sequence[rk.Stream], ballast: rk.Array) -> None:
         self.random, self.streams, self.ballast = random.Random(seed), streams, ballast

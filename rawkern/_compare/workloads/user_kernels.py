@@ -71,7 +71,7 @@ def _block_workload(
 
 
 def _launches(small: bool, peers: Mapping[str, Any]) -> Trial:
-    """On CuPy arrays, where there is a GPU."""
+    """Time the launches of a user's kernel, on CuPy arrays where there is a GPU."""
     from rawkern._compare.workloads import kernel_examples as examples
 
     generator, geometry = rk.random.default_rng(0), ((1, 4), (32, 8))
