@@ -9,6 +9,8 @@ from typing import Any, ParamSpec
 from rawkern._runtime import ordering
 from rawkern._runtime.buffers import UNKNOWN, Buffer, History, tracked
 from rawkern._runtime.devices import get_device
+from rawkern._scalar.program import active_trace
+from rawkern._scalar.trace import TraceError
 
 _Arguments = ParamSpec("_Arguments")
 
@@ -90,6 +92,11 @@ class _Replay:
         del self.native
 
 
+def _refuse_in_trace() -> None:
+    if active_trace.get():  # whose kernels run later, and so would see what the graph has written
+        raise TraceError("a graph cannot be captured or replayed inside a traced function: do it outside")
+
+
 class Graph:
     """Captured work, from `rk.capture`. Calling it replays that work on the current stream."""
 
@@ -105,6 +112,7 @@ class Graph:
         """Returns the captured function's results, which overwrite those of the last replay."""
         state = ordering.current_state(self._device)
         state.refuse_in_capture("replaying a graph")
+        _refuse_in_trace()
         with self._device.activate(), ordering.lock:
             for buffer in self._reads:
                 state.read(buffer)
@@ -132,6 +140,7 @@ def capture(
     device = get_device()
     outer = ordering.current_state(device)
     outer.refuse_in_capture("another capture")
+    _refuse_in_trace()
     state = _Capture(outer)
     with state.stream, device.allocating_from(state.arena.lease):
         state.stream.begin_capture()

@@ -18,8 +18,8 @@ from support import assert_close, kernels_run, refused
 
 import rawkern as rk
 import rawkern.language as rl
+from rawkern._api.transforms import activations, programs
 from rawkern._api.transforms import fused as machinery
-from rawkern._api.transforms import programs
 from rawkern._backends import compiler
 from rawkern._runtime.devices import get_device
 
@@ -428,3 +428,13 @@ def test_a_captured_cupy_array_is_read_as_the_plain_call_reads_it():
     assert (result.tolist(), len(names)) == ([5, 5], 1)
     with refused(rk.TraceError, "hand another library"):
         rk.fuse(lambda x: (x + 1, rk.ascupy(x).fill(0)))(x)
+
+
+def test_an_activation_made_in_the_call_is_traced_once_for_each_value(monkeypatch):
+    traces, trace, one = [], activations._trace, rk.ones((1, 1))
+    monkeypatch.setattr(activations, "_trace", lambda *given: traces.append(1) or trace(*given))
+
+    def layer(slope):
+        return float(rk.nn.linear(one, one, activation=lambda y: y * slope))
+
+    assert [layer(float(slope)) for slope in (1, 2, 2, 1)] == [1, 2, 2, 1] and len(traces) == 2

@@ -135,3 +135,15 @@ def test_a_fused_function_inside_another_returns_new_arrays_too():
     rk.fuse(lambda x: kept.append(same(x)))(x)
     kept[0][...] = 5
     assert x.tolist() == [1, 1]
+
+
+def test_a_number_argument_can_be_a_key():
+    fused = rk.fuse(lambda x, n: {n: x})
+    assert [type(key) for n in (1, 1, 2) for key in fused(vector(1), n)] == [int] * 3
+
+
+def test_a_graph_is_not_replayed_inside_a_fused_function():
+    x = vector(1)
+    graph = rk.capture(x.fill, 2)
+    with refused(rk.TraceError, "replayed inside a traced function"):
+        rk.fuse(lambda: (x + x, graph()))()

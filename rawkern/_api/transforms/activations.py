@@ -1,5 +1,6 @@
 """The `activation` of a product or a convolution, as a setting that its planner can be cached by."""
 
+import contextlib
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 from types import FunctionType
@@ -11,6 +12,7 @@ from rawkern._core.dtypes import DType
 from rawkern._core.memo import Memo
 from rawkern._core.spec import array_spec
 from rawkern._graph.guards import Guards
+from rawkern._graph.settings import NoKey, setting_key
 from rawkern._scalar.functions import ACTIVATIONS
 from rawkern._scalar.graph import Graph
 from rawkern._scalar.program import trace_function
@@ -59,10 +61,12 @@ def as_activation(
 
 def _identity(function: Any) -> Hashable:
     """A lambda that is written in the call is a new object each time, but may be the same function."""
-    is_bare = type(function) is FunctionType and not (
-        function.__closure__ or function.__defaults__ or function.__kwdefaults__ or vars(function)
-    )
-    return (id(function.__code__), id(function.__globals__)) if is_bare else id(function)
+    if type(function) is FunctionType and not vars(function):
+        with contextlib.suppress(NoKey, ValueError):  # a variable of the closure may have no value
+            cells = [cell.cell_contents for cell in function.__closure__ or ()]
+            held = setting_key((cells, function.__defaults__, function.__kwdefaults__), [])
+            return id(function.__code__), id(function.__globals__), held
+    return id(function)
 
 
 def _trace(function: Callable[[Any], Any], operands: tuple[Array, ...]) -> _Traced:

@@ -156,6 +156,9 @@ class FusedFunction(Fused, Wrapper):
         if guards.reason:
             raise NoKey(guards.reason)
         traced = self._trace(args, keywords, found, outs, explains=explains)
+        keys = (key for _, keys in tree.containers(traced[2].structure) for key in keys)
+        if not IMMUTABLE.issuperset(map(type, keys)):
+            raise NoKey("it returns a dict with a key that is made anew on each call")
         for leaf in traced[2].others:
             if type(leaf) not in IMMUTABLE and not isinstance(leaf, (*NUMBERS, np.dtype)):
                 raise NoKey(f"it returns a {type(leaf).__name__}")
