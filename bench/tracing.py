@@ -11,7 +11,7 @@ from unittest import mock
 import numpy as np
 
 import rawkern as rk
-from rawkern._backends import compiler
+from rawkern._backends import parallel
 
 OPERATIONS, KERNELS = 50, 30
 STATE = {"rate": 0.5}  # reading a dict makes a function's Python run on each call
@@ -101,7 +101,7 @@ def main() -> None:
             for name, figure in open_calls().items():
                 print(f"{backend}, open, {name}: {figure:.1f} µs an operation")
             together = first_call()
-            with mock.patch.object(compiler, "compile_together"):
+            with mock.patch.object(parallel, "compile_together"):
                 in_turn = first_call()
             cores = len(os.sched_getaffinity(0))
             print(f"{backend}, first call: {together:.2f} s on {cores} cores, and {in_turn:.2f} s in turn")

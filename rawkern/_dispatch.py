@@ -5,7 +5,7 @@ from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
 from rawkern._array import Array, make_array, may_overlap
-from rawkern._backends import compiler
+from rawkern._backends import parallel
 from rawkern._core import dtypes
 from rawkern._core.device import Device
 from rawkern._core.memo import Memo, clear
@@ -105,7 +105,7 @@ def bind(device: Device, plan: Plan, returns_tuple: bool, takes_out: bool = Fals
     A loop over the plan would cost more host time than the launch itself.
     """
     kernels = [(launch.kernel, launch.backend) for launch in plan.launches]
-    compiler.compile_together(kernels, device.info.arch, "ptx" if device.simulated else "cubin")
+    parallel.compile_together(kernels, device.info.arch, "ptx" if device.simulated else "cubin")
     names: dict[str, Any] = {
         "device": device,
         "current_stream": device.current_stream,

@@ -24,12 +24,16 @@ def folder() -> Path:
     return Path(chosen or f"{base}/rawkern").expanduser().absolute()
 
 
+def path_of(name: str, key: str) -> Path:
+    return folder() / f"{hashlib.sha256(_LAYOUT + key.encode()).hexdigest()[:32]}.{name}.rk"
+
+
 def fetch(name: str, key: str, build: Callable[[], Binary]) -> tuple[Binary, Path]:
     """The entry for `key` and its file, built first if it is missing or damaged.
 
     Of the threads and processes that miss one entry together, one builds it and the others wait.
     """
-    path = folder() / f"{hashlib.sha256(_LAYOUT + key.encode()).hexdigest()[:32]}.{name}.rk"
+    path = path_of(name, key)
     binary = _read(path)
     if binary is None:
         with _locked(path):

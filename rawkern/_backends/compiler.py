@@ -3,22 +3,17 @@
 import functools
 import hashlib
 import importlib
-import os
-from collections.abc import Iterable
-from concurrent import futures
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 from rawkern._backends import cache
 from rawkern._backends.binary import Binary, Output
 from rawkern._core.kernel import KernelSpec
-from rawkern._core.memo import Memo
 
 _MODULES = {"cuda": "cuda_c", "numba": "numba_jit"}
 # Numba makes a kernel parameter of each item in a tuple, where C has one struct.
 FLATTENS_GROUPS = {"cuda": False, "numba": True}
-
-_compiled_ahead = Memo(4096)
 
 
 def backend_module(backend: str) -> Any:
@@ -61,6 +56,17 @@ def source_text(spec: KernelSpec, backend: str) -> str:
 
 def compile_kernel(spec: KernelSpec, backend: str, arch: int, output: Output) -> tuple[Binary, Path]:
     """The compiled kernel, and the cache file that holds it."""
+    return cache.fetch(*_entry(spec, backend, arch, output))
+
+
+def is_cached(spec: KernelSpec, backend: str, arch: int, output: Output) -> bool:
+    return cache.path_of(*_entry(spec, backend, arch, output)[:2]).exists()
+
+
+def _entry(
+    spec: KernelSpec, backend: str, arch: int, output: Output
+) -> tuple[str, str, Callable[[], Binary]]:
+    """A kernel's name and key in the cache, and what builds it."""
     if spec.source is None:
         module = backend_module(backend)
         name, parts = spec.name, (sources_digest(backend, spec.name), module.prelude(spec), spec.params)
@@ -69,20 +75,4 @@ def compile_kernel(spec: KernelSpec, backend: str, arch: int, output: Output) ->
         module = importlib.import_module(f"rawkern._backends.{spec.source.compiler}")
         name, parts = spec.source.compiler, (_digest(module), module.cache_key(spec.source, backend), ())
         build = functools.partial(module.compile_kernel, spec.source, backend, arch, output)
-    return cache.fetch(f"{name}.{backend}", repr((_toolchain(backend), *parts, arch, output)), build)
-
-
-def compile_together(kernels: Iterable[tuple[KernelSpec, str]], arch: int, output: Output) -> None:
-    """Fill the disk cache with a program's kernels, each for its back end, on a thread for each core.
-
-    NVRTC and the linker release the GIL. Numba's own passes hold it, and so still take turns.
-    """
-    jobs = [(*kernel, arch, output) for kernel in dict.fromkeys(kernels)]
-    jobs = [job for job in jobs if job not in _compiled_ahead and job[1] == "cuda"]
-    if len(jobs) > 1:
-        for backend in {backend for _, backend, *_ in jobs}:
-            _toolchain(backend)  # loads the compiler's libraries before the threads race to
-        with futures.ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
-            list(pool.map(lambda job: compile_kernel(*job), jobs))
-    for job in jobs:
-        _compiled_ahead.keep(job, True)
+    return f"{name}.{backend}", repr((_toolchain(backend), *parts, arch, output)), build

@@ -4,7 +4,7 @@ import contextlib
 import math
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from typing import TypeAlias, TypeVar
+from typing import TypeAlias
 
 from rawkern._core.device import DeviceInfo
 from rawkern._core.dtypes import INT32, INT64, DType, refuse_complex
@@ -18,13 +18,6 @@ MAX_PARAMETER_BYTES = 4096
 
 # One value, an array of them, or a struct of named fields.
 Parameter: TypeAlias = Argument | Sequence[Argument] | Mapping[str, Argument]
-AnyPlanner = TypeVar("AnyPlanner", bound=Callable[..., object])
-
-
-def takes_complex(planner: AnyPlanner) -> AnyPlanner:
-    """Marks a planner that takes complex operands, which `_dispatch.call` refuses for any other."""
-    vars(planner)["takes_complex"] = True
-    return planner
 
 
 def cdiv(count: int, step: int) -> int:

@@ -20,7 +20,7 @@ import rawkern as rk
 import rawkern.language as rl
 from rawkern._api.transforms import activations, programs
 from rawkern._api.transforms import fused as machinery
-from rawkern._backends import compiler
+from rawkern._backends import cache
 from rawkern._runtime.devices import get_device
 
 # A user's module. Each reader takes one value from outside, by a route of its own.
@@ -251,7 +251,7 @@ def test_an_open_function_plans_and_compiles_nothing(counts, monkeypatch):
     for schedule["rate"] in (0.25, 0.75):
         fused(x)
     planned = counts.plans
-    monkeypatch.setattr(compiler, "compile_kernel", None)
+    monkeypatch.setattr(cache, "fetch", None)
     assert [float(fused(x)[0]) for schedule["rate"] in (1.0, 7.0, 0.25)] == [2, 8, 1.25]
     assert counts.plans == planned
 

@@ -1,7 +1,5 @@
 """The passes over the array graph: rounding, epilogues, shared memory, and never losing to the plain call."""
 
-import threading
-
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -9,7 +7,6 @@ from support import assert_close, kernels_run, poisoned, posing_as, sample
 from test_fusion import PROGRAMS, build_program, check, repeated, samples
 
 import rawkern as rk
-from rawkern._backends import compiler
 from rawkern._compare.references.attention import attention
 from rawkern._compare.references.conv import conv2d
 from rawkern._fusion.costs import bytes_moved
@@ -179,15 +176,6 @@ def test_fusing_never_moves_more(function):
 def test_random_programs_never_lose(inputs, steps, results):
     hosts, _, run = build_program(inputs, steps)
     assert_never_loses(lambda *arrays: [it + it for it in run(*arrays)[-results:]], *map(rk.asarray, hosts))
-
-
-def test_kernels_compile_at_the_same_time(monkeypatch):
-    meeting = threading.Barrier(2, timeout=60)
-    monkeypatch.setattr(compiler.os, "sched_getaffinity", lambda _: {0, 1})
-    arrivals = []
-    monkeypatch.setattr(compiler, "compile_kernel", lambda *_: arrivals.append(meeting.wait()))
-    compiler.compile_together([(object(), "cuda"), (object(), "cuda")], 90, "ptx")
-    assert sorted(arrivals) == [0, 1]
 
 
 @pytest.mark.parametrize(

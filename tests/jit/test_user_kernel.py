@@ -1,5 +1,6 @@
 """rk.kernel: users' CUDA C and Numba."""
 
+import gc
 import types
 import weakref
 
@@ -250,4 +251,5 @@ def test_cupy_arrays_are_taken_and_let_go(add_row):
     gone = weakref.ref(a)
     del a
     rk.synchronize()  # reading it on the host kept it for as long as that work was queued
+    gc.collect()  # a Numba compile leaves cycles that hold its callers' frames
     assert gone() is None

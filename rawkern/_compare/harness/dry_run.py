@@ -10,7 +10,7 @@ from unittest import mock
 import numpy as np
 
 import rawkern as rk
-from rawkern._backends import compiler
+from rawkern._backends import parallel
 from rawkern._compare.harness.workload import Workload
 from rawkern._core import memo
 from rawkern._core.device import DeviceInfo
@@ -96,7 +96,7 @@ def _staged(info: DeviceInfo) -> Iterator[_DryDevice]:
     try:
         with (
             mock.patch.dict(devices._devices, {info.index: stage}),
-            mock.patch.object(compiler, "compile_together"),
+            mock.patch.object(parallel, "compile_together"),
         ):
             yield stage
     finally:

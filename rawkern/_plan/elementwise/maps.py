@@ -19,7 +19,6 @@ from rawkern._plan.builder import (
     cdiv,
     next_power_of_two,
     reads,
-    takes_complex,
     writes,
 )
 from rawkern._plan.layout import Axis, axes_of, index_dtype, merge, offset_calculator, vector_width
@@ -42,7 +41,6 @@ class Positions:
     strides: Shape
 
 
-@takes_complex
 def plan_copy(plan: PlanBuilder, target: View, source: View) -> None:
     """Copy with broadcasting and any conversion. The two must not overlap."""
     if "c" in (target.dtype.kind, source.dtype.kind):
