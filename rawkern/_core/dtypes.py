@@ -1,5 +1,6 @@
 """The element types, and NumPy's promotion rules extended to bfloat16."""
 
+import functools
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeAlias
 
@@ -70,6 +71,7 @@ def _like_float16(
     return tuple(BFLOAT16 if dtype == FLOAT16 else as_dtype(dtype) for dtype in found)
 
 
+@functools.lru_cache(maxsize=1024, typed=True)
 def result_type(*kinds: Promotable) -> DType:
     def rule(kinds: list[Promotable]) -> list[DType]:
         return [np.result_type(*(kind() if isinstance(kind, type) else kind for kind in kinds))]
@@ -88,6 +90,7 @@ def ufunc_signature(ufunc: np.ufunc, kinds: Sequence[Promotable]) -> tuple[DType
         raise TypeError(f"{ufunc.__name__} is not supported for {names}: {error}") from None
 
 
+@functools.cache
 def check_same_kind(result: DType, out: DType) -> None:
     """Refuse to store `result` in an `out` of a lower kind, as NumPy does."""
     if not np.can_cast(compute_dtype(result), compute_dtype(out), "same_kind"):
