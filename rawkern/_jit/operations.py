@@ -2,7 +2,7 @@
 
 import operator
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
@@ -17,6 +17,9 @@ from rawkern._scalar.term import Term, scalar_graph
 from rawkern._scalar.trace import TraceError
 from rawkern._scalar.tracer import Traced, Tracer, Weak, apply_ufunc, as_term, kind_of
 from rawkern._scalar.ufuncs import UFUNCS
+from rawkern.typing import DTypeLike, Integers, Real
+
+Value: TypeAlias = Block | Real | np.bool_
 
 MAX_LENGTH = 2**16
 _ATOMIC = (INT32, INT64, UINT32, UINT64, FLOAT32, FLOAT64)
@@ -72,8 +75,8 @@ def arange(start: int, end: int) -> Block:
     )
 
 
-def full(shape: Any, value: Any, dtype: Any) -> Block:
-    """A block of one value. `shape` is `(length,)`, or `()` for a scalar."""
+def full(shape: Integers, value: Value, dtype: DTypeLike) -> Block:
+    """Make a block of one `value`, converted to `dtype`. `shape` is `(length,)`, or `()` for a scalar."""
     extents = tuple(shape) if isinstance(shape, tuple | list) else (shape,)
     if len(extents) > 1:
         raise TraceError(f"a block has one dimension, not {len(extents)}: loop over the others")
@@ -83,8 +86,8 @@ def full(shape: Any, value: Any, dtype: Any) -> Block:
     return Block(current_trace(), _converted(value, dtype).astype(dtype), tuple(map(_as_length, extents)))
 
 
-def zeros(shape: Any, dtype: Any) -> Block:
-    """A block of zeros."""
+def zeros(shape: Integers, dtype: DTypeLike) -> Block:
+    """Make a block of zeros of `dtype`. `shape` is `(length,)`, or `()` for a scalar."""
     return full(shape, 0, dtype)
 
 
@@ -114,18 +117,18 @@ def _access(op: str, pointer: Any, mask: Any, value: Any) -> Block:
     return Block(trace, result, shape)
 
 
-def load(pointer: Any, mask: Any = None, other: Any = None) -> Block:
+def load(pointer: Pointer, mask: Value | None = None, other: Value | None = None) -> Block:
     """The elements at `pointer`. Where `mask` is false nothing is read, and the result is `other`, or 0."""
     return _access("load", pointer, mask, 0 if other is None else other)
 
 
-def store(pointer: Any, value: Any, mask: Any = None) -> None:
-    """Write `value`, converted to the array's dtype, wherever `mask` is true."""
+def store(pointer: Pointer, value: Value, mask: Value | None = None) -> None:
+    """Write `value` at `pointer`, converted to the array's dtype, wherever `mask` is true."""
     _access("store", pointer, mask, value)
 
 
-def atomic_add(pointer: Any, val: Any, mask: Any = None) -> Block:
-    """Add `val` to the elements at `pointer`, and return what they held before, or 0 where masked."""
+def atomic_add(pointer: Pointer, val: Value, mask: Value | None = None) -> Block:
+    """Add `val` to the elements at `pointer`, and return what they held, or 0 where `mask` is false."""
     if isinstance(pointer, Pointer) and pointer.dtype not in _ATOMIC:
         raise TraceError(
             f"rl.atomic_add takes 32 and 64-bit arrays, not {pointer.dtype}: add up in a wider one"
@@ -152,8 +155,8 @@ def _block(value: Any, axis: int | None) -> Block:
     return current_trace().block(value)
 
 
-def sum(input: Any, axis: int | None = None) -> Block:
-    """The sum of a block. Half types add up in float32, and integers and booleans in 64 bits."""
+def sum(input: Value, axis: int | None = None) -> Block:
+    """Add up `input` along its only `axis`: half types in float32, and integers and booleans in 64 bits."""
     x = _block(input, axis)
     dtype = x.dtype if x.term.is_float else UINT64 if x.dtype.kind == "u" else INT64
     return Block(x.trace, _reduce("add", x.term.to(dtype), 0, x.shape), ())
@@ -163,13 +166,13 @@ def _extreme(ufunc: str, x: Block) -> Block:
     return Block(x.trace, _reduce(ufunc, x.term, identity_of(ufunc, x.dtype), x.shape), ())
 
 
-def max(input: Any, axis: int | None = None) -> Block:
-    """The largest element of a block, or NaN if there is one."""
+def max(input: Value, axis: int | None = None) -> Block:
+    """Find the largest element of `input` along its only `axis`, or NaN if there is one."""
     return _extreme("maximum", _block(input, axis))
 
 
-def min(input: Any, axis: int | None = None) -> Block:
-    """The smallest element of a block, or NaN if there is one."""
+def min(input: Value, axis: int | None = None) -> Block:
+    """Find the smallest element of `input` along its only `axis`, or NaN if there is one."""
     return _extreme("minimum", _block(input, axis))
 
 
@@ -178,13 +181,13 @@ def _first(ufunc: str, x: Any) -> Block:
     return min(where((x == _extreme(ufunc, x)) | (x != x), arange(0, length), length))
 
 
-def argmax(input: Any, axis: int | None = None) -> Block:
-    """The first position of a block's largest element. NaN counts as largest."""
+def argmax(input: Value, axis: int | None = None) -> Block:
+    """Find where the largest element of `input` first is along its only `axis`. NaN counts as largest."""
     return _first("maximum", _block(input, axis))
 
 
-def argmin(input: Any, axis: int | None = None) -> Block:
-    """The first position of a block's smallest element. NaN counts as smallest."""
+def argmin(input: Value, axis: int | None = None) -> Block:
+    """Find where the smallest element of `input` first is along its only `axis`. NaN counts as smallest."""
     return _first("minimum", _block(input, axis))
 
 
@@ -196,7 +199,7 @@ def _elementwise(function: Callable[..., Any], *operands: Any) -> Block:
     return function(*operands)
 
 
-def where(condition: Any, x: Any, y: Any) -> Block:
+def where(condition: Value, x: Value, y: Value) -> Block:
     """`x` where `condition` holds, and `y` elsewhere. Both are computed."""
     if all(isinstance(value, Weak) or type(value) in (int, float) for value in (x, y)):
         trace = current_trace()
@@ -204,19 +207,19 @@ def where(condition: Any, x: Any, y: Any) -> Block:
     return _elementwise(functions.where, condition, x, y)
 
 
-def maximum(x: Any, y: Any) -> Block:
-    """As `numpy.maximum`."""
+def maximum(x: Value, y: Value) -> Block:
+    """Take the larger of `x` and `y`, or NaN if either is."""
     return _elementwise(lambda *operands: apply_ufunc("maximum", *operands), x, y)
 
 
-def minimum(x: Any, y: Any) -> Block:
-    """As `numpy.minimum`."""
+def minimum(x: Value, y: Value) -> Block:
+    """Take the smaller of `x` and `y`, or NaN if either is."""
     return _elementwise(lambda *operands: apply_ufunc("minimum", *operands), x, y)
 
 
-def cdiv(x: Any, div: Any) -> Any:
+def cdiv(x: Block | int, div: Block | int) -> Any:
     """`x / div` rounded up, for a positive `div`."""
-    return (x + (div - 1)) // div
+    return (x + (div - 1)) // div  # type: ignore[operator]
 
 
 def _rsqrt(x: Tracer) -> Tracer:
@@ -230,8 +233,6 @@ def unary(name: str) -> Callable[[Any], Block]:
     def function(x: Any) -> Block:
         return _elementwise(own.get(name) or (lambda operand: apply_ufunc(name, operand)), x)
 
-    function.__name__ = function.__qualname__ = name
-    function.__doc__ = f"{name} of each element."
     return function
 
 

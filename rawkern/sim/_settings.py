@@ -57,7 +57,8 @@ def configure(
 ) -> Iterator[None]:
     """Change the simulator for a while, in every thread. It has no effect on a GPU.
 
-    `arch` is 75, 80 or 90. `seed` picks the order of threads, blocks and streams. `limit` is the most
+    `arch` is 75, 80 or 90, and `sm_count` the number of multiprocessors.
+    `seed` picks the order of threads, blocks and streams. `limit` is the most
     elements that one launch may process. RAWKERN_SIM_ARCH, _SM_COUNT, _SEED and _LIMIT set the defaults.
     """
     before = settings.get()

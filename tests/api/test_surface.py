@@ -54,12 +54,6 @@ def parameters(function):
     return [it for it in inspect.signature(function).parameters.values() if it.name != "self"]
 
 
-def is_described(function):
-    """Block programs' functions and the simulator's are not yet held to these tests."""
-    home = getattr(inspect.unwrap(function), "__globals__", {}).get("__name__", "")
-    return not home.startswith(("rawkern._jit", "rawkern.sim"))
-
-
 def test_only_variadic_functions_show_stars():
     starred = {
         name.rpartition(".")[2]
@@ -76,7 +70,7 @@ def test_parameters_have_types():
         f"{name}({it.name})"
         for name, function in FUNCTIONS.items()
         for it in parameters(function)
-        if it.annotation in vague and is_described(function)
+        if it.annotation in vague
     ]
     assert untyped == []
 
@@ -86,7 +80,7 @@ def test_docstrings_name_the_arguments_or_the_function_that_does():
         f"{name}({it.name})"
         for name, function in FUNCTIONS.items()
         for it in parameters(function)
-        if not re.search(rf"\b{it.name}\b|See `rk\.", function.__doc__ or "") and is_described(function)
+        if not re.search(rf"\b{it.name}\b|See `rk\.", function.__doc__ or "")
     ]
     assert unnamed == [] and [name for name, it in FUNCTIONS.items() if not it.__doc__] == []
 
