@@ -11,7 +11,7 @@ from rawkern._core.device import Device
 from rawkern._core.memo import Memo, clear
 from rawkern._core.options import current_options
 from rawkern._core.plan import Plan, Word
-from rawkern._core.spec import ArraySpec, check_out_shape, same_strides
+from rawkern._core.spec import VECTOR_BYTES, ArraySpec, check_out_shape, same_strides
 from rawkern._graph.trace import GraphTrace
 from rawkern._ops.elementwise import COPY_INTO
 from rawkern._ops.op import Op
@@ -23,7 +23,7 @@ from rawkern._scalar.program import active_trace
 
 __all__ = ["bind", "call", "clear", "device_of", "start_plan", "view"]
 
-_calls = Memo(4096)
+_calls, _views = Memo(4096), Memo(4096)
 
 
 def device_of(arrays: Sequence[ArraySpec]) -> Device:
@@ -44,9 +44,15 @@ def view(op: Op, x: Array, *settings: Hashable) -> Array:
     trace = active_trace.get()
     if type(trace) is GraphTrace:
         return trace.apply(op, (x,), settings)
-    layout = op.layout(x._spec, *settings)  # type: ignore[misc]
-    address = x._address + layout.offset
-    return make_array(layout.spec(x._spec, address), x._buffer, address)
+    key = (op, x._spec, x._address % VECTOR_BYTES, settings)
+    spec, offset = _views.get(key) or _views.keep(key, _lay_out(op, x, settings))
+    return make_array(spec, x._buffer, x._address + offset)
+
+
+def _lay_out(op: Op, x: Array, settings: tuple[Hashable, ...]) -> tuple[ArraySpec, int]:
+    assert op.layout
+    layout = op.layout(x._spec, *settings)
+    return layout.spec(x._spec, x._address + layout.offset), layout.offset
 
 
 def call(

@@ -150,6 +150,7 @@ def test_values_and_launches(name, language):
         ),
     ],
 )
+@pytest.mark.twins(length=20_000)
 def test_row_programs_of_any_length(backend, dtype, length):
     hosts = samples((3, length), (length,), (length,), dtype=dtype)
     assert check(programs.layer_norm, *(it.astype(dtype) for it in hosts), ulps=16)[0] in (ROW, "reduce_rows")
@@ -221,6 +222,7 @@ def test_every_product_takes_an_epilogue(backend, arch, m, n, k, kernels):
         pytest.param(80, F16, 1, True, "conv_mma", marks=sweep),
     ],
 )
+@pytest.mark.twins(kernel="conv_tiled")
 def test_every_convolution_takes_an_epilogue(backend, arch, dtype, groups, last, kernel):
     x, w, bias = samples((2, 7, 9, 16), (16, 16 // groups, 3, 3), (16,), dtype=dtype)
     x = x.transpose(0, 3, 1, 2) if last else x.transpose(0, 3, 1, 2).copy()

@@ -15,6 +15,7 @@ from rawkern._core import dtypes
 from rawkern._core.spec import array_spec, as_shape, broadcast_strides
 from rawkern._runtime import ordering
 from rawkern._runtime.devices import get_device
+from rawkern._scalar.tracer import kind_of
 from rawkern.typing import DeviceArray, DTypeLike, Integers, Operand
 
 
@@ -55,7 +56,7 @@ def copyto(dst: DeviceArray | np.ndarray, src: Operand | np.ndarray) -> None:
 
 def _to_device(target: Any, source: Any) -> None:
     if isinstance(source, int | float | complex) and not isinstance(source, np.generic):
-        dtypes.check_same_kind(dtypes.result_type(target.dtype, type(source)), target.dtype)
+        dtypes.check_same_kind(dtypes.result_type(target.dtype, kind_of(source)), target.dtype)
     else:
         source = source if isinstance(source, np.ndarray | np.generic) else as_operand(source)
         dtypes.check_same_kind(dtypes.as_dtype(source.dtype), target.dtype)
