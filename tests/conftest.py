@@ -83,3 +83,13 @@ def _release_gpu_memory(request):
         gc.collect()
         rk.synchronize()
         pytest.importorskip("cupy").get_default_memory_pool().free_all_blocks()
+
+
+@pytest.fixture
+def two_devices():
+    """The simulator poses as two GPUs, of which 0 is current. Their deferred errors belong to this test."""
+    with rk.sim.configure(devices=2):
+        yield
+        for index in range(2):
+            with rk.sim.use_device(index):
+                rk.synchronize()

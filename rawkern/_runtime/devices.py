@@ -6,6 +6,7 @@ import os
 import threading
 import warnings
 from collections.abc import Callable
+from typing import NamedTuple
 
 from rawkern._core.device import Device
 
@@ -13,9 +14,14 @@ _devices: dict[int, Device] = {}
 _lock = threading.Lock()
 
 
+class _Platform(NamedTuple):
+    current_index: Callable[[], int]
+    open: Callable[[int], Device]
+    device_count: Callable[[], int]
+
+
 @functools.cache
-def _platform() -> tuple[Callable[[], int], Callable[[int], Device]]:
-    """How to find the current device's index, and how to open a device."""
+def _choose() -> _Platform:
     choice = os.environ.get("RAWKERN_DEVICE") or "auto"
     if choice not in ("auto", "gpu", "sim"):
         raise ValueError(f"RAWKERN_DEVICE must be auto, gpu or sim, not {choice!r}")
@@ -28,22 +34,30 @@ def _platform() -> tuple[Callable[[], int], Callable[[int], Device]]:
         from rawkern._runtime import gpu
 
         if gpu.count():
-            return gpu.current_index, gpu.Gpu
+            return _Platform(gpu.current_index, gpu.Gpu, gpu.count)
         cause = "no GPU was found, or its driver is too old for the installed extra"
         if choice == "gpu":
             raise RuntimeError(f"RAWKERN_DEVICE is gpu, but {cause}")
         message = f"{cause}: rawkern runs on its simulator, slowly. RAWKERN_DEVICE=sim hides this warning"
         warnings.warn(message, RuntimeWarning, stacklevel=1)
-    from rawkern.sim._device import simulator
+    from rawkern.sim import _device, _settings, _streams
 
-    return lambda: 0, lambda index: simulator()
+    return _Platform(_streams.current_index, _device.simulator, _settings.settings.count)
+
+
+def _platform() -> _Platform:
+    if _devices:
+        return _choose()
+    with _lock:
+        return _choose()
+
+
+def has_several() -> bool:
+    return _platform().device_count() > 1
 
 
 def get_device(index: int | None = None) -> Device:
     """A device by its index, or CuPy's current one."""
-    if not _devices:
-        with _lock:
-            _platform()
-    current_index, open_device = _platform()
-    index = current_index() if index is None else index
-    return _devices.get(index) or _devices.setdefault(index, open_device(index))
+    if index is None:
+        index = _platform().current_index()
+    return _devices.get(index) or _devices.setdefault(index, _platform().open(index))

@@ -1,6 +1,7 @@
 """A real GPU, through CuPy's streams and memory pool."""
 
 import ctypes
+import functools
 import tempfile
 import threading
 from collections.abc import Callable
@@ -24,6 +25,7 @@ OLDEST_ARCH = 75
 current_index: Callable[[], int] = runtime.getDevice
 
 
+@functools.cache
 def count() -> int:
     try:
         return runtime.getDeviceCount()
@@ -52,6 +54,8 @@ class Gpu:
     stream_type, event_type = cupy.cuda.Stream, cupy.cuda.Event
 
     def __init__(self, index: int) -> None:
+        if index not in range(count()):
+            raise ValueError(f"there is no GPU {index!r}: this process sees {count()}")
         found = runtime.getDeviceProperties(index)
         name, arch = found["name"].decode(), 10 * found["major"] + found["minor"]
         if arch < OLDEST_ARCH:

@@ -94,7 +94,8 @@ class StreamState:
         if other._event_epoch <= epoch:
             other._event = other._new_event()
             other._event_epoch = other.epoch = other.epoch + 1
-        self.stream.wait_event(other._event)
+        with self.device.activate():
+            self.stream.wait_event(other._event)
         self._awaited[other] = other._event_epoch
 
     def _new_event(self) -> Any:
@@ -108,7 +109,8 @@ class StreamState:
         _retiring.add(self)
 
     def synchronize(self) -> None:
-        wait_for([self], self._recorded.synchronize)
+        with self.device.activate():  # the null stream is that of the current GPU
+            wait_for([self], self._recorded.synchronize)
 
 
 def release_retired(wait: bool = False) -> None:

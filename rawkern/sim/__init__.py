@@ -2,5 +2,6 @@
 
 from rawkern.sim._errors import SimulationError, TooLargeError
 from rawkern.sim._settings import configure
+from rawkern.sim._streams import use_device
 
-__all__ = ["SimulationError", "TooLargeError", "configure"]
+__all__ = ["SimulationError", "TooLargeError", "configure", "use_device"]

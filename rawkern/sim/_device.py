@@ -29,11 +29,13 @@ class _Allocation:
     """Simulated device memory. Like CuPy's pool, it is freed in the order of its own stream alone."""
 
     def __init__(self, device: "Simulator", nbytes: int) -> None:
+        settings.check_device(device.index)
+        device.check_current("an allocation")
         with _streams.lock:
             if device.used_bytes + nbytes > MEMORY_BYTES:
-                _streams.synchronize()
+                device.synchronize()
             fits = device.used_bytes + nbytes <= MEMORY_BYTES
-            self.ptr = _machine.machine().allocate(nbytes) if fits else 0
+            self.ptr = _machine.machine().allocate(nbytes, device.index) if fits else 0
             if not self.ptr:
                 raise MemoryError(
                     f"out of memory allocating {nbytes:,} bytes: there is no GPU, and the simulator has "
@@ -41,7 +43,7 @@ class _Allocation:
                 )
             device.used_bytes += nbytes
         release = functools.partial(device.release, self.ptr, nbytes)
-        weakref.finalize(self, _streams.current_stream().append, release).atexit = False
+        weakref.finalize(self, _streams.current_stream().queue.append, release).atexit = False
 
 
 class _Pinned(bytearray):
@@ -51,15 +53,15 @@ class _Pinned(bytearray):
 class LoadedKernel:
     """PTX that is ready to launch, with the tables that it keeps in global memory."""
 
-    def __init__(self, name: str, binary: Binary) -> None:
-        self.name = name
+    def __init__(self, name: str, binary: Binary, device: int = 0) -> None:
+        self.name, self.device = name, device
 
         def place(data: bytes) -> int:
             with _streams.lock:
-                address = _machine.machine().allocate(len(data))
-                ctypes.memmove(_host_pointer(address, len(data)), data, len(data))
+                address = _machine.machine().allocate(len(data), device)
+                ctypes.memmove(_host_pointer(address, len(data), device), data, len(data))
             release = functools.partial(_machine.machine().release, address)
-            weakref.finalize(self, _streams.null_stream.append, release).atexit = False
+            weakref.finalize(self, _streams.default_queue(device).append, release).atexit = False
             return address
 
         try:
@@ -68,15 +70,17 @@ class LoadedKernel:
             raise SimulationError(f"{name}: {error}") from None
 
     def run(self, launch: _machine.Launch) -> None:
-        if not _machine.machine().launch_kernel(self.program.kernel, launch):
+        if not _machine.machine().launch_kernel(self.program.kernel, launch, self.device):
             line = " ".join(self.program.lines[launch.failed_at].split())
             raise SimulationError(f"{self.name}, {launch.message.decode()}\n  at: {line[:200]}")
 
 
-def _host_pointer(address: int, nbytes: int) -> int:
-    pointer = _machine.machine().host_pointer(address, nbytes)
+def _host_pointer(address: int, nbytes: int, device: int) -> int:
+    pointer = _machine.machine().host_pointer(address, nbytes, device)
     if pointer is None:
-        raise SimulationError(f"a copy of {nbytes} bytes at {address:#x} lies in no live allocation")
+        raise SimulationError(
+            f"a copy of {nbytes} bytes at {address:#x} lies in no live allocation of device {device}"
+        )
     return pointer
 
 
@@ -85,8 +89,8 @@ class Simulator:
     stream_type: type = _streams.Stream
     event_type: type = _streams.Event
 
-    def __init__(self) -> None:
-        self.used_bytes = 0
+    def __init__(self, index: int) -> None:
+        self.index, self.used_bytes = index, 0
         self.allocate: Callable[[int], Any] = functools.partial(_Allocation, self)
         self.launch_kernel: Callable[..., None] = self._launch
         self.launch_with_pdl = self.launch_kernel
@@ -95,17 +99,23 @@ class Simulator:
 
     @property
     def info(self) -> DeviceInfo:
-        return settings.info
+        return settings.info(self.index)
+
+    def check_current(self, what: str) -> None:
+        if _streams.current.index != self.index:
+            raise SimulationError(
+                f"{what} for device {self.index} was made while device {_streams.current.index} was current"
+            )
 
     def release(self, address: int, nbytes: int) -> None:
         _machine.machine().release(address)
         self.used_bytes -= nbytes
 
     def current_stream(self) -> Any:
-        return _streams.current_stream()
+        return _streams.current_stream() if _streams.current.index == self.index else None
 
     def activate(self) -> AbstractContextManager[Any]:
-        return contextlib.nullcontext()
+        return _streams.activate(self.index)
 
     def allocator(self) -> Callable[[int], Any]:
         return self.allocate
@@ -117,7 +127,7 @@ class Simulator:
         return self.used_bytes
 
     def synchronize(self) -> None:
-        _streams.synchronize()
+        _streams.synchronize(self.index)
 
     def seconds_between(self, earlier: Any, later: Any) -> NoReturn:
         raise RuntimeError("there is no GPU, and the simulator keeps no time")
@@ -133,17 +143,16 @@ class Simulator:
 
     def upload(self, address: int, source: np.ndarray, stream: Any) -> None:
         held = source if self.is_pinned(source) else source.copy(order="K")
-        stream.submit(
-            lambda: ctypes.memmove(_host_pointer(address, held.nbytes), held.ctypes.data, held.nbytes)
-        )
+        place = functools.partial(_host_pointer, address, held.nbytes, self.index)
+        stream.queue.submit(lambda: ctypes.memmove(place(), held.ctypes.data, held.nbytes), self.index)
 
     def download(self, target: np.ndarray, address: int, stream: Any) -> None:
-        stream.submit(
-            lambda: ctypes.memmove(target.ctypes.data, _host_pointer(address, target.nbytes), target.nbytes)
-        )
+        place = functools.partial(_host_pointer, address, target.nbytes, self.index)
+        stream.queue.submit(lambda: ctypes.memmove(target.ctypes.data, place(), target.nbytes), self.index)
 
     def _load(self, spec: KernelSpec, backend: str, arch: int) -> LoadedKernel:
-        return LoadedKernel(f"{spec.name} ({backend})", compile_kernel(spec, backend, arch, "ptx")[0])
+        binary = compile_kernel(spec, backend, arch, "ptx")[0]
+        return LoadedKernel(f"{spec.name} ({backend})", binary, self.index)
 
     def load(self, launch: Launch, backend: str) -> tuple[int, Any]:
         limit = settings.get()["limit"]
@@ -166,6 +175,7 @@ class Simulator:
     def _launch(self, handle: int, *arguments: int) -> None:
         kernel, info = self._handles[handle], self.info
         grid, block, (dynamic_bytes, stream, parameters, _) = arguments[:3], arguments[3:6], arguments[6:]
+        self.check_current(f"a launch of {kernel.name}")
         program = kernel.program
         shared_bytes = program.static_shared_bytes + dynamic_bytes
         if (
@@ -189,7 +199,7 @@ class Simulator:
         )
         launch.shared_bytes, launch.dynamic_shared_bytes = shared_bytes, dynamic_bytes
         launch.resident_blocks = resident
-        _streams.streams[stream].submit(functools.partial(kernel.run, launch))
+        _streams.streams[stream].queue.submit(functools.partial(kernel.run, launch), self.index)
 
     def encode_tensor_map(self, layout: TensorMapLayout, address: int) -> bytes:
         """Encode a tensor map as the TensorMap of copies.h, and refuse what the driver refuses."""

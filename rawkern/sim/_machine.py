@@ -102,10 +102,10 @@ def machine() -> ctypes.CDLL:
         "flag_names": (c_char_p,),
         "special_register_names": (c_char_p,),
         "find_handler": (c_void_p, c_char_p),
-        "allocate": (c_uint64, c_uint64),
+        "allocate": (c_uint64, c_uint64, c_uint32),
         "release": (None, c_uint64),
-        "host_pointer": (c_void_p, c_uint64, c_uint64),
-        "launch_kernel": (c_bool, POINTER(Kernel), POINTER(Launch)),
+        "host_pointer": (c_void_p, c_uint64, c_uint64, c_uint32),
+        "launch_kernel": (c_bool, POINTER(Kernel), POINTER(Launch), c_uint32),
     }
     for name, (result, *parameters) in signatures.items():
         function = getattr(library, name)

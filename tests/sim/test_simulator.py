@@ -19,7 +19,7 @@ SOURCE = np.arange(planted_bugs.COUNT, dtype=np.float32)
 
 def run(binary):
     """Launch `planted(x, y)` on one block, and return y."""
-    simulator, result = _device.simulator(), np.empty_like(SOURCE)
+    simulator, result = _device.simulator(0), np.empty_like(SOURCE)
     handle, _kept = simulator.register(_device.LoadedKernel("planted", binary))
     stream, arrays = simulator.current_stream(), [simulator.allocate(SOURCE.nbytes) for _ in range(2)]
     simulator.upload(arrays[0].ptr, SOURCE, stream)

@@ -39,6 +39,11 @@ def is_on_device(obj: Any) -> bool:
     return hasattr(obj, "__cuda_array_interface__")
 
 
+def gpu_of(obj: Any) -> int:
+    """The index of the GPU that holds another library's device array."""
+    return obj.__dlpack_device__()[1] if hasattr(obj, "__dlpack_device__") else wrap(obj)._spec.device
+
+
 def wrap(obj: Any) -> Array:
     """Wrap another library's device array as an Array on the same memory."""
     cupy = _cupy("a device array")

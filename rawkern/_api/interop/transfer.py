@@ -77,7 +77,8 @@ def asnumpy(x: ArrayLike) -> np.ndarray:
     span = np.empty(spec.high - spec.low, np.uint8)
     with ordering.lock:
         state.read(x._buffer)
-    device.download(span, x._address + spec.low, state.stream)
+    with device.activate():
+        device.download(span, x._address + spec.low, state.stream)
     state.synchronize()
     seen = np.ndarray(spec.shape, spec.dtype, span, -spec.low, x.strides)
     return seen if seen.flags.c_contiguous or seen.flags.f_contiguous else seen.copy()

@@ -40,7 +40,7 @@ class _DryDevice(Simulator):
     """The simulator's streams and events, with no memory and no kernels behind them."""
 
     def __init__(self, card: DeviceInfo) -> None:
-        super().__init__()
+        super().__init__(0)
         settings.get()  # which seeds the order of the streams
         self._card, self._null_stream = card, _streams.Stream()
         del _streams.streams[self._null_stream.ptr]  # a second stream would make the simulator defer work

@@ -138,14 +138,14 @@ Handler find_handler(const char* name) {
 }
 
 // Returns 0 when out of memory. A number is reused only long after it was freed, so that a stale pointer shows.
-u64 allocate(u64 size) {
+u64 allocate(u64 size, u32 device) {
     u8* bytes = static_cast<u8*>(malloc(size + 1));
     if (!bytes) return 0;
     memset(bytes, POISON, size);
     u64 number = allocations.size();
     if (spare_allocations.size() > 1 << 16) number = spare_allocations.front(), spare_allocations.pop_front();
     else allocations.emplace_back();
-    allocations[number] = {bytes, size};
+    allocations[number] = {bytes, size, device};
     return region_start(FIRST_ALLOCATION + number);
 }
 
@@ -155,8 +155,9 @@ void release(u64 address) {
     spare_allocations.push_back(number);
 }
 
-// Null unless all the bytes lie in one live allocation.
-u8* host_pointer(u64 address, u64 size) {
+// Null unless all the bytes lie in one live allocation of that device.
+u8* host_pointer(u64 address, u64 size, u32 device) {
+    machine.device = device;
     try {
         return global_bytes(address, size, 1);
     } catch (const Fault&) {
@@ -164,8 +165,8 @@ u8* host_pointer(u64 address, u64 size) {
     }
 }
 
-bool launch_kernel(const Kernel* kernel, Launch* launch) {
-    machine = {kernel->code, kernel->register_count, kernel->local_bytes, {launch->parameters, launch->parameters + launch->parameter_bytes}};
+bool launch_kernel(const Kernel* kernel, Launch* launch, u32 device) {
+    machine = {kernel->code, kernel->register_count, kernel->local_bytes, device, {launch->parameters, launch->parameters + launch->parameter_bytes}};
     std::vector<Cluster> clusters(std::max(launch->resident_blocks / kernel->cluster_size, 1u));
     Thread* t = nullptr;
     try {

@@ -17,6 +17,7 @@ constexpr u32 RANK_SHIFT = 24, SHARED_START = 1024;
 struct Allocation {
     u8* bytes;
     u64 size;
+    u32 device;
 };
 inline std::vector<Allocation> allocations;
 
@@ -50,6 +51,8 @@ inline u8* global_bytes(u64 address, u64 size, u64 align) {
     if (number >= allocations.size()) fault("out-of-bounds access at %#lx, which is in no allocation", address);
     const s64 offset = address - region_start(region);
     if (!allocations[number].bytes) fault("access at offset %ld of an allocation that was freed", offset);
+    if (allocations[number].device != machine.device)
+        fault("access from device %u to the memory of device %u", machine.device, allocations[number].device);
     return within("a global allocation", allocations[number].bytes, allocations[number].size, offset, size, align);
 }
 

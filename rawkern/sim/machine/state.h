@@ -146,7 +146,7 @@ struct Cluster {
 // The launch in progress.
 struct Machine {
     const Instruction* code;
-    u32 register_count, local_bytes;
+    u32 register_count, local_bytes, device;
     std::vector<u8> parameters;
     std::vector<Thread*> runnable;
     // Copies and multiplies in flight. One finishes only when no thread can run.
