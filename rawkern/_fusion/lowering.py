@@ -103,6 +103,10 @@ class Lowering(Formulas):
     def _lower(self, node: Node) -> Any:
         if node.call:
             self.line, self.options = node.line, node.call.options
+            # Only now is a kernel's operand stored, so that its earlier users have computed it for less.
+            for at in () if node.is_view or node.is_computed else node.operands:
+                if self._graph.nodes[at].is_computed:
+                    self.store(self._values[at], self._graph.nodes[at].spec.strides)
             return self.apply(node.call.op, [self._values[it] for it in node.operands], *node.call.settings)
         if isinstance(node.kind, ArraySpec):
             return self.tracer(self.inputs[node.position])

@@ -41,7 +41,7 @@ def stored_values(graph: ArrayGraph, live: list[int], roots: list[int], level: F
                 handed_on.add(base)
             if maker and not node.is_view and maker.options.backend != node.call.options.backend:
                 stored.add(base)
-            if not (node.is_view or node.is_computed):
+            if base != operand and not (node.is_view or node.is_computed):
                 read_from_memory[base].add(operand)
 
     # A kernel reads a view of the stored value, as it would outside. That lets a product finish the value in

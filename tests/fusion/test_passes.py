@@ -191,3 +191,13 @@ def test_sorts_and_complex_numbers_do_not_lose(function, dtype):
     assert_never_loses(function, x)
     for fused, plain in zip(*(rk.tree.leaves(it(x)) for it in (rk.fuse(function), function)), strict=True):
         np.testing.assert_allclose(rk.asnumpy(fused), rk.asnumpy(plain), rtol=1e-4, atol=1e-4)
+
+
+def test_a_reduction_computes_what_a_later_product_needs_stored():
+    def step(labels, points):
+        members = (rk.arange(64)[:, None] == labels).astype(F32)
+        counts = members.sum(1, keepdims=True)
+        return members @ points / counts
+
+    launches = rk.fuse(step).explain(rk.empty(4096, int), rk.empty((4096, 16), F32)).launches
+    assert sum(it.nbytes >= 64 * 4096 * 4 for it in launches) == 2  # one writes it, and the product reads it
