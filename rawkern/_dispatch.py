@@ -19,6 +19,7 @@ from rawkern._plan.builder import PlanBuilder
 from rawkern._runtime import ordering, profile
 from rawkern._runtime.devices import get_device
 from rawkern._runtime.launcher import Launcher
+from rawkern._runtime.shared import shared_by
 from rawkern._scalar.program import active_trace
 
 __all__ = ["bind", "call", "clear", "device_of", "start_plan", "view"]
@@ -117,7 +118,7 @@ def bind(device: Device, plan: Plan, returns_tuple: bool, takes_out: bool = Fals
         "current_stream": device.current_stream,
         "current_state": ordering.current_state,
         "thread": ordering.thread,
-        "lock": ordering.lock,
+        "lock": shared_by(device).lock,
         "open_profiles": profile.open_profiles,
         "observe": profile.observe,
         "new": object.__new__,

@@ -1,5 +1,8 @@
 """What each of two ranks runs in test_distributed.py."""
 
+import sys
+import threading
+
 import numpy as np
 import pytest
 from support import assert_close, busy, poisoned, sample
@@ -61,9 +64,30 @@ def check_out_ordering_and_graphs(comm):
     comm.barrier()
 
 
+def desert_and_abort(comm):
+    """Rank 1 stops taking part, and a watchdog frees rank 0."""
+    x = rk.ones(5)
+    graph = rk.capture(comm.all_reduce, x)
+    assert float(graph()[0]) == 2
+    comm.barrier()
+    if comm.rank == 1:
+        sys.stdin.read()
+        return
+    watchdog = threading.Timer(3, comm.abort)
+    watchdog.start()
+    with pytest.raises(RuntimeError, match="aborted"):
+        comm.barrier()
+    watchdog.join()
+    assert float((x + x)[0]) == 2
+    print("rank 0 is free")
+
+
 def main(comm):
-    for backend in ("cuda", "numba"):
-        with rk.options(backend=backend):
-            check_every_collective(comm)
-            check_out_ordering_and_graphs(comm)
+    with comm:
+        for backend in ("cuda", "numba"):
+            with rk.options(backend=backend):
+                check_every_collective(comm)
+                check_out_ordering_and_graphs(comm)
+        graph = rk.capture(comm.all_reduce, rk.ones(5))  # which is still alive at the close
+        assert float(graph()[0]) == 2
     print(f"rank {comm.rank} is right")

@@ -38,7 +38,17 @@ class Rank:
         self.mail, self.size, self.rank = mail, size, rank
 
     def take(self, peer):
-        return self.mail[peer, self.rank].get(timeout=60)
+        values = self.mail[peer, self.rank].get(timeout=60)
+        if values is None:
+            raise RuntimeError("NCCL was aborted")
+        return values
+
+    def destroy(self):
+        self.mail = None
+
+    def abort(self):
+        for peer in range(self.size):
+            self.mail[peer, self.rank].put(None)
 
     def gathered(self, source, count, kind):
         for peer in range(self.size):

@@ -7,6 +7,7 @@ import hashlib
 import json
 import os
 import tempfile
+import threading
 import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -16,6 +17,9 @@ from rawkern._backends.binary import Binary
 MAX_ENTRIES = 20_000
 _LENGTH_BYTES, _DIGEST_BYTES = 8, 32
 _LAYOUT = b"2"  # of the trailer. It is in every key, so releases that differ can share a folder.
+
+_builders: list[int] = []  # the threads that are compiling
+_builds = threading.Condition()
 
 
 def folder() -> Path:
@@ -36,9 +40,29 @@ def fetch(name: str, key: str, build: Callable[[], Binary]) -> tuple[Binary, Pat
     path = path_of(name, key)
     binary = _read(path)
     if binary is None:
-        with _locked(path):
+        with _building(), _locked(path):
             binary = _read(path) or _build(path, build)
     return binary, path
+
+
+@contextlib.contextmanager
+def _building() -> Iterator[None]:
+    with _builds:
+        _builders.append(threading.get_ident())
+    try:
+        yield
+    finally:
+        with _builds:
+            _builders.remove(threading.get_ident())
+            _builds.notify_all()
+
+
+@contextlib.contextmanager
+def no_builds() -> Iterator[None]:
+    """Wait for other threads' compiles, and start no more: a fork would copy the compilers' locks as held."""
+    with _builds:
+        _builds.wait_for(lambda: set(_builders) <= {threading.get_ident()})
+        yield
 
 
 @contextlib.contextmanager

@@ -59,6 +59,15 @@ class Device(Protocol):
     def current_stream(self) -> Any:
         """The calling thread's stream, or None while another GPU is the current one."""
 
+    def stream_at(self, handle: int) -> Any:
+        """Another library's stream, for use at once. 0 and 1 name the null stream."""
+
+    def share_stream(self, stream: Any) -> Any:
+        """Another object for the same stream, which lasts until both are gone."""
+
+    def holder_of(self, address: int) -> int | None:
+        """The index of the GPU that has this address, or None if no GPU can use it."""
+
     def activate(self) -> AbstractContextManager[Any]:
         """Make this the current GPU for a while."""
 

@@ -5,7 +5,7 @@ from typing import Any
 from weakref import WeakValueDictionary
 
 _all: WeakValueDictionary[int, "Memo"] = WeakValueDictionary()
-_lock = threading.RLock()
+lock = threading.RLock()
 
 
 class Memo(dict[Any, Any]):
@@ -16,7 +16,7 @@ class Memo(dict[Any, Any]):
         _all[id(self)] = self
 
     def keep(self, key: Any, value: Any) -> Any:
-        with _lock:
+        with lock:
             if len(self) >= self.limit:
                 del self[next(iter(self))]
             self[key] = value
@@ -25,6 +25,6 @@ class Memo(dict[Any, Any]):
 
 def clear() -> None:
     """Forget every prepared call, because what planners know of the device has changed."""
-    with _lock:
+    with lock:
         for memo in list(_all.values()):
             memo.clear()

@@ -1,5 +1,7 @@
 """An NCCL communicator over Dask's workers."""
 
+import asyncio
+import contextlib
 import functools
 import queue
 import threading
@@ -11,7 +13,6 @@ from distributed import fire_and_forget, get_client
 
 from rawkern._api.interop.collectives import Communicator, unique_id
 from rawkern._core.options import get_options, options
-from rawkern._runtime.ordering import synchronize
 
 _CHECK_EVERY = 1  # seconds between looks at which workers are left
 
@@ -34,9 +35,16 @@ def _call(group: str, rank: int, settings: dict[str, Any]) -> Any:
 
 
 def _leave(group: str, rank: int) -> None:
-    synchronize()
     _calls.pop((group, rank), None)
-    _communicators.pop((group, rank), None)
+    if communicator := _communicators.pop((group, rank), None):
+        communicator.close()
+
+
+async def _abort(group: str) -> None:
+    """Not a task, as the worker's threads may all be stuck in the collective."""
+    for key in [key for key in list(_communicators) if key[0] == group]:
+        _calls.pop(key, None)
+        await asyncio.to_thread(_communicators.pop(key).abort)
 
 
 class Ranks:
@@ -64,7 +72,7 @@ class Ranks:
         """Run `function(communicator, ...)` on all ranks at once, and return its results by rank.
 
         Each of `arguments` has one item for each rank, which may be a future. The caller's options hold.
-        If a rank raises or its worker is lost, this raises and closes, as the others may wait for it.
+        If a rank raises or its worker is lost, this raises and aborts the others, which may wait for it.
         """
         size = len(self.workers)
         for argument in arguments:
@@ -82,6 +90,14 @@ class Ranks:
                 self._open, alive = False, self._client.nthreads()
                 for rank in (rank for rank, worker in enumerate(self.workers) if worker in alive):
                     fire_and_forget(self._submit(rank, _leave, self._group, rank))
+
+    def _abort(self) -> None:
+        """Release the ranks that wait for one that has failed."""
+        if self._open:
+            self._open = False
+            with contextlib.suppress(OSError):  # the failure that led here is the one to report
+                if alive := [it for it in self._client.nthreads() if it in self.workers]:
+                    self._client.run(_abort, self._group, workers=alive, wait=False, on_error="ignore")
 
     def __enter__(self) -> Self:
         return self
@@ -117,12 +133,12 @@ class Ranks:
             return [results[future.key] for future in futures]
         except BaseException:
             self._client.cancel(futures)
-            self.close()
+            self._abort()
             raise
 
     def _check_workers(self) -> None:
         alive = self._client.nthreads()
         for rank, worker in enumerate(self.workers):
             if worker not in alive:
-                self.close()
+                self._abort()
                 raise RuntimeError(f"the worker of rank {rank}, {worker}, is gone: make new ranks")

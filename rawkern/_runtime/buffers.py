@@ -2,6 +2,7 @@
 
 import bisect
 import math
+import threading
 import weakref
 from typing import Any, NamedTuple, Protocol
 
@@ -32,10 +33,11 @@ class History:
 class Buffer:
     """An allocation. While a single stream has used it, that stream is `sole` and there is no history."""
 
-    __slots__ = ("__weakref__", "_history", "epoch", "memory", "sole")
+    __slots__ = ("__weakref__", "_history", "epoch", "exported_on", "memory", "sole")
     memory: Any
     sole: Any
     epoch: float  # of the sole stream, at the last write
+    exported_on: frozenset[Any]  # the streams whose handles went out with it, if any did
 
     def history(self) -> History:
         if self.sole is not None:
@@ -79,29 +81,32 @@ class Regions:
     def __init__(self) -> None:
         self._regions: list[_Region] = []  # disjoint, and in order
         self._sweep_at = 64
+        self.lock = threading.RLock()  # its own, so that a look from another device never waits for a launch
 
     def _span(self, low: int, high: int) -> slice:
         first = bisect.bisect_right(self._regions, low, key=lambda region: region.high)
         return slice(first, bisect.bisect_left(self._regions, high, key=lambda region: region.low))
 
-    def users(self, low: int, high: int) -> set[Any]:
-        """The streams that may still be at work on [low, high)."""
-        histories = filter(None, (region.history() for region in self._regions[self._span(low, high)]))
-        return {user for history in histories for user in history.latest().users}
+    def histories(self, low: int, high: int) -> list[History]:
+        """Those that meet [low, high)."""
+        with self.lock:
+            found = [region.history() for region in self._regions[self._span(low, high)]]
+        return [history.latest() for history in found if history]
 
     def claim(self, low: int, high: int, own: History | None) -> tuple[History, list[History]]:
         """The one history of [low, high), and the others that were merged into it."""
-        if len(self._regions) > self._sweep_at:
-            self._regions = [region for region in self._regions if region.history()]
-            self._sweep_at = 2 * len(self._regions) + 64
-        span = self._span(low, high)
-        known = [own] if own else []
-        for region in self._regions[span]:
-            if history := region.history():
-                known.append(history.latest())
-                low, high = min(low, region.low), max(high, region.high)
-        main, *others = dict.fromkeys(known or [History()])
-        for other in others:
-            other.merged_into = main
-        self._regions[span] = [_Region(low, high, weakref.ref(main))]
-        return main, others
+        with self.lock:
+            if len(self._regions) > self._sweep_at:
+                self._regions = [region for region in self._regions if region.history()]
+                self._sweep_at = 2 * len(self._regions) + 64
+            span = self._span(low, high)
+            known = [own] if own else []
+            for region in self._regions[span]:
+                if history := region.history():
+                    known.append(history.latest())
+                    low, high = min(low, region.low), max(high, region.high)
+            main, *others = dict.fromkeys(known or [History()])
+            for other in others:
+                other.merged_into = main
+            self._regions[span] = [_Region(low, high, weakref.ref(main))]
+            return main, others

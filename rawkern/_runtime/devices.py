@@ -9,6 +9,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from rawkern._core.device import Device
+from rawkern._runtime import forking
 
 _devices: dict[int, Device] = {}
 _lock = threading.Lock()
@@ -42,6 +43,7 @@ def _choose() -> _Platform:
         warnings.warn(message, RuntimeWarning, stacklevel=1)
     from rawkern.sim import _device, _settings, _streams
 
+    forking.keep_simulator_whole(_streams.lock)
     return _Platform(_streams.current_index, _device.simulator, _settings.settings.count)
 
 
@@ -58,6 +60,6 @@ def has_several() -> bool:
 
 def get_device(index: int | None = None) -> Device:
     """A device by its index, or CuPy's current one."""
-    if index is None:
-        index = _platform().current_index()
+    current = _platform().current_index()  # always, as this is what raises after a fork
+    index = current if index is None else index
     return _devices.get(index) or _devices.setdefault(index, _platform().open(index))

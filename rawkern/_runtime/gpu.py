@@ -1,12 +1,15 @@
 """A real GPU, through CuPy's streams and memory pool."""
 
+import copy
 import ctypes
 import functools
+import os
 import tempfile
 import threading
 from collections.abc import Callable
 from contextlib import AbstractContextManager
-from typing import Any
+from types import SimpleNamespace
+from typing import Any, NoReturn
 
 import cupy
 import numpy as np
@@ -22,7 +25,30 @@ from rawkern._core.plan import Launch
 from rawkern._runtime.pdl import launch_with_pdl
 
 OLDEST_ARCH = 75
-current_index: Callable[[], int] = runtime.getDevice
+_opened: list["Gpu"] = []
+_current_index: Callable[[], int] = runtime.getDevice
+
+
+def current_index() -> int:
+    return _current_index()
+
+
+def _refuse_after_fork() -> NoReturn:
+    raise RuntimeError(
+        "CUDA cannot be used in a process that was forked after its parent had used it: "
+        'start processes by multiprocessing\'s "spawn" or "forkserver" method'
+    )
+
+
+def _after_fork() -> None:
+    """Every way to the GPU asks which one is current before it takes a lock, so that is where to raise."""
+    global _current_index
+    _current_index = _refuse_after_fork
+    for gpu in _opened:  # this thread may have no part in the old one yet, and making that would raise here
+        gpu._thread = SimpleNamespace(current_index=_refuse_after_fork)
+
+
+os.register_at_fork(after_in_child=_after_fork)
 
 
 @functools.cache
@@ -46,7 +72,7 @@ def _load(binary: Binary) -> Any:
 class _Thread(threading.local):
     def __init__(self) -> None:
         runtime.setDevice(current_index())  # a new thread has no context, and a driver launch needs one
-        self.current_index = current_index
+        self.current_index = _current_index
 
 
 class Gpu:
@@ -65,11 +91,27 @@ class Gpu:
         )
         self.allocate, self.launch_kernel = cupy.cuda.alloc, driver.launchKernel
         self.launch_with_pdl: Callable[..., None] = launch_with_pdl
-        self._index, self._arch, self._thread, self._kernels = index, arch, _Thread(), Memo(4096)
+        self._thread: Any = _Thread()
+        self._index, self._arch, self._kernels = index, arch, Memo(4096)
+        _opened.append(self)
 
     def current_stream(self) -> Any:
         index = self._index
         return get_current_stream(index) if self._thread.current_index() == index else None
+
+    def stream_at(self, handle: int) -> Any:
+        return cupy.cuda.Stream.from_external(SimpleNamespace(__cuda_stream__=lambda: (0, handle)))
+
+    def share_stream(self, stream: Any) -> Any:
+        if type(stream) is not cupy.cuda.Stream or vars(stream).get("_foreign_stream_ref", 0) is not None:
+            return stream  # it has some other way to end
+        owner = copy.copy(stream)
+        stream._foreign_stream_ref = owner  # as in `Stream.from_external`, so only the owner destroys it
+        return owner
+
+    def holder_of(self, address: int) -> int | None:
+        index = runtime.pointerGetAttributes(address).device
+        return index if index >= 0 else None
 
     def activate(self) -> AbstractContextManager[Any]:
         return cupy.cuda.Device(self._index)

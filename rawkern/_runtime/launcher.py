@@ -13,7 +13,7 @@ from rawkern._core.plan import Access, Launch, Scalar, Word
 class Launcher:
     """`pack(*values)` fills in the `varying` arguments, and `parameters` is the launch's kernelParams.
 
-    The driver copies the arguments during the launch, so one buffer serves, under `ordering.lock`.
+    The driver copies the arguments during the launch, so one buffer serves, under the device's lock.
     """
 
     def __init__(self, device: Device, launch: Launch, backend: str) -> None:

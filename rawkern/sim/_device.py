@@ -1,6 +1,7 @@
 """The simulator as a Device."""
 
 import contextlib
+import copy
 import ctypes
 import functools
 import math
@@ -31,11 +32,12 @@ class _Allocation:
     def __init__(self, device: "Simulator", nbytes: int) -> None:
         settings.check_device(device.index)
         device.check_current("an allocation")
+        machine = _machine.machine()  # outside the lock, as the first call compiles
         with _streams.lock:
             if device.used_bytes + nbytes > MEMORY_BYTES:
-                device.synchronize()
+                _streams.synchronize(device.index)
             fits = device.used_bytes + nbytes <= MEMORY_BYTES
-            self.ptr = _machine.machine().allocate(nbytes, device.index) if fits else 0
+            self.ptr = machine.allocate(nbytes, device.index) if fits else 0
             if not self.ptr:
                 raise MemoryError(
                     f"out of memory allocating {nbytes:,} bytes: there is no GPU, and the simulator has "
@@ -57,10 +59,11 @@ class LoadedKernel:
         self.name, self.device = name, device
 
         def place(data: bytes) -> int:
+            machine = _machine.machine()
             with _streams.lock:
-                address = _machine.machine().allocate(len(data), device)
+                address = machine.allocate(len(data), device)
                 ctypes.memmove(_host_pointer(address, len(data), device), data, len(data))
-            release = functools.partial(_machine.machine().release, address)
+            release = functools.partial(machine.release, address)
             weakref.finalize(self, _streams.default_queue(device).append, release).atexit = False
             return address
 
@@ -114,6 +117,18 @@ class Simulator:
     def current_stream(self) -> Any:
         return _streams.current_stream() if _streams.current.index == self.index else None
 
+    def stream_at(self, handle: int) -> Any:
+        return _streams.streams[handle if handle > 2 else 0]
+
+    def share_stream(self, stream: Any) -> Any:
+        _streams.streams[stream.ptr] = owner = copy.copy(stream)
+        return owner
+
+    def holder_of(self, address: int) -> int | None:
+        find = _machine.machine().host_pointer
+        with _streams.lock:
+            return next((index for index in range(settings.count()) if find(address, 1, index)), None)
+
     def activate(self) -> AbstractContextManager[Any]:
         return _streams.activate(self.index)
 
@@ -127,6 +142,7 @@ class Simulator:
         return self.used_bytes
 
     def synchronize(self) -> None:
+        _streams.refuse_during_capture(self.index)
         _streams.synchronize(self.index)
 
     def seconds_between(self, earlier: Any, later: Any) -> NoReturn:

@@ -18,8 +18,12 @@ from rawkern.sim._settings import settings
 
 Work = Callable[[], None]
 
+DEPTH = 1024  # as on a GPU, the host waits when a stream holds more
+
 lock = threading.RLock()  # the interpreter runs one thing at a time
 streams: WeakValueDictionary[int, "Stream"] = WeakValueDictionary()
+_entered: WeakValueDictionary[int, "Stream"] = WeakValueDictionary()  # by id: those that were ever current
+_capturing: set["Queue"] = set()
 _busy: dict["Queue", None] = {}
 _defaults: dict[int, "Queue"] = {}
 _handles = itertools.count(16, 16)
@@ -47,6 +51,7 @@ class Queue:
         with lock:
             self.append(work)
             if _defers():
+                self.run_to(self.end() - DEPTH)
                 _stir()
             else:
                 self.run_to(self.end())
@@ -95,6 +100,8 @@ class Stream:
         if self.queue.device != current.index:
             raise RuntimeError(f"this stream is on device {self.device_id}, and {current.index} is current")
         current.stacks[current.index].append(self)
+        if self._own:
+            _entered[id(self)] = self
         return self
 
     def __exit__(self, *exception: object) -> None:
@@ -114,8 +121,10 @@ class Stream:
 
     def begin_capture(self) -> None:
         self.queue.captured = []
+        _capturing.add(self.queue)
 
     def end_capture(self) -> "Graph":
+        _capturing.discard(self.queue)
         captured, self.queue.captured = self.queue.captured, None
         return Graph(captured or [], self.queue.device)
 
@@ -154,7 +163,7 @@ class Graph:
 
 
 def _defers() -> bool:
-    return len(streams) > 1 or settings.get()["devices"] > 1
+    return bool(_entered) or settings.get()["devices"] > 1
 
 
 def _stir() -> None:
@@ -164,6 +173,11 @@ def _stir() -> None:
             waiting = [queue for queue in list(_busy) if queue.items]
             if waiting:
                 settings.random.choice(waiting).step()
+
+
+def refuse_during_capture(device: int) -> None:
+    if any(queue.device == device for queue in tuple(_capturing)):
+        raise SimulationError(f"a wait for all of device {device}, while one of its streams is captured")
 
 
 def synchronize(device: int) -> None:

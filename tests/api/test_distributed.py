@@ -1,5 +1,6 @@
 """NCCL collectives. Two processes share one GPU over loopback, which checks results and not scaling."""
 
+import contextlib
 import gc
 import shutil
 import subprocess
@@ -14,6 +15,9 @@ from host_nccl import HostNccl
 from support import LOOPBACK, on_the_simulator, python_command, refused
 
 import rawkern as rk
+from rawkern._runtime import ordering
+from rawkern._runtime.devices import get_device
+from rawkern._runtime.shared import shared_by
 
 # NCCL refuses two ranks on one GPU, unless it takes them to be on different hosts.
 PREAMBLE = "import os, sys, collectives_rank\nfrom rawkern.distributed import Communicator, unique_id\n"
@@ -39,13 +43,68 @@ def test_two_ranks_from_a_shared_id():
     assert [rank.wait() for rank in ranks] == [0, 0]
 
 
-@on_the_simulator
-def test_two_threads_with_a_stand_in_for_nccl(monkeypatch):
-    nccl = HostNccl(2)
+@pytest.fixture
+def ranks(monkeypatch, two_devices):
+    """A rank on each simulated device, with a stand-in for NCCL. Device 0 stays the current one."""
+    nccl, made = HostNccl(2), []
     monkeypatch.setattr("rawkern._api.interop.collectives._nccl", lambda: nccl)
+    for rank in range(2):
+        with rk.sim.use_device(rank):
+            made.append(rk.distributed.Communicator(2, rank, bytes(128)))
+    return made
+
+
+@on_the_simulator
+def test_two_threads_with_a_stand_in_for_nccl(ranks):
+    def run(comm):
+        with rk.sim.use_device(comm.rank), comm:
+            collectives_rank.check_every_collective(comm)
+
     with ThreadPoolExecutor() as pool:
-        ranks = [rk.distributed.Communicator(2, rank, bytes(128)) for rank in range(2)]
-        list(pool.map(collectives_rank.check_every_collective, ranks))
+        list(pool.map(run, ranks))
+
+
+@on_the_simulator
+def test_a_rank_runs_and_waits_on_its_own_device(ranks):
+    def run(comm):
+        total = comm.all_reduce(rk.full(3, comm.rank + 1.0, device=rk.Device(comm.rank)))
+        host = rk.pinned_empty(3)
+        comm.barrier()
+        rk.copyto(host, total + total)
+        comm.barrier()
+        return total.device.index, host.tolist()
+
+    with ThreadPoolExecutor() as pool:
+        assert list(pool.map(run, ranks)) == [(0, [6] * 3), (1, [6] * 3)]
+
+
+@on_the_simulator
+def test_abort_frees_a_rank_whose_peer_is_gone(ranks):
+    with ThreadPoolExecutor() as pool:
+        stuck = pool.submit(ranks[0].barrier)
+        ranks[1]._native.take(0)  # so it is inside
+        with shared_by(get_device(0)).lock:  # as a launch behind the collective would hold it
+            pool.submit(ranks[0].abort).result(60)
+        with pytest.raises(RuntimeError, match="aborted"):
+            stuck.result(60)
+
+
+@pytest.mark.gpu
+def test_abort_ends_a_collective_that_a_peer_never_joins():
+    def start(rank, code):
+        script = f"{PREAMBLE}{code}\ncollectives_rank.desert_and_abort(Communicator(2, {rank}, key))"
+        command = python_command(script, NCCL_HOSTID=f"host{rank}", **LOOPBACK)
+        return subprocess.Popen(**command, stdin=subprocess.PIPE)
+
+    ranks = [start(0, "key = unique_id(); print(repr(key), flush=True)")]
+    try:
+        key = next(line for line in ranks[0].stdout if not line.startswith("NCCL"))
+        ranks.append(start(1, f"key = {key}"))
+        text = "".join(ranks[0].communicate(timeout=120))
+    finally:
+        for rank in ranks:
+            rank.kill()
+    assert "is free" in text and ranks[0].returncode == 0, text
 
 
 @pytest.mark.gpu
@@ -107,3 +166,27 @@ def test_bad_calls_send_nothing(comm, action, error, message):
     with refused(error, message):
         action(comm, rk.empty((3, 4)))
     assert not comm._native.method_calls
+
+
+@pytest.mark.parametrize(("failure", "ending"), [(None, "destroy"), (KeyError, "abort")])
+def test_a_block_ends_the_communicator_once_and_its_graphs_first(comm, failure, ending):
+    x, order = rk.empty(4), []
+    getattr(comm._native, ending).side_effect = lambda: order.append(graph._replay.native)
+    with contextlib.suppress(KeyError), comm as entered:
+        graph = rk.capture(lambda: (entered.send(x, 1), x + x))
+        if failure:
+            raise failure
+    comm.close()
+    comm.abort()
+    assert order == [None] and [it[0] for it in comm._native.method_calls] == ["send", ending]
+    for use in (graph, comm.barrier, lambda: comm.all_reduce(x)):
+        with refused(RuntimeError, "closed"):
+            use()
+
+
+def test_a_wait_that_an_abort_cuts_short_raises(comm, monkeypatch):
+    state = comm._last_user()
+    monkeypatch.setattr(state, "is_idle", lambda: False)
+    with pytest.raises(RuntimeError, match="aborted during this wait"):
+        ordering.wait_for(state.shared, [], comm.abort)
+    rk.synchronize()

@@ -325,7 +325,8 @@ def test_ranks_refuse_bad_calls_and_close_after_a_failure(client, ranks):
     with pytest.raises(ValueError, match="different addresses"):
         rk.dask.Ranks(client, ranks.workers[:1] * 2)
     with pytest.raises(ZeroDivisionError):
-        ranks.map(lambda comm: 1 / comm.rank)
+        ranks.map(lambda comm: comm.barrier() if comm.rank else 1 / 0)
+    wait_until(lambda: not any(client.run(lambda: len(rk._dask.ranks._communicators)).values()))
     with pytest.raises(RuntimeError, match="closed"):
         ranks.map(print)
 

@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from support import assert_close, busy, refused, sample
+from support import assert_close, busy, kernels_run, refused, sample
 
 import rawkern as rk
 from rawkern._runtime.devices import get_device
@@ -139,3 +139,27 @@ def test_an_array_with_no_values_yet_is_refused():
     for use in (lambda: rk.capture(function), lambda: rk.asnumpy(kept[0])):
         with pytest.raises(RuntimeError, match="made inside a capture"):
             use()
+
+
+def test_an_array_made_inside_has_no_values_before_a_replay():
+    x, kept = rk.ones(3), []
+    graph = rk.capture(lambda: kept.append(x + 1))
+    later = rk.capture(lambda: kept[0] + 1)
+    for use in (lambda: rk.asnumpy(kept[0]), lambda: kept[0][1:] + 1, later):
+        with refused(RuntimeError, "its graph has not been replayed"):
+            use()
+    graph()
+    assert (kept[0].tolist(), later().tolist()) == ([2] * 3, [3] * 3)
+
+
+def test_a_profile_records_each_replay():
+    x = rk.ones(3)
+    eager = kernels_run(lambda: (x + 1).sum())[1]
+    graph = rk.capture(lambda: (x + 1).sum())
+    with rk.profile() as profile:
+        graph()
+        graph()
+    assert [it.name for it in profile.launches] == 2 * eager
+    assert [len(it.launches) for it in profile.replays] == [2, 2] and "replay of 2" in str(profile)
+    seconds = profile.replays[0].seconds
+    assert seconds is None if get_device().simulated else seconds > 0

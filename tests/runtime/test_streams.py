@@ -1,7 +1,5 @@
 """Ordering across streams and threads. The simulator defers work at random; a GPU is kept busy instead."""
 
-import gc
-
 import pytest
 from support import assert_close, busy, on_the_simulator, refused
 
@@ -76,11 +74,11 @@ def test_random_programs_fail_without_tracking(monkeypatch, part):
 
 @pytest.fixture
 def waits(monkeypatch):
-    """The streams that were made to wait, in order."""
+    """The handles of the streams that were made to wait, in order."""
     native, waited = get_device().stream_type, []
     original = native.wait_event
     monkeypatch.setattr(
-        native, "wait_event", lambda stream, event: waited.append(stream) or original(stream, event)
+        native, "wait_event", lambda stream, event: waited.append(stream.ptr) or original(stream, event)
     )
     return waited
 
@@ -95,7 +93,7 @@ def test_only_a_hazard_waits_and_only_once(waits):
         shared + 3
         assert not waits
         (a + b) + a
-    assert waits == [second]
+    assert waits == [second.ptr]
 
 
 def test_ordering_never_blocks_the_host(monkeypatch):
@@ -142,14 +140,10 @@ def test_events_and_explicit_waits():
         first.wait_stream(3)
 
 
-def test_streams_are_collected():
-    before = len(ordering._states)
-    for _ in range(20):
-        with rk.Stream():
-            rk.ones(3)
-    rk.synchronize()
-    gc.collect()
-    assert len(ordering._states) <= before + 2
+@on_the_simulator
+@pytest.mark.usefixtures("two_devices")
+def test_random_programs_on_two_devices():
+    assert stream_programs.run_many(range(8), 4, SLOW, devices=2) == (0, 0)
 
 
 @pytest.mark.gpu

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import operator
+import threading
 from collections.abc import Callable
 from typing import Any, Protocol, Self
 
@@ -19,6 +20,8 @@ from rawkern._core.spec import Shape, as_shape, check_out_shape
 from rawkern._graph.trace import refuse_in_trace
 from rawkern._runtime import ordering
 from rawkern._runtime.devices import get_device
+from rawkern._runtime.graphs import Closable
+from rawkern._runtime.shared import shared_by
 from rawkern.typing import Combination, DeviceArray, DTypeLike, Integers
 
 # The numbers of ncclDataType_t and ncclRedOp_t.
@@ -62,11 +65,12 @@ class MpiCommunicator(Protocol):
     def bcast(self, obj: Any, root: int = 0) -> Any: ...
 
 
-class Communicator:
+class Communicator(Closable):
     """A group of ranks that exchange arrays by NCCL. Each is a process or thread with a GPU.
 
     Every rank must make the same calls in the same order, with the same shapes and dtypes. Calls are
     queued on the current stream. Results are new arrays unless `out` is given, which may be the input.
+    As a context manager it closes at the end of the block, or aborts if the block raised.
 
     Args:
         size: the number of ranks.
@@ -85,10 +89,12 @@ class Communicator:
             raise ValueError(
                 f"unique_id must be the {_ID_BYTES} bytes that rk.distributed.unique_id() returned"
             )
+        super().__init__()
         self._device = get_device()
         self._native = _nccl().NcclCommunicator(self.size, bytes(unique_id), self.rank)
         # Every call counts as writing this, as NCCL needs one communicator's calls in one order.
         self._turn = zeros(1, UINT8)
+        self._ending = threading.Lock()
 
     @classmethod
     def from_mpi(cls, comm: MpiCommunicator) -> Self:
@@ -98,6 +104,50 @@ class Communicator:
         """
         rank = comm.Get_rank()
         return cls(comm.Get_size(), rank, comm.bcast(unique_id() if rank == 0 else None, root=0))
+
+    def close(self) -> None:
+        """Wait for this rank's queued calls, and free the communicator. Every rank should do so.
+
+        Later calls raise RuntimeError, and so does replaying a graph that uses it.
+        """
+        if not self._closed:
+            ordering.current_state(self._device).refuse_in_capture("Communicator.close()")
+            self._last_user().synchronize()
+            self._end(self._native.destroy)
+
+    def abort(self) -> None:
+        """Free the communicator without waiting for the other ranks, as when one has died.
+
+        Any thread may call it. Unfinished calls end with undefined results, and a thread that is waiting
+        for the GPU just then raises RuntimeError.
+        """
+        if not self._closed:
+            if not self._last_user().is_idle():
+                shared_by(self._device).aborts += 1
+            self._end(self._native.abort)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, kind: type[BaseException] | None, *error: object) -> None:
+        if kind is None:
+            self.close()
+        else:
+            self.abort()
+
+    def _last_user(self) -> ordering.StreamState:
+        return self._turn._buffer.sole or self._turn._buffer.history().writer
+
+    def _end(self, free: Callable[[], None]) -> None:
+        """This takes no lock of the device's, which a launch behind a stuck collective may hold."""
+        if self._ending.acquire(blocking=False):  # NCCL must not free it twice
+            with self._device.activate():
+                self._close_graphs()  # or NCCL would wait for them to go
+                free()
+
+    def _check_open(self) -> None:
+        if self._closed:
+            raise RuntimeError("this communicator was closed or aborted: make a new one")
 
     def _check_rank(self, rank: Any, name: str) -> int:
         if isinstance(rank, bool) or not hasattr(rank, "__index__"):
@@ -120,6 +170,7 @@ class Communicator:
     ) -> Any:
         """Run `start(source address, result address, stream)` on contiguous arrays, in stream order."""
         refuse_in_trace("a collective cannot be traced: call it outside the fused function")
+        self._check_open()
         out = as_out(out) if result else None
         for array in (source, out):
             if array is not None and array._spec.device != self._device.info.index:
@@ -134,7 +185,7 @@ class Communicator:
             )
             state = ordering.current_state(self._device)
             state.keep(self)
-            with ordering.lock:
+            with state.lock:
                 if source is not None:
                     state.read(source._buffer)
                 for written in (self._turn, target):
@@ -142,6 +193,10 @@ class Communicator:
                         state.write(written._buffer, foreign=True)
             # Outside the lock, since a first call waits for the other ranks, which may be threads.
             start(*(0 if it is None else it._address for it in (source, target)), state.handle)  # type: ignore[call-arg]
+            self._check_open()
+            if source is not None:
+                with state.lock:  # again, as a reader whose stream looked idle may have been forgotten
+                    state.read(source._buffer)
         if out is None or out is target:
             return target
         assign(out, target)
@@ -256,6 +311,7 @@ class Communicator:
         state.refuse_in_capture("Communicator.barrier()")
         self.all_reduce(self._turn, "max")
         state.synchronize()
+        self._check_open()
 
 
 def _takes(out: Array | None, dtype: DType, source: Array | None) -> bool:

@@ -106,8 +106,10 @@ def _queue(x: Array, host: np.ndarray, uploads: bool) -> Array:
     """Queue a copy to or from pinned memory, which is tracked so that it outlives the copy."""
     device = get_device(x._spec.device)
     state = ordering.current_state(device)
-    pinned = ordering.wrap(state, host, host.ctypes.data, host.ctypes.data + host.nbytes)
-    with ordering.lock:
+    bounds = host.ctypes.data, host.ctypes.data + host.nbytes
+    pinned = ordering.wrap(state, host, *bounds)
+    state.follow_other_devices(*bounds, writes=not uploads)
+    with state.lock:
         state.read(pinned if uploads else x._buffer)
         state.write(x._buffer if uploads else pinned)
         if uploads:

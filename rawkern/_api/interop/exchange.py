@@ -83,7 +83,7 @@ def hand_over(x: Array, state: ordering.StreamState) -> None:
             "a fused function cannot hand another library an array that it has used, as its own kernels "
             "run later: do that outside it"
         )
-    with ordering.lock:
+    with state.lock:
         if x.size and not state.capturing:
             ordering.share(state, x._address + x._spec.low, x._address + x._spec.high, x._buffer.history())
         state.write(x._buffer, foreign=True)

@@ -48,7 +48,7 @@ def upload(host: np.ndarray, dtype: DType | None = None) -> Array:
     if x.size:
         # No other thread knows of x yet, so the slow copy needs no lock.
         device.upload(x._address, dense, state.stream)
-        with ordering.lock:
+        with state.lock:
             state.write(x._buffer)
         if device.is_pinned(dense):
             state.synchronize()
@@ -75,7 +75,7 @@ def asnumpy(x: ArrayLike) -> np.ndarray:
     if not spec.size:
         return np.empty(spec.shape, spec.dtype)
     span = np.empty(spec.high - spec.low, np.uint8)
-    with ordering.lock:
+    with state.lock:
         state.read(x._buffer)
     with device.activate():
         device.download(span, x._address + spec.low, state.stream)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import math
 import operator
 from collections.abc import Callable
@@ -24,17 +23,11 @@ CHUNK_BYTES = 32 * 2**20
 IN_FLIGHT = 3  # one chunk going up, one being computed and one coming down
 
 
-@functools.cache
-def _streams(device_index: int) -> list[Stream]:
-    """Make a device's streams once, because CuPy's pool keeps freed memory for the stream that had it."""
-    return [Stream() for _ in range(IN_FLIGHT)]
-
-
 class _Slot:
     """One chunk in flight. Memory that is not pinned passes through staging buffers."""
 
-    def __init__(self, stream: Stream) -> None:
-        self.stream = stream
+    def __init__(self) -> None:
+        self.stream = Stream()
         self._staging: dict[str, np.ndarray] = {}
         self._unfinished: tuple[np.ndarray, np.ndarray] | None = None
 
@@ -56,6 +49,8 @@ class _Slot:
             self._unfinished = (target, self._staged("output", target))
             target = self._unfinished[1]
         copyto(target, result)
+        if result._spec.device != get_device().info.index:  # so the copy is not on this stream
+            ordering.settle(target)
 
     def finish(self) -> None:
         self.stream.synchronize()
@@ -95,7 +90,7 @@ def map_chunks(
     for host in (host_array, out):
         if host is not None:
             ordering.settle(host)
-    slots = [_Slot(stream) for stream in _streams(device.info.index)]
+    slots = [_Slot() for _ in range(IN_FLIGHT)]
     starts = range(0, max(len(host_array), 1), rows)
     given = out is not None
     try:

@@ -43,7 +43,6 @@ class _DryDevice(Simulator):
         super().__init__(0)
         settings.get()  # which seeds the order of the streams
         self._card, self._null_stream = card, _streams.Stream()
-        del _streams.streams[self._null_stream.ptr]  # a second stream would make the simulator defer work
         self._prepared: list[Launch] = []
         self.launches: list[Launch] = []
         self.allocations: list[tuple[weakref.ref[_Memory], int]] = []
