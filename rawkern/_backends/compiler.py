@@ -12,6 +12,7 @@ from rawkern._backends.binary import Binary, Output
 from rawkern._core.kernel import KernelSpec
 
 _MODULES = {"cuda": "cuda_c", "numba": "numba_jit"}
+_ALWAYS_KNOWN = 90  # to every toolkit that rawkern installs
 # Numba makes a kernel parameter of each item in a tuple, where C has one struct.
 FLATTENS_GROUPS = {"cuda": False, "numba": True}
 
@@ -63,10 +64,19 @@ def is_cached(spec: KernelSpec, backend: str, arch: int, output: Output) -> bool
     return cache.path_of(*_entry(spec, backend, arch, output)[:2]).exists()
 
 
+def _target(arch: int, output: Output) -> tuple[int, Output]:
+    """A card that the compilers do not know gets PTX for the newest before it, which its driver assembles."""
+    if arch <= _ALWAYS_KNOWN:
+        return arch, output
+    newest = max(it for it in backend_module("cuda").known_archs() if it <= arch)
+    return newest, output if newest == arch else "ptx"
+
+
 def _entry(
     spec: KernelSpec, backend: str, arch: int, output: Output
 ) -> tuple[str, str, Callable[[], Binary]]:
     """A kernel's name and key in the cache, and what builds it."""
+    arch, output = _target(arch, output)
     if spec.source is None:
         module = backend_module(backend)
         name, parts = spec.name, (sources_digest(backend, spec.name), module.prelude(spec), spec.params)

@@ -26,6 +26,10 @@ def version() -> str:
     return "NVRTC {}.{}".format(*nvrtc.nvrtcVersion()[1:])
 
 
+def known_archs() -> list[int]:
+    return list(_checked(nvrtc.nvrtcGetSupportedArchs()))
+
+
 def kernel_file(name: str) -> Path:
     """Find a kernel's file, which has its name and lies in its family's folder."""
     return next(SOURCES.glob(f"*/{name}.cu"))

@@ -63,7 +63,9 @@ def count() -> int:
 
 def _load(binary: Binary) -> Any:
     """CuPy wants a file. Not the cache's: another process may replace that, and Numba's symbols vary."""
-    with tempfile.NamedTemporaryFile(suffix=".cubin") as file:
+    with tempfile.NamedTemporaryFile(
+        suffix=".cubin" if binary.image.startswith(b"\x7fELF") else ".ptx"
+    ) as file:
         file.write(binary.image)
         file.flush()
         return cupy.RawModule(path=file.name).get_function(binary.entry)
@@ -110,8 +112,8 @@ class Gpu:
         return owner
 
     def holder_of(self, address: int) -> int | None:
-        index = runtime.pointerGetAttributes(address).device
-        return index if index >= 0 else None
+        found = runtime.pointerGetAttributes(address)
+        return None if found.type == runtime.memoryTypeUnregistered else found.device
 
     def activate(self) -> AbstractContextManager[Any]:
         return cupy.cuda.Device(self._index)
