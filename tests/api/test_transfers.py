@@ -132,3 +132,83 @@ def test_rawkern_writes_pinned_memory_after_a_queued_copy():
     with rk.Stream():
         rk.copyto(pinned[:, :2], zeros)
     assert (rk.asnumpy(x) == 1).all()
+
+
+@pytest.mark.parametrize("shape", [(3, 4), pytest.param((700, 500), marks=pytest.mark.gpu)])
+def test_asnumpy_gives_the_order_that_is_asked_for(shape):
+    host = sample(shape)
+    x = rk.asarray(host)
+    for view in (lambda x: x, lambda x: x.T, lambda x: x[::-1, ::2].T):
+        found = {order: rk.asnumpy(view(x), order) for order in "CFK"}
+        assert all(np.array_equal(it, view(host)) and it.flags.writeable for it in found.values())
+        assert found["C"].flags.c_contiguous and found["F"].flags.f_contiguous
+        assert rk.asnumpy(view(x)).flags.c_contiguous and rk.asnumpy(view(host)).flags.c_contiguous
+    assert rk.asnumpy(x.T, order="K").flags.f_contiguous and rk.asnumpy(x[0, 0]).shape == ()
+    with refused(ValueError, "'C', 'F' or 'K', not 'X'"):
+        rk.asnumpy(x, "X")
+
+
+@pytest.mark.parametrize("target", [rk.asarray, np.array, pinned])
+@pytest.mark.parametrize("mask", [rk.asarray, np.array, list])
+def test_copyto_keeps_the_elements_outside_where(target, mask):
+    dst, source = target(np.zeros((2, 3))), np.arange(3.0)
+    rk.copyto(dst, rk.asarray(source), where=mask([True, False, True]))
+    rk.copyto(dst, rk.asarray(source), where=False)
+    assert rk.asnumpy(dst).tolist() == [[0, 0, 2]] * 2
+
+
+def test_copyto_takes_numbers_host_arrays_and_itself_under_a_mask():
+    x, mask = rk.zeros(3), rk.asarray([True, False, True])
+    np.copyto(x, 4, where=mask)
+    assert x.tolist() == [4, 0, 4]
+    rk.copyto(x, np.arange(3.0)[None], where=np.array([False, True, True]))
+    assert x.tolist() == [4, 1, 2]
+    rk.copyto(x, x[::-1], where=mask)
+    assert x.tolist() == [2, 1, 4]
+    with refused(TypeError, "booleans, not float64"):
+        rk.copyto(x, 1, where=x)
+    with refused(ValueError, r"\(2, 3\) to shape \(3,\)"):
+        rk.copyto(x, 1, where=np.ones((2, 3), bool))
+
+
+@pytest.mark.parametrize("casting", ["no", "safe", "same_kind", "unsafe"])
+@pytest.mark.parametrize("source", [np.float64([2.5]), np.int64([2]), np.int32([2]), 2, 2.5])
+def test_copyto_casts_by_numpys_rules(source, casting):
+    x, expected = rk.asarray(np.int32([0])), np.int32([0])
+    try:
+        np.copyto(expected, source, casting)
+    except TypeError:
+        with refused(TypeError, f"casting rule '{casting}'"):
+            rk.copyto(x, source, casting)
+    else:
+        rk.copyto(x, source, casting)
+    assert x.tolist() == expected.tolist()
+
+
+@pytest.mark.parametrize(
+    "way_in",
+    [
+        lambda x, masked: rk.copyto(x, masked),
+        lambda x, masked: rk.copyto(x, np.ma.array(pinned(masked.data), mask=masked.mask)),
+        lambda x, masked: rk.copyto(x, np.ma.masked),
+        lambda x, masked: rk.copyto(x, 1, where=masked > 0),
+        lambda x, masked: rk.copyto(masked, x),
+        lambda x, masked: rk.asarray(masked),
+        lambda x, masked: rk.array([[masked], [masked]]),
+        lambda x, masked: rk.asarray([1.0, np.ma.masked]),
+        lambda x, masked: rk.from_dlpack(masked),
+        lambda x, masked: rk.asnumpy(masked),
+        lambda x, masked: rk.full(3, list(masked), float),
+        lambda x, masked: x[None].fill([masked]),
+        lambda x, masked: x[None].__setitem__(..., [masked]),
+        lambda x, masked: x[masked.astype(int)],
+        lambda x, masked: x[masked > 0],
+        lambda x, masked: rk.take(x, masked.astype(int)),
+        lambda x, masked: rk.repeat(x, masked.astype(int)),
+        lambda x, masked: rk.map_chunks(abs, masked),
+        lambda x, masked: rk.map_chunks(abs, masked.data.copy(), out=masked),
+    ],
+)
+def test_a_mask_is_never_dropped(way_in):
+    with refused(TypeError, "lose its mask"):
+        way_in(rk.empty(3), np.ma.array([0.0, 1.0, 2.0], mask=[False, True, False]))

@@ -35,6 +35,7 @@ def copied_out(x):
         lambda x: [float(x[0])] * 3,
         rk.asnumpy,
         copied_out,
+        lambda x: np.from_dlpack(x, device="cpu"),
         lambda x: x.to_device(rk.Device(0)),
         lambda x: pickle.loads(pickle.dumps(x)),
         lambda x: rk.map_chunks(lambda chunk: x, np.empty(3)),
@@ -93,3 +94,19 @@ def test_a_graph_belongs_to_its_arguments_device():
     assert (graph().device, graph().tolist()) == (OTHER, [5] * 3)
     with refused(RuntimeError, "GPU 1 is not possible inside rk.capture on GPU 0"):
         rk.capture(lambda: x + x)
+
+
+@pytest.mark.parametrize("make", [rk.asarray, rk.array, rk.from_dlpack])
+def test_a_move_is_a_copy(make):
+    x = pending()
+    with refused(ValueError, "copy is False"):
+        make(x, device=rk.Device(0), copy=False)
+    assert make(x, device=OTHER, copy=False) is x
+    moved = make(x, device=rk.Device(0))
+    assert (moved.device, moved.tolist()) == (rk.Device(0), [2] * 3)
+
+
+def test_copyto_stages_on_the_arrays_device():
+    x = pending()
+    rk.copyto(x, np.arange(3.0), where=np.array([True, True, False]))
+    assert x.tolist() == [0, 1, 2]

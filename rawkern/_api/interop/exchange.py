@@ -1,13 +1,17 @@
-"""Zero-copy exchange with CuPy, Numba and DLPack."""
+"""Other libraries' arrays as Arrays on the same memory, and the order of their work and ours."""
 
 from __future__ import annotations
 
 import sys
 from typing import Any
 
+import numpy as np
+
+from rawkern._api.interop import capsules
+from rawkern._api.interop.capsules import Description
 from rawkern._array import Array, make_array
-from rawkern._core.dtypes import BFLOAT16, as_dtype
-from rawkern._core.spec import array_spec
+from rawkern._core.dtypes import as_dtype
+from rawkern._core.spec import array_spec, dense_strides
 from rawkern._graph.trace import tracing
 from rawkern._runtime import ordering
 from rawkern._runtime.devices import get_device
@@ -15,17 +19,13 @@ from rawkern._runtime.streams import as_stream
 from rawkern._scalar.trace import TraceError
 from rawkern.typing import DeviceArray
 
-_DLPACK_CUDA, _DLPACK_MANAGED = 2, 13
+LEGACY_STREAM = 1  # both protocols' name for the null stream
+_ON_DEVICE = (capsules.CUDA, capsules.CUDA_MANAGED)
 
 
-def _cupy(what: str) -> Any:
+def require_gpu(what: str, error: type[Exception] = RuntimeError) -> None:
     if get_device().simulated:
-        raise RuntimeError(
-            f"{what} needs a GPU, and rawkern is on its simulator: use rk.asnumpy and rk.asarray"
-        )
-    import cupy
-
-    return cupy
+        raise error(f"{what} needs a GPU, and rawkern is on its simulator: use rk.asnumpy and rk.asarray")
 
 
 def is_cupy(obj: Any) -> bool:
@@ -35,43 +35,103 @@ def is_cupy(obj: Any) -> bool:
 def is_on_device(obj: Any) -> bool:
     """Whether `obj` is another library's array in GPU memory."""
     if hasattr(type(obj), "__dlpack_device__"):
-        return obj.__dlpack_device__()[0] in (_DLPACK_CUDA, _DLPACK_MANAGED)
+        return obj.__dlpack_device__()[0] in _ON_DEVICE
     return hasattr(obj, "__cuda_array_interface__")
 
 
 def gpu_of(obj: Any) -> int:
     """The index of the GPU that holds another library's device array."""
-    return obj.__dlpack_device__()[1] if hasattr(obj, "__dlpack_device__") else wrap(obj)._spec.device
+    if not hasattr(obj, "__dlpack_device__"):
+        return _holder(obj.__cuda_array_interface__["data"][0])
+    return obj.__dlpack_device__()[1]
 
 
-def wrap(obj: Any) -> Array:
-    """Wrap another library's device array as an Array on the same memory."""
-    cupy = _cupy("a device array")
-    writeable = True
+def _holder(address: int) -> int:
+    device = get_device()
+    index = device.holder_of(address) if address else device.info.index
+    if index is None:
+        raise ValueError(f"this array claims to be on a GPU, but none can use its address, {address:#x}")
+    return index
+
+
+def _by_interface(obj: Any) -> Description:
+    """Read `__cuda_array_interface__`, and wait for the stream that it names."""
+    given = obj.__cuda_array_interface__
+    if given.get("mask") is not None:
+        raise TypeError("a masked array would lose its mask: fill it first")
+    shape, dtype, (address, read_only) = tuple(given["shape"]), np.dtype(given["typestr"]), given["data"]
+    if dtype.kind == "V":  # as the interface has no name for bfloat16
+        dtype = obj.dtype if isinstance(getattr(obj, "dtype", None), np.dtype) else dtype
+    strides = given.get("strides") or [step * dtype.itemsize for step in dense_strides(shape)]
+    address = 0 if 0 in shape else address
+    device = get_device(_holder(address))
+    if given.get("stream") is not None:
+        with device.activate():
+            device.stream_at(given["stream"]).synchronize()
+    return Description(address, shape, tuple(strides), dtype, (capsules.CUDA, device.info.index), read_only)
+
+
+def _by_dlpack(obj: Any) -> tuple[Description, Any]:
+    """Take a capsule that is ready on the current stream of its GPU."""
+    device = get_device(gpu_of(obj))
+    stream = ordering.current_state(device).outside.handle or LEGACY_STREAM
+    with device.activate():
+        try:
+            capsule = obj.__dlpack__(stream=stream, max_version=capsules.VERSION)
+        except TypeError:  # a producer from before version 1
+            capsule = obj.__dlpack__(stream=stream)
+    found, owner = capsules.unpack(capsule)
+    if found.device[0] not in _ON_DEVICE:
+        raise BufferError(f"this array claims to be on a GPU, and its capsule names device {found.device}")
+    if found.device[0] == capsules.CUDA_MANAGED:  # whose index is always 0
+        found = found._replace(device=(capsules.CUDA, _holder(found.address)))
+    if not (found.read_only or found.copied):  # JAX says that it is read-only by the other protocol alone
+        try:
+            read_only = obj.__cuda_array_interface__["data"][1]
+        except Exception:  # each library has its own for a dtype that the interface lacks
+            read_only = found.read_only is None  # NumPy's rule for a capsule that cannot say
+        found = found._replace(read_only=read_only)
+    return found, owner
+
+
+def _describe(obj: Any) -> tuple[Description, Any]:
+    """Where a device array lies, and what keeps it there."""
+    require_gpu("a device array")
     if is_cupy(obj):
-        source = obj
-    elif hasattr(obj, "__dlpack__"):
-        source = cupy.from_dlpack(obj)
-    else:
-        source, writeable = cupy.asarray(obj), not obj.__cuda_array_interface__["data"][1]
-    dtype, address = as_dtype(source.dtype), source.data.ptr
-    if dtype != source.dtype or any(step % dtype.itemsize for step in (address, *source.strides)):
+        return Description(
+            obj.data.ptr, obj.shape, obj.strides, obj.dtype, (capsules.CUDA, obj.device.id)
+        ), obj
+    return _by_dlpack(obj) if hasattr(obj, "__dlpack__") else (_by_interface(obj), obj)
+
+
+def _as_array(found: Description, owner: Any, writeable: bool) -> Array:
+    dtype, address = as_dtype(found.dtype), found.address
+    if dtype != found.dtype or any(step % dtype.itemsize for step in (address, *found.strides)):
         raise ValueError(
-            f"a {source.dtype} array with byte strides {source.strides} at {address:#x} is not aligned "
+            f"a {found.dtype} array with byte strides {found.strides} at {address:#x} is not aligned "
             "to its elements in this machine's byte order: copy it first"
         )
-    strides = tuple(stride // dtype.itemsize for stride in source.strides)
-    device = get_device(source.device.id)
+    strides = tuple(stride // dtype.itemsize for stride in found.strides)
+    device = get_device(found.device[1])
     spec = array_spec(
-        source.shape, dtype, strides, address=address, device=device.info.index, writeable=writeable
+        found.shape, dtype, strides, address=address, device=device.info.index, writeable=writeable
     )
-    buffer = ordering.wrap(ordering.current_state(device), source, address + spec.low, address + spec.high)
+    buffer = ordering.wrap(ordering.current_state(device), owner, address + spec.low, address + spec.high)
     return make_array(spec, buffer, address)
 
 
-def adopt(obj: Any) -> Array:
+def wrap(obj: Any) -> Array:
+    """Wrap an operand as an Array on the same memory. A producer's copy is no use as `out`."""
+    found, owner = _describe(obj)
+    return _as_array(found, owner, not (found.read_only or found.copied))
+
+
+def adopt(obj: Any, copy: bool | None = None) -> Array:
     """Wrap an array that outlives the call, so that other streams wait for the work that made it."""
-    x = wrap(obj)
+    found, owner = _describe(obj)
+    if found.copied and copy is False:
+        raise ValueError(f"this {type(obj).__name__} gave a copy of itself, and copy is False")
+    x = _as_array(found, owner, not found.read_only)
     hand_over(x, ordering.current_state(get_device(x._spec.device)))
     return x
 
@@ -96,8 +156,13 @@ def record_stream(x: Array, stream: Any) -> None:
 
 
 def ascupy(x: DeviceArray) -> Any:
-    """Return `x` as a `cupy.ndarray` on the same memory. The current stream waits for pending work on it."""
-    cupy = _cupy("rk.ascupy")
+    """Return `x` as a `cupy.ndarray` on the same memory. The current stream waits for pending work on it.
+
+    CuPy has no read-only arrays, so nothing stops a write to the result.
+    """
+    require_gpu("rk.ascupy")
+    import cupy
+
     if is_cupy(x):
         return x
     if not isinstance(x, Array):
@@ -107,34 +172,3 @@ def ascupy(x: DeviceArray) -> Any:
     memory = cupy.cuda.UnownedMemory(x._address + spec.low, spec.high - spec.low, x._buffer, spec.device)
     with device.activate():
         return cupy.ndarray(x.shape, x.dtype, cupy.cuda.MemoryPointer(memory, -spec.low), x.strides)
-
-
-def cuda_array_interface(x: Array) -> dict[str, Any]:
-    if get_device().simulated or x.dtype == BFLOAT16:
-        raise AttributeError("__cuda_array_interface__ needs a GPU, and cannot name bfloat16: use DLPack")
-    state = ordering.current_state(get_device(x._spec.device))
-    hand_over(x, state)
-    return {
-        "version": 3,
-        "shape": x.shape,
-        "typestr": x.dtype.str,
-        "strides": None if x._spec.contiguous else x.strides,
-        "data": (x._address if x.size else 0, not x._spec.writeable),
-        "stream": state.handle or 1,  # the protocol's name for the null stream
-    }
-
-
-def to_dlpack(
-    x: Array, /, *, stream: Any = None, max_version: Any = None, dl_device: Any = None, copy: Any = None
-) -> Any:
-    """Export `x` through CuPy, which makes the consumer's stream wait for pending work on it."""
-    stays = dl_device is None or tuple(dl_device) == dlpack_device(x)
-    if copy is False and not stays:
-        raise BufferError(f"an array on the GPU cannot go to DLPack's device {dl_device} without a copy")
-    if copy and stays:  # CuPy copies only to the host
-        x, copy = x.copy(), None
-    return ascupy(x).__dlpack__(stream=stream, max_version=max_version, dl_device=dl_device, copy=copy)
-
-
-def dlpack_device(x: Array) -> tuple[int, int]:
-    return _DLPACK_CUDA, x._spec.device

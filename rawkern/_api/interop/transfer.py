@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import contextlib
+import sys
 from typing import Any
 
 import numpy as np
@@ -15,10 +17,11 @@ from rawkern._graph.trace import refuse_in_trace, tracing
 from rawkern._ops.creation import EMPTY
 from rawkern._runtime import ordering
 from rawkern._runtime.devices import get_device
-from rawkern.typing import ArrayLike
+from rawkern.typing import ArrayLike, OrderOrKeep
 
 # A view that spans no more than this comes to the host with its gaps, which saves a launch.
 _SMALL_SPAN = 2**16
+_LARGE_SPAN = 2**20  # past this, a GPU changes the order: the host is slow at that
 
 
 def allocate(shape: Shape, dtype: DType, strides: Shape | None = None) -> Array:
@@ -35,8 +38,21 @@ def _allocate(shape: Shape, dtype: DType, strides: Shape | None = None) -> Array
     return make_array(spec, buffer, buffer.memory.ptr)
 
 
+def refuse_masked(host: Any) -> None:
+    """Raise for a masked array that hides something, or nested lists that hold one."""
+    if "numpy.ma" not in sys.modules:
+        return
+    if isinstance(host, list | tuple):
+        if any(issubclass(kind, list | tuple | np.ma.MaskedArray) for kind in set(map(type, host))):
+            for item in host:
+                refuse_masked(item)
+    elif isinstance(host, np.ma.MaskedArray) and np.ma.is_masked(host):
+        raise TypeError("a masked array would lose its mask: pass its .filled(value)")
+
+
 def upload(host: np.ndarray, dtype: DType | None = None) -> Array:
     """A copy on the current device. The caller may change `host` as soon as this returns."""
+    refuse_masked(host)
     device = get_device()
     state = ordering.current_state(device)
     state.refuse_in_capture("uploading host data with rk.asarray")
@@ -55,22 +71,32 @@ def upload(host: np.ndarray, dtype: DType | None = None) -> Array:
     return x.T if fortran else x
 
 
-def asnumpy(x: ArrayLike) -> np.ndarray:
+def asnumpy(x: ArrayLike, order: OrderOrKeep = "C") -> np.ndarray:
     """Copy `x` to the host, once the work that it depends on has run. Host data goes through `numpy.asarray`.
+
+    Args:
+        x: a device array, or host data.
+        order: "C", "F", or "K" to keep the memory order of `x`, which is quickest.
 
     Example:
         >>> rk.asnumpy(rk.arange(3))
         array([0, 1, 2])
     """
-    if isinstance(x, np.ndarray | np.generic | bool | int | float | list | tuple):
-        return np.asarray(x)
+    if order not in ("C", "F", "K"):
+        raise ValueError(f"order must be 'C', 'F' or 'K', not {order!r}")
+    if isinstance(x, np.ndarray | np.generic | int | float | complex | list | tuple):
+        refuse_masked(x)
+        return np.asarray(x, order=order)
     refuse_in_trace("a fused function cannot read an array on the host: to choose by it, write rk.where")
     x = as_operand(x)
     device = get_device(x._spec.device)
     state = ordering.current_state(device)
     state.refuse_in_capture("reading an array on the host")
     if x._spec.high - x._spec.low > max(x.nbytes, _SMALL_SPAN):
-        x = copy(x)
+        x = copy(x, order)
+    elif order != "K" and x._spec.high - x._spec.low > _LARGE_SPAN and not device.simulated:
+        with contextlib.suppress(MemoryError):  # then the host does it
+            x = x if (x if order == "C" else x.T)._spec.contiguous else copy(x, order)
     spec = x._spec
     if not spec.size:
         return np.empty(spec.shape, spec.dtype)
@@ -81,7 +107,8 @@ def asnumpy(x: ArrayLike) -> np.ndarray:
         device.download(span, x._address + spec.low, state.stream)
     state.synchronize()
     seen = np.ndarray(spec.shape, spec.dtype, span, -spec.low, x.strides)
-    return seen if seen.flags.c_contiguous or seen.flags.f_contiguous else seen.copy()
+    is_dense = seen.flags.c_contiguous or seen.flags.f_contiguous
+    return np.asarray(seen, order=order) if is_dense else seen.copy(order)
 
 
 def item(x: Array) -> Any:

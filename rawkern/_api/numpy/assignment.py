@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from rawkern._api.interop.transfer import upload
+from rawkern._api.interop.transfer import refuse_masked, upload
 from rawkern._api.numpy.complex_parts import is_complex
 from rawkern._api.operands import as_operand, check_writeable
 from rawkern._api.transforms.fused import Operation
@@ -75,6 +75,7 @@ def assign(target: Array, value: Any) -> None:
     if isinstance(value, NUMBERS):
         (trace.store if trace else _fill_with)(target, value)
         return
+    refuse_masked(value)
     source = upload(np.array(value, target.dtype)) if isinstance(value, list | tuple) else as_operand(value)
     source = without_leading_ones(source, target.ndim)
     strides = broadcast_strides(source._spec, target.shape)

@@ -10,7 +10,7 @@ from typing import Any, TypeGuard
 import numpy as np
 
 from rawkern._api.interop import exchange
-from rawkern._api.interop.transfer import allocate, upload
+from rawkern._api.interop.transfer import allocate, refuse_masked, upload
 from rawkern._api.numpy import elementwise
 from rawkern._api.numpy.assignment import assign
 from rawkern._api.numpy.complex_parts import joined
@@ -57,7 +57,7 @@ def astype(
         device: the GPU to put it on.
     """
     if device is not None:
-        return made_on(device, astype, x, dtype, copy=copy, order=order)
+        return made_on(device, lambda: astype(x, dtype, copy=copy, order=order))
     return elementwise.astype(x, dtype, copy=copy, order=order)
 
 
@@ -85,7 +85,7 @@ def asarray(
     if type(obj) is HostNumber:  # an upload would hold for this one value
         return full((), obj, dtype)
     if isinstance(obj, Array | Traced) or exchange.is_on_device(obj):
-        x = as_operand(obj) if isinstance(obj, Array | Traced) else exchange.adopt(obj)
+        x = as_operand(obj) if isinstance(obj, Array | Traced) else exchange.adopt(obj, copy)
         if not copy and (dtype is None or dtype == x.dtype):
             return x
         if copy is False:
@@ -93,8 +93,7 @@ def asarray(
         return astype(x, dtype or x.dtype)
     if copy is False:
         raise ValueError("uploading host data takes a copy, and copy is False")
-    if np.ma.is_masked(obj):
-        raise TypeError("a masked array would lose its mask: upload obj.filled(value)")
+    refuse_masked(obj)
     if _starts_with_array(obj):
         return _stacked([asarray(item, dtype) for item in obj])
     return upload(np.asarray(obj, None if isinstance(obj, np.ndarray) else dtype), dtype)
@@ -156,6 +155,7 @@ def from_dlpack(x: object, /, *, copy: bool | None = None, device: Device | None
         return made_on(device, from_dlpack, x, copy=copy)
     if not hasattr(x, "__dlpack__"):
         raise TypeError(f"{type(x).__name__} does not support DLPack")
+    refuse_masked(x)
     source: Any = x if isinstance(x, Array) or exchange.is_on_device(x) else np.from_dlpack(x)
     return asarray(source, copy=copy)
 

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from rawkern._api.interop.transfer import asnumpy
+from rawkern._api.interop.transfer import asnumpy, refuse_masked
 from rawkern._api.numpy.assignment import without_leading_ones
 from rawkern._api.numpy.complex_parts import call_on_parts, imag, is_complex, real
 from rawkern._api.numpy.creation import arange, asarray, full, upload_if_list
@@ -43,6 +43,7 @@ def check_mode(mode: str) -> None:
 def as_indices(indices: Any, extent: int, axis: int | None, mode: str = "raise") -> Array:
     """Check indices for an axis of `extent` elements, and upload them if they are on the host."""
     check_mode(mode)
+    refuse_masked(indices)
     on_host = isinstance(indices, _HOST_DATA)
     given: Any = np.asarray(indices) if on_host else as_operand(indices)
     if on_host and not given.size:

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from rawkern._api.interop import exchange
+from rawkern._api.interop.transfer import refuse_masked
 from rawkern._api.numpy import assignment
 from rawkern._api.numpy.complex_parts import call_on_parts
 from rawkern._api.numpy.creation import asarray, full, upload_if_list
@@ -38,6 +39,7 @@ def _entries(index: Any) -> tuple[Any, ...]:
 def _as_entry(entry: Any) -> Any:
     if not _is_array(entry):
         return entry
+    refuse_masked(entry)
     return np.asarray(entry) if isinstance(entry, _ARRAYS[1:]) else as_operand(entry)
 
 

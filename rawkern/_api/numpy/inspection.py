@@ -43,7 +43,7 @@ def to_device(x: Array, device: Any, /, *, stream: Any = None) -> Array:
         raise ValueError("to_device uses the current stream: call it inside `with stream:`")
     if _index_of(device) == x._spec.device:
         return x
-    host = asnumpy(x)
+    host = asnumpy(x, "K")
     with get_device(device.index).activate():
         return upload(host)
 
@@ -54,6 +54,8 @@ def made_on(
     """Call a creation function with `device` as the current one, and move its result there if need be."""
     with get_device(_index_of(device)).activate():
         x = make(*args, **keywords)
+    if keywords.get("copy") is False and isinstance(x, Array) and x.device != device:
+        raise ValueError(f"moving an array from {x.device} to {device} takes a copy, and copy is False")
     return to_device(x, device) if isinstance(x, Array) else x
 
 

@@ -2,7 +2,8 @@
 
 from typing import Any
 
-from rawkern._api.interop.exchange import cuda_array_interface, dlpack_device, record_stream, to_dlpack
+from rawkern._api.interop.exchange import record_stream
+from rawkern._api.interop.exports import cuda_array_interface, dlpack_device, to_dlpack
 from rawkern._api.interop.numpy_dispatch import array_function, array_ufunc
 from rawkern._api.interop.transfer import item
 from rawkern._api.numpy.assignment import assign

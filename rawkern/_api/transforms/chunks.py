@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from rawkern._api.interop.copying import copyto, is_direct, pinned_empty
-from rawkern._api.interop.transfer import allocate
+from rawkern._api.interop.transfer import allocate, refuse_masked
 from rawkern._api.operands import as_operand
 from rawkern._array import Array
 from rawkern._core import dtypes
@@ -127,6 +127,7 @@ def _check(host: Any, rows: int | None, out: Any) -> int:
     if not isinstance(host, np.ndarray) or not host.ndim:
         raise TypeError(f"map_chunks takes a NumPy array with at least one axis, not {type(host).__name__}")
     dtypes.as_dtype(host.dtype)
+    refuse_masked([host, out])
     if out is not None:
         if not isinstance(out, np.ndarray):
             raise TypeError(f"out must be a NumPy array, not {type(out).__name__}")
