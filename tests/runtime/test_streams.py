@@ -142,8 +142,10 @@ def test_events_and_explicit_waits():
 
 @on_the_simulator
 @pytest.mark.usefixtures("two_devices")
-def test_random_programs_on_two_devices():
+def test_random_programs_on_two_devices(monkeypatch):
     assert stream_programs.run_many(range(8), 4, SLOW, devices=2) == (0, 0)
+    monkeypatch.setattr(ordering.StreamState, "follow_other_devices", lambda *_, **__: None)
+    assert stream_programs.run_many(range(8), 1, SLOW, devices=2).wrong
 
 
 @pytest.mark.gpu

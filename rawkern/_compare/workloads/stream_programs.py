@@ -83,9 +83,9 @@ class _Program:
                 away = rk.empty(LENGTH, np.uint32, device=self.random.choice(self.sites).ballast.device)
                 rk.copyto(self.pinned, self.arrays[first])
                 rk.copyto(away, self.pinned)
-                rk.copyto(self.pinned, away + 0)
+                rk.copyto(self.pinned, _mix(away, away))
                 rk.copyto(self.arrays[target], self.pinned)
-                self.mirrors[target][:] = self.mirrors[first]
+                self.mirrors[target][:] = _mix(self.mirrors[first], self.mirrors[first])
             for values in (self.arrays, self.mirrors):
                 self._apply(kind, values, target, first, second)
 
