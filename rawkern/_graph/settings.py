@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 
 from rawkern._core import tree
-from rawkern._graph.guards import IMMUTABLE, Wrapper
 from rawkern._graph.numbers import exact_value
-from rawkern._graph.purity import is_pure
+from rawkern._python.guards import IMMUTABLE, Wrapper
+from rawkern._python.purity import is_pure
 
 _BY_IDENTITY = (FunctionType, type, enum.Enum, functools.partial, Wrapper)
 

@@ -11,8 +11,8 @@ from rawkern._core import dtypes
 from rawkern._core.dtypes import DType
 from rawkern._core.memo import Memo
 from rawkern._core.spec import array_spec
-from rawkern._graph.guards import Guards
 from rawkern._graph.settings import NoKey, setting_key
+from rawkern._python.guards import Guards
 from rawkern._scalar.functions import ACTIVATIONS
 from rawkern._scalar.graph import Graph
 from rawkern._scalar.program import trace_function
@@ -53,7 +53,7 @@ def as_activation(
     key = (_identity(activation), *[x.dtype for x in operands])
     guards, traced, _ = _closed.get(key, (None, None, None))
     if not (guards and guards.hold()):
-        guards, traced = Guards(activation), _trace(activation, operands)
+        guards, traced = Guards(activation, guards_contents=True), _trace(activation, operands)
         if not guards.reason and guards.hold():
             _closed.keep(key, (guards, traced, activation))  # which keeps its id taken
     return traced

@@ -18,12 +18,12 @@ from rawkern._core.dtypes import check_same_kind
 from rawkern._core.memo import Memo
 from rawkern._core.options import current_scope
 from rawkern._core.spec import broadcast_shapes
-from rawkern._graph.guards import Guards
 from rawkern._graph.numbers import NUMBERS, HostNumber, HostProgram, exact_value, number_type
-from rawkern._graph.purity import Pure
 from rawkern._graph.settings import NoKey
 from rawkern._graph.trace import GraphTrace, Tracer, stray_tracer
 from rawkern._ops.op import Op
+from rawkern._python.guards import Guards
+from rawkern._python.purity import Pure
 from rawkern._runtime.devices import get_device
 from rawkern._scalar.program import active_trace, run_traced
 from rawkern._scalar.trace import Trace, TraceError

@@ -18,7 +18,6 @@ from rawkern._core.options import current_options
 from rawkern._core.plan import Access, Word
 from rawkern._core.spec import ArraySpec
 from rawkern._dispatch import start_plan
-from rawkern._graph.guards import Guards, Wrapper
 from rawkern._graph.settings import NoKey, setting_key
 from rawkern._jit.alignment import Fact, fact_of_word
 from rawkern._jit.layout import WARP, lay_out
@@ -27,6 +26,7 @@ from rawkern._jit.program import walk
 from rawkern._jit.tracing import ArrayOf, Static, in_kernel, trace_kernel
 from rawkern._jit.values import BlockTrace
 from rawkern._plan.builder import next_power_of_two
+from rawkern._python.guards import Guards, Wrapper
 from rawkern._runtime.devices import get_device
 from rawkern._scalar.program import active_trace
 
@@ -124,7 +124,7 @@ class JitFunction(Wrapper):
         guards, variant = self._variants.get(key, (None, None))
         if guards and guards.hold():
             return variant
-        guards = Guards(self._function, to_guard) if key else None
+        guards = Guards(self._function, to_guard, guards_contents=True) if key else None
         variant = _Variant(
             trace_kernel(self._function, kinds, form[1:], INT64 if is_wide else INT32), self._programs
         )

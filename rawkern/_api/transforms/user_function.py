@@ -17,10 +17,10 @@ from rawkern._api.transforms.results import Outs, Results
 from rawkern._array import Array
 from rawkern._core import tree
 from rawkern._core.options import current_options
-from rawkern._graph.guards import IMMUTABLE, Guards, Wrapper
 from rawkern._graph.numbers import NUMBERS, HostProgram
 from rawkern._graph.settings import NoKey, container_key, setting_key
 from rawkern._graph.trace import GraphTrace
+from rawkern._python.guards import IMMUTABLE, Guards, Wrapper
 
 # Finding out whether a function is closed costs more than running its Python. So the next calls that miss do
 # not ask, after it has proved open, or has been traced this often only to find a program that it had already.
@@ -140,7 +140,12 @@ class FusedFunction(Fused, Wrapper):
         return replay
 
     def _guards(self, found: Arguments) -> Guards:
-        return Guards(self._function, found.to_guard, records_arrays=True, is_foreign=exchange.is_cupy)
+        return Guards(
+            self._function,
+            found.to_guard,
+            is_traced=lambda it: type(it) is Array,
+            is_foreign=exchange.is_cupy,
+        )
 
     def _trace_closed(
         self,
@@ -155,6 +160,8 @@ class FusedFunction(Fused, Wrapper):
         """A closed function has no effect but its result, so nothing is lost if this raises NoKey."""
         if guards.reason:
             raise NoKey(guards.reason)
+        if guards.compares_identity:  # which stand-ins for the arguments would get wrong
+            raise NoKey("it compares objects by identity")
         traced = self._trace(args, keywords, found, outs, explains=explains)
         keys = (key for _, keys in tree.containers(traced[2].structure) for key in keys)
         if not IMMUTABLE.issuperset(map(type, keys)):

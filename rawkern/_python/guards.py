@@ -12,15 +12,14 @@ import inspect
 import operator
 import sys
 from collections.abc import Callable, Iterable
-from types import EllipsisType, FunctionType, MemberDescriptorType, NoneType
+from types import CellType, EllipsisType, FunctionType, MemberDescriptorType, NoneType
 from typing import Any
 
 import numpy as np
 
-from rawkern._array import Array
 from rawkern._core import tree
-from rawkern._graph.bytecode import Load, reaches_inside, summarise
-from rawkern._graph.purity import is_pure
+from rawkern._python.bytecode import Load, reaches_inside, summarise
+from rawkern._python.purity import is_pure
 
 IMMUTABLE = frozenset({NoneType, EllipsisType, bool, int, float, complex, str, bytes, range})
 MAX_GUARDED_ITEMS = 256
@@ -33,6 +32,42 @@ class Wrapper:
     __wrapped__: Callable[..., Any]
 
 
+class Contents:
+    """What a list, a dict or a NumPy array held when this was made."""
+
+    def __init__(self, container: Any, name: str) -> None:
+        self.name, self._container, self._copy = name, container, container.copy()
+        self.parts = self._parts()
+
+    @staticmethod
+    def can_hold(value: Any) -> bool:
+        if type(value) is np.ndarray:
+            return value.size <= MAX_GUARDED_ITEMS and not value.dtype.hasobject
+        return type(value) in (list, dict) and len(value) <= MAX_GUARDED_ITEMS
+
+    def _parts(self) -> list[Any]:
+        held = self._container
+        return (
+            [] if type(held) is np.ndarray else [*held, *held.values()] if type(held) is dict else list(held)
+        )
+
+    def is_unchanged(self) -> bool:
+        if type(self._copy) is np.ndarray:
+            return (self._container.shape, self._container.tobytes()) == (
+                self._copy.shape,
+                self._copy.tobytes(),
+            )
+        now = self._parts()
+        return len(now) == len(self.parts) and all(map(operator.is_, now, self.parts))
+
+    def restore(self) -> None:
+        if type(self._copy) is dict:
+            self._container.clear()
+            self._container.update(self._copy)
+        elif not self.is_unchanged():
+            self._container[... if type(self._copy) is np.ndarray else slice(None)] = self._copy
+
+
 class _Open(Exception):
     """Raised, with the reason, on finding that a function is open."""
 
@@ -40,9 +75,11 @@ class _Open(Exception):
 class Guards:
     """Checks that all which a function and its settings can read is as it was. `reason` says why it is open.
 
-    With `records_arrays`, the trace records what is done with an Array, so its contents may change, and
-    `is_foreign` recognises another library's. Without it, short lists and dicts are guarded item by item:
-    the caller must check that the guards still hold after the trace, which may have changed one.
+    `is_traced` recognises the values whose every use the trace records, such as a fused function's arrays.
+    `is_foreign` recognises another library's arrays, which make a function open but need not be changed by it.
+    With `guards_contents`, short lists, dicts and NumPy arrays count as closed, and are guarded item by item.
+    The caller must then check after the trace that it has changed none. With `owns_closure`, the function
+    may set the variables of its own closure, as the body of a loop does.
     """
 
     def __init__(
@@ -50,13 +87,18 @@ class Guards:
         function: Any,
         settings: Iterable[Any] = (),
         *,
-        records_arrays: bool = False,
+        is_traced: Callable[[Any], bool] = lambda value: False,
         is_foreign: Callable[[Any], bool] = lambda value: False,
+        guards_contents: bool = False,
+        owns_closure: bool = False,
     ) -> None:
         self.reason = ""
+        self.compares_identity = False  # whether it uses `is` on anything but None
         self.values: list[Any] = []  # what the reads gave
+        self.contents: list[Contents] = []
         self._reads: list[Callable[[], Any]] = []
-        self._records_arrays, self._is_foreign = records_arrays, is_foreign
+        self._is_traced, self._is_foreign, self._guards_contents = is_traced, is_foreign, guards_contents
+        self._owner = function if owns_closure else None
         self._seen: dict[int, Any] = {}
         self._may_store = False
         try:
@@ -74,10 +116,7 @@ class Guards:
 
     def hold(self) -> bool:
         """Whether every name is still bound to the very same object."""
-        try:
-            return all(map(operator.is_, map(operator.call, self._reads), self.values))
-        except ValueError:  # a variable of a closure was deleted
-            return False
+        return all(map(operator.is_, map(operator.call, self._reads), self.values))
 
     def _read(self, function: Callable[..., Any], *arguments: Any) -> Any:
         """Add a guard, and return what it sees now."""
@@ -87,7 +126,7 @@ class Guards:
 
     def _visit(self, value: Any, name: str) -> None:
         kind = type(value)
-        if kind in IMMUTABLE or id(value) in self._seen or (kind is Array and self._records_arrays):
+        if kind in IMMUTABLE or id(value) in self._seen or value is _MISSING or self._is_traced(value):
             return
         self._seen[id(value)] = value
         if (
@@ -115,10 +154,10 @@ class Guards:
             return [value.start, value.stop, value.step]
         if kind is functools.partial:
             return [value.func, *value.args, *self._entries(value.keywords), *self._entries(vars(value))]
-        if kind in (list, dict) and not self._records_arrays and len(value) <= MAX_GUARDED_ITEMS:
-            items = [*value, *value.values()] if kind is dict else list(value)
-            self._read(_still_holds, value, items)
-            return items
+        if self._guards_contents and Contents.can_hold(value):
+            self.contents.append(Contents(value, name))
+            self._read(self.contents[-1].is_unchanged)
+            return self.contents[-1].parts
         if isinstance(value, enum.Enum):
             attributes = [it for it in vars(value) if not it.startswith("_")]
             return [kind, value.value, *(self._read(getattr, value, it, _MISSING) for it in attributes)]
@@ -139,10 +178,9 @@ class Guards:
         summary, own = summarise(code), function.__name__
         if summary.obstacle:
             raise _Open(f"{own} {summary.obstacle}")
-        if (
-            summary.compares_identity and self._records_arrays
-        ):  # which stand-ins for arguments would get wrong
-            raise _Open(f"{own} compares objects by identity")
+        if summary.closure_stores and function is not self._owner:
+            raise _Open(f"{own} sets the variable {summary.closure_stores[0]} of its closure")
+        self.compares_identity |= summary.compares_identity
         self._may_store |= summary.may_store
         defaults = self._read(getattr, function, "__defaults__")
         by_keyword = self._read(getattr, function, "__kwdefaults__")
@@ -157,18 +195,12 @@ class Guards:
             self._follow(roots[load[:2]], load)
 
     def _root(self, function: Any, load: Load) -> Any:
-        if load.is_global:
-            value = self._read(function.__globals__.get, load.name, _MISSING)
-            value = self._read(function.__builtins__.get, load.name, _MISSING) if value is _MISSING else value
-        else:
-            cell = function.__closure__[function.__code__.co_freevars.index(load.name)]
-            try:
-                value = self._read(getattr, cell, "cell_contents")
-            except ValueError:
-                value = _MISSING
-        if value is _MISSING:
-            raise _Open(f"{load.name} has no value")
-        return value
+        if not load.is_global:
+            return self._read(
+                cell_value, function.__closure__[function.__code__.co_freevars.index(load.name)]
+            )
+        value = self._read(function.__globals__.get, load.name, _MISSING)
+        return self._read(function.__builtins__.get, load.name, _MISSING) if value is _MISSING else value
 
     def _follow(self, value: Any, load: Load) -> None:
         """Guard attributes for as long as they are stored values. All of what is left must be closed."""
@@ -205,9 +237,11 @@ class Guards:
             self._visit(value, f"an attribute of {cls.__name__}")
 
 
-def _still_holds(container: Any, items: list[Any]) -> bool:
-    now = [*container, *container.values()] if type(container) is dict else container
-    return len(now) == len(items) and all(map(operator.is_, now, items))
+def cell_value(cell: CellType, default: Any = _MISSING) -> Any:
+    try:
+        return cell.cell_contents
+    except ValueError:  # the variable has no value
+        return default
 
 
 def _is_standard(module: str | None) -> bool:

@@ -15,8 +15,6 @@ from typing import Any
 
 import numpy as np
 
-from rawkern._array import Array
-
 
 class Pure:
     """A base for callable objects that are pure."""
@@ -42,7 +40,7 @@ _PURE = {
         *_all_but(operator, "attrgetter methodcaller is_ is_not setitem delitem"),
         *_named(np, "arange array asarray ascontiguousarray broadcast_shapes dtype errstate eye finfo full"),
         *_named(np, "iinfo isdtype isscalar issubdtype ndarray ndindex ones promote_types zeros"),
-        *(functools.partial, functools.reduce, dataclasses.replace, collections.OrderedDict, Array),
+        *(functools.partial, functools.reduce, dataclasses.replace, collections.OrderedDict),
     )
 }
 # NumPy's functions of arrays that touch files, print options or uninitialised memory.
@@ -59,7 +57,8 @@ def is_pure(value: Any) -> bool:
     if isinstance(value, type):
         is_error = issubclass(value, BaseException) and value.__module__ in ("builtins", "rawkern")
         is_scalar = issubclass(value, np.generic) and value.__module__ in ("numpy", "ml_dtypes")
-        return is_error or is_scalar or value.__module__ == "rawkern.language"
+        is_array = (value.__module__, value.__name__) == ("rawkern", "Array")
+        return is_error or is_scalar or is_array or value.__module__ == "rawkern.language"
     if type(value) is type(np.sum):
         return not value.__name__.startswith(_IMPURE_IN_NUMPY)
     if isinstance(value, FunctionType) and str(value.__module__).startswith("rawkern"):

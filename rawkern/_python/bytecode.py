@@ -31,9 +31,14 @@ class _Sign(enum.Enum):
     IDENTITY = enum.auto()
 
 
+class _ClosureStore(NamedTuple):
+    name: str
+
+
 class Summary(NamedTuple):
     loads: tuple[Load, ...]
     obstacle: str  # what it does that no guard can cover, or ""
+    closure_stores: tuple[str, ...]  # the variables of its closure that it sets
     may_store: bool  # whether it has a form of words that can change an array
     compares_identity: bool  # whether it uses `is` on anything but None
 
@@ -49,11 +54,12 @@ def summarise(code: CodeType) -> Summary:
     found = list(_scan(code, set(code.co_freevars)))
     loads = tuple(dict.fromkeys(it for it in found if isinstance(it, Load)))
     obstacle = next((it for it in found if isinstance(it, str)), "")
-    return Summary(loads, obstacle, _Sign.STORE in found, _Sign.IDENTITY in found)
+    stores = tuple(it.name for it in found if isinstance(it, _ClosureStore))
+    return Summary(loads, obstacle, stores, _Sign.STORE in found, _Sign.IDENTITY in found)
 
 
-def _scan(code: CodeType, outside: set[str]) -> Iterator[Load | str | _Sign]:
-    """Yields loads, obstacles and signs. `outside` has the closure's names."""
+def _scan(code: CodeType, outside: set[str]) -> Iterator[Load | _ClosureStore | str | _Sign]:
+    """Yields loads, stores, obstacles and signs. `outside` has the closure's names."""
     instructions = [it for it in dis.get_instructions(code) if it.opname != "EXTENDED_ARG"]
     targets = set(dis.findlabels(code.co_code))  # type: ignore[arg-type]
     followed = 0  # the instructions before this one are attributes of an earlier Load
@@ -70,7 +76,7 @@ def _scan(code: CodeType, outside: set[str]) -> Iterator[Load | str | _Sign]:
         elif it.opname in _OBSTACLES:
             yield _OBSTACLES[it.opname].format(it.argval)
         elif it.opname in ("STORE_DEREF", "DELETE_DEREF") and it.argval in outside:
-            yield f"sets the variable {it.argval} of its closure"
+            yield _ClosureStore(it.argval)
         elif it.opname in _ATTRIBUTE_LOADS and at >= followed and reaches_inside(it.argval):
             yield f"reads the attribute {it.argval}"
         elif it.opname == "IS_OP" and (it.offset in targets or not _is_singleton(instructions[at - 1])):

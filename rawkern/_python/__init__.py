@@ -1,0 +1,1 @@
+"""Reading and rewriting users' Python functions, for `rk.fuse` and `rk.jit` alike."""
