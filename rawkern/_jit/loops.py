@@ -1,48 +1,28 @@
-"""`for i in range(...)` with run-time bounds, traced with no need of the function's source.
+"""`for i in range(...)` in a block program: whether it is rolled or runs turn by turn.
 
-The iterator runs the body several times. Between runs it looks at the caller's variables. Those that
-changed are carried: it rebinds them to new variables of the program, forgets the statements, and runs
-the body again, until a run shows nothing new. That run is the loop.
+A rolled loop's body is traced a few times and stands for every turn, which is right only if the body is
+closed. Any other runs once for each turn, as in Python, which takes bounds that are known when compiling.
 """
 
 import ctypes
 import dis
 import inspect
 import sys
-from collections.abc import Iterator
-from types import FrameType, MethodType, ModuleType
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterable, Iterator
+from types import FrameType
+from typing import Any
 
-import numpy as np
-
-from rawkern._core.dtypes import INT32, INT64, DType
-from rawkern._core.spec import Shape
-from rawkern._jit.program import Statement, Variable
-from rawkern._jit.values import (
-    Block,
-    BlockTrace,
-    Pointer,
-    current_trace,
-    is_integer,
-    length_of,
-    number_in,
-    shape_of,
-)
-from rawkern._scalar.term import Term
+from rawkern._jit.rolling import Lost, Rolling
+from rawkern._jit.values import Pointer, current_trace, is_integer, shape_of
+from rawkern._python.guards import Guards, cell_value
 from rawkern._scalar.trace import TraceError
-from rawkern._scalar.tracer import Traced, Tracer, as_term
+from rawkern._scalar.tracer import Traced
 
-MOST_UNROLLED = 8
-
-
-class _Kind(NamedTuple):
-    """How a loop holds a variable."""
-
-    dtype: DType
-    shape: Shape
+ALWAYS_UNROLLED, MOST_UNROLLED = 8, 1024
+_UNSET = object()
 
 
-def block_range(*bounds: Any) -> "range | _Range":
+def block_range(kernel: Any, *bounds: Any) -> "range | _Range":
     """`range` inside a kernel."""
     if not 1 <= len(bounds) <= 3 or not all(is_integer(it) and not shape_of(it) for it in bounds):
         raise TraceError("range takes one to three integer scalars: use // or .to(rl.int32) on a float")
@@ -50,26 +30,91 @@ def block_range(*bounds: Any) -> "range | _Range":
     if not isinstance(step, Traced) and step == 0:
         raise TraceError("the step of a range must not be zero")
     known = None if any(isinstance(bound, Traced) for bound in bounds) else range(*bounds)
-    return known if known is not None and len(known) <= MOST_UNROLLED else _Range((start, stop, step), known)
+    is_short = known is not None and len(known) <= ALWAYS_UNROLLED
+    return known if known is not None and is_short else _Range(kernel, (start, stop, step), known)
+
+
+def run_loop(items: Iterable[Any], body: Any) -> None:
+    """Run a `for` statement that has been transformed. `body` has the loop's variables in its closure."""
+    if type(items) is not _Range or not _roll(items, body):
+        for item in items.unrolled() if type(items) is _Range else items:
+            body(item)
+
+
+def _roll(items: "_Range", body: Any) -> bool:
+    """Try to trace a body as a rolled loop. If that fails and it can be unrolled, all is as it was."""
+    guards = _guards(body, owns_closure=True)
+    if not items.may_roll(guards):
+        return False
+    cells = dict(zip(body.__code__.co_freevars, body.__closure__ or (), strict=True))
+
+    def read() -> dict[str, Any]:
+        return {
+            name: value for name, cell in cells.items() if (value := cell_value(cell, _UNSET)) is not _UNSET
+        }
+
+    def write(values: dict[str, Any]) -> None:
+        for name, value in values.items():
+            cells[name].cell_contents = value
+
+    before, rolling = read(), Rolling(current_trace(), items.bounds, read, write, guards.contents)
+    try:
+        for counter in rolling.turns(f"{body.__code__.co_filename}:{body.__code__.co_firstlineno}"):
+            body(counter)
+    except Exception:  # a body may do with a Python int much that it cannot do with a run-time value
+        if not items.can_unroll:
+            raise
+    else:
+        if not (items.can_unroll and rolling.has_lost):
+            return True
+    rolling.undo()
+    for name in read().keys() - before.keys():
+        del cells[name].cell_contents
+    return False
+
+
+def _guards(function: Any, settings: Iterable[Any] = (), *, owns_closure: bool = False) -> Guards:
+    def is_traced(value: Any) -> bool:
+        return isinstance(value, Traced | Pointer | Lost | _Range) or value is print or value is type
+
+    return Guards(function, settings, is_traced=is_traced, guards_contents=True, owns_closure=owns_closure)
 
 
 class _Range:
-    def __init__(self, bounds: tuple[Any, ...], known: range | None) -> None:
-        self._bounds, self._known = bounds, known
+    def __init__(self, kernel: Any, bounds: tuple[Any, ...], known: range | None) -> None:
+        self._kernel, self.bounds, self._known = kernel, bounds, known
+        self.can_unroll = known is not None and len(known) <= MOST_UNROLLED
+
+    def may_roll(self, guards: Guards) -> bool:
+        """Whether a body with these guards is closed. If it is not, it must be one that can be unrolled."""
+        if guards.reason and not self.can_unroll:
+            raise TraceError(
+                f"this loop's body must run once for each turn, as {guards.reason}: that takes a range of at "
+                f"most {MOST_UNROLLED} turns that is known when compiling"
+            )
+        return not guards.reason
 
     def __iter__(self) -> Iterator[Any]:
+        """For a loop that is not transformed, as it has no source. Its variables are those of a frame."""
         frame = sys._getframe(1)
-        if _starts_for_statement(frame):
-            return _Loop(current_trace(), frame, self._bounds).turns()
-        return iter(self._unrolled())
+        if not _starts_for_statement(frame):
+            return iter(self.unrolled())
+        guards = _guards(self._kernel, frame.f_locals.values())
+        # Nothing can be undone from here, so a body that might change a container is not tried.
+        if not self.may_roll(guards) or (guards.contents and self.can_unroll):
+            return iter(self.unrolled())
+        rolling = Rolling(
+            current_trace(), self.bounds, lambda: dict(frame.f_locals), _setter(frame), guards.contents
+        )
+        return rolling.turns(f"{frame.f_code.co_filename}:{frame.f_lineno}")
 
     def __len__(self) -> int:
-        return len(self._unrolled())
+        return len(self.unrolled())
 
     def __getitem__(self, index: Any) -> Any:
-        return self._unrolled()[index]
+        return self.unrolled()[index]
 
-    def _unrolled(self) -> range:
+    def unrolled(self) -> range:
         if self._known is None:
             raise TraceError("a range with run-time bounds must stand alone: write for i in range(...):")
         return self._known
@@ -82,135 +127,10 @@ def _starts_for_statement(frame: FrameType) -> bool:
     return is_plain and (next(ahead), next(ahead)) == ("GET_ITER", "FOR_ITER")
 
 
-def _rebind(frame: FrameType, values: dict[str, Any]) -> None:
-    frame.f_locals.update(values)
-    if sys.version_info < (3, 13):  # from then on, f_locals writes through
-        ctypes.pythonapi.PyFrame_LocalsToFast(ctypes.py_object(frame), ctypes.c_int(0))
+def _setter(frame: FrameType) -> Callable[[dict[str, Any]], None]:
+    def write(values: dict[str, Any]) -> None:
+        frame.f_locals.update(values)
+        if sys.version_info < (3, 13):  # from then on, f_locals writes through
+            ctypes.pythonapi.PyFrame_LocalsToFast(ctypes.py_object(frame), ctypes.c_int(0))
 
-
-def _is_same(a: Any, b: Any) -> bool:
-    if isinstance(a, Tracer) and isinstance(b, Tracer):
-        return (a.term.index, a.dtype, a.shape) == (b.term.index, b.dtype, b.shape)
-    return _identity(a) == _identity(b)
-
-
-def _identity(value: Any) -> Any:
-    """A number or a string counts by its value, and anything else by its identity."""
-    if isinstance(value, float | str) or type(value) is int:
-        return type(value), value if type(value) is int else repr(value)
-    return (id(value.__self__), id(value.__func__)) if type(value) is MethodType else id(value)
-
-
-def _contents(value: Any, depth: int = 3) -> list[Any]:
-    """What a container or a user's object holds."""
-    if not depth or callable(value) or isinstance(value, Traced | Pointer | ModuleType):
-        return []
-    held = value if isinstance(value, list | tuple | dict) else getattr(value, "__dict__", ())
-    items = list(held.values() if isinstance(held, dict) else held)
-    return items + [inner for item in items for inner in _contents(item, depth - 1)]
-
-
-class _Loop:
-    def __init__(self, trace: BlockTrace, frame: FrameType, bounds: tuple[Any, ...]) -> None:
-        self.trace, self.frame = trace, frame
-        typed = [bound.dtype for bound in bounds if isinstance(bound, Tracer | np.generic)]
-        self.dtype = trace.index if all(np.can_cast(dtype, INT32) for dtype in typed) else INT64
-        self.start, self.stop, self.step = (as_term(trace, bound, self.dtype) for bound in bounds)
-        self.before = dict(frame.f_locals)
-        self.contents = {name: _contents(value) for name, value in self.before.items()}
-        self.kinds: dict[str, _Kind | None] = {}  # None for what changes but cannot be carried
-
-    def turns(self) -> Iterator[Block]:
-        trace = self.trace
-        outer, visible, count = trace.statements, trace.visible.copy(), len(trace.statements)
-        place = f"{self.frame.f_code.co_filename}:{self.frame.f_lineno}"
-        trace.open_loops.append(place)
-        while True:
-            counter, entering = self._enter()
-            inside, trace.statements = trace.visible.copy(), []
-            entering = self.before | entering
-            _rebind(self.frame, entering)
-            yield Block(trace, counter, ())
-            trace.check_loops_ended(place)
-            leaving = dict(self.frame.f_locals)
-            if not self._learn(entering, leaving, visible):
-                break
-            del outer[count:]
-            trace.statements, trace.visible = outer, visible.copy()
-        trace.open_loops.pop()
-
-        # Blocks go first, as they may read the scalars' old values.
-        carried = {name: number_in(entering[name]).term for name, kind in self.kinds.items() if kind}
-        updates = [(counter, counter + self.step)]
-        updates += [
-            (term, as_term(trace, number_in(leaving[name]), term.dtype)) for name, term in carried.items()
-        ]
-        numbers = {term.index: trace.formula([term]).variables[0] for term, _ in updates}
-        lengths = {index: trace.variables[number].length for index, number in numbers.items()}
-        for length in sorted(set(lengths.values()), reverse=True):
-            group = [(numbers[old.index], new) for old, new in updates if lengths[old.index] == length]
-            trace.emit("assign", [new for _, new in group], length, targets=tuple(it for it, _ in group))
-        body, trace.statements, trace.visible = tuple(trace.statements), outer, inside
-        rising, falling = (self.step > 0) & (counter < self.stop), (self.step < 0) & (counter > self.stop)
-        outer.append(Statement("loop", trace.formula([rising | falling]), body=body))
-
-        # Copies, so that what the body computed from the carried values is out of reach.
-        first = len(trace.variables)
-        results = {name: self._hold(name, number_in(entering[name])) for name in self.kinds}
-        trace.visible = visible | {it for it in trace.visible if it >= first}
-        _rebind(self.frame, results)
-
-    def _enter(self) -> tuple[Term, dict[str, Any]]:
-        (counter,) = self.trace.emit("assign", [self.start], 1, [Variable("computed", self.dtype, 1)])
-        return counter, {name: self._hold(name, number_in(self.before[name])) for name in self.kinds}
-
-    def _hold(self, name: str, value: Any) -> Any:
-        """A new variable that starts as `value`, or one that nothing may read."""
-        trace, kind, like = self.trace, self.kinds[name], self.before[name]
-        if kind is None:
-            block = Block(trace, trace.variable(Variable("computed", INT32, 1)), ())
-            trace.visible.discard(len(trace.variables) - 1)
-            return block if isinstance(like, Traced | int | float) else _Lost(name)
-        variable = Variable("computed", kind.dtype, length_of(kind.shape))
-        (term,) = trace.emit("assign", [as_term(trace, value, kind.dtype)], variable.length, [variable])
-        block = Block(trace, term, kind.shape)
-        return Pointer(like.array, like.dtype, block) if isinstance(like, Pointer) else block
-
-    def _learn(self, entering: dict[str, Any], leaving: dict[str, Any], visible: set[int]) -> bool:
-        """Note what a run of the body changed. Returns whether any of that is news."""
-        for name, kept in self.contents.items():
-            now = _contents(self.before[name])
-            if len(now) != len(kept) or not all(map(_is_same, now, kept)):
-                raise TraceError(f"a loop cannot change the contents of {name}: carry plain variables")
-        known = self.kinds.copy()
-        for name, value in entering.items():
-            if known.get(name, True) and not _is_same(value, leaving.get(name)):
-                self.kinds[name] = self._join(self.before[name], value, leaving.get(name), visible)
-        return known != self.kinds
-
-    def _join(self, first: Any, old: Any, new: Any, visible: set[int]) -> _Kind | None:
-        if len({value.array if isinstance(value, Pointer) else None for value in (first, old, new)}) > 1:
-            return None
-        first, old, new = map(number_in, (first, old, new))
-        if not all(isinstance(it, Traced | int | float | np.number | np.bool_) for it in (first, new)):
-            return None
-        if not (self.trace.reaches(first, visible) and self.trace.reaches(new, self.trace.visible)):
-            return None
-        if len({shape_of(old), shape_of(new)} - {(), (1,)}) > 1:
-            return None
-        return _Kind(self.trace.dtype_of(old, new), shape_of(old, new))
-
-
-class _Lost:
-    """Stands for a Python object that a loop changes."""
-
-    def __init__(self, name: str) -> None:
-        self._name = name
-
-    def _refuse(self, *args: Any) -> Any:
-        raise TraceError(
-            f"a loop cannot carry {self._name}: only numbers, blocks, and pointers into one array, "
-            "each in a plain variable"
-        )
-
-    __getattr__ = __getitem__ = __iter__ = __bool__ = __call__ = __add__ = __radd__ = __eq__ = _refuse
+    return write

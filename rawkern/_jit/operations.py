@@ -9,6 +9,7 @@ import numpy as np
 from rawkern._core import dtypes
 from rawkern._core.dtypes import BOOL, FLOAT32, FLOAT64, INT32, INT64, UINT32, UINT64, DType, compute_dtype
 from rawkern._core.spec import Shape
+from rawkern._jit import python_numbers
 from rawkern._jit.program import Variable
 from rawkern._jit.values import Block, Pointer, current_trace, length_of, shape_of
 from rawkern._plan.reduce.reducers import identity_of
@@ -93,7 +94,12 @@ def zeros(shape: Integers, dtype: DTypeLike) -> Block:
 
 def _converted(value: Any, dtype: DType) -> Term:
     kind_of(value)  # which refuses what is no number
-    return as_term(current_trace(), value, dtype)
+    trace = current_trace()
+    return as_term(
+        trace,
+        python_numbers.converted(trace, value, dtype) if python_numbers.number_of(value) else value,
+        dtype,
+    )
 
 
 def _held(shape: Shape) -> Term:

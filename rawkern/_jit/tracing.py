@@ -12,8 +12,10 @@ import numpy as np
 
 from rawkern._core.dtypes import FLOAT32, FLOAT64, INT64, DType
 from rawkern._jit import operations
-from rawkern._jit.loops import block_range
-from rawkern._jit.values import Block, BlockTrace, Pointer, shape_of
+from rawkern._jit.loops import block_range, run_loop
+from rawkern._jit.python_numbers import python_type
+from rawkern._jit.values import Block, BlockTrace, Pointer, current_trace, shape_of
+from rawkern._python.control_flow import LOOP, with_loops_as_calls
 from rawkern._scalar.program import active_trace, is_user_file
 from rawkern._scalar.trace import TraceError
 from rawkern._scalar.tracer import Traced, Weak
@@ -27,7 +29,10 @@ _NO_NUMBER = (
     "annotate the argument with rl.constexpr. A helper that loops to it needs @rk.jit"
 )
 # By the method of a traced value that Python called.
-_ADVICE = {"__bool__": _NO_BRANCH, **dict.fromkeys(("__float__", "__int__", "__index__"), _NO_NUMBER)}
+_ADVICE = {
+    "__bool__": _NO_BRANCH,
+    **dict.fromkeys(("__float__", "__int__", "__index__", "__hash__"), _NO_NUMBER),
+}
 
 
 class ArrayOf(NamedTuple):
@@ -46,24 +51,35 @@ def _builtin(name: str, elementwise: Callable[[Any, Any], Block]) -> Callable[..
             return getattr(builtins, name)(*values, **keywords)
         if len(values) == 1 and shape_of(*values):
             raise TraceError(f"Python's {name} cannot reduce a block: write rl.{name}(x)")
-        return functools.reduce(elementwise, values)
+        return functools.reduce(of_two, values)
+
+    def of_two(*pair: Any) -> Any:
+        number = current_trace().operate(name, pair)
+        return elementwise(*pair) if number is None else number
 
     return choose
 
 
+def _isinstance(value: Any, kinds: Any) -> bool:
+    kind = python_type(value)
+    return issubclass(kind, kinds) if kind else isinstance(value, kinds)
+
+
 _BUILTINS = vars(builtins) | {
-    "range": block_range,
     "min": _builtin("min", operations.minimum),
     "max": _builtin("max", operations.maximum),
+    "isinstance": _isinstance,
+    LOOP: run_loop,
 }
 
 
 def in_kernel(function: Any) -> Callable[..., Any]:
-    """`function`, with a `range`, a `min` and a `max` that take run-time values."""
-    scope = function.__globals__ | {"__builtins__": _BUILTINS}
-    copy = FunctionType(
-        function.__code__, scope, function.__name__, function.__defaults__, function.__closure__
-    )
+    """`function`, with loops, a `range`, a `min` and a `max` that take run-time values."""
+    scope = function.__globals__ | {
+        "__builtins__": _BUILTINS | {"range": functools.partial(block_range, function)}
+    }
+    code = with_loops_as_calls(function.__code__, function.__code__.co_filename)
+    copy = FunctionType(code, scope, function.__name__, function.__defaults__, function.__closure__)
     copy.__kwdefaults__ = function.__kwdefaults__
     return copy
 
@@ -97,6 +113,8 @@ def trace_kernel(function: Any, kinds: Sequence[Any], keywords: Sequence[str], i
     finally:
         active_trace.reset(token)
     trace.check_loops_ended()
+    if trace.intervals.steps:
+        trace.step(trace.intervals.check, [lambda arguments: arguments])
     if returned is not None:
         raise TraceError(f"{function.__name__} returns a value: a kernel gives its results with rl.store")
     return trace

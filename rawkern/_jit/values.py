@@ -8,6 +8,8 @@ import numpy as np
 from rawkern._core import dtypes
 from rawkern._core.dtypes import INT64, DType
 from rawkern._core.spec import Shape
+from rawkern._jit import python_numbers
+from rawkern._jit.intervals import Intervals
 from rawkern._jit.program import Formula, Statement, Variable
 from rawkern._scalar.graph import prune
 from rawkern._scalar.program import active_trace
@@ -43,7 +45,14 @@ class BlockTrace(Trace):
         self.variables: list[Variable] = []
         self.statements: list[Statement] = []  # of the innermost open loop
         self.visible: set[int] = set()  # the variables that have a value at this point
+        self.intervals = Intervals()
         self.open_loops: list[str] = []  # where each starts
+
+    def operate(self, method: str, operands: Sequence[Any]) -> Any:
+        return python_numbers.operate(self, method, operands)
+
+    def weakened(self, operands: Sequence[Any], is_exact: bool = False) -> Sequence[Any]:
+        return python_numbers.weakened(self, operands, is_exact)
 
     def variable(self, variable: Variable) -> Term:
         """Add a variable. One that is not computed has the same value everywhere, and is added once."""

@@ -76,7 +76,7 @@ class Guards:
     """Checks that all which a function and its settings can read is as it was. `reason` says why it is open.
 
     `is_traced` recognises the values whose every use the trace records, such as a fused function's arrays.
-    `is_foreign` recognises another library's arrays, which make a function open but need not be changed by it.
+    `is_foreign` recognises another library's arrays, which make a function open, though it may only read.
     With `guards_contents`, short lists, dicts and NumPy arrays count as closed, and are guarded item by item.
     The caller must then check after the trace that it has changed none. With `owns_closure`, the function
     may set the variables of its own closure, as the body of a loop does.

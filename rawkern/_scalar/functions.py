@@ -31,6 +31,7 @@ _TAIL_END = 15.0
 
 
 def where(condition: Any, x: Any, y: Any) -> Tracer:
+    x, y = trace_of([condition, x, y]).weakened([x, y])
     operands = (condition, x, y)
     trace, dtype = trace_of(operands), dtypes.result_type(kind_of(x), kind_of(y))
     term = as_term(trace, condition, BOOL).select(as_term(trace, x, dtype), as_term(trace, y, dtype))

@@ -39,7 +39,7 @@ class Trace(Builder):
 
     def words(self, arguments: Sequence[Any]) -> list[int]:
         """The run-time scalars of one call."""
-        if not self.scalars:
+        if not (self.scalars or self._steps):
             return []
         given = self._derive(HostValues(arguments)) if self._steps else arguments
         return [to_word(value(given), dtype) for value, dtype in self.scalars]
@@ -63,6 +63,13 @@ class Trace(Builder):
     def add(self, op: str, dtype: DType, args: tuple[int, ...] = (), value: int = 0) -> Term:
         self._check_size()
         return super().add(op, dtype, args, value)
+
+    def operate(self, method: str, operands: Sequence[Any]) -> Any:
+        """A Python operator's result, where this kind of trace has a rule of its own for it, or else None."""
+
+    def weakened(self, operands: Sequence[Any], is_exact: bool = False) -> Sequence[Any]:
+        """The operands of an elementwise function, after any conversion that this kind of trace makes."""
+        return operands
 
     def scalar(self, value: HostValue, dtype: DType) -> Term:
         self.scalars.append((value, dtype))

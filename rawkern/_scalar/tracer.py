@@ -35,6 +35,7 @@ ARITHMETIC_OPERATORS = {
 }
 COMPARISON_OPERATORS = dict(zip(("eq", "ne", "lt", "le", "gt", "ge"), COMPARISONS, strict=True))
 UNARY_OPERATORS = {"neg": "negative", "pos": "positive", "abs": "absolute", "invert": "invert"}
+UFUNC_OF_OPERATOR = ARITHMETIC_OPERATORS | COMPARISON_OPERATORS | UNARY_OPERATORS
 
 # The NumPy functions that can be traced, and ufuncs by name, such as "add.reduce". Other modules add them.
 TRACED_FUNCTIONS: dict[Callable[..., Any], Callable[..., Any]] = {}
@@ -80,6 +81,9 @@ class Traced:
 
     def __index__(self) -> int:
         raise TraceError(NO_VALUE)
+
+    def __hash__(self) -> int:
+        raise TraceError(NO_VALUE)  # or a set or a dict would never find it
 
     def __round__(self, digits: Any = None) -> NoReturn:
         raise TraceError(NO_ROUND)
@@ -236,6 +240,7 @@ def _natural(exponent: int) -> int:
 
 def apply_ufunc(name: str, *operands: Any) -> Any:
     trace, shape = trace_of(operands), joint_shape(operands)
+    operands = tuple(trace.weakened(operands, name in COMPARISONS or name == "divide"))
     kinds = [kind_of(operand) for operand in operands]
     has_int = any(kind is int for kind in kinds)
     if name.startswith("logical_"):
@@ -262,6 +267,8 @@ def apply_ufunc(name: str, *operands: Any) -> Any:
 
 
 def _operate(method: str, *operands: Any) -> Any:
+    if (result := trace_of(operands).operate(method, operands)) is not None:
+        return result
     are_numbers = all(type(operand) in (Weak, bool, int, float, complex) for operand in operands)
     if are_numbers and method not in COMPARISON_OPERATORS:
         return _python_arithmetic(method, operands)
@@ -269,7 +276,7 @@ def _operate(method: str, *operands: Any) -> Any:
         shortcut = power_shortcut(operands[0].dtype, operands[1])
         if shortcut:
             return apply_ufunc(shortcut, operands[0])
-    return apply_ufunc((ARITHMETIC_OPERATORS | COMPARISON_OPERATORS | UNARY_OPERATORS)[method], *operands)
+    return apply_ufunc(UFUNC_OF_OPERATOR[method], *operands)
 
 
 def _python_arithmetic(method: str, operands: Sequence[Any]) -> Any:
@@ -295,7 +302,7 @@ def _install_operators() -> None:
     def reflected(method: str) -> Callable[..., Any]:
         return lambda self, other: _operate(method, other, self)
 
-    for method in ARITHMETIC_OPERATORS | COMPARISON_OPERATORS | UNARY_OPERATORS:
+    for method in UFUNC_OF_OPERATOR:
         setattr(Traced, f"__{method}__", forward(method))
     for method in ARITHMETIC_OPERATORS:
         setattr(Traced, f"__r{method}__", reflected(method))

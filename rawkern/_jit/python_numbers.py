@@ -1,0 +1,116 @@
+"""Python numbers that change from turn to turn of a rolled loop, such as its counter.
+
+They live on the device, as int64, float64 or bool, and act as Python's do: beside a block they are weak.
+"""
+
+import operator
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from rawkern._core import dtypes
+from rawkern._core.dtypes import BOOL, FLOAT64, INT64, INTEGERS, DType
+from rawkern._scalar.term import Term
+from rawkern._scalar.trace import TraceError
+from rawkern._scalar.tracer import UFUNC_OF_OPERATOR, Tracer, Weak, apply_ufunc, as_term, host_value, kind_of
+
+if TYPE_CHECKING:
+    from rawkern._jit.intervals import Intervals
+
+DTYPES: dict[type, DType] = {bool: BOOL, int: INT64, float: FLOAT64}
+
+
+class Number(NamedTuple):
+    """What marks a scalar block as a Python number."""
+
+    kind: type
+    slot: int  # of its interval, if it is an int
+    is_proved: bool  # false if it depends on a bound from the device, so that its interval is far too wide
+
+
+def number_of(value: Any) -> Number | None:
+    return vars(value).get("number") if isinstance(value, Tracer) else None
+
+
+def python_type(value: Any) -> type | None:
+    """bool, int or float for what would be a Python number in the plain function, and otherwise None."""
+    if number := number_of(value):
+        return number.kind
+    kind = value.kind if isinstance(value, Weak) else type(value)
+    return kind if kind in DTYPES else None
+
+
+def marked(term: Term, number: Number) -> Tracer:
+    block = Tracer(term.builder, term.to(DTYPES[number.kind]), ())  # type: ignore[arg-type]
+    vars(block)["number"] = number
+    return block
+
+
+def slot_of(intervals: "Intervals", value: Any) -> int:
+    """The slot for the interval of any integer or bool."""
+    number = number_of(value)
+    if number and number.kind is int:
+        return number.slot
+    if not isinstance(value, Tracer):
+        return intervals.known(host_value(value), host_value(value))
+    limits = (0, 1) if value.dtype == BOOL else (np.iinfo(value.dtype).min, np.iinfo(value.dtype).max)
+    # No loop counts past 2**62, which leaves its counter room for a step.
+    return intervals.known(host_value(max(limits[0], -(2**62))), host_value(min(limits[1], 2**62)))
+
+
+def is_proved(*values: Any) -> bool:
+    return all((number := number_of(it)) and number.is_proved for it in values if isinstance(it, Tracer))
+
+
+def operate(trace: Any, method: str, operands: Sequence[Any]) -> Any:
+    """An operator, or min or max, on Python numbers. None unless one of them is on the device."""
+    kinds = [python_type(it) for it in operands]
+    if not all(kinds) or not any(map(number_of, operands)):
+        return None
+    if method == "divmod":
+        return operate(trace, "floordiv", operands), operate(trace, "mod", operands)
+    samples = [kind(1) for kind in filter(None, kinds)]
+    if method in ("min", "max"):
+        if len(set(kinds)) > 1:
+            return None  # the result's type would depend on the values
+        kind, name = type(samples[0]), f"{method}imum"
+    else:
+        kind, name = type(getattr(operator, f"__{method}__")(*samples)), UFUNC_OF_OPERATOR[method]
+    working = FLOAT64 if float in kinds else BOOL if {kind, *kinds} == {bool} else INT64
+    result = apply_ufunc(name, *(Tracer(trace, as_term(trace, it, working), ()) for it in operands))
+    slot = (
+        trace.intervals.apply(method, [slot_of(trace.intervals, it) for it in operands])
+        if kind is int
+        else -1
+    )
+    return marked(result.term, Number(kind, slot, is_proved(*operands)))
+
+
+def weakened(trace: Any, operands: Sequence[Any], is_exact: bool) -> Sequence[Any]:
+    """The operands of an elementwise function, with each such number in the dtype of the blocks beside it.
+
+    `is_exact` says that integers are not converted, as in a comparison.
+    """
+    numbers = list(map(number_of, operands))
+    if not any(numbers) or all(map(python_type, operands)):
+        return operands
+    kinds = [
+        it.kind if it and it.kind is not bool else kind_of(x) for it, x in zip(numbers, operands, strict=True)
+    ]
+    dtype = dtypes.result_type(*kinds)
+    if is_exact and dtype in INTEGERS:
+        return operands
+    if dtype in INTEGERS and dtype.itemsize < 4 and any(it and it.kind is int for it in numbers):
+        raise TraceError(
+            f"a Python int that a loop changes may not fit a block of {dtype}: convert either with .to(dtype)"
+        )
+    return [converted(trace, x, dtype) if it else x for it, x in zip(numbers, operands, strict=True)]
+
+
+def converted(trace: Any, value: Tracer, dtype: DType) -> Tracer:
+    """A Python number in `dtype`. As in NumPy, an int must fit."""
+    number = number_of(value)
+    if number and number.kind is int and number.is_proved and dtype in INTEGERS:
+        trace.intervals.require(number.slot, dtype)
+    return value.astype(dtype)
