@@ -116,6 +116,11 @@ def divide_by_shared(x: Term, divisor: Term) -> Term:
     return mended.equals(mended).select(mended, rough)
 
 
+def widened(x: Tracer) -> Tracer:
+    """A value in the dtype that holds it in registers, with no rounding to a half type on the way."""
+    return Tracer(x.trace, x.term.to(compute_dtype(x.dtype)), x.shape)
+
+
 def relu(x: Any) -> Tracer:
     x = as_tracer(trace_of([x]), x)
     dtypes.refuse_complex("relu", [x.dtype])

@@ -1,9 +1,11 @@
 """dot, outer, vecdot and tensordot, against NumPy."""
 
+import functools
+
 import numpy as np
 import pytest
 from matrices import operand, wide
-from support import assert_close, kernels_run, poisoned, refused, sample
+from support import assert_close, kernels_run, poisoned, posing_as, refused, sample
 
 import rawkern as rk
 from rawkern._core.dtypes import BOOL, FLOAT16, FLOAT32, INT8
@@ -145,3 +147,16 @@ def test_an_activation_sees_a_rebound_variable():
         found = rk.nn.linear(x, x, activation=lambda y: traces.append(1) or y * slope)  # noqa: B023
         assert_close(found, np.full((4, 4), 4 * slope), ulps=0)
     assert len(traces) == 3  # it has an effect, so its Python runs on each call
+
+
+@pytest.mark.parametrize("how", ["out", "dtype", "fused"])
+def test_half_operands_keep_their_float32_sums(backend, how):
+    a, b = sample((130, 64), rk.bfloat16), sample((64, 72), rk.bfloat16, seed=1)
+    keywords = {"out": rk.empty((130, 72), rk.float32)} if how == "out" else {"dtype": rk.float32}
+    product = functools.partial(rk.matmul, **keywords)
+    with posing_as(90):
+        found, names = kernels_run(
+            rk.fuse(product) if how == "fused" else product, rk.asarray(a), rk.asarray(b)
+        )
+    assert names == ["gemm_wgmma"]
+    assert_close(found, a.astype(float) @ b.astype(float), dtype=rk.float32, ulps=8, scale=16)

@@ -9,9 +9,10 @@ from rawkern._api.numpy.elementwise import astype, result_type
 from rawkern._api.operands import as_operand, as_out
 from rawkern._api.transforms.fused import Fused
 from rawkern._array import Array
-from rawkern._core.dtypes import as_dtype, check_same_kind
+from rawkern._core.dtypes import FLOAT32, HALVES, as_dtype, check_same_kind
 from rawkern._dispatch import call
 from rawkern._ops.matmul import MATMUL
+from rawkern._scalar.functions import widened
 from rawkern.typing import DeviceArray, DTypeLike
 
 
@@ -34,17 +35,29 @@ def matmul(
     Args:
         a, b: matrices, or stacks of them that broadcast. A vector is a row as `a`, and a column as `b`.
         out: an array to store the result in.
-        dtype: the operands are converted to it first.
+        dtype: the operands are converted to it first. For half types, float32 here or in `out` keeps the
+            sums as they are, in one launch on the tensor cores, where NumPy would round them.
 
     Example:
         >>> x = rk.asarray([[1.0, 2.0], [3.0, 4.0]])
         >>> rk.matmul(x, x).tolist()
         [[7.0, 10.0], [15.0, 22.0]]
     """
-    x, y = converted(a, dtype), converted(b, dtype)
+    x, y, target = as_operand(a), as_operand(b), as_out(out)
+    if (dtype is not None or target is not None) and _widens(x, y, target, dtype):
+        return call(MATMUL, (x, y), widened, out=target)
+    if dtype is not None:
+        x, y = converted(x, dtype), converted(y, dtype)
     if is_complex(x, y):
-        return exactly(_complex_product, x, y, out=as_out(out))
-    return call(MATMUL, (x, y), out=as_out(out))
+        return exactly(_complex_product, x, y, out=target)
+    return call(MATMUL, (x, y), out=target)
+
+
+def _widens(x: Array, y: Array, out: Array | None, dtype: Any) -> bool:
+    """Whether a product of half types is wanted in float32, or in an `out` that holds that."""
+    if result_type(x, y) not in HALVES:
+        return False
+    return as_dtype(dtype) == FLOAT32 if dtype is not None else out is not None and out.itemsize >= 4
 
 
 @Fused
