@@ -1,8 +1,11 @@
 """Taking nested containers apart into leaves, and putting them together again."""
 
+import contextlib
 import dataclasses
+import functools
 from collections import OrderedDict
 from collections.abc import Iterator, Sequence
+from types import MemberDescriptorType
 from typing import Any, TypeAlias
 
 # None for a leaf. For a container: its type, its keys or field names, and its children's structures.
@@ -13,19 +16,28 @@ _MAPPINGS = (dict, OrderedDict)
 
 def contents(value: Any) -> tuple[tuple[Any, ...], Sequence[Any]] | None:
     """A container's keys and children, or None if `value` is a leaf. A sequence has no keys."""
-    kind = type(value)
+    kind: Any = type(value)
     if kind is tuple or kind is list:
         return (), value
     if kind in _MAPPINGS:
         return tuple(value), list(value.values())
-    if issubclass(kind, tuple) and hasattr(kind, "_fields"):
-        return (), value
-    if hasattr(kind, "__dataclass_fields__"):
+    if issubclass(kind, tuple):
+        return ((), value) if hasattr(kind, "_fields") and not getattr(value, "__dict__", None) else None
+    if hasattr(kind, "__dataclass_fields__") and not issubclass(kind, list | dict):
         # `__post_init__` may have set more attributes than there are fields.
-        fields = (field.name for field in dataclasses.fields(value) if hasattr(value, field.name))
-        names = tuple(dict.fromkeys((*fields, *getattr(value, "__dict__", ()))))
-        return names, [getattr(value, name) for name in names]
+        names = tuple(dict.fromkeys((*_declared(kind), *getattr(value, "__dict__", ()))))
+        with contextlib.suppress(AttributeError):  # one that lacks a value could not be rebuilt
+            return names, [getattr(value, name) for name in names]
     return None
+
+
+@functools.lru_cache(maxsize=256)
+def _declared(kind: Any) -> tuple[str, ...]:
+    """The names of a dataclass's fields and slots."""
+    slots = (
+        name for base in kind.__mro__ for name, it in vars(base).items() if type(it) is MemberDescriptorType
+    )
+    return (*(field.name for field in dataclasses.fields(kind)), *slots)
 
 
 def flatten(value: Any, leaves: list[Any], leaf_type: type | None = None) -> Structure:

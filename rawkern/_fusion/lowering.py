@@ -1,7 +1,6 @@
 """The pass that turns an array graph into stages."""
 
 from collections.abc import Hashable, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 from rawkern._core import dtypes
@@ -20,18 +19,8 @@ from rawkern._ops.op import Op, dense_like
 from rawkern._plan.builder import PlanBuilder
 from rawkern._scalar.program import stand_in
 from rawkern._scalar.term import Term
-from rawkern._scalar.trace import HostValue
+from rawkern._scalar.trace import Constant, HostValue
 from rawkern._scalar.tracer import Tracer, Weak, as_tracer, host_value
-
-
-@dataclass(frozen=True)
-class _Constant:
-    """A HostValue that is the same on every call."""
-
-    value: Any
-
-    def __call__(self, numbers: Sequence[Any]) -> Any:
-        return self.value
 
 
 class Lowering(Formulas):
@@ -75,8 +64,8 @@ class Lowering(Formulas):
         self.results = self.store_results(values, specs, [it.options if it else options for it in makers])
 
     def scalar(self, value: HostValue, dtype: DType) -> Term:
-        if isinstance(value, _Constant):
-            return self.constant(value.value, dtype)
+        if isinstance(value, Constant):  # 0.0 and -0.0 would be one key
+            return super().scalar(value, dtype)
         if (value, dtype) not in self._scalar_terms:
             self._scalar_terms[value, dtype] = super().scalar(value, dtype)
         return self._scalar_terms[value, dtype]
@@ -117,7 +106,7 @@ class Lowering(Formulas):
     def _as_weak(self, number: Any) -> Any:
         """A compiled-in number as a formula's operand, where a formula needs a traced one."""
         if type(number) in (int, float, complex):
-            return Weak(self, type(number), _Constant(number))
+            return Weak(self, type(number), Constant(number))
         return as_tracer(self, number)
 
     def _call(self, op: Op, operands: Sequence[Any], settings: tuple[Hashable, ...]) -> Any:

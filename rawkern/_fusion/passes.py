@@ -35,8 +35,8 @@ def plan_graph(graph: ArrayGraph, device: DeviceInfo, options: Options) -> Fused
     Fusing can lose where many kernels each compute a value again from many arrays.
     """
     fused = _plan_at(Fusing.ALL, graph, device, options)
-    calls = sum(node.call is not None for node in graph.nodes)
-    if calls <= 1 or cost_of(fused.plan).within(least_unfused_cost(graph)):
+    ops = [node.call.op for node in graph.nodes if node.call]
+    if (len(ops) == 1 and ops[0].formula) or cost_of(fused.plan).within(least_unfused_cost(graph)):
         return fused
     try:
         unfused = _plan_at(Fusing.NOTHING, graph, device, options)

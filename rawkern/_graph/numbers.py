@@ -79,7 +79,7 @@ class HostProgram:
         """
         slots, steps = list(map(self.slot_of, wanted)), self.steps
         rest = self.table[len(self.arguments) :]
-        if not steps and slots == list(range(len(self.table))) and not rest:
+        if not rest and slots == list(range(len(self.arguments))):
             return None
 
         def replay(arguments: list[Any]) -> list[Any] | None:
@@ -120,6 +120,13 @@ class HostNumber:
 
     def __array__(self, dtype: Any = None, copy: Any = None) -> np.ndarray:
         return np.array(fix(self), dtype)
+
+    def __array_function__(self, function: Any, types: Any, args: Any, keywords: Any) -> Any:
+        if any(hasattr(kind, "_spec") for kind in types):
+            return NotImplemented  # the array's turn
+        return function._implementation(*fix(args), **{key: fix(it) for key, it in keywords.items()})
+
+    __iter__ = None  # which `__getitem__` would otherwise provide
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *operands: Any, **keywords: Any) -> Any:
         if method == "__call__" and not keywords and all(isinstance(it, NUMBERS) for it in operands):
@@ -175,7 +182,7 @@ def _install_operators() -> None:
         math.ceil,
         math.trunc,
     )
-    for function in (*conversions, operator.index):
+    for function in (*conversions, operator.index, operator.getitem):
         setattr(HostNumber, f"__{function.__name__}__", by_value(function))
 
 

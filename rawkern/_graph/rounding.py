@@ -16,18 +16,26 @@ def _is_inexact(node: Node) -> bool:
 def rounded_values(graph: ArrayGraph, live: list[int]) -> set[int]:
     """The float nodes that lead to a comparison, a conversion to integers or another jump."""
     rounded: set[int] = set()
+    # A fused function that the plain program calls rounds only its result for a jump that comes later.
+    before_jump: set[int] = set()
+    before_own_jump: set[int] = set()  # of those, the nodes with a jump in their own such function
     for index in reversed(live):
         node = graph.nodes[index]
         if node.call is None:
             continue
         op = node.call.op
-        passes_on = index in rounded and (node.is_view or node.is_computed)
+        passes_on = index in before_jump and (node.is_view or node.is_computed)
         if passes_on and op.is_reduction and node.call.settings[0].name not in ("min", "max"):  # type: ignore[attr-defined]
             # A sum's last bits depend on its order anyway, which only a half type's rounding hides.
             passes_on = node.spec.dtype in HALVES
         for at, operand in enumerate(node.operands):
-            if _is_inexact(graph.nodes[operand]) and (
-                passes_on or at in op.jumps_with or not _is_inexact(node)
-            ):
+            jumps = at in op.jumps_with or not _is_inexact(node)
+            if not _is_inexact(graph.nodes[operand]) or not (passes_on or jumps):
+                continue
+            before_jump.add(operand)
+            if graph.nodes[operand].is_apart_from(node):
                 rounded.add(operand)
+            elif jumps or index in before_own_jump:
+                rounded.add(operand)
+                before_own_jump.add(operand)
     return rounded

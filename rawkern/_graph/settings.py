@@ -44,7 +44,9 @@ def setting_key(value: Any, to_guard: list[Any]) -> Hashable:
     return kind, value
 
 
-def container_key(kind: type, keys: tuple[Any, ...], to_guard: list[Any]) -> Hashable:
+def container_key(kind: Any, keys: tuple[Any, ...], to_guard: list[Any]) -> Hashable:
     if kind not in (tuple, list, dict):
+        if kind.__eq__ is object.__eq__:  # so a copy of it, or an equal one, cannot stand for it
+            raise NoKey(f"an argument holds a {kind.__name__}, which compares by identity")
         to_guard.append(kind)
     return kind, *[key if type(key) is str else setting_key(key, to_guard) for key in keys]

@@ -70,8 +70,9 @@ class Tracer(Array):
 
 def _in_place(name: str) -> Callable[[Tracer, Any], Any]:
     def method(self: Tracer, other: Any) -> Any:
-        """Update an array in place. One element acts as NumPy's scalars do, which never change."""
-        is_scalar = not self.shape and type(self._trace.record[self._node]) is tuple
+        """Update an array in place. Where NumPy has a scalar, which never changes, give a new value."""
+        entry = self._trace.record[self._node]
+        is_scalar = not self.shape and type(entry) is tuple and entry[0].op is not FILL
         return (getattr(operator, f"__{name}__") if is_scalar else getattr(Array, f"__i{name}__"))(
             self, other
         )
@@ -105,7 +106,7 @@ def refuse_in_trace(problem: str) -> None:
 def refuse_store() -> None:
     """Called before a write to an array that has memory."""
     refuse_in_trace(
-        "a traced function cannot change its arguments or other arrays from outside: "
+        "a traced function cannot change its arguments or any array that it captures or uploads: "
         f"write x = x + y, or {_RETURN_IT}"
     )
 
@@ -201,7 +202,7 @@ class GraphTrace:
         assert isinstance(target, Tracer)
         old = self.node_of(target)
         aliases = self._aliases.get(old, [old])
-        if isinstance(self.record[aliases[0]], ArraySpec):
+        if self.maker(target) is None:
             refuse_store()
         if any(
             node != old and node in self._tracers and self._tracers[node]() is not None for node in aliases
@@ -212,10 +213,10 @@ class GraphTrace:
         target._spec, target._node = stored._spec, stored._node
         self._tracers[target._node] = _ref(target)
 
-    def is_new(self, x: Array, start: int) -> bool:
-        """Whether a call at or after the node `start` made the memory that `x` shows."""
+    def maker(self, x: Array, start: int = 0) -> int | None:
+        """The node that made the memory which `x` shows, if that is a call at or after the node `start`."""
         base = self._aliases.get(x._node, [x._node])[0] if type(x) is Tracer else -1
-        return base >= start and not isinstance(self.record[base], ArraySpec)
+        return base if base >= start and not isinstance(self.record[base], ArraySpec) else None
 
     def live_tracers(self) -> list[Tracer]:
         """The tracers that something still refers to."""

@@ -18,7 +18,7 @@ from rawkern._scalar import functions, ufuncs
 from rawkern._scalar.term import Pair
 from rawkern._scalar.tracer import Tracer, apply_ufunc, as_term, as_tracer, kind_of, trace_of
 
-_STEPS = "floor ceil trunc rint sign floor_divide remainder fmod divmod heaviside nextafter"
+_STEPS = "floor ceil trunc rint sign floor_divide remainder fmod divmod heaviside nextafter copysign arctan2"
 
 
 def _ufunc(name: str, *arguments: Any) -> Any:
@@ -36,7 +36,9 @@ def _ufunc(name: str, *arguments: Any) -> Any:
 
 
 UFUNCS = {
-    name: Op(name, formula=functools.partial(_ufunc, name), jumps_with=(0, 1) * (name in _STEPS.split()))
+    name: Op(
+        name, formula=functools.partial(_ufunc, name), jumps_with=(0, 1) if name in _STEPS.split() else ()
+    )
     for name in ufuncs.UFUNCS
 }
 WHERE = Op("where", formula=functions.where, jumps_with=(0,))

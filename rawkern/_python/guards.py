@@ -12,7 +12,16 @@ import inspect
 import operator
 import sys
 from collections.abc import Callable, Iterable
-from types import CellType, EllipsisType, FunctionType, MemberDescriptorType, NoneType
+from types import (
+    BuiltinFunctionType,
+    CellType,
+    EllipsisType,
+    FunctionType,
+    GetSetDescriptorType,
+    MemberDescriptorType,
+    NoneType,
+    WrapperDescriptorType,
+)
 from typing import Any
 
 import numpy as np
@@ -163,7 +172,11 @@ class Guards:
             return [kind, value.value, *(self._read(getattr, value, it, _MISSING) for it in attributes)]
         if not isinstance(value, list | dict) and (found := tree.contents(value)):
             fields = [self._read(getattr, value, field, _MISSING) for field in found[0]]
-            return [kind, *(fields or found[1]), *self._entries(getattr(value, "__dict__", {}))]
+            return [
+                self._read(type, value),
+                *(fields or found[1]),
+                *self._entries(getattr(value, "__dict__", {})),
+            ]
         if not self._is_foreign(value):
             raise _Open(f"{name} is {_described(value)}, which is not known to be immutable or pure")
         self.reason = f"{name} is another library's array, whose own operations cannot be recorded"
@@ -224,15 +237,13 @@ class Guards:
             namespace = vars(base)
             self._read(len, namespace)
             for name, value in namespace.items():
-                functions = _functions_in(value)
-                is_field = (
-                    name in members
-                    or name in getattr(cls, "_fields", ())
-                    or type(value) is MemberDescriptorType
-                )
-                if functions or not (is_field or name.startswith("_")):
+                if (
+                    name not in members
+                    and name not in getattr(cls, "_fields", ())
+                    and _can_be_used(name, value)
+                ):
                     self._read(namespace.get, name)
-                    found += [it for it in functions if not _is_generated(it)] if functions else [value]
+                    found += (it for it in _unwrapped(value) if not _is_generated(it))
         for value in found:
             self._visit(value, f"an attribute of {cls.__name__}")
 
@@ -259,13 +270,21 @@ def _is_stored(owner: Any, attribute: str) -> bool:
     return is_own or type(found) is MemberDescriptorType or not hasattr(type(found), "__get__")
 
 
-def _functions_in(member: Any) -> list[Any]:
-    """What a class's method or property calls."""
-    if isinstance(member, property):
+def _can_be_used(name: str, member: Any) -> bool:
+    """Whether closed code can reach a class's member: no private one, but for such as `__call__`."""
+    if isinstance(
+        member, MemberDescriptorType | GetSetDescriptorType | WrapperDescriptorType | BuiltinFunctionType
+    ):
+        return False
+    is_special = name.startswith("__") or name == "_missing_"
+    return not name.startswith("_") or (is_special and (callable(member) or hasattr(type(member), "__get__")))
+
+
+def _unwrapped(member: Any) -> list[Any]:
+    """What a method or a property calls. Any other member stands for itself."""
+    if type(member) is property:
         return [member.fget]
-    return [getattr(member, "__func__", member)] * isinstance(
-        member, FunctionType | staticmethod | classmethod
-    )
+    return [member.__func__ if type(member) in (staticmethod, classmethod) else member]
 
 
 def _is_generated(function: Any) -> bool:

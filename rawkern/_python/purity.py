@@ -29,12 +29,12 @@ def _all_but(module: ModuleType, names: str = "") -> list[Any]:
     return [value for name in public if callable(value := getattr(module, name))]
 
 
-# `type`, `id` and `getattr` are not among these, as they would see through the stand-ins for arguments.
+# `type`, `id` and `hasattr` are not among these, as they would see through the stand-ins for arguments.
 _PURE = {
     id(value): value
     for value in (
         *_named(builtins, "abs all any bool callable complex dict divmod enumerate filter float format"),
-        *_named(builtins, "frozenset hasattr int isinstance issubclass iter len list map max min next pow"),
+        *_named(builtins, "frozenset int isinstance issubclass iter len list map max min next pow"),
         *_named(builtins, "range repr reversed round set slice sorted str sum tuple zip"),
         *itertools.chain(*map(_all_but, (math, cmath, itertools, numbers))),
         *_all_but(operator, "attrgetter methodcaller is_ is_not setitem delitem"),

@@ -29,9 +29,8 @@ class Graph:
 
 def to_word(value: Any, dtype: DType) -> int:
     """The bits of `value` as a signed 64-bit word, after NumPy's conversion to `dtype`."""
-    held = dtype.type(value)
-    if compute_dtype(dtype) is not dtype:
-        held = FLOAT32.type(held)
+    is_half = compute_dtype(dtype) is not dtype
+    held = FLOAT32.type(dtype.type(float(value))) if is_half else dtype.type(value)
     return int.from_bytes(held.data, "little", signed=True)
 
 

@@ -1,6 +1,7 @@
 """Trace: a graph under construction, and the numbers that the host works out for it on each call."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 from rawkern._core.dtypes import DType
@@ -18,6 +19,16 @@ class TraceError(TypeError):
 
 def too_long() -> TraceError:
     return TraceError(f"a traced function has at most {MAX_NODES} operations: split it into several")
+
+
+@dataclass(frozen=True)
+class Constant:
+    """A HostValue that is the same on every call."""
+
+    value: Any
+
+    def __call__(self, arguments: Sequence[Any]) -> Any:
+        return self.value
 
 
 class HostValues(list[Any]):
@@ -72,5 +83,7 @@ class Trace(Builder):
         return operands
 
     def scalar(self, value: HostValue, dtype: DType) -> Term:
+        if isinstance(value, Constant):
+            return self.constant(value.value, dtype)
         self.scalars.append((value, dtype))
         return self.add("scalar", dtype, value=len(self.scalars) - 1)

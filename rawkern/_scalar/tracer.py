@@ -14,7 +14,7 @@ from rawkern._core.spec import Shape, broadcast_shapes
 from rawkern._scalar.complex_ufuncs import COMPLEX_UFUNCS
 from rawkern._scalar.powers import POWERS, power_shortcut
 from rawkern._scalar.term import Pair, Term
-from rawkern._scalar.trace import HostValue, Trace, TraceError
+from rawkern._scalar.trace import Constant, HostValue, Trace, TraceError
 from rawkern._scalar.ufuncs import COMPARISONS, UFUNCS
 
 # Python's operators by the name of their method, and the ufunc behind each.
@@ -180,7 +180,7 @@ def kind_of(operand: Any) -> Promotable:
 
 
 def host_value(operand: Any) -> HostValue:
-    return operand.value if isinstance(operand, Weak) else lambda arguments: operand
+    return operand.value if isinstance(operand, Weak) else Constant(operand)
 
 
 def as_term(trace: Trace, operand: Any, dtype: DType) -> Term:

@@ -438,3 +438,80 @@ def test_an_activation_made_in_the_call_is_traced_once_for_each_value(monkeypatc
         return float(rk.nn.linear(one, one, activation=lambda y: y * slope))
 
     assert [layer(float(slope)) for slope in (1, 2, 2, 1)] == [1, 2, 2, 1] and len(traces) == 2
+
+
+@pytest.mark.parametrize("decorator", ["rk.fuse", "functools.singledispatchmethod", "(lambda f: f)"])
+def test_a_special_method_is_guarded_whatever_wraps_it(decorator):
+    names, x = (
+        {"rk": rk, "functools": functools, "dataclasses": dataclasses, "__name__": __name__},
+        rk.ones(2),
+    )
+    exec(
+        f"@dataclasses.dataclass(frozen=True)\nclass M:\n @{decorator}\n def __call__(self, x): return x * G",
+        names,
+    )
+    model = names["M"]()
+    captures, takes = rk.fuse(lambda x: model(x)), rk.fuse(lambda x, model: model(x))
+    for names["G"] in (2.0, 3.0):
+        assert float(captures(x)[0]) == float(takes(x, model)[0]) == names["G"]
+
+
+@dataclasses.dataclass(eq=False)
+class ByIdentity:
+    held: object
+
+
+@dataclasses.dataclass(frozen=True)
+class Queue:
+    items: list = dataclasses.field(hash=False)
+
+
+@pytest.mark.parametrize("kind", [ByIdentity, Queue])
+def test_a_change_inside_a_hashable_argument_happens_once(kind):
+    items = [1.0, 2.0, 3.0]
+    fused = rk.fuse(lambda x, it: x * (it.items if isinstance(it, Queue) else it.held).pop())
+    assert (float(fused(rk.ones(2), kind(items))[0]), items) == (3, [1, 2])
+
+
+def test_objects_that_compare_by_identity_keep_it():
+    x, first, second = rk.ones(2), ByIdentity(1.0), ByIdentity(1.0)
+    table = ((first, 2.0), (second, 3.0))
+    fused = rk.fuse(lambda x, key: x * dict(table)[key])
+    assert [float(fused(x, key)[0]) for key in (first, second)] == [2, 3]
+    tied = ByIdentity(x)
+    assert rk.fuse(lambda layers: x * float(len(set(layers))))([tied, tied]).tolist() == [1, 1]
+
+
+def test_a_change_before_an_error_is_kept():
+    def fails(state):
+        state["count"] += 1
+        raise KeyError
+
+    with pytest.raises(KeyError):
+        rk.fuse(fails)(state := {"count": 0})
+    assert state == {"count": 1}
+
+
+def test_attributes_that_a_named_tuple_gains_are_seen():
+    class Tagged(Scaling):
+        scale = 1.0
+
+    tagged, fused = Tagged(1.0), rk.fuse(lambda x, it: x * it.scale)
+    assert float(fused(rk.ones(2), tagged)[0]) == 1
+    tagged.scale = 2.0
+    assert float(fused(rk.ones(2), tagged)[0]) == 2
+
+
+def test_numpy_sees_a_number_argument_as_weak():
+    def function(x, n, typed):
+        weights = np.linspace(np.float32(0), n, 2)
+        return x.astype(np.result_type(x.dtype, n)) * weights[1] * typed[()]
+
+    found = rk.fuse(function)(rk.ones(2, rk.float32), 1.5, np.float32(2))
+    assert_close(found, [3, 3], dtype=rk.float32, ulps=0)
+
+
+def test_an_activation_takes_numbers_from_anywhere():
+    x = rk.ones((1, 1), rk.bfloat16)
+    assert float(rk.fuse(lambda x, n: rk.nn.linear(x, x, activation=lambda y: y * n))(x, 0.5)) == 0.5
+    assert float(rk.nn.linear(x, x, activation=lambda y: y * rk.sqrt(4.0))) == 2

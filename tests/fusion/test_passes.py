@@ -201,3 +201,34 @@ def test_a_reduction_computes_what_a_later_product_needs_stored():
 
     launches = rk.fuse(step).explain(rk.empty(4096, int), rk.empty((4096, 16), F32)).launches
     assert sum(it.nbytes >= 64 * 4096 * 4 for it in launches) == 2  # one writes it, and the product reads it
+
+
+def test_a_fused_function_inside_another_rounds_as_it_does_alone():
+    inner, x = rk.fuse(lambda x: x / 3 * 3), rk.asarray(np.arange(1, 65) / 7, BF16)
+
+    def count(x):
+        return (inner(x) == x).sum(), np.copysign(1, x / 3 * 3 - x).sum()
+
+    assert [float(it) for it in rk.fuse(count)(x)] == [float(it) for it in count(x)]
+
+
+def test_a_fused_function_inside_another_returns_arrays_of_their_own():
+    twice = rk.fuse(lambda x, n: (y := x * 2, y, n))
+
+    def changes_one(x):
+        first, second, number = twice(x, 1.5)
+        first += 1
+        return first, second * number
+
+    x = rk.ones(2, F32)
+    assert [(it.tolist(), it.dtype) for it in rk.fuse(changes_one)(x)] == [([3, 3], F32), ([3, 3], float)]
+
+
+def test_an_array_of_no_dimensions_is_updated_in_place():
+    def count(x):
+        total = alias = rk.zeros((), np.int32)
+        total += (x > 0).sum()
+        return alias
+
+    assert_close(rk.fuse(count)(rk.ones(2)), 2, dtype=np.int32)
+    assert len(rk.fuse(lambda: rk.eye(4)).explain().launches) == 1

@@ -77,5 +77,7 @@ def _trace(function: Callable[[Any], Any], operands: tuple[Array, ...]) -> _Trac
     )
     if program.returns_tuple:
         raise TraceError(f"an activation must return one array, not a sequence of {len(program.results)}")
-    graph, _, _ = program.graph([0], [program.results[0].dtype])
+    graph, _, words = program.graph([0], [program.results[0].dtype])
+    if words:
+        raise TraceError("an activation cannot give rawkern's functions numbers alone here: use NumPy's")
     return _Traced(graph, program.results[0].dtype)

@@ -120,7 +120,15 @@ class Programs:
         `seen` has the arguments that the Python has had as they are, and not as stand-ins.
         """
         options = current_options()
-        key = (tuple(trace.record), results, outs, escaped, options, not trace.inputs and get_device())
+        key = (
+            tuple(trace.record),
+            *trace.units,
+            results,
+            outs,
+            escaped,
+            options,
+            not trace.inputs and get_device(),
+        )
         program = self._by_structure.get(key)
         if program is None or not program.suits(trace.numbers):
             graph = self.graph_of(trace, results, outs, escaped, seen)

@@ -36,7 +36,7 @@ class Outs:
         """For each leaf of a result, the index of its array, or None."""
         indices = (None if array is None else at for at, array in enumerate(self.arrays))
         numbered = tree.unflatten(self._structure, indices)
-        if not _is_flat(structure) or not _is_flat(self._structure):
+        if not is_flat(structure) or not is_flat(self._structure):
             found = list(tree.flatten_like(structure, numbered, "out", spread_none=True))
             if not all(it is None or type(it) is int for it in found):
                 raise ValueError("out has a container where the result has an array")
@@ -50,7 +50,7 @@ class Outs:
         return found
 
 
-def _is_flat(structure: tree.Structure) -> bool:
+def is_flat(structure: tree.Structure) -> bool:
     """Whether it is one leaf, or a sequence of leaves."""
     return structure is None or (issubclass(structure[0], tuple | list) and not any(structure[2]))
 
@@ -82,7 +82,7 @@ class Results:
                     leaf = as_operand(leaf)
                 # A number becomes an array where it is the result, or an item of a flat sequence of results.
                 elif not isinstance(leaf, np.ndarray) and not (
-                    isinstance(leaf, NUMBERS) and _is_flat(self.structure)
+                    isinstance(leaf, NUMBERS) and is_flat(self.structure)
                 ):
                     continue
             nodes.append(trace.node_of(leaf))

@@ -9,11 +9,11 @@ import numpy as np
 
 from rawkern._api import pickling
 from rawkern._api.interop import exchange
-from rawkern._api.operands import is_device_array
+from rawkern._api.operands import as_operand, is_device_array
 from rawkern._api.transforms.explain import Explanation, explain
 from rawkern._api.transforms.fused import Arguments, Fused, Replay
 from rawkern._api.transforms.programs import plan_of
-from rawkern._api.transforms.results import Outs, Results
+from rawkern._api.transforms.results import Outs, Results, is_flat
 from rawkern._array import Array
 from rawkern._core import tree
 from rawkern._core.options import current_options
@@ -74,7 +74,7 @@ class FusedFunction(Fused, Wrapper):
     def _describe_other(self, value: Any, found: Arguments) -> Hashable:
         try:
             leaves, structure = _flatten(value)
-            if _is_setting(value, leaves):
+            if _is_setting(value, leaves, structure):
                 return setting_key(value, found.to_guard)
         except RecursionError:
             raise NoKey("an argument holds itself") from None
@@ -91,27 +91,37 @@ class FusedFunction(Fused, Wrapper):
 
     def _stand_in(self, value: Any, trace: GraphTrace, host: Any) -> Any:
         leaves, structure = _flatten(value)
-        if structure and _is_setting(value, leaves):
+        if structure and _is_setting(value, leaves, structure):
             return value
         return tree.unflatten(structure, iter([Fused._stand_in(self, it, trace, host) for it in leaves]))
 
     def _run_on(self, trace: GraphTrace, args: Sequence[Any], keywords: dict[str, Any]) -> Any:
         """The Python gets copies of the containers, so one that it changes must be changed for real."""
         before, structure = _flatten((args, keywords))
-        returned = super()._run_on(trace, args, keywords)
-        after, structure_after = _flatten((args, keywords))
-        if structure != structure_after or not all(map(operator.is_, before, after)):
-            raise NoKey("it changes a container among its arguments")
-        return returned
+        try:
+            return super()._run_on(trace, args, keywords)
+        finally:
+            after, structure_after = _flatten((args, keywords))
+            if structure != structure_after or not all(map(operator.is_, before, after)):
+                raise NoKey("it changes a container among its arguments")
 
     def _run_inline(self, trace: GraphTrace, args: Sequence[Any], keywords: dict[str, Any]) -> Any:
         """Run as part of another fused function. The results are new arrays here too."""
         start = len(trace.record)
         leaves, structure = _flatten(self._function(*args, **keywords))
-        owned = (
-            it.copy("K") if isinstance(it, Array) and not trace.is_new(it, start) else it for it in leaves
-        )
-        return tree.unflatten(structure, owned)
+        returned: set[int | None] = {None}  # the nodes whose memory the results so far show
+
+        def owned(leaf: Any) -> Any:
+            if isinstance(leaf, NUMBERS) and is_flat(structure):
+                return as_operand(leaf)
+            if not isinstance(leaf, Array):
+                return leaf
+            base = trace.maker(leaf, start)
+            is_shared = base in returned
+            returned.add(base)
+            return leaf.copy("K") if is_shared else leaf
+
+        return tree.unflatten(structure, map(owned, leaves))
 
     # ---- Closed or open ----
 
@@ -190,11 +200,13 @@ def _flatten(value: Any) -> tuple[list[Any], tree.Structure]:
     return leaves, tree.flatten(value, leaves, Array)
 
 
-def _is_setting(value: Any, leaves: list[Any]) -> bool:
-    """Whether it is no container, or one that is hashable and has no array in it."""
-    if len(leaves) == 1 and leaves[0] is value:
+def _is_setting(value: Any, leaves: list[Any], structure: tree.Structure) -> bool:
+    """Whether it is no container, or one that is hashable and has no array, list or dict in it."""
+    if structure is None:
         return True
-    if any(map(is_device_array, leaves)):
+    if any(map(is_device_array, leaves)) or any(
+        issubclass(it, list | dict) for it, _ in tree.containers(structure)
+    ):
         return False
     try:
         hash(value)
