@@ -1,5 +1,6 @@
 """A Hugging Face model's files. Whatever is wrong with one raises an error that names it."""
 
+import functools
 import json
 import math
 import reprlib
@@ -69,18 +70,29 @@ class Checkpoint:
     def __init__(self, model: str | Path, prefix: str) -> None:
         self.folder = _folder_of(model)
         self.config = Settings(self.folder / "config.json")
-        self._path = self.folder / "model.safetensors"
-        self._file = _read(self._path, lambda: safe_open(self._path, "numpy"))
-        self._names = {name.removeprefix(prefix): name for name in self._file.keys()}  # noqa: SIM118
+        self._path, index = self.folder / "model.safetensors", self.folder / "model.safetensors.index.json"
+        paths = [self._path]
+        if index.is_file() and not self._path.is_file():
+            shards = Settings(index).get("weight_map", dict).values()
+            if not all(type(name) is str and Path(name).name == name for name in shards):
+                raise CheckpointError(index, "its 'weight_map' must name files beside it")
+            self._path, paths = index, [self.folder / name for name in dict.fromkeys(shards)]
+        self._names: dict[str, tuple[Path, Any, str]] = {}  # a tensor's file, and its name there
+        for path in paths:
+            file = _read(path, functools.partial(safe_open, path, "numpy"))
+            self._names |= {name.removeprefix(prefix): (path, file, name) for name in file.keys()}  # noqa: SIM118
 
     def tensor(self, name: str, shape: tuple[int, ...], dtype: Any) -> rk.Array:
         if name not in self._names:
             raise CheckpointError(self._path, f"it has no tensor {name!r}")
-        host = _read(self._path, lambda: self._file.get_tensor(self._names[name]))
-        if host.shape != shape:
+        path, file, stored = self._names[name]
+        if (kind := file.get_slice(stored).get_dtype()) not in ("F16", "BF16", "F32", "F64"):
             raise CheckpointError(
-                self._path, f"{name!r} has shape {host.shape}, and the config needs {shape}"
+                path, f"{name!r} is quantized to {kind}, and needs 16 bits or more of floats"
             )
+        host = _read(path, lambda: file.get_tensor(stored))
+        if host.shape != shape:
+            raise CheckpointError(path, f"{name!r} has shape {host.shape}, and the config needs {shape}")
         return rk.asarray(host, dtype)
 
     def layer(self, name: str, shape: tuple[int, ...], outputs: int, dtype: Any) -> tuple[rk.Array, rk.Array]:
@@ -106,6 +118,20 @@ class Checkpoint:
         tokenizer.no_truncation()
         return tokenizer
 
+    def expect_mean_pooling(self) -> None:
+        """Refuse a sentence-transformers model that makes a sentence's vector in any other way."""
+        path = self.folder / "modules.json"
+        for module in (
+            _read(path, lambda: [*map(dict, json.loads(path.read_bytes()))]) if path.exists() else ()
+        ):
+            kind = str(module.get("type")).rpartition(".")[2]
+            if kind not in ("Transformer", "Pooling", "Normalize"):
+                raise CheckpointError(path, f"it has a {kind} module, which the example does not compute")
+        for path in self.folder.glob("*Pooling/config.json"):
+            others = ("cls_token", "max_tokens", "mean_sqrt_len_tokens", "weightedmean_tokens", "lasttoken")
+            wanted = {f"pooling_mode_{mode}": False for mode in others}
+            Settings(path).expect(**wanted, pooling_mode_mean_tokens=True, pooling_mode="mean")
+
 
 def _folder_of(model: str | Path) -> Path:
     folder = Path(model).expanduser()
@@ -114,7 +140,7 @@ def _folder_of(model: str | Path) -> Path:
     if folder.exists():
         raise CheckpointError(model, "it is a file, and a model is a folder")
     try:
-        return Path(snapshot_download(str(model), allow_patterns=["*.json", "model.safetensors"]))
+        return Path(snapshot_download(str(model), allow_patterns=["*.json", "model*.safetensors"]))
     except (OSError, ValueError) as error:
         cause = f"it is no folder, and the Hub gave {type(error).__name__}: {str(error).splitlines()[0]}"
         raise CheckpointError(model, cause) from error
@@ -123,6 +149,9 @@ def _folder_of(model: str | Path) -> Path:
 def _read(path: Path, reader: Callable[[], Any]) -> Any:
     if not path.is_file():
         raise CheckpointError(path, "there is no such file")
+    with path.open("rb") as file:
+        if file.read(32).startswith(b"version https://git-lfs"):
+            raise CheckpointError(path, "it is a Git LFS pointer, and not the file: run `git lfs pull`")
     try:
         return reader()
     except Exception as error:  # tokenizers has no class of its own

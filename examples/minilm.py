@@ -46,6 +46,7 @@ class MiniLM:
         config = files.config
         config.expect(model_type="bert", hidden_act="gelu", position_embedding_type="absolute")
         config.expect(is_decoder=False)
+        files.expect_mean_pooling()
         width, inner = config.get("hidden_size", int), config.get("intermediate_size", int)
         self.heads = config.divisor("num_attention_heads", width)
         self.eps = config.get("layer_norm_eps", float)

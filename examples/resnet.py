@@ -84,11 +84,13 @@ class ResNet:
         return self(scaled.astype(self.dtype).transpose(0, 3, 1, 2))
 
 
-def as_seen(picture: Image.Image) -> Image.Image:
+def as_seen(picture: Image.Image, kind: str | None) -> Image.Image:
     """In RGB, on white. `convert` alone would clip 16-bit grey, and show what is transparent."""
     if picture.mode.startswith(("I", "F")):
         grey = np.asarray(picture)
-        if picture.mode == "F" or not 0 <= grey.min() <= grey.max() < 2**16:
+        # Pillow holds a 16-bit PNG or PGM in 32 bits. A TIFF of 32 bits does not say which value is white.
+        is_wide = picture.mode == "F" or (picture.mode == "I" and kind == "TIFF")
+        if is_wide or not 0 <= grey.min() <= grey.max() < 2**16:
             raise ValueError("its pixels are not unsigned integers of 8 or 16 bits")
         picture = Image.fromarray((grey >> 8).astype(np.uint8))
     if picture.has_transparency_data:
@@ -99,7 +101,7 @@ def as_seen(picture: Image.Image) -> Image.Image:
 def read_picture(path: Path) -> np.ndarray:
     try:
         with Image.open(path) as picture:
-            upright = as_seen(ImageOps.exif_transpose(picture))
+            upright = as_seen(ImageOps.exif_transpose(picture), picture.format)
     except (OSError, SyntaxError, ValueError, Image.DecompressionBombError) as error:
         raise OSError(f"cannot read {path}: {getattr(error, 'strerror', None) or error}") from error
     return np.asarray(ImageOps.fit(upright, (EDGE, EDGE), bleed=(1 - EDGE / SIDE) / 2))

@@ -227,7 +227,7 @@ def with_words(count):
         ("model.safetensors", lambda path: path.write_bytes(path.read_bytes()[:-9]), "damaged"),
         (
             "model.safetensors",
-            lambda path: path.write_text("version https://git-lfs.github.com/spec/v1"),
+            lambda path: path.write_text("<html>Not found</html>"),
             "damaged",
         ),
         (
@@ -329,3 +329,62 @@ def test_files_as_people_save_them(folders, tmp_path):
     model, clean = gpt2.GPT2(folder), gpt2.GPT2(folders["gpt2"])
     assert model.files.tokenizer().encode("w4 w2").ids == [4, 2]
     assert model.words.tolist() == clean.words.tolist()
+
+
+@pytest.fixture
+def bert(folders, tmp_path):
+    """A copy to spoil."""
+    return shutil.copytree(folders["bert"], tmp_path / "bert")
+
+
+def test_a_sharded_checkpoint_loads(bert, folders):
+    tensors = load_file(bert / "model.safetensors")
+    places = {name: f"model-0000{at % 2 + 1}-of-00002.safetensors" for at, name in enumerate(tensors)}
+    for shard in set(places.values()):
+        save_file({name: it for name, it in tensors.items() if places[name] == shard}, bert / shard)
+    (bert / "model.safetensors").unlink()
+    (bert / "model.safetensors.index.json").write_text(json.dumps({"weight_map": places}))
+    whole, sharded = (minilm.MiniLM(it).of_sentences(["w3 w7"]).tolist() for it in (folders["bert"], bert))
+    assert sharded == whole
+    (bert / "model-00002-of-00002.safetensors").unlink()
+    with pytest.raises(CheckpointError, match=r"00002-of-00002.safetensors: there is no such file"):
+        minilm.MiniLM(bert)
+
+
+@pytest.mark.parametrize("kind", ["I8", "U8", "F8_E4M3"])
+def test_quantized_weights_are_refused(bert, kind):
+    path, tensors = bert / "model.safetensors", load_file(bert / "model.safetensors")
+    name = next(name for name in tensors if name.endswith("query.weight"))
+    save_file(tensors | {name: tensors[name].astype(np.int8), f"{name}_scale": np.ones(1, "f4")}, path)
+    stored = path.read_bytes()
+    end = 8 + int.from_bytes(stored[:8], "little")
+    header = stored[8:end].replace(b'"I8"', f'"{kind}"'.encode())
+    path.write_bytes(len(header).to_bytes(8, "little") + header + stored[end:])
+    with pytest.raises(CheckpointError, match=f"query.weight' is quantized to {kind}"):
+        minilm.MiniLM(bert)
+
+
+@pytest.mark.parametrize(
+    ("file", "text", "cause"),
+    [
+        ("1_Pooling/config.json", '{"pooling_mode_cls_token": true}', "'pooling_mode_cls_token' is True"),
+        ("1_Pooling/config.json", '{"pooling_mode": "cls"}', "'pooling_mode' is 'cls'"),
+        ("modules.json", '[{"type": "sentence_transformers.models.Dense"}]', "a Dense module"),
+        (
+            "model.safetensors",
+            "version https://git-lfs.github.com/spec/v1\noid sha256:0\nsize 9\n",
+            "Git LFS",
+        ),
+    ],
+)
+def test_other_pooling_and_lfs_pointers_are_named(bert, file, text, cause):
+    (bert / file).parent.mkdir(exist_ok=True)
+    (bert / file).write_text(text)
+    with pytest.raises(CheckpointError, match=cause):
+        minilm.MiniLM(bert)
+
+
+def test_a_32_bit_tiff_is_refused(tmp_path):
+    Image.fromarray(np.full((8, 8), 255, np.int32)).save(tmp_path / "grey.tif")
+    with pytest.raises(OSError, match="8 or 16 bits"):
+        resnet.read_picture(tmp_path / "grey.tif")
