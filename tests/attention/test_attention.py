@@ -303,3 +303,17 @@ def test_bad_arrays_are_refused():
         rk.nn.attention(x, x, x, mask=rk.empty(5, int))
     with refused(ValueError, r"lse must have shape \(2, 2, 5\)"):
         rk.nn.attention_backward(x, x, x, x, x, x)
+
+
+@paths
+@pytest.mark.parametrize("kind", ["padding", "by head", pytest.param("added", marks=sweep)])
+def test_nan_at_a_key_that_the_mask_hides_is_harmless(backend, arch, dtype, size, kernels, kind):
+    hosts = inputs(dtype, 70, 90, size, batch=2, heads=(4, 2))
+    mask = sample((2, 1, 1, 90) if kind == "padding" else (2, 4, 70, 90), bool)
+    mask[0, :2, :, 5:40] = mask[1, :, :, 60:] = False
+    hidden = ~np.broadcast_to(mask, (2, 4, 70, 90)).reshape(2, 2, -1, 90).any(2)
+    spoilt = [host.copy() for host in hosts]
+    spoilt[1][hidden], spoilt[2][hidden] = np.inf, np.nan
+    with posing_as(arch):
+        given = np.where(mask, 0, -np.inf).astype(F32) if kind == "added" else mask
+        assert check(hosts, list(map(rk.asarray, spoilt)), mask=given) == kernels

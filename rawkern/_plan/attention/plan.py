@@ -23,6 +23,36 @@ def _filled(plan: PlanBuilder, shape: Shape, dtype: dtypes.DType, value: float) 
     return view
 
 
+def _without_hidden(plan: PlanBuilder, problem: Problem, arrays: list[View]) -> list[View]:
+    """Copy k or v with zeros at the keys that the mask hides from every query.
+
+    A hidden key has the weight 0, but the tensor cores still multiply by it, and 0 times NaN is NaN.
+    """
+    mask = problem.mask
+    if mask is None:
+        return arrays
+    # The heads that share their keys become an axis of their own. Axes that the mask repeats are left out.
+    batch, head, query, key = mask.strides
+    strides = (batch, head * problem.group, key, head, query)
+    shape = (problem.batch, problem.shared_heads, problem.keys, problem.group, problem.queries)
+    seen = mask.restride(
+        tuple(extent if step else 1 for extent, step in zip(shape, strides, strict=True)), strides
+    )
+
+    def shows(entry: Term) -> Term:
+        return entry if entry.dtype == dtypes.BOOL else entry.differs(-math.inf)
+
+    if math.prod(seen.shape[3:]) > 1:
+        any_shows = Fold("logical_or", dtypes.BOOL), scalar_graph(lambda it: [shows(it[0])], [seen.dtype])
+        (seen,) = plan_reduce(plan, *any_shows, [seen], seen.shape, (3, 4), [[dtypes.BOOL]])
+    seen, copies = seen.restride(seen.shape[:4], seen.strides[:4]), []
+    for view in arrays:
+        copies.append(plan.allocate(view.shape, view.dtype))
+        graph = scalar_graph(lambda it: [shows(it[0]).select(it[1], 0)], [seen.dtype, view.dtype])
+        plan_map(plan, graph, [seen, view], copies[-1:])
+    return copies
+
+
 def plan_attention(plan: PlanBuilder, q: View, k: View, v: View, *rest: Any) -> View | tuple[View, View]:
     """Plan the forward pass. `rest` is the optional arrays, the Settings, and whether to return lse."""
     *extras, settings, wants_lse = rest
@@ -30,6 +60,7 @@ def plan_attention(plan: PlanBuilder, q: View, k: View, v: View, *rest: Any) -> 
     if 0 in (*q.shape[:3], problem.keys):
         out = _filled(plan, (*q.shape[:3], problem.value_size), problem.dtype, 0)
         return (out, _filled(plan, q.shape[:3], problem.real, -math.inf)) if wants_lse else out
+    (v,) = _without_hidden(plan, problem, [v])
     q, k, v = (problem.in_vectors(plan, view) for view in (q, k, v))
     if wgmma.suits_wgmma(plan, problem, (q, k, v), MAX_SIZE):
         out, lse = wgmma.launch_wgmma(plan, problem, q, k, v)
@@ -52,6 +83,7 @@ def plan_attention_backward(
     if 0 in (*shape, problem.keys):
         return tuple(_filled(plan, view.shape, problem.dtype, 0) for view in (q, k, v))
     gradients = tuple(plan.allocate(view.shape, problem.dtype) for view in (q, k, v))
+    k, v = _without_hidden(plan, problem, [k, v])
     inputs = [problem.in_vectors(plan, view) for view in (q, dout, k, v)]
     hopper = wgmma.suits_wgmma(plan, problem, inputs, wgmma.BACKWARD_SIZE)
     launch = wgmma.launch_backward_wgmma if hopper else tiled.launch_backward_tiled

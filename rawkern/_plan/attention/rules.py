@@ -59,7 +59,8 @@ class Problem:
         }
         threshold = min(round(settings.dropout * 2**16), 2**16 - 1)
         _stride("seed", given.get("seed"), 1)  # for its checks alone
-        mask_batch, mask_head, mask_query, mask_key = self._mask_strides(mask)
+        mask_batch, mask_head, mask_query, mask_key = strides = self._mask_strides(mask)
+        self.mask = mask and mask.restride((self.batch, self.heads, self.queries, self.keys), strides)
         self.arguments: dict[str, Parameter] = {
             "arrays": {name: reads(view) for name, view in arrays.items()},
             "sizes": struct(
