@@ -10,7 +10,7 @@ EXTRAS := $(EXTRA),test$(if $(DRIVER),$(comma)peers)
 READY := $(VENV)/installed-$(EXTRA)
 PYTEST := $(VENV)/bin/python -m pytest --numprocesses auto --maxprocesses 8 --dist worksteal -p no:benchmark
 
-.PHONY: compare test integration bench lint
+.PHONY: compare test integration bench lint oldest
 
 compare: $(READY)
 	$(VENV)/bin/rawkern compare $(ARGS)
@@ -31,6 +31,16 @@ lint: $(READY)
 	$(VENV)/bin/ruff format --check .
 	$(VENV)/bin/mypy
 	$(VENV)/bin/lint-imports
+
+# The oldest versions that pyproject.toml allows, beside dask-cuda, whose own pin chooses Dask.
+# ONNX's tests are left out, as that package needs a newer ml_dtypes.
+oldest:
+	$(PYTHON) -m venv --clear $(VENV)-oldest
+	grep -oE '"[A-Za-z0-9_-]+(\[[a-z0-9,]*\])?>=[0-9.]+' pyproject.toml | sed -E 's/"|\[.*\]//g; s/>=/==/' \
+		| grep -vE '^(dask|setuptools|cuda-bindings==$(if $(filter cu12,$(EXTRA)),13,12))' > $(VENV)-oldest/floors.txt
+	$(VENV)-oldest/bin/pip install --quiet --constraint $(VENV)-oldest/floors.txt dask-cuda scikit-learn \
+		--editable '.[$(EXTRA),test,dask,examples]'
+	$(subst $(VENV),$(VENV)-oldest,$(PYTEST)) --ignore tests/integration/test_onnx.py $(or $(ARGS),tests tests/integration)
 
 # The two CuPy builds conflict, so a change of extra starts afresh.
 $(READY): pyproject.toml
