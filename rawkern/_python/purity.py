@@ -46,6 +46,7 @@ _PURE = {
 # NumPy's functions of arrays that touch files, print options or uninitialised memory.
 _IMPURE_IN_NUMPY = ("save", "array2string", "array_repr", "array_str", "empty")
 _PURE_IN_RAWKERN = ("rawkern._api.numpy.", "rawkern._api.nn.", "rawkern._jit.", "rawkern.tree")
+_DECORATORS = ("contextlib", "rawkern._api.interop.placement")
 _PURE_ELSEWHERE_IN_RAWKERN = ("cdiv", "fuse", "get_options", "next_power_of_2", "options")
 
 
@@ -62,7 +63,7 @@ def is_pure(value: Any) -> bool:
     if type(value) is type(np.sum):
         return not value.__name__.startswith(_IMPURE_IN_NUMPY)
     if isinstance(value, FunctionType) and str(value.__module__).startswith("rawkern"):
-        own = value if value.__globals__.get("__name__") != "contextlib" else inspect.unwrap(value)
+        own = inspect.unwrap(value) if value.__globals__.get("__name__") in _DECORATORS else value
         home = own.__globals__.get("__name__", "")
         return home.startswith(_PURE_IN_RAWKERN) or (
             home.startswith("rawkern.") and value.__name__ in _PURE_ELSEWHERE_IN_RAWKERN

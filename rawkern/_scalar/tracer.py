@@ -3,6 +3,7 @@
 import functools
 import math
 import operator
+import sys
 from collections.abc import Callable, Sequence
 from typing import Any, NoReturn
 
@@ -47,17 +48,29 @@ NO_VALUE = "a traced value has no value on the host: use NumPy's functions in pl
 _FOREIGN = "a traced value was kept from another call of a fused function"
 
 
+def ufunc_name(ufunc: Any, method: str) -> str:
+    """Name one of NumPy's or SciPy's own ufuncs, as "add" or "add.reduce". A namesake gets no such name."""
+    name = ufunc.__name__
+    called = name if method == "__call__" else f"{name}.{method}"
+    if vars(np).get(name) is ufunc:
+        return called
+    # SciPy's cannot exist before it is imported. With its Array API switch on, it wraps them.
+    special = getattr(sys.modules.get("scipy.special"), name, None)
+    is_scipys = getattr(special, "__wrapped__", special) is ufunc
+    return called if is_scipys else f"{called} of another library"
+
+
 class Traced:
     """What the two kinds of stand-in share."""
 
     trace: Trace
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *operands: Any, **keywords: Any) -> Any:
-        name = ufunc.__name__ if method == "__call__" else f"{ufunc.__name__}.{method}"
+        name = ufunc_name(ufunc, method)
         if name in UFUNCS and not keywords:
             return apply_ufunc(name, *operands)
         if name not in TRACED_UFUNCS or (name in UFUNCS and keywords.keys() != {"dtype"}):
-            self.refuse(f"numpy.{name}" + (f" with {', '.join(keywords)}=" if keywords else ""))
+            self.refuse(f"the ufunc {name}" + (f" with {', '.join(keywords)}=" if keywords else ""))
         return TRACED_UFUNCS[name](*operands, **keywords)
 
     def __array_function__(self, function: Any, types: Any, args: Any, keywords: Any) -> Any:
