@@ -1,10 +1,11 @@
 """GPU kernels in CUDA C and in Numba, behind one NumPy-style API.
 
-The public API is this module, `language`, `linalg`, `nn`, `random`, `tree`, `distributed`, `dask`, `sim`
-and `typing`. Everything else is private.
+The public API is this module, `language`, `linalg`, `nn`, `random`, `special`, `tree`, `distributed`, `dask`,
+`sim` and `typing`. Everything else is private.
 """
 
 # ruff: noqa: F401, F403, F405
+import typing as _typing
 from math import e, inf, nan, pi
 
 import numpy as _numpy
@@ -28,7 +29,20 @@ from numpy import (
     uint64,
 )
 
-from rawkern import _old_pickles, _stored, distributed, language, linalg, nn, random, sim, tree, typing
+from rawkern import (
+    _old_pickles,
+    _stored,
+    distributed,
+    language,
+    linalg,
+    nn,
+    random,
+    sim,
+    special,
+    tree,
+    typing,
+)
+from rawkern._api import missing as _missing
 from rawkern._api import pickling as _pickling
 from rawkern._api.interop import numpy_dispatch as _numpy_dispatch
 from rawkern._api.interop.copying import copyto, pinned_empty
@@ -161,8 +175,11 @@ __all__ = [  # noqa: RUF022
     "synchronize", "take", "take_along_axis", "tan", "tanh", "tensordot", "tile", "topk", "trace", "tree",
     "transpose", "tril", "triu", "true_divide", "trunc", "uint16", "uint32", "uint64", "uint8", "unique",
     "unique_all", "unique_counts", "unique_inverse", "unique_values", "unstack", "var", "vecdot", "vstack",
-    "where", "zeros", "zeros_like",
+    "special", "where", "zeros", "zeros_like",
 ]  # fmt: skip
 
-for _module in (globals(), *map(vars, (distributed, language, linalg, nn, random, sim, tree))):
+for _module in (globals(), *map(vars, (distributed, language, linalg, nn, random, sim, special, tree))):
     _pickling.publish(_module)
+
+if not _typing.TYPE_CHECKING:  # a checker would take it to mean that every name exists
+    __getattr__ = _missing.attribute_hook(__name__, "numpy")

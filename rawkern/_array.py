@@ -9,7 +9,7 @@ from __future__ import annotations
 import operator
 from collections.abc import Iterator
 from types import ModuleType
-from typing import Any, NoReturn
+from typing import Any, NoReturn, overload
 
 import numpy as np
 
@@ -40,8 +40,8 @@ class Array:
     """An n-dimensional array on the GPU. Make one with `rk.asarray`, `rk.zeros` and the like.
 
     Operators and methods follow NumPy's and run rawkern kernels. Slices, `.T` and, where the layout
-    allows, `reshape` are views. Nothing is copied to the host but by `rk.asnumpy`, `repr`, `tolist`,
-    or `float(x)` and its kin.
+    allows, `reshape` are views. Unlike in NumPy, so is one element: keep its value with `x[i].copy()`.
+    Nothing is copied to the host but by `rk.asnumpy`, `repr`, `tolist`, or `float(x)` and its kin.
 
     Example:
         >>> x = rk.asarray([[1.0, 2.0], [3.0, 4.0]])
@@ -51,7 +51,7 @@ class Array:
                [8., 4.]])
     """
 
-    __slots__ = ("__weakref__", "_address", "_buffer", "_spec")
+    __slots__ = ("__weakref__", "_address", "_buffer", "_spec", "_taken")
     __module__ = "rawkern"
     __hash__ = None  # type: ignore[assignment]
     __array_priority__ = 0.0  # NumPy's own. Dask reads it from every chunk.
@@ -59,6 +59,7 @@ class Array:
     _spec: ArraySpec
     _buffer: Buffer
     _address: int  # of the first element
+    _taken: int  # when indexing gave this view of one element. Other arrays have none.
 
     def __init__(self, *args: NoReturn, **keywords: NoReturn) -> None:
         raise TypeError("rk.Array is not made directly: use rk.asarray, rk.empty or rk.zeros")
@@ -579,7 +580,7 @@ class Array:
         return rk.matmul(other, self) if rk._methods.is_operand(other) else NotImplemented
 
     def __imatmul__(self, other: DeviceArray, /) -> Array:
-        return rk.matmul(self, other, out=self)
+        return rk.matmul(self, other, out=self) if rk._methods.is_in_place_operand(other) else NotImplemented
 
     # Reading on the host, which waits for the device
 
@@ -612,6 +613,15 @@ class Array:
             raise TypeError(f"only a 0-d integer array is an index, not {self.dtype} of shape {self.shape}")
         return self.item()
 
+    @overload
+    def __round__(self, ndigits: None = None, /) -> int: ...
+    @overload
+    def __round__(self, ndigits: int, /) -> Array: ...
+    def __round__(self, ndigits: int | None = None, /) -> int | Array:
+        if self.ndim:
+            raise TypeError(f"round takes a 0-d array, not one of shape {self.shape}: use rk.round")
+        return round(self.item()) if ndigits is None else rk.round(self, ndigits)
+
     def __contains__(self, value: Operand, /) -> bool:
         return bool(rk.any(rk.equal(self, value)))
 
@@ -638,13 +648,13 @@ class Array:
         rk._methods.record_stream(self, stream)
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NoReturn:
-        raise TypeError("an rk.Array is not copied to the host implicitly: use rk.asnumpy(x)")
+        rk._methods.refuse_host_copy()
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, /, *operands: Any, **keywords: Any) -> Any:
         return rk._methods.array_ufunc(ufunc, method, operands, keywords)
 
     def __array_function__(self, function: Any, types: Any, args: Any, keywords: Any, /) -> Any:
-        return rk._methods.array_function(function, types, args, keywords)
+        return rk._methods.array_function(self, function, types, args, keywords)
 
     def __array_namespace__(self, /, *, api_version: str | None = None) -> ModuleType:
         return rk._methods.array_namespace(api_version)

@@ -1,6 +1,7 @@
 """Checking what a function was given."""
 
 import functools
+import sys
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,7 @@ from rawkern._ops.elementwise import AS_ARRAY, COPY
 from rawkern._scalar.program import run_traced
 from rawkern._scalar.tracer import Traced
 
+_PLAIN_NUMBERS = frozenset({bool, int, float, complex})
 _NEVER_ARRAYS = frozenset({bool, int, float, str, tuple, list, dict, type(None)})
 
 
@@ -42,13 +44,35 @@ def as_operand(x: Any) -> Array:
         return run_traced(None, call, (COPY, [wrapped], wrapped.dtype, "K"), {}) if is_copied else wrapped
     if trace and isinstance(x, NUMBERS):  # a fused function's number arguments serve as 0-d arrays
         return trace.apply(AS_ARRAY, (x,))
-    given = f"a NumPy array of shape {x.shape}" if isinstance(x, np.ndarray) else x.__class__.__name__
-    raise TypeError(f"an operand must be on the device, not {given}: upload it with rk.asarray")
+    if isinstance(x, np.ndarray):
+        given, advice = f"a NumPy array of shape {x.shape}", f"upload it with rk.asarray{dask_advice()}"
+    elif hasattr(type(x), "__dask_graph__"):
+        given, advice = "a Dask collection", "call NumPy's function, or this one in map_blocks"
+    elif isinstance(x, (*NUMBERS, list, tuple, range)) or hasattr(type(x), "__array__"):
+        given, advice = x.__class__.__name__, "upload it with rk.asarray"
+    else:
+        raise TypeError(f"an operand must be an array on the device, not {x.__class__.__name__}")
+    raise TypeError(f"an operand must be on the device, not {given}: {advice}")
+
+
+def dask_advice() -> str:
+    """What to add to an error about host data, which Dask mixes with ours until it is taught otherwise."""
+    is_untaught = "dask.array" in sys.modules and "rawkern._dask" not in sys.modules
+    return ". If this is a chunk of a Dask array, import rawkern.dask first" * is_untaught
+
+
+def holds_device_array(value: Any) -> bool:
+    """Whether it is a list or tuple with a device array in it, at any depth."""
+    if not isinstance(value, list | tuple) or _PLAIN_NUMBERS.issuperset(map(type, value)):
+        return False
+    return any(
+        not isinstance(it, NUMBERS) and (holds_device_array(it) or is_device_array(it)) for it in value
+    )
 
 
 def shape_of(x: Any) -> Shape:
     """Return the shape of a device array, a number or host data, without moving it."""
-    return np.shape(x)
+    return (len(x), *shape_of(x[0])) if holds_device_array(x) else np.shape(x)
 
 
 def as_out(out: Any) -> Array | None:

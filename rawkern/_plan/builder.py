@@ -22,6 +22,8 @@ Parameter: TypeAlias = Argument | Sequence[Argument] | Mapping[str, Argument]
 
 def cdiv(count: int, step: int) -> int:
     """`count / step`, rounded up."""
+    if type(count) is not int and getattr(count, "dtype", INT64).kind == "u":
+        return count // step + (count % step != 0)  # as an unsigned count has no negative
     return -(-count // step)
 
 

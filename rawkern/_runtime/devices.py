@@ -54,6 +54,10 @@ def _platform() -> _Platform:
         return _choose()
 
 
+def device_count() -> int:
+    return _platform().device_count()
+
+
 def has_several() -> bool:
     return _platform().device_count() > 1
 

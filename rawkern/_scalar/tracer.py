@@ -78,6 +78,9 @@ class Traced:
             self.refuse(f"{function.__module__}.{function.__name__}")
         return TRACED_FUNCTIONS[function](*args, **keywords)
 
+    def __array_namespace__(self, /, *, api_version: str | None = None) -> Any:
+        return sys.modules["rawkern"]
+
     def refuse(self, what: str) -> NoReturn:
         raise TraceError(
             f"{what} cannot be traced here, where only elementwise work is: do it outside the function"

@@ -24,7 +24,7 @@ MADE_BY_FUNCTIONS = (rk.Array, rk.Graph, rk.UniqueAllResult, rk.UniqueCountsResu
 def public_functions():
     """Rawkern's functions, classes and methods, each once, by a public name."""
     found = {}
-    for module in (rk, rk.nn, rk.linalg, rk.random, rk.distributed, rk.language, rk.sim, rk.tree):
+    for module in (rk, rk.nn, rk.linalg, rk.random, rk.special, rk.distributed, rk.language, rk.sim, rk.tree):
         for name in module.__all__:
             value = getattr(module, name)
             is_error = inspect.isclass(value) and issubclass(value, Exception)
@@ -117,6 +117,8 @@ rk.where(x > 0, x, 0).reshap()  # attr-defined
 rk.nn.attention(x, x, x).reshap()  # attr-defined
 rk.random.default_rng(0).normal(size=3).reshap()  # attr-defined
 rk.subtract.reduce(x)  # attr-defined
+rk.percentile(x, 50)  # attr-defined
+rk.linalg.inv(x)  # attr-defined
 rk.add(x)  # call-arg
 rk.zeros(3, dtpye=rk.float32)  # call-arg
 rk.sum(np.ones(3))  # arg-type

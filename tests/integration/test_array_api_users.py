@@ -25,3 +25,25 @@ for function in (
 def test_softmax_zscore_and_min_max_scaler(backend):
     """SciPy reads its switch when it is imported, so this takes a process of its own."""
     assert run_python(PROGRAM, SCIPY_ARRAY_API="1", RAWKERN_BACKEND=backend).stdout.split() == ["right"] * 3
+
+
+SPECIAL = """
+import sys
+assert "scipy" not in sys.modules
+import numpy as np, scipy.special
+from support import assert_close, sample
+
+host = abs(sample((4, 4), np.float64))
+x, identity = rk.asarray(host), rk.eye(4)
+for name in rk.special.__all__:
+    function = getattr(scipy.special, name)
+    for found in (function(x), rk.fuse(lambda x: function(x))(x)):
+        assert_close(found, function(host), ulps=8)
+assert_close(rk.nn.linear(x, identity, activation=scipy.special.erf), scipy.special.erf(host), ulps=8)
+print("right")
+"""
+
+
+@pytest.mark.parametrize("switch", ["", "1"])
+def test_scipys_special_functions(switch):
+    assert run_python(SPECIAL, SCIPY_ARRAY_API=switch).stdout.split() == ["right"]

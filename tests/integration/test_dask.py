@@ -385,3 +385,18 @@ def test_ranks_report_a_lost_worker(client, ranks):
         kill(client, ranks.workers[1])
         with pytest.raises(RuntimeError, match=r"the worker of rank 1, .* is gone"):
             running.result(PATIENCE)
+
+
+@pytest.mark.parametrize("value", [-1, [7, 8], np.array([7, 8])])
+def test_assignment(value):
+    expected = np.arange(6.0)
+    d = rk.dask.asarray(expected.copy(), chunks=2)
+    d[1:3] = expected[1:3] = value
+    assert d.compute(scheduler="sync").tolist() == expected.tolist()
+
+
+def test_an_error_names_the_import_that_dask_needs():
+    mean = "import dask.array as da\nd = da.from_array(rk.arange(6.0).reshape(3, 2), 2, asarray=False)\n"
+    mean += "print(*d.mean(0).compute().tolist())"
+    assert "import rawkern.dask" in run_python(mean, check=False).stderr.splitlines()[-1]
+    assert run_python(f"import rawkern.dask\n{mean}").stdout.split() == ["2.0", "3.0"]

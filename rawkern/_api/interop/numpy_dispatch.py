@@ -1,6 +1,5 @@
 """NumPy's functions and ufuncs on arrays, and on the tracers of a fused function, run rawkern's."""
 
-import functools
 import math
 from collections.abc import Callable, Mapping
 from types import ModuleType
@@ -8,21 +7,25 @@ from typing import Any
 
 import numpy as np
 
+from rawkern._api.interop.overrides import overrides
+from rawkern._api.missing import USE_ANOTHER
 from rawkern._api.nn.activations import sigmoid
 from rawkern._api.numpy import creation, elementwise, flat_indices, products
 from rawkern._api.numpy.matmul import matmul
 from rawkern._api.numpy.ufunc import ufuncs
-from rawkern._api.transforms.fused import Fused
+from rawkern._array import Array
 from rawkern._core.spec import as_axes
 from rawkern._graph.trace import refuse_in_trace
-from rawkern._scalar.tracer import TRACED_FUNCTIONS, TRACED_UFUNCS
+from rawkern._runtime.devices import get_device
+from rawkern._scalar.tracer import TRACED_FUNCTIONS, TRACED_UFUNCS, ufunc_name
 
-_TAKE_LIKE = ("arange", "array", "asarray", "ascontiguousarray", "empty", "eye", "full", "ones", "zeros")
-_functions: dict[Any, Callable[..., Any]] = {np.shape: lambda x: x.shape, np.ndim: lambda x: x.ndim}
-_functions[np.size] = lambda x, axis=None: math.prod(x.shape[it] for it in as_axes(axis, x.ndim))
+_TAKE_LIKE = {"arange", "array", "asanyarray", "asarray", "ascontiguousarray"}
+_TAKE_LIKE |= {"empty", "eye", "full", "ones", "zeros"}
+_UFUNC_DEFAULTS = {"where": True, "casting": "same_kind", "order": "K", "subok": True}
+_LEFT_OUT = vars(np)["_NoValue"]
+_functions: dict[Any, Callable[..., Any]] = {np.shape: lambda a: a.shape, np.ndim: lambda a: a.ndim}
+_functions[np.size] = lambda a, axis=None: math.prod(a.shape[it] for it in as_axes(axis, a.ndim))
 _functions[np.asanyarray] = creation.asarray
-_functions[np.unravel_index] = flat_indices.unravel_index
-_functions[np.ravel_multi_index] = flat_indices.ravel_multi_index
 
 
 _ufuncs: dict[str, Callable[..., Any]] = {
@@ -35,44 +38,53 @@ _ufuncs: dict[str, Callable[..., Any]] = {
     },
     **{"matmul": matmul, "vecdot": products.vecdot},
     # SciPy's special functions are ufuncs too.
-    **{"erf": elementwise.erf, "erfc": elementwise.erfc, "expit": sigmoid},
-    "ndtr": Fused(lambda x: 0.5 * elementwise.erfc(x * -math.sqrt(0.5))),
+    **{"erf": elementwise.erf, "erfc": elementwise.erfc, "expit": sigmoid, "ndtr": elementwise.ndtr},
 }
 
 
 def _missing(name: str) -> TypeError:
     refuse_in_trace(f"{name} is not in rawkern, and cannot be traced: do it outside the function")
-    return TypeError(
-        f"{name} is not in rawkern, and would copy to the host: "
-        "pass rk.ascupy(x) to run it in CuPy, or rk.asnumpy(x)"
-    )
+    return TypeError(f"{name} is not in rawkern, and would copy to the host: {USE_ANOTHER}")
 
 
-@functools.lru_cache(maxsize=256)
-def _is_plain(*kinds: type) -> bool:
-    """Whether none is a Dask collection, which takes our arrays as its chunks and so has the last word."""
-    return not any(hasattr(kind, "__dask_graph__") for kind in kinds)
+def _given(keywords: dict[str, Any]) -> dict[str, Any]:
+    """Drop NumPy's mark for an argument left out, which wrappers pass on and which would count as true."""
+    return {name: it for name, it in keywords.items() if it is not _LEFT_OUT} if keywords else keywords
 
 
 def array_ufunc(ufunc: np.ufunc, method: str, operands: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
-    if not _is_plain(*map(type, operands)):
-        return NotImplemented
-    name = ufunc.__name__ if method == "__call__" else f"{ufunc.__name__}.{method}"
+    for it in (*operands, *keywords.get("out", ()), keywords.get("where")) if keywords else operands:
+        kind: type = type(it)
+        if kind is not Array and overrides(kind, "__array_ufunc__"):
+            return NotImplemented
+    name = ufunc_name(ufunc, method)
     if name not in _ufuncs:
         raise _missing(f"the ufunc {name}")
+    keywords = _given(keywords)
+    for keyword in keywords.keys() & _UFUNC_DEFAULTS if keywords and method == "__call__" else ():
+        value, default = keywords.pop(keyword), _UFUNC_DEFAULTS[keyword]
+        if type(value) is not type(default) or value != default:
+            advice = ": choose with rk.where, or store with rk.copyto" * (keyword == "where")
+            raise TypeError(f"rawkern's {name} takes no {keyword}= but {default!r}{advice}")
     return _ufuncs[name](*operands, **keywords)
 
 
-def array_function(function: Any, types: Any, args: Any, keywords: Any) -> Any:
-    if not _is_plain(*types):
+def array_function(x: Array, function: Any, types: Any, args: Any, keywords: Any) -> Any:
+    """Run one of NumPy's functions. `x` is the argument that NumPy asked, which may have been `like`."""
+    if any(overrides(kind, "__array_function__") for kind in types):
         return NotImplemented
     if function not in _functions:
         raise _missing(f"{function.__module__}.{function.__name__}")
-    return _functions[function](*args, **keywords)
+    if function.__name__ in _TAKE_LIKE:
+        with get_device(x._spec.device).activate():
+            return _functions[function](*args, **keywords)
+    return _functions[function](*args, **_given(keywords))
 
 
 def install(namespaces: Mapping[ModuleType, Mapping[str, Any]]) -> None:
     """Route the functions of each of NumPy's modules to those of the same name in its namespace."""
+    _functions[np.unravel_index] = flat_indices.unravel_index
+    _functions[np.ravel_multi_index] = flat_indices.ravel_multi_index
     for module, names in namespaces.items():
         for name, ours in names.items():
             dispatched = name in _TAKE_LIKE or hasattr(vars(module).get(name), "_implementation")

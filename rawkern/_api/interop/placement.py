@@ -7,18 +7,20 @@ from typing import Any, ParamSpec, TypeVar
 from rawkern._api.interop import exchange
 from rawkern._api.operands import is_device_array
 from rawkern._array import Array
+from rawkern._core import tree
 from rawkern._runtime.devices import get_device, has_several
 
 _Arguments = ParamSpec("_Arguments")
 _Result = TypeVar("_Result")
 
 
-def _first_gpu(values: Iterable[Any]) -> int | None:
+def _first_gpu(values: Iterable[Any], holders: tuple[int, ...] = ()) -> int | None:
     for value in values:
         if isinstance(value, Array):
             return value._spec.device
-        if isinstance(value, list | tuple):
-            if (index := _first_gpu(value)) is not None:
+        if found := tree.contents(value):
+            children = () if id(value) in holders else found[1]  # a container may hold itself
+            if (index := _first_gpu(children, (*holders, id(value)))) is not None:
                 return index
         elif is_device_array(value):
             return exchange.gpu_of(value)
@@ -26,7 +28,7 @@ def _first_gpu(values: Iterable[Any]) -> int | None:
 
 
 def on_operands_gpu(function: Callable[_Arguments, _Result]) -> Callable[_Arguments, _Result]:
-    """Make the GPU of the first device array among the arguments, or in their lists, current for the call.
+    """Make the GPU of the first device array among the arguments, or in their trees, current for the call.
 
     A launch goes to its operands' GPU by itself. This is for a function that also makes arrays from
     nothing, uploads or waits.

@@ -17,6 +17,7 @@ from rawkern._graph.numbers import NUMBERS
 from rawkern._graph.trace import tracing
 from rawkern._ops.elementwise import AS_ARRAY, COPY_INTO
 from rawkern._ops.views import SLICE
+from rawkern._runtime.devices import get_device
 
 _fill = Operation(AS_ARRAY)
 _PLAIN_BOUNDS = frozenset({int, type(None)})
@@ -76,8 +77,10 @@ def assign(target: Array, value: Any) -> None:
         (trace.store if trace else _fill_with)(target, value)
         return
     refuse_masked(value)
-    source = upload(np.array(value, target.dtype)) if isinstance(value, list | tuple) else as_operand(value)
-    source = without_leading_ones(source, target.ndim)
+    if isinstance(value, list | tuple):
+        with get_device(target._spec.device).activate():
+            value = upload(np.array(value, target.dtype))
+    source = without_leading_ones(as_operand(value), target.ndim)
     strides = broadcast_strides(source._spec, target.shape)
     if trace:
         trace.store(target, source)

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from rawkern._api.numpy.elementwise import c_or_f
 from rawkern._api.operands import as_operand
 from rawkern._api.transforms.fused import Fused, Operation
 from rawkern._array import Array
@@ -17,7 +18,7 @@ from rawkern._ops.op import Op
 from rawkern._ops.views import PART
 from rawkern.typing import DeviceArray
 
-_zero = Fused(lambda x: np.where(True, x.dtype.type(0), x))
+_zero = Fused(lambda x: np.where(True, x.dtype.type(0), x).copy(c_or_f(x)))
 _angle = Fused(lambda z: np.arctan2(imag(z), real(z).astype(float) if z.dtype == bool else real(z)))
 joined, _copy = Operation(COMPLEX), Operation(AS_ARRAY)
 

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from rawkern._api.numpy.complex_parts import call_on_parts
-from rawkern._api.numpy.creation import as_array_or_number
+from rawkern._api.numpy.creation import as_arrays
 from rawkern._api.numpy.elementwise import result_type
 from rawkern._api.numpy.views import at_least, expand_dims, moveaxis, part_along, reshape
 from rawkern._api.operands import as_operand, as_out
@@ -19,7 +19,7 @@ from rawkern.typing import DeviceArray, DTypeLike, Integers, Operand
 
 
 def _operands(arrays: Any) -> list[Array]:
-    found = list(map(as_array_or_number, arrays))
+    found = as_arrays(list(arrays))
     if not found:
         raise ValueError("at least one array is needed")
     return found

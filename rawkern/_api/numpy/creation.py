@@ -5,26 +5,29 @@ from __future__ import annotations
 import math
 import operator
 from collections.abc import Callable, Sequence
-from typing import Any, TypeGuard
+from typing import Any
 
 import numpy as np
 
 from rawkern._api.interop import exchange
+from rawkern._api.interop.placement import on_operands_gpu
 from rawkern._api.interop.transfer import allocate, refuse_masked, upload
 from rawkern._api.numpy import elementwise
 from rawkern._api.numpy.assignment import assign
-from rawkern._api.numpy.complex_parts import joined
+from rawkern._api.numpy.complex_parts import call_on_parts, joined
 from rawkern._api.numpy.elementwise import result_type
 from rawkern._api.numpy.inspection import Device, made_on
-from rawkern._api.numpy.views import at_least, order_step
-from rawkern._api.operands import as_operand
+from rawkern._api.numpy.views import at_least, moveaxis, order_step
+from rawkern._api.operands import as_operand, holds_device_array, shape_of
+from rawkern._api.transforms.fused import Fused
 from rawkern._array import Array
 from rawkern._core import dtypes
 from rawkern._core.dtypes import FLOAT64, INT64, DType, as_dtype
-from rawkern._core.spec import Shape, as_shape, dense_strides
+from rawkern._core.spec import Shape, as_axis, as_shape, broadcast_shapes, dense_strides
 from rawkern._dispatch import call
 from rawkern._graph.numbers import NUMBERS, HostNumber
 from rawkern._ops.creation import EYE, GENERATE
+from rawkern._ops.index import CONCATENATE
 from rawkern._plan.elementwise.maps import Positions
 from rawkern._plan.layout import memory_order
 from rawkern._runtime.devices import get_device
@@ -52,7 +55,7 @@ def astype(
     Args:
         x: the array.
         dtype: the result's.
-        copy: False returns `x` itself where it has that dtype and `order` is "K".
+        copy: False returns `x` itself where it has that dtype and order.
         order: "C", "F", or "K" to keep the memory order of `x`.
         device: the GPU to put it on.
     """
@@ -62,15 +65,21 @@ def astype(
 
 
 def asarray(
-    obj: ArrayLike, dtype: DTypeLike | None = None, *, copy: bool | None = None, device: Device | None = None
+    obj: ArrayLike,
+    dtype: DTypeLike | None = None,
+    order: OrderOrKeep | None = None,
+    *,
+    copy: bool | None = None,
+    device: Device | None = None,
 ) -> Array:
     """Upload host data, or wrap a device array (CuPy's, Numba's, or any with DLPack) without a copy.
 
-    A list of arrays is stacked. Unlike NumPy, it takes no `order`, and only numeric and boolean data.
+    A list that holds arrays is stacked. Unlike NumPy, it takes only numeric and boolean data.
 
     Args:
         obj: a number, nested lists, a NumPy array or a device array.
         dtype: the result's, by default that of the data.
+        order: "C" or "F" asks for that memory order. None and "K" keep that of the data.
         copy: True always copies, and False raises ValueError where a copy is needed.
         device: the GPU to put it on.
 
@@ -80,39 +89,39 @@ def asarray(
                [3., 4.]], dtype=float32)
     """
     if device is not None:
-        return made_on(device, asarray, obj, dtype, copy=copy)
+        return made_on(device, asarray, obj, dtype, order, copy=copy)
+    order = "K" if order is None else order
+    if order not in ("C", "F", "K"):
+        raise ValueError(f"order must be 'C', 'F' or 'K', not {order!r}")
     dtype = None if dtype is None else as_dtype(dtype)
     if type(obj) is HostNumber:  # an upload would hold for this one value
         return full((), obj, dtype)
     if isinstance(obj, Array | Traced) or exchange.is_on_device(obj):
         x = as_operand(obj) if isinstance(obj, Array | Traced) else exchange.adopt(obj, copy)
-        if not copy and (dtype is None or dtype == x.dtype):
+        is_typed = dtype is None or dtype == x.dtype
+        if not copy and is_typed and elementwise.lies_in(x, order):
             return x
         if copy is False:
-            raise ValueError(f"converting {x.dtype} to {dtype} takes a copy, and copy is False")
-        return astype(x, dtype or x.dtype)
+            change = f"changing to order {order!r}" if is_typed else f"converting {x.dtype} to {dtype}"
+            raise ValueError(f"{change} takes a copy, and copy is False")
+        return astype(x, dtype or x.dtype, order=order)
     if copy is False:
         raise ValueError("uploading host data takes a copy, and copy is False")
     refuse_masked(obj)
-    if _starts_with_array(obj):
-        return _stacked([asarray(item, dtype) for item in obj])
-    return upload(np.asarray(obj, None if isinstance(obj, np.ndarray) else dtype), dtype)
+    if holds_device_array(obj):
+        return asarray(_stacked(obj, dtype), order=order)
+    return upload(np.asarray(obj, None if isinstance(obj, np.ndarray) else dtype, order), dtype)
 
 
-def _starts_with_array(obj: Any) -> TypeGuard[Sequence[Any]]:
-    return isinstance(obj, list | tuple) and any(
-        isinstance(it, Array) or _starts_with_array(it) for it in obj[:1]
-    )
-
-
-def _stacked(items: list[Array]) -> Array:
+@on_operands_gpu
+def _stacked(given: Any, dtype: DType | None) -> Array:
     """Stack along a new first axis. `stack` itself imports this module, so it cannot be used here."""
+    items = [full((), it, dtype) if isinstance(it, NUMBERS) else asarray(it, dtype) for it in given]
     if len({item.shape for item in items}) > 1:
         raise ValueError(f"the items have different shapes: {' '.join(str(item.shape) for item in items)}")
-    whole = allocate((len(items), *items[0].shape), result_type(*items))
-    for at, item in enumerate(items):
-        assign(whole[at], item)
-    return whole
+    dtype = result_type(*items)
+    rows = [(it.astype(dtype, copy=False) if dtype.kind == "c" else it)[None] for it in items]
+    return call_on_parts(CONCATENATE, rows, [], 0, dtypes.part_of(dtype))
 
 
 def upload_if_list(value: Any, dtype: Any = None) -> Any:
@@ -125,6 +134,7 @@ def array(
     dtype: DTypeLike | None = None,
     *,
     copy: bool | None = True,
+    order: OrderOrKeep | None = "K",
     ndmin: int = 0,
     device: Device | None = None,
 ) -> Array:
@@ -134,12 +144,13 @@ def array(
         obj: anything that `asarray` takes.
         dtype: the result's, by default that of the data.
         copy: None copies only where needed, and False never.
+        order: as for `asarray`.
         ndmin: leading axes are added until there are this many.
         device: the GPU to put it on.
     """
     if device is not None:
-        return made_on(device, array, obj, dtype, copy=copy, ndmin=ndmin)
-    x = asarray(obj, dtype, copy=copy)
+        return made_on(device, array, obj, dtype, copy=copy, order=order, ndmin=ndmin)
+    x = asarray(obj, dtype, order, copy=copy)
     return at_least(x, ndmin) if ndmin > x.ndim else x
 
 
@@ -191,12 +202,15 @@ def empty(
 
 
 def _filled(x: Array, value: Any) -> Array:
-    assign(x, value)
+    assign(x, asarray(value, x.dtype) if holds_device_array(value) else value)
     return x
 
 
 def _full(shape: Any, value: Any, dtype: Any, order: Order) -> Array:
     return _filled(empty(shape, dtype, order), value)
+
+
+_full_beside = on_operands_gpu(_full)
 
 
 def full(
@@ -218,15 +232,25 @@ def full(
     """
     if device is not None:
         return made_on(device, full, shape, fill_value, dtype, order)
+    if holds_device_array(fill_value):
+        fill_value = asarray(fill_value, dtype)
     if dtype is None:
         dtype = getattr(fill_value, "dtype", FLOAT64 if isinstance(fill_value, float) else None)
         dtype = np.asarray(fill_value).dtype if dtype is None else dtype
-    return _full(shape, fill_value, dtype, order)
+    return (_full if isinstance(fill_value, NUMBERS) else _full_beside)(
+        as_shape(shape), fill_value, dtype, order
+    )
 
 
 def as_array_or_number(x: Any) -> Array:
     """Take an operand as an Array. A number is filled in by a kernel, as a graph cannot hold an upload."""
     return full((), x) if isinstance(x, NUMBERS) else as_operand(x)
+
+
+@on_operands_gpu
+def as_arrays(operands: Sequence[Any]) -> list[Array]:
+    """Take several operands as Arrays, with the numbers on the GPU of the others."""
+    return list(map(as_array_or_number, operands))
 
 
 def zeros(
@@ -378,9 +402,9 @@ def _ramp(position: Any, start: Any, step: Any) -> Any:
 
 
 def arange(
-    start: Real | None = None,
-    stop: Real | None = None,
-    step: Real = 1,
+    start: Real | DeviceArray | None = None,
+    stop: Real | DeviceArray | None = None,
+    step: Real | DeviceArray = 1,
     dtype: DTypeLike | None = None,
     *,
     device: Device | None = None,
@@ -388,7 +412,7 @@ def arange(
     """Count from `start` up to, but not including, `stop`.
 
     Args:
-        start, stop: the ends. One alone is the stop, and the start is then 0.
+        start, stop: the ends. One alone is the stop, and the start is then 0. A 0-d array is waited for.
         step: the distance between values, which may be negative.
         dtype: by default int64 if all three are integers, and else float64.
         device: the GPU to put it on.
@@ -400,8 +424,16 @@ def arange(
     if device is not None:
         return made_on(device, arange, start, stop, step, dtype)
     given: tuple[Any, ...] = (0, start, step) if stop is None else (0 if start is None else start, stop, step)
-    integral = all(isinstance(number, int | np.integer) for number in given)
-    dtype = (INT64 if integral else FLOAT64) if dtype is None else as_dtype(dtype)
+    if given[1] is None:
+        raise TypeError("arange needs a stop")
+    if any(isinstance(it, _COMPLEX) or getattr(it, "dtype", INT64).kind == "c" for it in given):
+        raise TypeError("arange counts in real numbers, not in complex ones")
+    integral = all(isinstance(it, int) or getattr(it, "dtype", FLOAT64).kind in "biu" for it in given)
+    return _count(given, integral, (INT64 if integral else FLOAT64) if dtype is None else as_dtype(dtype))
+
+
+@on_operands_gpu
+def _count(given: tuple[Any, ...], integral: bool, dtype: DType) -> Array:
     start, stop, step = map(int if integral else float, given)
     if step == 0:
         raise ZeroDivisionError("arange cannot take a step of 0")
@@ -424,32 +456,61 @@ def _floored_ramp_to(*values: Any) -> Any:
     return np.floor(_ramp_to(*values))
 
 
+@Fused
+def _between(start: Any, stop: Any, positions: Any, gaps: int, dtype: DType) -> Any:
+    """`linspace` of arrays. It works in 64 bits, so that the distance between narrow ends cannot wrap."""
+    wide = result_type(start, stop, FLOAT64)
+    start, stop = start.astype(wide), stop.astype(wide)
+    line = np.where(positions == (gaps or -1), stop, start + positions * ((stop - start) / max(gaps, 1)))
+    return (np.floor(line) if dtype.kind in "iu" else line).astype(dtype)
+
+
+@on_operands_gpu
+def _linspace_of_arrays(ends: tuple[Any, Any], count: int, gaps: int, dtype: DTypeLike | None) -> Array:
+    ndim = len(broadcast_shapes(*map(shape_of, ends)))
+    given = [it if isinstance(it, NUMBERS) else asarray(it) for it in ends]
+    dtype = result_type(*given, 1.0) if dtype is None else as_dtype(dtype)
+    return _between(*as_arrays(given), at_least(arange(count), ndim + 1, ndim), gaps, dtype)
+
+
 def linspace(
-    start: complex | Real,
-    stop: complex | Real,
+    start: ArrayLike,
+    stop: ArrayLike,
     num: int = 50,
     endpoint: bool = True,
     *,
     dtype: DTypeLike | None = None,
+    axis: int = 0,
     device: Device | None = None,
 ) -> Array:
-    """Make evenly spaced values from `start` to `stop`. Unlike in NumPy, the ends cannot be arrays.
+    """Make evenly spaced values from `start` to `stop`. NumPy's `retstep` is missing.
 
     Args:
-        start, stop: the ends, real or complex.
+        start, stop: the ends, real or complex: numbers, or arrays that broadcast.
         num: how many values.
         endpoint: whether the last value is `stop`, or one step short of it.
-        dtype: by default float64 or complex128. An integer dtype rounds down.
+        dtype: by default that of floating-point arrays, or float64 or complex128. An integer rounds down.
+        axis: the result's axis along which the values run.
         device: the GPU to put it on.
     """
     if device is not None:
-        return made_on(device, linspace, start, stop, num, endpoint, dtype=dtype)
+        return made_on(device, linspace, start, stop, num, endpoint, dtype=dtype, axis=axis)
+    (count,) = as_shape(operator.index(num))
+    gaps = count - 1 if endpoint else count
+    axis = as_axis(axis, max(len(shape_of(start)), len(shape_of(stop))) + 1)
+    if not (isinstance(start, NUMBERS) and isinstance(stop, NUMBERS)):
+        return moveaxis(_linspace_of_arrays((start, stop), count, gaps, dtype), 0, axis)
+    return _linspace_of_numbers(start, stop, count, gaps, dtype)
+
+
+def _linspace_of_numbers(start: Any, stop: Any, count: int, gaps: int, dtype: DTypeLike | None) -> Array:
     if isinstance(start, _COMPLEX) or isinstance(stop, _COMPLEX):
         a, b = complex(start), complex(stop)
-        real, imag = linspace(a.real, b.real, num, endpoint), linspace(a.imag, b.imag, num, endpoint)
+        real, imag = (
+            _linspace_of_numbers(*it, count, gaps, None) for it in ((a.real, b.real), (a.imag, b.imag))
+        )
         return astype(joined(real, imag), dtypes.COMPLEX128 if dtype is None else dtype, copy=False)
-    (count,), dtype = as_shape(operator.index(num)), as_dtype(dtype)
-    start, stop, gaps = float(start), float(stop), count - 1 if endpoint else count
+    start, stop, dtype = float(start), float(stop), as_dtype(dtype)
     numbers = map(np.float64, (start, (stop - start) / max(gaps, 1), stop))
     formula = _ramp_to if dtypes.is_float(dtypes.part_of(dtype)) else _floored_ramp_to
     return _generate(formula, Positions((count,), (1,)), dtype, *numbers, np.int64(gaps or -1))

@@ -10,8 +10,8 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from rawkern._api.interop.copying import copyto
-from rawkern._api.numpy.creation import as_array_or_number
-from rawkern._api.numpy.elementwise import copy, result_type
+from rawkern._api.numpy.creation import as_arrays
+from rawkern._api.numpy.elementwise import in_c_order, result_type
 from rawkern._api.numpy.matmul import converted, matmul
 from rawkern._api.numpy.products import vecdot
 from rawkern._api.numpy.views import permute_dims, reshape
@@ -20,6 +20,7 @@ from rawkern._array import Array
 from rawkern._core.spec import broadcast_shapes, check_out_shape
 from rawkern._dispatch import view
 from rawkern._ops.views import DIAGONAL
+from rawkern._plan.layout import memory_order
 from rawkern.typing import DeviceArray, DTypeLike, Operand
 
 _FIRST_BROADCAST = 0x100  # the labels from here on stand for the axes under "...", last first
@@ -98,6 +99,16 @@ def _contracted(a: _Factor, b: _Factor, needed: str, extents: dict[str, int]) ->
     return _Factor(reshape(product, [extents[it] for it in labels]), labels)
 
 
+def _is_c_ordered(factors: Sequence[_Factor], wanted: str, extents: dict[str, int]) -> bool:
+    """Whether NumPy's result is in C order. It lays that out as the operands lie."""
+    labels = [*wanted, *sorted(extents.keys() - {*wanted})]
+    steps = (dict(zip(it.labels, it.array._spec.strides, strict=True)) for it in factors)
+    strides = [tuple(own.get(label, 0) for label in labels) for own in steps]
+    order = memory_order(tuple(extents[it] for it in labels), strides)
+    kept = [at for at in order if at < len(wanted) and extents[labels[at]] > 1]
+    return kept == sorted(kept)
+
+
 def einsum(
     subscripts: str,
     *operands: Operand,
@@ -108,14 +119,14 @@ def einsum(
     """Sum products of elements, as Einstein's notation describes them.
 
     Operands are joined in pairs by `matmul`, the pair with the smallest result first. Unlike in NumPy, the
-    subscripts must be a string, and the result is never a view.
+    subscripts must be a string. One operand with no axis to sum gives a view, as in NumPy.
 
     Args:
         subscripts: a letter for each axis of each operand, and of the result after "->".
         operands: arrays or numbers.
         out: an array to store the result in.
         dtype: the operands are converted to it first.
-        optimize: ignored.
+        optimize: it changes nothing, as the order of the pairs is always chosen.
 
     Example:
         >>> x = rk.asarray([[1.0, 2.0], [3.0, 4.0]])
@@ -124,7 +135,7 @@ def einsum(
     """
     if not isinstance(subscripts, str):
         raise TypeError(f"einsum takes its subscripts as a string, not as {type(subscripts).__name__}")
-    arrays, target = list(map(as_array_or_number, operands)), as_out(out)
+    arrays, target = as_arrays(operands), as_out(out)
     terms, wanted = _parse(subscripts, arrays)
     extents: dict[str, int] = {}
     for labels, x in zip(terms, arrays, strict=True):
@@ -137,9 +148,10 @@ def einsum(
     if target is not None:
         check_out_shape(target.shape, tuple(extents[it] for it in wanted))
     dtype = result_type(*arrays, *([] if target is None else [target])) if dtype is None else dtype
-    first, *_ = factors = [
-        _factor(converted(x, dtype), it, extents) for x, it in zip(arrays, terms, strict=True)
-    ]
+    factors = [_factor(converted(x, dtype), it, extents) for x, it in zip(arrays, terms, strict=True)]
+
+    is_view = len(factors) == 1 and {*factors[0].labels} == {*wanted}
+    needs_c_order = not is_view and _is_c_ordered(factors, wanted, extents)
 
     def needed(pair: tuple[int, int]) -> str:
         return wanted + "".join(it.labels for at, it in enumerate(factors) if at not in pair)
@@ -156,6 +168,6 @@ def einsum(
     last = _summed(factors[0], wanted)
     result = permute_dims(last.array, [last.labels.index(it) for it in wanted])
     if target is None:
-        return copy(result) if last is first else result
+        return in_c_order(result) if needs_c_order else result
     copyto(target, result)
     return target

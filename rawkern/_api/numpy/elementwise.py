@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import math
 import operator
 from typing import Any
 
 import numpy as np
 
 from rawkern._api.operands import as_operand
-from rawkern._api.transforms.fused import Operation
+from rawkern._api.transforms.fused import Fused, Operation
 from rawkern._array import Array
 from rawkern._core import dtypes
 from rawkern._core.dtypes import DType
@@ -17,7 +18,7 @@ from rawkern._ops.elementwise import ASTYPE, CLIP, COPY, ERF, ERFC, ROUND, WHERE
 from rawkern._ops.op import Op
 from rawkern._scalar import functions
 from rawkern._scalar.tracer import Traced, Tracer, kind_of
-from rawkern.typing import DeviceArray, DTypeLike, Operand, OrderOrKeep
+from rawkern.typing import DeviceArray, DTypeLike, Operand, Order, OrderOrKeep
 
 
 class UnaryFunction(Operation):
@@ -37,6 +38,13 @@ erfc = UnaryFunction(ERFC, "Compute 1 - erf(x), without losing digits for a larg
 _where = Operation(WHERE)
 _clip = Operation(CLIP)
 _round = Operation(ROUND, decimals=0)
+_round_into_c_order = Fused(lambda x, decimals: _round(x, decimals=decimals).copy("C"))
+_ndtr = Fused(lambda x: 0.5 * erfc(x * -math.sqrt(0.5)))
+
+
+def ndtr(x: Operand, out: DeviceArray | None = None) -> Array:
+    """Compute the standard normal distribution function of each element of `x`, storing in `out` if given."""
+    return _ndtr(x, out=out)
 
 
 def where(condition: Any, x: Any, y: Any, /, *, out: Any = None) -> Array:
@@ -62,6 +70,8 @@ def clip(
         out: an array to store the result in.
         a_min, a_max: NumPy's older names for `min` and `max`.
     """
+    if (min is not None and a_min is not None) or (max is not None and a_max is not None):
+        raise ValueError("clip takes each bound once: as min and max, or as a_min and a_max")
     return _clip(x, a_min if min is None else min, a_max if max is None else max, out=out)
 
 
@@ -73,7 +83,25 @@ def round(x: Operand, /, decimals: int = 0, out: DeviceArray | None = None) -> A
         decimals: the places to keep. A negative count rounds to tens, hundreds and so on.
         out: an array to store the result in.
     """
-    return _round(x, out=out, decimals=operator.index(decimals))
+    decimals = operator.index(decimals)
+    if decimals and out is None and isinstance(x, Array) and not lies_in(x, c_or_f(x)):
+        return _round_into_c_order(x, decimals)  # as NumPy does
+    return _round(x, out=out, decimals=decimals)
+
+
+def lies_in(x: Array, order: str) -> bool:
+    """Whether `x` needs no copy to be in `order`."""
+    return order == "K" or (order in ("C", "F") and (x.T if order == "F" else x)._spec.contiguous)
+
+
+def in_c_order(x: Array) -> Array:
+    """A result as it is or, if its kernel laid it out otherwise, a copy."""
+    return x if x._spec.contiguous else copy(x, "C")
+
+
+def c_or_f(x: Array) -> Order:
+    """The order of NumPy's results that are in Fortran order if `x` is, and otherwise in C order."""
+    return "F" if not lies_in(x, "C") and lies_in(x, "F") else "C"
 
 
 def astype(x: Any, dtype: Any, /, *, copy: bool = True, order: str = "K") -> Array:
@@ -81,7 +109,7 @@ def astype(x: Any, dtype: Any, /, *, copy: bool = True, order: str = "K") -> Arr
     if isinstance(x, Traced):
         return functions.astype(x, dtype)  # type: ignore[return-value]
     x, dtype = as_operand(x), dtypes.as_dtype(dtype)
-    if not copy and x.dtype == dtype and order == "K":
+    if not copy and x.dtype == dtype and lies_in(x, order):
         return x
     return call(ASTYPE, (x,), dtype, order)
 

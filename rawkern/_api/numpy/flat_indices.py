@@ -4,11 +4,12 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
+from rawkern._api.interop.placement import on_operands_gpu
 from rawkern._api.numpy.creation import asarray
 from rawkern._api.numpy.gathers import check_mode, extremes, unravel
 from rawkern._api.numpy.views import order_step
 from rawkern._array import Array
-from rawkern._core.dtypes import INT64
+from rawkern._core.dtypes import INT64, UINT64
 from rawkern._core.spec import as_shape, dense_strides
 
 
@@ -22,10 +23,12 @@ def _indices(given: Any, extent: int, mode: str) -> Array:
         for index in map(int, extremes(x)):
             if not 0 <= index < extent:
                 raise ValueError(f"index {index} is out of bounds for size {extent}")
-    x = x.astype(INT64, copy=False)
-    return x if mode == "raise" else x % extent if mode == "wrap" else x.clip(0, extent - 1)
+    x = x if x.dtype == UINT64 else x.astype(INT64, copy=False)
+    x = x if mode == "raise" else x % extent if mode == "wrap" else x.clip(0, extent - 1)
+    return x.astype(INT64, copy=False)
 
 
+@on_operands_gpu
 def unravel_index(indices: Any, shape: Any, order: str = "C") -> tuple[Array, ...]:
     extents, step = as_shape(shape), order_step(order)
     size = math.prod(extents)
@@ -33,6 +36,7 @@ def unravel_index(indices: Any, shape: Any, order: str = "C") -> tuple[Array, ..
     return unravel(flat, size, *extents[::step], mode="raise")[::step] if extents else ()
 
 
+@on_operands_gpu
 def ravel_multi_index(multi_index: Sequence[Any], dims: Any, mode: Any = "raise", order: str = "C") -> Array:
     extents = as_shape(dims)
     strides = dense_strides(extents, range(len(extents))[:: order_step(order)])

@@ -10,13 +10,14 @@ from typing import Any
 
 import numpy as np
 
+from rawkern._api.interop.placement import on_operands_gpu
 from rawkern._api.interop.transfer import asnumpy, refuse_masked
 from rawkern._api.numpy.assignment import without_leading_ones
 from rawkern._api.numpy.complex_parts import call_on_parts, imag, is_complex, real
 from rawkern._api.numpy.creation import arange, asarray, full, upload_if_list
 from rawkern._api.numpy.elementwise import copy
 from rawkern._api.numpy.views import at_least, reshape
-from rawkern._api.operands import as_operand, as_out, check_writeable, shape_of
+from rawkern._api.operands import as_operand, as_out, check_writeable, holds_device_array, shape_of
 from rawkern._api.transforms.fused import Fused
 from rawkern._array import Array, may_overlap
 from rawkern._core.dtypes import INT64, UINT64
@@ -44,6 +45,7 @@ def as_indices(indices: Any, extent: int, axis: int | None, mode: str = "raise")
     """Check indices for an axis of `extent` elements, and upload them if they are on the host."""
     check_mode(mode)
     refuse_masked(indices)
+    indices = asarray(indices) if holds_device_array(indices) else indices
     on_host = isinstance(indices, _HOST_DATA)
     given: Any = np.asarray(indices) if on_host else as_operand(indices)
     if on_host and not given.size:
@@ -60,10 +62,15 @@ def as_indices(indices: Any, extent: int, axis: int | None, mode: str = "raise")
     return full((), given[()]) if on_host and not given.ndim else asarray(given)
 
 
-def _read_extremes(indices: Array) -> list[np.ndarray]:
+def refuse_unreadable(indices: Array) -> None:
+    """Raise inside a fused function or a capture, where the host cannot read indices."""
     what = 'checking indices that lie on the device, as mode="raise" and x[indices] do,'
     refuse_in_trace(f'{what} cannot be traced: write rk.take(x, indices, axis, mode="clip")')
     ordering.current_state(get_device(indices._spec.device)).refuse_in_capture(what)
+
+
+def _read_extremes(indices: Array) -> list[np.ndarray]:
+    refuse_unreadable(indices)
     return list(map(asnumpy, extremes(indices)))
 
 
@@ -82,6 +89,7 @@ def store(op: Op, x: Array, indices: Sequence[Array], selection: Selection, valu
         call(op, (part(x), part(items), *apart), selection)
 
 
+@on_operands_gpu
 def take(
     a: DeviceArray,
     indices: ArrayLike,
@@ -128,6 +136,7 @@ def _along_axis(x: Array, indices: Any, axis: int, mode: str) -> tuple[list[Arra
     return [as_indices(indices, x.shape[along], along, mode)], Selection(shape, follows, (along,), mode)
 
 
+@on_operands_gpu
 def take_along_axis(
     arr: DeviceArray, indices: ArrayLike, axis: int | None = -1, *, mode: IndexMode = "raise"
 ) -> Array:
@@ -144,6 +153,7 @@ def take_along_axis(
     return call_on_parts(GATHER, [x], chosen, selection)
 
 
+@on_operands_gpu
 def put_along_axis(
     arr: DeviceArray, indices: ArrayLike, values: ArrayLike, axis: int | None, *, mode: IndexMode = "raise"
 ) -> None:
@@ -190,6 +200,7 @@ def _flat(x: Array, indices: Any, mode: str) -> tuple[Sequence[Array], Selection
     return unravel(positions, x.size, *x.shape, mode=mode), Selection(positions.shape, (None,), axes, "raise")
 
 
+@on_operands_gpu
 def put(a: DeviceArray, ind: ArrayLike, v: ArrayLike, mode: IndexMode = "raise") -> None:
     """Store values at flat positions. Of several for one place any may win, not NumPy's last.
 

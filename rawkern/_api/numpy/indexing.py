@@ -6,15 +6,16 @@ from typing import Any
 import numpy as np
 
 from rawkern._api.interop import exchange
+from rawkern._api.interop.placement import on_operands_gpu
 from rawkern._api.interop.transfer import refuse_masked
-from rawkern._api.numpy import assignment
+from rawkern._api.numpy import assignment, swaps
 from rawkern._api.numpy.complex_parts import call_on_parts
 from rawkern._api.numpy.creation import asarray, full, upload_if_list
 from rawkern._api.numpy.elementwise import where
-from rawkern._api.numpy.gathers import as_indices, check_mode, store
+from rawkern._api.numpy.gathers import as_indices, check_mode, refuse_unreadable, store
 from rawkern._api.numpy.searching import nonzero
 from rawkern._api.numpy.views import at_least
-from rawkern._api.operands import as_operand
+from rawkern._api.operands import as_operand, holds_device_array
 from rawkern._array import Array
 from rawkern._core import dtypes
 from rawkern._core.dtypes import BOOL
@@ -40,6 +41,8 @@ def _as_entry(entry: Any) -> Any:
     if not _is_array(entry):
         return entry
     refuse_masked(entry)
+    if holds_device_array(entry):
+        return asarray(entry)
     return np.asarray(entry) if isinstance(entry, _ARRAYS[1:]) else as_operand(entry)
 
 
@@ -90,22 +93,68 @@ def _select(x: Array, index: Any, mode: str = "raise") -> tuple[Array, list[Arra
     return view, arrays, Selection(shape, follows, tuple(indices), mode)
 
 
+def _is_device_integer(entry: Any) -> bool:
+    if not (isinstance(entry, Array) or exchange.is_on_device(entry)):
+        return False
+    return not entry.shape and as_operand(entry).dtype.kind in "iu"
+
+
+def _with_integers(entries: tuple[Any, ...]) -> tuple[Any, ...]:
+    """Read the 0-d arrays of an index, which waits for the device."""
+    for entry in filter(_is_array, entries):
+        refuse_unreadable(as_operand(entry))
+    return tuple(int(it) if _is_array(it) else it for it in entries)
+
+
 def getitem(x: Array, index: Any) -> Array:
     is_basic = _BASIC.issuperset(map(type, index)) if type(index) is tuple else type(index) in _BASIC
-    if is_basic or not any(map(_is_array, _entries(index))):
-        return assignment.getitem(x, index)
-    view, indices, selection = _select(x, index)
+    if not is_basic and any(map(_is_array, _entries(index))):
+        return _get_by_arrays(x, _entries(index))
+    view = assignment.getitem(x, index)
+    if not view._spec.shape and x._spec.shape and ... not in _entries(index):
+        view._taken = swaps.now()
+    return view
+
+
+@on_operands_gpu
+def _get_by_arrays(x: Array, entries: tuple[Any, ...]) -> Array:
+    """0-d integer arrays are integers, and so give a view. One element by them is a copy, as in NumPy."""
+    is_element = len(entries) == x.ndim and not any(
+        it is None or it is ... or type(it) is slice for it in entries
+    )
+    if not is_element and all(map(_is_device_integer, filter(_is_array, entries))):
+        return assignment.getitem(x, _with_integers(entries))
+    view, indices, selection = _select(x, entries)
     return call_on_parts(GATHER, [view], indices, selection)
 
 
 def setitem(x: Array, index: Any, value: Any) -> None:
-    if not any(map(_is_array, _entries(index))):
-        assignment.assign(assignment.getitem(x, index), upload_if_list(value, x.dtype))
-    elif _is_whole_mask(x, _entries(index)) and isinstance(value, NUMBERS):
-        mask = as_operand(_entries(index)[0])  # no count is needed, so this does not wait
+    if any(map(_is_array, entries := _entries(index))):
+        if not all(map(_is_device_integer, filter(_is_array, entries))):
+            _set_by_arrays(x, entries, value)
+            return
+        index = _with_integers(entries)
+    target = assignment.getitem(x, index)
+    if type(target) is Array and x._spec.shape:
+        swaps.note_store(target, value)
+    if isinstance(value, list | tuple):
+        _assign_list(target, value)
+    else:
+        assignment.assign(target, value)
+
+
+@on_operands_gpu
+def _assign_list(target: Array, value: Any) -> None:
+    assignment.assign(target, asarray(value, target.dtype))
+
+
+@on_operands_gpu
+def _set_by_arrays(x: Array, entries: tuple[Any, ...], value: Any) -> None:
+    if _is_whole_mask(x, entries) and isinstance(value, NUMBERS):
+        mask = as_operand(entries[0])  # no count is needed, so this does not wait
         where(at_least(mask, x.ndim, x.ndim - mask.ndim), full((), value, x.dtype), x, out=x)
     else:
-        store(SCATTER, *_select(x, index), value)
+        store(SCATTER, *_select(x, entries), value)
 
 
 def _is_whole_mask(x: Array, entries: Sequence[Any]) -> bool:
@@ -115,6 +164,7 @@ def _is_whole_mask(x: Array, entries: Sequence[Any]) -> bool:
     return mask.dtype == BOOL and mask.shape == x.shape[: mask.ndim]
 
 
+@on_operands_gpu
 def add_at(a: Any, indices: Any, b: Any, *, mode: str = "raise") -> None:
     """Do the work of `rk.add.at`."""
     x = as_operand(a)

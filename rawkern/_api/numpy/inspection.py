@@ -16,7 +16,7 @@ from rawkern._array import Array
 from rawkern._core import dtypes
 from rawkern._core.dtypes import BFLOAT16, FLOAT16, FLOAT64, INT64, DType, as_dtype
 from rawkern._core.spec import MAX_DIMENSIONS
-from rawkern._runtime.devices import get_device
+from rawkern._runtime.devices import device_count, get_device
 from rawkern.typing import Casting, DTypeLike
 
 API_VERSIONS = ("2021.12", "2022.12", "2023.12", "2024.12")
@@ -144,11 +144,7 @@ class NamespaceInfo:
         return Device(get_device().info.index)
 
     def devices(self) -> list[Device]:
-        if get_device().simulated:
-            return [self.default_device()]
-        import cupy
-
-        return [Device(index) for index in range(cupy.cuda.runtime.getDeviceCount())]
+        return list(map(Device, range(device_count())))
 
     def default_dtypes(self, *, device: Device | None = None) -> dict[str, DType]:
         return {

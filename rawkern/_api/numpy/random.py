@@ -10,6 +10,7 @@ import ml_dtypes
 import numpy as np
 
 from rawkern._api.numpy import creation
+from rawkern._api.numpy.elementwise import result_type
 from rawkern._api.operands import as_operand
 from rawkern._api.transforms.fused import Fused
 from rawkern._array import Array
@@ -17,6 +18,7 @@ from rawkern._core import dtypes
 from rawkern._core.dtypes import BOOL, FLOAT64, INT64, INTEGERS, UINT64, DType
 from rawkern._core.spec import Shape, as_shape, broadcast_shapes
 from rawkern._dispatch import call
+from rawkern._graph.numbers import NUMBERS
 from rawkern._ops.random import DRAW
 from rawkern._plan.builder import cdiv
 from rawkern._scalar import distributions
@@ -24,7 +26,18 @@ from rawkern._scalar.graph import to_word
 from rawkern.typing import DTypeLike, Integers, Operand, Seed
 
 _shifted = Fused(lambda z, loc, scale: (loc + scale * z).astype(z.dtype))
-_stretched = Fused(lambda u, low, high: (low + (high - low) * u).astype(u.dtype))
+
+
+@Fused
+def _stretched(u: Any, low: Any, high: Any) -> Any:
+    """Spread uniform values between bounds, whose distance may not fit their own type."""
+    bounds = result_type(low, high)
+    if not dtypes.is_float(bounds):
+        low, high = (creation.asarray(it, result_type(bounds, u)) for it in (low, high))
+    values = low + (high - low) * u
+    if bounds in (dtypes.BFLOAT16, dtypes.FLOAT32, FLOAT64):
+        values = np.where(np.isfinite(values), values, low * (1 - u) + high * u)
+    return values.astype(u.dtype)
 
 
 def _is_number(value: Any) -> TypeGuard[float]:
@@ -40,7 +53,9 @@ def _float_dtype(dtype: Any) -> DType:
 
 def _shape(size: Any, *parameters: Any) -> Shape:
     """Find a draw's shape: `size`, or else that of the parameters that are arrays."""
-    shapes = [as_operand(it).shape for it in parameters if not _is_number(it)]
+    given = [it if isinstance(it, NUMBERS) else as_operand(it) for it in parameters]
+    dtypes.refuse_complex("a distribution", map(result_type, given))
+    shapes = [it.shape for it in given if isinstance(it, Array)]
     shape = broadcast_shapes(*shapes) if size is None else as_shape(size)
     if broadcast_shapes(shape, *shapes) != shape:
         raise ValueError(f"parameters of shapes {shapes} do not broadcast to size {shape}")

@@ -10,9 +10,10 @@ from typing import Any, Literal
 
 import numpy as np
 
+from rawkern._api.interop.placement import on_operands_gpu
 from rawkern._api.numpy.concatenation import concatenate
 from rawkern._api.numpy.creation import arange, asarray, full, upload_if_list
-from rawkern._api.numpy.elementwise import copy, where
+from rawkern._api.numpy.elementwise import c_or_f, copy, where
 from rawkern._api.numpy.gathers import extremes, take
 from rawkern._api.numpy.scans import cumsum
 from rawkern._api.numpy.searching import refuse_traced_shape, searchsorted
@@ -65,6 +66,7 @@ def tile(A: DeviceArray, reps: Integers) -> Array:
     return reshape(spread, list(map(math.prod, pairs)), copy=True)
 
 
+@on_operands_gpu
 def repeat(a: DeviceArray, repeats: ArrayLike, axis: int | None = None) -> Array:
     """Repeat each slice along an axis.
 
@@ -113,6 +115,7 @@ def roll(a: DeviceArray, shift: Integers, axis: Axes = None) -> Array:
     return copy(x) if rolled is x else rolled
 
 
+@on_operands_gpu
 def diff(
     a: DeviceArray,
     n: int = 1,
@@ -144,6 +147,7 @@ def diff(
     return x
 
 
+@on_operands_gpu
 def _triangle(m: Any, k: int, keeps: Any) -> Array:
     x = as_operand(m)
     if not x.ndim:
@@ -186,6 +190,7 @@ _PADDINGS = {
 }
 
 
+@on_operands_gpu
 def pad(
     array: DeviceArray,
     pad_width: Integers | Sequence[Integers],
@@ -204,6 +209,8 @@ def pad(
     x = padded = as_operand(array)
     if mode != "constant" and mode not in _PADDINGS:
         raise ValueError(f"mode must be 'constant' or one of {', '.join(map(repr, _PADDINGS))}, not {mode!r}")
+    if mode != "constant" and np.array(constant_values, object).any():
+        raise ValueError(f"constant_values has no meaning in mode {mode!r}")
     widths, values = (
         np.broadcast_to(np.array(it, object), (x.ndim, 2)) for it in (pad_width, constant_values)
     )
@@ -222,4 +229,4 @@ def pad(
             raise ValueError(f"the empty axis {axis} of shape {x.shape} can only be padded with a constant")
         else:
             padded = take(padded, _PADDINGS[mode](arange(-before, extent + after), extent), axis, mode="clip")
-    return copy(x) if padded is x else padded
+    return copy(x, c_or_f(x)) if padded is x else padded

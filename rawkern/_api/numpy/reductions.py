@@ -11,6 +11,7 @@ import numpy as np
 
 from rawkern._api.numpy.complex_parts import exactly, is_complex, joined
 from rawkern._api.numpy.creation import full
+from rawkern._api.numpy.elementwise import in_c_order
 from rawkern._api.operands import as_operand, as_out
 from rawkern._api.transforms.fused import Fused
 from rawkern._array import Array
@@ -58,14 +59,15 @@ def _reduce(
     masks = (
         []
         if where is True or where is np.True_
-        else [full((), where) if isinstance(where, bool | np.bool_) else as_operand(where)]
+        else [full((), where, device=x.device) if isinstance(where, bool | np.bool_) else as_operand(where)]
     )
     complex_out = target is not None and is_complex(target)
     if complex_out or is_complex(x) or (working is not None and working.kind == "c"):
         if target is not None and complex_out and working is None and name in ("sum", "prod"):
             reduction = reduction._replace(dtype=result_type(x.dtype, target.dtype))
         return exactly(_reduce_complex, reduction._replace(stored=None), x, *masks, out=target)
-    return _call(reduction, x, *masks, out=target)
+    found = _call(reduction, x, *masks, out=target)
+    return in_c_order(found) if name in EXTREMES and target is None else found
 
 
 def _call(reduction: Reduction, x: Array, *masks: Array, out: Array | None = None) -> Array:

@@ -6,7 +6,7 @@ from typing import Any
 
 from rawkern._api.numpy.complex_parts import call_on_parts, exactly, is_complex
 from rawkern._api.numpy.concatenation import concatenate
-from rawkern._api.numpy.creation import ones
+from rawkern._api.numpy.creation import ones_like
 from rawkern._api.numpy.views import moveaxis, reshape
 from rawkern._api.operands import as_operand, as_out
 from rawkern._api.transforms.fused import Fused
@@ -51,7 +51,7 @@ def _scan_complex(z: Any, scan: Scan) -> Any:
     for bit in range(max(len(z) - 1, 0).bit_length()):
         z = concatenate([z[: 2**bit], z[2**bit :] * z[: -(2**bit)]])
     return moveaxis(
-        concatenate([ones((1, *z.shape[1:]), z.dtype), z]) if scan.include_initial else z, 0, axis
+        concatenate([ones_like(z, shape=(1, *z.shape[1:])), z]) if scan.include_initial else z, 0, axis
     )
 
 

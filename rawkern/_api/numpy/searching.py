@@ -6,6 +6,7 @@ import operator
 from types import EllipsisType
 from typing import overload
 
+from rawkern._api.interop.placement import on_operands_gpu
 from rawkern._api.numpy import elementwise
 from rawkern._api.numpy.creation import arange, as_array_or_number, upload_if_list, zeros
 from rawkern._api.numpy.elementwise import result_type
@@ -42,6 +43,7 @@ def count_nonzero(a: DeviceArray, axis: Axes = None, *, keepdims: bool = False) 
     return _count_nonzero(x, as_axes(axis, x.ndim), bool(keepdims))
 
 
+@on_operands_gpu
 def searchsorted(a: DeviceArray, v: ArrayLike, side: Side = "left", sorter: ArrayLike | None = None) -> Array:
     """Find where values would go in a sorted vector.
 
@@ -62,6 +64,7 @@ def searchsorted(a: DeviceArray, v: ArrayLike, side: Side = "left", sorter: Arra
     return call(SEARCH, (table, values), side == "right")
 
 
+@on_operands_gpu
 def flatnonzero(a: DeviceArray) -> Array:
     """Find the positions, in C order, at which `a` is not zero. This waits for the device."""
     x = as_operand(a)
@@ -105,9 +108,12 @@ def where(
     """
     if (x is ...) != (y is ...):
         raise ValueError("either both or neither of x and y should be given")
+    if x is ... and out is not None:
+        raise TypeError("where takes an out only with x and y")
     return nonzero(as_operand(condition)) if x is ... else elementwise.where(condition, x, y, out=out)
 
 
+@on_operands_gpu
 def bincount(x: DeviceArray, /, weights: DeviceArray | None = None, minlength: int = 0) -> Array:
     """Count how often each integer from 0 up occurs. This waits for the device.
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from typing import NamedTuple, overload
 
+from rawkern._api.interop.placement import on_operands_gpu
 from rawkern._api.numpy.complex_parts import is_complex
 from rawkern._api.numpy.concatenation import concatenate
 from rawkern._api.numpy.creation import empty, full
@@ -67,6 +68,7 @@ def unique(
     *,
     equal_nan: bool = True,
 ) -> Array | tuple[Array, ...]: ...
+@on_operands_gpu
 def unique(
     ar: DeviceArray,
     return_index: bool = False,

@@ -5,6 +5,7 @@ from __future__ import annotations
 import operator
 from typing import Any
 
+from rawkern._api.numpy.elementwise import in_c_order
 from rawkern._api.numpy.views import reshape
 from rawkern._api.operands import as_operand
 from rawkern._array import Array
@@ -12,6 +13,7 @@ from rawkern._core.spec import as_axis
 from rawkern._dispatch import call
 from rawkern._ops.op import Op
 from rawkern._ops.sort import ARGSORT, SORT, TOPK
+from rawkern._plan.layout import memory_order
 from rawkern.typing import DeviceArray
 
 _KINDS = ("quicksort", "mergesort", "heapsort", "stable")
@@ -29,7 +31,10 @@ def _sort(op: Op, x: Array, axis: Any, kind: Any, order: Any, stable: Any, desce
         raise ValueError("cannot specify order when the array has no fields")
     if axis is None:
         x, axis = reshape(x, -1), 0
-    return call(op, (x,), as_axis(axis, x.ndim), "descending" if descending else "ascending")
+    found = call(op, (x,), as_axis(axis, x.ndim), "descending" if descending else "ascending")
+    if op is SORT and memory_order(x.shape, [x._spec.strides]) != list(range(x.ndim)):
+        return found  # NumPy's is not in C order either
+    return in_c_order(found)
 
 
 def sort(

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from rawkern._api.interop import exchange
+from rawkern._api.interop.overrides import is_in_place_operand, is_operand
 from rawkern._api.numpy import indexing
 from rawkern._api.transforms.fused import Operation
 from rawkern._array import Array
@@ -15,7 +15,6 @@ from rawkern._core import dtypes
 from rawkern._core.options import current_scope
 from rawkern._ops.elementwise import UFUNCS
 from rawkern._scalar.program import active_trace
-from rawkern._scalar.tracer import Traced
 from rawkern.typing import ArrayLike, Axes, DeviceArray, DTypeLike, Index, IndexMode, Mask, Operand, Scalar
 
 _DOC = """Apply `numpy.{name}` to each element, in one kernel.
@@ -35,15 +34,9 @@ _NOTES = {
     ),
     "power": "An integer to a negative power held in an array gives 0, or ±1 for a base of ±1.",
 }
-_OPERANDS = (Array, Traced, int, float, complex, np.generic, np.ndarray, list, tuple)
 _scope, _trace = current_scope.get, active_trace.get
 
 ufuncs: dict[str, Ufunc] = {}  # by NumPy's name
-
-
-def is_operand(other: object) -> bool:
-    """Whether an operator handles `other`. Host data counts, so that it gets our error and not Python's."""
-    return isinstance(other, _OPERANDS) or exchange.is_on_device(other)
 
 
 class Ufunc(Operation):
@@ -78,7 +71,7 @@ class Ufunc(Operation):
         return Operation.__call__(self, other, x) if is_operand(other) else NotImplemented
 
     def _in_place(self, x: Array, other: Any) -> Any:
-        return Operation.__call__(self, x, other, out=x) if is_operand(other) else NotImplemented
+        return Operation.__call__(self, x, other, out=x) if is_in_place_operand(other) else NotImplemented
 
 
 class UnaryUfunc(Ufunc):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from typing import Any
 
 from rawkern import _dispatch
@@ -131,7 +132,7 @@ def diagonal(a: DeviceArray, offset: int = 0, axis1: int = 0, axis2: int = 1) ->
         offset: 0 is the main diagonal, and those above it are positive.
         axis1, axis2: the axes of its rows and of its columns.
     """
-    x = moveaxis(a, (axis1, axis2), (-2, -1))
+    x, offset = moveaxis(a, (axis1, axis2), (-2, -1)), operator.index(offset)
     x = x[..., max(-offset, 0) :, max(offset, 0) :]
     return _dispatch.view(DIAGONAL, x, (*zip(range(x.ndim - 2)), (x.ndim - 2, x.ndim - 1)), False)
 

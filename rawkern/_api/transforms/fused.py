@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from rawkern._api import pickling
+from rawkern._api.interop.placement import on_operands_gpu
 from rawkern._api.operands import as_operand, is_device_array
 from rawkern._api.transforms.programs import Program, Programs
 from rawkern._api.transforms.results import Outs, Results
@@ -30,6 +31,14 @@ from rawkern._scalar.trace import Trace, TraceError
 from rawkern._scalar.tracer import Traced, Weak, host_value
 
 _AS_THEY_ARE = frozenset({Tracer, Array, HostNumber, int, float, bool, str, dict, list, tuple, type(None)})
+
+
+@on_operands_gpu
+def _run_placed(
+    trace: GraphTrace, function: Callable[..., Any], args: Sequence[Any], keywords: dict[str, Any]
+) -> Any:
+    """Run a function's Python so that the arrays which it makes are on the GPU of its arguments."""
+    return run_traced(trace, function, args, keywords)
 
 
 class Replay(NamedTuple):
@@ -183,7 +192,7 @@ class Fused:
         return trace, host, Results(trace, returned, outs)
 
     def _run_on(self, trace: GraphTrace, args: Sequence[Any], keywords: dict[str, Any]) -> Any:
-        return run_traced(trace, self._function, args, keywords)
+        return _run_placed(trace, self._function, args, keywords)
 
     def _keep(
         self,
@@ -217,7 +226,7 @@ class Fused:
     ) -> tuple[GraphTrace, Results]:
         args, keywords = _adopted(args, keywords)
         trace = GraphTrace(keeps_lines=explains, copies_foreign=not self._only_reads(args, keywords))
-        return trace, Results(trace, run_traced(trace, self._function, args, keywords), outs)
+        return trace, Results(trace, _run_placed(trace, self._function, args, keywords), outs)
 
     def _only_reads(self, args: Sequence[Any], keywords: dict[str, Any]) -> bool:
         """Whether the call is sure to leave other libraries' arrays as they are."""

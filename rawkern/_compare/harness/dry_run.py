@@ -40,7 +40,7 @@ class _DryDevice(Simulator):
     """The simulator's streams and events, with no memory and no kernels behind them."""
 
     def __init__(self, card: DeviceInfo) -> None:
-        super().__init__(0)
+        super().__init__(card.index)
         settings.get()  # which seeds the order of the streams
         self._card, self._null_stream = card, _streams.Stream()
         self._prepared: list[Launch] = []
@@ -89,7 +89,8 @@ def card() -> DeviceInfo:
 
 
 @contextlib.contextmanager
-def _staged(info: DeviceInfo) -> Iterator[_DryDevice]:
+def staged(info: DeviceInfo) -> Iterator[_DryDevice]:
+    """Put a device that does nothing in the place of the one with this card's index."""
     stage = _DryDevice(info)
     memo.clear()
     try:
@@ -104,7 +105,7 @@ def _staged(info: DeviceInfo) -> Iterator[_DryDevice]:
 
 def measure(workload: Workload, backend: str, info: DeviceInfo) -> DryRun:
     """Find the launches and the allocations of one call of a workload."""
-    with _staged(info) as stage, rk.options(backend=backend), np.errstate(all="ignore"):
+    with staged(info) as stage, rk.options(backend=backend), np.errstate(all="ignore"):
         trial = workload.prepare(False, {})
         launched, allocated = len(stage.launches), len(stage.allocations)
         results = trial.run()

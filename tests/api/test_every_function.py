@@ -1,0 +1,133 @@
+"""Over the whole API: views, copies and order are NumPy's, and work stays on its operands' GPU."""
+
+import contextlib
+import dataclasses
+import inspect
+import pkgutil
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+from every_function import CALLS, LAYOUTS, NOT_OF_ARRAYS, OURS, operands, results
+from support import H100, on_the_simulator
+
+import rawkern as rk
+from rawkern._compare.harness import dry_run
+
+OTHER = rk.Device(1)
+# NumPy's results are read-only or, with a warning, writeable. The manual lists these.
+OTHER_WRITEABILITY = ("xp.imag(x)", "x.imag", "xp.broadcast_arrays(x, v)")
+
+
+@contextlib.contextmanager
+def without_kernels(*indices):
+    """Devices that compile and run nothing, and from which every value reads as 0."""
+    with contextlib.ExitStack() as stack:
+        for index in indices:
+            device = stack.enter_context(dry_run.staged(dataclasses.replace(H100, index=index)))
+            device.download = lambda target, address, stream: target.fill(0)
+        yield
+
+
+def seen_by_numpy(x):
+    """A NumPy array with the addresses and the flags of `x`, whose elements must not be read."""
+    if not isinstance(x, rk.Array):
+        return x
+    data = (x._address or 1, not x._spec.writeable)
+    interface = {"version": 3, "shape": x.shape, "strides": x.strides, "typestr": x.dtype.str, "data": data}
+    return np.asarray(SimpleNamespace(__array_interface__=interface))
+
+
+def shared(result, arrays):
+    return [name for name, it in arrays.items() if np.shares_memory(result, seen_by_numpy(it))]
+
+
+def layout_faults(text, layout):
+    ours, theirs = operands(layout, rk.asarray), operands(layout, np.asarray)
+    made = results(text, rk, ours)
+    found = list(map(seen_by_numpy, made))
+    if CALLS[text] in OURS:
+        yield from (f"is a view of {names}" for it in found if (names := shared(it, ours)))
+        return
+    for mine, model in zip(found, results(text, np, theirs), strict=True):
+        if not isinstance(mine, np.ndarray) or not mine.size:
+            continue
+        model = np.asarray(model)
+        if (names := shared(mine, ours)) != shared(model, theirs):
+            yield f"shares memory with {names}"
+        elif model.flags.c_contiguous > mine.flags.c_contiguous:
+            yield "is not in C order"
+        elif names and model.flags.f_contiguous > mine.flags.f_contiguous:
+            yield "is not in Fortran order"
+        elif text not in OTHER_WRITEABILITY and model.flags.writeable != mine.flags.writeable:
+            yield f"has writeable={mine.flags.writeable}"
+
+
+def test_the_table_has_every_public_function():
+    def named(name):
+        return pkgutil.resolve_name(f"rawkern:{name}")
+
+    public = [
+        f"{module.__name__}.{name}".removeprefix("rawkern.")
+        for module in (rk, rk.linalg, rk.nn, rk.special)
+        for name in module.__all__
+        if callable(getattr(module, name)) and not inspect.isclass(getattr(module, name))
+    ]
+    public += [f"Array.{name}" for name in vars(rk.Array) if not name.startswith("_")]
+    covered = {named(name) for name in (*CALLS.values(), *NOT_OF_ARRAYS.split()) if "numpy." not in name}
+    assert [name for name in public if named(name) not in covered] == []
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_views_copies_and_order_are_numpys(layout):
+    with without_kernels(0):
+        assert [f"{text} {fault}" for text in CALLS for fault in layout_faults(text, layout)] == []
+
+
+def on_the_other_device(text):
+    return results(text, rk, operands("C", lambda host: rk.asarray(host, device=OTHER)))
+
+
+@on_the_simulator
+@pytest.mark.usefixtures("two_devices")
+def test_every_function_stays_on_its_operands_gpu():
+    with without_kernels(0, 1):
+        here = rk._runtime.devices.get_device(0)
+        for text in CALLS:
+            devices = {it.device for it in on_the_other_device(text) if isinstance(it, rk.Array)}
+            assert devices <= {OTHER} and not here.allocations, text
+
+
+@pytest.mark.sweep
+@pytest.mark.parametrize("text", [text for text in CALLS if "empty" not in text and CALLS[text] not in OURS])
+def test_values_are_numpys(request, text):
+    """On the simulator this is on the device that is not current."""
+    if request.config.simulated:
+        request.getfixturevalue("two_devices")
+    device = OTHER if request.config.simulated else None
+    ours, theirs = operands("F", lambda host: rk.asarray(host, device=device)), operands("F", np.asarray)
+    found, expected = results(text, rk, ours), results(text, np, theirs)
+    if CALLS[text] == "unique_values":  # NumPy's come in any order
+        expected[0].sort()
+    for mine, model in zip([*found, *ours.values()], [*expected, *theirs.values()], strict=True):
+        if model is not None:
+            np.testing.assert_allclose(rk.asnumpy(mine), model, 1e-5, 1e-5, strict=True)
+
+
+@on_the_simulator
+@pytest.mark.usefixtures("two_devices")
+def test_generators_and_fused_functions_stay_on_their_gpu():
+    def function(tree):
+        return rk.tril(tree["x"]) + rk.arange(2) + rk.asarray([10, 20])
+
+    fused, seen = rk.fuse(function), []
+    is_open = rk.fuse(lambda tree: seen.append(1) or function(tree))
+    for device in (rk.Device(0), OTHER):
+        for it in (fused, is_open):
+            found = it({"x": rk.ones((2, 2), device=device)})
+            assert (found.device, found.tolist()) == (device, [[11, 21], [11, 22]])
+    with rk.sim.use_device(1):
+        generator = rk.random.default_rng(0)
+    draws = generator.random(2), generator.normal(found), generator.uniform(0, found), generator.integers(5)
+    assert {it.device for it in draws} == {OTHER}
+    assert rk.__array_namespace_info__().devices() == [rk.Device(0), OTHER]
