@@ -82,6 +82,8 @@ def as_out(out: Any) -> Array | None:
     (target,) = out if isinstance(out, tuple) and len(out) == 1 else (out,)
     if type(target) is not Tracer:
         refuse_store()
+    if isinstance(target, np.ndarray):
+        raise TypeError("out must be on the device, not a NumPy array: make it with rk.empty or rk.asarray")
     array = as_operand(target)
     check_writeable(array._spec)
     return array

@@ -53,7 +53,8 @@ def _count(x: Array, axis: Any = None, keepdims: bool = False, dtype: Any = np.f
     """How many elements each result of a reduction takes in. Dask's own count is a NumPy array."""
     axes = as_axes(axis, x.ndim)
     shape = reduced_shape(x.shape, axes, keepdims)
-    return broadcast_to(creation.full((), math.prod(x.shape[at] for at in axes), dtype), shape)
+    count = math.prod(x.shape[at] for at in axes)
+    return broadcast_to(creation.full((), count, dtype, device=x.device), shape)
 
 
 def _einsum(*operands: Any, casting: Any = None, order: Any = None, **keywords: Any) -> Array:

@@ -65,6 +65,10 @@ def test_linspace_of_arrays(keywords):
     assert_close(found, expected, dtype=expected.dtype, scale=9)
 
 
+def test_the_variance_of_complex_numbers_takes_a_dtype():
+    assert_close(rk.var(rk.asarray([1 + 2j, 3 - 1j]), dtype=rk.float32), 3.25, dtype=np.float32)
+
+
 def test_numpys_defaults_mean_what_they_do_there():
     x = rk.arange(3)
     assert np.sum(x, keepdims=np._NoValue).shape == ()
@@ -82,6 +86,10 @@ def test_numpys_defaults_mean_what_they_do_there():
         (lambda x: rk.asarray(x[::2], order="C", copy=False), ValueError, "order 'C' takes a copy"),
         (lambda x: rk.asarray([1], order="X"), ValueError, "order must be"),
         (lambda x: rk.arange(np.complex64(3)), TypeError, "complex"),
+        (lambda x: rk.arange(2**63 - 1, 2**63 + 1), OverflowError, "in int64"),
+        (lambda x: rk.var(x.view(rk.complex128), dtype=int), TypeError, "floating-point dtype"),
+        (lambda x: rk.add(x, 1, out=np.ones(4)), TypeError, "out must be on the device"),
+        (lambda x: rk.sum(x, out=np.ones(())), TypeError, "out must be on the device"),
         (lambda x: rk.arange(), TypeError, "needs a stop"),
         (lambda x: rk.linspace(0, 1, 3, axis=1), np.exceptions.AxisError, "axis 1"),
         (lambda x: rk.sum(None), TypeError, "an array on the device, not NoneType$"),

@@ -9,7 +9,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 from every_function import CALLS, LAYOUTS, NOT_OF_ARRAYS, OURS, operands, results
-from support import H100, on_the_simulator
+from support import H100, on_the_simulator, refused
 
 import rawkern as rk
 from rawkern._compare.harness import dry_run
@@ -130,4 +130,7 @@ def test_generators_and_fused_functions_stay_on_their_gpu():
         generator = rk.random.default_rng(0)
     draws = generator.random(2), generator.normal(found), generator.uniform(0, found), generator.integers(5)
     assert {it.device for it in draws} == {OTHER}
+    here = rk.empty(2)
+    with refused(ValueError, "different GPUs"):
+        generator.normal(here)
     assert rk.__array_namespace_info__().devices() == [rk.Device(0), OTHER]

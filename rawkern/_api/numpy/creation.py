@@ -443,6 +443,8 @@ def _count(given: tuple[Any, ...], integral: bool, dtype: DType) -> Array:
     positions = Positions((max(math.ceil(steps), 0),), (1,))
     if dtypes.is_float(dtypes.part_of(dtype)):
         return _generate(_ramp, positions, dtype, np.float64(start), np.float64(step))
+    if dtype == INT64 and steps > 0 and not -(2**63) <= start + (math.ceil(steps) - 1) * step < 2**63:
+        raise OverflowError(f"arange cannot count from {start} to {stop} in int64")
     first = int(dtype.type(int(start)))
     step = int(start + step) - int(start)
     return _generate(_ramp, positions, dtype, np.uint64(first % 2**64), np.uint64(step % 2**64))

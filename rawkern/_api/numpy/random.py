@@ -17,7 +17,7 @@ from rawkern._array import Array
 from rawkern._core import dtypes
 from rawkern._core.dtypes import BOOL, FLOAT64, INT64, INTEGERS, UINT64, DType
 from rawkern._core.spec import Shape, as_shape, broadcast_shapes
-from rawkern._dispatch import call
+from rawkern._dispatch import call, device_of
 from rawkern._graph.numbers import NUMBERS
 from rawkern._ops.random import DRAW
 from rawkern._plan.builder import cdiv
@@ -34,10 +34,14 @@ def _stretched(u: Any, low: Any, high: Any) -> Any:
     bounds = result_type(low, high)
     if not dtypes.is_float(bounds):
         low, high = (creation.asarray(it, result_type(bounds, u)) for it in (low, high))
-    values = low + (high - low) * u
-    if bounds in (dtypes.BFLOAT16, dtypes.FLOAT32, FLOAT64):
-        values = np.where(np.isfinite(values), values, low * (1 - u) + high * u)
-    return values.astype(u.dtype)
+    elif bounds != dtypes.FLOAT16 and all(dtypes.is_float(getattr(it, "dtype", BOOL)) for it in (low, high)):
+        # Halving huge bounds is exact, and changes no other draw. float16's distance is held in float32.
+        limit = float(ml_dtypes.finfo(bounds).max) / 2
+        is_huge = np.logical_or(abs(low) > limit, abs(high) > limit)
+        low, high = (np.where(is_huge, it / 2, it) for it in (low, high))
+        values = low + (high - low) * u
+        return np.where(is_huge, 2 * values, values).astype(u.dtype)
+    return (low + (high - low) * u).astype(u.dtype)
 
 
 def _is_number(value: Any) -> TypeGuard[float]:
@@ -83,6 +87,10 @@ class Generator:
         words = [*(to_word(scalar, scalar_dtype) for scalar in scalars), cdiv(math.prod(shape), width)]
         return call(DRAW, (self._state,), formula, shape, dtype, scalar_dtype, len(scalars), words=words)
 
+    def _check_beside(self, *parameters: Any) -> None:
+        """Refuse parameters on another GPU, before a draw moves the stream on."""
+        device_of([as_operand(it)._spec for it in (self._state, *parameters) if not _is_number(it)])
+
     def random(self, size: Integers | None = None, dtype: DTypeLike = FLOAT64) -> Array:
         """Draw uniform values in [0, 1).
 
@@ -108,6 +116,7 @@ class Generator:
         """
         shape, dtype = _shape(size, low, high), _float_dtype(dtype)
         if not (_is_number(low) and _is_number(high)):
+            self._check_beside(low, high)
             return _stretched(self.random(shape, dtype), low, high)
         low, high = float(low), float(high)
         largest = float(ml_dtypes.finfo(dtype).max)
@@ -150,6 +159,7 @@ class Generator:
         if _is_number(scale) and scale < 0:
             raise ValueError(f"scale must not be negative, and is {scale}")
         if not (_is_number(loc) and _is_number(scale)):
+            self._check_beside(loc, scale)
             return _shifted(self.standard_normal(shape, dtype), loc, scale)
         return self._draw(distributions.normal, shape, dtype, float(loc), float(scale))
 

@@ -15,7 +15,7 @@ from rawkern._api.numpy.elementwise import in_c_order
 from rawkern._api.operands import as_operand, as_out
 from rawkern._api.transforms.fused import Fused
 from rawkern._array import Array
-from rawkern._core.dtypes import ALL, as_dtype, refuse_complex, result_type
+from rawkern._core.dtypes import ALL, as_dtype, is_float, part_of, refuse_complex, result_type
 from rawkern._core.spec import as_axes, as_axis
 from rawkern._dispatch import call
 from rawkern._graph.numbers import fix
@@ -86,10 +86,13 @@ def _reduce_complex(reduction: Reduction, z: Any, *masks: Any) -> Any:
     if name in ("sum", "mean"):
         return joined(_call(plain, z.real, *masks), _call(plain._replace(setting=None), z.imag, *masks))
     if name in ("var", "std"):
+        if reduction.dtype is not None and not is_float(part_of(reduction.dtype)):
+            raise TypeError(f"{name} needs a floating-point dtype, not {reduction.dtype}")
         variance = operator.add(
             *(_call(plain._replace(name="var"), part, *masks) for part in (z.real, z.imag))
         )
-        return np.sqrt(variance) if name == "std" else variance
+        found = np.sqrt(variance) if name == "std" else variance
+        return found if reduction.dtype is None else found.astype(reduction.dtype)
     if name != "prod":
         refuse_complex(name, [z.dtype])
     z = np.where(masks[0], z, 1) if masks else z

@@ -37,14 +37,20 @@ def note_store(target: Array, value: object) -> None:
 def _is_lost(element: Array, target: Array) -> bool:
     """Whether `element` was overwritten, and now goes back to its own array or to where that came from."""
     taken = getattr(element, "_taken", None)
-    if taken is None or not _stores or _stores[-1][0] < taken:
+    if taken is None:
         return False
-    return any(
-        time > taken
-        and (element._buffer is target._buffer or source == id(target._buffer))
-        and _holds(spec, element._address - address)
-        for time, spec, address, source in _stores.copy()  # as another thread may store meanwhile
-    )
+    is_whole = True
+    for age in range(len(_stores)):  # an iterator would raise if another thread stored meanwhile
+        time, spec, address, source = _stores[~age]
+        if time < taken:
+            break
+        if _holds(spec, element._address - address):
+            if element._buffer is target._buffer or source == id(target._buffer):
+                return True
+            is_whole = False
+    if is_whole:
+        element._taken = now()  # so that these stores are not searched again
+    return False
 
 
 def _holds(spec: ArraySpec, offset: int) -> bool:
