@@ -104,7 +104,7 @@ DEVICE void apply_mask(const AttentionParams& params, const RowBounds* bounds, R
         if (MASKED && seen) {
             const auto entry = read(params.arrays.mask, row_bounds.mask_at + column * step);
             if (is_same<Mask, boolean>) seen = entry;
-            else logits[e] += Real(entry), seen = Real(entry) != MINUS_INFINITY;  // which hides even a NaN
+            else logits[e] += Real(entry);
         }
         logits[e] = seen ? logits[e] : MINUS_INFINITY;
     }

@@ -176,7 +176,6 @@ def make_apply_mask(Real: Type, Mask: Type, N: int, TRANSPOSED: bool, MASKED: bo
                 entry = read(params.arrays.mask, row_bounds.mask_at + column * step)
                 if ADDS:
                     logits[e] += Real(entry)
-                    seen = Real(entry) != Real(-math.inf)  # which hides even a NaN
                 else:
                     seen = boolean(entry)
             logits[e] = select(seen, logits[e], -math.inf)
