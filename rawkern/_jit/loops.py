@@ -14,7 +14,7 @@ from typing import Any
 
 from rawkern._jit.rolling import Lost, Rolling
 from rawkern._jit.values import Pointer, current_trace, is_integer, shape_of
-from rawkern._python.guards import Guards, cell_value
+from rawkern._python.guards import BodyGuards, cell_value
 from rawkern._scalar.trace import TraceError
 from rawkern._scalar.tracer import Traced
 
@@ -43,10 +43,13 @@ def run_loop(items: Iterable[Any], body: Any) -> None:
 
 def _roll(items: "_Range", body: Any) -> bool:
     """Try to trace a body as a rolled loop. If that fails and it can be unrolled, all is as it was."""
-    guards = _guards(body, owns_closure=True)
+    guards = BodyGuards(body, (), _is_traced, carries_cells=True)
     if not items.may_roll(guards):
         return False
     cells = dict(zip(body.__code__.co_freevars, body.__closure__ or (), strict=True))
+    for name, cell in guards.cells:  # which the functions that it calls set
+        if not any(cell is it for it in cells.values()):
+            cells[f"{name} ({len(cells)})" if name in cells else name] = cell
 
     def read() -> dict[str, Any]:
         return {
@@ -57,7 +60,7 @@ def _roll(items: "_Range", body: Any) -> bool:
         for name, value in values.items():
             cells[name].cell_contents = value
 
-    before, rolling = read(), Rolling(current_trace(), items.bounds, read, write, guards.contents)
+    before, rolling = read(), Rolling(current_trace(), items.bounds, read, write, guards)
     try:
         for counter in rolling.turns(f"{body.__code__.co_filename}:{body.__code__.co_firstlineno}"):
             body(counter)
@@ -65,19 +68,15 @@ def _roll(items: "_Range", body: Any) -> bool:
         if not items.can_unroll:
             raise
     else:
-        if not (items.can_unroll and rolling.has_lost):
-            return True
+        return True
     rolling.undo()
     for name in read().keys() - before.keys():
         del cells[name].cell_contents
     return False
 
 
-def _guards(function: Any, settings: Iterable[Any] = (), *, owns_closure: bool = False) -> Guards:
-    def is_traced(value: Any) -> bool:
-        return isinstance(value, Traced | Pointer | Lost | _Range) or value is print or value is type
-
-    return Guards(function, settings, is_traced=is_traced, guards_contents=True, owns_closure=owns_closure)
+def _is_traced(value: Any) -> bool:
+    return isinstance(value, Traced | Pointer | Lost | _Range)
 
 
 class _Range:
@@ -85,27 +84,27 @@ class _Range:
         self._kernel, self.bounds, self._known = kernel, bounds, known
         self.can_unroll = known is not None and len(known) <= MOST_UNROLLED
 
-    def may_roll(self, guards: Guards) -> bool:
+    def may_roll(self, guards: BodyGuards) -> bool:
         """Whether a body with these guards is closed. If it is not, it must be one that can be unrolled."""
-        if guards.reason and not self.can_unroll:
+        reason = guards.reason or (
+            guards.calls_type and guards.compares_identity and "it tests a type with `is`"
+        )
+        if reason and not self.can_unroll:
             raise TraceError(
-                f"this loop's body must run once for each turn, as {guards.reason}: that takes a range of at "
+                f"this loop's body must run once for each turn, as {reason}: that takes a range of at "
                 f"most {MOST_UNROLLED} turns that is known when compiling"
             )
-        return not guards.reason
+        return not reason
 
     def __iter__(self) -> Iterator[Any]:
         """For a loop that is not transformed, as it has no source. Its variables are those of a frame."""
         frame = sys._getframe(1)
         if not _starts_for_statement(frame):
             return iter(self.unrolled())
-        guards = _guards(self._kernel, frame.f_locals.values())
-        # Nothing can be undone from here, so a body that might change a container is not tried.
-        if not self.may_roll(guards) or (guards.contents and self.can_unroll):
+        guards = BodyGuards(self._kernel, frame.f_locals.values(), _is_traced, carries_cells=False)
+        if not self.may_roll(guards):
             return iter(self.unrolled())
-        rolling = Rolling(
-            current_trace(), self.bounds, lambda: dict(frame.f_locals), _setter(frame), guards.contents
-        )
+        rolling = Rolling(current_trace(), self.bounds, lambda: dict(frame.f_locals), _setter(frame), guards)
         return rolling.turns(f"{frame.f_code.co_filename}:{frame.f_lineno}")
 
     def __len__(self) -> int:
@@ -124,6 +123,11 @@ def _starts_for_statement(frame: FrameType) -> bool:
     names = (dis.opname[op] for op in frame.f_code.co_code[frame.f_lasti :: 2])
     ahead = (name for name in names if name not in ("CACHE", "EXTENDED_ARG"))
     is_plain = not frame.f_code.co_flags & inspect.CO_GENERATOR and not frame.f_code.co_name.endswith("comp>")
+    # From Python 3.12 a comprehension is inlined, under a handler that starts by swapping its variables back.
+    is_plain &= not any(
+        it.start <= frame.f_lasti < it.end and dis.opname[frame.f_code.co_code[it.target]] == "SWAP"
+        for it in dis.Bytecode(frame.f_code).exception_entries  # type: ignore[attr-defined]
+    )
     return is_plain and (next(ahead), next(ahead)) == ("GET_ITER", "FOR_ITER")
 
 

@@ -13,12 +13,25 @@ from rawkern._core import dtypes
 from rawkern._core.dtypes import BOOL, FLOAT64, INT64, INTEGERS, DType
 from rawkern._scalar.term import Term
 from rawkern._scalar.trace import TraceError
-from rawkern._scalar.tracer import UFUNC_OF_OPERATOR, Tracer, Weak, apply_ufunc, as_term, host_value, kind_of
+from rawkern._scalar.tracer import (
+    COMPARISONS,
+    UFUNC_OF_OPERATOR,
+    Tracer,
+    Weak,
+    apply_ufunc,
+    as_term,
+    host_value,
+    kind_of,
+)
 
 if TYPE_CHECKING:
     from rawkern._jit.intervals import Intervals
 
 DTYPES: dict[type, DType] = {bool: BOOL, int: INT64, float: FLOAT64}
+# The host cannot see a bound from the device. It refuses what would pass int64 for one of even this size.
+MODEST = 2**14
+# These give the same value whether a narrow block is widened or not.
+_NEVER_WRAP = ("right_shift", "bitwise_and", "bitwise_or", "bitwise_xor", "remainder", "minimum", "maximum")
 
 
 class Number(NamedTuple):
@@ -26,7 +39,8 @@ class Number(NamedTuple):
 
     kind: type
     slot: int  # of its interval, if it is an int
-    is_proved: bool  # false if it depends on a bound from the device, so that its interval is far too wide
+    is_proved: bool  # false if it depends on a bound from the device, so that its interval is a guess
+    is_wide: bool  # whether it may then pass int32, so that it is an int64 beside any block of integers
 
 
 def number_of(value: Any) -> Number | None:
@@ -55,12 +69,19 @@ def slot_of(intervals: "Intervals", value: Any) -> int:
     if not isinstance(value, Tracer):
         return intervals.known(host_value(value), host_value(value))
     limits = (0, 1) if value.dtype == BOOL else (np.iinfo(value.dtype).min, np.iinfo(value.dtype).max)
-    # No loop counts past 2**62, which leaves its counter room for a step.
-    return intervals.known(host_value(max(limits[0], -(2**62))), host_value(min(limits[1], 2**62)))
+    return intervals.known(host_value(max(limits[0], -MODEST)), host_value(min(limits[1], MODEST)))
 
 
 def is_proved(*values: Any) -> bool:
     return all((number := number_of(it)) and number.is_proved for it in values if isinstance(it, Tracer))
+
+
+def is_wide(*values: Any) -> bool:
+    return any(
+        number.is_wide if (number := number_of(it)) else not np.can_cast(it.dtype, np.int32)
+        for it in values
+        if isinstance(it, Tracer)
+    )
 
 
 def operate(trace: Any, method: str, operands: Sequence[Any]) -> Any:
@@ -68,6 +89,8 @@ def operate(trace: Any, method: str, operands: Sequence[Any]) -> Any:
     kinds = [python_type(it) for it in operands]
     if not all(kinds) or not any(map(number_of, operands)):
         return None
+    if method == "invert" and kinds == [bool]:
+        return None  # it negates a mask, where Python would give -1 or -2
     if method == "divmod":
         return operate(trace, "floordiv", operands), operate(trace, "mod", operands)
     samples = [kind(1) for kind in filter(None, kinds)]
@@ -84,14 +107,13 @@ def operate(trace: Any, method: str, operands: Sequence[Any]) -> Any:
         if kind is int
         else -1
     )
-    return marked(result.term, Number(kind, slot, is_proved(*operands)))
+    may_grow = method in ("mul", "lshift", "pow") and not is_proved(*operands)
+    wide = kind is int and (may_grow or is_wide(*operands))
+    return marked(result.term, Number(kind, slot, is_proved(*operands), wide))
 
 
-def weakened(trace: Any, operands: Sequence[Any], is_exact: bool) -> Sequence[Any]:
-    """The operands of an elementwise function, with each such number in the dtype of the blocks beside it.
-
-    `is_exact` says that integers are not converted, as in a comparison.
-    """
+def weakened(trace: Any, operands: Sequence[Any], name: str) -> Sequence[Any]:
+    """The operands of an elementwise function, with each such number in the dtype of the blocks beside it."""
     numbers = list(map(number_of, operands))
     if not any(numbers) or all(map(python_type, operands)):
         return operands
@@ -99,9 +121,15 @@ def weakened(trace: Any, operands: Sequence[Any], is_exact: bool) -> Sequence[An
         it.kind if it and it.kind is not bool else kind_of(x) for it, x in zip(numbers, operands, strict=True)
     ]
     dtype = dtypes.result_type(*kinds)
+    is_exact = name in COMPARISONS or name == "divide" or any(it and it.is_wide for it in numbers)
     if is_exact and dtype in INTEGERS:
         return operands
-    if dtype in INTEGERS and dtype.itemsize < 4 and any(it and it.kind is int for it in numbers):
+    ints = [it for it in numbers if it and it.kind is int]
+    if (
+        dtype in INTEGERS
+        and dtype.itemsize < 4
+        and not all(it.is_proved and name in _NEVER_WRAP for it in ints)
+    ):
         raise TraceError(
             f"a Python int that a loop changes may not fit a block of {dtype}: convert either with .to(dtype)"
         )

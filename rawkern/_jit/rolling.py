@@ -5,17 +5,26 @@ variables of the program, the statements are forgotten, and the body runs again,
 new. That run is the loop.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from types import MethodType
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from rawkern._core.dtypes import INT32, INT64, DType
+from rawkern._core.dtypes import INT32, INT64, UINT64, DType
 from rawkern._core.spec import Shape
 from rawkern._jit.intervals import Carried
-from rawkern._jit.program import Statement, Variable
-from rawkern._jit.python_numbers import DTYPES, Number, is_proved, marked, number_of, python_type, slot_of
+from rawkern._jit.program import Statement, Variable, walk
+from rawkern._jit.python_numbers import (
+    DTYPES,
+    Number,
+    is_proved,
+    is_wide,
+    marked,
+    number_of,
+    python_type,
+    slot_of,
+)
 from rawkern._jit.values import (
     Block,
     BlockTrace,
@@ -24,7 +33,7 @@ from rawkern._jit.values import (
     number_in,
     shape_of,
 )
-from rawkern._python.guards import Contents
+from rawkern._python.guards import BodyGuards
 from rawkern._scalar.trace import TraceError
 from rawkern._scalar.tracer import Traced, Tracer, Weak, as_term
 
@@ -64,15 +73,10 @@ class Rolling:
         bounds: tuple[Any, ...],
         read: Callable[[], dict[str, Any]],
         write: Callable[[dict[str, Any]], None],
-        contents: Sequence[Contents],
+        guards: BodyGuards,
     ) -> None:
-        self.trace, self._bounds, self._read, self._write, self._contents = (
-            trace,
-            bounds,
-            read,
-            write,
-            contents,
-        )
+        self.trace, self._bounds, self._guards = trace, bounds, guards
+        self._read, self._write = read, write
         self.before = read()
         self.kinds: dict[str, _Kind | None] = {}  # None for what changes but cannot be carried
         self._outer: tuple[list[Any], ...] = (trace.statements, trace.intervals.steps, trace.open_loops)
@@ -83,17 +87,12 @@ class Rolling:
         )
         self.dtype = trace.index if is_narrow else INT64
 
-    @property
-    def has_lost(self) -> bool:
-        """Whether the body changes a variable that the loop cannot carry."""
-        return None in self.kinds.values()
-
     def undo(self) -> None:
         """Put the trace, the variables and the containers back as they were before the loop."""
         self._rewind()
         del self.trace.open_loops[self._lengths[2] :]
         self._write(self.before)
-        for contents in self._contents:
+        for contents in self._guards.contents:
             contents.restore()
 
     def _rewind(self) -> None:
@@ -108,19 +107,24 @@ class Rolling:
         outer, outer_steps, _ = self._outer
         start, stop, step = (as_term(trace, bound, self.dtype) for bound in self._bounds)
         trace.open_loops.append(place)
+        reductions = []  # their lengths, in each run
         while True:
             (counter,) = trace.emit("assign", [start], 1, [Variable("computed", self.dtype, 1)])
             entering = self.before | {name: self._hold(name, self.before[name]) for name in self.kinds}
             inside, trace.statements, intervals.steps = trace.visible.copy(), [], []
             self._write(entering)
-            counted = Number(int, intervals.new_slot(), is_proved(*self._bounds))
+            counted = Number(int, intervals.new_slot(), is_proved(*self._bounds), is_wide(*self._bounds))
             yield marked(counter, counted)
             trace.check_loops_ended(place)
             leaving = self._read()
+            reductions.append([it.length for it in walk(trace.statements) if it.op == "reduce"])
             if not self._learn(entering, leaving, visible):
                 break
             self._rewind()
         trace.open_loops.pop()
+        for name, kind in self.kinds.items():
+            if kind and kind.shape != shape_of(self.before[name]) and reductions[0] != reductions[-1]:
+                raise first_turn_differs(name)
 
         ints = [name for name, kind in self.kinds.items() if kind and kind.number and kind.number.kind is int]
         ends = [slot_of(intervals, leaving[name]) for name in ints]
@@ -171,11 +175,13 @@ class Rolling:
             own = number_of(value) if is_result else kind.number._replace(slot=trace.intervals.new_slot())
             return marked(term, own or kind.number)
         block = Block(trace, term, kind.shape)
+        if not is_result:
+            vars(block)["first"] = name, like  # for `isinstance`
         return Pointer(like.array, like.dtype, block) if isinstance(like, Pointer) else block
 
     def _learn(self, entering: dict[str, Any], leaving: dict[str, Any], visible: set[int]) -> bool:
         """Note what a run of the body changed. Returns whether any of that is news."""
-        for contents in self._contents:
+        for contents in self._guards.contents:
             if not contents.is_unchanged():
                 raise TraceError(
                     f"a loop cannot change the contents of {contents.name}: carry plain variables"
@@ -184,7 +190,17 @@ class Rolling:
         for name, value in entering.items():
             if known.get(name, True) and not _is_same(value, leaving.get(name)):
                 self.kinds[name] = self._join(self.before[name], value, leaving.get(name), visible)
+                if self._may_tell_apart(self.before[name], leaving.get(name), self.kinds[name]):
+                    raise first_turn_differs(name)
         return known != self.kinds
+
+    def _may_tell_apart(self, first: Any, new: Any, kind: _Kind | None) -> bool:
+        """Whether the body might find, with `is`, a difference that no stand-in can show."""
+        if first is None or new is None:
+            return self._guards.compares_none
+        if kind is None:
+            return self._guards.compares_identity and not isinstance(first, Traced | Pointer | Lost)
+        return self._guards.compares_identity and type(first) is bool
 
     def _join(self, first: Any, old: Any, new: Any, visible: set[int]) -> _Kind | None:
         if len({value.array if isinstance(value, Pointer) else None for value in (first, old, new)}) > 1:
@@ -199,10 +215,21 @@ class Rolling:
         kinds = python_type(old), python_type(new)
         if all(kinds):
             kind = next(it for it in (float, int, bool) if it in kinds)
-            return _Kind(DTYPES[kind], (), Number(kind, -1, is_proved(old, new, *self._bounds)))
+            return _Kind(
+                DTYPES[kind], (), Number(kind, -1, is_proved(old, new, *self._bounds), is_wide(old, new))
+            )
+        if kinds[0] is float and new.dtype in (INT64, UINT64):
+            raise TraceError(f"a loop cannot carry a float that turns into {new.dtype}: start from an int")
         # A Python number takes the dtype of the block that replaces it.
-        weak = [(python_type(it) or bool)(0) if number_of(it) else it for it in (old, new)]
-        return _Kind(self.trace.dtype_of(*weak), shape_of(old, new))
+        weak = kinds[0](0) if kinds[0] and number_of(old) else old
+        return _Kind(self.trace.dtype_of(weak, new), shape_of(old, new))
+
+
+def first_turn_differs(name: str) -> TraceError:
+    return TraceError(
+        f"a loop's body stands for every turn, but it treats the first value of {name} differently: "
+        "give it the kind and shape of the later ones"
+    )
 
 
 class Lost:

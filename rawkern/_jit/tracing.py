@@ -14,11 +14,12 @@ from rawkern._core.dtypes import FLOAT32, FLOAT64, INT64, DType
 from rawkern._jit import operations
 from rawkern._jit.loops import block_range, run_loop
 from rawkern._jit.python_numbers import python_type
+from rawkern._jit.rolling import first_turn_differs
 from rawkern._jit.values import Block, BlockTrace, Pointer, current_trace, shape_of
 from rawkern._python.control_flow import LOOP, with_loops_as_calls
 from rawkern._scalar.program import active_trace, is_user_file
 from rawkern._scalar.trace import TraceError
-from rawkern._scalar.tracer import Traced, Weak
+from rawkern._scalar.tracer import Traced, Tracer, Weak
 
 _NO_BRANCH = (
     "a kernel cannot branch on a run-time value: use a mask or rl.where(condition, a, b), "
@@ -62,7 +63,11 @@ def _builtin(name: str, elementwise: Callable[[Any, Any], Block]) -> Callable[..
 
 def _isinstance(value: Any, kinds: Any) -> bool:
     kind = python_type(value)
-    return issubclass(kind, kinds) if kind else isinstance(value, kinds)
+    found = issubclass(kind, kinds) if kind else isinstance(value, kinds)
+    carried = vars(value).get("first") if isinstance(value, Tracer) else None
+    if carried and _isinstance(carried[1], kinds) != found:
+        raise first_turn_differs(carried[0])
+    return found
 
 
 _BUILTINS = vars(builtins) | {

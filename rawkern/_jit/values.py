@@ -51,8 +51,8 @@ class BlockTrace(Trace):
     def operate(self, method: str, operands: Sequence[Any]) -> Any:
         return python_numbers.operate(self, method, operands)
 
-    def weakened(self, operands: Sequence[Any], is_exact: bool = False) -> Sequence[Any]:
-        return python_numbers.weakened(self, operands, is_exact)
+    def weakened(self, operands: Sequence[Any], name: str = "") -> Sequence[Any]:
+        return python_numbers.weakened(self, operands, name)
 
     def variable(self, variable: Variable) -> Term:
         """Add a variable. One that is not computed has the same value everywhere, and is added once."""

@@ -29,6 +29,7 @@ class Load(NamedTuple):
 class _Sign(enum.Enum):
     STORE = enum.auto()
     IDENTITY = enum.auto()
+    NONE = enum.auto()
 
 
 class _ClosureStore(NamedTuple):
@@ -41,6 +42,7 @@ class Summary(NamedTuple):
     closure_stores: tuple[str, ...]  # the variables of its closure that it sets
     may_store: bool  # whether it has a form of words that can change an array
     compares_identity: bool  # whether it uses `is` on anything but None
+    compares_none: bool
 
 
 def reaches_inside(attribute: str) -> bool:
@@ -55,7 +57,9 @@ def summarise(code: CodeType) -> Summary:
     loads = tuple(dict.fromkeys(it for it in found if isinstance(it, Load)))
     obstacle = next((it for it in found if isinstance(it, str)), "")
     stores = tuple(it.name for it in found if isinstance(it, _ClosureStore))
-    return Summary(loads, obstacle, stores, _Sign.STORE in found, _Sign.IDENTITY in found)
+    return Summary(
+        loads, obstacle, stores, _Sign.STORE in found, _Sign.IDENTITY in found, _Sign.NONE in found
+    )
 
 
 def _scan(code: CodeType, outside: set[str]) -> Iterator[Load | _ClosureStore | str | _Sign]:
@@ -81,6 +85,8 @@ def _scan(code: CodeType, outside: set[str]) -> Iterator[Load | _ClosureStore | 
             yield f"reads the attribute {it.argval}"
         elif it.opname == "IS_OP" and (it.offset in targets or not _is_singleton(instructions[at - 1])):
             yield _Sign.IDENTITY
+        elif it.opname == "IS_OP" or it.opname.endswith("_NONE"):
+            yield _Sign.NONE
         elif it.opname in ("STORE_SUBSCR", "STORE_SLICE") or (
             it.opname == "BINARY_OP" and it.argrepr[-1] == "="
         ):

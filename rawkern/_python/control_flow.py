@@ -105,6 +105,9 @@ class _Loops(ast.NodeTransformer):
     def visit_FunctionDef(self, node: ast.FunctionDef) -> ast.AST:
         return node
 
+    def visit_ClassDef(self, node: ast.ClassDef) -> ast.AST:
+        return node
+
     def visit_AnnAssign(self, node: ast.AnnAssign) -> ast.AST:
         """A name that is nonlocal cannot be annotated."""
         return ast.copy_location(ast.Assign([node.target], node.value) if node.value else ast.Pass(), node)

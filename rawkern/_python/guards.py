@@ -20,6 +20,7 @@ from types import (
     GetSetDescriptorType,
     MemberDescriptorType,
     NoneType,
+    SimpleNamespace,
     WrapperDescriptorType,
 )
 from typing import Any
@@ -33,6 +34,7 @@ from rawkern._python.purity import is_pure
 IMMUTABLE = frozenset({NoneType, EllipsisType, bool, int, float, complex, str, bytes, range})
 MAX_GUARDED_ITEMS = 256
 _MISSING = object()
+_CACHED = type(functools.cache(len))
 
 
 class Wrapper:
@@ -87,8 +89,7 @@ class Guards:
     `is_traced` recognises the values whose every use the trace records, such as a fused function's arrays.
     `is_foreign` recognises another library's arrays, which make a function open, though it may only read.
     With `guards_contents`, short lists, dicts and NumPy arrays count as closed, and are guarded item by item.
-    The caller must then check after the trace that it has changed none. With `owns_closure`, the function
-    may set the variables of its own closure, as the body of a loop does.
+    The caller must then check after the trace that it has changed none.
     """
 
     def __init__(
@@ -99,15 +100,14 @@ class Guards:
         is_traced: Callable[[Any], bool] = lambda value: False,
         is_foreign: Callable[[Any], bool] = lambda value: False,
         guards_contents: bool = False,
-        owns_closure: bool = False,
     ) -> None:
         self.reason = ""
         self.compares_identity = False  # whether it uses `is` on anything but None
+        self.compares_none = False
         self.values: list[Any] = []  # what the reads gave
         self.contents: list[Contents] = []
         self._reads: list[Callable[[], Any]] = []
         self._is_traced, self._is_foreign, self._guards_contents = is_traced, is_foreign, guards_contents
-        self._owner = function if owns_closure else None
         self._seen: dict[int, Any] = {}
         self._may_store = False
         try:
@@ -191,8 +191,9 @@ class Guards:
         summary, own = summarise(code), function.__name__
         if summary.obstacle:
             raise _Open(f"{own} {summary.obstacle}")
-        if summary.closure_stores and function is not self._owner:
-            raise _Open(f"{own} sets the variable {summary.closure_stores[0]} of its closure")
+        for name in summary.closure_stores:
+            self._visit_store(function, name)
+        self.compares_none |= summary.compares_none
         self.compares_identity |= summary.compares_identity
         self._may_store |= summary.may_store
         defaults = self._read(getattr, function, "__defaults__")
@@ -206,6 +207,9 @@ class Guards:
             if load[:2] not in roots:
                 roots[load[:2]] = self._root(function, load)
             self._follow(roots[load[:2]], load)
+
+    def _visit_store(self, function: Any, name: str) -> None:
+        raise _Open(f"{function.__name__} sets the variable {name} of its closure")
 
     def _root(self, function: Any, load: Load) -> Any:
         if not load.is_global:
@@ -246,6 +250,53 @@ class Guards:
                     found += (it for it in _unwrapped(value) if not _is_generated(it))
         for value in found:
             self._visit(value, f"an attribute of {cls.__name__}")
+
+
+class BodyGuards(Guards):
+    """For the body of a loop. These hold for one trace only, so they can watch more than a call's guards do.
+
+    With `carries_cells`, a function may set the variables of its closure, which are then in `cells`.
+    """
+
+    def __init__(
+        self, function: Any, settings: Iterable[Any], is_traced: Callable[[Any], bool], *, carries_cells: bool
+    ) -> None:
+        self.cells: list[tuple[str, CellType]] = []
+        self.calls_type, self._carries_cells = False, carries_cells
+        super().__init__(function, settings, is_traced=is_traced)
+
+    def _visit(self, value: Any, name: str) -> None:
+        self.calls_type |= value is type
+        if type(value) is _CACHED:
+            super()._visit(value.__wrapped__, name)
+        elif not any(value is it for it in (print, type, hasattr)):
+            super()._visit(value, name)
+
+    def _visit_store(self, function: Any, name: str) -> None:
+        if not self._carries_cells:
+            super()._visit_store(function, name)
+        self.cells.append((name, function.__closure__[function.__code__.co_freevars.index(name)]))
+
+    def _parts(self, value: Any, name: str) -> list[Any]:
+        kind = type(value)
+        if kind in (list, dict) or (kind is np.ndarray and not value.dtype.hasobject):
+            self.contents.append(Contents(value, name))
+            return self.contents[-1].parts
+        bases = [it for it in kind.__mro__ if it not in (object, SimpleNamespace)]
+        # A user's class with no slots keeps all of an object's state in its dict.
+        is_plain = all("__module__" in vars(it) and not _is_standard(it.__module__) for it in bases)
+        if (
+            is_plain
+            and hasattr(value, "__dict__")
+            and not hasattr(kind, "__slots__")
+            and not tree.contents(value)
+        ):
+            members = [
+                it for base in bases for it in vars(base).items() if it[0] != "__init__" and _can_be_used(*it)
+            ]
+            methods = [it for _, member in members for it in _unwrapped(member) if not _is_generated(it)]
+            return [vars(value), *methods]
+        return super()._parts(value, name)
 
 
 def cell_value(cell: CellType, default: Any = _MISSING) -> Any:

@@ -78,7 +78,7 @@ class Trace(Builder):
     def operate(self, method: str, operands: Sequence[Any]) -> Any:
         """A Python operator's result, where this kind of trace has a rule of its own for it, or else None."""
 
-    def weakened(self, operands: Sequence[Any], is_exact: bool = False) -> Sequence[Any]:
+    def weakened(self, operands: Sequence[Any], name: str = "") -> Sequence[Any]:
         """The operands of an elementwise function, after any conversion that this kind of trace makes."""
         return operands
 

@@ -256,7 +256,7 @@ def _natural(exponent: int) -> int:
 
 def apply_ufunc(name: str, *operands: Any) -> Any:
     trace, shape = trace_of(operands), joint_shape(operands)
-    operands = tuple(trace.weakened(operands, name in COMPARISONS or name == "divide"))
+    operands = tuple(trace.weakened(operands, name))
     kinds = [kind_of(operand) for operand in operands]
     has_int = any(kind is int for kind in kinds)
     if name.startswith("logical_"):

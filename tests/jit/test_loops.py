@@ -1,5 +1,6 @@
 """A loop in a block program gives what Python would give, or raises at the user's line."""
 
+import functools
 import inspect
 import random
 import types
@@ -94,7 +95,11 @@ def doubles(x, n):
     time = 0.0
     for i in range(n):
         time += 0.1 + 0.5**i * WINDOW.size / (i + 1)
-    return int(time * 1e12) if type(time) is float else (time * 1e12).to(rl.int64)
+    return (
+        int(time * 1e12)
+        if isinstance(time, float) and not hasattr(time, "to")
+        else (time * 1e12).to(rl.int64)
+    )
 
 
 def weak_beside_a_block(x, n):
@@ -123,16 +128,38 @@ def nested(x, n):
     return hashed + triangle + steps
 
 
+class Scaler:
+    def __init__(self, factor):
+        self.factor = factor
+
+    def apply(self, value, settings):
+        return value * self.factor + settings.shift
+
+
+SCALER, SETTINGS, TABLE = Scaler(3), types.SimpleNamespace(shift=2), list(range(300))
+
+
+@functools.cache
+def square(value):
+    return value * value
+
+
+def through_objects(x, n):
+    total = 0
+    for _ in range(n):
+        total += SCALER.apply(x, SETTINGS) * square(3) + TABLE[7] + hasattr(x, "dtype")
+    return total
+
+
 TURN_BY_TURN = [
     from_an_iterator,
     from_a_generator,
     from_a_list,
-    from_a_helpers_state,
     from_an_object,
     by_the_counter,
     with_a_tuple,
 ]
-ROLLED = [powers, large_products, doubles, weak_beside_a_block, nested]
+ROLLED = [powers, large_products, doubles, weak_beside_a_block, nested, through_objects]
 
 
 def run(function, n, *, constant, source=True):
@@ -153,12 +180,14 @@ def expected(function, n):
         return int(function(np.int32(3), n))
 
 
-@pytest.mark.parametrize("function", TURN_BY_TURN + ROLLED)
+@pytest.mark.parametrize("function", [*TURN_BY_TURN, *ROLLED, from_a_helpers_state])
 def test_a_range_that_is_known_when_compiling(function):
-    assert run(function, 9, constant=True) == (expected(function, 9), function in ROLLED)
+    assert run(function, 9, constant=True) == (expected(function, 9), function not in TURN_BY_TURN)
 
 
-@pytest.mark.parametrize("function", TURN_BY_TURN[:5] + ROLLED)
+@pytest.mark.parametrize(
+    "function", [from_an_iterator, from_a_generator, from_a_helpers_state, from_an_object, *ROLLED]
+)
 def test_a_kernel_with_no_source(function):
     assert run(function, 9, constant=True, source=False)[0] == expected(function, 9)
 
@@ -241,3 +270,109 @@ def test_an_edited_file_is_not_taken_for_the_source(tmp_path):
     path.write_text(text.replace("+= 1", "+= 2"))
     rk.jit(names["f"])[1](out, 9)
     assert int(out) == 9
+
+
+def _by_none(x, n):
+    started, total = None, 0
+    for _ in range(n):
+        total += 100 if started is None else x
+        started = True
+    return total
+
+
+def _by_identity(x, n):
+    first, total = True, 0
+    for _ in range(n):
+        total += 100 if first is True else x
+        first = False
+    return total
+
+
+def _by_class(x, n):
+    total = 0
+    for _ in range(n):
+        total = x + (100 if isinstance(total, int) else total)
+    return total
+
+
+def _by_type(x, n):
+    total = 0
+    for i in range(n):
+        total += 1 if type(i) is int else 100
+    return total
+
+
+def _float_then_int64(x, n):
+    last = 0.5
+    for _ in range(n):
+        last = x * np.int64(2**60) + 1
+    return last
+
+
+@pytest.mark.parametrize("function", [_by_none, _by_identity, _by_class, _by_type, _float_then_int64])
+def test_what_a_stand_in_would_hide_runs_turn_by_turn(function):
+    assert run(function, 9, constant=True) == (expected(function, 9), False)
+    with pytest.raises(rk.TraceError, match=r"test_loops.py:\d+"):
+        run(function, 9, constant=False)
+
+
+def _narrow_then_counted(x, n):
+    last = x.to(rl.uint8)
+    for i in range(n):
+        last = i * 10**9
+    return last
+
+
+def _scalar_then_block(x, n):
+    weights, total = 1, 0
+    for _ in range(n):
+        total += rl.sum(weights)
+        weights = rl.arange(0, 4)
+    return total
+
+
+def _leftovers(x, n):
+    total = 0
+    for i in range(n):
+        at = i + rl.arange(0, 4)
+        total += rl.sum(at)
+    for i in range(n):
+        for j in range(1024):
+            at = x + j.to(rl.int32)
+            total += at + i.to(rl.int32)
+    return total
+
+
+def _loaded_bounds(x, n):
+    total, turns, start = 0, 0, x.to(rl.int64) + 2**40
+    for t in range(start, start + 2):
+        for j in range(x):
+            turns += 1
+            total += rl.max(t * 4 + rl.arange(0, 4)) + rl.max(j * 10**10 + rl.arange(0, 4))
+    return total + turns
+
+
+def _bits_and_masks(x, n):
+    total = 0
+    for i in range(n):
+        total += rl.where(~(i == 0), (x.to(rl.uint8) >> i) & 1, 5).to(rl.int32)
+    return total
+
+
+def _in_a_comprehension(x, n):
+    return sum([1 for _ in range(2) for _ in range(n)])
+
+
+@pytest.mark.parametrize(
+    ("function", "value"),
+    [
+        (_narrow_then_counted, 8 * 10**9),
+        (_scalar_then_block, 1 + 8 * 6),
+        (_leftovers, 4 * 36 + 9 * 6 + sum(3 + i + j for i in range(9) for j in range(1024))),
+        (_loaded_bounds, sum((2**40 + t) * 4 + j * 10**10 + 7 for t in (3, 4) for j in range(3))),
+        (_bits_and_masks, 5 + 1),
+        (_in_a_comprehension, 18),
+    ],
+)
+def test_kinds_of_value_in_a_loop(backend, function, value):
+    assert run(function, 9, constant=True)[0] == value
