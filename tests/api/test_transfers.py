@@ -42,6 +42,40 @@ def test_pinned_memory_outlives_its_copy_and_orders_the_next():
         assert_close(y[500:], np.full(500, 3))
 
 
+def stored(value, where=True):
+    x = rk.zeros((1, 2, 2), int)
+    if where is True:
+        x[...] = value
+    else:
+        rk.copyto(x, value, where=where)
+    return x
+
+
+READERS = {
+    "list": (int, lambda host: rk.asarray([host, host])),
+    "nested": (int, lambda host: rk.array(([host[0], [1, 1]],))),
+    "reordered": (int, lambda host: rk.asarray(host, order="F")),
+    "asnumpy": (int, lambda host: rk.asnumpy([host])),
+    "assignment": (int, lambda host: stored([host])),
+    "indices": (int, lambda host: rk.arange(2)[[host]]),
+    "take": (int, lambda host: rk.take(rk.arange(2), [host])),
+    "one index": (int, lambda host: rk.take(rk.arange(2), host[0, 0, ...])),
+    "mask": (bool, lambda host: rk.ones((2, 2))[host].sum() / 4),
+    "where": (bool, lambda host: stored(1, [host])),
+    "one where": (bool, lambda host: stored(1, host[0, 0, ...])),
+}
+
+
+@pytest.mark.parametrize("name", READERS)
+def test_host_data_is_read_after_the_copy_into_it(name):
+    dtype, read = READERS[name]
+    host = pinned(np.zeros((2, 2), dtype))
+    with rk.Stream():
+        busy()
+        rk.copyto(host, rk.ones((2, 2), dtype))
+    assert (rk.asnumpy(read(host)) == 1).all()
+
+
 def test_asarray_is_done_with_its_source():
     host = pinned(np.ones(1000))
     with rk.Stream():

@@ -8,7 +8,7 @@ from typing import Any, get_args
 import numpy as np
 
 from rawkern._api.interop.placement import on_operands_gpu
-from rawkern._api.interop.transfer import allocate, asnumpy, refuse_masked, upload
+from rawkern._api.interop.transfer import allocate, asnumpy, read_host, refuse_masked, upload
 from rawkern._api.numpy import elementwise
 from rawkern._api.numpy.assignment import assign
 from rawkern._api.numpy.inspection import can_cast
@@ -93,7 +93,7 @@ def _check_cast(source: np.dtype, target: DType, casting: Casting) -> None:
 
 
 def _as_mask(where: Any, shape: Shape) -> Any:
-    mask = np.asarray(where, bool) if isinstance(where, int | list | tuple) else _as_source(where)
+    mask = read_host(where, bool) if isinstance(where, int | list | tuple) else _as_source(where)
     if getattr(mask, "dtype", None) != dtypes.BOOL:
         raise TypeError(f"where must hold booleans, not {getattr(mask, 'dtype', type(mask).__name__)}")
     _check_broadcast(mask.shape, shape)
@@ -110,7 +110,9 @@ def _on_device(value: Any, dtype: DType) -> Array:
 
 def _to_device(target: Array, source: Any, mask: Any = None) -> None:
     if mask is not None:
-        mask = _on_device(mask if mask.ndim or isinstance(mask, Array) else bool(mask), dtypes.BOOL)
+        if not mask.ndim and not isinstance(mask, Array):
+            mask = bool(read_host(mask))
+        mask = _on_device(mask, dtypes.BOOL)
         assign(target, elementwise.where(mask, _on_device(source, target.dtype), target))
     elif not isinstance(source, np.ndarray):
         assign(target, source)

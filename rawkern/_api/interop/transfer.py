@@ -22,6 +22,7 @@ from rawkern.typing import ArrayLike, OrderOrKeep
 # A view that spans no more than this comes to the host with its gaps, which saves a launch.
 _SMALL_SPAN = 2**16
 _LARGE_SPAN = 2**20  # past this, a GPU changes the order: the host is slow at that
+_NUMBERS = frozenset({bool, int, float, complex})
 
 
 def allocate(shape: Shape, dtype: DType, strides: Shape | None = None) -> Array:
@@ -48,6 +49,20 @@ def refuse_masked(host: Any) -> None:
                 refuse_masked(item)
     elif isinstance(host, np.ma.MaskedArray) and np.ma.is_masked(host):
         raise TypeError("a masked array would lose its mask: pass its .filled(value)")
+
+
+def read_host(host: Any, dtype: Any = None, order: Any = None) -> np.ndarray:
+    """`numpy.asarray`, once the queued copies that use `host`, or an array in its nested lists, are done."""
+    _settle_nested(host)
+    return np.asarray(host, dtype, order)
+
+
+def _settle_nested(host: Any) -> None:
+    if isinstance(host, np.ndarray):
+        ordering.settle(host)
+    elif isinstance(host, list | tuple) and not _NUMBERS.issuperset(map(type, host)):
+        for item in host:
+            _settle_nested(item)
 
 
 def upload(host: np.ndarray, dtype: DType | None = None) -> Array:
@@ -86,7 +101,7 @@ def asnumpy(x: ArrayLike, order: OrderOrKeep = "C") -> np.ndarray:
         raise ValueError(f"order must be 'C', 'F' or 'K', not {order!r}")
     if isinstance(x, np.ndarray | np.generic | int | float | complex | list | tuple):
         refuse_masked(x)
-        return np.asarray(x, order=order)
+        return read_host(x, order=order)
     refuse_in_trace("a fused function cannot read an array on the host: to choose by it, write rk.where")
     x = as_operand(x)
     device = get_device(x._spec.device)

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from rawkern._api.interop.transfer import refuse_masked, upload
+from rawkern._api.interop.transfer import read_host, refuse_masked, upload
 from rawkern._api.numpy.complex_parts import is_complex
 from rawkern._api.operands import as_operand, check_writeable
 from rawkern._api.transforms.fused import Operation
@@ -79,7 +79,7 @@ def assign(target: Array, value: Any) -> None:
     refuse_masked(value)
     if isinstance(value, list | tuple):
         with get_device(target._spec.device).activate():
-            value = upload(np.array(value, target.dtype))
+            value = upload(read_host(value, target.dtype))
     source = without_leading_ones(as_operand(value), target.ndim)
     strides = broadcast_strides(source._spec, target.shape)
     if trace:

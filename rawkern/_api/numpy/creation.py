@@ -11,7 +11,7 @@ import numpy as np
 
 from rawkern._api.interop import exchange
 from rawkern._api.interop.placement import on_operands_gpu
-from rawkern._api.interop.transfer import allocate, refuse_masked, upload
+from rawkern._api.interop.transfer import allocate, read_host, refuse_masked, upload
 from rawkern._api.numpy import elementwise
 from rawkern._api.numpy.assignment import assign
 from rawkern._api.numpy.complex_parts import call_on_parts, joined
@@ -110,7 +110,7 @@ def asarray(
     refuse_masked(obj)
     if holds_device_array(obj):
         return asarray(_stacked(obj, dtype), order=order)
-    return upload(np.asarray(obj, None if isinstance(obj, np.ndarray) else dtype, order), dtype)
+    return upload(read_host(obj, None if isinstance(obj, np.ndarray) else dtype, order), dtype)
 
 
 @on_operands_gpu

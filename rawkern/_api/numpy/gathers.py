@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from rawkern._api.interop.placement import on_operands_gpu
-from rawkern._api.interop.transfer import asnumpy, refuse_masked
+from rawkern._api.interop.transfer import asnumpy, read_host, refuse_masked
 from rawkern._api.numpy.assignment import without_leading_ones
 from rawkern._api.numpy.complex_parts import call_on_parts, imag, is_complex, real
 from rawkern._api.numpy.creation import arange, asarray, full, upload_if_list
@@ -47,7 +47,7 @@ def as_indices(indices: Any, extent: int, axis: int | None, mode: str = "raise")
     refuse_masked(indices)
     indices = asarray(indices) if holds_device_array(indices) else indices
     on_host = isinstance(indices, _HOST_DATA)
-    given: Any = np.asarray(indices) if on_host else as_operand(indices)
+    given: Any = read_host(indices) if on_host else as_operand(indices)
     if on_host and not given.size:
         given = given.astype(INT64)
     if given.dtype.kind not in "iu":

@@ -7,7 +7,7 @@ import numpy as np
 
 from rawkern._api.interop import exchange
 from rawkern._api.interop.placement import on_operands_gpu
-from rawkern._api.interop.transfer import refuse_masked
+from rawkern._api.interop.transfer import read_host, refuse_masked
 from rawkern._api.numpy import assignment, swaps
 from rawkern._api.numpy.complex_parts import call_on_parts
 from rawkern._api.numpy.creation import asarray, full, upload_if_list
@@ -43,7 +43,7 @@ def _as_entry(entry: Any) -> Any:
     refuse_masked(entry)
     if holds_device_array(entry):
         return asarray(entry)
-    return np.asarray(entry) if isinstance(entry, _ARRAYS[1:]) else as_operand(entry)
+    return read_host(entry) if isinstance(entry, _ARRAYS[1:]) else as_operand(entry)
 
 
 def _is_mask(entry: Any) -> bool:
