@@ -8,8 +8,30 @@
 // keys count as rows of one matrix, and the grid's y splits the keys: each split then leaves its own
 // out and lse, for a reduction to merge. The grid's z takes COLUMNS of v's columns each.
 //
-// Constants: Output, DEPTH, COLUMNS, TILE, PAIRS, and those of warp_products.
+// With HIDES, all of a block's rows have the same row of the mask, and the keys that it hides are staged as
+// zeros, so that a NaN there is harmless: in v, and in k too if the mask is added to the scores.
+//
+// Constants: Output, DEPTH, COLUMNS, TILE, PAIRS, HIDES, and those of warp_products.
 #include "attention/warp_products.cuh"
+
+constexpr bool HIDES_K = HIDES && !is_same<Mask, boolean>;
+
+// A bit for each key of the tile at `top`, set if the row of the mask at `mask_at` shows it. Whole warps call this.
+// Places past the last key repeat its bit.
+DEVICE uint64 shown_keys(const AttentionParams& params, int64 mask_at, int top) {
+    static_assert(TILE <= 64);
+    uint64 shown = 0;
+    if constexpr (HIDES) {
+#pragma unroll
+        for (int part = 0; part < (TILE + 31) / 32; part++) {
+            const int key = min(top + 32 * part + int(threadIdx.x % 32), params.sizes.keys - 1);
+            const auto entry = read(params.arrays.mask, mask_at + key * params.masking.mask_key_stride);
+            const bool shows = HIDES_K ? Real(entry) != MINUS_INFINITY : bool(entry);
+            shown |= uint64(__ballot_sync(0xFFFFFFFF, shows)) << 32 * part;
+        }
+    }
+    return shown;
+}
 
 // `extents` has the head sizes of k, v and out.
 extern "C" __global__ void __launch_bounds__(THREADS)
@@ -48,16 +70,18 @@ attention_tiled(const T* q, const T* k, const T* v, Output* out, Real* lse, Stri
     // Stream the keys.
     OnlineSoftmax running = start_softmax();
     Real acc[COLUMNS / 2] = {}, scores[TILE / 2], rescale[2];
-    if (start < stop) stage<TILE, DEPTH>(keys, of_k, start);
+    uint64 shown = shown_keys(params, bounds[0].mask_at, start);
+    if (start < stop) stage<TILE, DEPTH, HIDES_K>(keys, of_k, start, shown);
 #pragma unroll 1
     for (int key = start; key < stop; key += TILE) {
         wait_for_copies();
-        stage<TILE, COLUMNS>(values, of_v, key);
+        stage<TILE, COLUMNS, HIDES>(values, of_v, key, shown);
         score<TILE, DEPTH>(scores, own, keys);
         step_softmax<TILE>(params, bounds, rng, running, scores, rescale, warp_top, key);
         scale_rows<COLUMNS>(acc, rescale);
+        shown = shown_keys(params, bounds[0].mask_at, key + TILE);  // while v is on its way
         wait_for_copies();
-        if (key + TILE < stop) stage<TILE, DEPTH>(keys, of_k, key + TILE);
+        if (key + TILE < stop) stage<TILE, DEPTH, HIDES_K>(keys, of_k, key + TILE, shown);
         accumulate<TILE, COLUMNS, COLUMNS>(acc, scores, values);
     }
     wait_for_copies();

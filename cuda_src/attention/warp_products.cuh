@@ -24,13 +24,16 @@ DEVICE const T* row_at(Matrix matrix, uint32 row) {
 }
 
 // Starts to copy COUNT rows into a tile, with zeros past the matrix. The whole block calls this.
-template <int COUNT, int DEPTH> DEVICE void stage(T* tile, Matrix matrix, int top) {
+// With HIDES, a row whose bit in `shown` is clear gets zeros too.
+template <int COUNT, int DEPTH, bool HIDES = false>
+DEVICE void stage(T* tile, Matrix matrix, int top, uint64 shown = 0) {
     constexpr int ACROSS = DEPTH / VECTOR, PIECES = COUNT * ACROSS;
 #pragma unroll
     for (int turn = 0; turn < (PIECES + THREADS - 1) / THREADS; turn++) {
         const uint32 piece = turn * THREADS + threadIdx.x;
         const int row = piece / ACROSS, column = piece % ACROSS * VECTOR, place = row * (DEPTH + PAD) + column;
-        const bool inside = top + row < matrix.rows && column < matrix.columns;
+        bool inside = top + row < matrix.rows && column < matrix.columns;
+        if constexpr (HIDES) inside &= shown >> (row & 63) & 1;
         const T* source = inside ? row_at(matrix, top + row) + column : matrix.start;
         if (PIECES % THREADS && piece >= PIECES) continue;
         if constexpr (ASYNC) copy_async(shared_address(tile + place), source, inside ? 16 : 0);

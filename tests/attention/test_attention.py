@@ -306,14 +306,38 @@ def test_bad_arrays_are_refused():
 
 
 @paths
-@pytest.mark.parametrize("kind", ["padding", "by head", pytest.param("added", marks=sweep)])
-def test_nan_at_a_key_that_the_mask_hides_is_harmless(backend, arch, dtype, size, kernels, kind):
-    hosts = inputs(dtype, 70, 90, size, batch=2, heads=(4, 2))
-    mask = sample((2, 1, 1, 90) if kind == "padding" else (2, 4, 70, 90), bool)
+@pytest.mark.parametrize(
+    ("queries", "shape", "added"),
+    [
+        pytest.param(70, (2, 1, 1), False, id="padding"),
+        pytest.param(70, (2, 4, 70), False, id="by head"),
+        pytest.param(70, (2, 4, 70), True, id="added", marks=sweep),
+        pytest.param(70, (2, 1, 1), True, id="added padding", marks=sweep),
+        pytest.param(1, (2, 1, 1), False, id="one query", marks=pytest.mark.twins),
+        pytest.param(1, (2, 1, 1), True, id="one query, added", marks=pytest.mark.twins),
+        pytest.param(1, (2, 4, 1), False, id="one query, by head", marks=sweep),
+    ],
+)
+def test_nan_at_a_key_that_the_mask_hides_is_harmless(
+    backend, arch, dtype, size, kernels, queries, shape, added
+):
+    hosts = inputs(dtype, queries, 90, size, batch=2, heads=(4, 2))
+    mask = sample((*shape, 90), bool)
     mask[0, :2, :, 5:40] = mask[1, :, :, 60:] = False
-    hidden = ~np.broadcast_to(mask, (2, 4, 70, 90)).reshape(2, 2, -1, 90).any(2)
+    hidden = ~np.broadcast_to(mask, (2, 4, queries, 90)).reshape(2, 2, -1, 90).any(2)
     spoilt = [host.copy() for host in hosts]
     spoilt[1][hidden], spoilt[2][hidden] = np.inf, np.nan
     with posing_as(arch):
-        given = np.where(mask, 0, -np.inf).astype(F32) if kind == "added" else mask
-        assert check(hosts, list(map(rk.asarray, spoilt)), mask=given) == kernels
+        given = np.where(mask, 0, -np.inf).astype(F32) if added else mask
+        ran = check(hosts, list(map(rk.asarray, spoilt)), backward=queries > 1, mask=given)
+    assert ran == (kernels if queries > 1 else {"attention_tiled"})
+
+
+@pytest.mark.parametrize("dtype", [bool, F32])
+@pytest.mark.parametrize(("heads", "shape"), [((4, 2), (2, 1, 1, 90)), ((2, 2), (2, 2, 1, 90))])
+def test_decoding_with_a_mask_needs_no_copy(dtype, heads, shape):
+    hosts, mask = inputs(F16, 1, 90, batch=2, heads=heads), sample(shape, dtype)
+    q, k, v, given = map(rk.asarray, (*hosts[:3], mask))
+    with posing_as(90):
+        assert kernels_run(lambda: rk.nn.attention(q, k, v, mask=given))[1] == ["attention_tiled"]
+        check(hosts, backward=False, mask=mask)

@@ -60,15 +60,18 @@ def plan_attention(plan: PlanBuilder, q: View, k: View, v: View, *rest: Any) -> 
     if 0 in (*q.shape[:3], problem.keys):
         out = _filled(plan, (*q.shape[:3], problem.value_size), problem.dtype, 0)
         return (out, _filled(plan, q.shape[:3], problem.real, -math.inf)) if wants_lse else out
-    if problem.mask and problem.mask.dtype != dtypes.BOOL:  # adding -inf to a NaN score does not hide it
-        k, v = _without_hidden(plan, problem, [k, v])
-    else:
-        (v,) = _without_hidden(plan, problem, [v])
+    # The tiled kernel can leave out hidden keys as it reads them, which saves the copies. TMA cannot.
+    hides = tiled.can_hide(problem) and not wgmma.suits_wgmma(plan, problem, (), MAX_SIZE)
+    if problem.mask and not hides:
+        if problem.mask.dtype == dtypes.BOOL:
+            (v,) = _without_hidden(plan, problem, [v])
+        else:  # adding -inf to a NaN score does not hide it
+            k, v = _without_hidden(plan, problem, [k, v])
     q, k, v = (problem.in_vectors(plan, view) for view in (q, k, v))
     if wgmma.suits_wgmma(plan, problem, (q, k, v), MAX_SIZE):
         out, lse = wgmma.launch_wgmma(plan, problem, q, k, v)
     else:
-        out, lse = tiled.launch_tiled(plan, problem, q, k, v, wants_lse)
+        out, lse = tiled.launch_tiled(plan, problem, q, k, v, wants_lse, hides)
     return (out, lse) if wants_lse else out
 
 

@@ -50,10 +50,21 @@ def _strides(views: dict[str, View]) -> dict[str, dict[str, Scalar]]:
     }
 
 
+def can_hide(problem: Problem) -> bool:
+    """Whether there is a mask, and all the queries that share a head of k and v have the same row of it."""
+    if problem.mask is None:
+        return False
+    _, head, query, _ = problem.mask.strides
+    return (problem.group == 1 or not head) and (problem.queries == 1 or not query)
+
+
 def launch_tiled(
-    plan: PlanBuilder, problem: Problem, q: View, k: View, v: View, wants_lse: bool
+    plan: PlanBuilder, problem: Problem, q: View, k: View, v: View, wants_lse: bool, hides: bool
 ) -> tuple[View, View]:
-    """Launch `attention_tiled`, and return out and lse. The lse is valid only if `wants_lse`."""
+    """Launch `attention_tiled`, and return out and lse. The lse is valid only if `wants_lse`.
+
+    With `hides`, which needs `can_hide`, the kernel reads zeros at the keys that the mask hides.
+    """
     mma, itemsize = _uses_mma(plan, problem), problem.dtype.itemsize
     # Dropout's bits follow the rows of a single head.
     pack = problem.group if problem.queries < WARP_ROWS * MAX_WARPS and not problem.dropout else 1
@@ -78,6 +89,7 @@ def launch_tiled(
         "COLUMNS": columns,
         "TILE": tile,
         "PAIRS": problem.value_size % 2 == 0,
+        "HIDES": hides,
     }
     plan.launch(
         "attention_tiled",

@@ -166,11 +166,13 @@ def build(
                         first_tile,
                         matrix_of(y1, strides_y1, extents.x1, batch, other_head, other_rows),
                         column,
+                        0,
                     )
                     stage(
                         second_tile,
                         matrix_of(y2, strides_y2, extents.x2, batch, other_head, other_rows),
                         column,
+                        0,
                     )
                     wait_for_copies()
                     score(scores, own1, first_tile)

@@ -8,8 +8,12 @@ v arrives while the scores are computed, and the next k while they are used. So 
 for each block of queries, and no score reaches memory. For few queries, `pack` heads that share their
 keys count as rows of one matrix, and the grid's y splits the keys: each split then leaves its own
 out and lse, for a reduction to merge. The grid's z takes COLUMNS of v's columns each.
+
+With HIDES, all of a block's rows have the same row of the mask, and the keys that it hides are staged as
+zeros, so that a NaN there is harmless: in v, and in k too if the mask is added to the scores.
 """
 
+import math
 from typing import Any
 
 from numba import cuda
@@ -40,11 +44,16 @@ from rawkern.numba_src.lib.base import (
     Pointer,
     Type,
     advance,
+    boolean,
     carve,
     compute_type,
+    device,
     int32,
+    int64,
+    read,
     registers,
     uint8,
+    uint32,
     uint64,
     unrolled,
 )
@@ -61,19 +70,37 @@ def build(
     COLUMNS: int,
     TILE: int,
     PAIRS: bool,
+    HIDES: bool,
     **shared: Any,
 ) -> Kernel:
     options = Options(**shared)
     T, DROPOUT, config = options.T, options.DROPOUT, WarpConfig(options.T, MMA, ASYNC, THREADS, PAD)
     Real, ROWS, ACCUMULATORS, SCORES = compute_type(T), THREADS // 2, COLUMNS // 2, TILE // 2
     start_softmax, step_softmax, finish_softmax = make_softmax(options, TILE)
-    stage_keys, stage_values = make_stage(config, TILE, DEPTH), make_stage(config, TILE, COLUMNS)
+    HIDES_K = HIDES and options.Mask != boolean
+    stage_keys = make_stage(config, TILE, DEPTH, HIDES_K)
+    stage_values = make_stage(config, TILE, COLUMNS, HIDES)
     load_warp_rows, wait_for_copies, store_row = (
         make_load_warp_rows(config, DEPTH),
         make_wait_for_copies(ASYNC),
         make_store_row(Output, COLUMNS, PAIRS),
     )
     score, accumulate = make_score(config, TILE, DEPTH), make_accumulate(config, TILE, COLUMNS, COLUMNS)
+
+    @device
+    def shown_keys(params: AttentionParams, mask_at: int, top: int) -> int:
+        """A bit for each key of the tile at `top`, set if the row of the mask at `mask_at` shows it.
+
+        Whole warps call this. Places past the last key repeat its bit. TILE is at most 64.
+        """
+        shown = int64(0)
+        if HIDES:
+            for part in unrolled((TILE + 31) // 32):
+                key = min(int32(top + 32 * part + (cuda.threadIdx.x & 31)), int32(params.sizes.keys - 1))
+                entry = read(params.arrays.mask, mask_at + key * params.masking.mask_key_stride)
+                shows = Real(entry) != Real(-math.inf) if HIDES_K else boolean(entry)
+                shown |= int64(uint32(cuda.ballot_sync(-1, shows))) << 32 * part
+        return shown
 
     @cuda.jit(launch_bounds=THREADS)
     def attention_tiled(
@@ -146,18 +173,20 @@ def build(
         start_softmax(running)
         for e in unrolled(ACCUMULATORS):
             acc[e] = 0
+        shown = shown_keys(params, bounds[0].mask_at, key)
         if key < stop:
-            stage_keys(keys, of_k, key)
+            stage_keys(keys, of_k, key, shown)
         while key < stop:
             wait_for_copies()
-            stage_values(values, of_v, key)
+            stage_values(values, of_v, key, shown)
             score(scores, own, keys)
             step_softmax(params, bounds, rng, running, scores, rescale, warp_top, key)
             scale_rows(acc, rescale, COLUMNS)
+            shown = shown_keys(params, bounds[0].mask_at, key + TILE)  # while v is on its way
             wait_for_copies()
             key = int32(key + TILE)
             if key < stop:
-                stage_keys(keys, of_k, key)
+                stage_keys(keys, of_k, key, shown)
             accumulate(acc, scores, values)
         wait_for_copies()
 

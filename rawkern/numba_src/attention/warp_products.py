@@ -75,15 +75,18 @@ def row_at(matrix: Matrix, row: int) -> Pointer:
 
 
 @reused
-def make_stage(config: WarpConfig, COUNT: int, DEPTH: int) -> Function:
+def make_stage(config: WarpConfig, COUNT: int, DEPTH: int, HIDES: bool = False) -> Function:
     T, _, ASYNC, THREADS, PAD = config
     Real, VECTOR = compute_type(T), 16 // size_of(T)
     ACROSS = DEPTH // VECTOR
     PIECES = COUNT * ACROSS
 
     @device
-    def stage(tile: Pointer, matrix: Matrix, top: int) -> None:
-        """Start to copy COUNT rows into a tile, with zeros past the matrix. The whole block calls this."""
+    def stage(tile: Pointer, matrix: Matrix, top: int, shown: int) -> None:
+        """Start to copy COUNT rows into a tile, with zeros past the matrix. The whole block calls this.
+
+        With HIDES, a row whose bit in `shown` is clear gets zeros too.
+        """
         zeros = registers(Real, VECTOR)
         for i in unrolled(VECTOR):
             zeros[i] = 0
@@ -95,6 +98,8 @@ def make_stage(config: WarpConfig, COUNT: int, DEPTH: int) -> Function:
                 row * (DEPTH + PAD) + column,
                 (int32(top + row) < matrix.rows) & (column < matrix.columns),
             )
+            if HIDES:
+                inside &= (shown >> (row & 63) & 1) != 0
             source = select(inside, advance(row_at(matrix, int32(top + row)), column), matrix.start)
             if PIECES % THREADS == 0 or piece < PIECES:
                 if ASYNC:
@@ -127,7 +132,7 @@ def make_load_warp_rows(config: WarpConfig, DEPTH: int) -> Function:
     def load_warp_rows(tile: Pointer, matrix: Matrix, top: int) -> WarpRows:
         lane, first, last = cuda.threadIdx.x & 31, (cuda.threadIdx.x >> 5) * 16, matrix.rows - 1
         if MMA:
-            stage(tile, matrix, top)
+            stage(tile, matrix, top, 0)
             return WarpRows(
                 advance(tile, (first + (lane & 15)) * (DEPTH + PAD) + (lane >> 4) * 8), tile, int32(DEPTH)
             )
