@@ -334,7 +334,7 @@ def test_any_plan_fits_its_card_and_the_rules_of_tensor_maps(device, mode, last,
         assert launch.shared_bytes <= device.shared_bytes
         for argument in itertools.chain(*launch.arguments):
             if isinstance(argument, Access) and argument.layout:
-                assert Simulator().encode_tensor_map(argument.layout, argument.view.offset)
+                assert Simulator(0).encode_tensor_map(argument.layout, argument.view.offset)
 
 
 @pytest.mark.sweep

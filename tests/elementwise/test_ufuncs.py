@@ -238,5 +238,5 @@ def test_bad_operands_are_refused():
         rk.empty(3, int) ** -1
     with refused(TypeError, "complex"):
         floats // 1j
-    with refused(TypeError, "add takes 2 operands"):
+    with refused(TypeError, "missing 1 required .* 'x2'"):
         rk.add(floats)
