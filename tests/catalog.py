@@ -143,6 +143,7 @@ CASES = {
         (LOADS, STORES),
         ulps=0,
     ),
+    "bin counts": same(np.bincount, "histogram", [((9001,), rk.uint32)], (LOADS, "ATOMS"), ulps=0),
     "search": same(lambda x: (x[0] * 0).searchsorted(x), "search_sorted", [((9, 50), F32)], ("LDG",), ulps=0),
     "float32 matmul": same(
         lambda a, b: a @ b,

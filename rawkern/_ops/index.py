@@ -7,6 +7,7 @@ from rawkern._core.plan import View
 from rawkern._ops.op import Op
 from rawkern._plan.builder import PlanBuilder
 from rawkern._plan.elementwise.maps import plan_copy
+from rawkern._plan.index.histogram import plan_histogram
 from rawkern._plan.index.plan import plan_gather, plan_scatter, plan_scatter_add, plan_search
 
 
@@ -26,5 +27,6 @@ def _plan_concatenate(plan: PlanBuilder, *rest: Any) -> View:
 GATHER = Op("gather", plan_gather)
 SCATTER = Op("scatter", plan_scatter, writes=(0,))
 SCATTER_ADD = Op("scatter_add", plan_scatter_add, writes=(0,))
+HISTOGRAM = Op("histogram", plan_histogram, writes=(0,))
 SEARCH = Op("search", plan_search)
 CONCATENATE = Op("concatenate", _plan_concatenate)

@@ -9,19 +9,17 @@ from typing import overload
 from rawkern._api.interop.placement import on_operands_gpu
 from rawkern._api.numpy import elementwise
 from rawkern._api.numpy.creation import arange, as_array_or_number, upload_if_list, zeros
-from rawkern._api.numpy.elementwise import result_type
-from rawkern._api.numpy.gathers import extremes, store, take, unravel
+from rawkern._api.numpy.gathers import take, unravel
 from rawkern._api.numpy.scans import cumsum
 from rawkern._api.numpy.views import reshape
 from rawkern._api.operands import as_operand, shape_of
 from rawkern._api.transforms.fused import Fused
 from rawkern._array import Array
-from rawkern._core.dtypes import BOOL, FLOAT64, INT32, INT64, check_same_kind
+from rawkern._core.dtypes import BOOL, FLOAT64, INT32, INT64, check_same_kind, unsigned
 from rawkern._core.spec import as_axes
 from rawkern._dispatch import call
 from rawkern._graph.trace import refuse_in_trace
-from rawkern._ops.index import SCATTER_ADD, SEARCH
-from rawkern._plan.index.plan import Selection
+from rawkern._ops.index import HISTOGRAM, SEARCH
 from rawkern.typing import ArrayLike, Axes, DeviceArray, Operand, Side
 
 _count_nonzero = Fused(lambda x, axes, keepdims: (x != 0).sum(axes, keepdims=keepdims))
@@ -133,16 +131,17 @@ def bincount(x: DeviceArray, /, weights: DeviceArray | None = None, minlength: i
         raise ValueError(f"weights must have shape {x.shape}, not {weights.shape}")
     check_same_kind(FLOAT64 if weights is None else weights.dtype, FLOAT64)
     refuse_traced_shape()
-    x = x.astype(result_type(x, "u1"), copy=False)
-    low, high = map(int, extremes(x)) if x.size else (0, -1)
-    if low < 0:
-        raise ValueError(f"bincount takes no negative number, and there is {low}")
-    counts = zeros(max(high + 1, least), INT64 if weights is None else FLOAT64)
-    store(
-        SCATTER_ADD,
-        counts,
-        [x],
-        Selection(x.shape, (None,), (0,), "raise"),
-        1 if weights is None else weights,
-    )
-    return counts
+    bins = _count_bins(x) if x.size else 0
+    totals = zeros(max(bins, least), INT64 if weights is None else FLOAT64)
+    if bins:
+        used = totals if bins >= least else totals[:bins]
+        call(HISTOGRAM, (used, x) if weights is None else (used, x, as_operand(weights)))
+    return totals
+
+
+def _count_bins(x: Array) -> int:
+    """One more than the largest element. Read as unsigned, a negative one is larger still."""
+    highest = int((x if x.dtype == BOOL else x.view(unsigned(x.itemsize))).max())
+    if x.dtype.kind == "i" and highest >> (8 * x.itemsize - 1):
+        raise ValueError(f"bincount takes no negative number, and there is {int(x.min())}")
+    return highest + 1

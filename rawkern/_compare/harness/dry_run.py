@@ -72,7 +72,8 @@ class _DryDevice(Simulator):
         """Do nothing, as there is no memory to fill."""
 
     def download(self, target: np.ndarray, address: int, stream: Any) -> None:
-        """Do nothing, as there are no values to fetch."""
+        """Give zeros, as there are no values to fetch."""
+        target.fill(0)
 
     def load(self, launch: Launch, backend: str) -> tuple[int, Any]:
         self._prepared.append(launch)

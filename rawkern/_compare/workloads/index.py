@@ -1,8 +1,8 @@
-"""The workloads that only move elements about."""
+"""The workloads that move, select and count elements."""
 
 import functools
 import operator
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -33,6 +33,44 @@ def _gather(small: bool, peers: Mapping[str, Any]) -> Trial:
     return Trial(run, error, calls, 2 * table.nbytes + rows.nbytes)
 
 
+def _beside_peers(
+    function: Callable[..., Any],
+    draw: Callable[[rk.random.Generator, bool], Sequence[rk.Array]],
+    moved: Callable[..., int] | None = None,
+) -> Callable[[bool, Mapping[str, Any]], Trial]:
+    """Prepare `function(xp, *arrays)`, which every library spells alike, on `draw(generator, small)`.
+
+    `moved(result, *arrays)` gives the bytes that it must move, by default all of those arrays'.
+    """
+
+    def prepare(small: bool, peers: Mapping[str, Any]) -> Trial:
+        arrays = draw(rk.random.default_rng(0), small)
+        run = functools.partial(function, rk, *arrays)
+
+        def error() -> float:
+            return relative_error(rk.asnumpy(run()), function(np, *map(rk.asnumpy, arrays)))
+
+        calls = {
+            name: functools.partial(function, peers[name], *map(peers[name].from_dlpack, arrays))
+            for name in ("CuPy", "PyTorch")
+            if name in peers
+        }
+        every = (run(), *arrays)
+        return Trial(run, error, calls, moved(*every) if moved else sum(x.nbytes for x in every))
+
+    return prepare
+
+
+def _bincount(bins: int, weighted: bool) -> Workload:
+    def draw(generator: rk.random.Generator, small: bool) -> list[rk.Array]:
+        count = 3000 if small else 2**25
+        x = generator.integers(0, bins, count)
+        return [x, generator.random(count)] if weighted else [x]
+
+    prepare = _beside_peers(lambda xp, *arrays: xp.bincount(*arrays), draw)
+    return Workload(f"bincount-{bins}" + "-weighted-f64" * weighted, prepare, 1e-12)
+
+
 def workloads() -> Iterator[Workload]:
     yield Workload("gather-768", _gather, 0)
     yield array_workload(
@@ -45,3 +83,4 @@ def workloads() -> Iterator[Workload]:
         dict.fromkeys(("CuPy", "PyTorch"), lambda xp, *parts: xp.concatenate(parts, 1)),
         slices=(0, 0, 0),
     )
+    yield from (_bincount(16, False), _bincount(16, True), _bincount(4096, False))
