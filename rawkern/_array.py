@@ -712,6 +712,5 @@ def restride(
 
 def may_overlap(a: Array, b: Array) -> bool:
     """Whether the byte ranges that two arrays span meet."""
-    return max(a._address + a._spec.low, b._address + b._spec.low) < min(
-        a._address + a._spec.high, b._address + b._spec.high
-    )
+    first, second, apart = a._spec, b._spec, b._address - a._address
+    return first.low - second.high < apart < first.high - second.low and first.size > 0 and second.size > 0

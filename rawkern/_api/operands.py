@@ -89,8 +89,13 @@ def as_out(out: Any) -> Array | None:
     return array
 
 
-@functools.lru_cache(maxsize=1024)
 def check_writeable(spec: ArraySpec) -> None:
+    if not spec.writeable or len(spec.shape) > 1 or 0 in spec.strides:
+        _check_writeable(spec)
+
+
+@functools.lru_cache(maxsize=1024)
+def _check_writeable(spec: ArraySpec) -> None:
     if not spec.writeable:
         raise ValueError(
             f"the output array of shape {spec.shape} is read-only, as a broadcast view is: copy it first"

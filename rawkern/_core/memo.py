@@ -1,5 +1,6 @@
 """Bounded caches of prepared calls."""
 
+import itertools
 import threading
 from typing import Any
 from weakref import WeakValueDictionary
@@ -9,7 +10,7 @@ lock = threading.RLock()
 
 
 class Memo(dict[Any, Any]):
-    """A plain dict to read. `keep` adds an entry, and drops the oldest one past the limit."""
+    """A plain dict to read. `keep` adds an entry, and at the limit drops the oldest eighth."""
 
     def __init__(self, limit: int) -> None:
         self.limit = limit
@@ -18,7 +19,9 @@ class Memo(dict[Any, Any]):
     def keep(self, key: Any, value: Any) -> Any:
         with lock:
             if len(self) >= self.limit:
-                del self[next(iter(self))]
+                # One at a time would be slow, as finding the oldest steps over all that were dropped before.
+                for old in list(itertools.islice(self, self.limit // 8 + 1)):
+                    del self[old]
             self[key] = value
         return value
 

@@ -5,6 +5,7 @@ from typing import TypeAlias
 
 from rawkern._core.dtypes import DType, part_of, unsigned
 from rawkern._core.kernel import KernelSpec, TensorMapLayout
+from rawkern._core.sizes import gcd
 from rawkern._core.spec import ArraySpec, Shape, array_spec
 
 
@@ -31,7 +32,7 @@ class View:
     def restride(self, shape: Shape, strides: Shape, *, skip: int = 0, dtype: DType | None = None) -> "View":
         """The same memory in another layout, starting `skip` elements further on."""
         moved = skip * self.dtype.itemsize
-        address = min(self.spec.align, moved & -moved) if moved else self.spec.align
+        address = gcd(self.spec.align, moved)
         spec = array_spec(shape, dtype or self.dtype, strides, address=address, device=self.spec.device)
         return View(self.slot, spec, self.offset + moved)
 

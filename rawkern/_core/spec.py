@@ -2,24 +2,29 @@
 
 import math
 import operator
+import weakref
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias
-from weakref import WeakValueDictionary
 
 from numpy.exceptions import AxisError
 
 from rawkern._core.dtypes import DType
+from rawkern._core.memo import lock
+from rawkern._core.sizes import Record, Size, gcd, least, most
 
 Shape: TypeAlias = tuple[int, ...]
 
 VECTOR_BYTES = 16
-MAX_DIMENSIONS = 64
+MAX_DIMENSIONS, MAX_BYTES = 64, 2**63
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False, slots=True, weakref_slot=True)
 class ArraySpec:
-    """An array's layout without its address. Made by `array_spec`, so equal specs are one object."""
+    """An array's layout without its address. It never changes.
+
+    `array_spec` makes it, so that equal specs are one object, unless their sizes are symbolic.
+    """
 
     shape: Shape
     strides: Shape  # in elements
@@ -41,7 +46,20 @@ class ArraySpec:
         return self.size == 0 or same_strides(self.shape, self.strides, dense_strides(self.shape))
 
 
-_interned: WeakValueDictionary[tuple[Any, ...], ArraySpec] = WeakValueDictionary()
+class _Table(dict[tuple[Any, ...], ArraySpec]):
+    """The specs, by their fields. Weak references would cost more than all else in making one."""
+
+    sweep_at = 4096
+
+    def sweep(self) -> None:
+        """Drop those that nothing else refers to."""
+        held = [(key, weakref.ref(spec)) for key, spec in self.items()]
+        self.clear()
+        self.update((key, spec) for key, ref in held if (spec := ref()))
+        self.sweep_at = 3 * len(self) + 4096
+
+
+_interned = _Table()
 
 
 def array_spec(
@@ -55,30 +73,73 @@ def array_spec(
 ) -> ArraySpec:
     """The spec of an array at `address`, of which it keeps the alignment alone. C order by default."""
     strides = dense_strides(shape) if strides is None else strides
-    key = (shape, strides, dtype, math.gcd(address, VECTOR_BYTES), device, writeable)
+    align = gcd(address, VECTOR_BYTES)
+    if Size not in map(type, shape + strides):
+        return interned_spec(dtype, align, device, writeable, shape, strides)
+    size, low, high = math.prod(shape), 0, 0
+    _check_size(shape, size, dtype)
+    if 0 not in shape:
+        reach = [(extent - 1) * stride for extent, stride in zip(shape, strides, strict=True)]
+        low, high = sum(least(it, 0) for it in reach), sum(most(it, 0) for it in reach) + 1
+    return ArraySpec(
+        shape, strides, dtype, align, device, writeable, size, low * dtype.itemsize, high * dtype.itemsize
+    )
+
+
+def interned_spec(
+    dtype: DType, align: int, device: int, writeable: bool, shape: Shape, strides: Shape
+) -> ArraySpec:
+    """`array_spec` for plain numbers. Every new view and result comes this way, so it is kept short."""
+    key = (shape, strides, dtype, align, device, writeable)
     spec = _interned.get(key)
-    if spec is None:
-        if len(shape) > MAX_DIMENSIONS:
-            raise ValueError(f"an array has at most {MAX_DIMENSIONS} dimensions, not {len(shape)}")
-        size = math.prod(shape)
-        if size * dtype.itemsize >= 2**63:
-            raise ValueError(f"array is too big: shape {shape} of {dtype}")
-        reach = [
-            (extent - 1) * stride * dtype.itemsize for extent, stride in zip(shape, strides, strict=True)
-        ]
-        low = sum(step for step in reach if step < 0) if size else 0
-        high = sum(step for step in reach if step > 0) + dtype.itemsize if size else 0
-        spec = _interned[key] = ArraySpec(*key, size, low, high)
-    return spec
+    if spec is not None:
+        return spec
+    size, low, high, itemsize = 1, 0, 1, dtype.itemsize
+    for axis, extent in enumerate(shape):
+        size *= extent
+        if strides[axis] < 0:
+            low += (extent - 1) * strides[axis]
+        else:
+            high += (extent - 1) * strides[axis]
+    if not size:
+        low = high = 0
+    if size * itemsize >= MAX_BYTES or len(shape) > MAX_DIMENSIONS:
+        _check_size(shape, size, dtype)
+    spec = ArraySpec(shape, strides, dtype, align, device, writeable, size, low * itemsize, high * itemsize)
+    with lock:
+        if len(_interned) > _interned.sweep_at:
+            _interned.sweep()
+        return _interned.setdefault(key, spec)
+
+
+def _check_size(shape: Shape, size: int, dtype: DType) -> None:
+    if len(shape) > MAX_DIMENSIONS:
+        raise ValueError(f"an array has at most {MAX_DIMENSIONS} dimensions, not {len(shape)}")
+    if size >= MAX_BYTES // dtype.itemsize:
+        raise ValueError(f"array is too big: shape {shape} of {dtype}")
+
+
+def symbolic_spec(record: Record, spec: ArraySpec, name: str) -> ArraySpec:
+    """A spec whose extents and strides stand for those of any other. `name` is that one's, in the record."""
+
+    def size(field: str, value: int, low: int = 0, high: int = MAX_BYTES) -> int:
+        return record.define(f"{name}.{field}", (), value, (low, high))
+
+    shape = tuple(size(f"shape[{at}]", it) for at, it in enumerate(spec.shape))
+    strides = tuple(size(f"strides[{at}]", it, -MAX_BYTES) for at, it in enumerate(spec.strides))
+    span = size("low", spec.low, -MAX_BYTES, 0), size("high", spec.high)
+    return ArraySpec(shape, strides, spec.dtype, spec.align, spec.device, True, math.prod(shape), *span)
 
 
 def dense_strides(shape: Shape, order: Iterable[int] | None = None) -> Shape:
     """Strides without gaps. `order` lists the axes from slowest to fastest, and is C order by default."""
+    if len(shape) == 1:
+        return (1,)
     strides = [0] * len(shape)
     step = 1
     for axis in reversed(range(len(shape)) if order is None else list(order)):
         strides[axis] = step
-        step *= max(shape[axis], 1)
+        step *= shape[axis] or 1
     return tuple(strides)
 
 
@@ -90,11 +151,11 @@ def broadcast_shapes(*shapes: Shape) -> Shape:
     ndim = max(map(len, shapes), default=0)
     result = []
     for axis in range(-ndim, 0):
-        extents = {shape[axis] for shape in shapes if len(shape) >= -axis} - {1}
-        if len(extents) > 1:
+        extents = [shape[axis] for shape in shapes if len(shape) >= -axis and shape[axis] != 1]
+        if any(extent != extents[0] for extent in extents):
             listed = " ".join(map(str, shapes))
             raise ValueError(f"operands could not be broadcast together with shapes {listed}")
-        result.append(extents.pop() if extents else 1)
+        result.append(extents[0] if extents else 1)
     return tuple(result)
 
 
@@ -121,14 +182,16 @@ def check_out_shape(given: Shape, wanted: Shape) -> None:
 
 def as_shape(shape: Any) -> Shape:
     extents = as_integers(shape)
-    if any(extent < 0 for extent in extents):
+    if extents and min(extents) < 0:
         raise ValueError(f"negative dimensions are not allowed: {extents}")
     return extents
 
 
 def as_integers(values: Any) -> Shape:
     """One integer or several, as a tuple."""
-    several = isinstance(values, Sequence) or getattr(values, "ndim", 0) > 0
+    if type(values) is int:
+        return (values,)
+    several = type(values) is tuple or isinstance(values, Sequence) or getattr(values, "ndim", 0) > 0
     return tuple(map(operator.index, values if several else [values]))
 
 

@@ -239,6 +239,6 @@ def _infer(op: Op, options: Any, settings: Settings, *kinds: Kind) -> Call:
             "a fused function cannot change an array, as a store or a random draw does: "
             "do that outside it, and pass the result as an argument"
         )
-    devices = [kind.device for kind in kinds if isinstance(kind, ArraySpec)]
+    devices = [kind.device for kind in (*kinds, *settings) if isinstance(kind, ArraySpec)]
     call = infer(op, kinds, settings, options, get_device(*devices[:1]).info)
     return _calls.keep((op, options, settings, *kinds), call)

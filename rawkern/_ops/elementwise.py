@@ -11,7 +11,8 @@ from rawkern._core.plan import View
 from rawkern._core.spec import ArraySpec, broadcast_strides
 from rawkern._ops.op import Kind, Op, dense_like
 from rawkern._plan.builder import PlanBuilder
-from rawkern._plan.elementwise.maps import plan_converted, plan_copy
+from rawkern._plan.elementwise.formula import plan_formula
+from rawkern._plan.elementwise.maps import plan_converted, plan_copy, plan_set_bits
 from rawkern._plan.elementwise.positional import plan_dropout, plan_rope
 from rawkern._plan.layout import memory_order
 from rawkern._scalar import functions, ufuncs
@@ -41,6 +42,7 @@ UFUNCS = {
     )
     for name in ufuncs.UFUNCS
 }
+FORMULA = Op("formula", plan_formula, takes_complex=True)  # how any of these runs on its own
 WHERE = Op("where", formula=functions.where, jumps_with=(0,))
 CLIP = Op("clip", formula=functions.clip)
 ROUND = Op("round", formula=functions.round, jumps_with=(0,))
@@ -74,7 +76,15 @@ def _plan_astype(plan: PlanBuilder, x: View, dtype: DType, order: str) -> View:
 # Both take a dtype and an order. Only the conversion rounds a half type that a fused kernel holds wider.
 ASTYPE = Op("astype", _plan_astype, formula=lambda x, dtype, order: x.astype(dtype), takes_complex=True)
 COPY = Op("copy", _plan_astype, formula=lambda x, dtype, order: x.copy(), takes_complex=True)
-COPY_INTO = Op("copy_into", plan_copy, writes=(0,), takes_complex=True)
+
+
+def _plan_copy_into(plan: PlanBuilder, target: View, source: View) -> None:
+    broadcast_strides(source.spec, target.shape)  # for its error, in the caller's terms
+    plan_copy(plan, target, source)
+
+
+COPY_INTO = Op("copy_into", _plan_copy_into, writes=(0,), takes_complex=True)
+SET_BITS = Op("set_bits", plan_set_bits, writes=(0,))
 
 
 def _fill(value: Any, like: ArraySpec) -> Tracer:

@@ -11,41 +11,48 @@ from rawkern._plan.layout import axes_of, merge
 from rawkern._scalar.tracer import Tracer
 
 
-def _sliced(x: ArraySpec, *entries: Any) -> Layout:
-    """Basic indexing.
-
-    Each entry is an int, None, an ellipsis, or a slice as the tuple (start, stop, step).
-    """
+def slicing(x: ArraySpec, entries: tuple[Any, ...]) -> tuple[Shape, Shape, int]:
+    """Basic indexing by ints, slices, None and an ellipsis: the shape, the strides, and the bytes skipped."""
     extents, steps = x.shape, x.strides
-    ellipses = entries.count(...)
-    indexed = len(entries) - entries.count(None) - ellipses
-    if indexed > len(extents):
-        raise IndexError(f"too many indices for an array of shape {extents}: {indexed} were given")
-    if ellipses > 1:
-        raise IndexError("an index can only have a single ellipsis ('...')")
-    shape: list[int] = []
-    strides: list[int] = []
+    if len(entries) > len(extents) and _indexed(entries) > len(extents):
+        raise IndexError(f"too many indices for an array of shape {extents}: {_indexed(entries)} were given")
+    shape: Shape = ()
+    strides: Shape = ()
     axis = skip = 0
     for entry in entries:
-        if entry is None:
-            shape.append(1)
-            strides.append(0)
-        elif entry is ...:
-            stop = axis + len(extents) - indexed
+        if type(entry) is int:
+            if not -extents[axis] <= entry < extents[axis]:
+                raise IndexError(f"index {entry} is out of bounds for axis {axis} with size {extents[axis]}")
+            skip += entry % extents[axis] * steps[axis]
+            axis += 1
+        elif type(entry) is slice:
+            start, stop, step = entry.indices(extents[axis])
+            count = stop - start if step == 1 and stop > start else len(range(start, stop, step))
+            shape += (count,)
+            strides += (steps[axis] * step if count > 1 else steps[axis],)
+            skip += start * steps[axis]
+            axis += 1
+        elif entry is None:
+            shape += (1,)
+            strides += (0,)
+        elif entries.count(...) > 1:
+            raise IndexError("an index can only have a single ellipsis ('...')")
+        else:
+            stop = axis + len(extents) - _indexed(entries)
             shape += extents[axis:stop]
             strides += steps[axis:stop]
             axis = stop
-        elif type(entry) is tuple:
-            taken = range(*slice(*entry).indices(extents[axis]))
-            shape.append(len(taken))
-            strides.append(steps[axis] * (taken.step if len(taken) > 1 else 1))
-            skip, axis = skip + taken.start * steps[axis], axis + 1
-        elif -extents[axis] <= entry < extents[axis]:
-            skip, axis = skip + entry % extents[axis] * steps[axis], axis + 1
-        else:
-            raise IndexError(f"index {entry} is out of bounds for axis {axis} with size {extents[axis]}")
     shape += extents[axis:]
-    return Layout(tuple(shape), (*strides, *steps[axis:]), 0 if 0 in shape else skip * x.dtype.itemsize)
+    return shape, strides + steps[axis:], 0 if 0 in shape else skip * x.dtype.itemsize
+
+
+def _indexed(entries: tuple[Any, ...]) -> int:
+    return len(entries) - entries.count(None) - entries.count(...)
+
+
+def _sliced(x: ArraySpec, *entries: Any) -> Layout:
+    """A slice is given as the tuple (start, stop, step), which can be hashed."""
+    return Layout(*slicing(x, tuple(slice(*it) if type(it) is tuple else it for it in entries)))
 
 
 @functools.lru_cache(maxsize=4096)

@@ -1,7 +1,6 @@
 """What planners write a Plan with."""
 
 import contextlib
-import math
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import TypeAlias
@@ -11,6 +10,7 @@ from rawkern._core.dtypes import INT32, INT64, DType, refuse_complex
 from rawkern._core.kernel import Field, KernelSpec, Param, TensorMapLayout
 from rawkern._core.options import Options
 from rawkern._core.plan import Access, Argument, Launch, Plan, Scalar, View, Word
+from rawkern._core.sizes import most, pinned
 from rawkern._core.spec import ArraySpec, Shape, array_spec
 
 MAX_GRID = (2**31 - 1, 65535, 65535)
@@ -28,7 +28,7 @@ def cdiv(count: int, step: int) -> int:
 
 
 def next_power_of_two(count: int) -> int:
-    return 1 << max(count - 1, 0).bit_length()
+    return 1 << most(count - 1, 0).bit_length()
 
 
 def reads(view: View, layout: TensorMapLayout | None = None) -> Access:
@@ -104,7 +104,7 @@ class PlanBuilder:
         thread calls `await_earlier_kernels` before it touches global memory.
         """
         x, y, z = (*(grid if isinstance(grid, tuple) else (grid,)), 1, 1)[:3]
-        if math.prod((x, y, z)) == 0:
+        if 0 in (x, y, z):
             return
         if any(blocks > limit for blocks, limit in zip((x, y, z), MAX_GRID, strict=True)):
             raise ValueError(
@@ -119,7 +119,8 @@ class PlanBuilder:
                 f"too many operands and axes for one kernel: {name} would take {size} bytes of "
                 f"parameters, and the limit is {MAX_PARAMETER_BYTES}"
             )
-        kernel = KernelSpec(name, tuple(constants.items()), params)
+        kernel = KernelSpec(name, pinned(tuple(constants.items())), params)
+        threads, shared_bytes = pinned((threads, shared_bytes))
         pdl = pdl and self.device.arch >= 90
         backend = self.options.backend
         self._launches.append(Launch(kernel, backend, values, (x, y, z), threads, shared_bytes, work, pdl))

@@ -1,11 +1,11 @@
 """Shape analysis that the planners share: merging axes, index and vector widths, and offset calculators."""
 
-import math
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from rawkern._core.dtypes import INT32, INT64, DType
 from rawkern._core.plan import Scalar, View
+from rawkern._core.sizes import gcd
 from rawkern._core.spec import VECTOR_BYTES, Shape
 
 # Leaves 32-bit indices room to run a few tiles past the end.
@@ -56,12 +56,12 @@ def memory_order(shape: Shape, strides: Sequence[Shape]) -> list[int]:
 def index_dtype(views: Iterable[View], *counts: int) -> DType:
     """Choose int32 for indices if it holds every count and every offset in bytes, and otherwise int64."""
     spans = (view.spec.high - view.spec.low for view in views)
-    return INT32 if max((*spans, *counts), default=0) < _NARROW_LIMIT else INT64
+    return INT32 if all(it < _NARROW_LIMIT for it in (*spans, *counts)) else INT64
 
 
 def vector_width(view: View, others: Iterable[int]) -> int:
     """The most neighbouring elements that stay aligned when `view` is stepped by any of `others`."""
-    return math.gcd(min(view.spec.align, VECTOR_BYTES) // view.dtype.itemsize, *others)
+    return gcd(min(view.spec.align, VECTOR_BYTES) // view.dtype.itemsize, *others)
 
 
 def offset_calculator(axes: Sequence[Axis], index: DType) -> list[Scalar]:

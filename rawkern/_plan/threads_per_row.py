@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 from rawkern._core.device import DeviceInfo
+from rawkern._core.sizes import least, most
 from rawkern._plan.builder import cdiv, next_power_of_two
 from rawkern._plan.reduce.launch import WARP
 
@@ -38,10 +39,10 @@ def row_layout(
     The row has so many `vectors`, each of which takes `registers` of a lane's `budget`.
     """
     max_cluster = MAX_CLUSTER if device.has_clusters else 1
-    least, roomy = (next_power_of_two(cdiv(vectors * registers, it)) for it in (budget, FEW_REGISTERS))
-    if least > MAX_THREADS * max_cluster:
+    needed, roomy = (next_power_of_two(cdiv(vectors * registers, it)) for it in (budget, FEW_REGISTERS))
+    if needed > MAX_THREADS * max_cluster:
         return None
-    lanes = max(least, min(roomy, THREADS), min(next_power_of_two(vectors) // 2, MIN_LANES))
+    lanes = most(needed, least(roomy, THREADS), least(next_power_of_two(vectors) // 2, MIN_LANES))
     threads = max(THREADS, lanes // max_cluster)
     return RowLayout(min(lanes, threads), cdiv(lanes, threads), cdiv(vectors, lanes), threads)
 

@@ -62,6 +62,11 @@ def has_several() -> bool:
     return _platform().device_count() > 1
 
 
+def current_index() -> int:
+    """The index of CuPy's current device."""
+    return _platform().current_index()
+
+
 def get_device(index: int | None = None) -> Device:
     """A device by its index, or CuPy's current one."""
     current = _platform().current_index()  # always, as this is what raises after a fork

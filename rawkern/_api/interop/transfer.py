@@ -12,11 +12,11 @@ from rawkern._api.numpy.elementwise import copy
 from rawkern._api.operands import as_operand
 from rawkern._array import Array, make_array
 from rawkern._core.dtypes import DType, as_dtype
-from rawkern._core.spec import Shape, array_spec
+from rawkern._core.spec import VECTOR_BYTES, ArraySpec, Shape, dense_strides, interned_spec
 from rawkern._graph.trace import refuse_in_trace, tracing
 from rawkern._ops.creation import EMPTY
 from rawkern._runtime import ordering
-from rawkern._runtime.devices import get_device
+from rawkern._runtime.devices import current_index, get_device
 from rawkern.typing import ArrayLike, OrderOrKeep
 
 # A view that spans no more than this comes to the host with its gaps, which saves a launch.
@@ -25,16 +25,19 @@ _LARGE_SPAN = 2**20  # past this, a GPU changes the order: the host is slow at t
 _NUMBERS = frozenset({bool, int, float, complex})
 
 
+def new_spec(shape: Shape, dtype: DType, strides: Shape | None = None) -> ArraySpec:
+    """The spec of a new array on the current device. The strides are dense, and by default in C order."""
+    return interned_spec(dtype, VECTOR_BYTES, current_index(), True, shape, strides or dense_strides(shape))
+
+
 def allocate(shape: Shape, dtype: DType, strides: Shape | None = None) -> Array:
-    """An uninitialised array on the current device. The strides are dense."""
-    if trace := tracing():
-        return trace.apply(EMPTY, (), (shape, dtype, strides, get_device().info.index))
-    return _allocate(shape, dtype, strides)
+    """An uninitialised array on the current device."""
+    spec = new_spec(shape, dtype, strides)
+    return trace.apply(EMPTY, (), (spec,)) if (trace := tracing()) else _allocate(spec)
 
 
-def _allocate(shape: Shape, dtype: DType, strides: Shape | None = None) -> Array:
-    device = get_device()
-    spec = array_spec(shape, dtype, strides, device=device.info.index)
+def _allocate(spec: ArraySpec) -> Array:
+    device = get_device(spec.device)
     buffer = ordering.current_state(device).allocate(spec.high)
     return make_array(spec, buffer, buffer.memory.ptr)
 
@@ -75,7 +78,7 @@ def upload(host: np.ndarray, dtype: DType | None = None) -> Array:
     dtype = dtype or as_dtype(host.dtype)
     fortran = host.flags.f_contiguous and not host.flags.c_contiguous
     dense = np.asarray(host.T if fortran else host, dtype, order="C")
-    x = _allocate(dense.shape, dtype)
+    x = _allocate(new_spec(dense.shape, dtype))
     if x.size:
         # No other thread knows of x yet, so the slow copy needs no lock.
         device.upload(x._address, dense, state.stream)

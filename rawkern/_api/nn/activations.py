@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from rawkern._api.numpy.elementwise import UnaryFunction
-from rawkern._api.transforms.fused import Operation
+from rawkern._api.transforms.operation import Operation
 from rawkern._array import Array
 from rawkern._ops.elementwise import GELU, GELU_TANH, RELU, SIGMOID, SILU
 from rawkern.typing import DeviceArray, Operand

@@ -1,45 +1,58 @@
 """Basic indexing, and storing values in an array."""
 
+import math
 import operator
 from typing import Any
 
 import numpy as np
 
 from rawkern._api.interop.transfer import read_host, refuse_masked, upload
-from rawkern._api.numpy.complex_parts import is_complex
 from rawkern._api.operands import as_operand, check_writeable
-from rawkern._api.transforms.fused import Operation
-from rawkern._array import Array, may_overlap, restride
-from rawkern._core.dtypes import as_dtype, unsigned
-from rawkern._core.spec import broadcast_strides, same_strides
+from rawkern._api.transforms.operation import Operation
+from rawkern._array import Array, may_overlap
+from rawkern._core.dtypes import DType, as_dtype
+from rawkern._core.spec import VECTOR_BYTES, broadcast_strides, interned_spec, same_strides
 from rawkern._dispatch import call, view
 from rawkern._graph.numbers import NUMBERS
-from rawkern._graph.trace import tracing
-from rawkern._ops.elementwise import AS_ARRAY, COPY_INTO
-from rawkern._ops.views import SLICE
+from rawkern._graph.trace import GraphTrace
+from rawkern._ops.elementwise import AS_ARRAY, COPY_INTO, SET_BITS
+from rawkern._ops.views import SLICE, slicing
 from rawkern._runtime.devices import get_device
+from rawkern._scalar.program import active_trace
 
 _fill = Operation(AS_ARRAY)
-_PLAIN_BOUNDS = frozenset({int, type(None)})
+_BASIC = frozenset({int, slice, type(None), type(...)})
+_ALIGNMENTS = [math.gcd(address, VECTOR_BYTES) for address in range(VECTOR_BYTES)]
+_trace, _new = active_trace.get, object.__new__
 
 
 def getitem(x: Array, index: Any) -> Array:
-    """A view by integers, slices, None and an ellipsis. One element is a 0-d array."""
+    """A view by integers, slices, None and an ellipsis. One element is a 0-d array.
+
+    Nothing is cached, as an index in a loop is seldom seen twice.
+    """
     entries = index if isinstance(index, tuple) else (index,)
-    return view(
-        SLICE, x, *[it if type(it) is int or it is None or it is ... else _entry(it) for it in entries]
-    )
+    if not _BASIC.issuperset(map(type, entries)):
+        entries = tuple([it if type(it) in _BASIC else _as_integer(it) for it in entries])
+    if type(_trace()) is GraphTrace:
+        return view(SLICE, x, *[_bounds(it) if type(it) is slice else it for it in entries])
+    spec, part = x._spec, _new(Array)
+    shape, strides, offset = slicing(spec, entries)
+    part._buffer = x._buffer
+    part._address = address = x._address + offset
+    align = _ALIGNMENTS[address % VECTOR_BYTES]
+    part._spec = interned_spec(spec.dtype, align, spec.device, spec.writeable, shape, strides)
+    return part
 
 
-def _entry(entry: Any) -> int | tuple[int | None, ...]:
-    """Convert one entry of an index to an int, or a slice to the tuple of its bounds."""
-    if type(entry) is slice:
-        bounds = entry.start, entry.stop, entry.step
-        if _PLAIN_BOUNDS.issuperset(map(type, bounds)):
-            return bounds
-        if not all(it is None or hasattr(it, "__index__") for it in bounds):
-            raise TypeError("slice indices must be integers or None or have an __index__ method")
-        return tuple(None if it is None else operator.index(it) for it in bounds)
+def _bounds(entry: slice) -> tuple[int | None, ...]:
+    bounds = entry.start, entry.stop, entry.step
+    if not all(it is None or hasattr(it, "__index__") for it in bounds):
+        raise TypeError("slice indices must be integers or None or have an __index__ method")
+    return tuple([None if it is None else operator.index(it) for it in bounds])
+
+
+def _as_integer(entry: Any) -> int:
     if (
         isinstance(entry, bool | np.bool_ | float)
         or not hasattr(entry, "__index__")
@@ -51,15 +64,23 @@ def _entry(entry: Any) -> int | tuple[int | None, ...]:
     return operator.index(entry)
 
 
-def _fill_with(target: Array, number: Any) -> None:
-    if is_complex(target):
-        _fill(target.dtype.type(number), out=target)
-        return
-    as_dtype(number.dtype if isinstance(number, np.generic) else float)
-    element = np.empty((), target.dtype)
+def bits_of(number: Any, dtype: DType) -> int:
+    """The word with the bits that a store of `number` gives an element of a real dtype."""
+    if type(number) is int and number == 0:
+        return 0
+    if isinstance(number, np.generic):
+        as_dtype(number.dtype)
+    element = np.empty((), dtype)
     element[()] = number
-    bits = unsigned(target.itemsize)
-    _fill(element.view(bits)[()], out=restride(target, target.shape, target._spec.strides, dtype=bits))
+    return int.from_bytes(element.tobytes(), "little", signed=True)
+
+
+def _fill_with(target: Array, number: Any) -> None:
+    dtype = target._spec.dtype
+    if dtype.kind == "c":
+        _fill(dtype.type(number), out=target)
+    else:
+        call(SET_BITS, (target,), words=(bits_of(number, dtype),))
 
 
 def without_leading_ones(value: Array, ndim: int) -> Array:
@@ -71,23 +92,28 @@ def without_leading_ones(value: Array, ndim: int) -> Array:
 
 def assign(target: Array, value: Any) -> None:
     """`target[...] = value`: it broadcasts and converts, and the two may overlap."""
-    check_writeable(target._spec)
-    trace = tracing()
-    if isinstance(value, NUMBERS):
-        (trace.store if trace else _fill_with)(target, value)
+    spec, trace = target._spec, _trace()
+    check_writeable(spec)
+    is_traced = type(trace) is GraphTrace
+    if type(value) is not Array:
+        if isinstance(value, NUMBERS):
+            (trace.store if is_traced else _fill_with)(target, value)
+            return
+        refuse_masked(value)
+        if isinstance(value, list | tuple):
+            with get_device(spec.device).activate():
+                value = upload(read_host(value, spec.dtype))
+        value = as_operand(value)
+    if len(value._spec.shape) > len(spec.shape):
+        value = without_leading_ones(value, len(spec.shape))
+    if is_traced:
+        broadcast_strides(value._spec, spec.shape)
+        trace.store(target, value)
         return
-    refuse_masked(value)
-    if isinstance(value, list | tuple):
-        with get_device(target._spec.device).activate():
-            value = upload(read_host(value, target.dtype))
-    source = without_leading_ones(as_operand(value), target.ndim)
-    strides = broadcast_strides(source._spec, target.shape)
-    if trace:
-        trace.store(target, source)
-        return
-    if may_overlap(source, target):
-        alike = (source._address, source.dtype) == (target._address, target.dtype)
-        if alike and same_strides(target.shape, strides, target._spec.strides):
+    if may_overlap(value, target):
+        strides = broadcast_strides(value._spec, spec.shape)
+        alike = value._address == target._address and value._spec.dtype == spec.dtype
+        if alike and same_strides(spec.shape, strides, spec.strides):
             return  # as after `x[1:] += 1`
-        source = source.copy()
-    call(COPY_INTO, (target, source))
+        value = value.copy()
+    call(COPY_INTO, (target, value))

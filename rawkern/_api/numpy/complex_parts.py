@@ -9,7 +9,8 @@ import numpy as np
 
 from rawkern._api.numpy.elementwise import c_or_f
 from rawkern._api.operands import as_operand
-from rawkern._api.transforms.fused import Fused, Operation
+from rawkern._api.transforms.fused import Fused
+from rawkern._api.transforms.operation import Operation
 from rawkern._array import Array
 from rawkern._core.spec import check_out_shape
 from rawkern._dispatch import call, view

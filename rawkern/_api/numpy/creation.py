@@ -11,9 +11,9 @@ import numpy as np
 
 from rawkern._api.interop import exchange
 from rawkern._api.interop.placement import on_operands_gpu
-from rawkern._api.interop.transfer import allocate, read_host, refuse_masked, upload
+from rawkern._api.interop.transfer import allocate, new_spec, read_host, refuse_masked, upload
 from rawkern._api.numpy import elementwise
-from rawkern._api.numpy.assignment import assign
+from rawkern._api.numpy.assignment import assign, bits_of
 from rawkern._api.numpy.complex_parts import call_on_parts, joined
 from rawkern._api.numpy.elementwise import result_type
 from rawkern._api.numpy.inspection import Device, made_on
@@ -26,9 +26,9 @@ from rawkern._core.dtypes import FLOAT64, INT64, DType, as_dtype
 from rawkern._core.spec import Shape, as_axis, as_shape, broadcast_shapes, dense_strides
 from rawkern._dispatch import call
 from rawkern._graph.numbers import NUMBERS, HostNumber
-from rawkern._ops.creation import EYE, GENERATE
+from rawkern._graph.trace import tracing
+from rawkern._ops.creation import EYE, FULL, GENERATE
 from rawkern._ops.index import CONCATENATE
-from rawkern._plan.elementwise.maps import Positions
 from rawkern._plan.layout import memory_order
 from rawkern._runtime.devices import get_device
 from rawkern._scalar import functions
@@ -196,9 +196,13 @@ def empty(
     """
     if device is not None:
         return made_on(device, empty, shape, dtype, order)
+    return allocate(*_layout(shape, dtype, order))
+
+
+def _layout(shape: Any, dtype: Any, order: Order) -> tuple[Shape, DType, Shape]:
     extents = as_shape(shape)
-    axes = range(len(extents))[:: order_step(order)]
-    return allocate(extents, as_dtype(dtype), dense_strides(extents, axes))
+    axes = None if order == "C" else range(len(extents))[:: order_step(order)]
+    return extents, FLOAT64 if dtype is None else as_dtype(dtype), dense_strides(extents, axes)
 
 
 def _filled(x: Array, value: Any) -> Array:
@@ -207,7 +211,10 @@ def _filled(x: Array, value: Any) -> Array:
 
 
 def _full(shape: Any, value: Any, dtype: Any, order: Order) -> Array:
-    return _filled(empty(shape, dtype, order), value)
+    like = new_spec(*_layout(shape, dtype, order))
+    if isinstance(value, NUMBERS) and like.dtype.kind != "c" and not tracing():
+        return call(FULL, (), like, words=(bits_of(value, like.dtype),))
+    return _filled(allocate(like.shape, like.dtype, like.strides), value)
 
 
 _full_beside = on_operands_gpu(_full)
@@ -388,13 +395,13 @@ def ones_like(
     return full_like(x, 1, dtype, order, shape=shape)
 
 
-def _generate(formula: Callable[..., Any], positions: Positions, dtype: DType, *numbers: np.generic) -> Array:
+def _generate(formula: Callable[..., Any], count: int, dtype: DType, *numbers: np.generic) -> Array:
     """Make an array of `formula(position, *numbers)` at every position, converted to `dtype`."""
     if dtype.kind == "c":
-        return astype(_generate(formula, positions, dtypes.part_of(dtype), *numbers), dtype)
+        return astype(_generate(formula, count, dtypes.part_of(dtype), *numbers), dtype)
     kinds = tuple(as_dtype(number.dtype) for number in numbers)
     words = [to_word(number, kind) for number, kind in zip(numbers, kinds, strict=True)]
-    return call(GENERATE, (), formula, positions, dtype, kinds, get_device().info.index, words=words)
+    return call(GENERATE, (), new_spec((count,), dtype), formula, (1,), kinds, words=words)
 
 
 def _ramp(position: Any, start: Any, step: Any) -> Any:
@@ -440,14 +447,14 @@ def _count(given: tuple[Any, ...], integral: bool, dtype: DType) -> Array:
     steps = -((start - stop) // step) if integral else (stop - start) / step
     if not math.isfinite(steps):
         raise ValueError(f"arange cannot count from {start} to {stop} in steps of {step}")
-    positions = Positions((max(math.ceil(steps), 0),), (1,))
+    count = max(math.ceil(steps), 0)
     if dtypes.is_float(dtypes.part_of(dtype)):
-        return _generate(_ramp, positions, dtype, np.float64(start), np.float64(step))
+        return _generate(_ramp, count, dtype, np.float64(start), np.float64(step))
     if dtype == INT64 and steps > 0 and not -(2**63) <= start + (math.ceil(steps) - 1) * step < 2**63:
         raise OverflowError(f"arange cannot count from {start} to {stop} in int64")
     first = int(dtype.type(int(start)))
     step = int(start + step) - int(start)
-    return _generate(_ramp, positions, dtype, np.uint64(first % 2**64), np.uint64(step % 2**64))
+    return _generate(_ramp, count, dtype, np.uint64(first % 2**64), np.uint64(step % 2**64))
 
 
 def _ramp_to(position: Any, start: Any, step: Any, stop: Any, last: Any) -> Any:
@@ -515,7 +522,7 @@ def _linspace_of_numbers(start: Any, stop: Any, count: int, gaps: int, dtype: DT
     start, stop, dtype = float(start), float(stop), as_dtype(dtype)
     numbers = map(np.float64, (start, (stop - start) / max(gaps, 1), stop))
     formula = _ramp_to if dtypes.is_float(dtypes.part_of(dtype)) else _floored_ramp_to
-    return _generate(formula, Positions((count,), (1,)), dtype, *numbers, np.int64(gaps or -1))
+    return _generate(formula, count, dtype, *numbers, np.int64(gaps or -1))
 
 
 def eye(
@@ -542,4 +549,4 @@ def eye(
     dtype = as_dtype(dtype)
     if order != "C" or dtype.kind == "c":
         return astype(eye(N, M, k, dtypes.part_of(dtype)), dtype, order=order)
-    return call(EYE, (), shape, dtype, get_device().info.index, words=[to_word(operator.index(k), INT64)])
+    return call(EYE, (), new_spec(shape, dtype), words=[to_word(operator.index(k), INT64)])

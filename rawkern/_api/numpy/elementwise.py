@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 
 from rawkern._api.operands import as_operand
-from rawkern._api.transforms.fused import Fused, Operation
+from rawkern._api.transforms.fused import Fused
+from rawkern._api.transforms.operation import Operation
 from rawkern._array import Array
 from rawkern._core import dtypes
 from rawkern._core.dtypes import DType

@@ -16,7 +16,7 @@ from rawkern._api.transforms.fused import Fused
 from rawkern._array import Array
 from rawkern._core import dtypes
 from rawkern._core.dtypes import BOOL, FLOAT64, INT64, INTEGERS, UINT64, DType
-from rawkern._core.spec import Shape, as_shape, broadcast_shapes
+from rawkern._core.spec import Shape, array_spec, as_shape, broadcast_shapes
 from rawkern._dispatch import call, device_of
 from rawkern._graph.numbers import NUMBERS
 from rawkern._ops.random import DRAW
@@ -85,7 +85,8 @@ class Generator:
         scalar_dtype = dtypes.compute_dtype(dtype) if dtypes.is_float(dtype) else UINT64
         width = len(distributions.draw_graph(formula, dtype, scalar_dtype, len(scalars)).outputs)
         words = [*(to_word(scalar, scalar_dtype) for scalar in scalars), cdiv(math.prod(shape), width)]
-        return call(DRAW, (self._state,), formula, shape, dtype, scalar_dtype, len(scalars), words=words)
+        like = array_spec(shape, dtype, device=self._state._spec.device)
+        return call(DRAW, (self._state,), formula, like, scalar_dtype, len(scalars), words=words)
 
     def _check_beside(self, *parameters: Any) -> None:
         """Refuse parameters on another GPU, before a draw moves the stream on."""

@@ -9,7 +9,7 @@ import numpy as np
 
 from rawkern._api.interop.overrides import is_in_place_operand, is_operand
 from rawkern._api.numpy import indexing
-from rawkern._api.transforms.fused import Operation
+from rawkern._api.transforms.operation import Operation
 from rawkern._array import Array
 from rawkern._core import dtypes
 from rawkern._core.options import current_scope
@@ -60,11 +60,12 @@ class Ufunc(Operation):
 
     def _forward(self, x: Array, other: Any) -> Any:
         """Run this ufunc's operator, with the array `x` on its left."""
-        # The fast path: two arrays, in layouts that were seen before.
-        if type(other) is Array:
-            replay = self._calls.get((_scope().options, x._spec, other._spec))
-            if replay is not None and _trace() is None:
-                return replay[0](x, other)
+        if type(other) is Array and type(x) is Array:  # the fast path
+            if _trace() is None:
+                key = (_scope().options, x._spec, other._spec)
+                return (self._calls.get(key) or self._find(key, 2, {}, ()))[0](x, other)
+        elif type(other) is float or type(other) is int:
+            return Operation.__call__(self, x, other)
         return Operation.__call__(self, x, other) if is_operand(other) else NotImplemented
 
     def _reflected(self, x: Array, other: Any) -> Any:

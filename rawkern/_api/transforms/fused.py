@@ -1,6 +1,6 @@
 """Closed functions of arrays, which are traced once for each combination of layouts and types.
 
-rawkern's own composite functions are of this kind, and an eager `add` is the smallest of them.
+rawkern's own composite functions are of this kind.
 """
 
 from collections.abc import Callable, Hashable, Sequence
@@ -8,7 +8,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from rawkern._api import pickling
 from rawkern._api.interop.placement import on_operands_gpu
 from rawkern._api.operands import as_operand, is_device_array
 from rawkern._api.transforms.programs import Program, Programs
@@ -19,18 +18,16 @@ from rawkern._core.dtypes import check_same_kind
 from rawkern._core.memo import Memo
 from rawkern._core.options import current_scope
 from rawkern._core.spec import broadcast_shapes
-from rawkern._graph.numbers import NUMBERS, HostNumber, HostProgram, exact_value, number_type
+from rawkern._graph.numbers import HostNumber, HostProgram, exact_value, number_type
 from rawkern._graph.settings import NoKey
 from rawkern._graph.trace import GraphTrace, Tracer, stray_tracer
-from rawkern._ops.op import Op
 from rawkern._python.guards import Guards
-from rawkern._python.purity import Pure
 from rawkern._runtime.devices import get_device
 from rawkern._scalar.program import active_trace, run_traced
 from rawkern._scalar.trace import Trace, TraceError
 from rawkern._scalar.tracer import Traced, Weak, host_value
 
-_AS_THEY_ARE = frozenset({Tracer, Array, HostNumber, int, float, bool, str, dict, list, tuple, type(None)})
+AS_THEY_ARE = frozenset({Tracer, Array, HostNumber, int, float, bool, str, dict, list, tuple, type(None)})
 
 
 @on_operands_gpu
@@ -74,7 +71,7 @@ class Fused:
     def __call__(self, *args: Any, out: Any = None, **keywords: Any) -> Any:
         values = (*args, *keywords.values()) if keywords else args
         trace = active_trace.get()
-        if trace is not None and (type(trace) is GraphTrace or _are_scalars(values)):
+        if trace is not None and (type(trace) is GraphTrace or are_scalars(values)):
             return self._inline(trace, args, keywords, out)
         key: list[Any] = [current_scope.get().options]
         arrays: list[Array] = []
@@ -138,19 +135,13 @@ class Fused:
         """Add an argument to `found`, and return what a trace depends on."""
         if isinstance(value, (Tracer, Traced)):
             raise stray_tracer()
-        if self._is_number(value):
+        if _is_number(value):
             found.numbers.append(value)
             return number_type(value)
         if isinstance(value, np.ndarray) or is_device_array(value):
             found.arrays.append(as_operand(value))
             return found.arrays[-1]._spec
         return self._describe_other(value, found)
-
-    def _is_number(self, value: Any) -> bool:
-        """Whether an argument is a run-time number. A bool is not, nor is an enum's member."""
-        return type(value) in (int, float, complex) or (
-            isinstance(value, np.generic) and not isinstance(value, str)
-        )
 
     def _describe_other(self, value: Any, found: Arguments) -> Hashable:
         if isinstance(value, list):
@@ -161,7 +152,7 @@ class Fused:
         """What the Python gets for an argument. `host` yields a HostNumber for each number."""
         if is_device_array(value):
             return trace.argument(as_operand(value))
-        return next(host) if self._is_number(value) else value
+        return next(host) if _is_number(value) else value
 
     def _prepare(
         self,
@@ -260,7 +251,14 @@ class Fused:
         return self._function(*args, **keywords)
 
 
-def _are_scalars(values: Sequence[Any]) -> bool:
+def _is_number(value: Any) -> bool:
+    """Whether an argument is a run-time number. A bool is not, nor is an enum's member."""
+    return type(value) in (int, float, complex) or (
+        isinstance(value, np.generic) and not isinstance(value, str)
+    )
+
+
+def are_scalars(values: Sequence[Any]) -> bool:
     """Whether a call from a block program or an activation is part of that, and not one on whole arrays."""
     return any(isinstance(it, Traced) for it in values) or not any(map(is_device_array, values))
 
@@ -281,7 +279,7 @@ def _adopt(value: Any) -> Any:
 
 
 def _adopted(args: Sequence[Any], keywords: dict[str, Any]) -> tuple[Sequence[Any], dict[str, Any]]:
-    if not _AS_THEY_ARE.issuperset(map(type, args)):
+    if not AS_THEY_ARE.issuperset(map(type, args)):
         args = list(map(_adopt, args))
     return args, {name: _adopt(it) for name, it in keywords.items()} if keywords else keywords
 
@@ -300,35 +298,3 @@ def _store(trace: GraphTrace, returned: Any, out: Any) -> Any:
             trace.store(target, leaves[at])
             leaves[at] = target
     return tree.unflatten(structure, iter(leaves))
-
-
-class Operation(Fused, Pure):
-    """One of rawkern's elementwise functions. Its keywords are its op's settings, with these defaults."""
-
-    def __init__(self, op: Op, doc: str = "", **settings: Hashable) -> None:
-        super().__init__(self._apply)
-        self.__name__, self.__doc__ = op.name, doc
-        self._op, self._settings, self._defaults = op, settings, tuple(settings.values())
-
-    def _inline(self, trace: Any, args: Sequence[Any], keywords: dict[str, Any], out: Any) -> Any:
-        is_usual = out is None and not keywords and _AS_THEY_ARE.issuperset(map(type, args))
-        if is_usual and type(trace) is GraphTrace:
-            return trace.apply(self._op, args, self._defaults)
-        return super()._inline(trace, args, keywords, out)
-
-    def _apply(self, *operands: Any, **settings: Hashable) -> Any:
-        chosen = tuple((self._settings | settings).values()) if settings else self._defaults
-        trace = active_trace.get()
-        if type(trace) is GraphTrace:
-            return trace.apply(self._op, operands, chosen)
-        assert self._op.formula
-        return self._op.formula(*operands, *chosen)
-
-    def _is_number(self, value: Any) -> bool:
-        return isinstance(value, NUMBERS) and not isinstance(value, str)
-
-    def __repr__(self) -> str:
-        return f"<rawkern function {self.__name__}>"
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return pickling.reduce_builtin(self)

@@ -43,8 +43,6 @@ class _DryDevice(Simulator):
         super().__init__(card.index)
         settings.get()  # which seeds the order of the streams
         self._card, self._null_stream = card, _streams.Stream()
-        self._prepared: list[Launch] = []
-        self.launches: list[Launch] = []
         self.allocations: list[tuple[weakref.ref[_Memory], int]] = []
         self.allocate = self._allocate
 
@@ -76,11 +74,10 @@ class _DryDevice(Simulator):
         target.fill(0)
 
     def load(self, launch: Launch, backend: str) -> tuple[int, Any]:
-        self._prepared.append(launch)
-        return len(self._prepared) - 1, None
+        return 0, None
 
     def _launch(self, handle: int, *arguments: int) -> None:
-        self.launches.append(self._prepared[handle])
+        """Do nothing, as there are no kernels."""
 
 
 def card() -> DeviceInfo:
@@ -108,10 +105,12 @@ def measure(workload: Workload, backend: str, info: DeviceInfo) -> DryRun:
     """Find the launches and the allocations of one call of a workload."""
     with staged(info) as stage, rk.options(backend=backend), np.errstate(all="ignore"):
         trial = workload.prepare(False, {})
-        launched, allocated = len(stage.launches), len(stage.allocations)
-        results = trial.run()
+        allocated = len(stage.allocations)
+        with rk.profile() as profile:
+            results = trial.run()
         rk.synchronize()
         made = stage.allocations[allocated:]
         kept = sum(nbytes for memory, nbytes in made if memory())
         del results
-    return DryRun(stage.launches[launched:], kept, sum(nbytes for _, nbytes in made) - kept)
+    launches = [record._launch for record in profile.launches]
+    return DryRun(launches, kept, sum(nbytes for _, nbytes in made) - kept)

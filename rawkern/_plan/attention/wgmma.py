@@ -1,11 +1,11 @@
 """Tiles and tensor maps for the attention kernels of Hopper."""
 
-import math
 from collections.abc import Sequence
 
 from rawkern._core.dtypes import FLOAT32, HALVES, INT32
 from rawkern._core.kernel import TensorMapLayout
 from rawkern._core.plan import Access, Scalar, View
+from rawkern._core.sizes import gcd
 from rawkern._plan.attention.rules import Problem
 from rawkern._plan.builder import Parameter, PlanBuilder, cdiv, int32, reads, struct, writes
 from rawkern._plan.elementwise.maps import plan_copy, plan_fill
@@ -31,7 +31,7 @@ def suits_wgmma(plan: PlanBuilder, problem: Problem, inputs: Sequence[View], mos
 
 def _map(view: View, box_rows: int) -> tuple[TensorMapLayout, dict[str, Scalar]]:
     """Describe an input as a 3-D tensor map, with the steps of a batch and a head along its last axis."""
-    apart = math.gcd(*view.strides[:2]) or view.strides[2]
+    apart = gcd(*view.strides[:2]) or view.strides[2]
     steps = [stride // apart for stride in view.strides[:2]]
     matrices = 1 + sum((extent - 1) * step for extent, step in zip(view.shape, steps, strict=False))
     shape, strides = (view.shape[3], view.shape[2], matrices), (2 * view.strides[2], 2 * apart)

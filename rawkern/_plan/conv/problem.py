@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from rawkern._core.device import DeviceInfo
 from rawkern._core.dtypes import INT32, DType
 from rawkern._core.plan import Scalar, View
+from rawkern._core.sizes import gcd
 from rawkern._core.spec import Shape
 from rawkern._plan.builder import Parameter, PlanBuilder, cdiv, struct
 from rawkern._plan.conv.window import Window
@@ -93,7 +94,7 @@ class Convolution:
         `x_strides`.
         """
         (down, across), (pixels, filters, depth), y = self.window, self.extents, self.y
-        width = math.gcd(run, filters, self.epilogue.widest(y)) if y.strides[1] == 1 else 1
+        width = gcd(run, filters, self.epilogue.widest(y)) if y.strides[1] == 1 else 1
         axes = [
             Axis(across.results, (across.stride * x_strides[3], 0, across.stride, y.strides[3])),
             Axis(down.results, (down.stride * x_strides[2], down.stride, 0, y.strides[2])),

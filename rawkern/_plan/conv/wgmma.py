@@ -8,6 +8,7 @@ from rawkern._core.device import DeviceInfo
 from rawkern._core.dtypes import FLOAT32, HALVES, INT32, DType
 from rawkern._core.kernel import Im2col, TensorMapLayout
 from rawkern._core.plan import View
+from rawkern._core.sizes import gcd
 from rawkern._core.spec import VECTOR_BYTES, Shape
 from rawkern._plan.builder import PlanBuilder, cdiv, int32, reads, struct, writes
 from rawkern._plan.conv.problem import Convolution, embedded
@@ -196,7 +197,7 @@ def _with_wide_pixels(plan: PlanBuilder, conv: Convolution) -> Convolution:
     """
     (down, across), (_, images, height, _, channels), dtype = conv.window, conv.x.shape, conv.dtype
     per_vector = VECTOR_BYTES // dtype.itemsize
-    multiple = per_vector // math.gcd(per_vector, across.stride)
+    multiple = per_vector // gcd(per_vector, across.stride)
     held = cdiv(channels, multiple) * multiple
     width, wide = cdiv(across.padded, across.stride) * across.stride, across.taps * held
     x = embedded(plan, conv.x, (1, images, height, width, held), dtype, across.padding * held)

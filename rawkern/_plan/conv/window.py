@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 from rawkern._core import dtypes
 from rawkern._core.dtypes import DType
 from rawkern._core.plan import Scalar, View
+from rawkern._core.sizes import gcd
 from rawkern._core.spec import VECTOR_BYTES, Shape, array_spec, dense_strides
 from rawkern._plan.builder import PlanBuilder, cdiv, reads, struct, writes
 from rawkern._plan.elementwise.maps import plan_converted
@@ -115,7 +116,7 @@ def launch_fold(
     outputs = fold.epilogue.outputs(y)
     widest = max(view.dtype.itemsize for view in (x, w, *outputs) if view)
     allowed = (row_width(permuted(view, CHANNELS_LAST)) for view in (x, y))
-    width = math.gcd(VECTOR_BYTES // widest, *allowed) if multiplier == 1 else 1
+    width = gcd(VECTOR_BYTES // widest, *allowed) if multiplier == 1 else 1
     if w and row_width(permuted(w, (1, 2, 3, 0))) < width:
         w = plan_converted(plan, w, w.dtype, (1, 2, 3, 0))
     weights = w or x.restride((1,) * 4, (0,) * 4)  # any pointer stands in

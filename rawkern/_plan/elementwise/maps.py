@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from rawkern._core.dtypes import INT64, DType
 from rawkern._core.plan import Access, Scalar, View, Word
+from rawkern._core.sizes import gcd
 from rawkern._core.spec import (
     VECTOR_BYTES,
     Shape,
@@ -71,6 +72,13 @@ def plan_fill(plan: PlanBuilder, target: View, value: float) -> None:
     plan_map(
         plan, trace_function(lambda: target.dtype.type(value), []).graph([0], [target.dtype])[0], [], [target]
     )
+
+
+def plan_set_bits(plan: PlanBuilder, target: View) -> None:
+    """Give every element the bits of the call's word."""
+    bits = target.as_bits()
+    graph, _, words = trace_function(lambda word: word, [bits.dtype]).graph([0], [bits.dtype])
+    plan_map(plan, graph, [], [bits], words)
 
 
 def plan_converted(plan: PlanBuilder, source: View, dtype: DType, order: Shape | None = None) -> View:
@@ -152,7 +160,7 @@ class _Map:
         """The vector width along an axis: what the `deciding` operands allow, in at most 16 bytes of any."""
         width = VECTOR_BYTES // max(self.views[k].dtype.itemsize for k in moving)
         if len(self.axes) > 1:
-            width = math.gcd(width, self.axes[axis].extent)
+            width = gcd(width, self.axes[axis].extent)
         return min(width, *(self.own_width(k, axis) for k in deciding))
 
     def access(self, k: int, axis: int, width: int) -> str:
@@ -195,7 +203,7 @@ class _Map:
             if k in self.views and self.axes[0].strides[k] and min(steps)[1] != 0:
                 by_axis.setdefault(min(steps)[1], []).append(k)
         y_axis, staged = max(by_axis.items(), key=lambda item: len(item[1]), default=(0, []))
-        if self.axes[0].extent * self.axes[y_axis].extent < THREADS or self.heavy:
+        if not staged or self.heavy or self.axes[0].extent * self.axes[y_axis].extent < THREADS:
             return 0, []  # a warp's reads of so small a plane share their cache lines anyway
         return y_axis, staged[:4]
 

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 from rawkern._core import dtypes
 from rawkern._core.dtypes import INT64, UINT64
 from rawkern._core.plan import Scalar, View
+from rawkern._core.sizes import gcd
 from rawkern._core.spec import VECTOR_BYTES, Shape, broadcast_strides
 from rawkern._plan.builder import PlanBuilder, cdiv, int64, reads, writes
 from rawkern._plan.elementwise.maps import plan_converted, plan_copy
@@ -83,7 +84,7 @@ def _launch(
     if operation != ADD and first.strides == (*(0 for _ in indices), 1, 1):
         in_table = [*(axis.strides[-2] for axis in others), *(table.strides[axis] for axis in indexed)]
         in_items = (axis.strides[-1] for axis in others)
-        width = math.gcd(first.extent, vector_width(table, in_table), vector_width(items, in_items))
+        width = gcd(first.extent, vector_width(table, in_table), vector_width(items, in_items))
         width = min(width, VECTOR_BYTES // table.dtype.itemsize)
 
     def place(values: list[Term]) -> list[Term]:

@@ -7,10 +7,11 @@ from collections.abc import Iterator, Mapping
 from typing import NamedTuple, TypeVar
 
 from rawkern._core.device import DeviceInfo
+from rawkern._core.sizes import least, most
 from rawkern._plan.builder import cdiv
 from rawkern._plan.matmul.product import Product
 
-MEMORY_RATE = 13  # the bytes that memory delivers in a cycle, for each SM of the card
+MEMORY_RATE = 13.0  # the bytes that memory delivers in a cycle, for each SM of the card
 LONE_RATE = 21  # the most that one SM can draw
 CACHE_RATE = 25  # the same through L2, with all SMs at work
 LAUNCH_CYCLES = 5000
@@ -41,7 +42,7 @@ def _chunks(product: Product, cost: Cost) -> Iterator[int]:
     """Yield the depths to try for a part: all of k and, if half the card would idle, a split."""
     depth = product.extents[2]
     yield depth
-    parts = min(cost.slots // product.tile_count(cost.tile_m, cost.tile_n), depth // MIN_CHUNK)
+    parts = least(cost.slots // product.tile_count(cost.tile_m, cost.tile_n), depth // MIN_CHUNK)
     if parts > 1:
         yield cdiv(depth, parts * CHUNK_STEP) * CHUNK_STEP
 
@@ -53,13 +54,13 @@ def _cycles(device: DeviceInfo, product: Product, cost: Cost, chunk: int) -> flo
     waves = cdiv(tiles, cost.slots)
     multiplying = cost.tile_m * cost.tile_n * chunk / cost.rate
     if cost.overlapped:
-        computing = (waves - 1) * max(multiplying, cost.finish / 2) + multiplying + cost.finish
+        computing = (waves - 1) * most(multiplying, cost.finish / 2) + multiplying + cost.finish
     else:
         computing = waves * (multiplying + cost.finish)
     busy = tiles / (waves * cost.slots)
-    moving = product.nbytes / (device.sm_count * min(MEMORY_RATE, busy * LONE_RATE))
+    moving = product.nbytes / (device.sm_count * least(MEMORY_RATE, busy * LONE_RATE))
     # The two overlap, but never perfectly.
-    cycles = max(computing, moving) + 0.1 * min(computing, moving)
+    cycles = most(computing, moving) + 0.1 * least(computing, moving)
     if parts == 1:
         return cycles
     partials = parts * product.c.spec.size * product.accumulator_dtype.itemsize

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 
 from rawkern._core.dtypes import INT32, DType
 from rawkern._core.plan import View
+from rawkern._core.sizes import gcd, least
 from rawkern._core.spec import Shape
 from rawkern._plan.builder import Parameter, cdiv, struct
 from rawkern._plan.epilogue import Epilogue
@@ -119,7 +120,7 @@ class Product:
         not their own. The offset calculator gives each product's `BatchStart`.
         """
         rows, columns, depth = self.extents
-        width = math.gcd(run, columns, self.epilogue.widest(self.c))
+        width = gcd(run, columns, self.epilogue.widest(self.c))
         first_k = (self.chunk or 0, *(0 for _ in self.batch))
         strides = [*(batch_strides or (self.a.strides, self.b.strides)), first_k]
         axes = merge(axes_of(self.batch, strides, reversed(range(len(self.batch)))), 3)
@@ -137,7 +138,7 @@ class Product:
         return constants, arguments | {
             "offset_calc": offset_calculator(axes, index),
             "tiling": struct(
-                INT32, rows=down, columns=cdiv(columns, tile_n), band=min(down, cdiv(BAND, tile_m))
+                INT32, rows=down, columns=cdiv(columns, tile_n), band=least(down, cdiv(BAND, tile_m))
             ),
             "extents": struct(index, rows=rows, columns=columns, depth=depth, part_depth=self.chunk or depth),
         }

@@ -1,12 +1,12 @@
 """Split-K: parts of k run as one more batch axis, and `gemm_combine` adds them in a fixed order."""
 
 import contextlib
-import math
 from collections.abc import Iterator
 from dataclasses import replace
 
 from rawkern._core.dtypes import HALVES
 from rawkern._core.plan import Scalar, View
+from rawkern._core.sizes import gcd
 from rawkern._core.spec import VECTOR_BYTES
 from rawkern._plan.builder import PlanBuilder, cdiv, int32, reads, writes
 from rawkern._plan.epilogue import Epilogue
@@ -37,9 +37,7 @@ def split_k(plan: PlanBuilder, product: Product, chunk: int) -> Iterator[Product
 
 def _combine(plan: PlanBuilder, product: Product, partials: View) -> None:
     c, parts = product.c, partials.shape[0]
-    width = math.gcd(
-        c.shape[-1], VECTOR_BYTES // product.accumulator_dtype.itemsize, product.epilogue.widest(c)
-    )
+    width = gcd(c.shape[-1], VECTOR_BYTES // product.accumulator_dtype.itemsize, product.epilogue.widest(c))
     index, group_size = (
         index_dtype([partials, *product.outputs, *product.epilogue.extras]),
         THREADS_PER_RESULT if parts > THREADS_PER_RESULT else 1,

@@ -1,6 +1,7 @@
 """Launching `gemm_thin`, for a product with a few rows or a few columns, whose time goes to memory."""
 
 from rawkern._core.dtypes import HALVES
+from rawkern._core.sizes import least, most
 from rawkern._plan.builder import PlanBuilder, cdiv, next_power_of_two, reads, struct, writes
 from rawkern._plan.layout import index_dtype
 from rawkern._plan.matmul.cost import Cost, choose
@@ -18,8 +19,8 @@ GROUP_SIZES = {True: (4, 32, 256), False: (4, 32)}
 
 def suits_thin(product: Product) -> bool:
     rows, columns, depth = product.extents
-    few = min(rows, columns) <= (MAX_HALF_ROWS if product.dtype in HALVES else MAX_ROWS)
-    return few and max(rows, columns) * depth >= MIN_STREAMED
+    few = least(rows, columns) <= (MAX_HALF_ROWS if product.dtype in HALVES else MAX_ROWS)
+    return few and most(rows, columns) * depth >= MIN_STREAMED
 
 
 def launch_thin(plan: PlanBuilder, product: Product) -> None:
@@ -28,7 +29,7 @@ def launch_thin(plan: PlanBuilder, product: Product) -> None:
     rows, along_k, depth = next_power_of_two(few.shape[-2]), runs_along_k(many), few.shape[-1]
     room = min(ACCUMULATOR_BYTES // (rows * product.accumulator_dtype.itemsize), LOADS)
     if along_k:
-        columns, width = min(room, next_power_of_two(many.shape[-2])), min(row_width(many), 8)
+        columns, width = least(room, next_power_of_two(many.shape[-2])), min(row_width(many), 8)
         step = width
     else:
         columns = width = min(row_width(transposed(many)), room)
@@ -36,11 +37,11 @@ def launch_thin(plan: PlanBuilder, product: Product) -> None:
 
     def cost(group_size: int) -> Cost:
         edge = THREADS // group_size * columns
-        tile = (edge, rows) if swap_ab else (rows, edge)
+        tile_m, tile_n = (edge, rows) if swap_ab else (rows, edge)
         # A block draws about 16 bytes a cycle, while all its threads have work.
-        working = min(max(depth / (group_size * step), 1 / group_size), 1)
+        working = least(most(depth / (group_size * step), 1 / group_size), 1.0)
         rate = rows * working * 16 / many.dtype.itemsize
-        return Cost(*tile, BLOCKS_PER_SM * plan.device.sm_count, rate, 1000)
+        return Cost(tile_m, tile_n, BLOCKS_PER_SM * plan.device.sm_count, rate, 1000)
 
     costs = {group_size: cost(group_size) for group_size in GROUP_SIZES[along_k]}
     group_size, chunk = choose(plan.device, product, costs)

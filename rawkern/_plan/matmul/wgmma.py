@@ -1,6 +1,5 @@
 """Launching `gemm_wgmma`, for float16, bfloat16 and tf32 on Hopper's tensor cores."""
 
-import math
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -8,6 +7,7 @@ from rawkern._core.device import DeviceInfo
 from rawkern._core.dtypes import FLOAT32, HALVES
 from rawkern._core.kernel import TensorMapLayout
 from rawkern._core.plan import View
+from rawkern._core.sizes import gcd
 from rawkern._core.spec import Shape
 from rawkern._plan.builder import PlanBuilder, cdiv, int32, reads, writes
 from rawkern._plan.layout import index_dtype
@@ -164,7 +164,7 @@ def _launch(plan: PlanBuilder, product: Product, tiling: Tiling, work: int) -> N
 def _matrix_steps(view: View, planes: int) -> tuple[int, Shape, int]:
     """One stride that reaches every matrix, how many of it each batch axis takes, and how many in all."""
     strides, size = batch_strides(view), view.shape[-2] * pitch_of(view)
-    apart = size if planes > 1 else math.gcd(*strides) or size or 1
+    apart = size if planes > 1 else gcd(*strides) or size or 1
     steps = tuple(stride // apart for stride in strides)
     return (
         apart,

@@ -1,10 +1,8 @@
 """Plans for random fills."""
 
-import math
-
 from rawkern._core.dtypes import DType
 from rawkern._core.plan import View, Word
-from rawkern._core.spec import Shape
+from rawkern._core.spec import ArraySpec
 from rawkern._plan.builder import PlanBuilder, cdiv, int64, reads, writes
 from rawkern._plan.elementwise.maps import plan_map
 from rawkern._scalar.distributions import Formula, draw_graph
@@ -17,8 +15,7 @@ def plan_random(
     plan: PlanBuilder,
     state: View,
     formula: Formula,
-    shape: Shape,
-    dtype: DType,
+    like: ArraySpec,
     scalar_dtype: DType,
     scalars: int,
 ) -> View:
@@ -26,7 +23,7 @@ def plan_random(
 
     The call's run-time scalars are the formula's, and then the number of draws used.
     """
-    out, count = plan.allocate(shape, dtype), math.prod(shape)
+    out, count, dtype = plan.allocate(like.shape, like.dtype), like.size, like.dtype
     graph = draw_graph(formula, dtype, scalar_dtype, scalars)
     width = len(graph.outputs)
     draws = DRAWS if count >= 8 * plan.device.sm_count * THREADS * DRAWS * width else 1

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from rawkern._core.dtypes import DType
 from rawkern._core.plan import Scalar, View, Word
+from rawkern._core.sizes import least, most
 from rawkern._core.spec import VECTOR_BYTES, Shape, dense_strides, reduced_shape
 from rawkern._plan.builder import MAX_GRID, PlanBuilder, cdiv, int32, int64, next_power_of_two, writes
 from rawkern._plan.elementwise.maps import Positions, pointers_to, strides_over
@@ -194,11 +195,11 @@ class _Pass:
             else NARROW_LOADS
         )
 
-    def lanes(self, steps: int, iteration: int, threads: int, least: int, most: int) -> int:
+    def lanes(self, steps: int, iteration: int, threads: int, low: int, high: int) -> int:
         """Choose the threads per result: each takes a few iterations, or fewer if the GPU would idle."""
-        one_iteration = max(next_power_of_two(steps) // iteration, 1)
+        one_iteration = most(next_power_of_two(steps) // iteration, 1)
         filling = next_power_of_two(cdiv(threads, self.results))
-        return min(max(one_iteration // FEW_ITERATIONS, min(one_iteration, max(filling, least))), most)
+        return least(most(one_iteration // FEW_ITERATIONS, least(one_iteration, most(filling, low))), high)
 
     def tile_rows(self, threads: int, state_bytes: int) -> _Tiling:
         axis = self.reduced[0]
@@ -216,12 +217,16 @@ class _Pass:
         else:
             letters = [self.access(k, axis, width) for k in range(len(self.inputs))]
         vectors, steps = cdiv(self.count, width), self.loads(width)
-        lanes = max(self.lanes(vectors, steps, threads, WARP, THREADS), min(vectors, 2) if width > 1 else 1)
+        lanes = most(
+            self.lanes(vectors, steps, threads, WARP, THREADS), least(vectors, 2) if width > 1 else 1
+        )
 
         # A thread with too little of a row takes several.
         rows = 1
         if not ragged and self.results * lanes >= threads * steps:
-            rows = min(max(steps // next_power_of_two(cdiv(vectors, lanes)), 1), STATE_BYTES // state_bytes)
+            rows = least(
+                most(steps // next_power_of_two(cdiv(vectors, lanes)), 1), STATE_BYTES // state_bytes
+            )
         steps //= rows
         constants = {
             "STEPS": steps,
@@ -236,8 +241,8 @@ class _Pass:
         axis = self.kept[0]
         width = min(self.widest(axis), self.aligned_width(self.leader, axis), STATE_BYTES // state_bytes)
         steps = self.loads(width)
-        most = THREADS // min(next_power_of_two(axis.extent // width), GROUPS_ACROSS)
-        lanes = self.lanes(self.count, steps, threads * width, most * GROUPS_ACROSS // THREADS, most)
+        high = THREADS // least(next_power_of_two(axis.extent // width), GROUPS_ACROSS)
+        lanes = self.lanes(self.count, steps, threads * width, high * GROUPS_ACROSS // THREADS, high)
         letters = "".join(self.access(k, axis, width) for k in range(len(self.inputs)))
         constants = {"STEPS": steps, "WIDTH": width, "LOADS": letters}
         return _Tiling("reduce_columns", constants, lanes, THREADS // lanes * width, lanes * steps)
@@ -247,13 +252,13 @@ def _share(job: _Pass, tiling: _Tiling, sm_count: int, state_bytes: int) -> int:
     """How many elements of a result one block takes."""
     iterations = cdiv(job.count, tiling.iteration)
     if iterations <= FEW_ITERATIONS:
-        return max(job.count, 1)
-    busy = min(
+        return most(job.count, 1)
+    busy = least(
         sm_count * BLOCKS_PER_SM // cdiv(job.results, tiling.results), cdiv(iterations, FEW_ITERATIONS // 2)
     )
-    room = min(max(SCRATCH_BYTES // (job.results * state_bytes), 1), MAX_GRID[1])
-    splits = min(max(busy, cdiv(iterations, MAX_ITERATIONS)), room)
-    return min(cdiv(iterations, splits) * tiling.iteration, job.count)
+    room = least(most(SCRATCH_BYTES // (job.results * state_bytes), 1), MAX_GRID[1])
+    splits = least(most(busy, cdiv(iterations, MAX_ITERATIONS)), room)
+    return least(cdiv(iterations, splits) * tiling.iteration, job.count)
 
 
 def _launch(
@@ -270,7 +275,7 @@ def _launch(
     tile = job.tile_rows if job.runs_along_rows() else job.tile_columns
     tiling = tile(sm_count * THREADS * 4, state_bytes)
     share = _share(job, tiling, sm_count, state_bytes)
-    splits = max(cdiv(job.count, share), 1)
+    splits = most(cdiv(job.count, share), 1)
     targets = outputs if splits == 1 else [plan.allocate((splits, results), dtype) for dtype in fields]
     sources = pointers_to(job.inputs, outputs[0])
     index = index_dtype(job.views.values(), job.count, results * splits)
@@ -301,7 +306,7 @@ def _launch(
         },
         grid=(cdiv(results, tiling.results), splits),
         threads=THREADS,
-        work=results * max(job.count, 1),
+        work=results * most(job.count, 1),
     )
     if splits > 1:
         combine_shares(plan, reducer, targets, finish, outputs, scalars)

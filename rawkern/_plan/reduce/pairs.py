@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from rawkern._core.dtypes import UINT8
 from rawkern._core.plan import Scalar, View, Word
+from rawkern._core.sizes import gcd
 from rawkern._core.spec import VECTOR_BYTES, Shape
 from rawkern._plan.builder import PlanBuilder, cdiv, int32, writes
 from rawkern._plan.elementwise.maps import Positions, pointers_to
@@ -77,7 +78,7 @@ def launch_pairs(
 
     moving = [it for it in inner.values() if isinstance(it, View) and it.strides[-1]]
     widths = (vector_width(it, it.strides[:-1]) if it.strides[-1] == 1 else 1 for it in moving)
-    width = math.gcd(depth, VECTOR_BYTES // 4, *widths)
+    width = gcd(depth, VECTOR_BYTES // 4, *widths)
 
     def access(it: View | Positions) -> str:
         return "i" if isinstance(it, Positions) else {0: "b", 1: "v"}.get(it.strides[-1], "g")

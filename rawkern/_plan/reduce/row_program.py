@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 from rawkern._core.device import DeviceInfo
 from rawkern._core.plan import Scalar, View, Word
+from rawkern._core.sizes import gcd
 from rawkern._core.spec import VECTOR_BYTES, Shape
 from rawkern._plan.builder import PlanBuilder, cdiv, int32, writes
 from rawkern._plan.elementwise.maps import Positions, pointers_to
@@ -59,7 +60,7 @@ class Rows:
             self.obstacle = "the reduced axes are not the fastest in memory"
             return
         widest = max((self._views[k].dtype.itemsize for k in large), default=4)
-        self._width = math.gcd(VECTOR_BYTES // widest, count, *(self._own_width(k) for k in large))
+        self._width = gcd(VECTOR_BYTES // widest, count, *(self._own_width(k) for k in large))
         loaded = sum(self._views[k].dtype.itemsize for k in range(held) if k in self._views and steps[k])
         self._registers = cdiv(self._width * max(loaded, 1), 4) * (2 if self._width * widest <= 4 else 1)
         budget = min(max(LANE_ELEMENTS // self._width, 1) * self._registers, LANE_REGISTERS)
