@@ -104,7 +104,7 @@ class _Capture(ordering.StreamState):
 
     def forget(self) -> None:
         """Let go of everything: until a first replay, this stands as the writer of the graph's arrays."""
-        del self.arena, self.history, self.written, self.kept, self.stream, self._recorded
+        del self.arena, self.history, self.written, self.kept, self.stream, self.for_any_thread
 
 
 class Closable:

@@ -34,7 +34,7 @@ class StreamState:
         self.epoch = 0
         self._allocate = device.allocate
         # Another thread cannot name a per-thread default stream, but the null stream follows it.
-        self._recorded = type(stream).null if self.handle == PER_THREAD_STREAM else stream
+        self.for_any_thread = type(stream).null if self.handle == PER_THREAD_STREAM else stream
         self._event: Any = None
         self._event_epoch = 0  # work of any earlier epoch precedes the event
         self._finished_epoch = 0  # work of any earlier epoch is done
@@ -87,7 +87,7 @@ class StreamState:
             for history in shared.regions.histories(low, high) if shared is not self.shared else ():
                 for other in filter(None, tuple(history.users) if writes else (history.writer,)):
                     with other.lock:
-                        event = other._new_event()
+                        event = other.new_event()
                     with self.device.activate():
                         self.stream.wait_event(event)
 
@@ -114,21 +114,21 @@ class StreamState:
                 "this array has no values: it was made inside a capture, and its graph has not been replayed"
             )
         if other._event_epoch <= epoch:
-            other._event = other._new_event()
+            other._event = other.new_event()
             other._event_epoch = other.epoch = other.epoch + 1
         with self.device.activate():
             self.stream.wait_event(other._event)
         self._awaited[other] = other._event_epoch
 
-    def _new_event(self) -> Any:
+    def new_event(self) -> Any:
         with self.device.activate():
             event = self.device.event_type(disable_timing=True)
-            event.record(self._recorded)
+            event.record(self.for_any_thread)
         return event
 
     def is_idle(self) -> bool:
         with self.device.activate():
-            return self._recorded.done
+            return self.for_any_thread.done
 
     def retire(self, held: Any) -> None:
         """A finaliser calls this at any moment, on any thread. So it takes no lock, and leaves CUDA alone."""
@@ -143,7 +143,7 @@ class StreamState:
         if dropped and self.is_idle():
             finished.append(dropped)
         elif dropped:
-            self._retired.append((self._new_event(), dropped))
+            self._retired.append((self.new_event(), dropped))
         while self._retired and self._retired[0][0].done:
             finished.append(self._retired.popleft()[1])
         if self._retired:
@@ -151,7 +151,7 @@ class StreamState:
         return finished
 
     def synchronize(self) -> None:
-        wait_for(self.shared, [self], self._recorded.synchronize)
+        wait_for(self.shared, [self], self.for_any_thread.synchronize)
 
 
 def release_retired(shared: Shared) -> None:
@@ -208,7 +208,7 @@ def synchronize() -> None:
             if allowed:
                 device.synchronize()
                 return
-        for stream in (device.stream_at(0), *(state._recorded for state in states)):
+        for stream in (device.stream_at(0), *(state.for_any_thread for state in states)):
             stream.synchronize()
 
     wait_for(shared, states, wait)

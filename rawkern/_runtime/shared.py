@@ -25,6 +25,8 @@ class Shared:
         self.retiring: set[Any] = set()  # the states that hold dead buffers
         self.spare_streams: list[Any] = []
         self.regions = Regions()
+        self.staging: list[Any] = []  # pinned buffers, for the large copy that holds their lock
+        self.staging_lock = threading.Lock()
         self.aborts = 0  # how often a collective was cut short
         self.captures = self.device_waits = 0
         self._no_device_waits = threading.Condition(self.lock)

@@ -1,13 +1,16 @@
 """Pinned memory, copyto and map_chunks."""
 
 import gc
+import subprocess
 
 import numpy as np
 import pytest
-from support import assert_close, busy, refused, sample
+from support import assert_close, busy, python_command, refused, sample
 
 import rawkern as rk
+from rawkern._runtime import staging
 from rawkern._runtime.devices import get_device
+from rawkern._runtime.shared import shared_by
 
 
 def pinned(host):
@@ -246,3 +249,49 @@ def test_copyto_casts_by_numpys_rules(source, casting):
 def test_a_mask_is_never_dropped(way_in):
     with refused(TypeError, "lose its mask"):
         way_in(rk.empty(3), np.ma.array([0.0, 1.0, 2.0], mask=[False, True, False]))
+
+
+@pytest.fixture
+def small_chunks(monkeypatch):
+    """Has copies of a few kilobytes go the way of large ones."""
+    monkeypatch.setattr(staging, "MIN_BYTES", 2000)
+    monkeypatch.setattr(staging, "CHUNK_BYTES", 256)
+    shared = shared_by(get_device())
+    monkeypatch.setattr(shared, "staging", [])
+    return shared
+
+
+@pytest.mark.parametrize("dtype", [np.int8, rk.bfloat16, np.complex128])
+def test_a_large_copy_goes_in_chunks_and_in_order(small_chunks, dtype):
+    host = sample((37, 101), dtype)
+    with rk.Stream():
+        busy()
+        x = rk.asarray(host.T)
+        x[5] = 7
+    host[:, 5] = 7
+    np.testing.assert_array_equal(rk.asnumpy(x), host.T)
+    np.testing.assert_array_equal(rk.asnumpy(x[::-1, 1:]), host.T[::-1, 1:])
+    assert sum(buffer.nbytes for buffer in small_chunks.staging) == staging.THREADS * 256
+
+
+def test_a_large_copy_does_not_wait_for_another(small_chunks):
+    host = sample(5000)
+    with small_chunks.staging_lock:
+        np.testing.assert_array_equal(rk.asnumpy(rk.asarray(host)), host)
+
+
+def test_a_large_copy_works_while_python_shuts_down():
+    code = "import atexit, numpy; atexit.register(lambda: print(rk.asarray(numpy.ones(5_000_000))[-1]))"
+    ran = subprocess.run(**python_command(code))
+    assert ran.stdout == "1.0\n", ran.stderr
+
+
+@pytest.mark.gpu
+def test_a_large_copy_on_each_kind_of_stream():
+    import cupy
+
+    host = np.arange(9_000_001)
+    for stream in (cupy.cuda.Stream.null, cupy.cuda.Stream.ptds, rk.Stream()):
+        with stream:
+            busy()
+            np.testing.assert_array_equal(rk.asnumpy(rk.asarray(host) + 1), host + 1)

@@ -15,7 +15,7 @@ from rawkern._core.dtypes import DType, as_dtype
 from rawkern._core.spec import VECTOR_BYTES, ArraySpec, Shape, dense_strides, interned_spec
 from rawkern._graph.trace import refuse_in_trace, tracing
 from rawkern._ops.creation import EMPTY
-from rawkern._runtime import ordering
+from rawkern._runtime import ordering, staging
 from rawkern._runtime.devices import current_index, get_device
 from rawkern.typing import ArrayLike, OrderOrKeep
 
@@ -81,7 +81,7 @@ def upload(host: np.ndarray, dtype: DType | None = None) -> Array:
     x = _allocate(new_spec(dense.shape, dtype))
     if x.size:
         # No other thread knows of x yet, so the slow copy needs no lock.
-        device.upload(x._address, dense, state.stream)
+        staging.upload(state, x._address, dense)
         with state.lock:
             state.write(x._buffer)
         if device.is_pinned(dense):
@@ -121,9 +121,7 @@ def asnumpy(x: ArrayLike, order: OrderOrKeep = "C") -> np.ndarray:
     span = np.empty(spec.high - spec.low, np.uint8)
     with state.lock:
         state.read(x._buffer)
-    with device.activate():
-        device.download(span, x._address + spec.low, state.stream)
-    state.synchronize()
+    staging.download(state, span, x._address + spec.low)
     seen = np.ndarray(spec.shape, spec.dtype, span, -spec.low, x.strides)
     is_dense = seen.flags.c_contiguous or seen.flags.f_contiguous
     return np.asarray(seen, order=order) if is_dense else seen.copy(order)
