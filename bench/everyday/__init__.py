@@ -1,0 +1,1 @@
+"""A seeded sweep of everyday calls, which finds where rawkern is slower than CuPy or PyTorch."""
