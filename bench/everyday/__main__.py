@@ -10,6 +10,7 @@ from concurrent import futures
 from typing import Any
 
 import cupy
+import numpy as np
 import typer
 
 import rawkern as rk
@@ -22,27 +23,30 @@ BANDS = (0.5, SLOW, 1.0, 1.2, 2.0)
 
 
 def _shared_with(library: Any, operands: dict[str, Any]) -> dict[str, Any]:
-    return {name: library.from_dlpack(it) if type(it) is rk.Array else it for name, it in operands.items()}
+    share = rk.asnumpy if library is np else library.from_dlpack
+    return {name: share(it) if type(it) is rk.Array else it for name, it in operands.items()}
 
 
 def _outcome(draw: Draw, xp: Any) -> list[Any]:
     """The results of a call on new operands, and then those that it may have stored in."""
-    operands = draw.operands()
-    found = bind(draw.call.numpy, xp, operands if xp is rk else _shared_with(xp, operands))()
+    operands = draw.operands() if xp is rk else _shared_with(xp, draw.operands())
+    found = bind(draw.call.numpy, xp, operands)()
     results = list(found) if isinstance(found, tuple | list) else [found]
     stored = [operands.get("a", operands.get("x"))] * (found is None)
     return [cupy.asarray(it) for it in (*results, *stored) if it is not None]
 
 
 def check(draw: Draw) -> str:
-    """Why a call is wrong beside CuPy's, if it is. This also leaves its kernels in the disk caches."""
+    """Why a call is wrong, if it is. This also leaves its kernels in the disk caches.
+
+    CuPy is the quick judge. It rounds differently in places, so NumPy has the last word.
+    """
     try:
-        expected = _outcome(draw, cupy)
         for backend in BACKENDS:
             with rk.options(backend=backend):
-                for found, right in zip(_outcome(draw, rk), expected, strict=True):
-                    if found.shape != right.shape or not _agree(found, right):
-                        return f"{backend} differs from CuPy"
+                found = _outcome(draw, rk)
+            if not any(_all_agree(found, _outcome(draw, xp)) for xp in (cupy, np)):
+                return f"{backend} differs from CuPy and NumPy"
     except Exception as error:
         return repr(error)
     finally:
@@ -50,7 +54,13 @@ def check(draw: Draw) -> str:
     return ""
 
 
+def _all_agree(found: list[Any], right: list[Any]) -> bool:
+    return len(found) == len(right) and all(map(_agree, found, right))
+
+
 def _agree(found: Any, right: Any) -> bool:
+    if found.shape != right.shape:
+        return False
     exact = right.dtype.kind in "biu"
     tolerance = 0 if exact else 30 * float(rk.finfo(right.dtype).eps) ** 0.75
     wide = [it.astype(it.dtype if exact else "D").ravel() for it in (found, right)]
