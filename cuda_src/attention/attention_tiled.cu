@@ -11,7 +11,9 @@
 // With HIDES, all of a block's rows have the same row of the mask, and the keys that it hides are staged as
 // zeros, so that a NaN there is harmless: in v, and in k too if the mask is added to the scores.
 //
-// Constants: Output, DEPTH, COLUMNS, TILE, PAIRS, HIDES, and those of warp_products.
+// out is in C order or, if PERMUTED, has `strides_out` and no splits.
+//
+// Constants: Output, DEPTH, COLUMNS, TILE, PAIRS, HIDES, PERMUTED, and those of warp_products.
 #include "attention/warp_products.cuh"
 
 constexpr bool HIDES_K = HIDES && !is_same<Mask, boolean>;
@@ -37,7 +39,7 @@ DEVICE uint64 shown_keys(const AttentionParams& params, int64 mask_at, int top) 
 extern "C" __global__ void __launch_bounds__(THREADS)
 attention_tiled(const T* q, const T* k, const T* v, Output* out, Real* lse, StridesQ strides_q, StridesK strides_k,
                 StridesV strides_v, Extents extents, Arrays arrays, Sizes sizes, Masking masking, Factors factors,
-                int64 seed) {
+                int64 seed, StridesOut strides_out) {
     extern __shared__ __align__(16) uint8 memory[];
     T* const keys = carve<T>(memory, 0);
     T* const values = keys + TILE * (DEPTH + PAD);
@@ -94,7 +96,9 @@ attention_tiled(const T* q, const T* k, const T* v, Output* out, Real* lse, Stri
         const uint32 row = warp_top + 8 * h + threadIdx.x % 32 / 4;
         const int64 at = (int64(matrix + row % pack) * sizes.queries + row / pack) * gridDim.y + blockIdx.y;
         if (row >= rows) continue;
-        store_row<COLUMNS, PAIRS>(out + at * extents.out + left, acc, h, rescale[h], extents.out - left);
+        const int64 apart = batch * strides_out.batch + (head + row % pack) * strides_out.head;
+        const int64 offset = PERMUTED ? apart + row / pack * strides_out.row : at * extents.out;
+        store_row<COLUMNS, PAIRS>(out + offset + left, acc, h, rescale[h], extents.out - left);
         if (threadIdx.x % 4 == 0 && left == 0) lse[at] = logs[h];
     }
 }

@@ -8,7 +8,7 @@
 // softmax hides under another's products. k and v are read once for each tile of queries, mostly from L2, and no score
 // reaches memory. Tiles that the band hides are skipped.
 //
-// Constants: DEPTH, COLUMNS, TILE, CONSUMERS, STAGES, Q_STAGES, and those of warpgroup_products.
+// Constants: DEPTH, COLUMNS, TILE, CONSUMERS, STAGES, Q_STAGES, PERMUTED, and those of warpgroup_products.
 #include "attention/warpgroup_products.cuh"
 
 constexpr int THREADS = (CONSUMERS + 1) * WARPGROUP, CONSUMER_WARPS = 4 * CONSUMERS, ROWS = CONSUMERS * WGMMA_M;
@@ -36,12 +36,13 @@ DEVICE Work work_at(const AttentionParams& params, uint32 index) {
 
 DEVICE int following(int index, int run) { return index + 1 + ((index + 1) & (run - 1) ? 0 : (gridDim.x - 1) * run); }
 
-// An input's `steps` say how far a batch and a head move along the last axis of its tensor map.
+// An array's `steps` say how far a batch and a head move along the last axis of its tensor map. Unless PERMUTED, out is
+// in C order, and needs none.
 extern "C" __global__ void __launch_bounds__(THREADS, 1)
 attention_wgmma(const __grid_constant__ TensorMap q, const __grid_constant__ TensorMap k,
                 const __grid_constant__ TensorMap v, const __grid_constant__ TensorMap out, float* lse, StepsQ steps_q,
                 StepsK steps_k, StepsV steps_v, int32 total, int32 run, Arrays arrays, Sizes sizes, Masking masking,
-                Factors factors, int64 seed) {
+                Factors factors, int64 seed, StepsOut steps_out) {
     extern __shared__ __align__(1024) uint8 memory[];
     const uint32 shared = shared_address(memory), barriers = shared + BARRIERS_AT;
     const AttentionParams params = {arrays, sizes, masking, factors, seed};
@@ -138,9 +139,10 @@ attention_wgmma(const __grid_constant__ TensorMap q, const __grid_constant__ Ten
 
             // Normalise and store.
             const int matrix = work.batch * sizes.heads + work.head;
+            const int of_out = PERMUTED ? work.batch * steps_out.batch + work.head * steps_out.head : matrix;
             float logs[2];
             finish_softmax(params, running, rescale, logs);
-            store_rows<COLUMNS>(&out, acc, rescale, top, matrix, shared + STAGING_AT + warp * STAGING_BYTES);
+            store_rows<COLUMNS>(&out, acc, rescale, top, of_out, shared + STAGING_AT + warp * STAGING_BYTES);
 #pragma unroll
             for (int h = 0; h < 2; h++)
                 if (threadIdx.x % 4 == 0 && row + 8 * h < sizes.queries)

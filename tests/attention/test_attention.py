@@ -341,3 +341,59 @@ def test_decoding_with_a_mask_needs_no_copy(dtype, heads, shape):
     with posing_as(90):
         assert kernels_run(lambda: rk.nn.attention(q, k, v, mask=given))[1] == ["attention_tiled"]
         check(hosts, backward=False, mask=mask)
+
+
+def laid_out(host, order):
+    """On the device, with its axes in that order in memory."""
+    return rk.asarray(np.ascontiguousarray(host.transpose(order))).transpose(*np.argsort(order))
+
+
+@pytest.mark.twins
+@pytest.mark.parametrize(
+    ("arch", "dtype", "size", "queries", "keys", "sm_count"),
+    [(90, BF16, 128, 70, 40, 2), (80, F16, 64, 5, 40, 2), (80, F16, 64, 3, 300, 16)],
+    ids=["wgmma", "packed heads", "split keys"],
+)
+def test_the_result_lies_as_the_queries_do(backend, arch, dtype, size, queries, keys, sm_count):
+    hosts = inputs(dtype, queries, keys, size, batch=2, heads=(4, 2))
+    with posing_as(arch, sm_count):
+        plain, lse = rk.nn.attention(*map(rk.asarray, hosts[:3]), return_lse=True)
+        for order in ((0, 2, 1, 3), (2, 0, 1, 3), (1, 0, 2, 3)):
+            arrays = [laid_out(host, order) for host in hosts[:3]]
+            found = rk.nn.attention(*arrays, return_lse=True)
+            assert found[0].strides == arrays[0].strides and found[1].strides == lse.strides
+            assert (found[0].tolist(), found[1].tolist()) == (plain.tolist(), lse.tolist())
+
+
+def test_gradients_of_a_result_in_another_order():
+    hosts = inputs(BF16, 70, 40, 128, batch=2)
+    with posing_as(90):
+        assert check(hosts, [laid_out(host, (0, 2, 1, 3)) for host in hosts]) == WGMMA
+
+
+@pytest.mark.parametrize("wrap", [lambda function: function, rk.fuse], ids=["plain", "fused"])
+def test_merging_heads_copies_nothing(wrap):
+    def attend(qkv):
+        q, k, v = qkv.reshape(2, 9, 3, 2, 32).transpose(2, 0, 3, 1, 4)
+        return rk.nn.attention(q, k, v).swapaxes(1, 2).reshape(2, 9, 64)
+
+    assert kernels_run(wrap(attend), rk.asarray(sample((2, 9, 192))))[1] == ["attention_tiled"]
+
+
+def test_out():
+    q, k, v, _ = map(rk.asarray, inputs(F32, 9, 9, 32, batch=2))
+    expected, lse = (it.tolist() for it in rk.nn.attention(q, k, v, return_lse=True))
+    merged = rk.empty((2, 9, 2, 32), F32).swapaxes(1, 2)
+    found, names = kernels_run(rk.nn.attention, q, k, v, out=merged)
+    assert found is merged and names == ["attention_tiled"] and merged.tolist() == expected
+    wide = rk.empty((2, 2, 9, 40), F64)[..., :32]
+    found = rk.nn.attention(q, k, v, return_lse=True, out=wide)
+    assert found[0] is wide and (wide.tolist(), found[1].tolist()) == (expected, lse)
+    fused = rk.fuse(lambda *given: rk.nn.attention(*given, return_lse=True, out=rk.empty_like(given[0]))[0])
+    assert fused(q, k, v).tolist() == expected
+    for return_lse in (False, True):
+        with pytest.raises(ValueError, match="out has shape"):
+            rk.nn.attention(q, k, v, return_lse=return_lse, out=rk.empty((3, *q.shape), F32))
+        with pytest.raises(TypeError, match="int32"):
+            rk.nn.attention(q, k, v, return_lse=return_lse, out=rk.empty(q.shape, rk.int32))
+    assert rk.nn.attention(q, k, v, out=q).tolist() == expected

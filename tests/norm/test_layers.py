@@ -141,3 +141,29 @@ def test_rope(backend, interleaved):
 def test_bad_calls_are_refused(action, error, message):
     with refused(error, message):
         action(rk.empty((3, 4), F32))
+
+
+@pytest.mark.parametrize(
+    "layer",
+    [
+        lambda x, y, out: rk.nn.layer_norm(x, y[0], y[1], out=out),
+        lambda x, y, out: rk.nn.rms_norm(x, y[0], out=out),
+        lambda x, y, out: rk.nn.rope(x, y[:, :4], y[:, 4:], out=out),
+        lambda x, y, out: rk.nn.linear(x, y, out=out),
+        lambda x, y, out: rk.nn.linear(x, y, y[0], activation="relu", out=out),
+    ],
+    ids=["layer_norm", "rms_norm", "rope", "linear", "biased linear"],
+)
+def test_out_may_be_any_array(layer):
+    def operands():
+        return [rk.asarray(sample((8, 8), seed=seed)) for seed in range(3)]
+
+    expected = layer(*operands()[:2], None).tolist()
+    assert len(kernels_run(layer, *operands())[1]) == 1
+    for pick in (lambda x, y, z: z, lambda x, y, z: x, lambda x, y, z: y, lambda x, y, z: x.T[::-1]):
+        x, y, z = operands()
+        out = pick(x, y, z)
+        assert layer(x, y, out) is out and out.tolist() == expected
+    assert rk.fuse(lambda x, y: layer(x, y, rk.empty_like(x)))(*operands()[:2]).tolist() == expected
+    with refused(ValueError, "out has shape"):
+        layer(x, y, z[0])

@@ -2,16 +2,20 @@
 
 from __future__ import annotations
 
+import functools
 import math
 import operator
 from typing import Any, Literal, SupportsFloat, TypedDict, Unpack, overload
 
 import numpy as np
 
-from rawkern._api.operands import as_operand
+from rawkern._api.interop.copying import copyto
+from rawkern._api.operands import as_operand, as_out
 from rawkern._array import Array
+from rawkern._core.spec import ArraySpec, Shape, check_out_shape
 from rawkern._dispatch import call
 from rawkern._ops.attention import ATTENTION, ATTENTION_BACKWARD
+from rawkern._plan.attention.plan import row_order
 from rawkern._plan.attention.rules import OPEN, Settings
 from rawkern.typing import DeviceArray, DeviceInteger
 
@@ -80,6 +84,12 @@ def _settings(
     return list(arrays.values()), settings, [seed if isinstance(seed, int) else 0]
 
 
+@functools.lru_cache(maxsize=256)
+def _order_of(out: ArraySpec) -> Shape | None:
+    """The order in which to lay out the result, so that the kernel can store straight into a dense `out`."""
+    return row_order(out) if out.ndim == 4 else None
+
+
 class _Keywords(TypedDict, total=False):
     """The keywords of `attention` that have no bearing on the type of its result."""
 
@@ -92,6 +102,7 @@ class _Keywords(TypedDict, total=False):
     kv_lengths: DeviceArray | None
     dropout: float
     seed: DeviceInteger | None
+    out: DeviceArray | None
 
 
 @overload
@@ -131,10 +142,12 @@ def attention(
     dropout: float = 0.0,
     seed: DeviceInteger | None = None,
     return_lse: bool = False,
+    out: DeviceArray | None = None,
 ) -> Array | tuple[Array, Array]:
     """Compute `softmax(q @ k.T * scale) @ v` exactly, in memory that grows only with the lengths.
 
-    A row with no visible key gives zeros, and an lse of -inf.
+    A row with no visible key gives zeros, and an lse of -inf. The result's batch, head and sequence axes lie
+    in memory in the order of q's, so heads that were split by a view are merged by a view.
 
     Args:
         q, k, v: (batch, heads, sequence, size), with any strides and sizes up to 256. `k` and `v` may have
@@ -151,6 +164,7 @@ def attention(
         dropout, seed: drops probabilities by their position and the seed, an integer or a device array of
             one.
         return_lse: also return each row's natural log-sum-exp, (batch, heads, queries), in float32 or wider.
+        out: an array to store the result in.
 
     Example:
         >>> q = rk.zeros((1, 1, 2, 1))
@@ -162,7 +176,15 @@ def attention(
     extras, settings, words = _settings(
         mask, causal, query_offset, scale, window, softcap, kv_lengths, dropout, seed
     )
-    return call(ATTENTION, operands + extras, settings, bool(return_lse), words=words)
+    if (target := as_out(out)) is None:
+        return call(ATTENTION, operands + extras, settings, bool(return_lse), None, words=words)
+    order = _order_of(target._spec)
+    if not return_lse:
+        return call(ATTENTION, operands + extras, settings, False, order, out=target, words=words)
+    result, lse = call(ATTENTION, operands + extras, settings, True, order, words=words)
+    check_out_shape(target.shape, result.shape)
+    copyto(target, result)
+    return target, lse
 
 
 def attention_backward(

@@ -7,7 +7,7 @@ import operator
 from typing import Any
 
 from rawkern._api.nn.attention import check_dropout
-from rawkern._api.operands import as_operand
+from rawkern._api.operands import as_operand, as_out
 from rawkern._array import Array
 from rawkern._core.dtypes import compute_dtype
 from rawkern._core.spec import as_axes
@@ -18,15 +18,20 @@ from rawkern._scalar.graph import to_word
 from rawkern.typing import Axes, DeviceArray, DeviceInteger
 
 
-def _norm(x: Any, centred: bool, eps: float, **parameters: Any) -> Array:
+def _norm(x: Any, centred: bool, eps: float, out: Any, **parameters: Any) -> Array:
     if not 0 <= eps < math.inf:
         raise ValueError(f"eps must be a finite number that is not negative, not {eps}")
     given = {name: as_operand(array) for name, array in parameters.items() if array is not None}
-    return call(NORM, [as_operand(x), *given.values()], tuple(given), centred, float(eps))
+    return call(NORM, [as_operand(x), *given.values()], tuple(given), centred, float(eps), out=as_out(out))
 
 
 def layer_norm(
-    x: DeviceArray, weight: DeviceArray | None = None, bias: DeviceArray | None = None, *, eps: float = 1e-05
+    x: DeviceArray,
+    weight: DeviceArray | None = None,
+    bias: DeviceArray | None = None,
+    *,
+    eps: float = 1e-05,
+    out: DeviceArray | None = None,
 ) -> Array:
     """Compute `(x - mean) / sqrt(variance + eps) * weight + bias` along the last axis.
 
@@ -34,23 +39,27 @@ def layer_norm(
         x: the array, whose dtype the result has.
         weight, bias: vectors as long as that axis, or None to leave one out.
         eps: it keeps the divisor from 0.
+        out: an array to store the result in.
 
     Example:
         >>> rk.nn.layer_norm(rk.asarray([[1.0, 3.0]]), eps=0.0)
         Array([[-1.,  1.]])
     """
-    return _norm(x, True, eps, weight=weight, bias=bias)
+    return _norm(x, True, eps, out, weight=weight, bias=bias)
 
 
-def rms_norm(x: DeviceArray, weight: DeviceArray | None = None, *, eps: float = 1e-06) -> Array:
+def rms_norm(
+    x: DeviceArray, weight: DeviceArray | None = None, *, eps: float = 1e-06, out: DeviceArray | None = None
+) -> Array:
     """Compute `x / sqrt(mean(x ** 2) + eps) * weight` along the last axis.
 
     Args:
         x: the array, whose dtype the result has.
         weight: a vector as long as that axis, or None to leave it out.
         eps: it keeps the divisor from 0.
+        out: an array to store the result in.
     """
-    return _norm(x, False, eps, weight=weight)
+    return _norm(x, False, eps, out, weight=weight)
 
 
 def logsumexp(x: DeviceArray, axis: Axes = -1, keepdims: bool = False) -> Array:
@@ -94,12 +103,20 @@ def dropout(x: DeviceArray, p: float, *, seed: DeviceInteger | None) -> Array:
     return call(DROPOUT, (x,) if isinstance(seed, int) else (x, seed), words=words)
 
 
-def rope(x: DeviceArray, cos: DeviceArray, sin: DeviceArray, *, interleaved: bool = False) -> Array:
+def rope(
+    x: DeviceArray,
+    cos: DeviceArray,
+    sin: DeviceArray,
+    *,
+    interleaved: bool = False,
+    out: DeviceArray | None = None,
+) -> Array:
     """Apply the rotary position embedding, which turns pairs of elements along the last axis.
 
     Args:
         x: the array, (..., sequence, size), whose dtype the result has.
         cos, sin: of each pair's angle. They broadcast to (..., sequence, size / 2).
         interleaved: pair each element with its neighbour, instead of i with i + size / 2.
+        out: an array to store the result in.
     """
-    return call(ROPE, [as_operand(array) for array in (x, cos, sin)], bool(interleaved))
+    return call(ROPE, [as_operand(array) for array in (x, cos, sin)], bool(interleaved), out=as_out(out))

@@ -5,11 +5,12 @@ from typing import Any
 
 from rawkern._core import dtypes
 from rawkern._core.plan import View
-from rawkern._core.spec import Shape
+from rawkern._core.spec import ArraySpec, Shape, dense_strides
 from rawkern._plan.attention import tiled, wgmma
 from rawkern._plan.attention.rules import MAX_SIZE, Problem
 from rawkern._plan.builder import PlanBuilder, cdiv
 from rawkern._plan.elementwise.maps import plan_fill, plan_map
+from rawkern._plan.layout import memory_order
 from rawkern._plan.reduce.launch import plan_reduce
 from rawkern._plan.reduce.reducers import Fold
 from rawkern._scalar.term import Term, scalar_graph
@@ -53,12 +54,23 @@ def _without_hidden(plan: PlanBuilder, problem: Problem, arrays: list[View]) -> 
     return copies
 
 
+def row_order(x: ArraySpec) -> Shape:
+    """The batch, head and sequence axes, from slowest to fastest in memory."""
+    return tuple(memory_order(x.shape[:3], [x.strides[:3]]))
+
+
 def plan_attention(plan: PlanBuilder, q: View, k: View, v: View, *rest: Any) -> View | tuple[View, View]:
-    """Plan the forward pass. `rest` is the optional arrays, the Settings, and whether to return lse."""
-    *extras, settings, wants_lse = rest
+    """Plan the forward pass.
+
+    `rest` is the optional arrays, the Settings, whether to return lse, and the result's `row_order`, or None
+    for that of q.
+    """
+    *extras, settings, wants_lse, order = rest
     problem = Problem(q, k, v, extras, settings)
+    shape = (*q.shape[:3], problem.value_size)
+    out = plan.allocate(shape, problem.dtype, dense_strides(shape, (*(order or row_order(q.spec)), 3)))
     if 0 in (*q.shape[:3], problem.keys):
-        out = _filled(plan, (*q.shape[:3], problem.value_size), problem.dtype, 0)
+        plan_fill(plan, out, 0)
         return (out, _filled(plan, q.shape[:3], problem.real, -math.inf)) if wants_lse else out
     # The tiled kernel can leave out hidden keys as it reads them, which saves the copies. TMA cannot.
     hides = tiled.can_hide(problem) and not wgmma.suits_wgmma(plan, problem, (), MAX_SIZE)
@@ -68,10 +80,10 @@ def plan_attention(plan: PlanBuilder, q: View, k: View, v: View, *rest: Any) -> 
         else:  # adding -inf to a NaN score does not hide it
             k, v = _without_hidden(plan, problem, [k, v])
     q, k, v = (problem.in_vectors(plan, view) for view in (q, k, v))
-    if wgmma.suits_wgmma(plan, problem, (q, k, v), MAX_SIZE):
-        out, lse = wgmma.launch_wgmma(plan, problem, q, k, v)
+    if wgmma.suits_wgmma(plan, problem, (q, k, v) if out.spec.contiguous else (q, k, v, out), MAX_SIZE):
+        lse = wgmma.launch_wgmma(plan, problem, q, k, v, out)
     else:
-        out, lse = tiled.launch_tiled(plan, problem, q, k, v, wants_lse, hides)
+        lse = tiled.launch_tiled(plan, problem, q, k, v, out, wants_lse, hides)
     return (out, lse) if wants_lse else out
 
 

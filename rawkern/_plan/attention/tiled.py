@@ -7,7 +7,7 @@ from rawkern._core.plan import Scalar, View
 from rawkern._core.spec import VECTOR_BYTES
 from rawkern._plan.attention.rules import Problem
 from rawkern._plan.builder import PlanBuilder, cdiv, reads, struct, writes
-from rawkern._plan.reduce.launch import WARP, plan_reduce
+from rawkern._plan.reduce.launch import WARP, launch_reduce, plan_reduce
 from rawkern._plan.reduce.reducers import LogSumExp, Normaliser, State
 from rawkern._scalar.term import Term, scalar_graph
 
@@ -59,9 +59,9 @@ def can_hide(problem: Problem) -> bool:
 
 
 def launch_tiled(
-    plan: PlanBuilder, problem: Problem, q: View, k: View, v: View, wants_lse: bool, hides: bool
-) -> tuple[View, View]:
-    """Launch `attention_tiled`, and return out and lse. The lse is valid only if `wants_lse`.
+    plan: PlanBuilder, problem: Problem, q: View, k: View, v: View, out: View, wants_lse: bool, hides: bool
+) -> View:
+    """Launch `attention_tiled`, and return lse, which is valid only if `wants_lse`.
 
     With `hides`, which needs `can_hide`, the kernel reads zeros at the keys that the mask hides.
     """
@@ -81,15 +81,16 @@ def launch_tiled(
     )
     splits = max(min(resident // (blocks * chunks), problem.keys // (tile * MIN_SPLIT_TILES), MAX_SPLITS), 1)
     lead = (problem.batch, problem.heads, problem.queries)
-    out = plan.allocate((*lead, splits, problem.value_size), problem.dtype if splits == 1 else problem.real)
+    parts = out if splits == 1 else plan.allocate((*lead, splits, problem.value_size), problem.real)
     lse = plan.allocate((*lead, splits, 1), problem.real)
     shapes = {
-        "Output": out.dtype,
+        "Output": parts.dtype,
         "DEPTH": depth,
         "COLUMNS": columns,
         "TILE": tile,
         "PAIRS": problem.value_size % 2 == 0,
         "HIDES": hides,
+        "PERMUTED": not parts.spec.contiguous,
     }
     plan.launch(
         "attention_tiled",
@@ -98,11 +99,12 @@ def launch_tiled(
             "q": reads(q),
             "k": reads(k),
             "v": reads(v),
-            "out": writes(out),
+            "out": writes(parts),
             "lse": writes(lse),
             **_strides({"q": q, "k": k, "v": v}),
             "extents": struct(INT32, k=k.shape[3], v=v.shape[3], out=problem.value_size, pack=pack),
             **problem.arguments,
+            **_strides({"out": parts}),
         },
         grid=(blocks, splits, chunks),
         threads=warps * WARP,
@@ -110,14 +112,15 @@ def launch_tiled(
         work=problem.work(mma),
     )
     if splits > 1:
-        both = scalar_graph(list, [problem.real] * 2)
-        (out,) = plan_reduce(plan, _Merge(problem.real), both, [out, lse], out.shape, (3,), [[problem.dtype]])
+        merge = _Merge(problem.real)
+        lift = scalar_graph(merge.lift, [problem.real] * 2)
+        finish = scalar_graph(lambda state: [merge.finish(state, state[0])[0].to(out.dtype)], merge.dtypes)
+        merged = out.restride((*lead, 1, problem.value_size), (*out.strides[:3], 0, 1))
+        launch_reduce(plan, merge, lift, finish, [parts, lse], parts.shape, (3,), [merged], ())
         if wants_lse:
             one = scalar_graph(list, [problem.real])
             (lse,) = plan_reduce(plan, LogSumExp(problem.real), one, [lse], lse.shape, (3,), [[problem.real]])
-    return out.restride((*lead, problem.value_size), (*out.strides[:3], 1)), lse.restride(
-        lead, lse.strides[:3]
-    )
+    return lse.restride(lead, lse.strides[:3])
 
 
 class _Merge(Normaliser):

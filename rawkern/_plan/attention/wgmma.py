@@ -19,18 +19,17 @@ BACKWARD_SIZE, BACKWARD_KEYS = 128, 128
 def suits_wgmma(plan: PlanBuilder, problem: Problem, inputs: Sequence[View], most: int) -> bool:
     """Whether TMA can reach the inputs and the results, with heads of at most `most`."""
     sizes = all(0 < size <= most and size % 8 == 0 for size in (problem.size, problem.value_size))
-    mappable = all(_map(view, BOX)[0].shape[2] < 2**31 for view in inputs)
     return (
         plan.device.has_wgmma
         and problem.dtype in HALVES
         and problem.queries >= MIN_QUERIES
         and sizes
-        and mappable
+        and all(_map(view, BOX)[0].shape[2] < 2**31 for view in inputs)
     )
 
 
 def _map(view: View, box_rows: int) -> tuple[TensorMapLayout, dict[str, Scalar]]:
-    """Describe an input as a 3-D tensor map, with the steps of a batch and a head along its last axis."""
+    """Describe an array as a 3-D tensor map, with the steps of a batch and a head along its last axis."""
     apart = gcd(*view.strides[:2]) or view.strides[2]
     steps = [stride // apart for stride in view.strides[:2]]
     matrices = 1 + sum((extent - 1) * step for extent, step in zip(view.shape, steps, strict=False))
@@ -48,7 +47,7 @@ def _sources(views: dict[str, tuple[View, int]]) -> tuple[dict[str, Access], dic
 
 
 def _target(view: View) -> Access:
-    """Pass a dense result as a tensor map, with a matrix for each batch and head."""
+    """Pass a result in C order as a tensor map, with a matrix for each batch and head."""
     batch, heads, rows, size = view.shape
     layout = TensorMapLayout(
         2, (size, rows, batch * heads), (2 * size, 2 * size * rows), (BOX, WARP_ROWS, 1), 128
@@ -66,8 +65,8 @@ def forward_tile(problem: Problem, depth: int, columns: int) -> tuple[int, int]:
     return 3 if lean and max(depth, columns) == BOX and wasted < 1.07 else 2, 128
 
 
-def launch_wgmma(plan: PlanBuilder, problem: Problem, q: View, k: View, v: View) -> tuple[View, View]:
-    """Launch `attention_wgmma`, and return out and lse."""
+def launch_wgmma(plan: PlanBuilder, problem: Problem, q: View, k: View, v: View, out: View) -> View:
+    """Launch `attention_wgmma`, and return lse."""
     depth, columns = (cdiv(size, BOX) * BOX for size in (problem.size, problem.value_size))
     consumers, tile = forward_tile(problem, depth, columns)
     rows, stage = consumers * BOX, 2 * tile * (depth + columns)
@@ -75,8 +74,8 @@ def launch_wgmma(plan: PlanBuilder, problem: Problem, q: View, k: View, v: View)
     q_stages = 2 if 4 * rows * depth + 2 * stage <= room else 1
     stages = min((room - q_stages * 2 * rows * depth) // stage, 3)
 
-    lead = (problem.batch, problem.heads, problem.queries)
-    out, lse = plan.allocate((*lead, problem.value_size), problem.dtype), plan.allocate(lead, FLOAT32)
+    lse, permuted = plan.allocate(out.shape[:3], FLOAT32), not out.spec.contiguous
+    layout, steps_out = _map(out, WARP_ROWS) if permuted else (None, struct(INT32, batch=0, head=0))
     sources, steps = _sources({"q": (q, rows), "k": (k, tile), "v": (v, tile)})
     total, blocks = problem.matrices * cdiv(problem.queries, rows), plan.device.sm_count
     run = 2 if problem.banded and total > blocks else 1
@@ -90,22 +89,24 @@ def launch_wgmma(plan: PlanBuilder, problem: Problem, q: View, k: View, v: View)
             "CONSUMERS": consumers,
             "STAGES": stages,
             "Q_STAGES": q_stages,
+            "PERMUTED": permuted,
         },
         {
             **sources,
-            "out": _target(out),
+            "out": writes(out, layout) if permuted else _target(out),
             "lse": writes(lse),
             **steps,
             "total": int32(total),
             "run": int32(run),
             **problem.arguments,
+            "steps_out": steps_out,
         },
         grid=min(cdiv(total, run), blocks),
         threads=(consumers + 1) * WARPGROUP,
         shared_bytes=plan.device.shared_bytes - room + q_stages * 2 * rows * depth + stages * stage,
         work=problem.work(True),
     )
-    return out, lse
+    return lse
 
 
 def launch_backward_wgmma(

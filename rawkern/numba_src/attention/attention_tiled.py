@@ -11,6 +11,8 @@ out and lse, for a reduction to merge. The grid's z takes COLUMNS of v's columns
 
 With HIDES, all of a block's rows have the same row of the mask, and the keys that it hides are staged as
 zeros, so that a NaN there is harmless: in v, and in k too if the mask is added to the scores.
+
+out is in C order or, if PERMUTED, has `strides_out` and no splits.
 """
 
 import math
@@ -71,6 +73,7 @@ def build(
     TILE: int,
     PAIRS: bool,
     HIDES: bool,
+    PERMUTED: bool,
     **shared: Any,
 ) -> Kernel:
     options = Options(**shared)
@@ -118,6 +121,7 @@ def build(
         masking: Group,
         factors: Group,
         seed: int,
+        strides_out: Group,
     ) -> None:
         """`extents` has the head sizes of k, v and out."""
         keys = carve(cuda.shared.array(0, uint8, alignment=16), 0, T)
@@ -196,7 +200,9 @@ def build(
             query, extra_head = lower if h else upper
             at = ((packed * pack + extra_head) * sizes.queries + query) * splits + cuda.blockIdx.y
             if row + 8 * h < rows:
-                store_row(advance(out, at * extents.out + left), acc, h, rescale[h], extents.out - left)
+                apart = batch * strides_out.batch + (head + extra_head) * strides_out.head
+                offset = apart + query * strides_out.row if PERMUTED else at * extents.out
+                store_row(advance(out, offset + left), acc, h, rescale[h], extents.out - left)
                 if cuda.threadIdx.x & 3 == 0 and left == 0:
                     lse[at] = logs[h]
 

@@ -105,7 +105,15 @@ def following(index: int, run: int) -> int:
 
 
 def build(
-    *, DEPTH: int, COLUMNS: int, TILE: int, CONSUMERS: int, STAGES: int, Q_STAGES: int, **shared: Any
+    *,
+    DEPTH: int,
+    COLUMNS: int,
+    TILE: int,
+    CONSUMERS: int,
+    STAGES: int,
+    Q_STAGES: int,
+    PERMUTED: bool,
+    **shared: Any,
 ) -> Kernel:
     options = Options(**shared)
     THREADS, CONSUMER_WARPS, ROWS = (CONSUMERS + 1) * WARPGROUP, 4 * CONSUMERS, CONSUMERS * WGMMA_M
@@ -140,8 +148,12 @@ def build(
         masking: Group,
         factors: Group,
         seed: int,
+        steps_out: Group,
     ) -> None:
-        """An input's `steps` say how far a batch and a head move along the last axis of its tensor map."""
+        """An array's `steps` say how far a batch and a head move along the last axis of its tensor map.
+
+        Unless PERMUTED, out is in C order, and needs none.
+        """
         grid_constant_tensor_maps()
         shared = shared_address(carve(cuda.shared.array(0, uint8, alignment=1024), 0, uint8))
         params = AttentionParams(arrays, sizes, masking, factors, seed)
@@ -266,8 +278,11 @@ def build(
 
                 # Normalise and store.
                 matrix = int32(work.batch * sizes.heads + work.head)
+                of_out = (
+                    int32(work.batch * steps_out.batch + work.head * steps_out.head) if PERMUTED else matrix
+                )
                 finish_softmax(params, running, rescale, logs)
-                store_rows(out, acc, rescale, top, matrix, shared + STAGING_AT + warp * STAGING_BYTES)
+                store_rows(out, acc, rescale, top, of_out, shared + STAGING_AT + warp * STAGING_BYTES)
                 for h in unrolled(2):
                     if cuda.threadIdx.x & 3 == 0 and row + 8 * h < sizes.queries:
                         lse[matrix * sizes.queries + row + 8 * h] = logs[h]
