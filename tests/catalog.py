@@ -75,6 +75,7 @@ def attention_case(kernel, dtype, queries, size, sass, arch):
 
 F64, F32, BF16, F16 = rk.float64, rk.float32, rk.bfloat16, rk.float16
 LOADS, STORES = "LDG.E.128", "STG.E.128"
+MASKED = [((5001,), F32), ((5001,), np.bool_)]
 
 CASES = {
     "add": same(
@@ -144,6 +145,8 @@ CASES = {
         ulps=0,
     ),
     "bin counts": same(np.bincount, "histogram", [((9001,), rk.uint32)], (LOADS, "ATOMS"), ulps=0),
+    "mask count": same(lambda x, mask: x[mask], "pack_mask", MASKED, (LOADS, "SHFL", "POPC"), ulps=0),
+    "mask select": same(lambda x, mask: x[mask], "masked_copy", MASKED, ("SHFL.IDX", "POPC"), ulps=0),
     "search": same(lambda x: (x[0] * 0).searchsorted(x), "search_sorted", [((9, 50), F32)], ("LDG",), ulps=0),
     "float32 matmul": same(
         lambda a, b: a @ b,

@@ -4,6 +4,7 @@
 // unsigned number whose order is the wanted one. Its run-time scalars say which, so that all dtypes of
 // one size share a kernel, in both directions. A block has one thread for each value of a digit.
 #pragma once
+#include "lib/ballot.cuh"
 #include "lib/prefix.cuh"
 
 constexpr int DIGIT_BITS = 8, RADIX = 1 << DIGIT_BITS, THREADS = RADIX, WARPS = THREADS / WARP;
@@ -17,12 +18,6 @@ template <class Key> DEVICE int32 digit_of(Key key, int shift) { return int32(ke
 
 // Adds 1 to a counter in shared memory.
 DEVICE void increment(int32* counter) { atomicAdd(counter, 1); }
-
-// The lanes for which `test` holds, as bits.
-DEVICE uint32 ballot(bool test) { return __ballot_sync(0xFFFFFFFF, test); }
-
-// How many of `lanes` come before this one.
-DEVICE int32 count_earlier(uint32 lanes) { return __popc(lanes & ~(~0u << threadIdx.x % WARP)); }
 
 // The sums of a count over the earlier warps, and over this warp's earlier lanes.
 template <class Count> struct Earlier { Count warps, lanes; };

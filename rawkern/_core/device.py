@@ -86,6 +86,9 @@ class Device(Protocol):
     def allocate_pinned(self, nbytes: int) -> np.ndarray:
         """Bytes on the host that copies can use without waiting."""
 
+    def allocate_mapped(self, nbytes: int) -> tuple[np.ndarray, int]:
+        """Bytes on the host that kernels can write, and the address by which they do."""
+
     def is_pinned(self, host: np.ndarray) -> bool: ...
 
     def upload(self, address: int, source: np.ndarray, stream: Any) -> None:

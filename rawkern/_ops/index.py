@@ -1,4 +1,4 @@
-"""Gathers, scatters, searches and joins."""
+"""Gathers, scatters, masks, histograms, searches and joins."""
 
 import itertools
 from typing import Any
@@ -8,6 +8,13 @@ from rawkern._ops.op import Op
 from rawkern._plan.builder import PlanBuilder
 from rawkern._plan.elementwise.maps import plan_copy
 from rawkern._plan.index.histogram import plan_histogram
+from rawkern._plan.index.masks import (
+    plan_compress,
+    plan_expand,
+    plan_nonzero,
+    plan_pack_firsts,
+    plan_pack_mask,
+)
 from rawkern._plan.index.plan import plan_gather, plan_scatter, plan_scatter_add, plan_search
 
 
@@ -28,5 +35,10 @@ GATHER = Op("gather", plan_gather)
 SCATTER = Op("scatter", plan_scatter, writes=(0,))
 SCATTER_ADD = Op("scatter_add", plan_scatter_add, writes=(0,))
 HISTOGRAM = Op("histogram", plan_histogram, writes=(0,))
+PACK_MASK = Op("pack_mask", plan_pack_mask, writes=(1,), takes_complex=True)
+PACK_FIRSTS = Op("pack_firsts", plan_pack_firsts, writes=(1,), takes_complex=True)
+COMPRESS = Op("compress", plan_compress, takes_complex=True)
+EXPAND = Op("expand", plan_expand, writes=(0,), takes_complex=True)
+NONZERO = Op("nonzero", plan_nonzero, takes_complex=True)
 SEARCH = Op("search", plan_search)
 CONCATENATE = Op("concatenate", _plan_concatenate)

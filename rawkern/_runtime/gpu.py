@@ -147,6 +147,10 @@ class Gpu:
         )
         return np.frombuffer(memory, np.uint8, nbytes)
 
+    def allocate_mapped(self, nbytes: int) -> tuple[np.ndarray, int]:
+        host = self.allocate_pinned(nbytes)
+        return host, host.ctypes.data  # with unified addressing, pinned memory is mapped where it lies
+
     def is_pinned(self, host: np.ndarray) -> bool:
         return host.size > 0 and runtime.pointerGetAttributes(host.ctypes.data).type == runtime.memoryTypeHost
 

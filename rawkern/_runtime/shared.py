@@ -24,6 +24,7 @@ class Shared:
         self.states: WeakSet[Any] = WeakSet()
         self.retiring: set[Any] = set()  # the states that hold dead buffers
         self.spare_streams: list[Any] = []
+        self.spare_reports: list[Any] = []  # words of mapped memory that no kernel is using
         self.regions = Regions()
         self.staging: list[Any] = []  # pinned buffers, for the large copy that holds their lock
         self.staging_lock = threading.Lock()

@@ -151,6 +151,14 @@ class Simulator:
     def allocate_pinned(self, nbytes: int) -> np.ndarray:
         return np.ndarray(nbytes, np.uint8, _Pinned(nbytes))
 
+    def allocate_mapped(self, nbytes: int) -> tuple[np.ndarray, int]:
+        """Simulated memory lies on the host anyway. These bytes are never freed."""
+        machine = _machine.machine()
+        with _streams.lock:
+            address = machine.allocate(nbytes, self.index)
+            seen = (ctypes.c_uint8 * nbytes).from_address(_host_pointer(address, nbytes, self.index))
+        return np.ctypeslib.as_array(seen), address
+
     def is_pinned(self, host: np.ndarray) -> bool:
         owner: Any = host
         while isinstance(owner, np.ndarray):

@@ -74,15 +74,21 @@ def _read_extremes(indices: Array) -> list[np.ndarray]:
     return list(map(asnumpy, extremes(indices)))
 
 
-def store(op: Op, x: Array, indices: Sequence[Array], selection: Selection, value: Any) -> None:
-    """Scatter `value`, which broadcasts to the selection."""
+def as_items(x: Array, shape: Shape, value: Any) -> Array:
+    """Check that `value` can be stored in a selection of `x` of this shape, and return it as an array."""
     refuse_in_trace(NO_PART_STORE)
     check_writeable(x._spec)
     if isinstance(value, NUMBERS):
         items = full((), value, x.dtype)
     else:
-        items = without_leading_ones(as_operand(upload_if_list(value, x.dtype)), len(selection.shape))
-    broadcast_strides(items._spec, selection.shape)
+        items = without_leading_ones(as_operand(upload_if_list(value, x.dtype)), len(shape))
+    broadcast_strides(items._spec, shape)
+    return items
+
+
+def store(op: Op, x: Array, indices: Sequence[Array], selection: Selection, value: Any) -> None:
+    """Scatter `value`, which broadcasts to the selection."""
+    items = as_items(x, selection.shape, value)
     items = items.astype(x.dtype) if is_complex(items) and not is_complex(x) else items
     items, *apart = (copy(it) if may_overlap(it, x) else it for it in (items, *indices))
     for part in (real, imag) if is_complex(x) else (real,):

@@ -8,7 +8,7 @@ import numpy as np
 from rawkern._api.interop import exchange
 from rawkern._api.interop.placement import on_operands_gpu
 from rawkern._api.interop.transfer import read_host, refuse_masked
-from rawkern._api.numpy import assignment, swaps
+from rawkern._api.numpy import assignment, masks, swaps
 from rawkern._api.numpy.complex_parts import call_on_parts
 from rawkern._api.numpy.creation import asarray, full, upload_if_list
 from rawkern._api.numpy.elementwise import where
@@ -119,6 +119,8 @@ def getitem(x: Array, index: Any) -> Array:
 @on_operands_gpu
 def _get_by_arrays(x: Array, entries: tuple[Any, ...]) -> Array:
     """0-d integer arrays are integers, and so give a view. One element by them is a copy, as in NumPy."""
+    if _is_whole_mask(x, entries) and entries[0].ndim == x.ndim:
+        return masks.compress(x, masks.pack(as_operand(entries[0])))
     is_element = len(entries) == x.ndim and not any(
         it is None or it is ... or type(it) is slice for it in entries
     )
@@ -150,9 +152,12 @@ def _assign_list(target: Array, value: Any) -> None:
 
 @on_operands_gpu
 def _set_by_arrays(x: Array, entries: tuple[Any, ...], value: Any) -> None:
-    if _is_whole_mask(x, entries) and isinstance(value, NUMBERS):
+    is_mask = _is_whole_mask(x, entries)
+    if is_mask and isinstance(value, NUMBERS):
         mask = as_operand(entries[0])  # no count is needed, so this does not wait
         where(at_least(mask, x.ndim, x.ndim - mask.ndim), full((), value, x.dtype), x, out=x)
+    elif is_mask and entries[0].ndim == x.ndim:
+        masks.expand(x, masks.pack(as_operand(entries[0])), value)
     else:
         store(SCATTER, *_select(x, entries), value)
 

@@ -15,8 +15,9 @@ from rawkern._api.numpy.concatenation import concatenate
 from rawkern._api.numpy.creation import arange, asarray, full, upload_if_list
 from rawkern._api.numpy.elementwise import c_or_f, copy, where
 from rawkern._api.numpy.gathers import extremes, take
+from rawkern._api.numpy.masks import refuse_traced_shape
 from rawkern._api.numpy.scans import cumsum
-from rawkern._api.numpy.searching import refuse_traced_shape, searchsorted
+from rawkern._api.numpy.searching import searchsorted
 from rawkern._api.numpy.views import at_least, broadcast_to, expand_dims, part_along, reshape
 from rawkern._api.operands import as_operand
 from rawkern._array import Array

@@ -8,25 +8,19 @@ from typing import overload
 
 from rawkern._api.interop.placement import on_operands_gpu
 from rawkern._api.numpy import elementwise
-from rawkern._api.numpy.creation import arange, as_array_or_number, upload_if_list, zeros
-from rawkern._api.numpy.gathers import take, unravel
-from rawkern._api.numpy.scans import cumsum
-from rawkern._api.numpy.views import reshape
+from rawkern._api.numpy.creation import as_array_or_number, upload_if_list, zeros
+from rawkern._api.numpy.gathers import take
+from rawkern._api.numpy.masks import find, pack, refuse_traced_shape
 from rawkern._api.operands import as_operand, shape_of
 from rawkern._api.transforms.fused import Fused
 from rawkern._array import Array
-from rawkern._core.dtypes import BOOL, FLOAT64, INT32, INT64, check_same_kind, unsigned
+from rawkern._core.dtypes import BOOL, FLOAT64, INT64, check_same_kind, unsigned
 from rawkern._core.spec import as_axes
 from rawkern._dispatch import call
-from rawkern._graph.trace import refuse_in_trace
 from rawkern._ops.index import HISTOGRAM, SEARCH
 from rawkern.typing import ArrayLike, Axes, DeviceArray, Operand, Side
 
 _count_nonzero = Fused(lambda x, axes, keepdims: (x != 0).sum(axes, keepdims=keepdims))
-
-
-def refuse_traced_shape() -> None:
-    refuse_in_trace("a shape that depends on data cannot be traced: write rk.where, or a reduction's where=")
 
 
 def count_nonzero(a: DeviceArray, axis: Axes = None, *, keepdims: bool = False) -> Array:
@@ -66,19 +60,16 @@ def searchsorted(a: DeviceArray, v: ArrayLike, side: Side = "left", sorter: Arra
 def flatnonzero(a: DeviceArray) -> Array:
     """Find the positions, in C order, at which `a` is not zero. This waits for the device."""
     x = as_operand(a)
-    refuse_traced_shape()
-    counter = INT32 if x.size < 2**31 else INT64
-    counts = cumsum(reshape(x.astype(BOOL, copy=False), -1), dtype=counter)
-    return searchsorted(counts, arange(int(counts[-1]) if x.size else 0, dtype=counter), "right")
+    return find(x, pack(x))[0]
 
 
+@on_operands_gpu
 def nonzero(a: DeviceArray) -> tuple[Array, ...]:
     """Find where `a` is not zero, as an array of indices for each axis. This waits for the device."""
     x = as_operand(a)
     if not x.ndim:
         raise ValueError("nonzero takes an array of at least one dimension, not a 0-d one")
-    positions = flatnonzero(x)
-    return (positions,) if x.ndim == 1 else unravel(positions, x.size, *x.shape, mode="raise")
+    return find(x, pack(x), x.ndim)
 
 
 @overload

@@ -11,18 +11,15 @@ from rawkern._api.numpy.concatenation import concatenate
 from rawkern._api.numpy.creation import empty, full
 from rawkern._api.numpy.elementwise import where
 from rawkern._api.numpy.gathers import put, take
+from rawkern._api.numpy.masks import compress, find, pack_firsts, refuse_traced_shape
 from rawkern._api.numpy.rearranging import diff
 from rawkern._api.numpy.scans import cumsum
-from rawkern._api.numpy.searching import flatnonzero, refuse_traced_shape
 from rawkern._api.numpy.sorting import argsort, sort
 from rawkern._api.numpy.views import reshape
 from rawkern._api.operands import as_operand
-from rawkern._api.transforms.fused import Fused
 from rawkern._array import Array
-from rawkern._core.dtypes import BOOL, INT64
+from rawkern._core.dtypes import INT64
 from rawkern.typing import DeviceArray
-
-_differs = Fused(lambda x, y, equal_nan: (x != y) & ~(equal_nan & (x != x) & (y != y)))
 
 
 class UniqueAllResult(NamedTuple):
@@ -96,16 +93,15 @@ def unique(
     x = reshape(as_operand(ar), -1)
     order = _order(x) if return_index or return_inverse or is_complex(x) else None
     ordered = sort(x) if order is None else take(x, order, mode="clip")
-    is_first = full(x.shape, True, BOOL)
-    _differs(ordered[1:], ordered[:-1], bool(equal_nan), out=is_first[1:])
-    starts = flatnonzero(is_first)
-    results = [take(ordered, starts, mode="clip")]
+    is_first, packed = pack_firsts(ordered, bool(equal_nan))
+    results = [compress(ordered, packed)]
     if return_index and order is not None:
-        results.append(take(order, starts, mode="clip"))
+        results.append(compress(order, packed))
     if return_inverse and order is not None:
         results.append(empty(ar.shape, INT64))
         put(results[-1], order, cumsum(is_first) - 1, mode="clip")
     if return_counts:
+        (starts,) = find(is_first, packed)
         results.append(diff(concatenate([starts, full(1, x.size)])))
     return tuple(results) if len(results) > 1 else results[0]
 

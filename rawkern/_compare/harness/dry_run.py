@@ -63,6 +63,9 @@ class _DryDevice(Simulator):
     def allocate_pinned(self, nbytes: int) -> np.ndarray:
         return np.zeros(nbytes, np.uint8)
 
+    def allocate_mapped(self, nbytes: int) -> tuple[np.ndarray, int]:
+        return self.allocate_pinned(nbytes), 0
+
     def is_pinned(self, host: np.ndarray) -> bool:
         return True
 

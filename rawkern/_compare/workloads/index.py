@@ -71,6 +71,12 @@ def _bincount(bins: int, weighted: bool) -> Workload:
     return Workload(f"bincount-{bins}" + "-weighted-f64" * weighted, prepare, 1e-12)
 
 
+def _masked(generator: rk.random.Generator, small: bool) -> list[rk.Array]:
+    """Values, and a mask that selects a random half of them."""
+    x = generator.standard_normal(3000 if small else 2**26, FLOAT32)
+    return [x, x > 0]
+
+
 def workloads() -> Iterator[Workload]:
     yield Workload("gather-768", _gather, 0)
     yield array_workload(
@@ -84,3 +90,7 @@ def workloads() -> Iterator[Workload]:
         slices=(0, 0, 0),
     )
     yield from (_bincount(16, False), _bincount(16, True), _bincount(4096, False))
+    yield Workload("mask-select", _beside_peers(lambda xp, x, mask: x[mask], _masked), 0)
+    yield Workload(
+        "mask-nonzero", _beside_peers(lambda xp, mask: xp.where(mask)[0], lambda *how: _masked(*how)[1:]), 0
+    )

@@ -27,7 +27,6 @@ DIGIT_BITS = 8
 RADIX = THREADS = 1 << DIGIT_BITS
 WARPS = THREADS // WARP
 
-count_bits = ptx("popc.b32 $result, $word;", returns="r", pure=True, word="r")
 sync_warp = ptx("bar.warp.sync -1;")
 _add_one = ptx("red.shared.add.u32 [$at], 1;", at="r")
 
@@ -47,18 +46,6 @@ def digit_of(key: int, shift: int) -> int:
 def increment(counter: Pointer) -> None:
     """Adds 1 to a counter in shared memory."""
     _add_one(shared_address(counter))
-
-
-@device
-def ballot(test: bool) -> int:
-    """The lanes for which `test` holds, as bits."""
-    return int32(cuda.ballot_sync(-1, test))
-
-
-@device
-def count_earlier(lanes: int) -> int:
-    """How many of `lanes` come before this one."""
-    return count_bits(lanes & ~(-1 << (cuda.threadIdx.x & (WARP - 1))))
 
 
 class Earlier(NamedTuple):

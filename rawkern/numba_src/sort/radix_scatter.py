@@ -13,6 +13,7 @@ Each element is read once and written once. Assumes dense rows, and zeros in `st
 
 from numba import cuda
 
+from rawkern.numba_src.lib.ballot import ballot, count_earlier
 from rawkern.numba_src.lib.base import (
     Function,
     Group,
@@ -40,8 +41,6 @@ from rawkern.numba_src.sort.digits import (
     RADIX,
     THREADS,
     WARPS,
-    ballot,
-    count_earlier,
     digit_of,
     increment,
     make_key_of,

@@ -12,6 +12,7 @@ and that `kept` is at most a quarter of a tile.
 
 from numba import cuda
 
+from rawkern.numba_src.lib.ballot import ballot, count_bits, count_earlier
 from rawkern.numba_src.lib.base import (
     Function,
     Group,
@@ -34,9 +35,6 @@ from rawkern.numba_src.sort.digits import (
     RADIX,
     THREADS,
     WARPS,
-    ballot,
-    count_bits,
-    count_earlier,
     digit_of,
     increment,
     make_key_of,

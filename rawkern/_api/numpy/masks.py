@@ -1,0 +1,60 @@
+"""Selecting by a mask on the device. Its count is the result's length, so each function waits for it once."""
+
+from typing import Any, NamedTuple
+
+from rawkern._api.interop.reports import call_and_wait
+from rawkern._api.interop.transfer import allocate, new_spec
+from rawkern._api.numpy.gathers import as_items
+from rawkern._array import Array, may_overlap
+from rawkern._core.dtypes import INT64
+from rawkern._dispatch import call
+from rawkern._graph.trace import refuse_in_trace
+from rawkern._ops.index import COMPRESS, EXPAND, NONZERO, PACK_FIRSTS, PACK_MASK
+
+_COUNTING = "reading an array on the host, as counting a mask does,"
+
+
+class Packed(NamedTuple):
+    """A mask as bits, and how many of them are set."""
+
+    bits: tuple[Array, ...]  # its words, and the running counts of its tiles
+    total: int
+
+
+def refuse_traced_shape() -> None:
+    refuse_in_trace("a shape that depends on data cannot be traced: write rk.where, or a reduction's where=")
+
+
+def pack(mask: Array) -> Packed:
+    """Mark the elements that are not zero."""
+    refuse_traced_shape()
+    return Packed(*call_and_wait(_COUNTING, PACK_MASK, (mask,))) if mask.size else Packed((), 0)
+
+
+def pack_firsts(x: Array, equal_nan: bool) -> tuple[Array, Packed]:
+    """Mark the elements of a vector that differ from the one before. Returns that mask, plain and packed."""
+    if not x.size:
+        return x != x, Packed((), 0)
+    (mask, *bits), total = call_and_wait(_COUNTING, PACK_FIRSTS, (x,), equal_nan)
+    return mask, Packed(tuple(bits), total)
+
+
+def find(mask: Array, packed: Packed, arrays: int = 1) -> tuple[Array, ...]:
+    """The indices of the marked elements: an array for each axis, or one for the flattened mask."""
+    if not packed.total:
+        return tuple(allocate((0,), INT64) for _ in range(arrays))
+    return call(NONZERO, (mask, *packed.bits), new_spec((packed.total,), INT64), arrays)
+
+
+def compress(x: Array, packed: Packed) -> Array:
+    """`x[mask]`, for a mask of the same shape."""
+    if not packed.total:
+        return allocate((0,), x.dtype)
+    return call(COMPRESS, (x, *packed.bits), new_spec((packed.total,), x.dtype))
+
+
+def expand(x: Array, packed: Packed, value: Any) -> None:
+    """`x[mask] = value`, for a mask of the same shape."""
+    items = as_items(x, (packed.total,), value)
+    if packed.total:
+        call(EXPAND, (x, items.copy() if may_overlap(items, x) else items, *packed.bits))

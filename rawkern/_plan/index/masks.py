@@ -1,0 +1,144 @@
+"""Plans for stream compaction: packing and counting a mask, and then moving what it selects."""
+
+import math
+from collections.abc import Sequence
+
+from rawkern._core.dtypes import BOOL, INT32
+from rawkern._core.plan import Scalar, View
+from rawkern._core.spec import ArraySpec, Shape, broadcast_strides
+from rawkern._plan.builder import PlanBuilder, cdiv, reads, writes
+from rawkern._plan.elementwise.maps import plan_converted, plan_copy, plan_fill, plan_map
+from rawkern._plan.layout import axes_of, index_dtype, merge, offset_calculator, vector_width
+from rawkern._plan.scan.plan import Scan, plan_scan_in_place
+from rawkern._scalar.term import Pair, Term, scalar_graph
+
+WARP, TILE = 32, 1024  # a warp's tile has a word for each lane
+WARPS = 4  # in a block
+UNROLL = 8  # the words whose elements a warp loads before it stores any
+
+
+def plan_pack_mask(plan: PlanBuilder, mask: View, total: View) -> tuple[View, View]:
+    """Pack a mask that is not empty, in C order, and store its count in `total`.
+
+    Returns its words, and the running sums of its tiles' counts.
+    """
+    (count, (step,)), *others = merge(axes_of(mask.shape, [mask.strides], reversed(range(mask.spec.ndim))), 1)
+    if others or mask.dtype.kind == "c":
+        return plan_pack_mask(plan, plan_converted(plan, mask, BOOL), total)
+    blocks, index = cdiv(count, WARPS * TILE), index_dtype([], count, count * abs(step))
+    words, ends = plan.allocate((blocks * WARPS * WARP,), INT32), plan.allocate((blocks * WARPS,), index)
+    plan.launch(
+        "pack_mask",
+        {
+            "test": scalar_graph(lambda values: [values[0].to(BOOL)], [mask.dtype]),
+            "Element": mask.dtype,
+            "Index": index,
+            "THREADS": WARPS * WARP,
+            "WIDTH": vector_width(mask, ()) if step == 1 else 1,
+        },
+        {
+            "mask": reads(mask),
+            "words": writes(words),
+            "counts": writes(ends),
+            "count": Scalar(count, index),
+            "step": Scalar(step, index),
+        },
+        grid=blocks,
+        threads=WARPS * WARP,
+        work=count,
+    )
+    plan_scan_in_place(plan, ends, Scan("sum", 0))
+    plan_copy(plan, total, ends.restride((), (), skip=blocks * WARPS - 1))
+    return words, ends
+
+
+def plan_pack_firsts(plan: PlanBuilder, x: View, total: View, equal_nan: bool) -> tuple[View, ...]:
+    """Make and pack the mask of a vector's elements that differ from the one before, and of its first."""
+    mask, pairs = plan.allocate(x.shape, BOOL), (x.shape[0] - 1,)
+
+    def differs(values: list[Term]) -> list[Term]:
+        a, b = (Pair(*values[:2]), Pair(*values[2:])) if x.dtype.kind == "c" else values
+        is_new = ~a.equals(b)  # type: ignore[arg-type]
+        return [is_new & (a.equals(a) | b.equals(b)) if equal_nan else is_new]  # type: ignore[arg-type]
+
+    inputs = [part for skip in (0, x.strides[0]) for part in _parts(x.restride(pairs, x.strides, skip=skip))]
+    plan_fill(plan, mask.restride((), ()), 1)
+    graph = scalar_graph(differs, [it.dtype for it in inputs])
+    plan_map(plan, graph, inputs, [mask.restride(pairs, (1,), skip=1)])
+    return mask, *plan_pack_mask(plan, mask, total)
+
+
+def plan_compress(plan: PlanBuilder, x: View, words: View, ends: View, like: ArraySpec) -> View:
+    """x[mask], where `like` has the mask's count for its length."""
+    items, parts = plan.allocate(like.shape, x.dtype), _as_bits(x)
+    _launch(plan, _as_bits(items), parts, words, ends, x.shape, [it.strides for it in parts], len(parts))
+    return items
+
+
+def plan_expand(plan: PlanBuilder, x: View, items: View, words: View, ends: View) -> None:
+    """x[mask] = items, which are one or as many as the mask selects, and overlap nothing."""
+    items = items if items.dtype == x.dtype else plan_converted(plan, items, x.dtype)
+    parts, sources = _as_bits(x), _as_bits(items)
+    (step,) = broadcast_strides(sources[0].spec, (items.spec.size,))
+    _launch(plan, parts, sources, words, ends, x.shape, [it.strides for it in parts], step, expands=True)
+
+
+def plan_nonzero(
+    plan: PlanBuilder, mask: View, words: View, ends: View, like: ArraySpec, arrays: int
+) -> tuple[View, ...]:
+    """The selected elements' indices: an array for each axis, or one for the flattened mask."""
+    indices = tuple(plan.allocate(like.shape, like.dtype) for _ in range(arrays))
+    shape = mask.shape if arrays > 1 else (mask.spec.size,)
+    units = [tuple(int(axis == own) for axis in range(arrays)) for own in range(arrays)]
+    _launch(plan, indices, (), words, ends, shape, units)
+    return indices
+
+
+def _parts(view: View) -> Sequence[View]:
+    return view.parts() if view.dtype.kind == "c" else [view]
+
+
+def _as_bits(view: View) -> list[View]:
+    return [it.as_bits() for it in _parts(view)]
+
+
+def _launch(
+    plan: PlanBuilder,
+    targets: Sequence[View],
+    sources: Sequence[View],
+    words: View,
+    ends: View,
+    shape: Shape,
+    strides: Sequence[Shape],
+    step: int = 1,
+    expands: bool = False,
+) -> None:
+    """`strides` are those of the arrays with the mask's shape. With no sources, their offsets are stored."""
+    axes = merge(axes_of(shape, strides, reversed(range(len(shape)))), len(strides))
+    count = math.prod(shape)
+    index = index_dtype([*targets, *sources], count)
+    plan.launch(
+        "masked_copy",
+        {
+            "Elements": tuple(view.dtype for view in targets),
+            "Count": ends.dtype,
+            "Index": index,
+            "RANK": len(axes),
+            "THREADS": WARPS * WARP,
+            "UNROLL": UNROLL if sources else 2,
+            "LOADS": ("v" if sources else "i") * len(targets),
+            "STORES": "v" * len(targets),
+            "EXPANDS": expands,
+        },
+        {
+            "sources": [reads(view) for view in sources or targets],
+            "targets": [writes(view) for view in targets],
+            "words": reads(words),
+            "ends": reads(ends),
+            "offset_calc": offset_calculator(axes, index),
+            "step": Scalar(step, index),
+        },
+        grid=ends.shape[0] // WARPS,
+        threads=WARPS * WARP,
+        work=count,
+    )
