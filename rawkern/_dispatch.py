@@ -1,6 +1,7 @@
 """Running an op: a repeated call is one lookup, and a new shape reuses the plan of its class."""
 
 import functools
+import math
 from collections.abc import Hashable, Sequence
 from typing import Any
 
@@ -12,7 +13,14 @@ from rawkern._core.memo import Memo, clear
 from rawkern._core.options import Options, current_options, current_scope
 from rawkern._core.plan import Launch, View
 from rawkern._core.sizes import Record
-from rawkern._core.spec import VECTOR_BYTES, ArraySpec, check_out_shape, same_strides, symbolic_spec
+from rawkern._core.spec import (
+    VECTOR_BYTES,
+    ArraySpec,
+    check_out_shape,
+    interned_spec,
+    same_strides,
+    symbolic_spec,
+)
 from rawkern._graph.trace import GraphTrace
 from rawkern._ops.elementwise import COPY_INTO
 from rawkern._ops.op import Op, Settings
@@ -52,8 +60,10 @@ def view(op: Op, x: Array, *settings: Hashable) -> Array:
 
 def _lay_out(op: Op, x: Array, settings: tuple[Hashable, ...]) -> tuple[ArraySpec, int]:
     assert op.layout
-    layout = op.layout(x._spec, *settings)
-    return layout.spec(x._spec, x._address + layout.offset), layout.offset
+    spec = x._spec
+    shape, strides, offset, dtype, writeable = op.layout(spec, *settings)
+    align, writeable = math.gcd(x._address + offset, VECTOR_BYTES), writeable and spec.writeable
+    return interned_spec(dtype or spec.dtype, align, spec.device, writeable, shape, strides), offset
 
 
 def call(

@@ -41,7 +41,7 @@ def is_float(dtype: DType) -> bool:
 
 def part_of(dtype: DType) -> DType:
     """The type of a complex number's parts. A real type is its own."""
-    return as_dtype(f"f{dtype.itemsize // 2}") if dtype in COMPLEX else dtype
+    return dtype if dtype.kind != "c" else FLOAT32 if dtype.itemsize == 8 else FLOAT64
 
 
 def refuse_complex(what: str, dtypes: Iterable[DType]) -> None:

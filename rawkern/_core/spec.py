@@ -43,7 +43,12 @@ class ArraySpec:
 
     @property
     def contiguous(self) -> bool:
-        return self.size == 0 or same_strides(self.shape, self.strides, dense_strides(self.shape))
+        step = 1
+        for axis in range(len(self.shape) - 1, -1, -1):
+            if self.shape[axis] != 1 and self.strides[axis] != step:
+                return self.size == 0
+            step *= self.shape[axis]
+        return True
 
 
 class _Table(dict[tuple[Any, ...], ArraySpec]):
@@ -196,6 +201,8 @@ def as_integers(values: Any) -> Shape:
 
 
 def as_axis(axis: Any, ndim: int) -> int:
+    if type(axis) is int and -ndim <= axis < ndim:
+        return axis % ndim
     if isinstance(axis, bool) or not hasattr(axis, "__index__"):
         raise TypeError(f"an axis must be an integer, not {axis!r}")
     index = operator.index(axis)
@@ -208,6 +215,8 @@ def as_axes(axes: Any, ndim: int) -> Shape:
     """`axes` as non-negative integers in the order given; None means all of them."""
     if axes is None:
         return tuple(range(ndim))
+    if type(axes) is int:
+        return (as_axis(axes, ndim),)
     found = tuple(as_axis(axis, ndim) for axis in (axes if isinstance(axes, tuple | list) else [axes]))
     if len(set(found)) < len(found):
         raise ValueError(f"repeated axis in {axes}")

@@ -52,17 +52,19 @@ def _indexed(entries: tuple[Any, ...]) -> int:
 
 def _sliced(x: ArraySpec, *entries: Any) -> Layout:
     """A slice is given as the tuple (start, stop, step), which can be hashed."""
-    return Layout(*slicing(x, tuple(slice(*it) if type(it) is tuple else it for it in entries)))
+    return Layout(*slicing(x, tuple([slice(*it) if type(it) is tuple else it for it in entries])))
 
 
 @functools.lru_cache(maxsize=4096)
 def reshaping(x: ArraySpec, asked: Shape) -> tuple[Shape, Shape | None]:
     """The shape `asked` with its -1 worked out, and the strides that show `x` so in C order, if any do."""
-    known = math.prod(extent for extent in asked if extent != -1)
-    shape = tuple(x.size // known if extent == -1 and known else extent for extent in asked)
-    if asked.count(-1) > 1 or min(shape, default=0) < 0 or math.prod(shape) != x.size:
+    shape = asked
+    if asked.count(-1) == 1 and (known := -math.prod(asked)):
+        at = asked.index(-1)
+        shape = (*asked[:at], x.size // known, *asked[at + 1 :])
+    if (shape and min(shape) < 0) or math.prod(shape) != x.size:
         raise ValueError(f"cannot reshape an array of shape {x.shape} into shape {asked}")
-    if x.size <= 1:
+    if x.size <= 1 or x.contiguous:
         return shape, dense_strides(shape)
     runs = iter(merge(axes_of(x.shape, [x.strides], reversed(range(x.ndim))), 1))
     strides: list[int] = []
@@ -95,8 +97,8 @@ def _transposed(x: ArraySpec, axes: Shape | None) -> Layout:
 
 def _diagonal(x: ArraySpec, groups: tuple[Shape, ...], writeable: bool) -> Layout:
     """Join each group of axes into one, which steps along them all. An axis in no group is held at 0."""
-    shape = tuple(min(x.shape[axis] for axis in group) for group in groups)
-    strides = tuple(sum(x.strides[axis] for axis in group) for group in groups)
+    shape = tuple([min(map(x.shape.__getitem__, group)) for group in groups])
+    strides = tuple([sum(map(x.strides.__getitem__, group)) for group in groups])
     return Layout(shape, strides, writeable=writeable)
 
 

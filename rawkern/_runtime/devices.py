@@ -64,7 +64,7 @@ def has_several() -> bool:
 
 def current_index() -> int:
     """The index of CuPy's current device."""
-    return _platform().current_index()
+    return (_choose() if _devices else _platform()).current_index()
 
 
 def get_device(index: int | None = None) -> Device:

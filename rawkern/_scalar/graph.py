@@ -2,11 +2,15 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from struct import Struct
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from rawkern._core.dtypes import FLOAT32, DType, compute_dtype
+from rawkern._core.dtypes import FLOAT32, FLOAT64, INT64, DType, compute_dtype
+
+_pack_float32, _pack_float64 = Struct("f").pack, Struct("d").pack
+_as_int32, _as_int64 = Struct("i").unpack, Struct("q").unpack
 
 
 class Node(NamedTuple):
@@ -29,6 +33,14 @@ class Graph:
 
 def to_word(value: Any, dtype: DType) -> int:
     """The bits of `value` as a signed 64-bit word, after NumPy's conversion to `dtype`."""
+    kind = type(value)
+    if (kind is float or kind is int) and -1e15 < value < 1e15:  # the usual numbers, without NumPy's cost
+        if dtype is FLOAT64:
+            return _as_int64(_pack_float64(value))[0]
+        if dtype is FLOAT32:
+            return _as_int32(_pack_float32(value))[0]
+        if dtype is INT64 and kind is int:
+            return value
     is_half = compute_dtype(dtype) is not dtype
     held = FLOAT32.type(dtype.type(float(value))) if is_half else dtype.type(value)
     return int.from_bytes(held.data, "little", signed=True)

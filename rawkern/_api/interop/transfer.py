@@ -32,7 +32,11 @@ def new_spec(shape: Shape, dtype: DType, strides: Shape | None = None) -> ArrayS
 
 def allocate(shape: Shape, dtype: DType, strides: Shape | None = None) -> Array:
     """An uninitialised array on the current device."""
-    spec = new_spec(shape, dtype, strides)
+    return allocate_as(new_spec(shape, dtype, strides))
+
+
+def allocate_as(spec: ArraySpec) -> Array:
+    """An uninitialised array with a dense, aligned spec."""
     return trace.apply(EMPTY, (), (spec,)) if (trace := tracing()) else _allocate(spec)
 
 
@@ -133,4 +137,12 @@ def item(x: Array) -> Any:
         raise ValueError(
             f"only an array of one element converts to a Python number, not one of shape {x.shape}"
         )
-    return asnumpy(x).item()
+    if type(x) is not Array or tracing():
+        return asnumpy(x).item()
+    state = ordering.current_state(get_device(x._spec.device))
+    state.refuse_in_capture("reading an array on the host")
+    element = np.empty((), x._spec.dtype)
+    with state.lock:
+        state.read(x._buffer)
+    staging.download(state, element, x._address)
+    return element.item()

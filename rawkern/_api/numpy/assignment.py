@@ -10,7 +10,7 @@ from rawkern._api.interop.transfer import read_host, refuse_masked, upload
 from rawkern._api.operands import as_operand, check_writeable
 from rawkern._api.transforms.operation import Operation
 from rawkern._array import Array, may_overlap
-from rawkern._core.dtypes import DType, as_dtype
+from rawkern._core.dtypes import FLOAT32, FLOAT64, DType, as_dtype
 from rawkern._core.spec import VECTOR_BYTES, broadcast_strides, interned_spec, same_strides
 from rawkern._dispatch import call, view
 from rawkern._graph.numbers import NUMBERS
@@ -18,6 +18,7 @@ from rawkern._graph.trace import GraphTrace
 from rawkern._ops.elementwise import AS_ARRAY, COPY_INTO, SET_BITS
 from rawkern._ops.views import SLICE, slicing
 from rawkern._runtime.devices import get_device
+from rawkern._scalar.graph import to_word
 from rawkern._scalar.program import active_trace
 
 _fill = Operation(AS_ARRAY)
@@ -68,6 +69,8 @@ def bits_of(number: Any, dtype: DType) -> int:
     """The word with the bits that a store of `number` gives an element of a real dtype."""
     if type(number) is int and number == 0:
         return 0
+    if type(number) in (int, float) and (dtype is FLOAT64 or dtype is FLOAT32):
+        return to_word(number, dtype)
     if isinstance(number, np.generic):
         as_dtype(number.dtype)
     element = np.empty((), dtype)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 import operator
 from collections.abc import Callable, Sequence
@@ -11,7 +12,7 @@ import numpy as np
 
 from rawkern._api.interop import exchange
 from rawkern._api.interop.placement import on_operands_gpu
-from rawkern._api.interop.transfer import allocate, new_spec, read_host, refuse_masked, upload
+from rawkern._api.interop.transfer import allocate_as, new_spec, read_host, refuse_masked, upload
 from rawkern._api.numpy import elementwise
 from rawkern._api.numpy.assignment import assign, bits_of
 from rawkern._api.numpy.complex_parts import call_on_parts, joined
@@ -23,14 +24,22 @@ from rawkern._api.transforms.fused import Fused
 from rawkern._array import Array
 from rawkern._core import dtypes
 from rawkern._core.dtypes import FLOAT64, INT64, DType, as_dtype
-from rawkern._core.spec import Shape, as_axis, as_shape, broadcast_shapes, dense_strides
+from rawkern._core.spec import (
+    VECTOR_BYTES,
+    ArraySpec,
+    Shape,
+    as_axis,
+    as_shape,
+    broadcast_shapes,
+    dense_strides,
+    interned_spec,
+)
 from rawkern._dispatch import call
 from rawkern._graph.numbers import NUMBERS, HostNumber
 from rawkern._graph.trace import tracing
 from rawkern._ops.creation import EYE, FULL, GENERATE
 from rawkern._ops.index import CONCATENATE
 from rawkern._plan.layout import memory_order
-from rawkern._runtime.devices import get_device
 from rawkern._scalar import functions
 from rawkern._scalar.graph import to_word
 from rawkern._scalar.tracer import Traced
@@ -196,13 +205,16 @@ def empty(
     """
     if device is not None:
         return made_on(device, empty, shape, dtype, order)
-    return allocate(*_layout(shape, dtype, order))
+    return allocate_as(_new_spec(shape, dtype, order))
 
 
-def _layout(shape: Any, dtype: Any, order: Order) -> tuple[Shape, DType, Shape]:
+def _new_spec(shape: Any, dtype: Any, order: Order) -> ArraySpec:
+    dtype = FLOAT64 if dtype is None else as_dtype(dtype)
+    if type(shape) is int and shape >= 0 and order == "C":
+        return new_spec((shape,), dtype, (1,))
     extents = as_shape(shape)
     axes = None if order == "C" else range(len(extents))[:: order_step(order)]
-    return extents, FLOAT64 if dtype is None else as_dtype(dtype), dense_strides(extents, axes)
+    return new_spec(extents, dtype, dense_strides(extents, axes))
 
 
 def _filled(x: Array, value: Any) -> Array:
@@ -210,11 +222,14 @@ def _filled(x: Array, value: Any) -> Array:
     return x
 
 
-def _full(shape: Any, value: Any, dtype: Any, order: Order) -> Array:
-    like = new_spec(*_layout(shape, dtype, order))
+def _full_of(like: ArraySpec, value: Any) -> Array:
     if isinstance(value, NUMBERS) and like.dtype.kind != "c" and not tracing():
         return call(FULL, (), like, words=(bits_of(value, like.dtype),))
-    return _filled(allocate(like.shape, like.dtype, like.strides), value)
+    return _filled(allocate_as(like), value)
+
+
+def _full(shape: Any, value: Any, dtype: Any, order: Order) -> Array:
+    return _full_of(_new_spec(shape, dtype, order), value)
 
 
 _full_beside = on_operands_gpu(_full)
@@ -315,16 +330,24 @@ def empty_like(
     """
     if device is not None:
         return made_on(device, empty_like, x, dtype, order, shape=shape)
+    return allocate_as(_spec_like(x, dtype, order, shape))
+
+
+def _spec_like(x: Any, dtype: Any, order: OrderOrKeep, shape: Any) -> ArraySpec:
     spec = as_operand(x)._spec
     extents = spec.shape if shape is None else as_shape(shape)
     dtype = spec.dtype if dtype is None else as_dtype(dtype)
     if order not in ("C", "F", "K"):
         raise ValueError(f"order must be 'C', 'F' or 'K', not {order!r}")
-    with get_device(spec.device).activate():
-        if order != "K":
-            return empty(extents, dtype, order)
-        axes = memory_order(spec.shape, [spec.strides]) if len(extents) == spec.ndim else None
-        return allocate(extents, dtype, dense_strides(extents, axes))
+    return _laid_out_like(spec, extents, dtype, order)
+
+
+@functools.lru_cache(maxsize=256)
+def _laid_out_like(spec: ArraySpec, shape: Shape, dtype: DType, order: OrderOrKeep) -> ArraySpec:
+    axes: Sequence[int] = range(len(shape))[:: -1 if order == "F" else 1]
+    if order == "K" and len(shape) == spec.ndim and not spec.contiguous:
+        axes = memory_order(spec.shape, [spec.strides])
+    return interned_spec(dtype, VECTOR_BYTES, spec.device, True, shape, dense_strides(shape, axes))
 
 
 def full_like(
@@ -348,7 +371,7 @@ def full_like(
     """
     if device is not None:
         return made_on(device, full_like, x, fill_value, dtype, order, shape=shape)
-    return _filled(empty_like(x, dtype, order, shape=shape), fill_value)
+    return _full_of(_spec_like(x, dtype, order, shape), fill_value)
 
 
 def zeros_like(
@@ -370,7 +393,7 @@ def zeros_like(
     """
     if device is not None:
         return made_on(device, zeros_like, x, dtype, order, shape=shape)
-    return full_like(x, 0, dtype, order, shape=shape)
+    return _full_of(_spec_like(x, dtype, order, shape), 0)
 
 
 def ones_like(
@@ -392,16 +415,17 @@ def ones_like(
     """
     if device is not None:
         return made_on(device, ones_like, x, dtype, order, shape=shape)
-    return full_like(x, 1, dtype, order, shape=shape)
+    return _full_of(_spec_like(x, dtype, order, shape), 1)
 
 
-def _generate(formula: Callable[..., Any], count: int, dtype: DType, *numbers: np.generic) -> Array:
-    """Make an array of `formula(position, *numbers)` at every position, converted to `dtype`."""
+def _generate(
+    formula: Callable[..., Any], count: int, dtype: DType, kinds: tuple[DType, ...], *numbers: float
+) -> Array:
+    """Make an array of `formula(position, *numbers)` in `dtype`. `kinds` are the types of the numbers."""
     if dtype.kind == "c":
-        return astype(_generate(formula, count, dtypes.part_of(dtype), *numbers), dtype)
-    kinds = tuple(as_dtype(number.dtype) for number in numbers)
-    words = [to_word(number, kind) for number, kind in zip(numbers, kinds, strict=True)]
-    return call(GENERATE, (), new_spec((count,), dtype), formula, (1,), kinds, words=words)
+        return astype(_generate(formula, count, dtypes.part_of(dtype), kinds, *numbers), dtype)
+    words = list(map(to_word, numbers, kinds))
+    return call(GENERATE, (), new_spec((count,), dtype, (1,)), formula, (1,), kinds, words=words)
 
 
 def _ramp(position: Any, start: Any, step: Any) -> Any:
@@ -433,13 +457,15 @@ def arange(
     given: tuple[Any, ...] = (0, start, step) if stop is None else (0 if start is None else start, stop, step)
     if given[1] is None:
         raise TypeError("arange needs a stop")
+    if type(given[0]) is type(given[1]) is type(step) is int:
+        return _count(given, True, INT64 if dtype is None else as_dtype(dtype))
     if any(isinstance(it, _COMPLEX) or getattr(it, "dtype", INT64).kind == "c" for it in given):
         raise TypeError("arange counts in real numbers, not in complex ones")
     integral = all(isinstance(it, int) or getattr(it, "dtype", FLOAT64).kind in "biu" for it in given)
-    return _count(given, integral, (INT64 if integral else FLOAT64) if dtype is None else as_dtype(dtype))
+    natural = INT64 if integral else FLOAT64
+    return _count_beside(given, integral, natural if dtype is None else as_dtype(dtype))
 
 
-@on_operands_gpu
 def _count(given: tuple[Any, ...], integral: bool, dtype: DType) -> Array:
     start, stop, step = map(int if integral else float, given)
     if step == 0:
@@ -448,13 +474,20 @@ def _count(given: tuple[Any, ...], integral: bool, dtype: DType) -> Array:
     if not math.isfinite(steps):
         raise ValueError(f"arange cannot count from {start} to {stop} in steps of {step}")
     count = max(math.ceil(steps), 0)
-    if dtypes.is_float(dtypes.part_of(dtype)):
-        return _generate(_ramp, count, dtype, np.float64(start), np.float64(step))
+    if dtype.kind not in "biu":
+        return _generate(_ramp, count, dtype, (FLOAT64, FLOAT64), start, step)
     if dtype == INT64 and steps > 0 and not -(2**63) <= start + (math.ceil(steps) - 1) * step < 2**63:
         raise OverflowError(f"arange cannot count from {start} to {stop} in int64")
     first = int(dtype.type(int(start)))
     step = int(start + step) - int(start)
-    return _generate(_ramp, count, dtype, np.uint64(first % 2**64), np.uint64(step % 2**64))
+    return _generate(_ramp, count, dtype, (INT64, INT64), _wrapped(first), _wrapped(step))
+
+
+def _wrapped(number: int) -> int:
+    return (number + 2**63) % 2**64 - 2**63
+
+
+_count_beside = on_operands_gpu(_count)
 
 
 def _ramp_to(position: Any, start: Any, step: Any, stop: Any, last: Any) -> Any:
@@ -506,10 +539,11 @@ def linspace(
         return made_on(device, linspace, start, stop, num, endpoint, dtype=dtype, axis=axis)
     (count,) = as_shape(operator.index(num))
     gaps = count - 1 if endpoint else count
+    if isinstance(start, NUMBERS) and isinstance(stop, NUMBERS):
+        as_axis(axis, 1)
+        return _linspace_of_numbers(start, stop, count, gaps, dtype)
     axis = as_axis(axis, max(len(shape_of(start)), len(shape_of(stop))) + 1)
-    if not (isinstance(start, NUMBERS) and isinstance(stop, NUMBERS)):
-        return moveaxis(_linspace_of_arrays((start, stop), count, gaps, dtype), 0, axis)
-    return _linspace_of_numbers(start, stop, count, gaps, dtype)
+    return moveaxis(_linspace_of_arrays((start, stop), count, gaps, dtype), 0, axis)
 
 
 def _linspace_of_numbers(start: Any, stop: Any, count: int, gaps: int, dtype: DTypeLike | None) -> Array:
@@ -519,10 +553,9 @@ def _linspace_of_numbers(start: Any, stop: Any, count: int, gaps: int, dtype: DT
             _linspace_of_numbers(*it, count, gaps, None) for it in ((a.real, b.real), (a.imag, b.imag))
         )
         return astype(joined(real, imag), dtypes.COMPLEX128 if dtype is None else dtype, copy=False)
-    start, stop, dtype = float(start), float(stop), as_dtype(dtype)
-    numbers = map(np.float64, (start, (stop - start) / max(gaps, 1), stop))
-    formula = _ramp_to if dtypes.is_float(dtypes.part_of(dtype)) else _floored_ramp_to
-    return _generate(formula, count, dtype, *numbers, np.int64(gaps or -1))
+    start, stop, dtype = float(start), float(stop), FLOAT64 if dtype is None else as_dtype(dtype)
+    formula, step = _floored_ramp_to if dtype.kind in "biu" else _ramp_to, (stop - start) / max(gaps, 1)
+    return _generate(formula, count, dtype, (FLOAT64, FLOAT64, FLOAT64, INT64), start, step, stop, gaps or -1)
 
 
 def eye(

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from rawkern._api.interop.copying import copyto
+from rawkern._api.numpy.assignment import getitem
 from rawkern._api.numpy.complex_parts import exactly, is_complex, joined
 from rawkern._api.numpy.matmul import converted, matmul
 from rawkern._api.numpy.ufunc_names import multiply
@@ -60,8 +61,8 @@ def outer(a: DeviceArray, b: DeviceArray, out: DeviceArray | None = None) -> Arr
         a, b: arrays, which are flattened. `a` gives the rows.
         out: an array to store the result in.
     """
-    a, b = as_operand(a), as_operand(b)
-    return multiply(reshape(a, (a.size, 1)), reshape(b, (1, b.size)), out=out)
+    column, row = [it if it.ndim == 1 else reshape(it, -1) for it in (as_operand(a), as_operand(b))]
+    return multiply(getitem(column, (slice(None), None)), row, out=out)
 
 
 def vecdot(

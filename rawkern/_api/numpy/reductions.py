@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 import operator
 import warnings
@@ -37,9 +38,21 @@ def _number(name: str, value: Any) -> Any:
     return value
 
 
+@functools.cache
+def _usual(name: str, axis: int | None, ndim: int, keepdims: bool) -> Reduction:
+    """Most calls have no other arguments, and so little to check."""
+    return Reduction(name, as_axes(axis, ndim), keepdims)
+
+
 def _reduce(
     name: str, a: Any, axis: Any, dtype: Any, out: Any, keepdims: bool, where: Any = True, setting: Any = None
 ) -> Array:
+    is_usual = type(a) is Array and dtype is None and out is None and where is True
+    if is_usual and (axis is None or type(axis) is int) and setting is None:
+        spec = a._spec
+        if spec.shape and spec.size and spec.dtype.kind != "c":
+            found = call(REDUCE, (a,), _usual(name, axis, len(spec.shape), bool(keepdims)))
+            return in_c_order(found) if name in EXTREMES else found
     x, target = as_operand(a), as_out(out)
     if axis is not None and x.ndim == 0 and name not in MOMENTS and not isinstance(axis, tuple):
         axis = () if axis in (0, -1) else axis  # NumPy lets these through for a 0-d array
@@ -102,7 +115,7 @@ def _reduce_complex(reduction: Reduction, z: Any, *masks: Any) -> Any:
 
 def _ddof(ddof: Any, correction: Any) -> Any:
     if correction is None:
-        return _number("ddof", ddof)
+        return None if type(ddof) is int and ddof == 0 else _number("ddof", ddof)
     if ddof != 0:
         raise ValueError(f"ddof and correction can't be provided simultaneously: {ddof} and {correction}")
     return _number("correction", correction)

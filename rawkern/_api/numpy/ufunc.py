@@ -60,15 +60,23 @@ class Ufunc(Operation):
 
     def _forward(self, x: Array, other: Any) -> Any:
         """Run this ufunc's operator, with the array `x` on its left."""
-        if type(other) is Array and type(x) is Array:  # the fast path
-            if _trace() is None:
+        kind = type(other)
+        if type(x) is Array and _trace() is None:  # the fast paths
+            if kind is Array:
                 key = (_scope().options, x._spec, other._spec)
                 return (self._calls.get(key) or self._find(key, 2, {}, ()))[0](x, other)
-        elif type(other) is float or type(other) is int:
-            return Operation.__call__(self, x, other)
+            if kind is float or kind is int:
+                key = (_scope().options, x._spec, kind)
+                run, words = self._calls.get(key) or self._find(key, 2, {}, ())
+                return run(x, words((x, other)))
         return Operation.__call__(self, x, other) if is_operand(other) else NotImplemented
 
     def _reflected(self, x: Array, other: Any) -> Any:
+        kind = type(other)
+        if (kind is float or kind is int) and type(x) is Array and _trace() is None:
+            key = (_scope().options, kind, x._spec)
+            run, words = self._calls.get(key) or self._find(key, 2, {}, ())
+            return run(x, words((other, x)))
         return Operation.__call__(self, other, x) if is_operand(other) else NotImplemented
 
     def _in_place(self, x: Array, other: Any) -> Any:
@@ -81,6 +89,9 @@ class UnaryUfunc(Ufunc):
     ) -> Array:
         """Apply the function to each element of `x`, computing in `dtype` and storing in `out` if given."""
         if dtype is None:
+            if out is None and type(x) is Array and _trace() is None:  # the fast path
+                key = (_scope().options, x._spec)
+                return (self._calls.get(key) or self._find(key, 1, {}, ()))[0](x)
             return Operation.__call__(self, x, out=out)
         return Operation.__call__(self, x, out=out, dtype=dtypes.as_dtype(dtype))
 
@@ -91,6 +102,8 @@ class BinaryUfunc(Ufunc):
     ) -> Array:
         """Apply the function to `x1` and `x2`, computing in `dtype` and storing in `out` if given."""
         if dtype is None:
+            if out is None and type(x1) is Array and type(x2) in (Array, float, int):
+                return self._forward(x1, x2)
             return Operation.__call__(self, x1, x2, out=out)
         return Operation.__call__(self, x1, x2, out=out, dtype=dtypes.as_dtype(dtype))
 

@@ -17,8 +17,10 @@ from rawkern._core.spec import (
     as_shape,
 )
 from rawkern._graph.trace import refuse_in_trace
-from rawkern._ops.views import BROADCAST, DIAGONAL, RESHAPE, TRANSPOSE, reshaping
+from rawkern._ops.views import BROADCAST, DIAGONAL, RESHAPE, SLICE, TRANSPOSE, reshaping
 from rawkern.typing import Axes, DeviceArray, Integers, Order
+
+_WHOLE, _REVERSED = (None, None, None), (None, None, -1)  # slices, as SLICE takes them
 
 
 def order_step(order: str) -> int:
@@ -34,7 +36,7 @@ def at_least(x: Array, ndim: int, after: int = 0) -> Array:
 
 
 def part_along(x: Array, axis: int, part: slice) -> Array:
-    return x[(slice(None),) * axis + (part,)]
+    return _dispatch.view(SLICE, x, *(_WHOLE,) * axis, (part.start, part.stop, part.step))
 
 
 def reshape(x: DeviceArray, /, shape: Integers, order: Order = "C", *, copy: bool | None = None) -> Array:
@@ -55,12 +57,12 @@ def reshape(x: DeviceArray, /, shape: Integers, order: Order = "C", *, copy: boo
         return reshape(x.T, asked[::-1], copy=copy).T
     extents, strides = reshaping(x._spec, asked)
     if strides is not None and not copy:
-        return _dispatch.view(RESHAPE, x, extents)
+        return _dispatch.view(RESHAPE, x, asked)
     if copy is False:
         raise ValueError(
             f"shape {x.shape} with byte strides {x.strides} cannot become {extents} without a copy"
         )
-    return _dispatch.view(RESHAPE, dense_copy(x, "C"), extents)
+    return _dispatch.view(RESHAPE, dense_copy(x, "C"), asked)
 
 
 def ravel(x: DeviceArray, /, order: Order = "C") -> Array:
@@ -132,16 +134,21 @@ def diagonal(a: DeviceArray, offset: int = 0, axis1: int = 0, axis2: int = 1) ->
         offset: 0 is the main diagonal, and those above it are positive.
         axis1, axis2: the axes of its rows and of its columns.
     """
-    x, offset = moveaxis(a, (axis1, axis2), (-2, -1)), operator.index(offset)
-    x = x[..., max(-offset, 0) :, max(offset, 0) :]
-    return _dispatch.view(DIAGONAL, x, (*zip(range(x.ndim - 2)), (x.ndim - 2, x.ndim - 1)), False)
+    x = as_operand(a)
+    first, second = as_axis(axis1, x.ndim), as_axis(axis2, x.ndim)
+    if first == second:
+        raise ValueError(f"repeated axis in {axis1, axis2}")
+    if offset := operator.index(offset):
+        x = part_along(x, second if offset > 0 else first, slice(abs(offset), None))
+    others = [(axis,) for axis in range(x.ndim) if axis != first and axis != second]
+    return _dispatch.view(DIAGONAL, x, (*others, (first, second)), False)
 
 
 def flip(x: DeviceArray, /, axis: Axes = None) -> Array:
     """Return a view of `x` that is reversed along `axis`: one, several, or all for None."""
     x = as_operand(x)
     axes = as_axes(axis, x.ndim)
-    return x[tuple(slice(None, None, -1 if at in axes else 1) for at in range(x.ndim))]
+    return _dispatch.view(SLICE, x, *[_REVERSED if at in axes else _WHOLE for at in range(x.ndim)])
 
 
 def broadcast_to(x: DeviceArray, /, shape: Integers) -> Array:
