@@ -72,6 +72,8 @@ def holds_device_array(value: Any) -> bool:
 
 def shape_of(x: Any) -> Shape:
     """Return the shape of a device array, a number or host data, without moving it."""
+    if type(x) is Array:
+        return x._spec.shape
     return (len(x), *shape_of(x[0])) if holds_device_array(x) else np.shape(x)
 
 

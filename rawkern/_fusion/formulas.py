@@ -26,7 +26,7 @@ from rawkern._fusion.stages import (
 from rawkern._plan.elementwise.maps import Positions, strides_over
 from rawkern._plan.layout import memory_order
 from rawkern._plan.reduce.launch import without_axes
-from rawkern._plan.reduce.plan import Reduction, recipe_for
+from rawkern._plan.reduce.plan import SELECTIONS, Reduction, recipe_for
 from rawkern._scalar.functions import divide_by_shared
 from rawkern._scalar.graph import Graph, Node
 from rawkern._scalar.primitives import LIBM_BINARY, LIBM_UNARY
@@ -312,7 +312,7 @@ class Formulas(Trace):
         if not x.size > math.prod(kept) or not self._facts[x.term.index].leaves:
             return None
         self._trim(roots, x.shape)
-        if call.name in ("min", "max"):  # or else z - z.max() could fuse with z's product, and miss 0
+        if call.name in SELECTIONS:  # or else z - z.max() could fuse with z's product, and miss 0
             self._rounded.update(self._reach(roots))
         formula = self._formula(roots)
         result = self.slot(self._laid_out(formula, x.shape, kept, compute_dtype(recipe.result)))

@@ -7,6 +7,7 @@ function by a rounding error, but can flip a comparison, or move a floor by a wh
 from rawkern._core.dtypes import HALVES, is_float, part_of
 from rawkern._core.spec import ArraySpec
 from rawkern._graph.graph import ArrayGraph, Node
+from rawkern._plan.reduce.plan import SELECTIONS
 
 
 def _is_inexact(node: Node) -> bool:
@@ -25,7 +26,7 @@ def rounded_values(graph: ArrayGraph, live: list[int]) -> set[int]:
             continue
         op = node.call.op
         passes_on = index in before_jump and (node.is_view or node.is_computed)
-        if passes_on and op.is_reduction and node.call.settings[0].name not in ("min", "max"):  # type: ignore[attr-defined]
+        if passes_on and op.is_reduction and node.call.settings[0].name not in SELECTIONS:  # type: ignore[attr-defined]
             # A sum's last bits depend on its order anyway, which only a half type's rounding hides.
             passes_on = node.spec.dtype in HALVES
         for at, operand in enumerate(node.operands):

@@ -1,6 +1,7 @@
 """Elementwise operations, copies and conversions."""
 
 import functools
+import math
 from typing import Any
 
 import numpy as np
@@ -47,6 +48,10 @@ WHERE = Op("where", formula=functions.where, jumps_with=(0,))
 CLIP = Op("clip", formula=functions.clip)
 ROUND = Op("round", formula=functions.round, jumps_with=(0,))
 ERF, ERFC = Op("erf", formula=functions.erf), Op("erfc", formula=functions.erfc)
+NDTR = Op("ndtr", formula=functions.ndtr)
+ISCLOSE = Op("isclose", formula=functions.isclose)
+EQUAL_OR_NAN = Op("equal_or_nan", formula=lambda a, b: np.equal(a, b) | (np.isnan(a) & np.isnan(b)))
+NAN_WHERE_NAN = Op("nan_where_nan", formula=lambda a, b: functions.where(np.isnan(a), math.nan, b))
 RELU, SIGMOID = Op("relu", formula=functions.relu), Op("sigmoid", formula=functions.sigmoid)
 SILU, GELU = Op("silu", formula=functions.silu), Op("gelu", formula=functions.gelu)
 GELU_TANH = Op("gelu_tanh", formula=functions.gelu_tanh)

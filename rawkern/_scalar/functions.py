@@ -38,6 +38,31 @@ def where(condition: Any, x: Any, y: Any) -> Tracer:
     return Tracer(trace, term, joint_shape(operands))
 
 
+def ndtr(x: Any) -> Tracer:
+    return apply_ufunc("multiply", 0.5, erfc(x * -math.sqrt(0.5)))
+
+
+def isclose(a: Any, b: Any, rtol: Any, atol: Any, equal_nan: bool) -> Tracer:
+    """Each step is rounded, as in NumPy, since the last bit can decide."""
+    b = b * 1.0
+    is_near = np.less_equal(abs(_rounded(a - b)), _rounded(atol + _product(rtol, abs(b))))
+    close = (is_near & np.isfinite(b)) | np.equal(a, b)
+    return close | (np.isnan(a) & np.isnan(b)) if equal_nan else close
+
+
+def _rounded(x: Any) -> Any:
+    return x.astype(x.dtype) if isinstance(x, Tracer) else x
+
+
+def _product(a: Any, b: Any) -> Any:
+    """`a * b`, rounded, in a form that the compiler does not join with an add."""
+    if not (isinstance(a, Tracer) or isinstance(b, Tracer)):
+        return a * b
+    trace, dtype = trace_of([a, b]), dtypes.result_type(kind_of(a), kind_of(b))
+    term = as_term(trace, a, dtype).apply(f"{compute_dtype(dtype)}_product", as_term(trace, b, dtype))
+    return Tracer(trace, term.astype(dtype), joint_shape([a, b]))
+
+
 def clip(x: Any, min: Any = None, max: Any = None, *, a_min: Any = None, a_max: Any = None) -> Tracer:
     bounds = {"maximum": a_min if min is None else min, "minimum": a_max if max is None else max}
     result = as_tracer(trace_of([x, *bounds.values()]), x).copy()

@@ -155,6 +155,12 @@ def test_a_class_launches_what_an_exact_plan_would(name, card, backend, count):
         lambda x, n: x.__setitem__((0, slice(n)), x[1, :n]),
         lambda x, n: rk.zeros(n),
         lambda x, n: rk.arange(n),
+        lambda x, n: rk.zeros_like(x[0, :n]),
+        lambda x, n: rk.linalg.norm(x[0, :n]),
+        lambda x, n: rk.nanmean(x[0, :n]),
+        lambda x, n: rk.count_nonzero(x[0, :n]),
+        lambda x, n: rk.isclose(x[0, :n], 1),
+        lambda x, n: rk.trace(x[:n, :n]),
     ],
 )
 def test_a_new_length_is_seldom_planned(call):

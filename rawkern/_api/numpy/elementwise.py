@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 import operator
 from typing import Any
 
@@ -15,7 +14,7 @@ from rawkern._array import Array
 from rawkern._core import dtypes
 from rawkern._core.dtypes import DType
 from rawkern._dispatch import call
-from rawkern._ops.elementwise import ASTYPE, CLIP, COPY, ERF, ERFC, ROUND, WHERE
+from rawkern._ops.elementwise import ASTYPE, CLIP, COPY, ERF, ERFC, NDTR, ROUND, WHERE
 from rawkern._ops.op import Op
 from rawkern._scalar import functions
 from rawkern._scalar.tracer import Traced, Tracer, kind_of
@@ -40,7 +39,7 @@ _where = Operation(WHERE)
 _clip = Operation(CLIP)
 _round = Operation(ROUND, decimals=0)
 _round_into_c_order = Fused(lambda x, decimals: _round(x, decimals=decimals).copy("C"))
-_ndtr = Fused(lambda x: 0.5 * erfc(x * -math.sqrt(0.5)))
+_ndtr = Operation(NDTR)
 
 
 def ndtr(x: Operand, out: DeviceArray | None = None) -> Array:

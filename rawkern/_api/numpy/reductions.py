@@ -44,9 +44,10 @@ def _usual(name: str, axis: int | None, ndim: int, keepdims: bool) -> Reduction:
     return Reduction(name, as_axes(axis, ndim), keepdims)
 
 
-def _reduce(
+def reduce_by(
     name: str, a: Any, axis: Any, dtype: Any, out: Any, keepdims: bool, where: Any = True, setting: Any = None
 ) -> Array:
+    """Run the reduction called `name`. `setting` is its `initial` or its `ddof`."""
     is_usual = type(a) is Array and dtype is None and out is None and where is True
     if is_usual and (axis is None or type(axis) is int) and setting is None:
         spec = a._spec
@@ -76,7 +77,7 @@ def _reduce(
     )
     complex_out = target is not None and is_complex(target)
     if complex_out or is_complex(x) or (working is not None and working.kind == "c"):
-        if target is not None and complex_out and working is None and name in ("sum", "prod"):
+        if target is not None and complex_out and working is None and name in ("sum", "nansum", "prod"):
             reduction = reduction._replace(dtype=result_type(x.dtype, target.dtype))
         return exactly(_reduce_complex, reduction._replace(stored=None), x, *masks, out=target)
     found = _call(reduction, x, *masks, out=target)
@@ -89,8 +90,10 @@ def _call(reduction: Reduction, x: Array, *masks: Array, out: Array | None = Non
 
 @Fused
 def _reduce_complex(reduction: Reduction, z: Any, *masks: Any) -> Any:
+    if reduction.name in ("nansum", "nanmean"):
+        reduction, masks = reduction._replace(name=reduction.name.removeprefix("nan")), (z == z,)
     name, plain = reduction.name, reduction._replace(dtype=None)
-    if name in ("any", "all"):
+    if name in ("any", "all", "count_nonzero"):
         z = z.astype(bool)
     elif reduction.dtype is not None and name not in ("var", "std"):
         z = z.astype(reduction.dtype)
@@ -148,7 +151,7 @@ def sum(
         >>> float(x.sum())
         10.0
     """
-    return _reduce("sum", a, axis, dtype, out, keepdims, where, initial)
+    return reduce_by("sum", a, axis, dtype, out, keepdims, where, initial)
 
 
 def prod(
@@ -171,7 +174,7 @@ def prod(
         initial: a real number to multiply each product by.
         where: a boolean device array that broadcasts to `a`. Elements where it is false are left out.
     """
-    return _reduce("prod", a, axis, dtype, out, keepdims, where, initial)
+    return reduce_by("prod", a, axis, dtype, out, keepdims, where, initial)
 
 
 def min(
@@ -192,7 +195,7 @@ def min(
         initial: a number that takes part too. An empty axis needs it, and so does `where`.
         where: a boolean device array that broadcasts to `a`. Elements where it is false are left out.
     """
-    return _reduce("min", a, axis, None, out, keepdims, where, initial)
+    return reduce_by("min", a, axis, None, out, keepdims, where, initial)
 
 
 def max(
@@ -217,7 +220,7 @@ def max(
         >>> rk.max(rk.asarray([[1.0, 2.0], [3.0, 4.0]]), axis=1)
         Array([2., 4.])
     """
-    return _reduce("max", a, axis, None, out, keepdims, where, initial)
+    return reduce_by("max", a, axis, None, out, keepdims, where, initial)
 
 
 def mean(
@@ -243,7 +246,7 @@ def mean(
         >>> rk.mean(rk.asarray([[1.0, 2.0], [3.0, 4.0]]), axis=1, keepdims=True).tolist()
         [[1.5], [3.5]]
     """
-    return _reduce("mean", a, axis, dtype, out, keepdims, where)
+    return reduce_by("mean", a, axis, dtype, out, keepdims, where)
 
 
 def var(
@@ -270,7 +273,7 @@ def var(
         keepdims: keep the reduced axes, with extent 1.
         where: a boolean device array that broadcasts to `a`. Elements where it is false are left out.
     """
-    return _reduce("var", a, axis, dtype, out, keepdims, where, _ddof(ddof, correction))
+    return reduce_by("var", a, axis, dtype, out, keepdims, where, _ddof(ddof, correction))
 
 
 def std(
@@ -297,7 +300,7 @@ def std(
         keepdims: keep the reduced axes, with extent 1.
         where: a boolean device array that broadcasts to `a`. Elements where it is false are left out.
     """
-    return _reduce("std", a, axis, dtype, out, keepdims, where, _ddof(ddof, correction))
+    return reduce_by("std", a, axis, dtype, out, keepdims, where, _ddof(ddof, correction))
 
 
 def argmin(
@@ -311,7 +314,7 @@ def argmin(
         out: an array to store the result in.
         keepdims: keep the reduced axis, with extent 1.
     """
-    return _reduce("argmin", a, axis, None, out, keepdims)
+    return reduce_by("argmin", a, axis, None, out, keepdims)
 
 
 def argmax(
@@ -329,7 +332,7 @@ def argmax(
         >>> rk.argmax(rk.asarray([[1.0, 5.0], [4.0, 4.0]]), axis=1)
         Array([1, 0])
     """
-    return _reduce("argmax", a, axis, None, out, keepdims)
+    return reduce_by("argmax", a, axis, None, out, keepdims)
 
 
 def any(
@@ -349,7 +352,7 @@ def any(
         keepdims: keep the reduced axes, with extent 1.
         where: a boolean device array that broadcasts to `a`. Elements where it is false are left out.
     """
-    return _reduce("any", a, axis, None, out, keepdims, where)
+    return reduce_by("any", a, axis, None, out, keepdims, where)
 
 
 def all(
@@ -369,4 +372,4 @@ def all(
         keepdims: keep the reduced axes, with extent 1.
         where: a boolean device array that broadcasts to `a`. Elements where it is false are left out.
     """
-    return _reduce("all", a, axis, None, out, keepdims, where)
+    return reduce_by("all", a, axis, None, out, keepdims, where)

@@ -11,16 +11,13 @@ from rawkern._api.numpy import elementwise
 from rawkern._api.numpy.creation import as_array_or_number, upload_if_list, zeros
 from rawkern._api.numpy.gathers import take
 from rawkern._api.numpy.masks import find, pack, refuse_traced_shape
+from rawkern._api.numpy.reductions import reduce_by
 from rawkern._api.operands import as_operand, shape_of
-from rawkern._api.transforms.fused import Fused
 from rawkern._array import Array
 from rawkern._core.dtypes import BOOL, FLOAT64, INT64, check_same_kind, unsigned
-from rawkern._core.spec import as_axes
 from rawkern._dispatch import call
 from rawkern._ops.index import HISTOGRAM, SEARCH
 from rawkern.typing import ArrayLike, Axes, DeviceArray, Operand, Side
-
-_count_nonzero = Fused(lambda x, axes, keepdims: (x != 0).sum(axes, keepdims=keepdims))
 
 
 def count_nonzero(a: DeviceArray, axis: Axes = None, *, keepdims: bool = False) -> Array:
@@ -31,8 +28,7 @@ def count_nonzero(a: DeviceArray, axis: Axes = None, *, keepdims: bool = False) 
         axis: one axis, several, or None for all.
         keepdims: keep the reduced axes, with extent 1.
     """
-    x = as_operand(a)
-    return _count_nonzero(x, as_axes(axis, x.ndim), bool(keepdims))
+    return reduce_by("count_nonzero", a, axis, None, None, keepdims)
 
 
 @on_operands_gpu

@@ -8,39 +8,22 @@ from typing import Any, Literal
 import numpy as np
 
 from rawkern._api.numpy import reductions
+from rawkern._api.numpy.assignment import assign
+from rawkern._api.numpy.reductions import reduce_by
 from rawkern._api.numpy.sorting import sort
+from rawkern._api.numpy.ufunc_names import equal
 from rawkern._api.numpy.views import diagonal, moveaxis, reshape
 from rawkern._api.operands import as_operand, as_out, shape_of
 from rawkern._api.transforms.fused import Fused
+from rawkern._api.transforms.operation import Operation
 from rawkern._array import Array
 from rawkern._core import dtypes
 from rawkern._core.spec import as_axes, check_out_shape, reduced_shape
+from rawkern._ops.elementwise import EQUAL_OR_NAN, ISCLOSE, NAN_WHERE_NAN
 from rawkern.typing import Axes, DeviceArray, DTypeLike, Operand
 
-
-def _sum_of_numbers(x: Any, axes: Any, dtype: Any, keepdims: bool) -> Any:
-    return np.where(x == x, x, x.dtype.type(0)).sum(axes, dtype, keepdims=keepdims)
-
-
-def _extreme_number(x: Any, name: str, axes: Any, keepdims: bool) -> Any:
-    if not dtypes.is_float(x.dtype):
-        return getattr(x, name)(axes, keepdims=keepdims)
-    found = getattr(np.where(x == x, x, math.inf if name == "min" else -math.inf), name)(
-        axes, keepdims=keepdims
-    )
-    return np.where((x == x).any(axes, keepdims=keepdims), found, math.nan)
-
-
-_nansum, _nanextreme = Fused(_sum_of_numbers), Fused(_extreme_number)
-_nanmean = Fused(lambda x, axes, dtype, keepdims: x.mean(axes, dtype, keepdims=keepdims, where=x == x))
-
-
-def _reduce(fused: Fused, a: Any, axis: Any, out: Any, keepdims: bool, **settings: Any) -> Array:
-    x, target = as_operand(a), as_out(out)
-    axes = as_axes(axis, x.ndim)
-    if target is not None:
-        check_out_shape(target.shape, reduced_shape(x.shape, axes, keepdims))
-    return fused(x, axes=axes, keepdims=bool(keepdims), out=target, **settings)
+_isclose, _equal_or_nan = Operation(ISCLOSE, equal_nan=False), Operation(EQUAL_OR_NAN)
+_nan_where_nan = Operation(NAN_WHERE_NAN)
 
 
 def nansum(
@@ -59,7 +42,7 @@ def nansum(
         out: an array to store the result in.
         keepdims: keep the reduced axes, with extent 1.
     """
-    return _reduce(_nansum, a, axis, out, keepdims, dtype=dtype)
+    return reduce_by("nansum", a, axis, dtype, out, keepdims)
 
 
 def nanmean(
@@ -78,7 +61,7 @@ def nanmean(
         out: an array to store the result in.
         keepdims: keep the reduced axes, with extent 1.
     """
-    return _reduce(_nanmean, a, axis, out, keepdims, dtype=dtype)
+    return reduce_by("nanmean", a, axis, dtype, out, keepdims)
 
 
 def nanmin(
@@ -92,7 +75,7 @@ def nanmin(
         out: an array to store the result in.
         keepdims: keep the reduced axes, with extent 1.
     """
-    return _reduce(_nanextreme, a, axis, out, keepdims, name="min")
+    return reduce_by("nanmin", a, axis, None, out, keepdims)
 
 
 def nanmax(
@@ -106,7 +89,7 @@ def nanmax(
         out: an array to store the result in.
         keepdims: keep the reduced axes, with extent 1.
     """
-    return _reduce(_nanextreme, a, axis, out, keepdims, name="max")
+    return reduce_by("nanmax", a, axis, None, out, keepdims)
 
 
 def trace(
@@ -129,19 +112,6 @@ def trace(
     return reductions.sum(diagonal(a, offset, axis1, axis2), -1, dtype, out)
 
 
-def _middle(x: Any, axes: Any, keepdims: bool) -> Any:
-    kept = reduced_shape(x.shape, axes, keepdims=False)
-    count = math.prod(x.shape[axis] for axis in axes)
-    rows = sort(reshape(moveaxis(x, axes, list(range(-len(axes), 0))), (*kept, count)))
-    found = reductions.mean(rows[..., (count - 1) // 2 : count // 2 + 1], -1)
-    if count and dtypes.is_float(x.dtype):
-        found = np.where(np.isnan(rows[..., -1]), math.nan, found)  # type: ignore[assignment]
-    return reshape(found, reduced_shape(x.shape, axes)) if keepdims else found
-
-
-_median = Fused(_middle)
-
-
 def median(
     a: DeviceArray,
     axis: Axes = None,
@@ -158,17 +128,22 @@ def median(
         overwrite_input: ignored, as a copy is always sorted.
         keepdims: keep the reduced axes, with extent 1.
     """
-    return _reduce(_median, a, axis, out, keepdims)
-
-
-def _are_close(a: Any, b: Any, rtol: Any, atol: Any, equal_nan: bool) -> Any:
-    b = b * 1.0
-    close = ((abs(a - b) <= atol + rtol * abs(b)) & np.isfinite(b)) | (a == b)
-    return close | (np.isnan(a) & np.isnan(b)) if equal_nan else close
-
-
-_isclose, _allclose = Fused(_are_close), Fused(lambda *given: _are_close(*given).all())
-_are_equal = Fused(lambda a, b, equal_nan: ((a == b) | ((a != a) & (b != b) & equal_nan)).all())
+    x, target = as_operand(a), as_out(out)
+    axes = as_axes(axis, x.ndim)
+    shape, count = reduced_shape(x.shape, axes, keepdims), math.prod(x.shape[axis] for axis in axes)
+    if target is not None:
+        check_out_shape(target.shape, shape)
+        dtypes.check_same_kind(dtypes.result_type(x.dtype, float), target.dtype)
+    kept = reduced_shape(x.shape, axes, keepdims=False)
+    rows = sort(reshape(moveaxis(x, axes, list(range(-len(axes), 0))), (*kept, count)))
+    found = reductions.mean(rows[..., (count - 1) // 2 : count // 2 + 1], -1)
+    if count and dtypes.is_float(x.dtype):
+        found = _nan_where_nan(rows[..., -1], found)  # a NaN is sorted last
+    found = reshape(found, shape) if keepdims else found
+    if target is None:
+        return found
+    assign(target, found)
+    return target
 
 
 def isclose(
@@ -181,7 +156,7 @@ def isclose(
         rtol, atol: the relative and the absolute tolerance.
         equal_nan: count two NaNs as close.
     """
-    return _isclose(a, b, rtol, atol, bool(equal_nan))
+    return _isclose(a, b, rtol, atol, equal_nan=bool(equal_nan))
 
 
 def allclose(
@@ -194,7 +169,7 @@ def allclose(
         rtol, atol: the relative and the absolute tolerance.
         equal_nan: count two NaNs as close.
     """
-    return bool(_allclose(a, b, rtol, atol, bool(equal_nan)))
+    return bool(reductions.all(isclose(a, b, rtol, atol, equal_nan)))
 
 
 def array_equal(a1: Operand, a2: Operand, equal_nan: bool = False) -> bool:
@@ -204,7 +179,8 @@ def array_equal(a1: Operand, a2: Operand, equal_nan: bool = False) -> bool:
         a1, a2: device arrays or numbers.
         equal_nan: count two NaNs as equal.
     """
-    return shape_of(a1) == shape_of(a2) and bool(_are_equal(a1, a2, bool(equal_nan)))
+    compare = _equal_or_nan if equal_nan else equal
+    return shape_of(a1) == shape_of(a2) and bool(reductions.all(compare(a1, a2)))
 
 
 def _norm_of(x: Any, axes: Any, keepdims: bool, ord: Any) -> Any:
@@ -235,7 +211,9 @@ def norm(
         axis: one axis for vectors, two for matrices, or None for all of `x`.
         keepdims: keep the reduced axes, with extent 1.
     """
-    count = len(as_axes(axis, as_operand(x).ndim))
+    x = as_operand(x)
+    axes = as_axes(axis, x.ndim)
+    count = len(axes)
     is_vectors = count == 1 and not isinstance(ord, str)
     if not (
         is_vectors
@@ -245,6 +223,6 @@ def norm(
         raise ValueError(
             f"there is no norm of order {ord!r} over {count} axes; for one by singular values, use CuPy"
         )
-    return _reduce(
-        _norm, x, axis, None, keepdims, ord=(ord if ord is None or isinstance(ord, str) else float(ord),)
-    )
+    if (ord is None or ord == "fro" or ord == 2) and x.dtype.kind != "c":
+        return reduce_by("norm", x, axis, None, None, keepdims)
+    return _norm(x, axes, bool(keepdims), (ord if ord is None or isinstance(ord, str) else float(ord),))

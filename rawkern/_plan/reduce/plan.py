@@ -12,7 +12,17 @@ from rawkern._core.spec import ArraySpec, Shape, broadcast_strides, dense_stride
 from rawkern._plan.builder import PlanBuilder
 from rawkern._plan.elementwise.maps import Positions
 from rawkern._plan.reduce.launch import plan_reduce, without_axes
-from rawkern._plan.reduce.reducers import ComplexProduct, Extreme, Fold, Masked, Mean, Reducer, Variance
+from rawkern._plan.reduce.reducers import (
+    ComplexProduct,
+    Extreme,
+    Fold,
+    Length,
+    Masked,
+    Mean,
+    Reducer,
+    Variance,
+    WithoutNan,
+)
 from rawkern._scalar.term import Term, scalar_graph
 
 FOLDS = {
@@ -22,9 +32,12 @@ FOLDS = {
     "max": "maximum",
     "any": "logical_or",
     "all": "logical_and",
+    "nanmin": "fmin",
+    "nanmax": "fmax",
 }
 EXTREMES = {"argmin": "minimum", "argmax": "maximum"}
 MOMENTS = ("mean", "var", "std")
+SELECTIONS = ("min", "max", "nanmin", "nanmax")  # their result is one of the elements
 
 
 class Reduction(NamedTuple):
@@ -59,6 +72,14 @@ class Recipe(NamedTuple):
 
 
 def recipe_for(x: ArraySpec, where: ArraySpec | None, call: Reduction) -> Recipe:
+    if call.name.startswith("nan") and (call.name not in FOLDS or not is_float(x.dtype)):
+        plain = recipe_for(x, None, call._replace(name=call.name.removeprefix("nan")))
+        if not is_float(x.dtype):
+            return plain
+        skipping = WithoutNan(plain.reducer, None if plain.dtype == x.dtype else plain.dtype)
+        return Recipe(skipping, x.dtype, None, plain.result)
+    if call.name == "count_nonzero":
+        return Recipe(Fold("add", INT64), BOOL, None, INT64)
     dtype = _working_dtype(x.dtype, call)
     if where is not None:
         broadcast_strides(where, x.shape)
@@ -85,7 +106,7 @@ def _working_dtype(x: DType, call: Reduction) -> DType:
         if call.name in ("var", "std") and not is_float(call.dtype):
             raise TypeError(f"{call.name} needs a floating-point dtype, not {call.dtype}")
         return call.dtype
-    if call.name in MOMENTS and not is_float(x):
+    if call.name in (*MOMENTS, "norm") and not is_float(x):
         return FLOAT64
     if call.stored is not None:
         return result_type(x, call.stored)
@@ -96,7 +117,7 @@ def _working_dtype(x: DType, call: Reduction) -> DType:
 
 def _reducer(call: Reduction, dtype: DType, shape: Shape) -> Reducer:
     count = math.prod(shape[axis] for axis in call.axes)
-    if count == 0 and call.setting is None and call.name in ("min", "max", *EXTREMES):
+    if count == 0 and call.setting is None and call.name in (*SELECTIONS, *EXTREMES):
         raise ValueError(
             f"zero-size array to reduction operation {call.name}, which has no identity: "
             f"shape {shape}, axes {call.axes}"
@@ -107,6 +128,8 @@ def _reducer(call: Reduction, dtype: DType, shape: Shape) -> Reducer:
         if call.stored is not None and not np.can_cast(call.stored, INT64):
             raise TypeError(f"{call.name} cannot store its int64 result in an out of {call.stored}")
         return Extreme(EXTREMES[call.name], dtype, INT32 if count <= np.iinfo(INT32).max else INT64)
+    if call.name == "norm":
+        return Length(dtype)
     if call.name == "mean":
         return Mean(dtype)
     return Variance(dtype, call.setting or 0, root=call.name == "std")

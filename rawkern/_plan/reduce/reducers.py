@@ -40,6 +40,8 @@ class Reducer(ABC):
 
 
 def identity_of(ufunc: str, dtype: DType) -> Any:
+    if ufunc in ("fmin", "fmax"):
+        return math.nan
     if ufunc not in ("minimum", "maximum"):
         return getattr(np, ufunc).identity
     if dtype == BOOL:
@@ -64,6 +66,20 @@ class Fold(Reducer):
 
     def finish(self, state: State, setting: Term) -> Sequence[Term]:
         return self.combine([setting], state)
+
+
+class Length(Fold):
+    """The root of the sum of squares."""
+
+    def __init__(self, dtype: DType) -> None:
+        super().__init__("add", dtype)
+
+    def lift(self, values: Sequence[Term]) -> State:
+        (value,) = super().lift(values)
+        return [value * value]
+
+    def finish(self, state: State, setting: Term) -> Sequence[Term]:
+        return [state[0].apply("sqrt")]
 
 
 class ComplexProduct(Reducer):
@@ -207,6 +223,20 @@ class Masked(Reducer):
 
     def finish(self, state: State, setting: Term) -> Sequence[Term]:
         return self.inner.finish(state, setting)
+
+
+class WithoutNan(Masked):
+    """Another reducer, over the elements that are not NaN, converted to any `dtype` after that test."""
+
+    def __init__(self, inner: Reducer, dtype: DType | None) -> None:
+        super().__init__(inner)
+        self._dtype = dtype
+
+    def lift(self, values: Sequence[Term]) -> State:
+        (value,) = values
+        return super().lift(
+            [value if self._dtype is None else value.astype(self._dtype), value.equals(value)]
+        )
 
 
 class Together(Reducer):
