@@ -10,6 +10,7 @@ from rawkern._ops.elementwise import UFUNCS
 from rawkern._ops.op import Op
 from rawkern._ops.views import TRANSPOSE
 from rawkern._plan.layout import memory_order
+from rawkern._plan.matmul.dots import plan_dots
 from rawkern._plan.reduce.launch import without_axes
 from rawkern._plan.reduce.plan import (
     Reduction,
@@ -40,12 +41,21 @@ def _sum_of_products(apply: Callable[..., Any], a: Any, b: Any, axis: int) -> An
         last = as_axis(axis, x.ndim)
         return apply(TRANSPOSE, [x], (*(it for it in range(x.ndim) if it != last), last))
 
-    terms = apply(UFUNCS["multiply"], [axis_last(a), axis_last(b)], None)
+    return _dots(apply, axis_last(a), axis_last(b), 1)
+
+
+def _dots(apply: Callable[..., Any], terms: Any, *rest: Any) -> Any:
+    *factors, count = rest
+    for factor in factors:
+        terms = apply(UFUNCS["multiply"], [terms, factor], None)
     dtype = None if dtypes.is_float(terms.dtype) else terms.dtype
-    return apply(REDUCE, [terms], Reduction("sum", (terms.ndim - 1,), False, dtype))
+    return apply(
+        REDUCE, [terms], Reduction("sum", tuple(range(terms.ndim - count, terms.ndim)), False, dtype)
+    )
 
 
 REDUCE = Op("reduce", plan_reduction, results=_reduced, is_reduction=True)
 MASKED_REDUCE = Op("masked_reduce", plan_masked_reduction, results=_reduced, is_reduction=True)
 COMPLEX_PRODUCT = Op("complex_product", plan_complex_product)
 VECDOT = Op("vecdot", plan_vecdot, decomposition=_sum_of_products)
+DOTS = Op("dots", plan_dots, decomposition=_dots, takes_complex=True)  # when traced, of real numbers only

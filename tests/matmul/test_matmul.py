@@ -97,7 +97,7 @@ def test_a_last_short_band_of_tiles(backend):
     ],
 )
 def test_vectors_and_batches(backend, left, right):
-    check(operand(left), operand(right, seed=1), "gemm_tiled")
+    assert len(check(operand(left), operand(right, seed=1))) == 1
 
 
 def test_strided_views(backend):

@@ -195,12 +195,12 @@ def test_split_k_is_right_and_repeats(backend, arch, dtype, m, kernel):
 
 
 @pytest.mark.twins
-def test_a_long_dot_product_is_split(backend):
-    x = rk.asarray(np.ones(60_000, np.float16))
+def test_a_long_product_of_two_rows_is_split(backend):
+    x = rk.asarray(np.ones((2, 60_000), np.float16))
     with posing_as(90, sm_count=4):
-        found, names = kernels_run(rk.dot, x, x)
+        found, names = kernels_run(rk.dot, x, x[0])
     assert names == ["gemm_thin", "gemm_combine"]
-    assert_close(found, np.float64(60_000), dtype=FLOAT16, ulps=0)
+    assert_close(found, np.full(2, 60_000.0), dtype=FLOAT16, ulps=0)
 
 
 @pytest.mark.twins
@@ -239,7 +239,7 @@ def test_reduced_precision_reduction_touches_only_split_halves():
     "extents", [(128, 128, 2**18), (1, 1, 2**24), (1, 14336, 4096), (16, 4096, 14336), (1024,) * 3]
 )
 def test_most_of_the_card_gets_work(device, dtype, extents):
-    assert planned(*extents, dtype, device).launches[0].grid[0] > device.sm_count / 2
+    assert np.prod(planned(*extents, dtype, device).launches[0].grid) > device.sm_count / 2
 
 
 def test_a_large_product_takes_the_fastest_tiling_and_no_scratch():

@@ -1,10 +1,10 @@
-"""dot, outer, vecdot and tensordot, against NumPy."""
+"""dot, outer, vecdot, tensordot and einsum, against NumPy."""
 
 import functools
 
 import numpy as np
 import pytest
-from matrices import operand, wide
+from matrices import check, operand, wide
 from support import assert_close, kernels_run, poisoned, posing_as, refused, sample
 
 import rawkern as rk
@@ -160,3 +160,76 @@ def test_half_operands_keep_their_float32_sums(backend, how):
         )
     assert names == ["gemm_wgmma"]
     assert_close(found, a.astype(float) @ b.astype(float), dtype=rk.float32, ulps=8, scale=16)
+
+
+# ---- Products that are one reduction ----
+
+
+@pytest.mark.twins(dtype=FLOAT32, left=(300, 3, 2))
+@pytest.mark.parametrize("dtype", [FLOAT32, FLOAT16, INT8, BOOL], ids=str)
+@pytest.mark.parametrize(
+    ("left", "right"),
+    [((700,), (700,)), ((90, 3), (3,)), ((300, 3, 2), (300, 2, 5)), ((256, 1, 40), (256, 40, 3))],
+)
+def test_what_would_not_fill_a_tile(backend, dtype, left, right):
+    (name,) = check(operand(left, dtype), operand(right, dtype, 1))
+    assert name.startswith("reduce")
+
+
+def test_a_misaligned_dot_with_an_epilogue():
+    x = operand((1003,))
+    found, names = kernels_run(rk.fuse(lambda a, b, scale: abs(a @ b) * scale), x[1:-1], x[2:], 3.0)
+    assert names == ["reduce_rows"]
+    assert_close(found, 3 * abs(wide(x)[1:-1] @ wide(x)[2:]), ulps=4, scale=100)
+
+
+EXTENTS = {"b": 2, "i": 3, "j": 5, "k": 4, "l": 2, "o": 1, "z": 0}
+
+
+def einsum_operands(subscripts, dtype=FLOAT32):
+    shapes = [[EXTENTS[it] for it in term] for term in subscripts.partition("->")[0].split(",")]
+    if np.dtype(dtype).kind != "c":
+        return [sample(shape, dtype, seed) for seed, shape in enumerate(shapes)]
+    return [sample((*shape, 2), seed=seed).view(dtype)[..., 0] for seed, shape in enumerate(shapes)]
+
+
+@pytest.mark.parametrize(
+    ("subscripts", "launches"),
+    [
+        *((it, 1) for it in ("ij,ij->i", "ij,j,ij->i", "i,ij,j", "bi,bij,bj->b", "ij,ji", "bij,bjk->bik")),
+        *((it, 1) for it in ("ij,j", "bij,bj->bi", "iij,ij,->j", "iz,iz->i", "io,io->i")),
+        *(
+            ("ij,jk,kl->li", 3),
+            ("ij,i,j->ij", 2),
+            ("j,bjk->bk", 2),
+            ("i,j->ji", 2),
+            ("ijk,ij->", 2),
+            ("i,i,i,i,i", 2),
+            ("zi,i,zi->z", 0),
+        ),
+    ],
+)
+def test_einsum(subscripts, launches):
+    hosts = einsum_operands(subscripts)
+    expected = np.einsum(subscripts, *(it.astype(float) for it in hosts))
+    found, names = kernels_run(rk.einsum, subscripts, *map(rk.asarray, hosts))
+    assert_close(found, expected, dtype=FLOAT32, ulps=4, scale=10)
+    assert len(names) <= launches
+
+
+@pytest.mark.twins(dtype=np.complex64)
+@pytest.mark.parametrize("dtype", [BOOL, INT8, FLOAT16, np.complex64], ids=str)
+def test_einsum_of_three_in_any_dtype_and_fused(backend, dtype):
+    hosts = einsum_operands("ij,i,ij", dtype)
+    expected = np.einsum("ij,i,ij->j", *(it.astype(FLOAT32) if dtype == FLOAT16 else it for it in hosts))
+    for function in (rk.einsum, rk.fuse(rk.einsum)):
+        found = rk.asnumpy(function("ij,i,ij->j", *map(rk.asarray, hosts)))
+        assert found.dtype == dtype
+        np.testing.assert_allclose(found.astype(complex), expected.astype(complex), 1e-3)
+
+
+def test_einsum_remembers_no_operand_and_minds_each_layout():
+    x, y = operand((4, 4)), operand((4, 4), seed=1)
+    for a, b in ((x, y), (y, x), (x.T, y), (x[:1], y), (x, y.astype(float))):
+        assert_close(rk.einsum("ij,ij->i", a, b), (wide(a) * wide(b)).sum(1), ulps=4, scale=10)
+    assert rk.einsum("ij", x) is not x

@@ -1,41 +1,56 @@
-"""Einstein summation, as views, reductions and matrix products."""
+"""Einstein summation, as views, reductions and matrix products.
+
+The subscripts and the operands' layouts decide every step. So they are read once, into nested functions that
+make only the calls which are needed.
+"""
 
 from __future__ import annotations
 
+import functools
 import itertools
 import math
+import operator
 import re
 import string
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, TypeAlias
 
 from rawkern._api.interop.copying import copyto
 from rawkern._api.numpy.creation import as_arrays
-from rawkern._api.numpy.elementwise import in_c_order, result_type
+from rawkern._api.numpy.elementwise import in_c_order
 from rawkern._api.numpy.matmul import converted, matmul
-from rawkern._api.numpy.products import vecdot
 from rawkern._api.numpy.views import permute_dims, reshape
 from rawkern._api.operands import as_out
 from rawkern._array import Array
-from rawkern._core.spec import broadcast_shapes, check_out_shape
-from rawkern._dispatch import view
+from rawkern._core.dtypes import DType, as_dtype, result_type
+from rawkern._core.spec import ArraySpec, Shape, broadcast_shapes, check_out_shape
+from rawkern._dispatch import call, view
+from rawkern._graph.trace import tracing
+from rawkern._ops.reduce import DOTS
 from rawkern._ops.views import DIAGONAL
 from rawkern._plan.layout import memory_order
 from rawkern.typing import DeviceArray, DTypeLike, Operand
 
 _FIRST_BROADCAST = 0x100  # the labels from here on stand for the axes under "...", last first
+_MAX_FACTORS = 4  # in one reduction, whose threads hold several loads of each
+
+Step: TypeAlias = Callable[[Sequence[Array]], Array]  # computes an array from einsum's operands
 
 
 class _Factor(NamedTuple):
-    array: Array
+    make: Step
     labels: str  # one for each axis, all different
+
+
+def _then(step: Step, function: Callable[..., Array], *settings: Any) -> Step:
+    return lambda operands: function(step(operands), *settings)
 
 
 def _expanded(term: str, count: int) -> str:
     return term.replace("...", "".join(chr(_FIRST_BROADCAST + at) for at in reversed(range(count))))
 
 
-def _parse(subscripts: str, arrays: Sequence[Array]) -> tuple[list[str], str]:
+def _parse(subscripts: str, arrays: Sequence[ArraySpec]) -> tuple[list[str], str]:
     """Parse the subscripts into the labels of each operand, and those of the result."""
     given, arrow, wanted = subscripts.replace(" ", "").partition("->")
     terms = given.split(",")
@@ -57,22 +72,62 @@ def _parse(subscripts: str, arrays: Sequence[Array]) -> tuple[list[str], str]:
     return list(map(_expanded, terms, spare)), _expanded(wanted, max(spare))
 
 
-def _factor(x: Array, labels: str, extents: dict[str, int]) -> _Factor:
-    """A view with a diagonal for each repeated label, and without the axes that are broadcast."""
-    axes = [axis for axis, label in enumerate(labels) if x.shape[axis] == extents[label]]
-    if any(
-        len({extent for own, extent in zip(labels, x.shape, strict=True) if own == it}) > 1 for it in labels
-    ):
+def _extents(subscripts: str, terms: Sequence[str], arrays: Sequence[ArraySpec]) -> dict[str, int]:
+    extents: dict[str, int] = {}
+    for labels, x in zip(terms, arrays, strict=True):
+        for label, extent in zip(labels, x.shape, strict=True):
+            if len({extent, extents.setdefault(label, extent)} - {1}) > 1:
+                raise ValueError(
+                    f"shapes {' '.join(str(it.shape) for it in arrays)} do not fit {subscripts!r}"
+                )
+            (extents[label],) = broadcast_shapes((extent,), (extents[label],))
+    return extents
+
+
+def _axes_by_label(x: ArraySpec, labels: str, extents: dict[str, int]) -> dict[str, Shape]:
+    """An operand's axes, but for those that are broadcast. A repeated label has several."""
+    if len({*zip(labels, x.shape, strict=True)}) > len({*labels}):
         raise ValueError(f"a repeated subscript needs equal extents, and the shape is {x.shape}")
-    kept = "".join(dict.fromkeys(labels[axis] for axis in axes))
-    groups = tuple(tuple(axis for axis in axes if labels[axis] == label) for label in kept)
-    return _Factor(view(DIAGONAL, x, groups, True), kept)
+    axes = [axis for axis, label in enumerate(labels) if x.shape[axis] == extents[label]]
+    return {labels[first]: tuple(axis for axis in axes if labels[axis] == labels[first]) for first in axes}
+
+
+def _arranged(factor: _Factor, groups: Sequence[str], extents: dict[str, int]) -> Step:
+    """A factor with one axis for each group of its labels. An empty group gives an extent of 1."""
+    step, labels = factor.make, "".join(groups)
+    if labels != factor.labels:
+        step = _then(step, permute_dims, tuple(map(factor.labels.index, labels)))
+    if any(len(group) != 1 for group in groups):
+        step = _then(step, reshape, tuple(math.prod(extents[it] for it in group) for group in groups))
+    return step
 
 
 def _summed(factor: _Factor, needed: str) -> _Factor:
-    x, labels = factor
-    axes = tuple(axis for axis, label in enumerate(labels) if label not in needed)
-    return _Factor(x.sum(axes, x.dtype), "".join(filter(needed.__contains__, labels))) if axes else factor
+    axes = tuple(axis for axis, label in enumerate(factor.labels) if label not in needed)
+    if not axes:
+        return factor
+    kept = "".join(filter(needed.__contains__, factor.labels))
+    return _Factor(_then(factor.make, lambda x: x.sum(axes, x.dtype)), kept)
+
+
+def _dots(factors: Sequence[_Factor], labels: str, needed: str, extents: dict[str, int]) -> _Factor:
+    """Multiply factors whose labels are all among `labels`, and sum over those not needed, in one pass."""
+    kept, inner = ("".join(it for it in labels if (it in needed) == keeps) for keeps in (True, False))
+
+    def broadcasting(factor: _Factor) -> Step:
+        groups = (it if it in factor.labels else "" for it in kept + inner)
+        return _arranged(factor, list(itertools.dropwhile(operator.not_, groups)), extents)
+
+    steps, count = list(map(broadcasting, factors)), len(inner)
+
+    def make(operands: Sequence[Array]) -> Array:
+        arrays = [step(operands) for step in steps]
+        if count and not (arrays[0].dtype.kind == "c" and tracing()):
+            return call(DOTS, arrays, count)
+        terms = functools.reduce(operator.mul, arrays)
+        return terms.sum(tuple(range(-count, 0))) if count else terms
+
+    return _Factor(make, kept)
 
 
 def _contracted(a: _Factor, b: _Factor, needed: str, extents: dict[str, int]) -> _Factor:
@@ -81,32 +136,77 @@ def _contracted(a: _Factor, b: _Factor, needed: str, extents: dict[str, int]) ->
         "".join(it for it in a.labels if it in b.labels and (it in needed) == kept) for kept in (True, False)
     )
     rows, columns = ("".join(it for it in own.labels if it not in batch + inner) for own in (a, b))
+    labels = batch + rows + columns
+    if not inner or not rows + columns:
+        return _dots([a, b], labels + inner, needed, extents)
+    # With no batch, matmul takes a vector as it is.
+    down, across = ([it] if it or batch else [] for it in (rows, columns))
+    left, right = (
+        _arranged(a, [*batch, *down, inner], extents),
+        _arranged(b, [*batch, inner, *across], extents),
+    )
 
-    def as_matrices(factor: _Factor, *groups: str) -> Array:
-        ordered = permute_dims(factor.array, [factor.labels.index(it) for it in batch + "".join(groups)])
-        return reshape(
-            ordered,
-            [*(extents[it] for it in batch), *(math.prod(extents[it] for it in each) for each in groups)],
+    def make(operands: Sequence[Array]) -> Array:
+        return matmul(left(operands), right(operands))
+
+    if all(len(it) == 1 for it in down + across):
+        return _Factor(make, labels)
+    return _Factor(_then(make, reshape, tuple(extents[it] for it in labels)), labels)
+
+
+def _join(factors: list[_Factor], wanted: str, extents: dict[str, int]) -> _Factor:
+    """Multiply all the factors. Labels that are not wanted may be left."""
+
+    def needed(pair: tuple[int, int]) -> str:
+        return wanted + "".join(it.labels for at, it in enumerate(factors) if at not in pair)
+
+    def size(pair: tuple[int, int]) -> int:
+        return math.prod(
+            extents[it] for it in {*factors[pair[0]].labels, *factors[pair[1]].labels} & {*needed(pair)}
         )
 
-    left, right, labels = as_matrices(a, rows, inner), as_matrices(b, inner, columns), batch + rows + columns
-    if not inner:
-        product = left * right
-    elif rows or columns or left.dtype.kind == "c":
-        product = matmul(left, right)
-    else:
-        product = vecdot(left[..., 0, :], right[..., 0])
-    return _Factor(reshape(product, [extents[it] for it in labels]), labels)
+    while len(factors) > 1:
+        widest = max((it.labels for it in factors), key=len)
+        if 2 < len(factors) <= _MAX_FACTORS and all({*it.labels} <= {*widest} for it in factors):
+            return _dots(factors, widest, wanted, extents)
+        pair = min(itertools.combinations(range(len(factors)), 2), key=size)
+        joined = _contracted(factors[pair[0]], factors[pair[1]], needed(pair), extents)
+        factors = [joined, *(it for at, it in enumerate(factors) if at not in pair)]
+    return factors[0]
 
 
-def _is_c_ordered(factors: Sequence[_Factor], wanted: str, extents: dict[str, int]) -> bool:
-    """Whether NumPy's result is in C order. It lays that out as the operands lie."""
+def _is_c_ordered(steps: Sequence[dict[str, int]], wanted: str, extents: dict[str, int]) -> bool:
+    """Whether NumPy's result is in C order. It lays that out as the operands lie, by their `steps`."""
     labels = [*wanted, *sorted(extents.keys() - {*wanted})]
-    steps = (dict(zip(it.labels, it.array._spec.strides, strict=True)) for it in factors)
     strides = [tuple(own.get(label, 0) for label in labels) for own in steps]
     order = memory_order(tuple(extents[it] for it in labels), strides)
     kept = [at for at in order if at < len(wanted) and extents[labels[at]] > 1]
     return kept == sorted(kept)
+
+
+@functools.lru_cache(maxsize=1024)
+def _prepare(subscripts: str, dtype: DType | None, out: ArraySpec | None, *arrays: ArraySpec) -> Step:
+    terms, wanted = _parse(subscripts, arrays)
+    extents = _extents(subscripts, terms, arrays)
+    if out is not None:
+        check_out_shape(out.shape, tuple(extents[it] for it in wanted))
+    if dtype is None:
+        dtype = result_type(*(it.dtype for it in (*arrays, out) if it is not None))
+    factors, steps = [], []
+    for at, (x, term) in enumerate(zip(arrays, terms, strict=True)):
+        axes = _axes_by_label(x, term, extents)
+        step: Step = operator.itemgetter(at)
+        if x.dtype != dtype:
+            step = _then(step, converted, dtype)
+        if len(axes) < x.ndim or len(arrays) == 1:  # the result is never the operand itself
+            step = _then(step, functools.partial(view, DIAGONAL), tuple(axes.values()), True)
+        factors.append(_Factor(step, "".join(axes)))
+        steps.append({label: sum(x.strides[axis] for axis in group) for label, group in axes.items()})
+    step = _arranged(_summed(_join(factors, wanted, extents), wanted), wanted, extents)
+    is_view = len(factors) == 1 and {*factors[0].labels} == {*wanted}
+    if out is None and not is_view and _is_c_ordered(steps, wanted, extents):
+        return _then(step, in_c_order)
+    return step
 
 
 def einsum(
@@ -118,8 +218,9 @@ def einsum(
 ) -> Array:
     """Sum products of elements, as Einstein's notation describes them.
 
-    Operands are joined in pairs by `matmul`, the pair with the smallest result first. Unlike in NumPy, the
-    subscripts must be a string. One operand with no axis to sum gives a view, as in NumPy.
+    Operands are joined in pairs by `matmul`, the pair with the smallest result first, or else multiplied and
+    summed in one pass. Unlike in NumPy, the subscripts must be a string. One operand with no axis to sum
+    gives a view, as in NumPy.
 
     Args:
         subscripts: a letter for each axis of each operand, and of the result after "->".
@@ -136,38 +237,9 @@ def einsum(
     if not isinstance(subscripts, str):
         raise TypeError(f"einsum takes its subscripts as a string, not as {type(subscripts).__name__}")
     arrays, target = as_arrays(operands), as_out(out)
-    terms, wanted = _parse(subscripts, arrays)
-    extents: dict[str, int] = {}
-    for labels, x in zip(terms, arrays, strict=True):
-        for label, extent in zip(labels, x.shape, strict=True):
-            if len({extent, extents.setdefault(label, extent)} - {1}) > 1:
-                raise ValueError(
-                    f"shapes {' '.join(str(it.shape) for it in arrays)} do not fit {subscripts!r}"
-                )
-            (extents[label],) = broadcast_shapes((extent,), (extents[label],))
-    if target is not None:
-        check_out_shape(target.shape, tuple(extents[it] for it in wanted))
-    dtype = result_type(*arrays, *([] if target is None else [target])) if dtype is None else dtype
-    factors = [_factor(converted(x, dtype), it, extents) for x, it in zip(arrays, terms, strict=True)]
-
-    is_view = len(factors) == 1 and {*factors[0].labels} == {*wanted}
-    needs_c_order = not is_view and _is_c_ordered(factors, wanted, extents)
-
-    def needed(pair: tuple[int, int]) -> str:
-        return wanted + "".join(it.labels for at, it in enumerate(factors) if at not in pair)
-
-    def size(pair: tuple[int, int]) -> int:
-        return math.prod(
-            extents[it] for it in {*factors[pair[0]].labels, *factors[pair[1]].labels} & {*needed(pair)}
-        )
-
-    while len(factors) > 1:
-        pair = min(itertools.combinations(range(len(factors)), 2), key=size)
-        joined = _contracted(factors[pair[0]], factors[pair[1]], needed(pair), extents)
-        factors = [joined, *(it for at, it in enumerate(factors) if at not in pair)]
-    last = _summed(factors[0], wanted)
-    result = permute_dims(last.array, [last.labels.index(it) for it in wanted])
+    settings = None if dtype is None else as_dtype(dtype), None if target is None else target._spec
+    result = _prepare(subscripts, *settings, *[x._spec for x in arrays])(arrays)
     if target is None:
-        return in_c_order(result) if needs_c_order else result
+        return result
     copyto(target, result)
     return target

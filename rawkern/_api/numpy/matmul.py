@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from rawkern._api.numpy.complex_parts import exactly, is_complex, joined
+from rawkern._api.numpy.complex_parts import exactly, joined
 from rawkern._api.numpy.elementwise import astype, result_type
 from rawkern._api.operands import as_operand, as_out
 from rawkern._api.transforms.fused import Fused
@@ -48,7 +48,7 @@ def matmul(
         return call(MATMUL, (x, y), widened, out=target)
     if dtype is not None:
         x, y = converted(x, dtype), converted(y, dtype)
-    if is_complex(x, y):
+    if x._spec.dtype.kind == "c" or y._spec.dtype.kind == "c":
         return exactly(_complex_product, x, y, out=target)
     return call(MATMUL, (x, y), out=target)
 

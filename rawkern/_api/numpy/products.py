@@ -39,7 +39,8 @@ def dot(a: Operand, b: Operand, out: DeviceArray | None = None) -> Array:
         a, b: arrays. If either is a number or 0-d, the two are multiplied.
         out: an array to store the result in.
     """
-    a, b = map(_as_factor, (a, b))
+    if type(a) is not Array or type(b) is not Array:
+        a, b = _as_factor(a), _as_factor(b)
     if not (isinstance(a, Array) and isinstance(b, Array) and a.ndim and b.ndim):
         return multiply(a, b, out=out)
     if b.ndim <= 2:
@@ -112,14 +113,30 @@ def tensordot(a: DeviceArray, b: DeviceArray, axes: int | Sequence[Integers] = 2
         axes: a count of the last axes of `a` and the first of `b`, or a pair with the axes of each.
     """
     a, b = as_operand(a), as_operand(b)
-    summed_a, summed_b = _summed_axes(a.shape, b.shape, axes)
-    kept_a = [axis for axis in range(a.ndim) if axis not in summed_a]
-    kept_b = [axis for axis in range(b.ndim) if axis not in summed_b]
-    rows, columns = [a.shape[axis] for axis in kept_a], [b.shape[axis] for axis in kept_b]
-    depth = math.prod(a.shape[axis] for axis in summed_a)
-    left = reshape(permute_dims(a, (*kept_a, *summed_a)), (math.prod(rows), depth))
-    right = reshape(permute_dims(b, (*summed_b, *kept_b)), (depth, math.prod(columns)))
-    return reshape(matmul(left, right), (*rows, *columns))
+    pair = axes if type(axes) is int else _summed_axes(a.shape, b.shape, axes)
+    left, right, shape = _as_matrices(a.shape, b.shape, pair)
+    product = matmul(_rearranged(a, *left), _rearranged(b, *right))
+    return product if product.shape == shape else reshape(product, shape)
+
+
+def _rearranged(x: Array, order: Shape | None, shape: Shape) -> Array:
+    x = x if order is None else permute_dims(x, order)
+    return x if x.shape == shape else reshape(x, shape)
+
+
+@functools.lru_cache(maxsize=1024)
+def _as_matrices(a: Shape, b: Shape, axes: int | tuple[Shape, Shape]) -> tuple[Any, Any, Shape]:
+    """For each operand of `tensordot`, any new order of its axes and its shape; then the result's shape."""
+    summed_a, summed_b = _summed_axes(a, b, axes)
+    kept_a = [axis for axis in range(len(a)) if axis not in summed_a]
+    kept_b = [axis for axis in range(len(b)) if axis not in summed_b]
+    rows, columns = [a[axis] for axis in kept_a], [b[axis] for axis in kept_b]
+    depth = math.prod(a[axis] for axis in summed_a)
+    left, right = (
+        None if it == sorted(it) else tuple(it) for it in ([*kept_a, *summed_a], [*summed_b, *kept_b])
+    )
+    down, across = ([math.prod(it)] if it else [] for it in (rows, columns))  # with none, it is a vector
+    return (left, (*down, depth)), (right, (depth, *across)), (*rows, *columns)
 
 
 def _summed_axes(a: Shape, b: Shape, axes: Any) -> tuple[Shape, Shape]:

@@ -22,7 +22,8 @@ from rawkern._plan.conv.window import (
     trace_scalars,
 )
 from rawkern._plan.epilogue import Activation, Epilogue, broadcast, trace_epilogue
-from rawkern._plan.matmul.plan import MIN_MULTIPLIES, accumulator_dtype_for
+from rawkern._plan.matmul.plan import MIN_MULTIPLIES
+from rawkern._plan.matmul.product import accumulator_dtype_for
 
 
 class Settings(NamedTuple):

@@ -4,14 +4,15 @@ import math
 
 from rawkern._core import dtypes
 from rawkern._core.device import DeviceInfo
-from rawkern._core.dtypes import BOOL, FLOAT32, FLOAT64, HALVES, UINT32, UINT64, DType
+from rawkern._core.dtypes import FLOAT32, FLOAT64, HALVES
 from rawkern._core.plan import View
 from rawkern._core.spec import Shape, broadcast_shapes
 from rawkern._plan.builder import PlanBuilder
 from rawkern._plan.epilogue import Activation, Epilogue, broadcast, trace_epilogue
+from rawkern._plan.matmul.dots import launch_dots, suits_dots
 from rawkern._plan.matmul.mma import launch_mma
 from rawkern._plan.matmul.operands import fastest_last, is_aligned
-from rawkern._plan.matmul.product import Product, transposed
+from rawkern._plan.matmul.product import Product, accumulator_dtype_for, transposed, with_axis
 from rawkern._plan.matmul.thin import launch_thin, suits_thin
 from rawkern._plan.matmul.tiled import launch_tiled
 from rawkern._plan.matmul.wgmma import launch_wgmma, suits_wgmma
@@ -56,15 +57,17 @@ def plan_biased(
     # A vector is a matrix of one row on the left, and of one column on the right.
     c = result
     if not columns:
-        b, c, epilogue = _with_axis(b, 0), _with_axis(c, 0), epilogue.viewed(lambda it: _with_axis(it, 0))
+        b, c, epilogue = with_axis(b, 0), with_axis(c, 0), epilogue.viewed(lambda it: with_axis(it, 0))
     if not rows:
-        a, c, epilogue = _with_axis(a, 1), _with_axis(c, 1), epilogue.viewed(lambda it: _with_axis(it, 1))
+        a, c, epilogue = with_axis(a, 1), with_axis(c, 1), epilogue.viewed(lambda it: with_axis(it, 1))
     if depth == 0:  # nothing is read, so no stride need fit an index
         a, b = (view.restride(view.shape, (0,) * len(view.shape)) for view in (a, b))
     a, b = (broadcast(view, batch + view.shape[-2:]) for view in (a, b))
     precision = plan.options.precision if dtype == FLOAT32 else "ieee"
     product = Product(a, transposed(b), c, dtype, accumulator_dtype, epilogue, precision).folded()
-    if suits_thin(product):
+    if suits_dots(product):
+        launch_dots(plan, product)
+    elif suits_thin(product):
         launch_thin(plan, product)
     elif not _suits_tensor_cores(plan.device, product):
         launch_tiled(plan, product)
@@ -95,19 +98,3 @@ def _result_axes(a: Shape, b: Shape) -> tuple[Shape, Shape, Shape]:
     except ValueError:
         raise ValueError(f"matmul: the batch axes of shapes {a} and {b} do not broadcast") from None
     return batch, a[-2:-1], b[-1:] if len(b) > 1 else ()
-
-
-def accumulator_dtype_for(dtype: DType, depth: int) -> DType:
-    """Choose the dtype in which to add up `depth` terms.
-
-    Integers wrap around in an unsigned type. For bool it is a count, which must not wrap.
-    """
-    if dtypes.is_float(dtype):
-        return dtypes.compute_dtype(dtype)
-    return UINT64 if dtype.itemsize == 8 or (dtype == BOOL and depth >= 2**32) else UINT32
-
-
-def _with_axis(view: View, after: int) -> View:
-    """`view` with a new axis of one element, which has `after` axes after it."""
-    at = len(view.shape) - after
-    return view.restride((*view.shape[:at], 1, *view.shape[at:]), (*view.strides[:at], 0, *view.strides[at:]))

@@ -4,7 +4,7 @@ import math
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, replace
 
-from rawkern._core.dtypes import INT32, DType
+from rawkern._core.dtypes import BOOL, INT32, UINT32, UINT64, DType, compute_dtype, is_float, part_of
 from rawkern._core.plan import View
 from rawkern._core.sizes import gcd, least
 from rawkern._core.spec import Shape
@@ -32,6 +32,22 @@ def row_width(view: View) -> int:
 def transposed(view: View) -> View:
     shape, strides = ((*axes[:-2], axes[-1], axes[-2]) for axes in (view.shape, view.strides))
     return view.restride(shape, strides)
+
+
+def accumulator_dtype_for(dtype: DType, depth: int) -> DType:
+    """Choose the dtype in which to add up `depth` terms.
+
+    Integers wrap around in an unsigned type. For bool it is a count, which must not wrap.
+    """
+    if dtype.kind == "c" or is_float(dtype):
+        return compute_dtype(part_of(dtype))
+    return UINT64 if dtype.itemsize == 8 or (dtype == BOOL and depth >= 2**32) else UINT32
+
+
+def with_axis(view: View, after: int) -> View:
+    """`view` with a new axis of one element, which has `after` axes after it."""
+    at = len(view.shape) - after
+    return view.restride((*view.shape[:at], 1, *view.shape[at:]), (*view.strides[:at], 0, *view.strides[at:]))
 
 
 @dataclass(frozen=True)
