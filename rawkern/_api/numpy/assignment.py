@@ -32,8 +32,9 @@ def getitem(x: Array, index: Any) -> Array:
 
     Nothing is cached, as an index in a loop is seldom seen twice.
     """
-    entries = index if isinstance(index, tuple) else (index,)
-    if not _BASIC.issuperset(map(type, entries)):
+    if type(index) in _BASIC:
+        entries: tuple[Any, ...] = (index,)
+    elif not _BASIC.issuperset(map(type, entries := index if isinstance(index, tuple) else (index,))):
         entries = tuple([it if type(it) in _BASIC else _as_integer(it) for it in entries])
     if type(_trace()) is GraphTrace:
         return view(SLICE, x, *[_bounds(it) if type(it) is slice else it for it in entries])

@@ -1,11 +1,12 @@
 """Reducing an elementwise function of several inputs: the choice of kernel, threads per row, and splits."""
 
+import itertools
 import math
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from rawkern._core.dtypes import DType
+from rawkern._core.dtypes import COMPLEX128, DType
 from rawkern._core.plan import Scalar, View, Word
 from rawkern._core.sizes import least, most
 from rawkern._core.spec import VECTOR_BYTES, Shape, dense_strides, reduced_shape
@@ -276,7 +277,7 @@ def _launch(
     tiling = tile(sm_count * THREADS * 4, state_bytes)
     share = _share(job, tiling, sm_count, state_bytes)
     splits = most(cdiv(job.count, share), 1)
-    targets = outputs if splits == 1 else [plan.allocate((splits, results), dtype) for dtype in fields]
+    targets = outputs if splits == 1 else allocate_shares(plan, splits, results, fields)
     sources = pointers_to(job.inputs, outputs[0])
     index = index_dtype(job.views.values(), job.count, results * splits)
     constants = {
@@ -310,6 +311,17 @@ def _launch(
     )
     if splits > 1:
         combine_shares(plan, reducer, targets, finish, outputs, scalars)
+
+
+def allocate_shares(plan: PlanBuilder, splits: int, results: int, fields: Sequence[DType]) -> list[View]:
+    """An array for each field of the partial states. They share an allocation, which saves host time."""
+    lengths = [cdiv(splits * results * dtype.itemsize, VECTOR_BYTES) for dtype in fields]
+    memory = plan.allocate((sum(lengths),), COMPLEX128)  # whose elements are as long as a vector
+    starts = itertools.accumulate(lengths, initial=0)
+    return [
+        memory.restride((splits, results), (results, 1), skip=start, dtype=dtype)
+        for dtype, start in zip(fields, starts, strict=False)
+    ]
 
 
 def combine_shares(

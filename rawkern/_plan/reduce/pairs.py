@@ -93,7 +93,7 @@ def launch_pairs(
     splits = max(
         min(max(busy, cdiv(iterations, MAX_ITERATIONS)), reduce.SCRATCH_BYTES // (results * state_bytes)), 1
     )
-    targets = outputs if splits == 1 else [plan.allocate((splits, results), it) for it in reducer.dtypes]
+    targets = outputs if splits == 1 else reduce.allocate_shares(plan, splits, results, reducer.dtypes)
     views = [it for it in inputs if isinstance(it, View)]
     index = index_dtype(views, count + splits * steps, results * splits)
     outer, within = (reduce.state_graphs(it, in_order=True) for it in (reducer, nested.reducer))
