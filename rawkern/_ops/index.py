@@ -11,11 +11,21 @@ from rawkern._plan.index.histogram import plan_histogram
 from rawkern._plan.index.masks import (
     plan_compress,
     plan_expand,
+    plan_fill_where,
     plan_nonzero,
     plan_pack_firsts,
     plan_pack_mask,
 )
-from rawkern._plan.index.plan import plan_gather, plan_scatter, plan_scatter_add, plan_search
+from rawkern._plan.index.plan import (
+    plan_check,
+    plan_checked_gather,
+    plan_gather,
+    plan_scatter,
+    plan_scatter_add,
+    plan_scatter_add_word,
+    plan_scatter_word,
+    plan_search,
+)
 
 
 def _plan_concatenate(plan: PlanBuilder, *rest: Any) -> View:
@@ -31,12 +41,17 @@ def _plan_concatenate(plan: PlanBuilder, *rest: Any) -> View:
     return whole
 
 
-GATHER = Op("gather", plan_gather)
-SCATTER = Op("scatter", plan_scatter, writes=(0,))
-SCATTER_ADD = Op("scatter_add", plan_scatter_add, writes=(0,))
+GATHER = Op("gather", plan_gather, takes_complex=True)
+CHECKED_GATHER = Op("checked_gather", plan_checked_gather, writes=(-1,), takes_complex=True)
+CHECK_INDICES = Op("check_indices", plan_check, writes=(-1,), takes_complex=True)
+SCATTER = Op("scatter", plan_scatter, writes=(0,), takes_complex=True)
+SCATTER_ADD = Op("scatter_add", plan_scatter_add, writes=(0,), takes_complex=True)
+SCATTER_WORD = Op("scatter_word", plan_scatter_word, writes=(0,))
+SCATTER_ADD_WORD = Op("scatter_add_word", plan_scatter_add_word, writes=(0,))
 HISTOGRAM = Op("histogram", plan_histogram, writes=(0,))
 PACK_MASK = Op("pack_mask", plan_pack_mask, writes=(1,), takes_complex=True)
 PACK_FIRSTS = Op("pack_firsts", plan_pack_firsts, writes=(1,), takes_complex=True)
+FILL_WHERE = Op("fill_where", plan_fill_where, writes=(0,))
 COMPRESS = Op("compress", plan_compress, takes_complex=True)
 EXPAND = Op("expand", plan_expand, writes=(0,), takes_complex=True)
 NONZERO = Op("nonzero", plan_nonzero, takes_complex=True)

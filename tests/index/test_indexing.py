@@ -21,6 +21,9 @@ INDICES = [
     np.s_[..., None, PAIR, 1],
     np.s_[:, PAIR, ..., PAIR, :],
     np.s_[MASK],
+    np.s_[MASK[:, :, 0, 0]],
+    np.s_[PAIR, None, 1, 2],
+    np.s_[:, 1, PAIR],
     np.s_[::-1, MASK[0, :, :, 0], 1:],
     np.s_[MASK[:, 0, 0, 0], :, np.array(2)],
     np.s_[:, True, 1],
@@ -107,6 +110,49 @@ def test_an_index_out_of_range_changes_nothing(action, index, place):
     with pytest.raises(IndexError, match=f"index {index} is out of bounds for .*size 4"):
         action(x, place([0, index]))
     assert not rk.asnumpy(x).any()
+
+
+@pytest.mark.twins
+def test_a_gather_checks_as_it_goes_and_a_store_checks_first(backend):
+    x, good = rk.arange(6.0), rk.asarray(np.arange(3000) % 12 - 6)
+    bad = rk.where(rk.arange(3000) == 2999, 6, good)
+    with pytest.raises(IndexError, match="index 6 is out of bounds for axis 0 with size 6"):
+        x[bad]
+    found, names = kernels_run(x.__getitem__, good)  # which must not see the report of the call before
+    assert (found.tolist(), names) == ([*range(6)] * 500, ["indexed_copy"])
+    with pytest.raises(IndexError, match="index 6"):
+        rk.take(x, bad, out=found[::-1])
+    assert found.tolist() == [*range(6)] * 500
+    assert kernels_run(x.__setitem__, good[:2], 1.5)[1] == ["indexed_copy"] * 2
+    assert kernels_run(rk.add.at, x, good[1:3], 0.25, mode="wrap")[1] == ["indexed_copy"]
+    assert kernels_run(x.__setitem__, x > 4, -1)[1] == ["map_strided"]
+    assert x.tolist() == [1.5, 1.75, 2.25, 3, 4, -1]
+
+
+@pytest.mark.parametrize(
+    "action",
+    [
+        lambda x, bad: x[:0, bad],
+        lambda x, bad: x[None, bad[:0], bad[:, None]],
+        lambda x, bad: x.__setitem__((bad[:0], bad[:, None]), 1),
+        lambda x, bad: x[None, 1, bad.astype(rk.uint64)],
+    ],
+)
+def test_an_error_names_the_axis_even_if_nothing_is_selected(action):
+    with pytest.raises(IndexError, match="index 4 is out of bounds for axis 1 with size 4"):
+        action(rk.zeros((3, 4), F32), rk.asarray([4]))
+
+
+def test_complex_elements_move_whole():
+    host, rows = (sample((5, 3)) + 1j * sample((5, 3), seed=1)).astype(np.complex64), np.array([4, -4])
+    x, ours = rk.asarray(host), rk.asarray(rows)
+    found, names = kernels_run(x.__getitem__, ours)
+    assert (found.tolist(), names) == (host[rows].tolist(), ["indexed_copy"])
+    for module, target, index in ((rk, x, ours), (np, host, rows)):
+        module.add.at(target, index, target[0].copy())
+        target[index - 1, 1] = 2 + 3j
+        target[:, index // 2] = target.real[:, :1]
+    assert x.tolist() == host.tolist()
 
 
 @pytest.mark.parametrize(

@@ -5,35 +5,46 @@ With mode "raise", checking indices that lie on the device waits for it. "clip" 
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from rawkern._api.interop.placement import on_operands_gpu
-from rawkern._api.interop.transfer import asnumpy, read_host, refuse_masked
-from rawkern._api.numpy.assignment import without_leading_ones
-from rawkern._api.numpy.complex_parts import call_on_parts, imag, is_complex, real
+from rawkern._api.interop.reports import call_and_wait
+from rawkern._api.interop.transfer import read_host, refuse_masked
+from rawkern._api.numpy.assignment import bits_of, without_leading_ones
+from rawkern._api.numpy.complex_parts import call_on_parts
 from rawkern._api.numpy.creation import arange, asarray, full, upload_if_list
 from rawkern._api.numpy.elementwise import copy
-from rawkern._api.numpy.views import at_least, reshape
+from rawkern._api.numpy.views import reshape
 from rawkern._api.operands import as_operand, as_out, check_writeable, holds_device_array, shape_of
 from rawkern._api.transforms.fused import Fused
-from rawkern._array import Array, may_overlap
+from rawkern._array import Array, may_overlap, restride
 from rawkern._core.dtypes import INT64, UINT64
-from rawkern._core.spec import Shape, as_axis, broadcast_shapes, broadcast_strides
+from rawkern._core.spec import Shape, as_axis, broadcast_strides
 from rawkern._dispatch import call
 from rawkern._graph.numbers import NUMBERS
-from rawkern._graph.trace import NO_PART_STORE, refuse_in_trace
-from rawkern._ops.index import GATHER, SCATTER
-from rawkern._ops.op import Op
-from rawkern._plan.index.plan import Selection
+from rawkern._graph.trace import NO_PART_STORE, refuse_in_trace, tracing
+from rawkern._ops.index import (
+    CHECK_INDICES,
+    CHECKED_GATHER,
+    GATHER,
+    SCATTER,
+    SCATTER_ADD,
+    SCATTER_ADD_WORD,
+    SCATTER_WORD,
+)
+from rawkern._plan.index.plan import Selection, selected_shape
 from rawkern._runtime import ordering
 from rawkern._runtime.devices import get_device
 from rawkern.typing import ArrayLike, DeviceArray, IndexMode
 
 extremes = Fused(lambda x: (x.min(), x.max()))
 _HOST_DATA = (int, float, np.generic, np.ndarray, list, tuple, range)
+_CHECKING = 'checking indices that lie on the device, as mode="raise" and x[indices] do,'
+_NO_TRACED_CHECK = f'{_CHECKING} cannot be traced: write rk.take(x, indices, axis, mode="clip")'
 
 
 def check_mode(mode: str) -> None:
@@ -41,58 +52,122 @@ def check_mode(mode: str) -> None:
         raise ValueError(f"mode must be 'raise', 'clip' or 'wrap', not {mode!r}")
 
 
-def as_indices(indices: Any, extent: int, axis: int | None, mode: str = "raise") -> Array:
-    """Check indices for an axis of `extent` elements, and upload them if they are on the host."""
+class Picks(NamedTuple):
+    """Some elements of a table, named by arrays of indices."""
+
+    table: Array
+    indices: Sequence[Array]
+    selection: Selection
+    # While any of the indices are unchecked, the axis that an error names for each array of them.
+    unchecked: Sequence[int | None] = ()
+
+
+def as_indices(indices: Any, extent: int, axis: int | None, mode: str = "raise") -> tuple[Array, bool]:
+    """Take indices for an axis of `extent` elements, and say whether their bounds are still to be checked.
+
+    Those on the host are checked there, and uploaded.
+    """
     check_mode(mode)
-    refuse_masked(indices)
-    indices = asarray(indices) if holds_device_array(indices) else indices
-    on_host = isinstance(indices, _HOST_DATA)
-    given: Any = read_host(indices) if on_host else as_operand(indices)
+    on_host, given = False, indices
+    if type(indices) is not Array:
+        refuse_masked(indices)
+        indices = asarray(indices) if holds_device_array(indices) else indices
+        on_host = isinstance(indices, _HOST_DATA)
+        given = read_host(indices) if on_host else as_operand(indices)
     if on_host and not given.size:
         given = given.astype(INT64)
     if given.dtype.kind not in "iu":
         raise IndexError(f"an array of indices must be of integers, not of {given.dtype}")
-    where = f"axis {axis} with size {extent}" if axis is not None else f"size {extent}"
-    if given.size and not extent:
-        raise IndexError(f"no index is in bounds for {where}")
-    if given.size and mode == "raise":
-        for index in map(int, (given.min(), given.max()) if on_host else _read_extremes(given)):
-            if not -extent <= index < extent:
-                raise IndexError(f"index {index} is out of bounds for {where}")
-    return full((), given[()]) if on_host and not given.ndim else asarray(given)
+    if not extent and given.size:
+        raise IndexError(f"no index is in bounds for {_axis_name(axis, extent)}")
+    needs_check = mode == "raise" and given.size > 0
+    if not on_host:
+        return given, needs_check
+    if needs_check:
+        _check_bounds((given.min(), given.max()), extent, axis)
+    return asarray(given) if given.ndim else full((), given[()]), False
+
+
+def _axis_name(axis: int | None, extent: int) -> str:
+    return f"size {extent}" if axis is None else f"axis {axis} with size {extent}"
+
+
+def _check_bounds(ends: Sequence[Any], extent: int, axis: int | None) -> None:
+    for index in map(int, ends):
+        if not -extent <= index < extent:
+            raise IndexError(f"index {index} is out of bounds for {_axis_name(axis, extent)}")
 
 
 def refuse_unreadable(indices: Array) -> None:
     """Raise inside a fused function or a capture, where the host cannot read indices."""
-    what = 'checking indices that lie on the device, as mode="raise" and x[indices] do,'
-    refuse_in_trace(f'{what} cannot be traced: write rk.take(x, indices, axis, mode="clip")')
-    ordering.current_state(get_device(indices._spec.device)).refuse_in_capture(what)
+    refuse_in_trace(_NO_TRACED_CHECK)
+    ordering.current_state(get_device(indices._spec.device)).refuse_in_capture(_CHECKING)
 
 
-def _read_extremes(indices: Array) -> list[np.ndarray]:
-    refuse_unreadable(indices)
-    return list(map(asnumpy, extremes(indices)))
+def _check_extremes(picks: Picks, is_reported: bool) -> None:
+    """The slow check, which finds the index to name. It also sees indices that select nothing."""
+    for indices, along, axis in zip(picks.indices, picks.selection.indexed, picks.unchecked, strict=True):
+        if indices.size:
+            _check_bounds(extremes(indices), picks.table.shape[along], axis)
+    if is_reported:
+        raise IndexError("an index was out of bounds, and has been changed since")
 
 
-def as_items(x: Array, shape: Shape, value: Any) -> Array:
-    """Check that `value` can be stored in a selection of `x` of this shape, and return it as an array."""
+def check(picks: Picks) -> None:
+    """Raise IndexError if an index is out of bounds. This waits for the device."""
+    table, indices, selection, unchecked = picks
+    if unchecked:
+        refuse_in_trace(_NO_TRACED_CHECK)
+        _, is_bad = call_and_wait(_CHECKING, CHECK_INDICES, (table, *indices), selection.indexed)
+        if is_bad or not all(it._spec.size for it in indices):
+            _check_extremes(picks, bool(is_bad))
+
+
+def gather(picks: Picks, out: Array | None = None) -> Array:
+    """Copy the picked elements. The kernel checks the indices as it goes, unless it could spoil `out`."""
+    table, indices, selection, unchecked = picks
+    if unchecked and out is None:
+        refuse_in_trace(_NO_TRACED_CHECK)
+        items, is_bad = call_and_wait(_CHECKING, CHECKED_GATHER, (table, *indices), selection)
+        if is_bad or not items._spec.size:
+            _check_extremes(picks, bool(is_bad))
+        return items
+    check(picks)
+    if tracing():
+        return call_on_parts(GATHER, [table], indices, selection, out=out)
+    return call(GATHER, (table, *indices), selection, out=out)
+
+
+@on_operands_gpu
+def as_items(x: Array, ndim: int, value: Any) -> Array:
+    """`value` as an array, for a store in a selection of `x` that has `ndim` axes."""
+    if isinstance(value, NUMBERS):
+        return full((), value, x.dtype)
+    return without_leading_ones(as_operand(upload_if_list(value, x.dtype)), ndim)
+
+
+def store(picks: Picks, value: Any, *, adds: bool = False) -> None:
+    """Scatter `value`, which broadcasts to the selection. Nothing changes until the indices are checked."""
+    check(picks)
+    x, indices, selection, _ = picks
     refuse_in_trace(NO_PART_STORE)
     check_writeable(x._spec)
-    if isinstance(value, NUMBERS):
-        items = full((), value, x.dtype)
+    dtype, words = x._spec.dtype, list[int]()
+    if isinstance(value, NUMBERS) and dtype.kind != "c" and not (adds and dtype.itemsize < 4):
+        op, operands, words = SCATTER_ADD_WORD if adds else SCATTER_WORD, indices, [bits_of(value, dtype)]
     else:
-        items = without_leading_ones(as_operand(upload_if_list(value, x.dtype)), len(shape))
-    broadcast_strides(items._spec, shape)
-    return items
+        items = as_items(x, len(selection.follows), value)
+        op, operands = SCATTER_ADD if adds else SCATTER, (items, *indices)
+        if may_overlap(items, x):  # refuse a wrong shape before the copy, and not after
+            broadcast_strides(items._spec, selected_shape(x._spec, [it._spec for it in indices], selection))
+    call(op, (x, *[copy(it) if may_overlap(it, x) else it for it in operands]), selection, words=words)
 
 
-def store(op: Op, x: Array, indices: Sequence[Array], selection: Selection, value: Any) -> None:
-    """Scatter `value`, which broadcasts to the selection."""
-    items = as_items(x, selection.shape, value)
-    items = items.astype(x.dtype) if is_complex(items) and not is_complex(x) else items
-    items, *apart = (copy(it) if may_overlap(it, x) else it for it in (items, *indices))
-    for part in (real, imag) if is_complex(x) else (real,):
-        call(op, (part(x), part(items), *apart), selection)
+@functools.lru_cache(maxsize=1024)
+def select_axes(ndim: int, indexed: Shape, first: int, joint: int, mode: str) -> Selection:
+    """Index some of a table's axes by arrays. Their `joint` axes come after the `first` of the others."""
+    others = [axis for axis in range(ndim) if axis not in indexed]
+    return Selection((*others[:first], *(None,) * joint, *others[first:]), indexed, mode, len(others) - first)
 
 
 @on_operands_gpu
@@ -119,27 +194,25 @@ def take(
     """
     x = reshape(a, -1) if axis is None else as_operand(a)
     along = as_axis(axis or 0, x.ndim)
-    chosen = as_indices(indices, x.shape[along], None if axis is None else along, mode)
-    shape, after = (*x.shape[:along], *chosen.shape, *x.shape[along + 1 :]), range(along + 1, x.ndim)
-    selection = Selection(shape, (*range(along), *(None,) * chosen.ndim, *after), (along,), mode)
-    return call_on_parts(GATHER, [x], [at_least(chosen, len(shape), len(after))], selection, out=as_out(out))
+    named = None if axis is None else along
+    chosen, is_unchecked = as_indices(indices, x.shape[along], named, mode)
+    selection = select_axes(x.ndim, (along,), along, chosen.ndim, mode)
+    return gather(Picks(x, (chosen,), selection, (named,) * is_unchecked), as_out(out))
 
 
-def _along_axis(x: Array, indices: Any, axis: int, mode: str) -> tuple[list[Array], Selection]:
+def _along_axis(x: Array, indices: Any, axis: int, mode: str) -> Picks:
     along = as_axis(axis, x.ndim)
-    given = shape_of(indices)
+    given = indices.shape if type(indices) is Array else shape_of(indices)
     if len(given) != x.ndim:
         raise ValueError(
             f"indices of shape {given} must have as many dimensions as the array of shape {x.shape}"
         )
-    try:
-        shape = broadcast_shapes((*x.shape[:along], 1, *x.shape[along + 1 :]), given)
-    except ValueError:
-        raise IndexError(
-            f"indices of shape {given} do not broadcast with the other axes of {x.shape}"
-        ) from None
-    follows = tuple(None if it == along else it for it in range(x.ndim))
-    return [as_indices(indices, x.shape[along], along, mode)], Selection(shape, follows, (along,), mode)
+    for at, extent in enumerate(x.shape):
+        if at != along and extent != 1 and given[at] not in (1, extent):
+            raise IndexError(f"indices of shape {given} do not broadcast with the other axes of {x.shape}")
+    chosen, is_unchecked = as_indices(indices, x.shape[along], along, mode)
+    follows = (*range(along), None, *range(along + 1, len(given)))
+    return Picks(x, (chosen,), Selection(follows, (along,), mode), (along,) * is_unchecked)
 
 
 @on_operands_gpu
@@ -155,8 +228,7 @@ def take_along_axis(
         mode: as for `take`. NumPy lacks it.
     """
     x = reshape(arr, -1) if axis is None else as_operand(arr)
-    chosen, selection = _along_axis(x, indices, axis or 0, mode)
-    return call_on_parts(GATHER, [x], chosen, selection)
+    return gather(_along_axis(x, indices, axis or 0, mode))
 
 
 @on_operands_gpu
@@ -178,9 +250,9 @@ def put_along_axis(
     if axis is None:
         if len(shape_of(indices)) != 1:
             raise ValueError(f"with no axis, indices must have one dimension, not shape {shape_of(indices)}")
-        store(SCATTER, x, *_flat(x, indices, mode), values)
+        store(_flat(x, indices, mode), values)
     else:
-        store(SCATTER, x, *_along_axis(x, indices, axis, mode), values)
+        store(_along_axis(x, indices, axis, mode), values)
 
 
 def _unravel(position: Any, size: int, *extents: int, mode: str) -> tuple[Any, ...]:
@@ -197,13 +269,17 @@ def _unravel(position: Any, size: int, *extents: int, mode: str) -> tuple[Any, .
 unravel = Fused(_unravel)
 
 
-def _flat(x: Array, indices: Any, mode: str) -> tuple[Sequence[Array], Selection]:
-    """Turn positions in C order into index arrays and their selection, whatever the layout of `x`."""
-    positions = reshape(as_indices(indices, x.size, None, mode), -1)
-    axes: Shape = tuple(range(x.ndim))
+def _flat(x: Array, indices: Any, mode: str) -> Picks:
+    """Check positions in C order, and turn them into index arrays, whatever the layout of `x`."""
+    positions, is_unchecked = as_indices(indices, x.size, None, mode)
+    positions, selection = reshape(positions, -1), Selection((None,), (0,), mode)
+    if is_unchecked:
+        refuse_unreadable(positions)
+        check(Picks(restride(x, (x.size,), (0,)), (positions,), selection, (None,)))
     if x.ndim == 1 or not positions.size:
-        return [positions], Selection(positions.shape, (None,), (0,), mode)
-    return unravel(positions, x.size, *x.shape, mode=mode), Selection(positions.shape, (None,), axes, "raise")
+        return Picks(x, (positions,), selection)
+    unravelled = unravel(positions, x.size, *x.shape, mode=mode)
+    return Picks(x, unravelled, Selection((None,), tuple(range(x.ndim)), "raise"))
 
 
 @on_operands_gpu
@@ -218,10 +294,10 @@ def put(a: DeviceArray, ind: ArrayLike, v: ArrayLike, mode: IndexMode = "raise")
     """
     x = as_operand(a)
     x = reshape(x, -1) if x._spec.contiguous else x
-    chosen, selection = _flat(x, ind, mode)
+    picks = _flat(x, ind, mode)
     if not isinstance(v, NUMBERS):
-        v, (count,) = reshape(upload_if_list(v, x.dtype), -1), selection.shape
+        v, (count,) = reshape(upload_if_list(v, x.dtype), -1), picks.indices[0].shape
         if not v.size:
             return
         v = v[:count] if v.size >= count else take(v, arange(count), mode="wrap")
-    store(SCATTER, x, chosen, selection, v)
+    store(picks, v)

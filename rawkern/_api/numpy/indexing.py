@@ -9,20 +9,22 @@ from rawkern._api.interop import exchange
 from rawkern._api.interop.placement import on_operands_gpu
 from rawkern._api.interop.transfer import read_host, refuse_masked
 from rawkern._api.numpy import assignment, masks, swaps
-from rawkern._api.numpy.complex_parts import call_on_parts
-from rawkern._api.numpy.creation import asarray, full, upload_if_list
-from rawkern._api.numpy.elementwise import where
-from rawkern._api.numpy.gathers import as_indices, check_mode, refuse_unreadable, store
+from rawkern._api.numpy.creation import asarray, upload_if_list
+from rawkern._api.numpy.gathers import (
+    Picks,
+    as_indices,
+    check_mode,
+    gather,
+    refuse_unreadable,
+    select_axes,
+    store,
+)
 from rawkern._api.numpy.searching import nonzero
-from rawkern._api.numpy.views import at_least
 from rawkern._api.operands import as_operand, holds_device_array
 from rawkern._array import Array
 from rawkern._core import dtypes
 from rawkern._core.dtypes import BOOL
-from rawkern._core.spec import broadcast_shapes
 from rawkern._graph.numbers import NUMBERS
-from rawkern._ops.index import GATHER, SCATTER, SCATTER_ADD
-from rawkern._plan.index.plan import Selection
 from rawkern._scalar.tracer import kind_of
 
 _BASIC = frozenset({int, slice, type(None), type(...)})
@@ -50,47 +52,69 @@ def _is_mask(entry: Any) -> bool:
     return _is_array(entry) and entry.dtype == BOOL
 
 
-def _select(x: Array, index: Any, mode: str = "raise") -> tuple[Array, list[Array], Selection]:
+def _select_plainly(x: Array, entries: tuple[Any, ...], mode: str = "raise") -> Picks | None:
+    """A short cut for the commonest index, in which whole slices are followed by integers on the device."""
+    first = joint = 0
+    for entry in entries:
+        if type(entry) is Array and (spec := entry._spec).dtype.kind in "iu" and spec.shape and spec.size:
+            joint = max(joint, len(spec.shape))
+        elif type(entry) is slice and not joint and entry.start is entry.stop is entry.step is None:
+            first += 1
+        else:
+            return None
+    ndim, axes = len(x._spec.shape), tuple(range(first, len(entries)))
+    if len(entries) > ndim or not x._spec.size:
+        return None
+    return Picks(x, entries[first:], select_axes(ndim, axes, first, joint, mode), axes * (mode == "raise"))
+
+
+def _select(x: Array, index: Any, mode: str = "raise") -> Picks:
     """Split an index into the view that its slices leave, its arrays, and what those select of the view."""
     entries = list(map(_as_entry, _entries(index)))
     spans = [0 if it is None or it is ... else it.ndim if _is_mask(it) else 1 for it in entries]
     if sum(spans) > x.ndim:
         raise IndexError(f"too many indices for an array of shape {x.shape}: {sum(spans)} were given")
+    slices_integers = mode == "raise" and any(map(_is_array, entries))
     basic: list[Any] = []
     indices: dict[int, Array] = {}  # by the view's axis
-    advanced, own, seen = [], 0, 0  # the entries with arrays, and the next axis of x and of the view
+    named: list[int] = []  # the axis of x for each of those
+    advanced: dict[int, int] = {}  # by the place of an entry that is an array or an integer, the view's axis
+    own, seen, is_unchecked = 0, 0, False  # the next axis of x, and of the view
     for at, (entry, span) in enumerate(zip(entries, spans, strict=True)):
-        span = x.ndim - sum(spans) if entry is ... else span
         if entry is None or entry is ... or isinstance(entry, slice):
+            span = x.ndim - sum(spans) if entry is ... else span
             basic.append(entry)
-        elif _is_mask(entry):
-            if entry.shape != x.shape[own : own + span]:
-                raise IndexError(
-                    f"a mask of shape {entry.shape} does not match axis {own} on of shape {x.shape}"
-                )
-            mask = entry if span else entry[None]
-            found = map(asarray, np.nonzero(mask)) if isinstance(mask, np.ndarray) else nonzero(mask)
-            indices |= dict(enumerate(found, seen))
-            basic += [slice(None)] * span or [None]
+            own, seen = own + span, seen + span + (entry is None)
+            continue
+        advanced[at] = seen
+        if type(entry) is int and slices_integers:
+            basic.append(entry)
+            own += 1
+            continue
+        found: Sequence[Array]
+        if _is_mask(entry):
+            found = _mask_indices(x, entry, own)
         else:
-            indices[seen] = as_indices(entry, x.shape[own], own, mode)
-            basic.append(slice(None))
-        advanced += [at] * (seen in indices and entry is not ...)
-        own, seen = own + span, seen + (span if entry is ... else max(span, 1))
+            chosen, needs_check = as_indices(entry, x.shape[own], own, mode)
+            found, is_unchecked = (chosen,), is_unchecked or needs_check
+        basic += [slice(None)] * span or [None]
+        indices |= enumerate(found, seen)
+        named += range(own, own + len(found))
+        own, seen = own + span, seen + len(found)
     view = assignment.getitem(x, tuple(basic))
-    try:
-        joint = broadcast_shapes(*(it.shape for it in indices.values()))
-    except ValueError:
-        shapes = " ".join(str(it.shape) for it in indices.values())
-        raise IndexError(f"index arrays could not be broadcast together with shapes {shapes}") from None
 
     # The indices' axes take the place of those that they index, or go first if anything stands between them.
-    others = [axis for axis in range(view.ndim) if axis not in indices]
-    first = min(indices) if advanced[-1] - advanced[0] == len(advanced) - 1 else 0
-    follows = (*others[:first], *(None for _ in joint), *others[first:])
-    shape = (*(view.shape[it] for it in others[:first]), *joint, *(view.shape[it] for it in others[first:]))
-    arrays = [at_least(it, len(shape), len(others) - first) for it in indices.values()]
-    return view, arrays, Selection(shape, follows, tuple(indices), mode)
+    first = advanced[min(advanced)] if max(advanced) - min(advanced) == len(advanced) - 1 else 0
+    selection = select_axes(view.ndim, tuple(indices), first, max([it.ndim for it in indices.values()]), mode)
+    return Picks(view, list(indices.values()), selection, named * is_unchecked)
+
+
+def _mask_indices(x: Array, mask: Any, axis: int) -> Sequence[Array]:
+    """The indices that stand for a mask over the axes from `axis` on. A 0-d one indexes a new axis."""
+    if mask.shape != x.shape[axis : axis + mask.ndim]:
+        raise IndexError(f"a mask of shape {mask.shape} does not match axis {axis} on of shape {x.shape}")
+    mask = mask if mask.ndim else mask[None]
+    return list(map(asarray, np.nonzero(mask))) if isinstance(mask, np.ndarray) else nonzero(mask)
 
 
 def _is_device_integer(entry: Any) -> bool:
@@ -108,8 +132,9 @@ def _with_integers(entries: tuple[Any, ...]) -> tuple[Any, ...]:
 
 def getitem(x: Array, index: Any) -> Array:
     is_basic = _BASIC.issuperset(map(type, index)) if type(index) is tuple else type(index) in _BASIC
-    if not is_basic and any(map(_is_array, _entries(index))):
-        return _get_by_arrays(x, _entries(index))
+    if not is_basic and any(map(_is_array, entries := _entries(index))):
+        picks = _select_plainly(x, entries)
+        return gather(picks) if picks else _get_by_arrays(x, entries)
     view = assignment.getitem(x, index)
     if not view._spec.shape and x._spec.shape and ... not in _entries(index):
         view._taken = swaps.now()
@@ -119,19 +144,25 @@ def getitem(x: Array, index: Any) -> Array:
 @on_operands_gpu
 def _get_by_arrays(x: Array, entries: tuple[Any, ...]) -> Array:
     """0-d integer arrays are integers, and so give a view. One element by them is a copy, as in NumPy."""
-    if _is_whole_mask(x, entries) and entries[0].ndim == x.ndim:
-        return masks.compress(x, masks.pack(as_operand(entries[0])))
+    if _is_whole_mask(x, entries) and (ndim := entries[0].ndim):
+        mask = as_operand(entries[0])
+        if ndim == x.ndim:
+            return masks.compress(x, masks.pack(mask))
+        rows = masks.find(mask, masks.pack(mask), ndim)
+        return gather(Picks(x, rows, select_axes(x.ndim, tuple(range(ndim)), 0, 1, "raise")))
     is_element = len(entries) == x.ndim and not any(
         it is None or it is ... or type(it) is slice for it in entries
     )
     if not is_element and all(map(_is_device_integer, filter(_is_array, entries))):
         return assignment.getitem(x, _with_integers(entries))
-    view, indices, selection = _select(x, entries)
-    return call_on_parts(GATHER, [view], indices, selection)
+    return gather(_select(x, entries))
 
 
 def setitem(x: Array, index: Any, value: Any) -> None:
     if any(map(_is_array, entries := _entries(index))):
+        if picks := _select_plainly(x, entries):
+            store(picks, value)
+            return
         if not all(map(_is_device_integer, filter(_is_array, entries))):
             _set_by_arrays(x, entries, value)
             return
@@ -154,12 +185,11 @@ def _assign_list(target: Array, value: Any) -> None:
 def _set_by_arrays(x: Array, entries: tuple[Any, ...], value: Any) -> None:
     is_mask = _is_whole_mask(x, entries)
     if is_mask and isinstance(value, NUMBERS):
-        mask = as_operand(entries[0])  # no count is needed, so this does not wait
-        where(at_least(mask, x.ndim, x.ndim - mask.ndim), full((), value, x.dtype), x, out=x)
+        masks.fill(x, as_operand(entries[0]), value)
     elif is_mask and entries[0].ndim == x.ndim:
         masks.expand(x, masks.pack(as_operand(entries[0])), value)
     else:
-        store(SCATTER, *_select(x, entries), value)
+        store(_select(x, entries), value)
 
 
 def _is_whole_mask(x: Array, entries: Sequence[Any]) -> bool:
@@ -178,7 +208,7 @@ def add_at(a: Any, indices: Any, b: Any, *, mode: str = "raise") -> None:
     dtypes.check_same_kind(dtypes.result_type(x.dtype, kind), x.dtype)
     check_mode(mode)
     if any(_is_array(it) or isinstance(it, int | np.integer) for it in _entries(indices)):
-        store(SCATTER_ADD, *_select(x, indices, mode), b)
+        store(_select_plainly(x, _entries(indices), mode) or _select(x, indices, mode), b, adds=True)
     else:
         view = assignment.getitem(x, indices)
         view += b

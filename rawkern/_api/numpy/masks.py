@@ -1,15 +1,21 @@
-"""Selecting by a mask on the device. Its count is the result's length, so each function waits for it once."""
+"""Selecting by a mask on the device. Its count is the result's length, so packing it waits."""
 
 from typing import Any, NamedTuple
 
 from rawkern._api.interop.reports import call_and_wait
 from rawkern._api.interop.transfer import allocate, new_spec
+from rawkern._api.numpy.assignment import bits_of
+from rawkern._api.numpy.creation import full
+from rawkern._api.numpy.elementwise import where
 from rawkern._api.numpy.gathers import as_items
+from rawkern._api.numpy.views import at_least
+from rawkern._api.operands import check_writeable
 from rawkern._array import Array, may_overlap
 from rawkern._core.dtypes import INT64
+from rawkern._core.spec import broadcast_strides
 from rawkern._dispatch import call
-from rawkern._graph.trace import refuse_in_trace
-from rawkern._ops.index import COMPRESS, EXPAND, NONZERO, PACK_FIRSTS, PACK_MASK
+from rawkern._graph.trace import refuse_in_trace, tracing
+from rawkern._ops.index import COMPRESS, EXPAND, FILL_WHERE, NONZERO, PACK_FIRSTS, PACK_MASK
 
 _COUNTING = "reading an array on the host, as counting a mask does,"
 
@@ -55,6 +61,18 @@ def compress(x: Array, packed: Packed) -> Array:
 
 def expand(x: Array, packed: Packed, value: Any) -> None:
     """`x[mask] = value`, for a mask of the same shape."""
-    items = as_items(x, (packed.total,), value)
+    check_writeable(x._spec)
+    items = as_items(x, 1, value)
+    broadcast_strides(items._spec, (packed.total,))
     if packed.total:
         call(EXPAND, (x, items.copy() if may_overlap(items, x) else items, *packed.bits))
+
+
+def fill(x: Array, mask: Array, number: Any) -> None:
+    """`x[mask] = number`, for a mask over the leading axes. It needs no count, and so does not wait."""
+    dtype = x._spec.dtype
+    if dtype.kind == "c" or tracing() or may_overlap(mask, x):
+        where(at_least(mask, x.ndim, x.ndim - mask.ndim), full((), number, dtype), x, out=x)
+    else:
+        check_writeable(x._spec)
+        call(FILL_WHERE, (x, mask), words=(bits_of(number, dtype),))

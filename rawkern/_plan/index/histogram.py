@@ -24,7 +24,7 @@ def plan_histogram(plan: PlanBuilder, totals: View, x: View, weights: View | Non
         if weights is None:
             weights = plan.allocate((), totals.dtype)
             plan_fill(plan, weights, 1)
-        plan_scatter_add(plan, totals, weights, x, Selection(x.shape, (None,), (0,), "clip"))
+        plan_scatter_add(plan, totals, weights, x, Selection((None,), (0,), "clip"))
         return
     copies = WEIGHT_COPIES if weights else COUNT_COPIES
     while copies > 1 and copies * nbytes > min(COPIES_BYTES, plan.device.shared_bytes):

@@ -83,6 +83,17 @@ def plan_expand(plan: PlanBuilder, x: View, items: View, words: View, ends: View
     _launch(plan, parts, sources, words, ends, x.shape, [it.strides for it in parts], step, expands=True)
 
 
+def plan_fill_where(plan: PlanBuilder, x: View, mask: View) -> None:
+    """x[mask] = the element whose bits are the call's word. The mask is over the leading axes of `x`."""
+    bits, added = x.as_bits(), x.spec.ndim - mask.spec.ndim
+    spread = mask.restride(x.shape, mask.strides + (0,) * added)
+
+    def fill(values: list[Term]) -> list[Term]:
+        return [values[0].select(values[0].builder.add("scalar", bits.dtype), values[1])]
+
+    plan_map(plan, scalar_graph(fill, [BOOL, bits.dtype]), [spread, bits], [bits], [0])
+
+
 def plan_nonzero(
     plan: PlanBuilder, mask: View, words: View, ends: View, like: ArraySpec, arrays: int
 ) -> tuple[View, ...]:

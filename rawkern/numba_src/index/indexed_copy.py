@@ -1,11 +1,14 @@
-"""Copy between items[i] and table[place(indices[i], scalars) + start[i]]: a gather, scatter or atomic sum.
+"""Copy between items[i] and table[place(indices[i]) + start[i]]: a gather, a scatter or an atomic sum.
 
 Algorithm: a vectorized gather or scatter.
 
 A block owns THREADS * UNROLL * WIDTH neighbouring items, and a thread UNROLL vectors of them, a block's width
-apart. `place` keeps every index in bounds. The offset calculator gives the offsets of the indices, then the
-start in the table, then the item. Assumes that a vector has one set of indices, and is aligned in both
-arrays.
+apart. The offset calculator gives the offsets of the indices, then the start in the table, then the item.
+Assumes that a vector has one set of indices, and is aligned in both arrays.
+
+`place` takes the indices, and the sizes followed by the words. Its four results are an offset that is always
+in bounds, whether to report the indices as bad, whether a number stands in for the load, and that number.
+Those that are constants cost nothing. CHECK only reports.
 """
 
 from numba import cuda
@@ -21,6 +24,7 @@ from rawkern.numba_src.lib.base import (
     advance,
     device,
     load,
+    make_pack,
     registers,
     store,
     unrolled,
@@ -28,7 +32,7 @@ from rawkern.numba_src.lib.base import (
 from rawkern.numba_src.lib.offset_calculator import make_locate
 from rawkern.numba_src.lib.operands import element_each, load_each
 
-GATHER, SCATTER, ADD = range(3)
+GATHER, SCATTER, ADD, CHECK = range(4)
 
 
 def build(
@@ -61,9 +65,17 @@ def build(
 
     @cuda.jit(launch_bounds=THREADS)
     def indexed_copy(
-        source: Pointer, target: Pointer, indices: Group, scalars: Group, offset_calc: Group, count: int
+        source: Pointer,
+        target: Pointer,
+        report: Pointer,
+        indices: Group,
+        sizes: Group,
+        words: Group,
+        offset_calc: Group,
+        count: int,
     ) -> None:
         first = Index((Index(cuda.blockIdx.x) * THREADS * UNROLL + cuda.threadIdx.x) * WIDTH)
+        scalars = sizes + words
 
         # Load. Past the end, the last vector stands in.
         packs, targets, offsets = (
@@ -71,16 +83,25 @@ def build(
             registers(Index, UNROLL),
             registers(Index, ARRAYS),
         )
+        numbers, any_bad = registers(Element, WIDTH), False
         for u in unrolled(UNROLL):
             locate(min(Index(first + u * THREADS * WIDTH), Index(count - WIDTH)), offset_calc, offsets)
             values = element_each(load_each(indices, offsets, offsets, 1, LOADS), 0)
-            in_table = Index(place(values, scalars)[0] + offsets[START])
-            packs[u] = load(source, in_table if OPERATION == GATHER else offsets[ITEM], WIDTH)
+            offset, is_bad, stands_in, number = place(values, scalars)
+            in_table = Index(offset + offsets[START])
+            any_bad |= is_bad
+            for i in unrolled(WIDTH):
+                numbers[i] = number
+            packs[u] = make_pack(Element, numbers, WIDTH)
+            if not stands_in:
+                packs[u] = load(source, in_table if OPERATION == GATHER else offsets[ITEM], WIDTH)
             targets[u] = offsets[ITEM] if OPERATION == GATHER else in_table
 
         # Store.
         for u in unrolled(UNROLL):
-            if Index(first + u * THREADS * WIDTH) < count:
+            if OPERATION != CHECK and Index(first + u * THREADS * WIDTH) < count:
                 put(advance(target, targets[u]), packs[u])
+        if any_bad:
+            report[0] = 1
 
     return indexed_copy
