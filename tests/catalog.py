@@ -147,6 +147,13 @@ CASES = {
     "bin counts": same(np.bincount, "histogram", [((9001,), rk.uint32)], (LOADS, "ATOMS"), ulps=0),
     "mask count": same(lambda x, mask: x[mask], "pack_mask", MASKED, (LOADS, "SHFL", "POPC"), ulps=0),
     "mask select": same(lambda x, mask: x[mask], "masked_copy", MASKED, ("SHFL.IDX", "POPC"), ulps=0),
+    "join": same(
+        lambda a, b: np.hstack([a, b] * 5),
+        "join_rows",
+        [((9, 96), F32), ((9, 32), F32)],
+        (STORES, "LDS"),
+        ulps=0,
+    ),
     "search": same(lambda x: (x[0] * 0).searchsorted(x), "search_sorted", [((9, 50), F32)], ("LDG",), ulps=0),
     "float32 matmul": same(
         lambda a, b: a @ b,

@@ -1,13 +1,8 @@
 """Gathers, scatters, masks, histograms, searches and joins."""
 
-import itertools
-from typing import Any
-
-from rawkern._core.plan import View
 from rawkern._ops.op import Op
-from rawkern._plan.builder import PlanBuilder
-from rawkern._plan.elementwise.maps import plan_copy
 from rawkern._plan.index.histogram import plan_histogram
+from rawkern._plan.index.join import plan_concatenate, plan_join_words, plan_stack
 from rawkern._plan.index.masks import (
     plan_compress,
     plan_expand,
@@ -27,20 +22,6 @@ from rawkern._plan.index.plan import (
     plan_search,
 )
 
-
-def _plan_concatenate(plan: PlanBuilder, *rest: Any) -> View:
-    """Copy each part into a new array. `rest` is the parts, the axis and the dtype."""
-    *parts, axis, dtype = rest
-    shapes = [(*part.shape[:axis], None, *part.shape[axis + 1 :]) for part in parts]
-    if len({*shapes}) > 1 or len({len(part.shape) for part in parts}) > 1:
-        raise ValueError(f"shapes {' '.join(str(it.shape) for it in parts)} must match but for axis {axis}")
-    *starts, extent = itertools.accumulate((part.shape[axis] for part in parts), initial=0)
-    whole = plan.allocate(tuple(extent if it is None else it for it in shapes[0]), dtype)
-    for part, start in zip(parts, starts, strict=True):
-        plan_copy(plan, whole.restride(part.shape, whole.strides, skip=start * whole.strides[axis]), part)
-    return whole
-
-
 GATHER = Op("gather", plan_gather, takes_complex=True)
 CHECKED_GATHER = Op("checked_gather", plan_checked_gather, writes=(-1,), takes_complex=True)
 CHECK_INDICES = Op("check_indices", plan_check, writes=(-1,), takes_complex=True)
@@ -56,4 +37,6 @@ COMPRESS = Op("compress", plan_compress, takes_complex=True)
 EXPAND = Op("expand", plan_expand, writes=(0,), takes_complex=True)
 NONZERO = Op("nonzero", plan_nonzero, takes_complex=True)
 SEARCH = Op("search", plan_search)
-CONCATENATE = Op("concatenate", _plan_concatenate)
+CONCATENATE = Op("concatenate", plan_concatenate, takes_complex=True)
+STACK = Op("stack", plan_stack, takes_complex=True)
+JOIN_WORDS = Op("join_words", plan_join_words, writes=(0,))

@@ -8,21 +8,39 @@ from typing import Any
 
 from rawkern._api.numpy.complex_parts import call_on_parts
 from rawkern._api.numpy.creation import as_arrays
-from rawkern._api.numpy.elementwise import result_type
-from rawkern._api.numpy.views import at_least, expand_dims, moveaxis, part_along, reshape
+from rawkern._api.numpy.long_joins import join_many
+from rawkern._api.numpy.views import at_least, moveaxis, part_along, reshape
 from rawkern._api.operands import as_operand, as_out
 from rawkern._array import Array
 from rawkern._core import dtypes
 from rawkern._core.spec import as_axis, as_integers
-from rawkern._ops.index import CONCATENATE
+from rawkern._dispatch import call
+from rawkern._graph.trace import tracing
+from rawkern._ops.index import CONCATENATE, STACK
+from rawkern._ops.op import Op
+from rawkern._plan.index.join import CAPACITIES, joined_dtype
 from rawkern.typing import DeviceArray, DTypeLike, Integers, Operand
+
+_ARRAY = frozenset({Array})
 
 
 def _operands(arrays: Any) -> list[Array]:
-    found = as_arrays(list(arrays))
+    found = list(arrays)
     if not found:
         raise ValueError("at least one array is needed")
-    return found
+    return found if _ARRAY.issuperset(map(type, found)) else as_arrays(found)
+
+
+def _join(op: Op, parts: list[Array], axis: int, out: Any, dtype: Any) -> Array:
+    dtype, out = None if dtype is None else dtypes.as_dtype(dtype), as_out(out)
+    if tracing():  # where complex numbers are two real arrays
+        dtype = joined_dtype([x.dtype for x in parts], dtype)
+        parts = [x.astype(dtype, copy=False) for x in parts] if dtype.kind == "c" else parts
+        return call_on_parts(op, parts, [], axis, dtypes.part_of(dtype), out=out)
+    whole = join_many(parts, axis, dtype, op is STACK) if len(parts) > CAPACITIES[0] else None
+    if whole is None:
+        return call(op, parts, axis, dtype, out=out)
+    return whole if out is None else call(CONCATENATE, [whole], 0, None, out=out)
 
 
 def concatenate(
@@ -33,7 +51,7 @@ def concatenate(
     *,
     dtype: DTypeLike | None = None,
 ) -> Array:
-    """Join arrays along an axis that they have. It takes a launch for each.
+    """Join arrays along an axis that they have.
 
     Args:
         arrays: of one shape, but for `axis`.
@@ -46,16 +64,11 @@ def concatenate(
         >>> rk.concatenate([x, x]).tolist()
         [[1.0, 2.0], [1.0, 2.0]]
     """
-    parts = [reshape(x, -1) if axis is None else x for x in _operands(arrays)]
-    if not parts[0].ndim:
+    parts = _operands(arrays) if axis is not None else [reshape(x, -1) for x in _operands(arrays)]
+    ndim = len(parts[0]._spec.shape)
+    if not ndim:
         raise ValueError("zero-dimensional arrays cannot be concatenated: use stack")
-    dtype = result_type(*parts) if dtype is None else dtypes.as_dtype(dtype)
-    for part in parts:
-        dtypes.check_same_kind(part.dtype, dtype)
-    if dtype.kind == "c":
-        parts = [x.astype(dtype, copy=False) for x in parts]
-    along = as_axis(axis or 0, parts[0].ndim)
-    return call_on_parts(CONCATENATE, parts, [], along, dtypes.part_of(dtype), out=as_out(out))
+    return _join(CONCATENATE, parts, as_axis(axis or 0, ndim), out, dtype)
 
 
 def stack(
@@ -74,9 +87,7 @@ def stack(
         dtype: the result's, by default that to which the arrays promote.
     """
     parts = _operands(arrays)
-    if len({x.shape for x in parts}) > 1:
-        raise ValueError(f"all arrays must have the same shape, not {' '.join(str(x.shape) for x in parts)}")
-    return concatenate([expand_dims(x, axis) for x in parts], axis, out, dtype=dtype)
+    return _join(STACK, parts, as_axis(axis, len(parts[0]._spec.shape) + 1), out, dtype)
 
 
 def vstack(tup: Iterable[Operand], *, dtype: DTypeLike | None = None) -> Array:
@@ -86,7 +97,12 @@ def vstack(tup: Iterable[Operand], *, dtype: DTypeLike | None = None) -> Array:
         tup: the arrays. A vector counts as a row.
         dtype: the result's, by default that to which the arrays promote.
     """
-    return concatenate([at_least(x, 2) for x in _operands(tup)], dtype=dtype)
+    parts = _operands(tup)
+    if parts[0].ndim == 1 and len({x._spec.shape for x in parts}) == 1:
+        return _join(STACK, parts, 0, None, dtype)
+    return _join(
+        CONCATENATE, [x if len(x._spec.shape) > 1 else at_least(x, 2) for x in parts], 0, None, dtype
+    )
 
 
 def hstack(tup: Iterable[Operand], *, dtype: DTypeLike | None = None) -> Array:
@@ -96,8 +112,8 @@ def hstack(tup: Iterable[Operand], *, dtype: DTypeLike | None = None) -> Array:
         tup: the arrays.
         dtype: the result's, by default that to which the arrays promote.
     """
-    parts = [at_least(x, 1) for x in _operands(tup)]
-    return concatenate(parts, int(parts[0].ndim > 1), dtype=dtype)
+    parts = [x if x._spec.shape else at_least(x, 1) for x in _operands(tup)]
+    return _join(CONCATENATE, parts, int(parts[0].ndim > 1), None, dtype)
 
 
 def unstack(x: DeviceArray, /, *, axis: int = 0) -> tuple[Array, ...]:

@@ -77,6 +77,10 @@ def _masked(generator: rk.random.Generator, small: bool) -> list[rk.Array]:
     return [x, x > 0]
 
 
+def _small_parts(generator: rk.random.Generator, small: bool) -> list[rk.Array]:
+    return [generator.standard_normal(1000, FLOAT32) for _ in range(12 if small else 500)]
+
+
 def workloads() -> Iterator[Workload]:
     yield Workload("gather-768", _gather, 0)
     yield array_workload(
@@ -88,6 +92,9 @@ def workloads() -> Iterator[Workload]:
         lambda *parts: np.concatenate(parts, 1),
         dict.fromkeys(("CuPy", "PyTorch"), lambda xp, *parts: xp.concatenate(parts, 1)),
         slices=(0, 0, 0),
+    )
+    yield Workload(
+        "concatenate-500", _beside_peers(lambda xp, *parts: xp.concatenate(parts), _small_parts), 0
     )
     yield from (_bincount(16, False), _bincount(16, True), _bincount(4096, False))
     yield Workload("mask-select", _beside_peers(lambda xp, x, mask: x[mask], _masked), 0)
