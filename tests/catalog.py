@@ -173,6 +173,14 @@ CASES = {
     "transposed matmul": same(
         lambda a, b: a.T @ b.T, "gemm_wgmma", [((200, 264), F16), ((136, 200), F16)], ("HGMMA",), arch=90
     ),
+    "int8 matmul": same(
+        lambda a, b: np.matmul(a, b.T, dtype=np.int32),
+        "gemm_wgmma",
+        [((200, 272), rk.int8)] * 2,
+        ("IGMMA", "UTMASTG"),
+        ulps=0,
+        arch=90,
+    ),
     "convolution": convolution(
         "conv_wgmma",
         (3, 13, 11, 72),

@@ -42,7 +42,7 @@ template <int OWN_ROWS, int N, int DEPTH> DEVICE void start_scores(float* scores
 
 // Starts acc += weights @ tile, for a tile of N rows.
 template <int N, int COLUMNS> DEVICE void start_accumulating(float* acc, uint32* weights, uint32 tile) {
-    fence_operands<COLUMNS / 2>(acc), fence_operand_words<N / 4>(weights);
+    fence_operands<COLUMNS / 2>(acc), fence_operands<N / 4>(weights);
     wgmma_fence();
 #pragma unroll
     for (int slice = 0; slice < N / WGMMA_K; slice++)

@@ -30,8 +30,10 @@ template <bool TEST, class A, class B> struct Choose { using type = A; };
 template <class A, class B> struct Choose<false, A, B> { using type = B; };
 template <bool TEST, class A, class B> using choose = typename Choose<TEST, A, B>::type;
 
-// The type that holds an element in registers, and the unsigned integer of a given size.
+// The type that holds an element in registers, the one in which tensor cores add up its products, and the unsigned
+// integer of a given size.
 template <class T> using compute_type = choose<is_half<T>, float32, T>;
+template <class T> using sum_type = choose<sizeof(T) == 1, uint32, compute_type<T>>;
 template <int BYTES>
 using Bits = choose<BYTES == 1, uint8, choose<BYTES == 2, uint16, choose<BYTES == 4, uint32, uint64>>>;
 

@@ -1,14 +1,14 @@
 // The tensor cores of sm_80 and later: one warp adds a 16 x k by k x 8 product to its registers.
 //
-// k is 16 for halves, and 8 for float64 and for float32, which is cut short to tf32. An operand comes as Fragments:
-// pairs of halves, or single wider values. Four of them make a chunk of k. In lane l, a[2 j + h] is number l % 4 of the
-// jth chunk of row 8 h + l / 4, and b[j] is the same of column l / 4. It holds acc[2 h + i] for row 8 h + l / 4, column
-// 2 (l % 4) + i.
+// k is 32 for 8-bit integers, 16 for halves, and 8 for float64 and for float32, which is cut short to tf32. An operand
+// comes as Fragments: 32-bit words, or float64 values. Four of them make a chunk of k. In lane l, a[2 j + h] is number
+// l % 4 of the jth chunk of row 8 h + l / 4, and b[j] is the same of column l / 4. It holds acc[2 h + i] for row
+// 8 h + l / 4, column 2 (l % 4) + i.
 #pragma once
 #include "lib/base.cuh"
 
 constexpr int MMA_M = 16, MMA_N = 8;
-template <class T> constexpr int MMA_K = is_half<T> ? 16 : 8;
+template <class T> constexpr int MMA_K = sizeof(T) < 4 ? 32 / sizeof(T) : 8;
 template <class T> using Fragment = choose<is_same<T, float64>, float64, uint32>;
 
 // Loads four matrices of 8 rows of 16 bytes. Lane 8 i + r names row r of matrix i, and lane l gets in
@@ -39,7 +39,9 @@ DEVICE uint32 round_to_tf32(float value) {
                  : PART(a[0]), PART(a[1]), PART(a[2]), PART(a[3]), PART(b[0]), PART(b[1]))
 
 // Adds a @ b to the accumulators.
-template <class T> DEVICE void mma(compute_type<T>* acc, const Fragment<T>* a, const Fragment<T>* b) {
+template <class T> DEVICE void mma(sum_type<T>* acc, const Fragment<T>* a, const Fragment<T>* b) {
+    if constexpr (is_same<T, int8>) MMA("m16n8k32.row.col.s32.s8.s8.s32", "+r", "r");
+    if constexpr (is_same<T, uint8>) MMA("m16n8k32.row.col.s32.u8.u8.s32", "+r", "r");
     if constexpr (is_same<T, float16>) MMA("m16n8k16.row.col.f32.f16.f16.f32", "+f", "r");
     if constexpr (is_same<T, bfloat16>) MMA("m16n8k16.row.col.f32.bf16.bf16.f32", "+f", "r");
     if constexpr (is_same<T, float32>) MMA("m16n8k8.row.col.f32.tf32.tf32.f32", "+f", "r");

@@ -2,7 +2,8 @@
 //
 // The edge is m for a and n for b. A stage keeps the operand's own layout, in lines that run along k or
 // along the edge. Each line's 16-byte chunks are permuted, so that no read meets a bank twice. Fragments
-// come by ldmatrix where it can deliver them, and else one by one. Assumes lines aligned to 16 bytes.
+// come by ldmatrix where it can deliver them, and else one by one. Assumes lines aligned to 16 bytes, which
+// for 8-bit integers run along k.
 #pragma once
 #include "lib/cp_async.cuh"
 #include "lib/mma.cuh"
@@ -11,7 +12,7 @@ template <class T, int EDGE, int THREADS, bool ALONG_K> struct Staged {
     static constexpr int SIZE = sizeof(T), DEPTH = 128 / SIZE, CHUNK = 16 / SIZE, BYTES = EDGE * 128;
     static constexpr int LINE_BYTES = ALONG_K ? 128 : EDGE * SIZE, LANES = LINE_BYTES / 16;
     static constexpr int LINES_PER_PASS = THREADS / LANES, PASSES = BYTES / (16 * THREADS);
-    static constexpr bool BY_MATRICES = SIZE == 2 || (SIZE == 4 && ALONG_K);
+    static constexpr bool BY_MATRICES = SIZE == 2 || (SIZE <= 4 && ALONG_K);
     static_assert(LINE_BYTES % 128 == 0 && THREADS % LANES == 0 && PASSES > 0);
 
     static DEVICE int offset_of(int line, int byte) {

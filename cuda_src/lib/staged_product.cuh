@@ -27,7 +27,7 @@ DEVICE int2 pair_in_tile(int pair) {
                      x + pair / 2 % ACROSS * MMA_N + lane % 4 * 2);
 }
 
-template <class T> DEVICE void multiply_slice(compute_type<T>* acc, Fragment<T>* held) {
+template <class T> DEVICE void multiply_slice(sum_type<T>* acc, Fragment<T>* held) {
     Fragment<T> low[HELD];
     if constexpr (is_same<T, float32>) {
 #pragma unroll
@@ -56,7 +56,7 @@ template <class T> DEVICE void multiply_slice(compute_type<T>* acc, Fragment<T>*
 
 // fetch(stage, depth) starts the copies of a's part of a stage and then b's, where `depth` values of k are left.
 template <class T, class StagedA, class StagedB, class Fetch>
-DEVICE void multiply_stages(compute_type<T>* acc, uint8* memory, Index K, Fetch fetch) {
+DEVICE void multiply_stages(sum_type<T>* acc, uint8* memory, Index K, Fetch fetch) {
     constexpr int TILE_K = StagedA::DEPTH, SLICES = TILE_K / MMA_K<T>, STAGE_BYTES = StagedA::BYTES + StagedB::BYTES;
 
     // Start on every stage, and wait for the first.

@@ -3,7 +3,8 @@
 // Operands lie in shared memory as swizzled boxes of BOX x BOX half-precision elements, one after another along m or n.
 // A box's rows run along k, or else along m or n. Of the accumulators, warp w holds rows 16 w to 16 w + 15, and its
 // lane l holds acc[4 j + 2 h + i] for row 8 h + l / 4, column 8 j + 2 (l % 4) + i. float32 operands are cut short to
-// tf32. Their rows must run along k, and a slice of 32 bytes holds 8 values.
+// tf32, and the sums of 8-bit integers wrap around at 32 bits. The rows of both must run along k, and a slice of 32 bytes
+// holds 8 or 32 values.
 #pragma once
 #include "lib/tma.cuh"
 
@@ -46,24 +47,24 @@ template <int COUNT> DEVICE void fence_operands(float* acc) {
     for (int i = 0; i < COUNT; i++) asm volatile("" : "+f"(acc[i])::"memory");
 }
 
-// Keeps the compiler from writing a register operand after the wgmma_fence that follows this call.
-template <int COUNT> DEVICE void fence_operand_words(uint32* words) {
+// The same for integers. It also keeps the compiler from writing a register operand after a wgmma_fence that follows.
+template <int COUNT> DEVICE void fence_operands(uint32* words) {
 #pragma unroll
     for (int i = 0; i < COUNT; i++) asm volatile("" : "+r"(words[i])::"memory");
 }
 
 // An asm statement must spell out its operands, so the preprocessor writes them for each width.
-#define ACC_4(i) "+f"(acc[i]), "+f"(acc[i + 1]), "+f"(acc[i + 2]), "+f"(acc[i + 3])
-#define ACC_8(i) ACC_4(i), ACC_4(i + 4)
-#define ACC_16(i) ACC_8(i), ACC_8(i + 8)
-#define BIND_16 ACC_8(0)
-#define BIND_32 ACC_16(0)
-#define BIND_64 BIND_32, ACC_16(16)
-#define BIND_80 BIND_64, ACC_8(32)
-#define BIND_96 BIND_64, ACC_16(32)
-#define BIND_128 BIND_96, ACC_16(48)
-#define BIND_192 BIND_128, ACC_16(64), ACC_16(80)
-#define BIND_256 BIND_192, ACC_16(96), ACC_16(112)
+#define ACC_4(C, i) C(acc[i]), C(acc[i + 1]), C(acc[i + 2]), C(acc[i + 3])
+#define ACC_8(C, i) ACC_4(C, i), ACC_4(C, i + 4)
+#define ACC_16(C, i) ACC_8(C, i), ACC_8(C, i + 8)
+#define BIND_16(C) ACC_8(C, 0)
+#define BIND_32(C) ACC_16(C, 0)
+#define BIND_64(C) BIND_32(C), ACC_16(C, 16)
+#define BIND_80(C) BIND_64(C), ACC_8(C, 32)
+#define BIND_96(C) BIND_64(C), ACC_16(C, 32)
+#define BIND_128(C) BIND_96(C), ACC_16(C, 48)
+#define BIND_192(C) BIND_128(C), ACC_16(C, 64), ACC_16(C, 80)
+#define BIND_256(C) BIND_192(C), ACC_16(C, 96), ACC_16(C, 112)
 #define EIGHT(t) "%" #t "0, %" #t "1, %" #t "2, %" #t "3, %" #t "4, %" #t "5, %" #t "6, %" #t "7"
 #define TEN(t) EIGHT(t) ", %" #t "8, %" #t "9"
 #define THIRTY(a, b, c) TEN(a) ", " TEN(b) ", " TEN(c) ", "
@@ -75,17 +76,17 @@ template <int COUNT> DEVICE void fence_operand_words(uint32* words) {
 #define LIST_128 THIRTY(, 1, 2) THIRTY(3, 4, 5) "%60, %61, %62, %63"
 #define LIST_192 THIRTY(, 1, 2) THIRTY(3, 4, 5) THIRTY(6, 7, 8) "%90, %91, %92, %93, %94, %95"
 #define LIST_256 THIRTY(, 1, 2) THIRTY(3, 4, 5) THIRTY(6, 7, 8) THIRTY(9, 10, 11) EIGHT(12)
-#define ISSUE(COLUMNS, SHAPE, B, ADD, A, FLIPS, ...)                                                       \
-    asm volatile("{ .reg .pred p; setp.ne.b32 p, %" #ADD ", 0; wgmma.mma_async.sync.aligned.m64n" #COLUMNS \
-                 SHAPE " {" LIST_##COLUMNS "}, " A ", %" #B ", p, 1, 1" FLIPS "; }"                        \
-                 : BIND_##COLUMNS : "l"(b), "r"(int(add)), "n"(int(!B_ALONG_K)), __VA_ARGS__ : "memory")
-#define EACH_TYPE(COLUMNS, B, ADD, A, FLIPS, ...)                                                              \
-    if constexpr (N == COLUMNS) {                                                                              \
-        if constexpr (is_same<T, float16>) ISSUE(COLUMNS, "k16.f32.f16.f16", B, ADD, A, FLIPS, __VA_ARGS__);    \
-        if constexpr (is_same<T, bfloat16>) ISSUE(COLUMNS, "k16.f32.bf16.bf16", B, ADD, A, FLIPS, __VA_ARGS__); \
-        if constexpr (is_same<T, float32>) ISSUE(COLUMNS, "k8.f32.tf32.tf32", B, ADD, A, "", __VA_ARGS__);      \
-        return;                                                                                                \
-    }
+#define ISSUE(TYPE, SHAPE, C, REST, COLUMNS, B, ADD, A, ...)                                                   \
+    if constexpr (N == COLUMNS && is_same<T, TYPE>)                                                            \
+        asm volatile("{ .reg .pred p; setp.ne.b32 p, %" #ADD ", 0; wgmma.mma_async.sync.aligned.m64n" #COLUMNS \
+                     SHAPE " {" LIST_##COLUMNS "}, " A ", %" #B ", p" REST "; }"                               \
+                     : BIND_##COLUMNS(C) : "l"(b), "r"(int(add)), "n"(int(!B_ALONG_K)), __VA_ARGS__ : "memory");
+#define EACH_TYPE(COLUMNS, B, ADD, A, FLIPS, ...)                                              \
+    ISSUE(float16, "k16.f32.f16.f16", "+f", ", 1, 1" FLIPS, COLUMNS, B, ADD, A, __VA_ARGS__)    \
+    ISSUE(bfloat16, "k16.f32.bf16.bf16", "+f", ", 1, 1" FLIPS, COLUMNS, B, ADD, A, __VA_ARGS__) \
+    ISSUE(float32, "k8.f32.tf32.tf32", "+f", ", 1, 1", COLUMNS, B, ADD, A, __VA_ARGS__)         \
+    ISSUE(int8, "k32.s32.s8.s8", "+r", "", COLUMNS, B, ADD, A, __VA_ARGS__)                     \
+    ISSUE(uint8, "k32.s32.u8.u8", "+r", "", COLUMNS, B, ADD, A, __VA_ARGS__)
 #define FROM_SHARED(COLUMNS, B, ADD, FLIP_B, A, FLIP_A, ...) \
     EACH_TYPE(COLUMNS, B, ADD, "%" #A, ", %" #FLIP_A ", %" #FLIP_B, "l"(a), "n"(int(!A_ALONG_K)))
 #define FROM_REGISTERS(COLUMNS, B, ADD, FLIP_B, A0, A1, A2, A3)                            \
@@ -100,8 +101,9 @@ template <int COUNT> DEVICE void fence_operand_words(uint32* words) {
     FORM(256, 128, 129, 130, 131, 132, 133, 134)
 
 // Starts acc = a @ b or, if `add`, acc += a @ b. It runs in the background, until a wait.
-template <class T, int N, bool A_ALONG_K, bool B_ALONG_K> DEVICE void wgmma(float* acc, uint64 a, uint64 b, bool add) {
-    static_assert(is_half<T> || (is_same<T, float32> && A_ALONG_K && B_ALONG_K));
+template <class T, int N, bool A_ALONG_K, bool B_ALONG_K>
+DEVICE void wgmma(sum_type<T>* acc, uint64 a, uint64 b, bool add) {
+    static_assert(is_half<T> || ((is_same<T, float32> || sizeof(T) == 1) && A_ALONG_K && B_ALONG_K));
     EACH_WIDTH(FROM_SHARED)
 }
 

@@ -14,7 +14,7 @@ template <class T, int SLABS, int N, int SLICES, bool A_ALONG_K, bool B_ALONG_K>
     static constexpr int ACCUMULATORS = SLABS * N / 2;
 
     // Starts to multiply boxes of a by boxes of b.
-    static DEVICE void multiply_boxes(float* acc, uint32 boxes_a, uint32 boxes_b, bool add) {
+    static DEVICE void multiply_boxes(sum_type<T>* acc, uint32 boxes_a, uint32 boxes_b, bool add) {
 #pragma unroll
         for (int slice = 0; slice < SLICES; slice++)
 #pragma unroll
@@ -27,7 +27,7 @@ template <class T, int SLABS, int N, int SLICES, bool A_ALONG_K, bool B_ALONG_K>
 
     // Adds a stage whose low parts lie `low` bytes after its high parts. The tensor cores truncate as they accumulate,
     // so they start from zero, small terms first.
-    static DEVICE void add_planes(float* acc, float* terms, uint32 boxes_a, uint32 boxes_b, int low) {
+    static DEVICE void add_planes(sum_type<T>* acc, sum_type<T>* terms, uint32 boxes_a, uint32 boxes_b, int low) {
         wgmma_fence();
         multiply_boxes(terms, boxes_a + low, boxes_b, false);
         multiply_boxes(terms, boxes_a, boxes_b + low, true);
@@ -80,8 +80,8 @@ DEVICE void tma_store_output(const TensorMap& map, const packs_of<Outputs, 2>* p
 
 // Finishes a warp's 16 x OUT_BOX results, whose corner is (top, left), and stores each output by TMA. float32 takes two
 // buffers where the other output is a half type.
-template <int AT, int BUFFERS>
-DEVICE void tma_store_box(const maps_of<Outputs>& c, EpilogueParams params, const float* acc, int batch, int top,
+template <int AT, int BUFFERS, class Accumulator>
+DEVICE void tma_store_box(const maps_of<Outputs>& c, EpilogueParams params, const Accumulator* acc, int batch, int top,
                           int left, Staging<AT, BUFFERS>& staging) {
     packs_of<Outputs, 2> pairs[OUT_BOX / 4];
 #pragma unroll

@@ -1,4 +1,4 @@
-// c = epilogue(a @ b, extras) for a batch of half, tf32 or float64 matrices, on the tensor cores of sm_80 and later.
+// c = epilogue(a @ b, extras) for a batch of 8-bit, half, tf32 or float64 matrices, on tensor cores from sm_80 on.
 //
 // Algorithm: a multistage GEMM, pipelined by cp.async, with ldmatrix and mma.sync.
 //
@@ -32,7 +32,7 @@ gemm_mma(const A* a, const B* b, targets_of<Outputs> c, sources_of<Extras> extra
     b += start.b + (B_ALONG_K ? left * pitch_b + start.k : start.k * pitch_b + left);
 
     // Multiply.
-    compute_type<A> acc[ACCUMULATORS];
+    sum_type<A> acc[ACCUMULATORS];
     multiply_stages<A, StagedA, StagedB>(acc, memory, K, [&](uint32 stage, Index depth) {
         StagedA::fetch(stage, a, pitch_a, M - top, depth);
         StagedB::fetch(stage + StagedA::BYTES, b, pitch_b, N - left, depth);

@@ -1,4 +1,4 @@
-// c = epilogue(a @ b, extras) for a batch of half or tf32 matrices, summed in float32 on Hopper's tensor cores.
+// c = epilogue(a @ b, extras) for a batch of half, tf32 or 8-bit matrices, summed in 32 bits on Hopper's tensor cores.
 //
 // Algorithm: a persistent GEMM with warp specialization, a TMA pipeline, and cooperative or ping-pong consumers.
 //
@@ -25,6 +25,7 @@ constexpr int TILES_AT_ONCE = PING_PONG ? 2 : 1;
 constexpr int SLABS = TILE_M * TILES_AT_ONCE / (CONSUMERS * WGMMA_M), ACCUMULATORS = SLABS * TILE_N / 2;
 constexpr int BOXES_A = TILE_M / BOX, BOXES_B = TILE_N / BOX, BOXES_C = TILE_N / OUT_BOX;
 constexpr int TILE_K = SWIZZLE_BYTES / sizeof(A);
+using Accumulator = sum_type<A>;
 using Part = Slabs<A, SLABS, TILE_N, 4, A_ALONG_K, B_ALONG_K>;
 // Shared memory holds the stages, in each plane a's boxes and then b's; the warps' buffers; and the barriers.
 constexpr int B_AT = BOXES_A * BOX_BYTES, PLANE_BYTES = B_AT + BOXES_B * BOX_BYTES, STAGE_BYTES = PLANES * PLANE_BYTES;
@@ -47,7 +48,7 @@ DEVICE void load_boxes(uint32 target, const TensorMap* map, int first, int k, in
 // Finishes and stores a warp's 16 x OUT_BOX results, whose corner is (top, left), where TMA cannot. Through
 // a buffer, each store writes 32 neighbours in a row.
 template <class Targets>
-DEVICE void store_box(Targets c, EpilogueParams params, const float* acc, int top, int left, uint8* buffer) {
+DEVICE void store_box(Targets c, EpilogueParams params, const Accumulator* acc, int top, int left, uint8* buffer) {
     if constexpr (BUFFERS > 0) {
         packs_of<Outputs, 2> pairs[OUT_BOX / 4];
 #pragma unroll
@@ -84,7 +85,7 @@ DEVICE void store_box(Targets c, EpilogueParams params, const float* acc, int to
 }
 
 template <class Targets>
-DEVICE void put_box(const Targets& c, EpilogueParams params, const float* acc, int batch, int top, int left,
+DEVICE void put_box(const Targets& c, EpilogueParams params, const Accumulator* acc, int batch, int top, int left,
                     Staging<BUFFERS_AT, BUFFERS>& staging) {
     if constexpr (MAPPED_C) tma_store_box(c, params, acc, batch, top, left, staging);
     else {
@@ -136,7 +137,7 @@ gemm_wgmma(const __grid_constant__ TensorMap a, const __grid_constant__ TensorMa
         if (CONSUMERS > 1) grow_registers<232>();
         const int consumer = PING_PONG ? warp / 4 : 0, first_slab = PING_PONG ? 0 : warp / 4 * SLABS;
         Staging<BUFFERS_AT, BUFFERS> staging = {memory, warp, 0};
-        float acc[ACCUMULATORS], terms[ACCUMULATORS];
+        Accumulator acc[ACCUMULATORS], terms[ACCUMULATORS];
         for (int index = first_tile + consumer * clusters; index < tile_count; index += TILES_AT_ONCE * clusters) {
             if (PING_PONG && index != first_tile) {
                 position = skip_stages(ring, position, (depth + TILE_K - 1) / TILE_K);

@@ -18,7 +18,7 @@ FLOAT16, FLOAT32, FLOAT64 = (np.dtype(f"f{size}") for size in (2, 4, 8))
 COMPLEX64, COMPLEX128 = (np.dtype(f"c{size}") for size in (8, 16))
 BFLOAT16: DType = np.dtype(ml_dtypes.bfloat16)
 
-HALVES = (FLOAT16, BFLOAT16)
+BYTES, HALVES = (INT8, UINT8), (FLOAT16, BFLOAT16)
 FLOATS = (*HALVES, FLOAT32, FLOAT64)
 INTEGERS = (INT8, INT16, INT32, INT64, UINT8, UINT16, UINT32, UINT64)
 ALL = (BOOL, *INTEGERS, *FLOATS)  # that kernels know

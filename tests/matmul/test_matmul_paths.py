@@ -145,6 +145,53 @@ def test_mma_compiles_for_later_cards(language, arch, dtype):
     assert launch.kernel.name == "gemm_mma" and binary.registers
 
 
+# ---- 8-bit integers ----
+
+
+def any_bytes(shape, dtype, seed=0):
+    return np.random.default_rng(seed).integers(0, 256, shape, np.uint8).view(dtype)
+
+
+@pytest.mark.twins(dtype=INT8)
+@pytest.mark.parametrize(("arch", "kernel"), CARDS)
+@pytest.mark.parametrize("dtype", [INT8, dtypes.UINT8], ids=str)
+def test_bytes_are_summed_exactly_on_tensor_cores(backend, arch, kernel, dtype):
+    a, b = any_bytes((2, 70, 304), dtype), any_bytes((72, 304), dtype, 1).T
+    x, y, expected = rk.asarray(a), rk.asarray(b), a.astype(int) @ b.astype(int)
+    with posing_as(arch):
+        found, names = kernels_run(rk.matmul, x, y, dtype=rk.int32)
+        assert names == [kernel]
+        assert_close(found, expected, dtype=rk.int32)
+        found, names = kernels_run(rk.matmul, x[0, :, 3:], rk.ascontiguousarray(y[3:, :37]), dtype=rk.int32)
+        assert names == ["pad_rows", "map_tiled", kernel]
+        assert_close(found, a[0, :, 3:].astype(int) @ b[3:, :37].astype(int), dtype=rk.int32)
+
+
+@pytest.mark.parametrize("arch", [90, 80, 75])
+def test_bytes_with_other_results(arch):
+    a, b, scales = any_bytes((40, 64), INT8), any_bytes((64, 48), INT8, 1), sample(48)
+    x, y, exact = rk.asarray(a), rk.asarray(b), a.astype(int) @ b.astype(int)
+    scaled = rk.fuse(lambda x, y, by: rk.matmul(x, y, dtype=rk.int32).astype(FLOAT32) * by)
+    with posing_as(arch):
+        assert_close(x @ y, a @ b, dtype=INT8)
+        for dtype in (rk.int16, rk.int64):
+            assert_close(rk.matmul(x, y, dtype=dtype), exact.astype(dtype), dtype=dtype)
+        found, names = kernels_run(scaled, x, y, rk.asarray(scales))
+    assert names[-1].startswith("gemm")
+    assert_close(found, exact * scales.astype(float))
+    with refused(TypeError, "int8.*uint32"):
+        rk.matmul(x, y, dtype=rk.uint32)
+
+
+@pytest.mark.parametrize(("arch", "kernel"), CARDS)
+def test_a_split_sum_of_bytes_is_whole_stages(arch, kernel):
+    a, b = any_bytes((16, 16000), INT8), any_bytes((24, 16000), INT8, 1).T
+    with posing_as(arch, sm_count=23):
+        found, names = kernels_run(rk.matmul, rk.asarray(a), rk.asarray(b), dtype=rk.int32)
+    assert names == [kernel, "gemm_combine"]
+    assert_close(found, a.astype(int) @ b.astype(int))
+
+
 # ---- A few rows or columns ----
 
 

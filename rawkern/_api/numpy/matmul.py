@@ -9,9 +9,9 @@ from rawkern._api.numpy.elementwise import astype, result_type
 from rawkern._api.operands import as_operand, as_out
 from rawkern._api.transforms.fused import Fused
 from rawkern._array import Array
-from rawkern._core.dtypes import FLOAT32, HALVES, as_dtype, check_same_kind
+from rawkern._core.dtypes import BYTES, FLOAT32, HALVES, INTEGERS, as_dtype, check_same_kind
 from rawkern._dispatch import call
-from rawkern._ops.matmul import MATMUL
+from rawkern._ops.matmul import MATMUL, MATMUL_AS
 from rawkern._scalar.functions import widened
 from rawkern.typing import DeviceArray, DTypeLike
 
@@ -36,7 +36,8 @@ def matmul(
         a, b: matrices, or stacks of them that broadcast. A vector is a row as `a`, and a column as `b`.
         out: an array to store the result in.
         dtype: the operands are converted to it first. For half types, float32 here or in `out` keeps the
-            sums as they are, in one launch on the tensor cores, where NumPy would round them.
+            sums as they are, in one launch on the tensor cores, where NumPy would round them. 8-bit integers
+            are not copied for it either, so int32 gives their exact product on the tensor cores.
 
     Example:
         >>> x = rk.asarray([[1.0, 2.0], [3.0, 4.0]])
@@ -47,6 +48,9 @@ def matmul(
     if (dtype is not None or target is not None) and _widens(x, y, target, dtype):
         return call(MATMUL, (x, y), widened, out=target)
     if dtype is not None:
+        if x.dtype == y.dtype in BYTES and (wide := as_dtype(dtype)) in INTEGERS:
+            check_same_kind(x.dtype, wide)
+            return call(MATMUL_AS, (x, y), wide, out=target)
         x, y = converted(x, dtype), converted(y, dtype)
     if x._spec.dtype.kind == "c" or y._spec.dtype.kind == "c":
         return exactly(_complex_product, x, y, out=target)

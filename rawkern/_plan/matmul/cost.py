@@ -16,6 +16,7 @@ LONE_RATE = 21  # the most that one SM can draw
 CACHE_RATE = 25  # the same through L2, with all SMs at work
 LAUNCH_CYCLES = 5000
 CHUNK_STEP, MIN_CHUNK = 64, 256  # of the values of k in one part
+STAGE_BYTES = 128  # of k, in the tensor-core kernels: a part is whole stages
 FUSED_PENALTY = 2  # a product with an epilogue stays one launch, unless two are this many times faster
 
 Tiling = TypeVar("Tiling")
@@ -44,7 +45,8 @@ def _chunks(product: Product, cost: Cost) -> Iterator[int]:
     yield depth
     parts = least(cost.slots // product.tile_count(cost.tile_m, cost.tile_n), depth // MIN_CHUNK)
     if parts > 1:
-        yield cdiv(depth, parts * CHUNK_STEP) * CHUNK_STEP
+        step = max(CHUNK_STEP, STAGE_BYTES // product.dtype.itemsize)
+        yield cdiv(depth, parts * step) * step
 
 
 def _cycles(device: DeviceInfo, product: Product, cost: Cost, chunk: int) -> float:

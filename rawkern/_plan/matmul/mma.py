@@ -31,12 +31,13 @@ class Tiling(NamedTuple):
 _SMALL = Tiling(64, 64, 32, 32, 4, 2, 0.55)
 # By the size of an element in bytes, and the planes. Each has tilings within 99 KB of shared memory.
 TILINGS = {
+    (1, 1): (Tiling(128, 128, 64, 64, 3, 2, 1.0), _SMALL),
     (2, 1): (Tiling(128, 128, 64, 64, 3, 2, 1.0), _SMALL),
     (4, 1): (Tiling(128, 128, 64, 64, 3, 2, 1.0), _SMALL),
     (4, 2): (Tiling(128, 64, 32, 32, 4, 1, 1.0), _SMALL),
     (8, 1): (Tiling(128, 128, 64, 32, 3, 1, 1.0), _SMALL),
 }
-RATES = {(2, 1): 1100, (4, 1): 450, (4, 2): 130, (8, 1): 120}  # multiplies in a cycle
+RATES = {(1, 1): 2200, (2, 1): 1100, (4, 1): 450, (4, 2): 130, (8, 1): 120}  # multiplies in a cycle
 
 
 def _costs(device: DeviceInfo, product: Product) -> dict[Tiling, Cost]:

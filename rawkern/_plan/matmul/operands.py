@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from rawkern._core.dtypes import FLOAT32, DType
+from rawkern._core.dtypes import BYTES, FLOAT32, DType
 from rawkern._core.plan import Scalar, View
 from rawkern._core.spec import VECTOR_BYTES, Shape, dense_strides
 from rawkern._plan.builder import PlanBuilder, cdiv, reads, writes
@@ -67,7 +67,12 @@ def aligned_copy(plan: PlanBuilder, view: View, dtype: DType) -> View:
 
 
 def aligned(plan: PlanBuilder, operand: View, dtype: DType, *, copy: bool = False) -> View:
-    """Return the operand if its rows are aligned, or else a copy that runs along the same axis."""
+    """Return the operand if its rows are aligned, or else a copy that runs along the same axis.
+
+    The tensor cores cannot transpose 8-bit integers, so those always come to run along k.
+    """
+    if dtype in BYTES and not runs_along_k(operand):
+        return aligned_copy(plan, operand, dtype)
     view = fastest_last(operand)
     if is_aligned(view, dtype) and not copy:
         return operand

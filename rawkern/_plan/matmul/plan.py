@@ -4,7 +4,7 @@ import math
 
 from rawkern._core import dtypes
 from rawkern._core.device import DeviceInfo
-from rawkern._core.dtypes import FLOAT32, FLOAT64, HALVES
+from rawkern._core.dtypes import BYTES, FLOAT32, FLOAT64, HALVES, DType
 from rawkern._core.plan import View
 from rawkern._core.spec import Shape, broadcast_shapes
 from rawkern._plan.builder import PlanBuilder
@@ -12,7 +12,7 @@ from rawkern._plan.epilogue import Activation, Epilogue, broadcast, trace_epilog
 from rawkern._plan.matmul.dots import launch_dots, suits_dots
 from rawkern._plan.matmul.mma import launch_mma
 from rawkern._plan.matmul.operands import fastest_last, is_aligned
-from rawkern._plan.matmul.product import Product, accumulator_dtype_for, transposed, with_axis
+from rawkern._plan.matmul.product import Product, accumulator_dtype_for, runs_along_k, transposed, with_axis
 from rawkern._plan.matmul.thin import launch_thin, suits_thin
 from rawkern._plan.matmul.tiled import launch_tiled
 from rawkern._plan.matmul.wgmma import launch_wgmma, suits_wgmma
@@ -28,6 +28,13 @@ def plan_matmul(
     return plan_biased(plan, a, b, None, activation, then=then)
 
 
+def plan_matmul_as(
+    plan: PlanBuilder, a: View, b: View, dtype: DType, *, then: Epilogue | None = None
+) -> View:
+    """Plan a product of integers as if they had been converted to a wider `dtype`, but with no copies."""
+    return plan_biased(plan, a, b, None, None, then=then, result_dtype=dtype)
+
+
 def plan_biased(
     plan: PlanBuilder,
     a: View,
@@ -36,6 +43,7 @@ def plan_biased(
     activation: Activation | None,
     *,
     then: Epilogue | None = None,
+    result_dtype: DType | None = None,
 ) -> View:
     """Plan `then(activation(a @ b + bias))`."""
     batch, rows, columns = _result_axes(a.shape, b.shape)
@@ -47,8 +55,9 @@ def plan_biased(
             raise ValueError(
                 f"a bias of shape {bias.shape} does not broadcast to the product's {shape}"
             ) from None
-    accumulator_dtype = accumulator_dtype_for(dtype, depth)
-    epilogue = trace_epilogue(accumulator_dtype, dtype, bias, activation).followed_by(then)
+    result_dtype = dtype if result_dtype is None else result_dtype
+    accumulator_dtype = accumulator_dtype_for(result_dtype, depth)
+    epilogue = trace_epilogue(accumulator_dtype, result_dtype, bias, activation).followed_by(then)
     result = plan.allocate(shape, epilogue.dtype)
     epilogue.check(result)
     if 0 in shape:
@@ -79,10 +88,14 @@ def plan_biased(
 
 
 def _suits_tensor_cores(device: DeviceInfo, product: Product) -> bool:
-    allowed = product.dtype in (*HALVES, FLOAT64) or product.precision != "ieee"
+    of_bytes = product.dtype in BYTES and product.accumulator_dtype.itemsize == 4
+    allowed = of_bytes or product.dtype in (*HALVES, FLOAT64) or product.precision != "ieee"
     if not allowed or device.arch < 80 or math.prod(product.extents) < MIN_MULTIPLIES:
         return False
-    in_place = all(is_aligned(fastest_last(view), product.dtype) for view in (product.a, product.b))
+    in_place = all(
+        is_aligned(fastest_last(view), product.dtype) and (not of_bytes or runs_along_k(view))
+        for view in (product.a, product.b)
+    )
     return in_place or min(product.extents) >= MIN_COPIED_EXTENT
 
 

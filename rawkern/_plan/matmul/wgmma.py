@@ -1,10 +1,10 @@
-"""Launching `gemm_wgmma`, for float16, bfloat16 and tf32 on Hopper's tensor cores."""
+"""Launching `gemm_wgmma`, for 8-bit integers, float16, bfloat16 and tf32 on Hopper's tensor cores."""
 
 from dataclasses import replace
 from typing import NamedTuple
 
 from rawkern._core.device import DeviceInfo
-from rawkern._core.dtypes import FLOAT32, HALVES
+from rawkern._core.dtypes import BYTES, FLOAT32, HALVES
 from rawkern._core.kernel import TensorMapLayout
 from rawkern._core.plan import View
 from rawkern._core.sizes import gcd
@@ -42,7 +42,7 @@ class Tiling(NamedTuple):
     speed: float  # roughly, against the best
 
     def accumulators(self) -> int:
-        """The float32 accumulators that one thread holds."""
+        """The accumulators that one thread holds."""
         return self.tile_m * self.tile_n * (1 + self.ping_pong) // (self.consumers * WARPGROUP)
 
     def shared_bytes(self, planes: int) -> int:
@@ -72,7 +72,7 @@ def suits_wgmma(device: DeviceInfo, product: Product) -> bool:
     if not device.has_wgmma or max(*product.extents, 2 * product.tile_count(BOX, BOX)) > MAX_COORDINATE:
         return False
     if product.dtype != FLOAT32:
-        return product.dtype in HALVES
+        return product.dtype in (*BYTES, *HALVES)
     uses = ((product.a, columns), (product.b, rows))
     return all(reuse >= MIN_REUSE or (runs_along_k(view) and product.planes == 1) for view, reuse in uses)
 
@@ -105,7 +105,7 @@ def box_columns(outputs: list[View]) -> int:
 
 
 def _is_mappable_result(c: View) -> bool:
-    return c.dtype in (*HALVES, FLOAT32) and is_aligned(c, c.dtype)
+    return (c.dtype in HALVES or c.dtype.itemsize == 4) and is_aligned(c, c.dtype)
 
 
 def _readable(plan: PlanBuilder, product: Product, operand: View) -> View:

@@ -74,6 +74,7 @@ __all__ = [
     "shared_address",
     "size_of",
     "store",
+    "sum_type",
     "uint8",
     "uint32",
     "uint64",
@@ -97,6 +98,11 @@ reused = functools.lru_cache(maxsize=256, typed=True)
 def device(function: Function) -> Function:
     """A device function that is always inlined, so that the `registers` passed to it stay registers."""
     return cuda.jit(device=True, forceinline=True)(function)
+
+
+def sum_type(element: Type) -> Type:
+    """The type in which tensor cores add up an element's products."""
+    return uint32 if size_of(element) == 1 else compute_type(element)
 
 
 _power_of_two = ptx("ex2.approx.ftz.f32 $result, $x;", returns="f", pure=True, x="f")

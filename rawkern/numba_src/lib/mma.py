@@ -1,9 +1,9 @@
 """The tensor cores of sm_80 and later: one warp adds a 16 x k by k x 8 product to its registers.
 
-k is 16 for halves, and 8 for float64 and for float32, which is cut short to tf32. An operand comes as
-fragments: pairs of halves, or single wider values. Four of them make a chunk of k. In lane l, a[2 j + h] is
-number l % 4 of the jth chunk of row 8 h + l / 4, and b[j] is the same of column l / 4. It holds acc[2 h + i]
-for row 8 h + l / 4, column 2 (l % 4) + i.
+k is 32 for 8-bit integers, 16 for halves, and 8 for float64 and for float32, which is cut short to tf32. An
+operand comes as fragments: 32-bit words, or float64 values. Four of them make a chunk of k. In lane l,
+a[2 j + h] is number l % 4 of the jth chunk of row 8 h + l / 4, and b[j] is the same of column l / 4. It holds
+acc[2 h + i] for row 8 h + l / 4, column 2 (l % 4) + i.
 """
 
 from rawkern.numba_src.lib.base import (
@@ -31,7 +31,7 @@ _round_away = ptx("cvt.rna.tf32.f32 $result, $value;", returns="r", pure=True, v
 
 
 def mma_k(element: Type) -> int:
-    return 16 if size_of(element) == 2 else 8
+    return max(32 // size_of(element), 8)
 
 
 def fragment_type(element: Type) -> Type:
@@ -74,5 +74,8 @@ def make_mma(element: Type) -> Function:
     """`mma(acc, a, b)` adds a @ b to the accumulators."""
     if element == float64:
         return _mma_doubles
+    if size_of(element) == 1:
+        types = "s32.s8.s8.s32" if element.signed else "s32.u8.u8.s32"
+        return _instruction("m16n8k32", types, "+r*4", "r*4", "r*2")
     name = "tf32" if element == float32 else element
     return _instruction(f"m16n8k{mma_k(element)}", f"f32.{name}.{name}.f32", "+f*4", "r*4", "r*2")

@@ -2,7 +2,8 @@
 
 The edge is m for a and n for b. A stage keeps the operand's own layout, in lines that run along k or
 along the edge. Each line's 16-byte chunks are permuted, so that no read meets a bank twice. Fragments
-come by ldmatrix where it can deliver them, and else one by one. Assumes lines aligned to 16 bytes.
+come by ldmatrix where it can deliver them, and else one by one. Assumes lines aligned to 16 bytes, which
+for 8-bit integers run along k.
 """
 
 from typing import NamedTuple
@@ -37,7 +38,7 @@ class Staged(NamedTuple):
 
 
 def _by_matrices(T: Type, ALONG_K: bool) -> bool:
-    return size_of(T) == 2 or (size_of(T) == 4 and ALONG_K)
+    return size_of(T) == 2 or (size_of(T) <= 4 and ALONG_K)
 
 
 @reused

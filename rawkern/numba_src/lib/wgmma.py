@@ -3,7 +3,8 @@
 Operands lie in shared memory as swizzled boxes of BOX x BOX half-precision elements, one after another along
 m or n. A box's rows run along k, or else along m or n. Of the accumulators, warp w holds rows 16 w to 16 w +
 15, and its lane l holds acc[4 j + 2 h + i] for row 8 h + l / 4, column 8 j + 2 (l % 4) + i. float32 operands
-are cut short to tf32. Their rows must run along k, and a slice of 32 bytes holds 8 values.
+are cut short to tf32, and the sums of 8-bit integers wrap around at 32 bits. The rows of both must run along
+k, and a slice of 32 bytes holds 8 or 32 values.
 """
 
 from numba import cuda
@@ -17,6 +18,7 @@ from rawkern.numba_src.lib.base import (
     float32,
     int32,
     ptx,
+    size_of,
     uint32,
     unrolled,
 )
@@ -70,21 +72,23 @@ def fence_operands(acc: Pointer, count: int) -> None:
 
 @device
 def fence_operand_words(words: Pointer, count: int) -> None:
-    """Keep the compiler from writing a register operand after the wgmma_fence that follows this call."""
+    """The same for integers. It also keeps an operand from being written after a wgmma_fence that follows."""
     for i in unrolled(count):
         _fence_word(advance(words, i))
 
 
 def _make_form(element: Type, N: int, a: str, *along_k: bool) -> Function:
-    if element == float32:
-        assert all(along_k)
-        shape, flips = "k8.f32.tf32.tf32", ""
+    assert size_of(element) == 2 or all(along_k)
+    if size_of(element) == 1:
+        shape, rest = "k32.s32.s8.s8" if element.signed else "k32.s32.u8.u8", ""
+    elif element == float32:
+        shape, rest = "k8.f32.tf32.tf32", ", 1, 1"
     else:
-        shape, flips = f"k16.f32.{element}.{element}", "".join(f", {not along:d}" for along in along_k)
+        shape, rest = f"k16.f32.{element}.{element}", ", 1, 1" + "".join(f", {not it:d}" for it in along_k)
     return ptx(
         "{ .reg .pred p; setp.ne.b32 p, $add, 0;"
-        f" wgmma.mma_async.sync.aligned.m64n{N}{shape} $acc, $a, $b, p, 1, 1{flips}; }}",
-        acc=f"+f*{N // 2}",
+        f" wgmma.mma_async.sync.aligned.m64n{N}{shape} $acc, $a, $b, p{rest}; }}",
+        acc=f"+{'r' if size_of(element) == 1 else 'f'}*{N // 2}",
         a=a,
         b="l",
         add="r",

@@ -38,6 +38,7 @@ from rawkern.numba_src.lib.tma import (
 )
 from rawkern.numba_src.lib.wgmma import (
     BOX_BYTES,
+    fence_operand_words,
     fence_operands,
     make_wgmma,
     pair_at,
@@ -60,6 +61,7 @@ class Slabs(NamedTuple):
 def make_slabs(T: Type, SLABS: int, N: int, SLICES: int, A_ALONG_K: bool, B_ALONG_K: bool) -> Slabs:
     """The wgmmas of one pipeline stage, of which only the first SLICES 32-byte slices count."""
     wgmma, ACCUMULATORS = make_wgmma(T, N, A_ALONG_K, B_ALONG_K), SLABS * N // 2
+    fence_sums = fence_operand_words if size_of(T) == 1 else fence_operands
 
     @device
     def multiply_boxes(acc: Pointer, boxes_a: int, boxes_b: int, add: bool) -> None:
@@ -82,7 +84,7 @@ def make_slabs(T: Type, SLABS: int, N: int, SLICES: int, A_ALONG_K: bool, B_ALON
         multiply_boxes(terms, boxes_a, boxes_b, True)
         wgmma_commit()
         wgmma_wait(0)
-        fence_operands(terms, ACCUMULATORS)
+        fence_sums(terms, ACCUMULATORS)
         for i in unrolled(ACCUMULATORS):
             acc[i] += terms[i]
 

@@ -1,4 +1,4 @@
-"""c = epilogue(a @ b, extras) for a batch of half, tf32 or float64 matrices, on tensor cores from sm_80 on.
+"""c = epilogue(a @ b, extras) for a batch of 8-bit, half, tf32 or float64 matrices, on sm_80's tensor cores.
 
 Algorithm: a multistage GEMM, pipelined by cp.async, with ldmatrix and mma.sync.
 
@@ -18,11 +18,11 @@ from rawkern.numba_src.lib.base import (
     Pointer,
     Type,
     advance,
-    compute_type,
     device,
     named_registers,
     registers,
     size_of,
+    sum_type,
     uint8,
     unrolled,
 )
@@ -55,7 +55,7 @@ def build(
     **epilogue: Any,
 ) -> Kernel:
     Accumulator, THREADS, TILE_K = (
-        compute_type(A),
+        sum_type(A),
         32 * TILE_M // WARP_M * TILE_N // WARP_N,
         128 // size_of(A),
     )

@@ -1,4 +1,4 @@
-"""c = epilogue(a @ b, extras) for a batch of half or tf32 matrices, summed in float32 on tensor cores.
+"""c = epilogue(a @ b, extras) for a batch of half, tf32 or 8-bit matrices, summed in 32 bits on tensor cores.
 
 Algorithm: a persistent GEMM with warp specialization, a TMA pipeline, and cooperative or ping-pong consumers.
 
@@ -27,7 +27,6 @@ from rawkern.numba_src.lib.base import (
     carve,
     cluster_dims,
     device,
-    float32,
     int32,
     load,
     named_registers,
@@ -37,6 +36,7 @@ from rawkern.numba_src.lib.base import (
     shared_address,
     size_of,
     store,
+    sum_type,
     uint8,
     unrolled,
 )
@@ -72,6 +72,7 @@ from rawkern.numba_src.lib.wgmma import (
     BOX_BYTES,
     WARPGROUP,
     WGMMA_M,
+    fence_operand_words,
     fence_operands,
     grow_registers,
     pair_at,
@@ -193,7 +194,8 @@ def build(
     THREADS, CONSUMER_WARPS = (CONSUMERS + 1) * WARPGROUP, 4 * CONSUMERS
     TILES_AT_ONCE = 2 if PING_PONG else 1
     SLABS = TILE_M * TILES_AT_ONCE // (CONSUMERS * WGMMA_M)
-    TILE_K = SWIZZLE_BYTES // size_of(A)
+    TILE_K, Accumulator = SWIZZLE_BYTES // size_of(A), sum_type(A)
+    fence_sums = fence_operand_words if size_of(A) == 1 else fence_operands
     ACCUMULATORS, BOXES_A, BOXES_B, BOXES_C = (
         SLABS * TILE_N // 2,
         TILE_M // BOX,
@@ -269,7 +271,7 @@ def build(
             if CONSUMERS > 1:
                 grow_registers(232)
             consumer, first_slab = (warp >> 2, 0) if PING_PONG else (0, (warp >> 2) * SLABS)
-            acc, terms = registers(float32, ACCUMULATORS), registers(float32, ACCUMULATORS)
+            acc, terms = registers(Accumulator, ACCUMULATORS), registers(Accumulator, ACCUMULATORS)
             staging = Staging(memory, warp, registers(int32, 1))
             staging.turn[0] = 0
             first_tile, index = index, int32(index + consumer * clusters)
@@ -303,7 +305,7 @@ def build(
                 top = (tile.row * CLUSTER + rank) * TILE_M + first_slab * WGMMA_M + (warp & 3) * 16
                 if PLANES == 1:
                     wgmma_wait(0)
-                    fence_operands(acc, ACCUMULATORS)
+                    fence_sums(acc, ACCUMULATORS)
                     release_stage(ring, previous)
 
                 # Finish and store.

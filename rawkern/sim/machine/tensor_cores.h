@@ -14,6 +14,11 @@ struct Tf32Operand {
     static constexpr int BYTES = 4;
     static f32 value(u64 bits) { return bits &= ~0x1FFF, fetch<f32>(reinterpret_cast<u8*>(&bits)); }
 };
+template <class Byte> struct ByteOperand {
+    using Sum = u32;
+    static constexpr int BYTES = 1;
+    static s32 value(u64 bits) { return Byte(bits); }
+};
 struct F64Operand {
     using Sum = f64;
     static constexpr int BYTES = 8;
@@ -22,15 +27,15 @@ struct F64Operand {
 
 // Element (row, k) of a fragment that starts at operand `first`: 8 rows to a register, for `row_groups` of them.
 template <class Type> auto fragment_element(Warp& w, const Instruction& i, int first, int row_groups, int row, int k) {
-    constexpr int PER_REGISTER = Type::BYTES == 2 ? 2 : 1;
+    constexpr int PER_REGISTER = Type::BYTES < 4 ? 4 / Type::BYTES : 1;
     const Thread& t = w.lanes[row % 8 * 4 + k / PER_REGISTER % 4];
-    return Type::value(ARG(u64, first + k / (4 * PER_REGISTER) * row_groups + row / 8) >> 16 * (k % PER_REGISTER));
+    return Type::value(ARG(u64, first + k / (4 * PER_REGISTER) * row_groups + row / 8) >> 8 * Type::BYTES * (k % PER_REGISTER));
 }
 
 template <class Type, int M, int K> void mma(Thread& t, const Instruction&) {
     whole_warp(t, COLLECTIVE {
         using Sum = typename Type::Sum;
-        constexpr int SUMS = M / 4, PER_WARP = Type::BYTES == 2 ? 64 : 32, A_COUNT = M * K / PER_WARP, B_COUNT = 8 * K / PER_WARP;
+        constexpr int SUMS = M / 4, PER_WARP = Type::BYTES < 4 ? 128 / Type::BYTES : 32, A_COUNT = M * K / PER_WARP, B_COUNT = 8 * K / PER_WARP;
         Sum a[M][K], b[8][K];
         for (int k = 0; k < K; k++) {
             for (int row = 0; row < M; row++) a[row][k] = fragment_element<Type>(w, i, SUMS, M / 8, row, k);
@@ -38,7 +43,8 @@ template <class Type, int M, int K> void mma(Thread& t, const Instruction&) {
         }
         EACH_LANE(t) for (int s = 0; s < SUMS; s++) {
             Sum sum = ARG(Sum, SUMS + A_COUNT + B_COUNT + s);
-            for (int k = 0; k < K; k++) sum = std::fma(a[t.lane() / 4 + s / 2 * 8][k], b[t.lane() % 4 * 2 + s % 2][k], sum);
+            const Sum *row = a[t.lane() / 4 + s / 2 * 8], *column = b[t.lane() % 4 * 2 + s % 2];
+            for (int k = 0; k < K; k++) sum = Type::BYTES == 1 ? Sum(sum + row[k] * column[k]) : Sum(std::fma(row[k], column[k], sum));
             t.set(i.operands[s], sum);
         }
     });
@@ -77,7 +83,8 @@ inline void land(Warp& w, u32 first, u32 count) {
             if (u32(*r) >> 16 == IN_FLIGHT >> 16 && u16(*r - first) < count) *r >>= 32;
 }
 
-// Operands: the accumulators, A (a descriptor or four registers), B, scale-d, the signs of A and B, and any transposes.
+// Operands: the accumulators, A (a descriptor or four registers), B, scale-d, any signs of A and B, and any transposes.
+// One instruction's sum of 8-bit products is exact in f32.
 template <class Type, bool A_IN_REGISTERS> void wgmma(Thread& t, const Instruction&) {
     whole_warp(t, COLLECTIVE {
         constexpr int K = 32 / Type::BYTES;
@@ -91,7 +98,7 @@ template <class Type, bool A_IN_REGISTERS> void wgmma(Thread& t, const Instructi
             return values.insert(values.end(), more.begin(), more.end()), values;
         };
         const std::vector<f32> values = read();
-        const f32 sign = ARG(s32, at_b + 2) * ARG(s32, at_b + 3);
+        const f32 sign = Type::BYTES == 1 ? 1 : ARG(s32, at_b + 2) * ARG(s32, at_b + 3);
         const u32 mark = IN_FLIGHT | u16(w.multiply_count++);
         for (int row = 0; row < 16; row++) {
             f32 products[256] = {};
@@ -103,7 +110,9 @@ template <class Type, bool A_IN_REGISTERS> void wgmma(Thread& t, const Instructi
                 Thread& t = w.lanes[row % 8 * 4 + column / 2 % 4];
                 const s32 number = i.operands[column / 8 * 4 + row / 8 * 2 + column % 2];
                 if (u32(t.r[number]) >> 16 == IN_FLIGHT >> 16) t.r[number] >>= 32;
-                t.set<f32>(number, ARG(u8, at_b + 1) ? t.get<f32>(number) + products[column] : products[column]);
+                using Sum = typename Type::Sum;
+                const Sum added = Type::BYTES == 1 ? Sum(s32(products[column])) : Sum(products[column]);
+                t.set<Sum>(number, ARG(u8, at_b + 1) ? t.get<Sum>(number) + added : added);
                 t.r[number] = t.r[number] << 32 | mark;
             }
         }
@@ -131,15 +140,16 @@ inline void wait_for_wgmma(Thread& t, const Instruction&) {
 }
 
 template <class Type> void define_products(const std::string& name) {
-    const std::string types = ".f32" + name + name;
+    const std::string sum = Type::BYTES == 1 ? ".s32" : ".f32", types = sum + name + name;
     constexpr int K = 32 / Type::BYTES;
-    define("mma.m16n8k" + std::to_string(K) + ".row.col" + types + ".f32", mma<Type, 16, K>);
-    define("mma.m16n8k" + std::to_string(K / 2) + ".row.col" + types + ".f32", mma<Type, 16, K / 2>);
+    define("mma.m16n8k" + std::to_string(K) + ".row.col" + types + sum, mma<Type, 16, K>);
+    define("mma.m16n8k" + std::to_string(K / 2) + ".row.col" + types + sum, mma<Type, 16, K / 2>);
     define("wgmma.descriptor" + types, wgmma<Type, false>), define("wgmma.registers" + types, wgmma<Type, true>);
 }
 
 inline void define_tensor_cores() {
     define_products<HalfOperand<Float16>>(".f16"), define_products<HalfOperand<BFloat16>>(".bf16"), define_products<Tf32Operand>(".tf32");
+    define_products<ByteOperand<s8>>(".s8"), define_products<ByteOperand<u8>>(".u8");
     const std::string doubles = ".row.col.f64.f64.f64.f64";
     define("mma.m8n8k4" + doubles, mma<F64Operand, 8, 4>), define("mma.m16n8k4" + doubles, mma<F64Operand, 16, 4>);
     define("mma.m16n8k8" + doubles, mma<F64Operand, 16, 8>), define("mma.m16n8k16" + doubles, mma<F64Operand, 16, 16>);
