@@ -109,7 +109,8 @@ DEVICE void wgmma(sum_type<T>* acc, uint64 a, uint64 b, bool add) {
 
 // Like wgmma, with a in four registers, which must not change until the wait. In lane l, a[2 j + h] is the word l % 4
 // of the jth 16 bytes of row 8 h + l / 4. So halves lie just as pairs of accumulators do.
-template <class T, int N, bool B_ALONG_K> DEVICE void wgmma_rs(float* acc, const uint32* a, uint64 b, bool add) {
+template <class T, int N, bool B_ALONG_K>
+DEVICE void wgmma_rs(sum_type<T>* acc, const uint32* a, uint64 b, bool add) {
     static_assert(is_half<T> || (is_same<T, float32> && B_ALONG_K));
     EACH_WIDTH(FROM_REGISTERS)
 }
