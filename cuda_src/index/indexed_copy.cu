@@ -6,9 +6,9 @@
 // The offset calculator gives the offsets of the indices, then the start in the table, then the item. Assumes that a
 // vector has one set of indices, and is aligned in both arrays.
 //
-// `place` takes the indices, and the sizes followed by the words. Its four results are an offset that is always in
-// bounds, whether to report the indices as bad, whether a number stands in for the load, and that number. Those that
-// are constants cost nothing. CHECK only reports.
+// `place` takes the indices, and the sizes followed by the words. Its four results are an offset, which is in bounds
+// if it is used, whether to report the indices as bad, whether a number stands in for the load, and that number. Those
+// that are constants cost nothing. CHECK only reports. To pad or roll, the indices are each item's own position.
 //
 // Constants: place, Indices, Element, Index, RANK, THREADS, UNROLL, WIDTH, LOADS, OPERATION.
 #include "lib/operands.cuh"

@@ -1,7 +1,8 @@
-"""Gathers, scatters, masks, histograms, searches and joins."""
+"""Gathers, scatters, masks, histograms, searches, joins and borders."""
 
 from rawkern._ops.op import Op
-from rawkern._plan.index.histogram import plan_histogram
+from rawkern._plan.index.borders import plan_shift, plan_triangle
+from rawkern._plan.index.histogram import plan_highest, plan_histogram
 from rawkern._plan.index.join import plan_concatenate, plan_join_words, plan_stack
 from rawkern._plan.index.masks import (
     plan_compress,
@@ -30,6 +31,7 @@ SCATTER_ADD = Op("scatter_add", plan_scatter_add, writes=(0,), takes_complex=Tru
 SCATTER_WORD = Op("scatter_word", plan_scatter_word, writes=(0,))
 SCATTER_ADD_WORD = Op("scatter_add_word", plan_scatter_add_word, writes=(0,))
 HISTOGRAM = Op("histogram", plan_histogram, writes=(0,))
+HIGHEST = Op("highest", plan_highest, writes=(1,))
 PACK_MASK = Op("pack_mask", plan_pack_mask, writes=(1,), takes_complex=True)
 PACK_FIRSTS = Op("pack_firsts", plan_pack_firsts, writes=(1,), takes_complex=True)
 FILL_WHERE = Op("fill_where", plan_fill_where, writes=(0,))
@@ -39,4 +41,6 @@ NONZERO = Op("nonzero", plan_nonzero, takes_complex=True)
 SEARCH = Op("search", plan_search)
 CONCATENATE = Op("concatenate", plan_concatenate, takes_complex=True)
 STACK = Op("stack", plan_stack, takes_complex=True)
+SHIFT = Op("shift", plan_shift, takes_complex=True)
+TRIANGLE = Op("triangle", plan_triangle, takes_complex=True)
 JOIN_WORDS = Op("join_words", plan_join_words, writes=(0,))

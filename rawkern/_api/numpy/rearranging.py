@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import math
 import operator
@@ -11,6 +12,8 @@ from typing import Any, Literal
 import numpy as np
 
 from rawkern._api.interop.placement import on_operands_gpu
+from rawkern._api.numpy.assignment import bits_of
+from rawkern._api.numpy.complex_parts import joined
 from rawkern._api.numpy.concatenation import concatenate
 from rawkern._api.numpy.creation import arange, asarray, full, upload_if_list
 from rawkern._api.numpy.elementwise import c_or_f, copy, where
@@ -18,11 +21,28 @@ from rawkern._api.numpy.gathers import extremes, take
 from rawkern._api.numpy.masks import refuse_traced_shape
 from rawkern._api.numpy.scans import cumsum
 from rawkern._api.numpy.searching import searchsorted
-from rawkern._api.numpy.views import at_least, broadcast_to, expand_dims, part_along, reshape
+from rawkern._api.numpy.views import broadcast_to, part_along, reshape
 from rawkern._api.operands import as_operand
 from rawkern._array import Array
-from rawkern._core.dtypes import BOOL
-from rawkern._core.spec import as_axis, as_integers, as_shape, broadcast_shapes
+from rawkern._core.dtypes import BOOL, part_of
+from rawkern._core.spec import (
+    VECTOR_BYTES,
+    Shape,
+    as_axis,
+    as_integers,
+    as_shape,
+    broadcast_shapes,
+    dense_strides,
+    interned_spec,
+)
+from rawkern._dispatch import call, view
+from rawkern._graph.numbers import NUMBERS
+from rawkern._graph.trace import tracing
+from rawkern._ops.elementwise import COPY
+from rawkern._ops.index import SHIFT, TRIANGLE
+from rawkern._ops.views import BROADCAST, RESHAPE
+from rawkern._plan.index.borders import BORDERS
+from rawkern._runtime.devices import get_device
 from rawkern.typing import ArrayLike, Axes, DeviceArray, Integers, PadMode, Scalar
 
 
@@ -46,11 +66,16 @@ def meshgrid(*xi: DeviceArray, indexing: Literal["xy", "ij"] = "xy", sparse: boo
     if indexing not in ("xy", "ij"):
         raise ValueError(f"indexing must be 'xy' or 'ij', not {indexing!r}")
     axes = [1, 0, *range(2, len(xi))] if indexing == "xy" and len(xi) > 1 else range(len(xi))
-    lines = [
-        reshape(x, [x.size if it == own else 1 for it in range(len(xi))])
-        for x, own in zip(map(as_operand, xi), axes, strict=True)
-    ]
-    return [copy(x, "C") for x in (lines if sparse else broadcast_arrays(*lines))]
+    vectors, count = list(map(as_operand, xi)), len(xi)
+    lines = [(1,) * own + (x.size,) + (1,) * (count - own - 1) for x, own in zip(vectors, axes, strict=True)]
+    grid = tuple([vectors[own].size for own in axes])
+    flat = [x if x.ndim == 1 else reshape(x, -1) for x in vectors]
+    return [_spread(x, line, line if sparse else grid) for x, line in zip(flat, lines, strict=True)]
+
+
+def _spread(x: Array, seen: Shape, repeated: Shape) -> Array:
+    """Give `x` the axes of extent 1 that `seen` adds, and copy it in C order, broadcast to `repeated`."""
+    return call(COPY, (view(BROADCAST, view(RESHAPE, x, seen), repeated),), x._spec.dtype, "C")
 
 
 def tile(A: DeviceArray, reps: Integers) -> Array:
@@ -60,11 +85,17 @@ def tile(A: DeviceArray, reps: Integers) -> Array:
         A: the array.
         reps: how many copies along each of its last axes.
     """
-    counts = as_shape(reps)
-    x = at_least(as_operand(A), len(counts))
-    pairs = list(zip((1,) * (x.ndim - len(counts)) + counts, x.shape, strict=True))
-    spread = broadcast_to(x[(None, slice(None)) * x.ndim], list(itertools.chain(*pairs)))
-    return reshape(spread, list(map(math.prod, pairs)), copy=True)
+    x = as_operand(A)
+    seen, repeated, shape = _tiling(x._spec.shape, as_shape(reps))
+    return view(RESHAPE, _spread(x, seen, repeated), shape)
+
+
+@functools.lru_cache(maxsize=1024)
+def _tiling(shape: Shape, counts: Shape) -> tuple[Shape, Shape, Shape]:
+    """The shape with a new axis before each, the same with the counts for those, and the result's."""
+    pairs = [*itertools.zip_longest(counts[::-1], shape[::-1], fillvalue=1)][::-1]
+    seen = tuple(it for _, extent in pairs for it in (1, extent))
+    return seen, tuple(itertools.chain(*pairs)), tuple(map(math.prod, pairs))
 
 
 @on_operands_gpu
@@ -79,12 +110,12 @@ def repeat(a: DeviceArray, repeats: ArrayLike, axis: int | None = None) -> Array
     x = reshape(a, -1) if axis is None else as_operand(a)
     along = as_axis(axis or 0, x.ndim)
     before, extent, after = x.shape[:along], x.shape[along], x.shape[along + 1 :]
-    if not isinstance(repeats, Sequence) and (
-        isinstance(repeats, np.generic) or not hasattr(repeats, "shape")
+    if isinstance(repeats, int | np.generic) or not (
+        isinstance(repeats, Sequence) or hasattr(repeats, "shape")
     ):
         (count,) = as_shape(repeats)
-        spread = broadcast_to(expand_dims(x, along + 1), (*before, extent, count, *after))
-        return reshape(spread, (*before, extent * count, *after), copy=True)
+        spread = _spread(x, (*before, extent, 1, *after), (*before, extent, count, *after))
+        return view(RESHAPE, spread, (*before, extent * count, *after))
     refuse_traced_shape()
     counts = broadcast_to(asarray(repeats), extent)
     if counts.size and counts.dtype.kind not in "iu":
@@ -104,16 +135,36 @@ def roll(a: DeviceArray, shift: Integers, axis: Axes = None) -> Array:
         axis: one axis or several. None rolls the elements in C order.
     """
     x = as_operand(a)
+    shape = x._spec.shape
     if axis is None:
-        return reshape(roll(reshape(x, -1), shift, 0), x.shape)
-    rolled = x
-    for moved, each in np.broadcast(np.array(as_integers(shift), object), as_integers(axis)):
-        along = as_axis(each, x.ndim)
-        cut = -moved % max(x.shape[along], 1)
-        rolled = concatenate(
-            [part_along(rolled, along, slice(cut, None)), part_along(rolled, along, slice(cut))], along
-        )
-    return copy(x) if rolled is x else rolled
+        return roll(x, shift, 0) if len(shape) == 1 else reshape(roll(reshape(x, -1), shift, 0), shape)
+    shifts, axes = as_integers(shift), as_integers(axis)
+    if len(shifts) != len(axes):
+        shifts, axes = (it.tolist() for it in np.broadcast_arrays(np.array(shifts, object), axes))
+    moves: dict[int, int] = {}  # by axis
+    for moved, each in zip(shifts, axes, strict=True):
+        along = as_axis(each, len(shape))
+        moves[along] = (moves.get(along, 0) + moved) % (shape[along] or 1)
+    return _shifted(x, shape, moves, "wrap") if moves else copy(x)
+
+
+def _shifted(
+    x: Array, shape: Shape, moves: dict[int, int], mode: str, constants: Sequence[Any] = ()
+) -> Array:
+    """Move `x` along some axes into an array of this shape. `constants` has two numbers for each of them."""
+    spec = x._spec
+    if spec.dtype.kind == "c":
+        numbers = [spec.dtype.type(it) for it in constants]
+        reals, imags = [it.real for it in numbers], [it.imag for it in numbers]
+        # The kernel has one number for both parts, and a fused function holds the parts apart.
+        if tracing() or any(a.tobytes() != b.tobytes() for a, b in zip(reals, imags, strict=True)):
+            return joined(
+                _shifted(x.real, shape, moves, mode, reals), _shifted(x.imag, shape, moves, mode, imags)
+            )
+        constants = reals
+    like = interned_spec(spec.dtype, VECTOR_BYTES, spec.device, True, shape, dense_strides(shape))
+    words = [*moves.values(), *[bits_of(it, part_of(spec.dtype)) for it in constants]]
+    return call(SHIFT, (x,), like, tuple(moves), mode, words=words)
 
 
 @on_operands_gpu
@@ -148,14 +199,17 @@ def diff(
     return x
 
 
-@on_operands_gpu
-def _triangle(m: Any, k: int, keeps: Any) -> Array:
+def _triangle(m: Any, k: int, is_upper: bool) -> Array:
     x = as_operand(m)
-    if not x.ndim:
+    if not x._spec.shape:
         raise ValueError("a triangle takes an array of at least one dimension, not a 0-d one")
-    rows, columns = (*x.shape, *x.shape)[-2:]
+    rows, columns = (x._spec.shape * 2)[-2:]
     diagonal = min(max(operator.index(k), -rows), columns)
-    return where(keeps(arange(columns), arange(diagonal, diagonal + rows)[:, None]), x, x.dtype.type(0))
+    if not tracing():
+        return call(TRIANGLE, (x,), is_upper, words=(diagonal,))
+    with get_device(x._spec.device).activate():  # a comparison of two vectors fuses with its neighbours
+        across, down = arange(columns), arange(diagonal, diagonal + rows)[:, None]
+    return where(across >= down if is_upper else across <= down, x, x.dtype.type(0))
 
 
 def tril(m: DeviceArray, k: int = 0) -> Array:
@@ -165,7 +219,7 @@ def tril(m: DeviceArray, k: int = 0) -> Array:
         m: a matrix, or a stack of them.
         k: the last diagonal to keep. 0 is the main one, and those above it are positive.
     """
-    return _triangle(m, k, operator.le)
+    return _triangle(m, k, False)
 
 
 def triu(m: DeviceArray, k: int = 0) -> Array:
@@ -175,23 +229,22 @@ def triu(m: DeviceArray, k: int = 0) -> Array:
         m: a matrix, or a stack of them.
         k: the first diagonal to keep. 0 is the main one, and those above it are positive.
     """
-    return _triangle(m, k, operator.ge)
+    return _triangle(m, k, True)
 
 
-def _mirrored(places: Array, period: int, turn: int) -> Array:
-    places = places % max(period, 1)
-    return where(2 * places > turn, turn - places, places)
+def _pairs(given: Any, ndim: int) -> Sequence[Sequence[Any]]:
+    """A pair for each axis, from one number, one pair or a pair for each."""
+    if type(given) is int or type(given) is float:
+        return [(given, given)] * ndim
+    if type(given) in (tuple, list) and len(given) == ndim and all(map(_is_pair, given)):
+        return given
+    return np.broadcast_to(np.array(given, object), (ndim, 2)).tolist()
 
 
-_PADDINGS = {
-    "edge": lambda places, extent: places,
-    "wrap": lambda places, extent: places % extent,
-    "reflect": lambda places, extent: _mirrored(places, 2 * extent - 2, 2 * extent - 2),
-    "symmetric": lambda places, extent: _mirrored(places, 2 * extent, 2 * extent - 1),
-}
+def _is_pair(given: Any) -> bool:
+    return type(given) is tuple and len(given) == 2 and type(given[0]) is type(given[1]) is int
 
 
-@on_operands_gpu
 def pad(
     array: DeviceArray,
     pad_width: Integers | Sequence[Integers],
@@ -207,27 +260,23 @@ def pad(
         mode: "constant", "edge", "reflect", "symmetric" or "wrap". NumPy's others are missing.
         constant_values: what "constant" adds, in any form that `pad_width` takes.
     """
-    x = padded = as_operand(array)
-    if mode != "constant" and mode not in _PADDINGS:
-        raise ValueError(f"mode must be 'constant' or one of {', '.join(map(repr, _PADDINGS))}, not {mode!r}")
-    if mode != "constant" and np.array(constant_values, object).any():
+    x = as_operand(array)
+    if mode != "constant" and mode not in BORDERS:
+        raise ValueError(f"mode must be 'constant' or one of {', '.join(map(repr, BORDERS))}, not {mode!r}")
+    shape, moves, constants = list(x._spec.shape), dict[int, int](), list[Any]()
+    values = _pairs(constant_values, len(shape))
+    if mode != "constant" and any(map(any, values)):
         raise ValueError(f"constant_values has no meaning in mode {mode!r}")
-    widths, values = (
-        np.broadcast_to(np.array(it, object), (x.ndim, 2)) for it in (pad_width, constant_values)
-    )
-    for axis, (before, after) in enumerate(list(map(as_shape, widths))):
-        extent = x.shape[axis]
+    for axis, widths in enumerate(_pairs(pad_width, len(shape))):
+        before, after = as_shape(tuple(widths))
         if not before + after:
             continue
         if mode == "constant":
-            shapes = ((*padded.shape[:axis], width, *x.shape[axis + 1 :]) for width in (before, after))
-            ends = [
-                broadcast_to(full((), it, x.dtype), shape)
-                for it, shape in zip(values[axis], shapes, strict=True)
-            ]
-            padded = concatenate([ends[0], padded, ends[1]], axis)
-        elif not extent:
+            constants += values[axis]
+        elif not shape[axis]:
             raise ValueError(f"the empty axis {axis} of shape {x.shape} can only be padded with a constant")
-        else:
-            padded = take(padded, _PADDINGS[mode](arange(-before, extent + after), extent), axis, mode="clip")
-    return copy(x, c_or_f(x)) if padded is x else padded
+        moves[axis], shape[axis] = before, before + shape[axis] + after
+    for value in constants:
+        if not isinstance(value, NUMBERS):
+            raise TypeError(f"constant_values must be numbers, not {type(value).__name__}")
+    return _shifted(x, tuple(shape), moves, mode, constants) if moves else copy(x, c_or_f(x))

@@ -7,6 +7,7 @@ from types import EllipsisType
 from typing import overload
 
 from rawkern._api.interop.placement import on_operands_gpu
+from rawkern._api.interop.reports import call_and_wait
 from rawkern._api.numpy import elementwise
 from rawkern._api.numpy.creation import as_array_or_number, upload_if_list, zeros
 from rawkern._api.numpy.gathers import take
@@ -14,9 +15,9 @@ from rawkern._api.numpy.masks import find, pack, refuse_traced_shape
 from rawkern._api.numpy.reductions import reduce_by
 from rawkern._api.operands import as_operand, shape_of
 from rawkern._array import Array
-from rawkern._core.dtypes import BOOL, FLOAT64, INT64, check_same_kind, unsigned
+from rawkern._core.dtypes import FLOAT64, INT64, check_same_kind
 from rawkern._dispatch import call
-from rawkern._ops.index import HISTOGRAM, SEARCH
+from rawkern._ops.index import HIGHEST, HISTOGRAM, SEARCH
 from rawkern.typing import ArrayLike, Axes, DeviceArray, Operand, Side
 
 
@@ -127,8 +128,8 @@ def bincount(x: DeviceArray, /, weights: DeviceArray | None = None, minlength: i
 
 
 def _count_bins(x: Array) -> int:
-    """One more than the largest element. Read as unsigned, a negative one is larger still."""
-    highest = int((x if x.dtype == BOOL else x.view(unsigned(x.itemsize))).max())
+    """One more than the largest element."""
+    highest = call_and_wait("reading an array on the host", HIGHEST, (x,))[1] % 2**64
     if x.dtype.kind == "i" and highest >> (8 * x.itemsize - 1):
         raise ValueError(f"bincount takes no negative number, and there is {int(x.min())}")
     return highest + 1

@@ -7,12 +7,11 @@ from typing import NamedTuple, overload
 
 from rawkern._api.interop.placement import on_operands_gpu
 from rawkern._api.numpy.complex_parts import is_complex
-from rawkern._api.numpy.concatenation import concatenate
-from rawkern._api.numpy.creation import empty, full
+from rawkern._api.numpy.creation import empty
 from rawkern._api.numpy.elementwise import where
 from rawkern._api.numpy.gathers import put, take
 from rawkern._api.numpy.masks import compress, find, pack_firsts, refuse_traced_shape
-from rawkern._api.numpy.rearranging import diff
+from rawkern._api.numpy.rearranging import pad
 from rawkern._api.numpy.scans import cumsum
 from rawkern._api.numpy.sorting import argsort, sort
 from rawkern._api.numpy.views import reshape
@@ -102,7 +101,7 @@ def unique(
         put(results[-1], order, cumsum(is_first) - 1, mode="clip")
     if return_counts:
         (starts,) = find(is_first, packed)
-        results.append(diff(concatenate([starts, full(1, x.size)])))
+        results.append(pad(starts[1:], ((0, 1),), constant_values=x.size) - starts)
     return tuple(results) if len(results) > 1 else results[0]
 
 

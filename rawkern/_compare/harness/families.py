@@ -10,7 +10,7 @@ PRECISIONS = ("bf16", "f16", "tf32", "tf32x3", "f32", "f64")
 
 _FIRST_WORDS = {
     "Elementwise, random": ("add", "fused", "uniform", "normal"),
-    "Transposes, gathers": ("transpose", "gather", "concatenate", "mask"),
+    "Transposes, gathers": ("transpose", "gather", "concatenate", "mask", "roll", "triu"),
     "Reductions": ("sum", "var", "argmax", "bincount"),
     "Softmax, norms": ("softmax", "layer", "rms", "cross"),
     "Scans, sorting": ("cumsum", "sort", "topk"),

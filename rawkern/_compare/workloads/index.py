@@ -81,8 +81,20 @@ def _small_parts(generator: rk.random.Generator, small: bool) -> list[rk.Array]:
     return [generator.standard_normal(1000, FLOAT32) for _ in range(12 if small else 500)]
 
 
+def _matrix(generator: rk.random.Generator, small: bool) -> list[rk.Array]:
+    return [generator.standard_normal((40, 40) if small else (8192, 8192), FLOAT32)]
+
+
+def _pairs(generator: rk.random.Generator, small: bool) -> list[rk.Array]:
+    """A matrix, and the rows and columns of random elements."""
+    (x,) = _matrix(generator, small)
+    return [x, *(generator.integers(0, len(x), x.size // 4) for _ in range(2))]
+
+
 def workloads() -> Iterator[Workload]:
     yield Workload("gather-768", _gather, 0)
+    pairs = _beside_peers(lambda xp, x, i, j: x[i, j], _pairs, lambda y, x, i, j: 2 * (y.nbytes + i.nbytes))
+    yield Workload("gather-pairs", pairs, 0)
     yield array_workload(
         "concatenate",
         FLOAT32,
@@ -96,6 +108,8 @@ def workloads() -> Iterator[Workload]:
     yield Workload(
         "concatenate-500", _beside_peers(lambda xp, *parts: xp.concatenate(parts), _small_parts), 0
     )
+    yield Workload("roll-columns", _beside_peers(lambda xp, x: xp.roll(x, 7, 1), _matrix), 0)
+    yield Workload("triu", _beside_peers(lambda xp, x: xp.triu(x), _matrix), 0)
     yield from (_bincount(16, False), _bincount(16, True), _bincount(4096, False))
     yield Workload("mask-select", _beside_peers(lambda xp, x, mask: x[mask], _masked), 0)
     yield Workload(

@@ -1,4 +1,4 @@
-"""The plan for counting, or summing weights, by bin."""
+"""The plans for counting, or summing weights, by bin."""
 
 from rawkern._core.dtypes import BOOL, FLOAT64, UINT32, UINT64
 from rawkern._core.plan import Scalar, View
@@ -6,6 +6,7 @@ from rawkern._plan.builder import PlanBuilder, cdiv, int32, reads, writes
 from rawkern._plan.elementwise.maps import plan_fill
 from rawkern._plan.index.plan import Selection, plan_scatter_add
 from rawkern._plan.layout import index_dtype, vector_width
+from rawkern._plan.reduce.plan import Reduction, plan_reduction
 from rawkern._scalar.term import Term, scalar_graph
 
 THREADS, UNROLL = 1024, 4  # one block on each SM
@@ -13,6 +14,14 @@ THREADS, UNROLL = 1024, 4  # one block on each SM
 COUNT_COPIES, WEIGHT_COPIES = 32, 256
 COPIES_BYTES = 96 * 1024  # of all copies together, which leaves the rest to L1
 BLOCK_ELEMENTS = 2**30  # so that a block's counts fit in 32 bits
+
+
+def plan_highest(plan: PlanBuilder, x: View, report: View) -> None:
+    """Store the bits of a vector's largest integer. Read as unsigned, a negative one is larger still."""
+    highest = plan_reduction(
+        plan, x if x.dtype == BOOL else x.as_bits(), Reduction("max", (0,), False, UINT64)
+    )
+    plan.redirect(highest.slot, report)
 
 
 def plan_histogram(plan: PlanBuilder, totals: View, x: View, weights: View | None = None) -> None:

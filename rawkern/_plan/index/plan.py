@@ -31,7 +31,7 @@ class Selection(NamedTuple):
 class Placed(NamedTuple):
     """What the kernel does for one item."""
 
-    positions: Sequence[Term]  # along each indexed axis of the table, and in its bounds
+    positions: Sequence[Term]  # along each indexed axis of the table, and in bounds unless a number stands in
     is_bad: Term | bool = False  # an index was out of bounds, which is to be reported
     stands_in: Term | bool = False  # `number` takes the place of the element that would be loaded
     number: Term | None = None
@@ -99,7 +99,7 @@ def _store(plan: PlanBuilder, operation: int, table: View, items: View | None, *
     shape = selected_shape(table.spec, [it.spec for it in indices], selection)
     if items:
         items = items.restride(shape, broadcast_strides(items.spec, shape))
-    place = _by_mode(selection.mode, word=None if items else _as_moved(table, operation).dtype)
+    place = _by_mode(selection.mode, word=None if items else as_moved(table, operation).dtype)
     launch_indexed(plan, operation, table, items, shape, indices, selection, place, words=int(not items))
 
 
@@ -138,7 +138,7 @@ def _by_mode(mode: str, *, reports: bool = False, word: DType | None = None) -> 
     return place
 
 
-def _as_moved(view: View, operation: int) -> View:
+def as_moved(view: View, operation: int) -> View:
     """What the kernel takes: bits, except in a float sum, and complex numbers as an axis of two parts."""
     if view.dtype.kind == "c":
         real = view.parts()[0]
@@ -165,7 +165,7 @@ def launch_indexed(
         return
     if table.dtype.kind == "c":
         shape, follows, after = (*shape, 2), (*follows, len(table.shape)), after + 1
-    table, items = _as_moved(table, operation), items and _as_moved(items, operation)
+    table, items = as_moved(table, operation), items and as_moved(items, operation)
     starts = tuple(0 if axis is None or table.shape[axis] == 1 else table.strides[axis] for axis in follows)
     leading = len(shape) - after
     strides = [
