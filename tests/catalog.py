@@ -206,6 +206,15 @@ CASES = {
         ulps=8,
         arch=80,
     ),
+    "complex matmul": same(
+        lambda a, b: ((a + 1j * b) @ (b - 1j * a)).real,
+        "gemm_mma",
+        [((72, 72), F64)] * 2,
+        ("DMMA", "DADD"),
+        ulps=8,
+        arch=80,
+    ),
+    "symmetric matmul": same(lambda a: a.T @ a, "gemm_mma", [((40, 200), F64)], ("DMMA",), ulps=8, arch=80),
     "matrix times vector": same(
         lambda a, b: a @ b, "gemm_thin", [((70, 520), F32), ((520,), F32)], (LOADS, "SHFL"), ulps=8
     ),

@@ -2,19 +2,24 @@
 //
 // The edge is m for a and n for b, and the depth is k. Threads read vectors of WIDTH, along k or along the edge,
 // whichever is faster in memory. In shared memory the panel is converted to Accumulator and has a padded row for each
-// k, from which a thread takes runs of RUN.
+// k, from which a thread takes runs of RUN. With COMPLEX, the two parts of a number are neighbours along the edge, so
+// vectors lie along that even where the threads go along k.
 #pragma once
 #include "lib/base.cuh"
 
-template <class T, class Accumulator, int EDGE, int DEPTH, int THREADS, int RUN, int WIDTH, bool ALONG_K> struct Panel {
+template <class T, class Accumulator, int EDGE, int DEPTH, int THREADS, int RUN, int WIDTH, bool ALONG_K,
+          bool COMPLEX = false>
+struct Panel {
+    static constexpr bool TRANSPOSES = ALONG_K && !COMPLEX;
+    static constexpr int FAST = ALONG_K && COMPLEX ? 1 : WIDTH, SLOW = WIDTH / FAST;  // a vector's extents
     static constexpr int PITCH = EDGE + RUN, SIZE = DEPTH * PITCH;
-    static constexpr int LANES = (ALONG_K ? DEPTH : EDGE) / WIDTH, PASSES = EDGE * DEPTH / (WIDTH * THREADS);
+    static constexpr int LANES = (ALONG_K ? DEPTH : EDGE) / FAST, PASSES = EDGE * DEPTH / (WIDTH * THREADS);
     static_assert(THREADS % LANES == 0 && PASSES > 0);
     using Fetched = Pack<T, WIDTH>;
 
     // Where this thread's vector starts in some pass: along the edge, and along k.
     static DEVICE int2 place(int pass) {
-        const int fast = threadIdx.x % LANES * WIDTH, slow = threadIdx.x / LANES + pass * (THREADS / LANES);
+        const int fast = threadIdx.x % LANES * FAST, slow = (threadIdx.x / LANES + pass * (THREADS / LANES)) * SLOW;
         return ALONG_K ? make_int2(slow, fast) : make_int2(fast, slow);
     }
 
@@ -38,9 +43,9 @@ template <class T, class Accumulator, int EDGE, int DEPTH, int THREADS, int RUN,
 #pragma unroll
             for (int i = 0; i < WIDTH; i++) {
                 values[i] = fetched[pass][i];
-                if (ALONG_K) write(panel, (k + i) * PITCH + at, values[i]);
+                if (TRANSPOSES) write(panel, (k + i) * PITCH + at, values[i]);
             }
-            if (!ALONG_K) store(panel, k * PITCH + at, make_pack<Accumulator, WIDTH>(values));
+            if (!TRANSPOSES) store(panel, k * PITCH + at, make_pack<Accumulator, WIDTH>(values));
         }
     }
 

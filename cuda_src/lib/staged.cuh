@@ -4,19 +4,23 @@
 // along the edge. Each line's 16-byte chunks are permuted, so that no read meets a bank twice. Fragments
 // come by ldmatrix where it can deliver them, and else one by one. Assumes lines aligned to 16 bytes, which
 // for 8-bit integers run along k.
+//
+// With COMPLEX, for float64, the two parts of a number are neighbours along the edge: a line that runs along k holds
+// both, in turn.
 #pragma once
 #include "lib/cp_async.cuh"
 #include "lib/mma.cuh"
 
-template <class T, int EDGE, int THREADS, bool ALONG_K> struct Staged {
+template <class T, int EDGE, int THREADS, bool ALONG_K, bool COMPLEX = false> struct Staged {
     static constexpr int SIZE = sizeof(T), DEPTH = 128 / SIZE, CHUNK = 16 / SIZE, BYTES = EDGE * 128;
-    static constexpr int LINE_BYTES = ALONG_K ? 128 : EDGE * SIZE, LANES = LINE_BYTES / 16;
+    static constexpr int SHARERS = ALONG_K && COMPLEX ? 2 : 1;  // the places along the edge that share a line
+    static constexpr int LINE_BYTES = ALONG_K ? 128 * SHARERS : EDGE * SIZE, LANES = LINE_BYTES / 16;
     static constexpr int LINES_PER_PASS = THREADS / LANES, PASSES = BYTES / (16 * THREADS);
     static constexpr bool BY_MATRICES = SIZE == 2 || (SIZE <= 4 && ALONG_K);
     static_assert(LINE_BYTES % 128 == 0 && THREADS % LANES == 0 && PASSES > 0);
 
     static DEVICE int offset_of(int line, int byte) {
-        return line * LINE_BYTES + (byte ^ (BY_MATRICES ? line & 7 : (line & 3) * 2) * 16);
+        return line * LINE_BYTES + (byte ^ (BY_MATRICES ? line & 7 : SHARERS > 1 ? (line & 1) * 4 : (line & 3) * 2) * 16);
     }
 
     // Starts to copy the part at `source`, with zeros past the `edge` and `depth` left.
@@ -34,7 +38,7 @@ template <class T, int EDGE, int THREADS, bool ALONG_K> struct Staged {
             return;
         }
         // This stays a loop, or the assembler would predicate it, and whole parts would pay for it too.
-        const int rows = min(edge, Index(EDGE)), ks = min(depth, Index(DEPTH));
+        const int rows = min(edge, Index(EDGE)) / SHARERS, ks = min(depth, Index(DEPTH)) * SHARERS;
         const int lines = ALONG_K ? rows : ks, bytes = max(0, min((ALONG_K ? ks : rows) - along, CHUNK)) * SIZE;
 #pragma unroll 1
         for (int line = first; line < BYTES / LINE_BYTES; line += LINES_PER_PASS, source += LINES_PER_PASS * pitch)
@@ -48,12 +52,13 @@ template <class T, int EDGE, int THREADS, bool ALONG_K> struct Staged {
         if (!BY_MATRICES) row += lane / 4;
         else row += 8 * h + (ALONG_K ? lane % 8 : 0);
         const int k = !BY_MATRICES ? lane % 4 : j * CHUNK + (ALONG_K ? 0 : lane % 8);
+        if (SHARERS > 1) return offset_of(row / 2, (2 * k + row % 2) * SIZE);
         return ALONG_K ? offset_of(row, k * SIZE) : offset_of(k, row * SIZE);
     }
 
     // An offset, moved on by whole fragments.
     static DEVICE int moved(int offset, int rows, int ks) {
-        const int line = ALONG_K ? rows : ks, byte = (ALONG_K ? ks : rows) * SIZE;
+        const int line = ALONG_K ? rows / SHARERS : ks, byte = (ALONG_K ? ks * SHARERS : rows) * SIZE;
         return (offset ^ byte % 128) + line * LINE_BYTES + byte / 128 * 128;
     }
 

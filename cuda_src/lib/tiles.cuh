@@ -20,3 +20,11 @@ DEVICE Tile place_tile(uint32 index, const Tiling& tiling) {
     const uint32 height = min(band, rows - top), column = in_band / height;
     return {int32(batch), int32(top + in_band - column * height), int32(column)};
 }
+
+// For a square of `edge` tiles, of which only the lower triangle is wanted. A rectangle of `edge | 1` rows and half as
+// many columns has just so many tiles: those above its diagonal stand for the triangle's lower right corner.
+DEVICE Tile fold_into_triangle(Tile tile, int32 edge) {
+    const int32 spare = 1 - edge % 2;
+    if (tile.row - spare >= tile.column) return {tile.batch, tile.row - spare, tile.column};
+    return {tile.batch, edge - 1 - tile.row, edge - spare - tile.column};
+}

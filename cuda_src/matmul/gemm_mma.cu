@@ -6,16 +6,23 @@
 // once for each column of tiles and b once for each row, mostly from L2. Assumes that each operand is dense
 // along one axis, in lines that are aligned to 16 bytes.
 //
+// With COMPLEX, the matrices are interleaved pairs. Each part of a's rows and of b's columns counts as a row or column
+// of its own, so the extents are doubled, and four sums make one result.
+//
+// With SYMMETRIC, b is the transpose of a. Only the tiles on and below the diagonal are computed, and each is also
+// stored as its mirror image.
+//
 // Constants: split_tf32, A, B, RANK, WIDTH_C, TILE_M, TILE_N, A_ALONG_K, B_ALONG_K, WARP_M, WARP_N, STAGES, PLANES,
-// BLOCKS_PER_SM, and those of the epilogue.
+// BLOCKS_PER_SM, COMPLEX, SYMMETRIC, and those of the epilogue.
 #include "lib/epilogue.cuh"
 #include "lib/staged_product.cuh"
 #include "lib/tiles.cuh"
 #include "lib/offset_calculator.cuh"
 
-using StagedA = Staged<A, TILE_M, THREADS, A_ALONG_K>;
-using StagedB = Staged<B, TILE_N, THREADS, B_ALONG_K>;
-static_assert(is_same<A, B>);
+using StagedA = Staged<A, TILE_M, THREADS, A_ALONG_K, COMPLEX>;
+using StagedB = Staged<B, TILE_N, THREADS, B_ALONG_K, COMPLEX>;
+constexpr int PARTS = COMPLEX ? 2 : 1;
+static_assert(is_same<A, B> && (!SYMMETRIC || TILE_M == TILE_N));
 
 extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS_PER_SM)
 gemm_mma(const A* a, const B* b, targets_of<Outputs> c, sources_of<Extras> extras, ExtraCalc extra_calc,
@@ -23,28 +30,39 @@ gemm_mma(const A* a, const B* b, targets_of<Outputs> c, sources_of<Extras> extra
          Index pitch_b) {
     extern __shared__ __align__(128) uint8 memory[];
     const Index M = extents.rows, N = extents.columns;
-    const Tile tile = place_tile(blockIdx.x, tiling);
+    Tile tile = place_tile(blockIdx.x, tiling);
+    if (SYMMETRIC) tile = fold_into_triangle(tile, (M + TILE_M - 1) / TILE_M);
     const Index top = Index(tile.row) * TILE_M, left = Index(tile.column) * TILE_N;
     BatchStart start;
     locate<RANK>(Index(tile.batch), offset_calc, start);
     const Index K = min(extents.part_depth, extents.depth - start.k);
-    a += start.a + (A_ALONG_K ? top * pitch_a + start.k : start.k * pitch_a + top);
-    b += start.b + (B_ALONG_K ? left * pitch_b + start.k : start.k * pitch_b + left);
+    a += start.a + (A_ALONG_K ? top / PARTS * pitch_a + start.k * PARTS : start.k * pitch_a + top);
+    b += start.b + (B_ALONG_K ? left / PARTS * pitch_b + start.k * PARTS : start.k * pitch_b + left);
 
     // Multiply.
     sum_type<A> acc[ACCUMULATORS];
     multiply_stages<A, StagedA, StagedB>(acc, memory, K, [&](uint32 stage, Index depth) {
         StagedA::fetch(stage, a, pitch_a, M - top, depth);
         StagedB::fetch(stage + StagedA::BYTES, b, pitch_b, N - left, depth);
-        a += StagedA::DEPTH * (A_ALONG_K ? 1 : pitch_a), b += StagedB::DEPTH * (B_ALONG_K ? 1 : pitch_b);
+        a += StagedA::DEPTH * (A_ALONG_K ? PARTS : pitch_a), b += StagedB::DEPTH * (B_ALONG_K ? PARTS : pitch_b);
     });
 
     // Finish and store.
-    const EpilogueParams params = {extras, extra_calc, extra_steps, scalars, tile.batch * M, 0, M, N};
-    c = advance_each(c, tile.batch * M * N);
+    const Index height = M / PARTS;
+    const EpilogueParams params = {extras, extra_calc, extra_steps, scalars, tile.batch * height, 0, height, N};
+    c = advance_each(c, tile.batch * height * N);
 #pragma unroll
     for (int pair = 0; pair < ACCUMULATORS / 2; pair++) {
         const auto [y, x] = pair_in_tile(pair);
-        store_run<WIDTH_C, 2>(c, params, acc + 2 * pair, top + y, left + x);
+        if constexpr (COMPLEX) {
+            // The sums by the other part of a are four lanes away. An even row makes the real part of the result.
+            const A crossed = __shfl_xor_sync(~0u, acc[2 * pair + 1], 4);
+            acc[2 * pair] += y % 2 ? crossed : -crossed;
+            store_run<1, 1>(c, params, acc + 2 * pair, (top + y) / 2, left + x + y % 2);
+        }
+        else store_run<WIDTH_C, 2>(c, params, acc + 2 * pair, top + y, left + x);
+#pragma unroll
+        for (int i = 0; i < 2; i++)
+            if (SYMMETRIC && top != left) store_run<1, 1>(c, params, acc + 2 * pair + i, left + x + i, top + y);
     }
 }

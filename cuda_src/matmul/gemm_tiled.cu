@@ -8,21 +8,30 @@
 // each column of tiles and b once for each row, mostly from L2. Assumes that an operand's WIDTH divides its extent
 // along the axis that it is read along.
 //
+// With COMPLEX, the matrices are interleaved pairs. Each part of a's rows and of b's columns counts as a row or column
+// of its own, so the extents are doubled, and four sums make one result.
+//
 // Constants: A, B, Accumulator, RANK, WIDTH_C, TILE_M, TILE_N, TILE_K, A_ALONG_K, B_ALONG_K, ROWS, COLUMNS, RUN,
-// WIDTH_A, WIDTH_B, BLOCKS_PER_SM, and those of the epilogue.
+// WIDTH_A, WIDTH_B, BLOCKS_PER_SM, COMPLEX, and those of the epilogue.
 #include "lib/epilogue.cuh"
 #include "lib/panel.cuh"
 #include "lib/tiles.cuh"
 #include "lib/offset_calculator.cuh"
 
 constexpr int THREADS_M = TILE_M / ROWS, THREADS_N = TILE_N / COLUMNS, THREADS = THREADS_M * THREADS_N;
-using PanelA = Panel<A, Accumulator, TILE_M, TILE_K, THREADS, RUN, WIDTH_A, A_ALONG_K>;
-using PanelB = Panel<B, Accumulator, TILE_N, TILE_K, THREADS, RUN, WIDTH_B, B_ALONG_K>;
-constexpr int STAGE = PanelA::SIZE + PanelB::SIZE;
+using PanelA = Panel<A, Accumulator, TILE_M, TILE_K, THREADS, RUN, WIDTH_A, A_ALONG_K, COMPLEX>;
+using PanelB = Panel<B, Accumulator, TILE_N, TILE_K, THREADS, RUN, WIDTH_B, B_ALONG_K, COMPLEX>;
+constexpr int STAGE = PanelA::SIZE + PanelB::SIZE, PARTS = COMPLEX ? 2 : 1;
 
 DEVICE void add_outer_product(Accumulator* acc, const Accumulator* from_a, const Accumulator* from_b) {
 #pragma unroll
     for (int at = 0; at < ROWS * COLUMNS; at++) acc[at] += from_a[at / COLUMNS] * from_b[at % COLUMNS];
+}
+
+// Turns two rows of sums, by a's real and by its imaginary parts, into one row of complex numbers.
+DEVICE void join_parts(Accumulator* acc) {
+#pragma unroll
+    for (int j = 0; j < COLUMNS; j += 2) acc[j] -= acc[COLUMNS + j + 1], acc[j + 1] += acc[COLUMNS + j];
 }
 
 extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS_PER_SM)
@@ -81,11 +90,13 @@ gemm_tiled(const A* a, const B* b, targets_of<Outputs> c, sources_of<Extras> ext
     }
 
     // Finish and store.
-    const EpilogueParams params = {extras, extra_calc, extra_steps, scalars, tile.batch * M, 0, M, N};
-    c = advance_each(c, tile.batch * M * N);
+    const Index height = M / PARTS;
+    const EpilogueParams params = {extras, extra_calc, extra_steps, scalars, tile.batch * height, 0, height, N};
+    c = advance_each(c, tile.batch * height * N);
 #pragma unroll
-    for (int i = 0; i < ROWS; i++) {
-        const Index row = top + y + i / RUN * RUN * THREADS_M + i % RUN;
+    for (int i = 0; i < ROWS; i += PARTS) {
+        const Index row = (top + y + i / RUN * RUN * THREADS_M + i % RUN) / PARTS;
+        if (COMPLEX) join_parts(acc + i * COLUMNS);
 #pragma unroll
         for (int j = 0; j < COLUMNS; j += RUN)
             store_run<WIDTH_C, RUN>(c, params, acc + i * COLUMNS + j, row, left + x + j * THREADS_N);

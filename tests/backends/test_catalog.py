@@ -91,7 +91,7 @@ def test_both_twins_compile_to_what_was_meant(name, arch):
         sass = subprocess.run(command, capture_output=True, text=True, check=True).stdout
         assert binary.registers and not binary.local_bytes, backend
         assert not re.search(r"serializ|setmaxnreg", binary.log), backend
-        assert not re.search(r"\b(DADD|DMUL|DFMA|DSETP)\b|\.F64", sass), backend
+        assert "DADD" in CASES[name].sass or not re.search(r"\b(DADD|DMUL|DFMA|DSETP)\b|\.F64", sass), backend
         assert [meant for meant in CASES[name].sass if meant not in sass] == [], backend
 
 

@@ -9,9 +9,21 @@ from rawkern._api.numpy.elementwise import astype, result_type
 from rawkern._api.operands import as_operand, as_out
 from rawkern._api.transforms.fused import Fused
 from rawkern._array import Array
-from rawkern._core.dtypes import BYTES, FLOAT32, HALVES, INTEGERS, as_dtype, check_same_kind
+from rawkern._core.dtypes import (
+    BYTES,
+    COMPLEX64,
+    FLOAT32,
+    FLOAT64,
+    HALVES,
+    INTEGERS,
+    as_dtype,
+    check_same_kind,
+)
+from rawkern._core.options import current_options
 from rawkern._dispatch import call
-from rawkern._ops.matmul import MATMUL, MATMUL_AS
+from rawkern._graph.trace import Tracer, tracing
+from rawkern._ops.matmul import COMPLEX_MATMUL, GRAM, MATMUL, MATMUL_AS, MATMUL_OF_PARTS
+from rawkern._ops.views import TRANSPOSE
 from rawkern._scalar.functions import widened
 from rawkern.typing import DeviceArray, DTypeLike
 
@@ -53,8 +65,35 @@ def matmul(
             return call(MATMUL_AS, (x, y), wide, out=target)
         x, y = converted(x, dtype), converted(y, dtype)
     if x._spec.dtype.kind == "c" or y._spec.dtype.kind == "c":
-        return exactly(_complex_product, x, y, out=target)
+        return _complex_product(x, y, target)
+    if _are_transposes(x, y):
+        return call(GRAM, (x,), out=target)
     return call(MATMUL, (x, y), out=target)
+
+
+def _are_transposes(x: Array, y: Array) -> bool:
+    """Whether they are the same float64 matrices, once transposed. Then the product is symmetric."""
+    first, second = x._spec, y._spec
+    if (
+        first.size != second.size
+        or not 2 <= len(first.shape) == len(second.shape)
+        or first.strides[-2] != second.strides[-1]
+    ):
+        return False
+    flipped = ((*it[:-2], it[-1], it[-2]) for it in (first.shape, first.strides))
+    if (FLOAT64, FLOAT64, first.device, *flipped) != (
+        first.dtype,
+        second.dtype,
+        second.device,
+        second.shape,
+        second.strides,
+    ):
+        return False
+    trace = tracing()
+    if type(x) is not Tracer or type(y) is not Tracer or trace is None:
+        return type(x) is type(y) is Array and trace is None and x._address == y._address
+    made = ((trace.record[trace.node_of(one)], trace.node_of(other)) for one, other in ((x, y), (y, x)))
+    return any(type(entry) is tuple and entry[0].op is TRANSPOSE and entry[1] == node for entry, node in made)
 
 
 def _widens(x: Array, y: Array, out: Array | None, dtype: Any) -> bool:
@@ -64,8 +103,18 @@ def _widens(x: Array, y: Array, out: Array | None, dtype: Any) -> bool:
     return as_dtype(dtype) == FLOAT32 if dtype is not None else out is not None and out.itemsize >= 4
 
 
+def _complex_product(x: Array, y: Array, out: Array | None) -> Array:
+    if current_options().precision != "ieee" and result_type(x, y) == COMPLEX64:
+        return exactly(_by_real_products, x, y, out=out)
+    if not tracing():
+        return call(COMPLEX_MATMUL, (x, y), out=out)
+    x, y = (astype(it, result_type(x, y), copy=False) for it in (x, y))
+    return call(MATMUL_OF_PARTS, (x.real, x.imag, y.real, y.imag), out=out)
+
+
 @Fused
-def _complex_product(a: Any, b: Any) -> Array:
+def _by_real_products(a: Any, b: Any) -> Array:
+    """The way to tf32, as the kernels that take complex64 have no tensor cores."""
     dtype = result_type(a, b)
     a, b = a.astype(dtype), b.astype(dtype)
     return joined(a.real @ b.real - a.imag @ b.imag, a.real @ b.imag + a.imag @ b.real)

@@ -6,7 +6,7 @@ from rawkern._compare.harness.results import Result
 
 MATRICES, CONVOLUTION, ATTENTION = "Matrix products", "Convolution, pools", "Attention"
 HOST, SWEEPS, OTHER = "Host time, transfers", "Size sweeps", "Other"
-PRECISIONS = ("bf16", "f16", "tf32", "tf32x3", "f32", "f64")
+PRECISIONS = ("bf16", "f16", "tf32", "tf32x3", "f32", "f64", "int8")
 
 _FIRST_WORDS = {
     "Elementwise, random": ("add", "fused", "uniform", "normal"),

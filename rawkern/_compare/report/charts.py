@@ -24,7 +24,11 @@ COLOURS = {"cuda": "#2f81d6", "numba": "#e07b1a"}
 INK = "#747e89"
 _PEER_STYLES = (("#2da06a", "^"), ("#a371d9", "D"), (INK, "v"))
 _PRECISION_COLOURS = dict(
-    zip(families.PRECISIONS, ("#a371d9", "#d65c9e", "#2da06a", "#b3961a", "#1c9fb8", "#d9534a"), strict=True)
+    zip(
+        families.PRECISIONS,
+        ("#a371d9", "#d65c9e", "#2da06a", "#b3961a", "#1c9fb8", "#d9534a", "#7a8794"),
+        strict=True,
+    )
 )
 _MARKERS = {families.MATRICES: "o", families.CONVOLUTION: "^", families.ATTENTION: "s"}
 _CLOSE_INTENSITY = 16

@@ -1,5 +1,6 @@
 """The matrix products, each against cuBLAS. Names give M x N x K, and end in "t" where b is transposed."""
 
+import functools
 import itertools
 import math
 from collections.abc import Callable, Iterator, Mapping
@@ -14,10 +15,11 @@ from rawkern._compare.harness.workload import (
     Call,
     Trial,
     Workload,
+    array_workload,
     relative_error,
     tolerance_for,
 )
-from rawkern._core.dtypes import BFLOAT16, FLOAT16, FLOAT32, FLOAT64, DType
+from rawkern._core.dtypes import BFLOAT16, FLOAT16, FLOAT32, FLOAT64, INT8, INT32, DType
 from rawkern._core.plan import View
 from rawkern._core.spec import Shape
 from rawkern._dispatch import call
@@ -145,5 +147,81 @@ def _products() -> Iterator[Product]:
     yield Product(BFLOAT16, cubes[2], mma=True)
 
 
+def _trial(
+    operands: list[Any], installed: Mapping[str, Any], ours: Callable[..., Any], **peers: Callable[..., Any]
+) -> Trial:
+    """Of a product of two matrices. A peer takes its module, and its own arrays."""
+    (a, b), result = operands, ours(*operands)
+    rows, columns = map(_spaced, result.shape)
+
+    def error() -> float:
+        wide = np.result_type(a.dtype, FLOAT64)
+        expected = rk.asnumpy(a[rows]).astype(wide) @ rk.asnumpy(b[:, columns]).astype(wide)
+        found = rk.asnumpy(ours(a, b)[rows, columns])
+        return float(np.linalg.norm(found - expected) / np.linalg.norm(expected))
+
+    calls: dict[str, Call] = {
+        name: functools.partial(function, installed[name], *map(installed[name].from_dlpack, operands))
+        for name, function in peers.items()
+        if name in installed
+    }
+    flops = (8 if a.dtype.kind == "c" else 2) * a.size * b.shape[1]
+    return Trial(lambda: ours(a, b), error, calls, a.nbytes + b.nbytes + result.nbytes, flops)
+
+
+def _by_operator(_: Any, a: Any, b: Any) -> Any:
+    return a @ b
+
+
+def _of_bytes(size: int, transposed: bool) -> Workload:
+    def prepare(small: bool, installed: Mapping[str, Any]) -> Trial:
+        a, b = rk.random.default_rng(0).integers(-128, 128, (2, *[80 if small else size] * 2)).astype(INT8)
+        ours = functools.partial(rk.matmul, dtype=INT32)
+        return _trial(
+            [a, b.T if transposed else b], installed, ours, PyTorch=lambda it, *two: it._int_mm(*two)
+        )
+
+    return Workload(f"matmul-{size}{'t' * transposed}-int8", prepare, tolerance_for(FLOAT64), "PyTorch")
+
+
+def _of_complex(name: str, part: DType, columns: int) -> Workload:
+    def prepare(small: bool, installed: Mapping[str, Any]) -> Trial:
+        size, draw = 48 if small else 4096, rk.random.default_rng(0).standard_normal
+        operands = [draw(it, part) + 1j * draw(it, part) for it in ((size, size), (size, min(columns, size)))]
+        return _trial(operands, installed, rk.matmul, CuPy=_by_operator, PyTorch=_by_operator)
+
+    return Workload(name, prepare, tolerance_for(part), "CuPy")
+
+
+def _symmetric(size: int) -> Workload:
+    """Its operations are counted as for the whole product."""
+
+    def prepare(small: bool, installed: Mapping[str, Any]) -> Trial:
+        a = rk.random.default_rng(0).standard_normal((72 if small else size,) * 2)
+        return _trial([a.T, a], installed, rk.matmul, CuPy=_by_operator, PyTorch=_by_operator)
+
+    return Workload(f"matmul-symmetric-{size}-f64", prepare, tolerance_for(FLOAT64), "CuPy")
+
+
+def _row_dots(name: str, subscripts: str, shapes: list[Shape]) -> Workload:
+    return array_workload(
+        name,
+        FLOAT32,
+        shapes,
+        [(100, *shape[1:]) for shape in shapes],
+        functools.partial(rk.einsum, subscripts),
+        functools.partial(np.einsum, subscripts),
+        dict.fromkeys(("CuPy", "PyTorch"), lambda module, *operands: module.einsum(subscripts, *operands)),
+        slices=[0] * (len(shapes) + 1),
+    )
+
+
 def workloads() -> Iterator[Workload]:
-    return (product.workload() for product in _products())
+    yield from (product.workload() for product in _products())
+    yield from (_of_bytes(8192, transposed) for transposed in (False, True))
+    yield _of_complex("matmul-complex-4096-f32", FLOAT32, 4096)
+    yield _of_complex("matmul-complex-4096-f64", FLOAT64, 4096)
+    yield _of_complex("matmul-complex-4096x1x4096-f64", FLOAT64, 1)
+    yield _symmetric(4096)
+    yield _row_dots("matmul-einsum-rows-f32", "ij,ij->i", [(2**22, 16)] * 2)
+    yield _row_dots("matmul-einsum-forms-f32", "bi,bij,bj->b", [(2**22, 4), (2**22, 4, 4), (2**22, 4)])

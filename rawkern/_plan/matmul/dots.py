@@ -45,8 +45,10 @@ def suits_dots(product: Product) -> bool:
     rows, columns, depth = product.extents
     if product.epilogue.extras or product.epilogue.second:
         return False
+    if product.dtype.kind == "c" and suits_thin(product.in_parts()):  # which needs no second launch
+        return False
     has_vector = least(rows, columns) == 1
-    if rows * columns == 1 or (has_vector and depth <= MAX_SHORT_DEPTH):
+    if product.dtype.kind != "c" and (rows * columns == 1 or (has_vector and depth <= MAX_SHORT_DEPTH)):
         return True
     if not product.batch or math.prod(product.batch) < MIN_BATCH or suits_thin(product):
         return False

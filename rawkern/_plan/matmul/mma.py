@@ -4,12 +4,13 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from rawkern._core.device import DeviceInfo
+from rawkern._core.dtypes import part_of
 from rawkern._core.plan import Scalar
-from rawkern._plan.builder import PlanBuilder, cdiv, reads, writes
+from rawkern._plan.builder import PlanBuilder, cdiv, writes
 from rawkern._plan.layout import index_dtype
 from rawkern._plan.matmul.cost import Cost, choose
 from rawkern._plan.matmul.operands import SPLIT_TF32, aligned, fastest_last, pitch_of
-from rawkern._plan.matmul.product import Product
+from rawkern._plan.matmul.product import Product, reads_parts
 from rawkern._plan.matmul.split import split_k
 
 LINE_BYTES = 128  # of k, in one stage
@@ -41,7 +42,7 @@ RATES = {(1, 1): 2200, (2, 1): 1100, (4, 1): 450, (4, 2): 130, (8, 1): 120}  # m
 
 
 def _costs(device: DeviceInfo, product: Product) -> dict[Tiling, Cost]:
-    kind = product.dtype.itemsize, product.planes
+    kind = part_of(product.dtype).itemsize, product.planes
 
     def cost(tiling: Tiling) -> Cost:
         tile_m, tile_n, *_, speed = tiling
@@ -53,10 +54,11 @@ def _costs(device: DeviceInfo, product: Product) -> dict[Tiling, Cost]:
 
 
 def launch_mma(plan: PlanBuilder, product: Product) -> None:
-    a, b = (aligned(plan, view, product.dtype) for view in (product.a, product.b))
+    a = aligned(plan, product.a, product.dtype)
+    b = a if product.symmetric else aligned(plan, product.b, product.dtype)
     tiling, chunk = choose(plan.device, product, _costs(plan.device, product))
     tile_m, tile_n, warp_m, warp_n, stages, blocks_per_sm, _ = tiling
-    pitch_a, pitch_b = (pitch_of(fastest_last(view)) for view in (a, b))
+    pitch_a, pitch_b = (product.parts * pitch_of(fastest_last(view)) for view in (a, b))
     with split_k(plan, replace(product, a=a, b=b), chunk) as part:
         # A pointer steps over a whole tile, even one that reaches past the operand.
         reach = max(pitch_a, pitch_b) * max(tile_m, tile_n)
@@ -71,12 +73,14 @@ def launch_mma(plan: PlanBuilder, product: Product) -> None:
             "STAGES": stages,
             "PLANES": part.planes,
             "BLOCKS_PER_SM": blocks_per_sm,
+            "COMPLEX": part.parts > 1,
+            "SYMMETRIC": part.symmetric,
         }
         arguments |= {"pitch_a": Scalar(pitch_a, index), "pitch_b": Scalar(pitch_b, index)}
         plan.launch(
             "gemm_mma",
             constants,
-            {"a": reads(a), "b": reads(b), "c": [*map(writes, part.outputs)], **arguments},
+            {"a": reads_parts(a), "b": reads_parts(b), "c": [*map(writes, part.outputs)], **arguments},
             grid=part.tile_count(tile_m, tile_n),
             threads=32 * (tile_m // warp_m) * (tile_n // warp_n),
             shared_bytes=tiling.shared_bytes(),

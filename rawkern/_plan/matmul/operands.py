@@ -59,7 +59,7 @@ def aligned_copy(plan: PlanBuilder, view: View, dtype: DType) -> View:
     """Copy a batch into padded rows. A matrix that is broadcast is copied once."""
     source = _distinct(view)
     copy = allocate_rows(plan, source.shape, dtype)
-    if source.dtype == dtype and source.strides[-1] == 1:
+    if source.dtype == dtype and source.strides[-1] == 1 and dtype.kind != "c":
         _pad_rows(plan, copy, source)
     else:
         plan_copy(plan, copy, source)

@@ -1,13 +1,15 @@
 """Plans for `matmul` and `linear`: NumPy's rules, the epilogue, and the choice of kernel."""
 
 import math
+from dataclasses import replace
 
 from rawkern._core import dtypes
 from rawkern._core.device import DeviceInfo
-from rawkern._core.dtypes import BYTES, FLOAT32, FLOAT64, HALVES, DType
+from rawkern._core.dtypes import BYTES, COMPLEX128, FLOAT32, FLOAT64, HALVES, DType
 from rawkern._core.plan import View
 from rawkern._core.spec import Shape, broadcast_shapes
 from rawkern._plan.builder import PlanBuilder
+from rawkern._plan.elementwise.maps import plan_converted, plan_map
 from rawkern._plan.epilogue import Activation, Epilogue, broadcast, trace_epilogue
 from rawkern._plan.matmul.dots import launch_dots, suits_dots
 from rawkern._plan.matmul.mma import launch_mma
@@ -16,6 +18,7 @@ from rawkern._plan.matmul.product import Product, accumulator_dtype_for, runs_al
 from rawkern._plan.matmul.thin import launch_thin, suits_thin
 from rawkern._plan.matmul.tiled import launch_tiled
 from rawkern._plan.matmul.wgmma import launch_wgmma, suits_wgmma
+from rawkern._scalar.term import scalar_graph
 
 MIN_MULTIPLIES = 32**3  # in one matrix: below it, a tensor core's tile is nearly all padding
 MIN_COPIED_EXTENT = 16  # a thinner product would spend more on copying an operand than on multiplying
@@ -35,6 +38,40 @@ def plan_matmul_as(
     return plan_biased(plan, a, b, None, None, then=then, result_dtype=dtype)
 
 
+def plan_gram(plan: PlanBuilder, a: View, *, then: Epilogue | None = None) -> View:
+    """Plan `then(a @ a.mT)`."""
+    return plan_biased(plan, a, transposed(a), None, None, then=then, symmetric=True)
+
+
+def plan_complex_matmul(plan: PlanBuilder, a: View, b: View) -> View:
+    """Plan a complex product. The kernels load each number whole, so it must be aligned to its size."""
+    dtype = dtypes.result_type(a.dtype, b.dtype)
+    a, b = (
+        it if it.dtype == dtype and it.spec.align >= dtype.itemsize else plan_converted(plan, it, dtype)
+        for it in (a, b)
+    )
+    return plan_matmul(plan, a, b)
+
+
+def plan_matmul_of_parts(plan: PlanBuilder, *parts: View) -> View:
+    """Plan a complex product from each operand's real and imaginary part, as a fused function holds them."""
+
+    def interleaved(real: View, imag: View) -> View:
+        dtype = dtypes.result_type(real.dtype, dtypes.COMPLEX64)
+        follows = (imag.slot, imag.offset - real.offset, imag.strides) == (
+            real.slot,
+            real.dtype.itemsize,
+            real.strides,
+        )
+        if follows and not any(it % 2 for it in real.strides):
+            return real.restride(real.shape, tuple(it // 2 for it in real.strides), dtype=dtype)
+        whole = plan.allocate(real.shape, dtype)
+        plan_map(plan, scalar_graph(list, [real.dtype] * 2), [real, imag], whole.parts())
+        return whole
+
+    return plan_complex_matmul(plan, interleaved(*parts[:2]), interleaved(*parts[2:]))
+
+
 def plan_biased(
     plan: PlanBuilder,
     a: View,
@@ -44,6 +81,7 @@ def plan_biased(
     *,
     then: Epilogue | None = None,
     result_dtype: DType | None = None,
+    symmetric: bool = False,
 ) -> View:
     """Plan `then(activation(a @ b + bias))`."""
     batch, rows, columns = _result_axes(a.shape, b.shape)
@@ -57,9 +95,14 @@ def plan_biased(
             ) from None
     result_dtype = dtype if result_dtype is None else result_dtype
     accumulator_dtype = accumulator_dtype_for(result_dtype, depth)
-    epilogue = trace_epilogue(accumulator_dtype, result_dtype, bias, activation).followed_by(then)
-    result = plan.allocate(shape, epilogue.dtype)
-    epilogue.check(result)
+    epilogue = trace_epilogue(accumulator_dtype, dtypes.part_of(result_dtype), bias, activation).followed_by(
+        then
+    )
+    if dtype.kind == "c":  # which has no epilogue
+        result = plan.allocate(shape, dtype)
+    else:
+        result = plan.allocate(shape, epilogue.dtype)
+        epilogue.check(result)
     if 0 in shape:
         return result
 
@@ -76,20 +119,24 @@ def plan_biased(
     product = Product(a, transposed(b), c, dtype, accumulator_dtype, epilogue, precision).folded()
     if suits_dots(product):
         launch_dots(plan, product)
-    elif suits_thin(product):
+        return result
+    product = product.in_parts()
+    if suits_thin(product):
         launch_thin(plan, product)
     elif not _suits_tensor_cores(plan.device, product):
         launch_tiled(plan, product)
     elif suits_wgmma(plan.device, product):
         launch_wgmma(plan, product)
     else:
-        launch_mma(plan, product)
+        # Only float64's tiles are all square. Folding a batch into the rows leaves no symmetry.
+        by_triangle = symmetric and dtype == FLOAT64 and product.extents[0] == product.extents[1]
+        launch_mma(plan, replace(product, symmetric=by_triangle))
     return result
 
 
 def _suits_tensor_cores(device: DeviceInfo, product: Product) -> bool:
     of_bytes = product.dtype in BYTES and product.accumulator_dtype.itemsize == 4
-    allowed = of_bytes or product.dtype in (*HALVES, FLOAT64) or product.precision != "ieee"
+    allowed = of_bytes or product.dtype in (*HALVES, FLOAT64, COMPLEX128) or product.precision != "ieee"
     if not allowed or device.arch < 80 or math.prod(product.extents) < MIN_MULTIPLIES:
         return False
     in_place = all(

@@ -5,10 +5,10 @@ from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, replace
 
 from rawkern._core.dtypes import BOOL, INT32, UINT32, UINT64, DType, compute_dtype, is_float, part_of
-from rawkern._core.plan import View
+from rawkern._core.plan import Access, View
 from rawkern._core.sizes import gcd, least
-from rawkern._core.spec import Shape
-from rawkern._plan.builder import Parameter, cdiv, struct
+from rawkern._core.spec import Shape, dense_strides
+from rawkern._plan.builder import Parameter, cdiv, reads, struct
 from rawkern._plan.epilogue import Epilogue
 from rawkern._plan.layout import axes_of, merge, offset_calculator, vector_width
 
@@ -34,6 +34,14 @@ def transposed(view: View) -> View:
     return view.restride(shape, strides)
 
 
+def reads_parts(operand: View) -> Access:
+    """Pass an operand, and a complex one as real numbers."""
+    if operand.dtype.kind != "c":
+        return reads(operand)
+    real = operand.parts()[0]
+    return reads(real.restride((*real.shape, 2), (*real.strides, 1)))
+
+
 def accumulator_dtype_for(dtype: DType, depth: int) -> DType:
     """Choose the dtype in which to add up `depth` terms.
 
@@ -55,6 +63,9 @@ class Product:
     """`c[..., m, n] = epilogue(sum(a[..., m, :] * b[..., n, :]), extras[..., m, n])`.
 
     So b is held transposed, and the two operands are alike. c is dense, with the same batch axes.
+
+    To the kernels, a complex product is a real one with a row for each part of a's rows, and a column for
+    each part of b's columns. They join each four sums as they store them. `in_parts` gives that form.
     """
 
     a: View
@@ -65,6 +76,7 @@ class Product:
     epilogue: Epilogue
     precision: str = "ieee"  # of float32
     chunk: int | None = None  # the values of k in one part, if the first batch axis counts parts of k
+    symmetric: bool = False  # b is a, and only one triangle of tiles is computed
 
     @property
     def outputs(self) -> list[View]:
@@ -79,6 +91,22 @@ class Product:
     def planes(self) -> int:
         """The tf32 values that stand for one element."""
         return 2 if self.precision == "tf32x3" else 1
+
+    @property
+    def parts(self) -> int:
+        """The rows that a kernel sees for each of c's."""
+        return 2 if self.dtype.kind == "c" != self.c.dtype.kind else 1
+
+    def in_parts(self) -> "Product":
+        """With a complex c as real numbers, twice as many to a row."""
+        if self.dtype.kind != "c":
+            return self
+        shape = (*self.c.shape[:-1], 2 * self.c.shape[-1])
+        return replace(self, c=self.c.restride(shape, dense_strides(shape), dtype=part_of(self.dtype)))
+
+    def steps(self, operand: View, index: DType) -> Parameter:
+        """An operand's strides in real numbers: to the next row that a kernel sees, and along k."""
+        return struct(index, edge=operand.strides[-2], k=self.parts * operand.strides[-1])
 
     @property
     def nbytes(self) -> int:
@@ -101,11 +129,11 @@ class Product:
     @property
     def extents(self) -> tuple[int, int, int]:
         """M, N and K."""
-        return self.c.shape[-2], self.c.shape[-1], self.a.shape[-1]
+        return self.parts * self.c.shape[-2], self.c.shape[-1], self.a.shape[-1]
 
     @property
     def multiplies(self) -> int:
-        return self.c.spec.size * max(self.a.shape[-1], 1)
+        return self.parts * self.c.spec.size * max(self.a.shape[-1], 1)
 
     def folded(self) -> "Product":
         """Fold the last batch axes into the rows, where they share b and follow on in memory."""
@@ -123,9 +151,14 @@ class Product:
         b = self.b.restride(*(axes[:-3] + axes[-2:] for axes in (self.b.shape, self.b.strides)))
         return replace(self, a=a, b=b, c=c).folded()
 
-    def tile_count(self, tile_m: int, tile_n: int) -> int:
+    def tiles(self, tile_m: int, tile_n: int) -> tuple[int, int]:
+        """The rows and columns of one matrix's tiles. A triangle of them is folded into a rectangle."""
         rows, columns, _ = self.extents
-        return math.prod(self.batch) * cdiv(rows, tile_m) * cdiv(columns, tile_n)
+        down, across = cdiv(rows, tile_m), cdiv(columns, tile_n)
+        return (down // 2 * 2 + 1, cdiv(down, 2)) if self.symmetric else (down, across)
+
+    def tile_count(self, tile_m: int, tile_n: int) -> int:
+        return math.prod((*self.batch, *self.tiles(tile_m, tile_n)))
 
     def common_parameters(
         self, index: DType, run: int, tile_m: int, tile_n: int, batch_strides: Sequence[Shape] = ()
@@ -138,23 +171,22 @@ class Product:
         rows, columns, depth = self.extents
         width = gcd(run, columns, self.epilogue.widest(self.c))
         first_k = (self.chunk or 0, *(0 for _ in self.batch))
-        strides = [*(batch_strides or (self.a.strides, self.b.strides)), first_k]
+        given = batch_strides or (self.a.strides, self.b.strides)
+        strides = [*(tuple(self.parts * it for it in each) for each in given), first_k]
         axes = merge(axes_of(self.batch, strides, reversed(range(len(self.batch)))), 3)
         constants, arguments = self.epilogue.parameters(self.c, index, width)
         constants |= {
-            "A": self.a.dtype,
-            "B": self.b.dtype,
+            "A": part_of(self.a.dtype),
+            "B": part_of(self.b.dtype),
             "Index": index,
             "RANK": len(axes),
             "WIDTH_C": width,
             "A_ALONG_K": runs_along_k(self.a),
             "B_ALONG_K": runs_along_k(self.b),
         }
-        down = cdiv(rows, tile_m)
+        down, across = self.tiles(tile_m, tile_n)
         return constants, arguments | {
             "offset_calc": offset_calculator(axes, index),
-            "tiling": struct(
-                INT32, rows=down, columns=cdiv(columns, tile_n), band=least(down, cdiv(BAND, tile_m))
-            ),
+            "tiling": struct(INT32, rows=down, columns=across, band=least(down, cdiv(BAND, tile_m))),
             "extents": struct(index, rows=rows, columns=columns, depth=depth, part_depth=self.chunk or depth),
         }

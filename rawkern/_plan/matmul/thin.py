@@ -1,11 +1,11 @@
 """Launching `gemm_thin`, for a product with a few rows or a few columns, whose time goes to memory."""
 
-from rawkern._core.dtypes import HALVES
+from rawkern._core.dtypes import HALVES, part_of
 from rawkern._core.sizes import least, most
-from rawkern._plan.builder import PlanBuilder, cdiv, next_power_of_two, reads, struct, writes
+from rawkern._plan.builder import PlanBuilder, cdiv, next_power_of_two, writes
 from rawkern._plan.layout import index_dtype
 from rawkern._plan.matmul.cost import Cost, choose
-from rawkern._plan.matmul.product import Product, row_width, runs_along_k, transposed
+from rawkern._plan.matmul.product import Product, reads_parts, row_width, runs_along_k, transposed
 from rawkern._plan.matmul.split import split_k
 
 MAX_ROWS, MAX_HALF_ROWS = 8, 4  # past that, tiles or tensor cores are faster
@@ -26,9 +26,12 @@ def suits_thin(product: Product) -> bool:
 def launch_thin(plan: PlanBuilder, product: Product) -> None:
     swap_ab = product.extents[1] < product.extents[0]
     few, many = (product.b, product.a) if swap_ab else (product.a, product.b)
-    rows, along_k, depth = next_power_of_two(few.shape[-2]), runs_along_k(many), few.shape[-1]
+    rows, along_k, depth = next_power_of_two(product.parts * few.shape[-2]), runs_along_k(many), few.shape[-1]
     room = min(ACCUMULATOR_BYTES // (rows * product.accumulator_dtype.itemsize), LOADS)
-    if along_k:
+    if product.parts > 1:  # a load is one complex number
+        columns, width = least(room, next_power_of_two(2 * many.shape[-2])) if along_k else 2, 2
+        step = (2 * LOADS if rows < MAX_ROWS else LOADS) // columns
+    elif along_k:
         columns, width = least(room, next_power_of_two(many.shape[-2])), min(row_width(many), 8)
         step = width
     else:
@@ -40,7 +43,7 @@ def launch_thin(plan: PlanBuilder, product: Product) -> None:
         tile_m, tile_n = (edge, rows) if swap_ab else (rows, edge)
         # A block draws about 16 bytes a cycle, while all its threads have work.
         working = least(most(depth / (group_size * step), 1 / group_size), 1.0)
-        rate = rows * working * 16 / many.dtype.itemsize
+        rate = rows * working * 16 / part_of(many.dtype).itemsize
         return Cost(tile_m, tile_n, BLOCKS_PER_SM * plan.device.sm_count, rate, 1000)
 
     costs = {group_size: cost(group_size) for group_size in GROUP_SIZES[along_k]}
@@ -48,30 +51,30 @@ def launch_thin(plan: PlanBuilder, product: Product) -> None:
     tile_m, tile_n, *_ = costs[group_size]
     with split_k(plan, product, chunk) as part:
         index = index_dtype(part.views, *part.extents)
-        strides = [view.strides for view in ((part.b, part.a) if swap_ab else (part.a, part.b))]
+        operands = (part.b, part.a) if swap_ab else (part.a, part.b)
+        strides = [view.strides for view in operands]
         constants, arguments = part.common_parameters(index, 1, tile_m, tile_n, strides)
         del constants["WIDTH_C"], constants["A_ALONG_K"]
         constants |= {
-            "A": few.dtype,
-            "B": many.dtype,
+            "A": part_of(few.dtype),
+            "B": part_of(many.dtype),
             "Accumulator": part.accumulator_dtype,
             "B_ALONG_K": along_k,
             "ROWS": rows,
             "COLUMNS": columns,
             "DEPTH": step,
-            "WIDTH_A": min(row_width(few), step),
+            "WIDTH_A": 2 if part.parts > 1 else min(row_width(few), step),
             "WIDTH_B": width,
             "THREADS_PER_COLUMN": group_size,
             "THREADS": THREADS,
             "SWAP_AB": swap_ab,
+            "COMPLEX": part.parts > 1,
         }
-        arguments["strides_a"], arguments["strides_b"] = (
-            struct(index, edge=each[-2], k=each[-1]) for each in strides
-        )
+        arguments["strides_a"], arguments["strides_b"] = (part.steps(view, index) for view in operands)
         plan.launch(
             "gemm_thin",
             constants,
-            {"a": reads(few), "b": reads(many), "c": [*map(writes, part.outputs)], **arguments},
+            {"a": reads_parts(few), "b": reads_parts(many), "c": [*map(writes, part.outputs)], **arguments},
             grid=part.tile_count(tile_m, tile_n),
             threads=THREADS,
             shared_bytes=min(group_size, THREADS // 32) * tile_m * tile_n * part.accumulator_dtype.itemsize,

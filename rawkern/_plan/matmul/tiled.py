@@ -4,10 +4,10 @@ from typing import NamedTuple
 
 from rawkern._core.plan import View
 from rawkern._core.spec import VECTOR_BYTES
-from rawkern._plan.builder import PlanBuilder, cdiv, reads, struct, writes
+from rawkern._plan.builder import PlanBuilder, cdiv, writes
 from rawkern._plan.layout import index_dtype
 from rawkern._plan.matmul.cost import Cost, choose
-from rawkern._plan.matmul.product import Product, row_width, runs_along_k, transposed
+from rawkern._plan.matmul.product import Product, reads_parts, row_width, runs_along_k, transposed
 from rawkern._plan.matmul.split import split_k
 
 
@@ -59,10 +59,12 @@ def _launch(plan: PlanBuilder, product: Product, tiling: Tiling, work: int) -> N
 
     def width(operand: View, edge: int) -> int:
         allowed = row_width(operand if runs_along_k(operand) else transposed(operand))
+        if product.parts > 1:  # whole numbers, side by side along the edge
+            allowed = 2 if runs_along_k(operand) else 2 * allowed
         return min(allowed, run, edge * tile_k // tiling.threads)
 
     # A pointer steps over a whole panel, even one that reaches past the operand.
-    steps = (abs(view.strides[-1]) * tile_k for view in (a, b))
+    steps = (abs(view.strides[-1]) * product.parts * tile_k for view in (a, b))
     index = index_dtype(product.views, *product.extents, *steps)
     constants, arguments = product.common_parameters(index, run, tile_m, tile_n)
     constants |= {
@@ -76,18 +78,18 @@ def _launch(plan: PlanBuilder, product: Product, tiling: Tiling, work: int) -> N
         "BLOCKS_PER_SM": blocks_per_sm,
         "WIDTH_A": width(a, tile_m),
         "WIDTH_B": width(b, tile_n),
+        "COMPLEX": product.parts > 1,
     }
-    strides_a, strides_b = (struct(index, edge=view.strides[-2], k=view.strides[-1]) for view in (a, b))
     plan.launch(
         "gemm_tiled",
         constants,
         {
-            "a": reads(a),
-            "b": reads(b),
+            "a": reads_parts(a),
+            "b": reads_parts(b),
             "c": [*map(writes, product.outputs)],
             **arguments,
-            "strides_a": strides_a,
-            "strides_b": strides_b,
+            "strides_a": product.steps(a, index),
+            "strides_b": product.steps(b, index),
         },
         grid=product.tile_count(tile_m, tile_n),
         threads=tiling.threads,

@@ -2,7 +2,8 @@
 
 The edge is m for a and n for b, and the depth is k. Threads read vectors of WIDTH, along k or along the edge,
 whichever is faster in memory. In shared memory the panel is converted to Accumulator and has a padded row for
-each k, from which a thread takes runs of RUN.
+each k, from which a thread takes runs of RUN. With COMPLEX, the two parts of a number are neighbours along
+the edge, so vectors lie along that even where the threads go along k.
 """
 
 from typing import NamedTuple
@@ -50,9 +51,11 @@ def make_panel(
     RUN: int,
     WIDTH: int,
     ALONG_K: bool,
+    COMPLEX: bool = False,
 ) -> Panel:
-    PITCH = EDGE + RUN
-    LANES, PASSES = (DEPTH if ALONG_K else EDGE) // WIDTH, EDGE * DEPTH // (WIDTH * THREADS)
+    PITCH, TRANSPOSES = EDGE + RUN, ALONG_K and not COMPLEX
+    FAST, SLOW = (1, WIDTH) if ALONG_K and COMPLEX else (WIDTH, 1)  # a vector's extents
+    LANES, PASSES = (DEPTH if ALONG_K else EDGE) // FAST, EDGE * DEPTH // (WIDTH * THREADS)
     assert THREADS % LANES == 0 and PASSES > 0
     Value = compute_type(T)
 
@@ -60,7 +63,7 @@ def make_panel(
     def place(turn: int) -> tuple[int, int]:
         """Where this thread's vector starts in some pass: along the edge, and along k."""
         slow, lane = split(cuda.threadIdx.x, LANES)
-        fast, slow = int32(lane * WIDTH), int32(slow + turn * (THREADS // LANES))
+        fast, slow = int32(lane * FAST), int32((slow + turn * (THREADS // LANES)) * SLOW)
         return (slow, fast) if ALONG_K else (fast, slow)
 
     @device
@@ -83,9 +86,9 @@ def make_panel(
             at, k = place(turn)
             for i in unrolled(WIDTH):
                 values[i] = Accumulator(fetched[turn][i])
-                if ALONG_K:
+                if TRANSPOSES:
                     write(panel, (k + i) * PITCH + at, values[i])
-            if not ALONG_K:
+            if not TRANSPOSES:
                 store(panel, k * PITCH + at, make_pack(Accumulator, values, WIDTH))
 
     @device

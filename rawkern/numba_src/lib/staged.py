@@ -4,6 +4,9 @@ The edge is m for a and n for b. A stage keeps the operand's own layout, in line
 along the edge. Each line's 16-byte chunks are permuted, so that no read meets a bank twice. Fragments
 come by ldmatrix where it can deliver them, and else one by one. Assumes lines aligned to 16 bytes, which
 for 8-bit integers run along k.
+
+With COMPLEX, for float64, the two parts of a number are neighbours along the edge: a line that runs along k
+holds both, in turn.
 """
 
 from typing import NamedTuple
@@ -42,19 +45,20 @@ def _by_matrices(T: Type, ALONG_K: bool) -> bool:
 
 
 @reused
-def make_offset_of(T: Type, EDGE: int, ALONG_K: bool) -> Function:
-    LINE_BYTES, BY_MATRICES = 128 if ALONG_K else EDGE * size_of(T), _by_matrices(T, ALONG_K)
+def make_offset_of(T: Type, EDGE: int, ALONG_K: bool, SHARERS: int = 1) -> Function:
+    LINE_BYTES = 128 * SHARERS if ALONG_K else EDGE * size_of(T)
+    MASK, APART = (7, 1) if _by_matrices(T, ALONG_K) else (1, 4) if SHARERS > 1 else (3, 2)
 
     @device
     def offset_of(line: int, byte: int) -> int:
-        return int32(line * LINE_BYTES + (byte ^ (line & 7 if BY_MATRICES else (line & 3) * 2) * 16))
+        return int32(line * LINE_BYTES + (byte ^ (line & MASK) * APART * 16))
 
     return offset_of
 
 
 @reused
 def make_staged(
-    T: Type, Index: Type, EDGE: int, THREADS: int, ALONG_K: bool, IS_B: bool, ROWS: int
+    T: Type, Index: Type, EDGE: int, THREADS: int, ALONG_K: bool, IS_B: bool, ROWS: int, COMPLEX: bool = False
 ) -> Staged:
     """The copies and fragment loads for one operand's part of a stage.
 
@@ -62,12 +66,13 @@ def make_staged(
     """
     SIZE, Fragment = size_of(T), fragment_type(T)
     DEPTH, CHUNK, BYTES = 128 // SIZE, 16 // SIZE, EDGE * 128
-    LINE_BYTES = 128 if ALONG_K else EDGE * SIZE
+    SHARERS = 2 if ALONG_K and COMPLEX else 1  # the places along the edge that share a line
+    LINE_BYTES = 128 * SHARERS if ALONG_K else EDGE * SIZE
     LANES, PASSES = LINE_BYTES // 16, BYTES // (16 * THREADS)
     LINES_PER_PASS, BY_MATRICES = THREADS // LANES, _by_matrices(T, ALONG_K)
     assert LINE_BYTES % 128 == 0 and THREADS % LANES == 0 and PASSES > 0
 
-    offset_of = make_offset_of(T, EDGE, ALONG_K)
+    offset_of = make_offset_of(T, EDGE, ALONG_K, SHARERS)
 
     @device
     def fetch(stage: int, source: Pointer, pitch: int, edge: int, depth: int) -> None:
@@ -84,6 +89,8 @@ def make_staged(
             return
         # This stays a loop, or the assembler would predicate it, and whole parts would pay for it too.
         rows, ks = int32(min(edge, Index(EDGE))), int32(min(depth, Index(DEPTH)))
+        if SHARERS > 1:
+            rows, ks = int32(rows >> 1), int32(2 * ks)
         line, (lines, length) = first, (rows, ks) if ALONG_K else (ks, rows)
         count = int32(max(int32(0), min(int32(length - along), int32(CHUNK))) * SIZE)
         while line < BYTES // LINE_BYTES:
@@ -102,12 +109,14 @@ def make_staged(
             row, k = row + 8 * h + (lane & 7), j * CHUNK
         else:
             row, k = row + 8 * h, j * CHUNK + (lane & 7)
+        if SHARERS > 1:
+            row, k = row >> 1, 2 * k + (row & 1)
         return offset_of(row, k * SIZE) if ALONG_K else offset_of(k, row * SIZE)
 
     @device
     def moved(offset: int, rows: int, ks: int) -> int:
         """An offset, moved on by whole fragments."""
-        line, byte = (rows, ks * SIZE) if ALONG_K else (ks, rows * SIZE)
+        line, byte = (rows // SHARERS, ks * SHARERS * SIZE) if ALONG_K else (ks, rows * SIZE)
         return int32(offset ^ byte % 128) + line * LINE_BYTES + byte // 128 * 128
 
     @device

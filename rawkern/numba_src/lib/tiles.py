@@ -39,3 +39,16 @@ def place_tile(index: int, tiling: Group) -> Tile:
     top = bands * band
     column, down = split(in_band, min(band, int32(rows - top)))
     return Tile(batch, int32(top + down), column)
+
+
+@device
+def fold_into_triangle(tile: Tile, edge: int) -> Tile:
+    """For a square of `edge` tiles, of which only the lower triangle is wanted.
+
+    A rectangle of `edge | 1` rows and half as many columns has just so many tiles: those above its diagonal
+    stand for the triangle's lower right corner.
+    """
+    spare = 1 - (edge & 1)
+    if int32(tile.row - spare) >= tile.column:
+        return Tile(tile.batch, int32(tile.row - spare), tile.column)
+    return Tile(tile.batch, int32(edge - 1 - tile.row), int32(edge - spare - tile.column))

@@ -5,6 +5,12 @@ Algorithm: a multistage GEMM, pipelined by cp.async, with ldmatrix and mma.sync.
 A block owns a TILE_M x TILE_N tile of c, which lib/staged_product.py divides among its warps. a is read
 once for each column of tiles and b once for each row, mostly from L2. Assumes that each operand is dense
 along one axis, in lines that are aligned to 16 bytes.
+
+With COMPLEX, the matrices are interleaved pairs. Each part of a's rows and of b's columns counts as a row or
+column of its own, so the extents are doubled, and four sums make one result.
+
+With SYMMETRIC, b is the transpose of a. Only the tiles on and below the diagonal are computed, and each is
+also stored as its mirror image.
 """
 
 from typing import Any
@@ -27,11 +33,12 @@ from rawkern.numba_src.lib.base import (
     unrolled,
 )
 from rawkern.numba_src.lib.epilogue import EpilogueParams, make_finish, make_store_run
+from rawkern.numba_src.lib.llvm.threads import shuffle_xor
 from rawkern.numba_src.lib.offset_calculator import make_locate
 from rawkern.numba_src.lib.operands import advance_each
 from rawkern.numba_src.lib.staged import make_staged
 from rawkern.numba_src.lib.staged_product import make_staged_product
-from rawkern.numba_src.lib.tiles import BatchStart, place_tile
+from rawkern.numba_src.lib.tiles import BatchStart, fold_into_triangle, place_tile, split
 
 
 def build(
@@ -52,6 +59,8 @@ def build(
     STAGES: int,
     PLANES: int,
     BLOCKS_PER_SM: int,
+    COMPLEX: bool,
+    SYMMETRIC: bool,
     **epilogue: Any,
 ) -> Kernel:
     Accumulator, THREADS, TILE_K = (
@@ -59,20 +68,22 @@ def build(
         32 * TILE_M // WARP_M * TILE_N // WARP_N,
         128 // size_of(A),
     )
-    staged_a = make_staged(A, Index, TILE_M, THREADS, A_ALONG_K, False, WARP_M)
-    staged_b = make_staged(B, Index, TILE_N, THREADS, B_ALONG_K, True, WARP_N)
+    staged_a = make_staged(A, Index, TILE_M, THREADS, A_ALONG_K, False, WARP_M, COMPLEX)
+    staged_b = make_staged(B, Index, TILE_N, THREADS, B_ALONG_K, True, WARP_N, COMPLEX)
     fetch_a, fetch_b, BYTES_A = staged_a.fetch, staged_b.fetch, staged_a.BYTES
-    assert A == B
+    PARTS = 2 if COMPLEX else 1
+    assert A == B and (not SYMMETRIC or TILE_M == TILE_N)
     locate = make_locate(Index, RANK, len(BatchStart._fields))
     store_run = make_store_run(make_finish(Index, WIDTH_C, **epilogue), Outputs, Index, WIDTH_C, 2)
+    store_one = make_store_run(make_finish(Index, 1, **epilogue), Outputs, Index, 1, 1)
 
     @device
     def fetch(stage: int, depth: int, sources: Group) -> Group:
         a, b, pitch_a, pitch_b, rows, columns = sources
         fetch_a(stage, a, pitch_a, rows, depth)
         fetch_b(stage + BYTES_A, b, pitch_b, columns, depth)
-        a = advance(a, Index(TILE_K * (1 if A_ALONG_K else pitch_a)))
-        b = advance(b, Index(TILE_K * (1 if B_ALONG_K else pitch_b)))
+        a = advance(a, Index(TILE_K * (PARTS if A_ALONG_K else pitch_a)))
+        b = advance(b, Index(TILE_K * (PARTS if B_ALONG_K else pitch_b)))
         return a, b, pitch_a, pitch_b, rows, columns
 
     multiply_stages, pair_in_tile, ACCUMULATORS = make_staged_product(
@@ -97,12 +108,14 @@ def build(
         memory = cuda.shared.array(0, uint8, alignment=128)
         M, N = extents.rows, extents.columns
         tile = place_tile(cuda.blockIdx.x, tiling)
+        if SYMMETRIC:
+            tile = fold_into_triangle(tile, split(M + TILE_M - 1, TILE_M)[0])
         top, left = Index(tile.row * TILE_M), Index(tile.column * TILE_N)
         start = named_registers(Index, BatchStart)
         locate(Index(tile.batch), offset_calc, start)
         K = min(extents.part_depth, Index(extents.depth - start.k))
-        start_a = top * pitch_a + start.k if A_ALONG_K else start.k * pitch_a + top
-        start_b = left * pitch_b + start.k if B_ALONG_K else start.k * pitch_b + left
+        start_a = top // PARTS * pitch_a + start.k * PARTS if A_ALONG_K else start.k * pitch_a + top
+        start_b = left // PARTS * pitch_b + start.k * PARTS if B_ALONG_K else start.k * pitch_b + left
         a, b = advance(a, Index(start.a + start_a)), advance(b, Index(start.b + start_b))
 
         # Multiply.
@@ -110,10 +123,21 @@ def build(
         multiply_stages(acc, memory, K, (a, b, pitch_a, pitch_b, Index(M - top), Index(N - left)))
 
         # Finish and store.
-        params = EpilogueParams(extras, extra_calc, extra_steps, scalars, tile.batch * M, 0, M, N)
-        c = advance_each(c, Index(tile.batch * M * N))
+        height = Index(M >> 1) if COMPLEX else M
+        params = EpilogueParams(extras, extra_calc, extra_steps, scalars, tile.batch * height, 0, height, N)
+        c = advance_each(c, Index(tile.batch * height * N))
         for pair in unrolled(ACCUMULATORS // 2):
             y, x = pair_in_tile(pair)
-            store_run(c, params, advance(acc, 2 * pair), Index(top + y), Index(left + x))
+            row, column = Index(top + y), Index(left + x)
+            if COMPLEX:
+                # The sums by the other part of a are four lanes away. An even row makes the real part.
+                crossed = shuffle_xor(acc[2 * pair + 1], 4)
+                acc[2 * pair] += crossed if y & 1 else -crossed
+                store_one(c, params, advance(acc, 2 * pair), Index(row >> 1), Index(column + (y & 1)))
+            else:
+                store_run(c, params, advance(acc, 2 * pair), row, column)
+            if SYMMETRIC and top != left:
+                for i in unrolled(2):
+                    store_one(c, params, advance(acc, 2 * pair + i), Index(column + i), row)
 
     return gemm_mma

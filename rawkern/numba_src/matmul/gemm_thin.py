@@ -7,6 +7,10 @@ iteration a thread takes DEPTH values of k. b is read in vectors of WIDTH_B, alo
 vectors of WIDTH_A. The threads' accumulators are combined in a fixed order. With SWAP_AB, the planner has
 exchanged a and b, and c is stored transposed: that serves a product with few columns. Assumes that an
 operand's WIDTH divides its extent along the axis that it is read along.
+
+With COMPLEX, the matrices are interleaved pairs. Each part of a's rows and of b's columns counts as a row or
+column of its own, so the extents are doubled, and four sums make one result. A load is then one pair, and a
+group's threads take the values of k in turn.
 """
 
 from typing import Any
@@ -70,6 +74,7 @@ def build(
     THREADS_PER_COLUMN: int,
     THREADS: int,
     SWAP_AB: bool,
+    COMPLEX: bool,
     **epilogue: Any,
 ) -> Kernel:
     GROUPS, LOADS, ACCUMULATORS = THREADS // THREADS_PER_COLUMN, COLUMNS * DEPTH // WIDTH_B, ROWS * COLUMNS
@@ -108,6 +113,41 @@ def build(
                     weight = from_b[j][d] if B_ALONG_K else from_b[d][j]
                     acc[row * COLUMNS + j] += Accumulator(from_a[i // COLUMNS]) * Accumulator(weight)
 
+    @device
+    def add_pairs(
+        acc: Pointer,
+        a: Pointer,
+        b: Pointer,
+        strides_a: Group,
+        strides_b: Group,
+        ends: Group,
+        left: int,
+        k: int,
+    ) -> None:
+        """`add_terms` for complex numbers."""
+        M, N, K = ends
+        from_b = registers(FetchedB, LOADS)
+        for i in unrolled(LOADS):
+            column = min(Index(left + 2 * i % COLUMNS), Index(N - 2))
+            at = Index(k + 2 * i // COLUMNS * THREADS_PER_COLUMN)
+            from_b[i] = load_b(at < K, b, strides_b, column, at)
+        for row in unrolled(ROWS // 2):
+            for d in unrolled(DEPTH):
+                at = Index(k + d * THREADS_PER_COLUMN)
+                from_a = load_a(d == 0 or at < K, a, strides_a, min(Index(2 * row), Index(M - 2)), at)
+                for i in unrolled(2 * COLUMNS):
+                    weight = from_b[(d * COLUMNS + i % COLUMNS) // 2][i % 2]
+                    acc[2 * row * COLUMNS + i] += from_a[i // COLUMNS] * weight
+
+    @device
+    def add_up(total: Pointer, partials: Pointer, at: int) -> None:
+        """Find the sum over the warps of one accumulator."""
+        total[0] = 0
+        for part in unrolled(THREADS_PER_COLUMN // TOGETHER):
+            total[0] += partials[part * ROWS * TILE_N + at]
+
+    add, FIRST_STEP = (add_pairs, 1) if COMPLEX else (add_terms, DEPTH)
+
     @cuda.jit(launch_bounds=(THREADS, 2))
     def gemm_thin(
         a: Pointer,
@@ -135,11 +175,11 @@ def build(
         a, b = advance(a, start.a), advance(b, start.b)
 
         # Multiply.
-        acc, k = registers(Accumulator, ACCUMULATORS), Index(start.k + rank * DEPTH)
+        acc, k = registers(Accumulator, ACCUMULATORS), Index(start.k + rank * FIRST_STEP)
         for i in unrolled(ACCUMULATORS):
             acc[i] = 0
         while k < K:
-            add_terms(acc, a, b, strides_a, strides_b, (M, N, K), Index(left + group * COLUMNS), k)
+            add(acc, a, b, strides_a, strides_b, (M, N, K), Index(left + group * COLUMNS), k)
             k = Index(k + THREADS_PER_COLUMN * DEPTH)
 
         # Combine within each warp.
@@ -152,27 +192,22 @@ def build(
         cuda.syncthreads()
 
         # Combine the warps, finish and store.
+        height = Index(extents.rows >> 1) if COMPLEX else extents.rows
         params = EpilogueParams(
-            extras,
-            extra_calc,
-            extra_steps,
-            scalars,
-            tile.batch * extents.rows,
-            0,
-            extents.rows,
-            extents.columns,
+            extras, extra_calc, extra_steps, scalars, tile.batch * height, 0, height, extents.columns
         )
-        c, total, at = (
-            advance_each(c, Index(tile.batch * M * N)),
-            registers(Accumulator, 1),
-            int32(cuda.threadIdx.x),
-        )
+        c = advance_each(c, Index(tile.batch * height * extents.columns if COMPLEX else tile.batch * M * N))
+        total, at = registers(Accumulator, 2), int32(cuda.threadIdx.x)
         while at < ROWS * TILE_N:
-            total[0] = 0
-            for part in unrolled(THREADS_PER_COLUMN // TOGETHER):
-                total[0] += partials[part * ROWS * TILE_N + at]
+            add_up(total, partials, at)
             row, column = Index(split(at, TILE_N)[0]), Index(left + split(at, TILE_N)[1])
-            store_run(c, params, total, column if SWAP_AB else row, row if SWAP_AB else column)
+            if not COMPLEX:
+                store_run(c, params, total, column if SWAP_AB else row, row if SWAP_AB else column)
+            elif row & 1 == 0:
+                add_up(advance(total, 1), partials, int32((at + TILE_N) ^ 1))
+                total[0] = total[0] + total[1] if at & 1 else total[0] - total[1]
+                y, x = (column, Index(row + (at & 1))) if SWAP_AB else (row, column)
+                store_run(c, params, total, Index(y >> 1), x)
             at = int32(at + THREADS)
 
     return gemm_thin

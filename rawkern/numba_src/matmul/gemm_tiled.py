@@ -7,6 +7,9 @@ that tile. The operands come TILE_K values of k at a time: while the block multi
 shared memory, the next pair waits in registers. The terms are added in the type Accumulator, in the order of
 k. a is read once for each column of tiles and b once for each row, mostly from L2. Assumes that an operand's
 WIDTH divides its extent along the axis that it is read along.
+
+With COMPLEX, the matrices are interleaved pairs. Each part of a's rows and of b's columns counts as a row or
+column of its own, so the extents are doubled, and four sums make one result.
 """
 
 from typing import Any
@@ -54,17 +57,18 @@ def build(
     WIDTH_A: int,
     WIDTH_B: int,
     BLOCKS_PER_SM: int,
+    COMPLEX: bool,
     **epilogue: Any,
 ) -> Kernel:
     THREADS_M, THREADS_N = TILE_M // ROWS, TILE_N // COLUMNS
     THREADS, ACCUMULATORS, HELD_A, HELD_B = THREADS_M * THREADS_N, ROWS * COLUMNS, 2 * ROWS, 2 * COLUMNS
     fetch_a, store_panel_a, gather_a, FetchedA, PASSES_A, SIZE_A = make_panel(
-        A, Accumulator, Index, TILE_M, TILE_K, THREADS, RUN, WIDTH_A, A_ALONG_K
+        A, Accumulator, Index, TILE_M, TILE_K, THREADS, RUN, WIDTH_A, A_ALONG_K, COMPLEX
     )
     fetch_b, store_panel_b, gather_b, FetchedB, PASSES_B, SIZE_B = make_panel(
-        B, Accumulator, Index, TILE_N, TILE_K, THREADS, RUN, WIDTH_B, B_ALONG_K
+        B, Accumulator, Index, TILE_N, TILE_K, THREADS, RUN, WIDTH_B, B_ALONG_K, COMPLEX
     )
-    STAGE = SIZE_A + SIZE_B
+    STAGE, PARTS = SIZE_A + SIZE_B, 2 if COMPLEX else 1
     locate = make_locate(Index, RANK, len(BatchStart._fields))
     store_run = make_store_run(make_finish(Index, WIDTH_C, **epilogue), Outputs, Index, WIDTH_C, RUN)
 
@@ -72,6 +76,13 @@ def build(
     def add_outer_product(acc: Pointer, from_a: Pointer, from_b: Pointer) -> None:
         for at in unrolled(ACCUMULATORS):
             acc[at] += from_a[at // COLUMNS] * from_b[at % COLUMNS]
+
+    @device
+    def join_parts(acc: Pointer) -> None:
+        """Turn two rows of sums, by a's real and by its imaginary parts, into one row of complex numbers."""
+        for j in unrolled(COLUMNS // 2):
+            acc[2 * j] -= acc[COLUMNS + 2 * j + 1]
+            acc[2 * j + 1] += acc[COLUMNS + 2 * j]
 
     @cuda.jit(launch_bounds=(THREADS, BLOCKS_PER_SM))
     def gemm_tiled(
@@ -141,10 +152,15 @@ def build(
             depth = Index(depth - TILE_K)
 
         # Finish and store.
-        params = EpilogueParams(extras, extra_calc, extra_steps, scalars, tile.batch * M, 0, M, N)
-        c = advance_each(c, Index(tile.batch * M * N))
-        for i in unrolled(ROWS):
+        height = Index(M >> 1) if COMPLEX else M
+        params = EpilogueParams(extras, extra_calc, extra_steps, scalars, tile.batch * height, 0, height, N)
+        c = advance_each(c, Index(tile.batch * height * N))
+        for result in unrolled(ROWS // PARTS):
+            i = result * PARTS
             row = Index(top + y + i // RUN * RUN * THREADS_M + i % RUN)
+            if COMPLEX:
+                row = Index(row >> 1)
+                join_parts(advance(acc, i * COLUMNS))
             for run in unrolled(COLUMNS // RUN):
                 column = Index(left + x + run * RUN * THREADS_N)
                 store_run(c, params, advance(acc, i * COLUMNS + run * RUN), row, column)
