@@ -32,7 +32,9 @@ DEVICE void take_column(Accumulator* totals, const Pack<Input, WIDTH>* pixels, c
     }
 }
 
-extern "C" __global__ void __launch_bounds__(THREADS)
+// Told that one block to an SM will do, the assembler spends registers to start all of a column's loads at once.
+// Otherwise a pool has only two in flight. 0 leaves the choice to it.
+extern "C" __global__ void __launch_bounds__(THREADS, WEIGHTED ? 0 : 1)
 window_fold(const Input* x, const Weight* w, sources_of<Extras> extras, ExtraCalc extra_calc, ExtraSteps extra_steps,
             Scalars scalars, targets_of<Outputs> y, OffsetCalc offset_calc, Down down, Across across,
             compute_type<Input> neutral, Results results, Index count) {

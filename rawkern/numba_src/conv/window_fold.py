@@ -80,7 +80,9 @@ def build(
                 weight = Accumulator(weights[tap][i]) if WEIGHTED else value
                 totals[run * WIDTH + i] = combine((totals[run * WIDTH + i], value, weight), ())[0]
 
-    @cuda.jit(launch_bounds=THREADS)
+    # Told that one block to an SM will do, the assembler spends registers to start all of a column's loads at
+    # once. Otherwise a pool has only two in flight.
+    @cuda.jit(launch_bounds=THREADS if WEIGHTED else (THREADS, 1))
     def window_fold(
         x: Pointer,
         w: Pointer,
