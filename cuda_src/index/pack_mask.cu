@@ -6,13 +6,13 @@
 // bits by shuffles. The mask is read once, and an eighth of a byte is written for each element. Assumes a mask that is
 // not empty, whose elements lie `step` apart, and room in `words` and `counts` for every warp of the grid.
 //
-// Constants: test, Element, Index, THREADS, WIDTH.
+// Constants: test, Element, Count, Index, THREADS, WIDTH.
 #include "lib/ballot.cuh"
 
 constexpr int TILE = WARP * WARP, SHARERS = WARP / WIDTH;  // the lanes to a word, and so the loads of a lane
 
 extern "C" __global__ void __launch_bounds__(THREADS)
-pack_mask(const Element* mask, int32* words, Index* counts, Index count, Index step) {
+pack_mask(const Element* mask, int32* words, Count* counts, Index count, Index step) {
     const auto bit_of = [](auto value) -> uint32 { return test(Tuple<decltype(value)>{value}, 0).head; };
     const int lane = threadIdx.x % WARP;
     const Index tile = Index(blockIdx.x) * (THREADS / WARP) + threadIdx.x / WARP, start = tile * TILE;

@@ -23,7 +23,7 @@ _COUNTING = "reading an array on the host, as counting a mask does,"
 class Packed(NamedTuple):
     """A mask as bits, and how many of them are set."""
 
-    bits: tuple[Array, ...]  # its words, and the running counts of its tiles
+    bits: Array  # its words, and the running counts of its tiles. It is not read if none is set.
     total: int
 
 
@@ -34,29 +34,29 @@ def refuse_traced_shape() -> None:
 def pack(mask: Array) -> Packed:
     """Mark the elements that are not zero."""
     refuse_traced_shape()
-    return Packed(*call_and_wait(_COUNTING, PACK_MASK, (mask,))) if mask.size else Packed((), 0)
+    return Packed(*call_and_wait(_COUNTING, PACK_MASK, (mask,))) if mask._spec.size else Packed(mask, 0)
 
 
 def pack_firsts(x: Array, equal_nan: bool) -> tuple[Array, Packed]:
     """Mark the elements of a vector that differ from the one before. Returns that mask, plain and packed."""
     if not x.size:
-        return x != x, Packed((), 0)
-    (mask, *bits), total = call_and_wait(_COUNTING, PACK_FIRSTS, (x,), equal_nan)
-    return mask, Packed(tuple(bits), total)
+        return x != x, Packed(x, 0)
+    (mask, bits), total = call_and_wait(_COUNTING, PACK_FIRSTS, (x,), equal_nan)
+    return mask, Packed(bits, total)
 
 
 def find(mask: Array, packed: Packed, arrays: int = 1) -> tuple[Array, ...]:
     """The indices of the marked elements: an array for each axis, or one for the flattened mask."""
     if not packed.total:
         return tuple(allocate((0,), INT64) for _ in range(arrays))
-    return call(NONZERO, (mask, *packed.bits), new_spec((packed.total,), INT64), arrays)
+    return call(NONZERO, (mask, packed.bits), new_spec((packed.total,), INT64), arrays)
 
 
 def compress(x: Array, packed: Packed) -> Array:
     """`x[mask]`, for a mask of the same shape."""
     if not packed.total:
         return allocate((0,), x.dtype)
-    return call(COMPRESS, (x, *packed.bits), new_spec((packed.total,), x.dtype))
+    return call(COMPRESS, (x, packed.bits), new_spec((packed.total,), x.dtype))
 
 
 def expand(x: Array, packed: Packed, value: Any) -> None:
@@ -65,7 +65,7 @@ def expand(x: Array, packed: Packed, value: Any) -> None:
     items = as_items(x, 1, value)
     broadcast_strides(items._spec, (packed.total,))
     if packed.total:
-        call(EXPAND, (x, items.copy() if may_overlap(items, x) else items, *packed.bits))
+        call(EXPAND, (x, items.copy() if may_overlap(items, x) else items, packed.bits))
 
 
 def fill(x: Array, mask: Array, number: Any) -> None:

@@ -17,21 +17,23 @@ WARPS = 4  # in a block
 UNROLL = 8  # the words whose elements a warp loads before it stores any
 
 
-def plan_pack_mask(plan: PlanBuilder, mask: View, total: View) -> tuple[View, View]:
+def plan_pack_mask(plan: PlanBuilder, mask: View, total: View) -> View:
     """Pack a mask that is not empty, in C order, and store its count in `total`.
 
-    Returns its words, and the running sums of its tiles' counts.
+    The result holds its words, and then the running sums of its tiles' counts.
     """
     (count, (step,)), *others = merge(axes_of(mask.shape, [mask.strides], reversed(range(mask.spec.ndim))), 1)
     if others or mask.dtype.kind == "c":
         return plan_pack_mask(plan, plan_converted(plan, mask, BOOL), total)
     blocks, index = cdiv(count, WARPS * TILE), index_dtype([], count, count * abs(step))
-    words, ends = plan.allocate((blocks * WARPS * WARP,), INT32), plan.allocate((blocks * WARPS,), index)
+    bits = plan.allocate((blocks * WARPS * (WARP + 2),), INT32)  # a count takes up to two words
+    words, ends = _unpack(bits, count)
     plan.launch(
         "pack_mask",
         {
             "test": scalar_graph(lambda values: [values[0].to(BOOL)], [mask.dtype]),
             "Element": mask.dtype,
+            "Count": ends.dtype,
             "Index": index,
             "THREADS": WARPS * WARP,
             "WIDTH": vector_width(mask, ()) if step == 1 else 1,
@@ -49,10 +51,16 @@ def plan_pack_mask(plan: PlanBuilder, mask: View, total: View) -> tuple[View, Vi
     )
     plan_scan_in_place(plan, ends, Scan("sum", 0))
     plan_copy(plan, total, ends.restride((), (), skip=blocks * WARPS - 1))
-    return words, ends
+    return bits
 
 
-def plan_pack_firsts(plan: PlanBuilder, x: View, total: View, equal_nan: bool) -> tuple[View, ...]:
+def _unpack(bits: View, count: int) -> tuple[View, View]:
+    """The words and the running sums of a packed mask of `count` elements."""
+    tiles = cdiv(count, WARPS * TILE) * WARPS
+    return bits, bits.restride((tiles,), (1,), skip=tiles * WARP, dtype=index_dtype([], count))
+
+
+def plan_pack_firsts(plan: PlanBuilder, x: View, total: View, equal_nan: bool) -> tuple[View, View]:
     """Make and pack the mask of a vector's elements that differ from the one before, and of its first."""
     mask, pairs = plan.allocate(x.shape, BOOL), (x.shape[0] - 1,)
 
@@ -65,22 +73,22 @@ def plan_pack_firsts(plan: PlanBuilder, x: View, total: View, equal_nan: bool) -
     plan_fill(plan, mask.restride((), ()), 1)
     graph = scalar_graph(differs, [it.dtype for it in inputs])
     plan_map(plan, graph, inputs, [mask.restride(pairs, (1,), skip=1)])
-    return mask, *plan_pack_mask(plan, mask, total)
+    return mask, plan_pack_mask(plan, mask, total)
 
 
-def plan_compress(plan: PlanBuilder, x: View, words: View, ends: View, like: ArraySpec) -> View:
+def plan_compress(plan: PlanBuilder, x: View, bits: View, like: ArraySpec) -> View:
     """x[mask], where `like` has the mask's count for its length."""
     items, parts = plan.allocate(like.shape, x.dtype), _as_bits(x)
-    _launch(plan, _as_bits(items), parts, words, ends, x.shape, [it.strides for it in parts], len(parts))
+    _launch(plan, _as_bits(items), parts, bits, x.shape, [it.strides for it in parts], len(parts))
     return items
 
 
-def plan_expand(plan: PlanBuilder, x: View, items: View, words: View, ends: View) -> None:
+def plan_expand(plan: PlanBuilder, x: View, items: View, bits: View) -> None:
     """x[mask] = items, which are one or as many as the mask selects, and overlap nothing."""
     items = items if items.dtype == x.dtype else plan_converted(plan, items, x.dtype)
     parts, sources = _as_bits(x), _as_bits(items)
     (step,) = broadcast_strides(sources[0].spec, (items.spec.size,))
-    _launch(plan, parts, sources, words, ends, x.shape, [it.strides for it in parts], step, expands=True)
+    _launch(plan, parts, sources, bits, x.shape, [it.strides for it in parts], step, expands=True)
 
 
 def plan_fill_where(plan: PlanBuilder, x: View, mask: View) -> None:
@@ -94,14 +102,12 @@ def plan_fill_where(plan: PlanBuilder, x: View, mask: View) -> None:
     plan_map(plan, scalar_graph(fill, [BOOL, bits.dtype]), [spread, bits], [bits], [0])
 
 
-def plan_nonzero(
-    plan: PlanBuilder, mask: View, words: View, ends: View, like: ArraySpec, arrays: int
-) -> tuple[View, ...]:
+def plan_nonzero(plan: PlanBuilder, mask: View, bits: View, like: ArraySpec, arrays: int) -> tuple[View, ...]:
     """The selected elements' indices: an array for each axis, or one for the flattened mask."""
     indices = tuple(plan.allocate(like.shape, like.dtype) for _ in range(arrays))
     shape = mask.shape if arrays > 1 else (mask.spec.size,)
     units = [tuple(int(axis == own) for axis in range(arrays)) for own in range(arrays)]
-    _launch(plan, indices, (), words, ends, shape, units)
+    _launch(plan, indices, (), bits, shape, units)
     return indices
 
 
@@ -117,8 +123,7 @@ def _launch(
     plan: PlanBuilder,
     targets: Sequence[View],
     sources: Sequence[View],
-    words: View,
-    ends: View,
+    bits: View,
     shape: Shape,
     strides: Sequence[Shape],
     step: int = 1,
@@ -127,6 +132,7 @@ def _launch(
     """`strides` are those of the arrays with the mask's shape. With no sources, their offsets are stored."""
     axes = merge(axes_of(shape, strides, reversed(range(len(shape)))), len(strides))
     count = math.prod(shape)
+    words, ends = _unpack(bits, count)
     index = index_dtype([*targets, *sources], count)
     plan.launch(
         "masked_copy",

@@ -35,7 +35,7 @@ join_lanes = make_butterfly(device(lambda a, b: int32(a | b)))
 sum_lanes = make_butterfly(device(lambda a, b: int32(a + b)))
 
 
-def build(*, test: Function, Element: Type, Index: Type, THREADS: int, WIDTH: int) -> Kernel:
+def build(*, test: Function, Element: Type, Count: Type, Index: Type, THREADS: int, WIDTH: int) -> Kernel:
     SHARERS = WARP // WIDTH  # the lanes to a word, and so the loads of a lane
     Vector, bit_of = Pack(Element, WIDTH), device(lambda value: int32(test((value,), ())[0]))
 
