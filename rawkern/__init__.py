@@ -1,7 +1,7 @@
 """GPU kernels in CUDA C and in Numba, behind one NumPy-style API.
 
-The public API is this module, `language`, `linalg`, `nn`, `random`, `special`, `tree`, `distributed`, `dask`,
-`sim` and `typing`. Everything else is private.
+The public API is this module, `language`, `lib`, `linalg`, `nn`, `random`, `special`, `testing`, `tree`,
+`distributed`, `dask`, `sim` and `typing`. Everything else is private.
 """
 
 # ruff: noqa: F401, F403, F405
@@ -11,34 +11,19 @@ from math import e, inf, nan, pi
 import numpy as _numpy
 from ml_dtypes import bfloat16
 from numpy import bool_ as bool
-from numpy import (
-    broadcast_shapes,
-    complex64,
-    complex128,
-    float16,
-    float32,
-    float64,
-    int8,
-    int16,
-    int32,
-    int64,
-    newaxis,
-    uint8,
-    uint16,
-    uint32,
-    uint64,
-)
 
 from rawkern import (
     _old_pickles,
     _stored,
     distributed,
     language,
+    lib,
     linalg,
     nn,
     random,
     sim,
     special,
+    testing,
     tree,
     typing,
 )
@@ -47,8 +32,68 @@ from rawkern._api import pickling as _pickling
 from rawkern._api.interop import numpy_dispatch as _numpy_dispatch
 from rawkern._api.interop.copying import copyto, pinned_empty
 from rawkern._api.interop.exchange import ascupy
+from rawkern._api.interop.files import (
+    frombuffer,
+    fromfile,
+    fromiter,
+    fromstring,
+    genfromtxt,
+    load,
+    load_safetensors,
+    loadtxt,
+    save,
+    save_safetensors,
+    savetxt,
+    savez,
+    savez_compressed,
+)
 from rawkern._api.interop.transfer import asnumpy
 from rawkern._api.numpy import methods as _methods
+from rawkern._api.numpy.applying import apply_along_axis, apply_over_axes, vectorize
+from rawkern._api.numpy.bits import packbits, unpackbits
+from rawkern._api.numpy.borrowed import *
+from rawkern._api.numpy.building import (
+    append,
+    block,
+    column_stack,
+    delete,
+    diag,
+    diagflat,
+    dstack,
+    fill_diagonal,
+    identity,
+    insert,
+    kron,
+    resize,
+    tri,
+    trim_zeros,
+    vander,
+)
+from rawkern._api.numpy.calculus import convolve, correlate, ediff1d, gradient, interp, trapezoid, unwrap
+from rawkern._api.numpy.choosing import (
+    argwhere,
+    array_equiv,
+    choose,
+    compress,
+    digitize,
+    extract,
+    piecewise,
+    place,
+    putmask,
+    select,
+)
+from rawkern._api.numpy.classifying import (
+    common_type,
+    iscomplex,
+    iscomplexobj,
+    isneginf,
+    isposinf,
+    isreal,
+    isrealobj,
+    nan_to_num,
+    promote_types,
+    real_if_close,
+)
 from rawkern._api.numpy.complex_parts import angle, imag, real
 from rawkern._api.numpy.concatenation import concatenate, hstack, split, stack, unstack, vstack
 from rawkern._api.numpy.creation import (
@@ -70,12 +115,49 @@ from rawkern._api.numpy.creation import (
     zeros_like,
 )
 from rawkern._api.numpy.einsum import einsum
-from rawkern._api.numpy.elementwise import clip, copy, erf, erfc, result_type, round
+from rawkern._api.numpy.elementwise import clip, copy, erf, erfc, result_type, round, sinc
+from rawkern._api.numpy.flat_indices import ravel_multi_index, unravel_index
 from rawkern._api.numpy.gathers import put, put_along_axis, take, take_along_axis
+from rawkern._api.numpy.grids import (
+    c_,
+    diag_indices,
+    diag_indices_from,
+    fromfunction,
+    geomspace,
+    indices,
+    ix_,
+    logspace,
+    mask_indices,
+    mgrid,
+    ogrid,
+    r_,
+    tril_indices,
+    tril_indices_from,
+    triu_indices,
+    triu_indices_from,
+)
+from rawkern._api.numpy.histograms import histogram, histogram2d, histogram_bin_edges, histogramdd
 from rawkern._api.numpy.inspection import Device, can_cast, finfo, iinfo, isdtype
 from rawkern._api.numpy.inspection import NamespaceInfo as __array_namespace_info__
 from rawkern._api.numpy.matmul import matmul
+from rawkern._api.numpy.moments import (
+    average,
+    corrcoef,
+    cov,
+    nanargmax,
+    nanargmin,
+    nancumprod,
+    nancumsum,
+    nanprod,
+    nanstd,
+    nanvar,
+    ptp,
+)
+from rawkern._api.numpy.ordering import argpartition, lexsort, partition, sort_complex
+from rawkern._api.numpy.polynomials import poly, polyadd, polyder, polyint, polymul, polysub, polyval
+from rawkern._api.numpy.printing import array2string, array_repr, array_str
 from rawkern._api.numpy.products import dot, outer, tensordot, vecdot
+from rawkern._api.numpy.quantiles import nanmedian, nanpercentile, nanquantile, percentile, quantile
 from rawkern._api.numpy.rearranging import (
     broadcast_arrays,
     diff,
@@ -90,6 +172,7 @@ from rawkern._api.numpy.rearranging import (
 from rawkern._api.numpy.reductions import all, any, argmax, argmin, max, mean, min, prod, std, sum, var
 from rawkern._api.numpy.scans import cumprod, cumsum, cumulative_prod, cumulative_sum
 from rawkern._api.numpy.searching import bincount, count_nonzero, flatnonzero, nonzero, searchsorted, where
+from rawkern._api.numpy.set_operations import intersect1d, isin, setdiff1d, setxor1d, union1d
 from rawkern._api.numpy.sets import (
     UniqueAllResult,
     UniqueCountsResult,
@@ -99,6 +182,29 @@ from rawkern._api.numpy.sets import (
     unique_counts,
     unique_inverse,
     unique_values,
+)
+from rawkern._api.numpy.shapes import (
+    array_split,
+    asanyarray,
+    asarray_chkfinite,
+    asfortranarray,
+    atleast_1d,
+    atleast_2d,
+    atleast_3d,
+    dsplit,
+    fliplr,
+    flipud,
+    hsplit,
+    isfortran,
+    may_share_memory,
+    ndim,
+    require,
+    rollaxis,
+    rot90,
+    shape,
+    shares_memory,
+    size,
+    vsplit,
 )
 from rawkern._api.numpy.sorting import argsort, sort, topk
 from rawkern._api.numpy.statistics import (
@@ -113,6 +219,7 @@ from rawkern._api.numpy.statistics import (
     trace,
 )
 from rawkern._api.numpy.ufunc_names import *
+from rawkern._api.numpy.vectors import cross, inner, matvec, vdot, vecmat
 from rawkern._api.numpy.views import (
     broadcast_to,
     diagonal,
@@ -126,6 +233,7 @@ from rawkern._api.numpy.views import (
     squeeze,
     swapaxes,
 )
+from rawkern._api.numpy.windows import bartlett, blackman, hamming, hanning
 from rawkern._api.transforms.chunks import map_chunks
 from rawkern._api.transforms.jit import jit, next_power_of_2
 from rawkern._api.transforms.user_function import fuse
@@ -145,40 +253,72 @@ __version__ = "0.1.0"
 __array_api_version__ = "2024.12"
 
 transpose, amin, amax, around, concat = permute_dims, min, max, round, concatenate
-_numpy_dispatch.install({_numpy: globals(), _numpy.linalg: vars(linalg)})
+ndarray, fix, row_stack = Array, trunc, vstack
+_numpy_dispatch.install(
+    {_numpy: globals(), _numpy.linalg: vars(linalg), _numpy.lib.stride_tricks: vars(lib.stride_tricks)}
+)
 
 __all__ = [  # noqa: RUF022
     "Array", "CompileError", "Device", "Event", "Graph", "Stream", "TraceError", "UniqueAllResult",
     "UniqueCountsResult", "UniqueInverseResult", "abs", "absolute", "acos", "acosh", "add", "all", "allclose",
-    "amax", "amin", "angle", "any", "arange", "arccos", "arccosh", "arcsin", "arcsinh", "arctan", "arctan2",
-    "arctanh", "argmax", "argmin", "argsort", "around", "array", "array_equal", "asarray",
-    "ascontiguousarray", "ascupy", "asin", "asinh", "asnumpy", "astype", "atan", "atan2", "atanh", "bfloat16",
-    "bincount", "bitwise_and", "bitwise_invert", "bitwise_left_shift", "bitwise_not", "bitwise_or",
-    "bitwise_right_shift", "bitwise_xor", "bool", "broadcast_arrays", "broadcast_shapes", "broadcast_to",
-    "can_cast", "capture", "cbrt", "cdiv", "ceil", "clip", "complex128", "complex64", "concat", "concatenate",
-    "conj", "conjugate", "copy", "copysign", "copyto", "cos", "cosh", "count_nonzero", "cumprod", "cumsum",
-    "cumulative_prod", "cumulative_sum", "current_stream", "deg2rad", "degrees", "diagonal", "diff",
-    "distributed", "divide", "divmod", "dot", "e", "einsum", "empty", "empty_like", "equal", "erf", "erfc",
-    "exp", "exp2", "expand_dims", "expm1", "eye", "fabs", "finfo", "flatnonzero", "flip", "float16",
-    "float32", "float64", "floor", "floor_divide", "fmax", "fmin", "fmod", "from_dlpack", "full", "full_like",
-    "fuse", "get_options", "greater", "greater_equal", "heaviside", "hstack", "hypot", "iinfo", "imag", "inf",
-    "int16", "int32", "int64", "int8", "invert", "isclose", "isdtype", "isfinite", "isinf", "isnan", "jit",
-    "kernel", "language", "left_shift", "less", "less_equal", "linalg", "linspace", "log", "log10", "log1p",
-    "log2", "logaddexp", "logical_and", "logical_not", "logical_or", "logical_xor", "map_chunks", "matmul",
-    "matrix_transpose", "max", "maximum", "mean", "median", "meshgrid", "min", "minimum", "mod", "moveaxis",
-    "multiply", "nan", "nanmax", "nanmean", "nanmin", "nansum", "negative", "newaxis", "next_power_of_2",
-    "nextafter", "nn", "nonzero", "not_equal", "ones", "ones_like", "options", "outer", "pad", "permute_dims",
-    "pi", "pinned_empty", "positive", "pow", "power", "prod", "profile", "put", "put_along_axis", "rad2deg",
-    "radians", "random", "ravel", "real", "reciprocal", "remainder", "repeat", "reshape", "result_type",
-    "right_shift", "rint", "roll", "round", "searchsorted", "set_options", "sign", "signbit", "sim", "sin",
-    "sinh", "sort", "split", "sqrt", "square", "squeeze", "stack", "std", "subtract", "sum", "swapaxes",
-    "synchronize", "take", "take_along_axis", "tan", "tanh", "tensordot", "tile", "topk", "trace", "tree",
-    "transpose", "tril", "triu", "true_divide", "trunc", "uint16", "uint32", "uint64", "uint8", "unique",
-    "unique_all", "unique_counts", "unique_inverse", "unique_values", "unstack", "var", "vecdot", "vstack",
-    "special", "where", "zeros", "zeros_like",
+    "amax", "amin", "angle", "any", "append", "apply_along_axis", "apply_over_axes", "arange", "arccos",
+    "arccosh", "arcsin", "arcsinh", "arctan", "arctan2", "arctanh", "argmax", "argmin", "argpartition",
+    "argsort", "argwhere", "around", "array", "array2string", "array_equal", "array_equiv", "array_repr",
+    "array_split", "array_str", "asanyarray", "asarray", "asarray_chkfinite", "ascontiguousarray", "ascupy",
+    "asfortranarray", "asin", "asinh", "asnumpy", "astype", "atan", "atan2", "atanh", "atleast_1d",
+    "atleast_2d", "atleast_3d", "average", "bartlett", "base_repr", "bfloat16", "binary_repr", "bincount",
+    "bitwise_and", "bitwise_count", "bitwise_invert", "bitwise_left_shift", "bitwise_not", "bitwise_or",
+    "bitwise_right_shift", "bitwise_xor", "blackman", "block", "bool", "bool_", "broadcast_arrays",
+    "broadcast_shapes", "broadcast_to", "byte", "c_", "can_cast", "capture", "cbrt", "cdiv", "cdouble",
+    "ceil", "choose", "clip", "column_stack", "common_type", "complex128", "complex64", "complexfloating",
+    "compress", "concat", "concatenate", "conj", "conjugate", "convolve", "copy", "copysign", "copyto",
+    "corrcoef", "correlate", "cos", "cosh", "count_nonzero", "cov", "cross", "csingle", "cumprod", "cumsum",
+    "cumulative_prod", "cumulative_sum", "current_stream", "deg2rad", "degrees", "delete", "diag",
+    "diag_indices", "diag_indices_from", "diagflat", "diagonal", "diff", "digitize", "distributed", "divide",
+    "divmod", "dot", "double", "dsplit", "dstack", "dtype", "e", "ediff1d", "einsum", "empty", "empty_like",
+    "equal", "erf", "erfc", "errstate", "euler_gamma", "exceptions", "exp", "exp2", "expand_dims", "expm1",
+    "extract", "eye", "fabs", "fill_diagonal", "finfo", "fix", "flatnonzero", "flip", "fliplr", "flipud",
+    "float16", "float32", "float64", "float_power", "floating", "floor", "floor_divide", "fmax", "fmin",
+    "fmod", "format_float_positional", "format_float_scientific", "frexp", "from_dlpack", "frombuffer",
+    "fromfile", "fromfunction", "fromiter", "fromstring", "full", "full_like", "fuse", "gcd", "generic",
+    "genfromtxt", "geomspace", "get_options", "get_printoptions", "geterr", "gradient", "greater",
+    "greater_equal", "half", "hamming", "hanning", "heaviside", "histogram", "histogram2d",
+    "histogram_bin_edges", "histogramdd", "hsplit", "hstack", "hypot", "identity", "iinfo", "imag",
+    "index_exp", "indices", "inexact", "inf", "inner", "insert", "int16", "int32", "int64", "int8", "int_",
+    "intc", "integer", "interp", "intersect1d", "intp", "invert", "isclose", "iscomplex", "iscomplexobj",
+    "isdtype", "isfinite", "isfortran", "isin", "isinf", "isnan", "isneginf", "isposinf", "isreal",
+    "isrealobj", "isscalar", "issubdtype", "iterable", "ix_", "jit", "kernel", "kron", "language", "lcm",
+    "ldexp", "left_shift", "less", "less_equal", "lexsort", "lib", "linalg", "linspace", "load",
+    "load_safetensors", "loadtxt", "log", "log10", "log1p", "log2", "logaddexp", "logaddexp2", "logical_and",
+    "logical_not", "logical_or", "logical_xor", "logspace", "long", "longlong", "map_chunks", "mask_indices",
+    "matmul", "matrix_transpose", "matvec", "max", "maximum", "may_share_memory", "mean", "median",
+    "meshgrid", "mgrid", "min", "min_scalar_type", "minimum", "mintypecode", "mod", "modf", "moveaxis",
+    "multiply", "nan", "nan_to_num", "nanargmax", "nanargmin", "nancumprod", "nancumsum", "nanmax", "nanmean",
+    "nanmedian", "nanmin", "nanpercentile", "nanprod", "nanquantile", "nanstd", "nansum", "nanvar", "ndarray",
+    "ndim", "ndindex", "negative", "newaxis", "next_power_of_2", "nextafter", "nn", "nonzero", "not_equal",
+    "number", "ogrid", "ones", "ones_like", "options", "outer", "packbits", "pad", "partition", "percentile",
+    "permute_dims", "pi", "piecewise", "pinned_empty", "place", "poly", "polyadd", "polyder", "polyint",
+    "polymul", "polysub", "polyval", "positive", "pow", "power", "printoptions", "prod", "profile",
+    "promote_types", "ptp", "put", "put_along_axis", "putmask", "quantile", "r_", "rad2deg", "radians",
+    "random", "ravel", "ravel_multi_index", "real", "real_if_close", "reciprocal", "remainder", "repeat",
+    "require", "reshape", "resize", "result_type", "right_shift", "rint", "roll", "rollaxis", "rot90",
+    "round", "row_stack", "s_", "save", "save_safetensors", "savetxt", "savez", "savez_compressed",
+    "searchsorted", "select", "set_options", "set_printoptions", "setdiff1d", "seterr", "setxor1d", "shape",
+    "shares_memory", "short", "sign", "signbit", "signedinteger", "sim", "sin", "sinc", "single", "sinh",
+    "size", "sort", "sort_complex", "special", "split", "sqrt", "square", "squeeze", "stack", "std",
+    "subtract", "sum", "swapaxes", "synchronize", "take", "take_along_axis", "tan", "tanh", "tensordot",
+    "testing", "tile", "topk", "trace", "transpose", "trapezoid", "tree", "tri", "tril", "tril_indices",
+    "tril_indices_from", "trim_zeros", "triu", "triu_indices", "triu_indices_from", "true_divide", "trunc",
+    "typename", "ubyte", "uint", "uint16", "uint32", "uint64", "uint8", "uintc", "uintp", "ulong",
+    "ulonglong", "union1d", "unique", "unique_all", "unique_counts", "unique_inverse", "unique_values",
+    "unpackbits", "unravel_index", "unsignedinteger", "unstack", "unwrap", "ushort", "vander", "var", "vdot",
+    "vecdot", "vecmat", "vectorize", "vsplit", "vstack", "where", "zeros", "zeros_like",
 ]  # fmt: skip
 
-for _module in (globals(), *map(vars, (distributed, language, linalg, nn, random, sim, special, tree))):
+for _module in (
+    globals(),
+    *map(vars, (distributed, language, lib.stride_tricks, linalg, nn, random, sim, special, tree)),
+):
     _pickling.publish(_module)
 
 if not _typing.TYPE_CHECKING:  # a checker would take it to mean that every name exists

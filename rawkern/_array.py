@@ -7,9 +7,11 @@ in `rawkern` when called, which is the one import that goes up the layers.
 from __future__ import annotations
 
 import operator
-from collections.abc import Iterator
+import os
+import pickle
+from collections.abc import Iterator, Sequence
 from types import ModuleType
-from typing import Any, NoReturn, overload
+from typing import IO, Any, NoReturn, overload
 
 import numpy as np
 
@@ -18,6 +20,7 @@ from rawkern._core.dtypes import DType
 from rawkern._core.spec import ArraySpec, Shape, array_spec
 from rawkern._runtime.buffers import Buffer
 from rawkern.typing import (
+    AnyOrder,
     ArrayLike,
     Axes,
     Casting,
@@ -61,8 +64,9 @@ class Array:
     _address: int  # of the first element
     _taken: int  # when indexing gave this view of one element. Other arrays have none.
 
-    def __init__(self, *args: NoReturn, **keywords: NoReturn) -> None:
-        raise TypeError("rk.Array is not made directly: use rk.asarray, rk.empty or rk.zeros")
+    def __new__(cls, shape: Integers, dtype: DTypeLike | None = None, *, order: Order = "C") -> Array:
+        """Allocate an array, as calling NumPy's `ndarray` does. See `rk.empty`."""
+        return rk.empty(shape, dtype, order)
 
     @property
     def shape(self) -> Shape:
@@ -104,7 +108,26 @@ class Array:
         """The GPU that holds the array."""
         return rk.Device(self._spec.device)
 
+    @property
+    def flags(self) -> rk._methods.Flags:
+        """Whether the array is `c_contiguous`, `f_contiguous` and `writeable`."""
+        return rk._methods.Flags(self)
+
+    def setflags(self, write: bool | None = None) -> None:
+        """Make the array read-only, if `write` is False. That cannot be undone."""
+        if write is not None:
+            self.flags.writeable = write
+
     # Views
+
+    @property
+    def flat(self) -> rk._methods.Flat:
+        """The elements in C order, to index, to store in or to iterate over."""
+        return rk._methods.Flat(self)
+
+    @flat.setter
+    def flat(self, values: ArrayLike) -> None:
+        rk._methods.Flat(self)[:] = values
 
     @property
     def T(self) -> Array:
@@ -228,7 +251,31 @@ class Array:
         ordered = rk.sort(self, operator.index(axis), kind, order, stable=stable, descending=descending)
         rk._methods.assign(self, ordered)
 
+    def partition(self, kth: Integers, axis: int = -1, kind: str = "introselect", order: None = None) -> None:
+        """Partition the array in place. See `rk.partition`."""
+        rk._methods.check_writeable(self._spec)
+        rk._methods.assign(self, rk.partition(self, kth, operator.index(axis), kind, order))
+
     # Functions of the array
+
+    def argpartition(
+        self, kth: Integers, axis: int | None = -1, kind: str = "introselect", order: None = None
+    ) -> Array:
+        """Return the indices that partition the array. See `rk.argpartition`."""
+        return rk.argpartition(self, kth, axis, kind, order)
+
+    def choose(
+        self,
+        choices: Sequence[Operand] | DeviceArray,
+        out: DeviceArray | None = None,
+        mode: IndexMode = "raise",
+    ) -> Array:
+        """Take each element from the choice that this array names. See `rk.choose`."""
+        return rk.choose(self, choices, out, mode)
+
+    def compress(self, condition: Operand, axis: int | None = None, out: DeviceArray | None = None) -> Array:
+        """Keep the slices at which a condition holds. See `rk.compress`."""
+        return rk.compress(condition, self, axis, out)
 
     def sum(
         self,
@@ -591,6 +638,18 @@ class Array:
     def tolist(self) -> Any:
         """Return the elements as nested lists of Python numbers."""
         return rk.asnumpy(self).tolist()
+
+    def tobytes(self, order: AnyOrder = "C") -> bytes:
+        """Return the bytes of the elements, in some `order`."""
+        return rk.asnumpy(self, "K").tobytes(order)
+
+    def tofile(self, fid: str | os.PathLike[str] | IO[bytes], /, sep: str = "", format: str = "%s") -> None:
+        """Write the elements to the file `fid`: as bytes, or with a `sep` as text in some `format`."""
+        rk.asnumpy(self).tofile(fid, sep, format)
+
+    def dumps(self) -> bytes:
+        """Return the array's pickle."""
+        return pickle.dumps(self)
 
     def __bool__(self) -> bool:
         if self.size != 1:

@@ -26,10 +26,10 @@ class StreamLike(Protocol):
 
 Real: TypeAlias = int | float | np.integer | np.floating
 Scalar: TypeAlias = int | float | complex | np.generic
-Operand: TypeAlias = DeviceArray | Scalar
+Operand: TypeAlias = DeviceArray | Scalar | Sequence[Any]
 """What an elementwise function takes."""
-ArrayLike: TypeAlias = Operand | np.ndarray | Sequence[Any]
-"""An operand, or host data that gets uploaded."""
+ArrayLike: TypeAlias = Operand | np.ndarray
+"""An operand, or a NumPy array that gets uploaded."""
 DeviceInteger: TypeAlias = DeviceArray | int | np.integer
 Mask: TypeAlias = DeviceArray | bool | np.bool_
 DTypeLike: TypeAlias = np.dtype | type | str
@@ -42,9 +42,15 @@ Index: TypeAlias = IndexEntry | tuple[IndexEntry, ...]
 
 Order: TypeAlias = Literal["C", "F"]
 OrderOrKeep: TypeAlias = Literal["C", "F", "K"]
+AnyOrder: TypeAlias = Literal["C", "F", "A", "K"]
 Casting: TypeAlias = Literal["no", "equiv", "safe", "same_kind", "unsafe"]
 IndexMode: TypeAlias = Literal["raise", "clip", "wrap"]
 PadMode: TypeAlias = Literal["constant", "edge", "reflect", "symmetric", "wrap"]
+QuantileMethod: TypeAlias = Literal[
+    "linear", "lower", "higher", "midpoint", "nearest", "inverted_cdf", "averaged_inverted_cdf",
+    "closest_observation", "interpolated_inverted_cdf", "hazen", "weibull", "median_unbiased",
+    "normal_unbiased",
+]  # fmt: skip
 Side: TypeAlias = Literal["left", "right"]
 Combination: TypeAlias = Literal["sum", "prod", "min", "max", "mean"]
 Activation: TypeAlias = Literal["relu", "gelu", "gelu_tanh", "silu"] | Callable[[Any], Any]

@@ -142,6 +142,15 @@ DEVICE uint64 unsigned_power(uint64 base, uint64 exponent) {
     return power;
 }
 
+DEVICE uint64 unsigned_gcd(uint64 a, uint64 b) {
+    while (b) {
+        const uint64 rest = a % b;
+        a = b;
+        b = rest;
+    }
+    return a;
+}
+
 // ---- Loads and stores ----
 
 // WIDTH neighbouring elements, still as the words that memory held. pack[i] widens one.

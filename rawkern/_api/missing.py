@@ -5,14 +5,7 @@ from collections.abc import Callable
 from typing import NoReturn
 
 USE_ANOTHER = "pass rk.ascupy(x) to run it in CuPy, or rk.asnumpy(x)"
-_ELSEWHERE = {
-    "rawkern.dask": "import rawkern.dask first",
-    "rawkern.ndarray": "the type of an array is rk.Array",
-    **{
-        f"rawkern.{name}": f"call numpy.{name}, which takes an rk.Array as it is"
-        for name in ("ndim", "ravel_multi_index", "shape", "size", "unravel_index")
-    },
-}
+_ELSEWHERE = {"rawkern.dask": "import rawkern.dask first"}
 
 
 def attribute_hook(module: str, model: str, advice: str = USE_ANOTHER) -> Callable[[str], NoReturn]:

@@ -8,7 +8,8 @@ import numpy as np
 
 from rawkern._api.interop import exchange
 from rawkern._array import Array
-from rawkern._core.spec import ArraySpec, Shape
+from rawkern._core.dtypes import check_same_kind
+from rawkern._core.spec import ArraySpec, Shape, check_out_shape
 from rawkern._dispatch import call
 from rawkern._graph.numbers import NUMBERS
 from rawkern._graph.trace import Tracer, refuse_store, tracing
@@ -16,6 +17,7 @@ from rawkern._ops.elementwise import AS_ARRAY, COPY
 from rawkern._scalar.program import run_traced
 from rawkern._scalar.tracer import Traced
 
+LISTS = (list, tuple, range)
 _PLAIN_NUMBERS = frozenset({bool, int, float, complex})
 _NEVER_ARRAYS = frozenset({bool, int, float, str, tuple, list, dict, type(None)})
 
@@ -32,9 +34,13 @@ def is_device_array(value: Any) -> bool:
 
 
 def as_operand(x: Any) -> Array:
-    """An Array, or another library's device array wrapped as one. Host data is refused."""
+    """Take a device array of any library, or upload a list. A NumPy array is refused."""
     if isinstance(x, Array):
         return x
+    if isinstance(x, LISTS):
+        from rawkern._api.numpy.creation import asarray  # which is built on this module
+
+        return asarray(x)
     if isinstance(x, Traced):
         x.refuse("a function of whole arrays")
     trace = tracing()
@@ -48,11 +54,20 @@ def as_operand(x: Any) -> Array:
         given, advice = f"a NumPy array of shape {x.shape}", f"upload it with rk.asarray{dask_advice()}"
     elif hasattr(type(x), "__dask_graph__"):
         given, advice = "a Dask collection", "call NumPy's function, or this one in map_blocks"
-    elif isinstance(x, (*NUMBERS, list, tuple, range)) or hasattr(type(x), "__array__"):
+    elif isinstance(x, NUMBERS) or hasattr(type(x), "__array__"):
         given, advice = x.__class__.__name__, "upload it with rk.asarray"
     else:
         raise TypeError(f"an operand must be an array on the device, not {x.__class__.__name__}")
     raise TypeError(f"an operand must be on the device, not {given}: {advice}")
+
+
+def as_target(x: Any) -> Array:
+    """An operand that is to be changed, and so cannot be a copy of a list."""
+    if isinstance(x, LISTS):
+        raise TypeError(
+            f"only an array on the device can be changed, not a {type(x).__name__}: make one with rk.asarray"
+        )
+    return as_operand(x)
 
 
 def dask_advice() -> str:
@@ -86,9 +101,20 @@ def as_out(out: Any) -> Array | None:
         refuse_store()
     if isinstance(target, np.ndarray):
         raise TypeError("out must be on the device, not a NumPy array: make it with rk.empty or rk.asarray")
-    array = as_operand(target)
+    array = as_target(target)
     check_writeable(array._spec)
     return array
+
+
+def stored_in(out: Any, result: Array) -> Array:
+    """A finished result or, if there is an `out`, a copy of it there."""
+    target = as_out(out)
+    if target is None:
+        return result
+    check_out_shape(target.shape, result.shape)
+    check_same_kind(result.dtype, target.dtype)
+    target[...] = result
+    return target
 
 
 def check_writeable(spec: ArraySpec) -> None:

@@ -20,7 +20,10 @@ from rawkern._scalar import functions, ufuncs
 from rawkern._scalar.term import Pair
 from rawkern._scalar.tracer import Tracer, apply_ufunc, as_term, as_tracer, kind_of, trace_of
 
-_STEPS = "floor ceil trunc rint sign floor_divide remainder fmod divmod heaviside nextafter copysign arctan2"
+_STEPS = """
+    floor ceil trunc rint sign floor_divide remainder fmod divmod modf frexp heaviside nextafter
+    copysign arctan2
+"""
 
 
 def _ufunc(name: str, *arguments: Any) -> Any:

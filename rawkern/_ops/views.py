@@ -102,6 +102,16 @@ def _diagonal(x: ArraySpec, groups: tuple[Shape, ...], writeable: bool) -> Layou
     return Layout(shape, strides, writeable=writeable)
 
 
+def _windows(x: ArraySpec, window: Shape, axes: Shape, writeable: bool) -> Layout:
+    """Each of `axes` gains a twin at the end, which steps through a window."""
+    shape = list(x.shape)
+    for axis, extent in zip(axes, window, strict=True):
+        if shape[axis] < extent:
+            raise ValueError(f"a window of shape {window} is larger than axes {axes} of shape {x.shape}")
+        shape[axis] -= extent - 1
+    return Layout((*shape, *window), (*x.strides, *(x.strides[it] for it in axes)), writeable=writeable)
+
+
 def _part(z: ArraySpec, at: int) -> Layout:
     """Part 0 of complex numbers is the real one, and part 1 the imaginary one."""
     dtype = part_of(z.dtype)
@@ -112,6 +122,7 @@ SLICE = Op("slice", layout=_sliced)
 RESHAPE = Op("reshape", layout=_reshaped)
 TRANSPOSE = Op("transpose", layout=_transposed)
 DIAGONAL = Op("diagonal", layout=_diagonal)
+WINDOWS = Op("windows", layout=_windows)
 BROADCAST = Op(
     "broadcast", layout=lambda x, shape: Layout(shape, broadcast_strides(x, shape), writeable=False)
 )

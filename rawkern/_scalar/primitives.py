@@ -59,6 +59,10 @@ PRIMITIVES: dict[str, Primitive] = {
     ),
     "fast_logistic": _helper("fast_logistic"),
     "unsigned_power": _helper("unsigned_power", 2),
+    "unsigned_gcd": _helper("unsigned_gcd", 2),
+    "popcount": Primitive("same", "__popcll({0})", "libdevice.popcll(int64({0}))"),
+    "logb": _helper("logb{f}", 1, "libdevice."),
+    "scale": Primitive("same", "ldexp{f}({1}, {0})", "libdevice.ldexp{f}({1}, {0})"),  # {1} times 2 ** {0}
     # Products that never fuse with an add.
     "float32_product": Primitive("same", "__fmul_rn({0}, {1})", "libdevice.fmul_rn({0}, {1})"),
     "float64_product": Primitive("same", "__dmul_rn({0}, {1})", "libdevice.dmul_rn({0}, {1})"),

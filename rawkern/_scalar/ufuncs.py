@@ -7,7 +7,7 @@ from typing import Any
 
 import ml_dtypes
 
-from rawkern._core.dtypes import BOOL, HALVES, UINT64
+from rawkern._core.dtypes import BOOL, HALVES, INT32, UINT8, UINT64
 from rawkern._scalar.primitives import LIBM_BINARY, LIBM_UNARY
 from rawkern._scalar.term import Term
 
@@ -114,6 +114,37 @@ def _logaddexp(a: Term, b: Term) -> Term:
     return a.equals(b).select(a + math.log(2), apart)  # equal infinities have no difference
 
 
+def _logaddexp2(a: Term, b: Term) -> Term:
+    apart = (a > b).select(a, b) + (-abs(a - b)).apply("exp2").apply("log1p") * math.log2(math.e)
+    return a.equals(b).select(a + 1, apart)
+
+
+def _gcd(a: Term, b: Term) -> Term:
+    return _magnitude(a).to(UINT64).apply("unsigned_gcd", _magnitude(b).to(UINT64))
+
+
+def _lcm(a: Term, b: Term) -> Term:
+    gcd = _gcd(a, b)
+    part = _magnitude(a).to(UINT64).apply("quotient", gcd.equals(0).select(1, gcd))
+    return (part * _magnitude(b).to(UINT64)).to(a.dtype)
+
+
+def _ldexp(x: Term, exponent: Term) -> Term:
+    limit = 2**20  # past any float's range, and within int32's
+    near = (exponent > limit).select(limit, (exponent < -limit).select(-limit, exponent))
+    return near.to(INT32).apply("scale", x)
+
+
+def _frexp(x: Term) -> tuple[Term, Term]:
+    exponent = (_isfinite(x) & x.differs(0)).select(x.apply("logb") + 1, 0).to(INT32)
+    return (-exponent).apply("scale", x), exponent
+
+
+def _modf(x: Term) -> tuple[Term, Term]:
+    whole = x.apply("trunc")
+    return _isinf(x).select(0, x - whole).apply("copysign", x), whole
+
+
 def _nextafter(x: Term, toward: Term) -> Term:
     if x.dtype not in HALVES:
         return x.apply("nextafter", toward)
@@ -173,6 +204,14 @@ UFUNCS: dict[str, Callable[..., Term | tuple[Term, ...]]] = {
     "fmax": lambda a, b: ((a > b) | _isnan(b)).select(a, b),
     "fmin": lambda a, b: ((a < b) | _isnan(b)).select(a, b),
     "logaddexp": _logaddexp,
+    "logaddexp2": _logaddexp2,
+    "float_power": _power,
+    "gcd": lambda a, b: _gcd(a, b).to(a.dtype),
+    "lcm": _lcm,
+    "ldexp": _ldexp,
+    "frexp": _frexp,
+    "modf": _modf,
+    "bitwise_count": lambda x: _magnitude(x).to(UINT64).apply("popcount").to(UINT8),
     "nextafter": _nextafter,
     "heaviside": lambda x, at_zero: x.equals(0).select(at_zero, _isnan(x).select(x, (x > 0).to(x.dtype))),
     "deg2rad": lambda x: x * (math.pi / 180),

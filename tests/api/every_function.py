@@ -5,6 +5,7 @@ name that it covers.
 """
 
 import numpy as np
+from numpy_calls import FROM_NOTHING, MORE_EXPRESSIONS, MORE_FUNCTIONS
 from support import sample
 
 import rawkern as rk
@@ -117,33 +118,39 @@ EXPRESSIONS = {
     "Array.__pos__": "+x; x + 0; x ** 1; x * c",
     "add": "xp.add.reduce(x); xp.add.accumulate(x); xp.add.at(x, [0, 0], [1, 2, 3, 4]); xp.add(x, 1, out=x)",
     "sum": "xp.sum(x, 0, where=False); xp.sum(x, ()); xp.sum(z, 1)",
-    "numpy.unravel_index": "np.unravel_index(n, (2, 2))",
-    "numpy.ravel_multi_index": "np.ravel_multi_index((at, [0, 1]), (2, 2))",
+    "unravel_index": "np.unravel_index(n, (2, 2))",
+    "ravel_multi_index": "np.ravel_multi_index((at, [0, 1]), (2, 2))",
 }
 # They take no array, or give none. Transfers, transforms and streams have tests of their own.
 NOT_OF_ARRAYS = """
     asnumpy ascupy broadcast_shapes can_cast capture cdiv current_stream finfo fuse get_options iinfo isdtype
     jit kernel map_chunks next_power_of_2 options pinned_empty profile result_type set_options synchronize
     Array.device Array.dtype Array.item Array.itemsize Array.nbytes Array.ndim Array.record_stream Array.shape
-    Array.size Array.strides Array.to_device Array.tolist
+    Array.size Array.strides Array.to_device Array.tolist Array.dumps Array.tofile Array.setflags
+    array2string array_repr array_str frombuffer fromfile fromiter fromstring genfromtxt load load_safetensors
+    loadtxt save save_safetensors savetxt savez savez_compressed
 """
 
 
-def _calls():
-    for name, lists in (FUNCTIONS | OURS).items():
+def _calls(functions, expressions):
+    for name, lists in functions.items():
         for arguments in lists.split("; "):
             yield name, f"{'np' if 'like=' in arguments else 'xp'}.{name}({arguments})"
             if name in ALSO_METHODS:
                 first, _, rest = arguments.partition(", ")
                 yield f"Array.{name}", f"{first}.{name}({rest})"
-    for name, texts in EXPRESSIONS.items():
+    for name, texts in expressions.items():
         yield from ((name, text) for text in texts.split("; "))
+
+
+def _ufunc_calls():
     for name, ufunc in rk._api.numpy.ufunc.ufuncs.items():
         operand = "x" if any(loop.startswith("f") for loop in getattr(np, name).types) else "n"
-        yield name, f"xp.{name}({', '.join([operand] * ufunc.nin)})"
+        yield name, f"xp.{name}({'x, n' if name == 'ldexp' else ', '.join([operand] * ufunc.nin)})"
 
 
-CALLS = {text: name for name, text in _calls()}
+COMPOSED = {text: name for name, text in _calls(MORE_FUNCTIONS, MORE_EXPRESSIONS | FROM_NOTHING)}
+CALLS = {text: name for name, text in (*_calls(FUNCTIONS | OURS, EXPRESSIONS), *_ufunc_calls())} | COMPOSED
 
 
 def operands(layout, put):
@@ -159,6 +166,8 @@ def operands(layout, put):
     x = sample((2, 3, 4))
     hosts = {"x": x, "z": x + 1j * x[::-1], "n": (x > 0).astype(np.int64), "m": sample((4, 4))}
     hosts |= {"v": np.sort(sample(4)), "at": np.array([1, 0])}
+    hosts |= {"d": sample(9, float), "g": sample((4, 5), float), "k": np.array([3, 0, 7, 3, -2, 0, 5, 3, 1])}
+    hosts["w"] = np.where(np.eye(4, 5) + (np.arange(4) == 2)[:, None], np.nan, hosts["g"])
     return {name: laid_out(host) for name, host in hosts.items()} | {"c": put(sample(x.shape, seed=1))}
 
 
@@ -166,4 +175,4 @@ def results(text, xp, arrays):
     """What a call gives, as a list."""
     with np.errstate(all="ignore"):
         found = eval(text, {"np": np, "xp": xp, **arrays})
-    return list(found) if isinstance(found, list | tuple) else [found]
+    return rk.tree.leaves(found) or [None]

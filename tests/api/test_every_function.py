@@ -2,18 +2,31 @@
 
 import contextlib
 import dataclasses
+import functools
 import inspect
 import pkgutil
+import warnings
 from types import SimpleNamespace
 
 import numpy as np
 import pytest
-from every_function import CALLS, LAYOUTS, NOT_OF_ARRAYS, OURS, operands, results
+from every_function import CALLS, COMPOSED, LAYOUTS, NOT_OF_ARRAYS, OURS, operands, results
+from numpy_calls import FROM_NOTHING
 from support import H100, on_the_simulator, refused
 
 import rawkern as rk
+from rawkern._api.numpy import borrowed
 from rawkern._compare.harness import dry_run
 
+READ_VALUES = (
+    "xp.asarray_chkfinite",
+    "xp.average",
+    "xp.cov(g, f",
+    "xp.geomspace",
+    "xp.histogram",
+    "xp.insert",
+)
+READ_VALUES += ("xp.nanarg",)
 OTHER = rk.Device(1)
 # NumPy's results are read-only or, with a warning, writeable. The manual lists these.
 OTHER_WRITEABILITY = ("xp.imag(x)", "x.imag", "xp.broadcast_arrays(x, v)")
@@ -36,6 +49,22 @@ def seen_by_numpy(x):
     data = (x._address or 1, not x._spec.writeable)
     interface = {"version": 3, "shape": x.shape, "strides": x.strides, "typestr": x.dtype.str, "data": data}
     return np.asarray(SimpleNamespace(__array_interface__=interface))
+
+
+@functools.cache
+def numpys_error(text):
+    """The built-in class of what NumPy raises for a call, if it does."""
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            results(text, np, operands("F", np.asarray))
+    except Exception as error:
+        return next(it for it in type(error).__mro__ if it.__module__ == "builtins")
+    return None
+
+
+def valid_calls():
+    """Without those that read values, which on a device with no kernels are all 0."""
+    return [text for text in CALLS if not (numpys_error(text) or text.startswith(READ_VALUES))]
 
 
 def shared(result, arrays):
@@ -72,16 +101,17 @@ def test_the_table_has_every_public_function():
         for module in (rk, rk.linalg, rk.nn, rk.special)
         for name in module.__all__
         if callable(getattr(module, name)) and not inspect.isclass(getattr(module, name))
+        if not hasattr(borrowed, name)
     ]
     public += [f"Array.{name}" for name in vars(rk.Array) if not name.startswith("_")]
-    covered = {named(name) for name in (*CALLS.values(), *NOT_OF_ARRAYS.split()) if "numpy." not in name}
+    covered = {named(name) for name in (*CALLS.values(), *NOT_OF_ARRAYS.split())}
     assert [name for name in public if named(name) not in covered] == []
 
 
 @pytest.mark.parametrize("layout", LAYOUTS)
 def test_views_copies_and_order_are_numpys(layout):
     with without_kernels(0):
-        assert [f"{text} {fault}" for text in CALLS for fault in layout_faults(text, layout)] == []
+        assert [f"{text} {fault}" for text in valid_calls() for fault in layout_faults(text, layout)] == []
 
 
 def on_the_other_device(text):
@@ -93,25 +123,54 @@ def on_the_other_device(text):
 def test_every_function_stays_on_its_operands_gpu():
     with without_kernels(0, 1):
         here = rk._runtime.devices.get_device(0)
-        for text in CALLS:
+        for text in (it for it in valid_calls() if CALLS[it] not in FROM_NOTHING):
             devices = {it.device for it in on_the_other_device(text) if isinstance(it, rk.Array)}
             assert devices <= {OTHER} and not here.allocations, text
 
 
-@pytest.mark.sweep
-@pytest.mark.parametrize("text", [text for text in CALLS if "empty" not in text and CALLS[text] not in OURS])
-def test_values_are_numpys(request, text):
+@pytest.mark.parametrize(
+    "text",
+    [
+        pytest.param(text, marks=() if text in COMPOSED else pytest.mark.sweep)
+        for text in CALLS
+        if "empty" not in text and CALLS[text] not in OURS
+    ],
+)
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+def test_values_dtypes_shapes_and_errors_are_numpys(request, text):
     """On the simulator this is on the device that is not current."""
     if request.config.simulated:
         request.getfixturevalue("two_devices")
     device = OTHER if request.config.simulated else None
     ours, theirs = operands("F", lambda host: rk.asarray(host, device=device)), operands("F", np.asarray)
-    found, expected = results(text, rk, ours), results(text, np, theirs)
+    if error := numpys_error(text):
+        with pytest.raises(error):
+            results(text, rk, ours)
+        found = expected = []
+    else:
+        found, expected = results(text, rk, ours), results(text, np, theirs)
     if CALLS[text] == "unique_values":  # NumPy's come in any order
         expected[0].sort()
     for mine, model in zip([*found, *ours.values()], [*expected, *theirs.values()], strict=True):
-        if model is not None:
+        if isinstance(mine, rk.Array):
             np.testing.assert_allclose(rk.asnumpy(mine), model, 1e-5, 1e-5, strict=True)
+        else:
+            assert mine == model
+
+
+@pytest.mark.sweep
+@pytest.mark.parametrize("text", [text for text in COMPOSED if COMPOSED[text] not in FROM_NOTHING])
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+def test_a_fused_call_gives_the_same_or_says_why_not(text):
+    if numpys_error(text):
+        return
+    plain, traced = operands("F", rk.asarray), operands("F", rk.asarray)
+    expected = results(text, rk, plain)
+    with contextlib.suppress(rk.TraceError):
+        found = rk.fuse(lambda arrays: results(text, rk, arrays))(traced)
+        for mine, model in zip([*found, *traced.values()], [*expected, *plain.values()], strict=True):
+            if isinstance(model, rk.Array):
+                rk.testing.assert_allclose(mine, model, 1e-5, 1e-5, strict=True)
 
 
 @on_the_simulator

@@ -204,7 +204,7 @@ def test_these_functions_fuse():
     ("action", "error", "message"),
     [
         (np.linalg.inv, TypeError, "numpy.linalg.inv is not in rawkern.*rk.ascupy"),
-        (np.subtract.accumulate, TypeError, "the ufunc subtract.accumulate is not in rawkern"),
+        (np.spacing, TypeError, "the ufunc spacing is not in rawkern"),
         (lambda x: rk.concat([x, x.T]), ValueError, r"\(3, 4\) \(4, 3\) must match but for axis 0"),
         (lambda x: rk.concat([x, x[0]], axis=1), ValueError, "must match"),
         (lambda x: x.astype(int, casting="safe"), TypeError, "float32 to int64"),

@@ -18,6 +18,19 @@ import rawkern as rk
 ROOT = Path(__file__).parents[2]
 VARIADIC = {"broadcast_arrays", "capture", "einsum", "map", "meshgrid", "reshape", "result_type", "transpose"}
 VARIADIC |= {"options", "set_options"}  # which take other names only to list the right ones
+VARIADIC |= {"apply_along_axis", "atleast_1d", "atleast_2d", "atleast_3d", "common_type", "fromfunction"}
+VARIADIC |= {"gradient", "ix_", "piecewise", "savez", "savez_compressed"}
+# These pass their arguments on to NumPy's.
+VARIADIC |= {
+    "array2string",
+    "frombuffer",
+    "fromfile",
+    "fromiter",
+    "fromstring",
+    "genfromtxt",
+    "loadtxt",
+    "savetxt",
+}
 MADE_BY_FUNCTIONS = (rk.Array, rk.Graph, rk.UniqueAllResult, rk.UniqueCountsResult, rk.UniqueInverseResult)
 
 
@@ -44,7 +57,7 @@ FUNCTIONS = public_functions()
 EXAMPLES = {name: inspect.getdoc(it) for name, it in FUNCTIONS.items() if ">>>" in (it.__doc__ or "")}
 # The methods that only call the function of their name.
 SHORTHANDS = [name for name, it in vars(rk.Array).items() if f"See `rk.{name}`." in (it.__doc__ or "")]
-SHORTHANDS = [name for name in SHORTHANDS if name not in ("reshape", "sort")]
+SHORTHANDS = [name for name in SHORTHANDS if name not in ("compress", "partition", "reshape", "sort")]
 
 
 def parameters(function):
@@ -61,7 +74,7 @@ def test_only_variadic_functions_show_stars():
         if any(it.kind in (it.VAR_POSITIONAL, it.VAR_KEYWORD) for it in parameters(function))
     }
     assert starred - VARIADIC == set()
-    assert [it.name for it in parameters(rk.add)] == ["x1", "x2", "out", "dtype"]
+    assert [it.name for it in parameters(rk.add)] == ["x1", "x2", "out", "where", "casting", "order", "dtype"]
 
 
 def test_parameters_have_types():
@@ -116,8 +129,8 @@ rk.nn.relu(x).reshap()  # attr-defined
 rk.where(x > 0, x, 0).reshap()  # attr-defined
 rk.nn.attention(x, x, x).reshap()  # attr-defined
 rk.random.default_rng(0).normal(size=3).reshap()  # attr-defined
-rk.subtract.reduce(x)  # attr-defined
-rk.percentile(x, 50)  # attr-defined
+rk.sqrt.reduce(x)  # attr-defined
+rk.busday_count(x, x)  # attr-defined
 rk.linalg.inv(x)  # attr-defined
 rk.add(x)  # call-arg
 rk.zeros(3, dtpye=rk.float32)  # call-arg
@@ -164,10 +177,6 @@ def test_outputs_go_by_position_too():
 
 def test_an_argument_that_cannot_be_honoured_is_refused():
     x = rk.asarray([7.0, 9.0])
-    with refused(TypeError, "dtype"):
-        rk.maximum.reduce(x, dtype=rk.float32)
-    with refused(TypeError, "initial"):
-        rk.logical_or.reduce(x, initial=True)
     with refused(ValueError, "both or neither"):
         rk.where(x, x)
     with refused(TypeError, "NoneType"):

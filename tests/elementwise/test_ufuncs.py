@@ -17,6 +17,7 @@ pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 # CUDA's libm promises these many units in the last place, or fewer. Every other operation is exact.
 APPROXIMATE = {
     *("cbrt", "exp", "exp2", "expm1", "log", "log2", "log10", "log1p", "hypot", "power", "logaddexp"),
+    *("logaddexp2", "float_power"),
     *("sin", "cos", "tan", "sinh", "cosh", "tanh", "deg2rad", "rad2deg"),
     *(name for name in UFUNCS if name.startswith("arc")),
 }
@@ -72,7 +73,7 @@ def cases(quick):
 @pytest.mark.parametrize("dtype", cases(("bool", "int8", "int64", "uint32", "float16", "float32", "float64")))
 def test_every_ufunc_on_edge_values(backend, dtype):
     a, b = map(np.array, zip(*itertools.product(edge_values(dtype), repeat=2), strict=True))
-    names = [name for name in UFUNCS if supported(name, dtype) and name != "divmod"]
+    names = [name for name in UFUNCS if supported(name, dtype) and getattr(np, name).nout == 1]
     if dtype.kind in "biu" and dtype != np.int8:  # the others would repeat the float tests
         names = [name for name in names if name not in APPROXIMATE or name == "power"]
     fused = rk.fuse(
@@ -97,7 +98,7 @@ def test_every_ufunc_on_edge_values(backend, dtype):
                 found.dtype
             )
             try:
-                assert_close(found, expected, ulps=ULPS, scale=float(name == "logaddexp"))
+                assert_close(found, expected, ulps=ULPS, scale=float(name.startswith("logaddexp")))
             except AssertionError as error:
                 raise AssertionError(name) from error
             continue

@@ -105,7 +105,7 @@ def _changes_a_viewed_array(x):
         (lambda x: x if x > 0 else -x, "rk.where"),
         (math.sqrt, "NumPy's functions"),
         (lambda x: np.linalg.det(x), "numpy.linalg.det"),
-        (lambda x: np.subtract.accumulate(x), "subtract.accumulate"),
+        (lambda x: np.spacing(x), "the ufunc spacing"),
         (lambda x: x + np.ones(3), "upload it with rk.asarray"),
         (_changes_its_argument, "cannot change its arguments"),
         (lambda x: _changes_its_argument(x[1:]), "cannot change its arguments"),

@@ -1,6 +1,5 @@
 """NumPy's functions and ufuncs on arrays, and on the tracers of a fused function, run rawkern's."""
 
-import math
 from collections.abc import Callable, Mapping
 from types import ModuleType
 from typing import Any
@@ -10,33 +9,28 @@ import numpy as np
 from rawkern._api.interop.overrides import overrides
 from rawkern._api.missing import USE_ANOTHER
 from rawkern._api.nn.activations import sigmoid
-from rawkern._api.numpy import creation, elementwise, flat_indices, products
+from rawkern._api.numpy import elementwise, products, vectors
 from rawkern._api.numpy.matmul import matmul
 from rawkern._api.numpy.ufunc import ufuncs
 from rawkern._array import Array
-from rawkern._core.spec import as_axes
 from rawkern._graph.trace import refuse_in_trace
 from rawkern._runtime.devices import get_device
 from rawkern._scalar.tracer import TRACED_FUNCTIONS, TRACED_UFUNCS, ufunc_name
 
 _TAKE_LIKE = {"arange", "array", "asanyarray", "asarray", "ascontiguousarray"}
-_TAKE_LIKE |= {"empty", "eye", "full", "ones", "zeros"}
-_UFUNC_DEFAULTS = {"where": True, "casting": "same_kind", "order": "K", "subok": True}
+_TAKE_LIKE |= {"asfortranarray", "empty", "eye", "full", "identity", "ones", "require", "tri", "zeros"}
+_TAKE_LIKE |= {"frombuffer", "fromfile", "fromfunction", "fromiter", "fromstring", "genfromtxt", "loadtxt"}
 _LEFT_OUT = vars(np)["_NoValue"]
-_functions: dict[Any, Callable[..., Any]] = {np.shape: lambda a: a.shape, np.ndim: lambda a: a.ndim}
-_functions[np.size] = lambda a, axis=None: math.prod(a.shape[it] for it in as_axes(axis, a.ndim))
-_functions[np.asanyarray] = creation.asarray
-
-
+_functions: dict[Any, Callable[..., Any]] = {}
 _ufuncs: dict[str, Callable[..., Any]] = {
     **ufuncs,
     **{
         f"{name}.{method}": getattr(ufunc, method)
         for name, ufunc in ufuncs.items()
-        for method in ("reduce", "accumulate", "at")
+        for method in ("reduce", "accumulate", "reduceat", "outer", "at")
         if hasattr(ufunc, method)
     },
-    **{"matmul": matmul, "vecdot": products.vecdot},
+    **{"matmul": matmul, "matvec": vectors.matvec, "vecdot": products.vecdot, "vecmat": vectors.vecmat},
     # SciPy's special functions are ufuncs too.
     **{"erf": elementwise.erf, "erfc": elementwise.erfc, "expit": sigmoid, "ndtr": elementwise.ndtr},
 }
@@ -52,6 +46,16 @@ def _given(keywords: dict[str, Any]) -> dict[str, Any]:
     return {name: it for name, it in keywords.items() if it is not _LEFT_OUT} if keywords else keywords
 
 
+def _without_defaults(name: str, keywords: dict[str, Any]) -> dict[str, Any]:
+    """The products and SciPy's functions take none of these options but for their defaults."""
+    defaults = {"where": True, "casting": "same_kind", "order": "K"}
+    for keyword in keywords.keys() & defaults:
+        value, default = keywords[keyword], defaults[keyword]
+        if type(value) is not type(default) or value != default:
+            raise TypeError(f"rawkern's {name} takes no {keyword}= but {default!r}")
+    return {keyword: value for keyword, value in keywords.items() if keyword not in defaults}
+
+
 def array_ufunc(ufunc: np.ufunc, method: str, operands: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
     for it in (*operands, *keywords.get("out", ()), keywords.get("where")) if keywords else operands:
         kind: type = type(it)
@@ -61,11 +65,9 @@ def array_ufunc(ufunc: np.ufunc, method: str, operands: tuple[Any, ...], keyword
     if name not in _ufuncs:
         raise _missing(f"the ufunc {name}")
     keywords = _given(keywords)
-    for keyword in keywords.keys() & _UFUNC_DEFAULTS if keywords and method == "__call__" else ():
-        value, default = keywords.pop(keyword), _UFUNC_DEFAULTS[keyword]
-        if type(value) is not type(default) or value != default:
-            advice = ": choose with rk.where, or store with rk.copyto" * (keyword == "where")
-            raise TypeError(f"rawkern's {name} takes no {keyword}= but {default!r}{advice}")
+    keywords.pop("subok", None)  # there are no subclasses to keep or drop
+    if keywords and name not in ufuncs and method == "__call__":
+        keywords = _without_defaults(name, keywords)
     return _ufuncs[name](*operands, **keywords)
 
 
@@ -83,8 +85,6 @@ def array_function(x: Array, function: Any, types: Any, args: Any, keywords: Any
 
 def install(namespaces: Mapping[ModuleType, Mapping[str, Any]]) -> None:
     """Route the functions of each of NumPy's modules to those of the same name in its namespace."""
-    _functions[np.unravel_index] = flat_indices.unravel_index
-    _functions[np.ravel_multi_index] = flat_indices.ravel_multi_index
     for module, names in namespaces.items():
         for name, ours in names.items():
             dispatched = name in _TAKE_LIKE or hasattr(vars(module).get(name), "_implementation")

@@ -11,7 +11,7 @@ from rawkern._graph.numbers import HostNumber
 from rawkern._scalar.tracer import Traced
 
 _PLAIN = frozenset({Array, bool, int, float, complex})
-_OPERANDS = (Array, Traced, int, float, complex, np.generic, np.ndarray, list, tuple)
+_OPERANDS = (Array, Traced, int, float, complex, np.generic, np.ndarray, list, tuple, range)
 
 
 @functools.lru_cache(maxsize=256)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import operator
 from typing import Any
 
@@ -9,7 +10,7 @@ import numpy as np
 
 from rawkern._api.operands import as_operand
 from rawkern._api.transforms.fused import Fused
-from rawkern._api.transforms.operation import Operation
+from rawkern._api.transforms.operation import Operation, pick, scalar_function
 from rawkern._array import Array
 from rawkern._core import dtypes
 from rawkern._core.dtypes import DType
@@ -87,6 +88,17 @@ def round(x: Operand, /, decimals: int = 0, out: DeviceArray | None = None) -> A
     if decimals and out is None and isinstance(x, Array) and not lies_in(x, c_or_f(x)):
         return _round_into_c_order(x, decimals)  # as NumPy does
     return _round(x, out=out, decimals=decimals)
+
+
+@scalar_function
+def _sinc(x: Any) -> Any:
+    angle = math.pi * x
+    return pick(np.equal(angle, 0), 1, np.sin(angle) / pick(np.equal(angle, 0), 1, angle))
+
+
+def sinc(x: Operand) -> Array:
+    """Compute sin(πx) / (πx) for each element of `x`, which is 1 at 0."""
+    return _sinc(x)
 
 
 def lies_in(x: Array, order: str) -> bool:

@@ -1,4 +1,4 @@
-"""Between a flat index and one index for each axis, behind NumPy's functions of the same names."""
+"""Between a flat index and one index for each axis."""
 
 import math
 from collections.abc import Sequence
@@ -11,6 +11,7 @@ from rawkern._api.numpy.views import order_step
 from rawkern._array import Array
 from rawkern._core.dtypes import INT64, UINT64
 from rawkern._core.spec import as_shape, dense_strides
+from rawkern.typing import ArrayLike, IndexMode, Integers, Order
 
 
 def _indices(given: Any, extent: int, mode: str) -> Array:
@@ -29,7 +30,8 @@ def _indices(given: Any, extent: int, mode: str) -> Array:
 
 
 @on_operands_gpu
-def unravel_index(indices: Any, shape: Any, order: str = "C") -> tuple[Array, ...]:
+def unravel_index(indices: ArrayLike, shape: Integers, order: Order = "C") -> tuple[Array, ...]:
+    """Turn flat `indices` into an array of `shape`, in some `order`, into one for each axis. This waits."""
     extents, step = as_shape(shape), order_step(order)
     size = math.prod(extents)
     flat = _indices(indices, size, "raise")
@@ -37,7 +39,20 @@ def unravel_index(indices: Any, shape: Any, order: str = "C") -> tuple[Array, ..
 
 
 @on_operands_gpu
-def ravel_multi_index(multi_index: Sequence[Any], dims: Any, mode: Any = "raise", order: str = "C") -> Array:
+def ravel_multi_index(
+    multi_index: Sequence[ArrayLike],
+    dims: Integers,
+    mode: IndexMode | Sequence[IndexMode] = "raise",
+    order: Order = "C",
+) -> Array:
+    """Turn an index for each axis into flat ones.
+
+    Args:
+        multi_index: the indices for each axis.
+        dims: the array's shape.
+        mode: for an index out of range, on all axes or on each. "raise" waits for the device.
+        order: count in "C" or in "F" order.
+    """
     extents = as_shape(dims)
     strides = dense_strides(extents, range(len(extents))[:: order_step(order)])
     modes = [mode] * len(extents) if isinstance(mode, str) else mode

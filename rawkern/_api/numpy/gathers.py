@@ -19,7 +19,7 @@ from rawkern._api.numpy.complex_parts import call_on_parts
 from rawkern._api.numpy.creation import arange, asarray, full, upload_if_list
 from rawkern._api.numpy.elementwise import copy
 from rawkern._api.numpy.views import reshape
-from rawkern._api.operands import as_operand, as_out, check_writeable, holds_device_array, shape_of
+from rawkern._api.operands import as_operand, as_out, as_target, check_writeable, holds_device_array, shape_of
 from rawkern._api.transforms.fused import Fused
 from rawkern._array import Array, may_overlap, restride
 from rawkern._core.dtypes import INT64, UINT64
@@ -246,7 +246,7 @@ def put_along_axis(
         axis: None indexes the elements in C order.
         mode: as for `take`. NumPy lacks it.
     """
-    x = as_operand(arr)
+    x = as_target(arr)
     if axis is None:
         if len(shape_of(indices)) != 1:
             raise ValueError(f"with no axis, indices must have one dimension, not shape {shape_of(indices)}")
@@ -292,7 +292,7 @@ def put(a: DeviceArray, ind: ArrayLike, v: ArrayLike, mode: IndexMode = "raise")
         v: a number, a list or a device array, which is repeated as needed.
         mode: as for `take`.
     """
-    x = as_operand(a)
+    x = as_target(a)
     x = reshape(x, -1) if x._spec.contiguous else x
     picks = _flat(x, ind, mode)
     if not isinstance(v, NUMBERS):

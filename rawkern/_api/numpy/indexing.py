@@ -20,7 +20,7 @@ from rawkern._api.numpy.gathers import (
     store,
 )
 from rawkern._api.numpy.searching import nonzero
-from rawkern._api.operands import as_operand, holds_device_array
+from rawkern._api.operands import as_operand, as_target, holds_device_array
 from rawkern._array import Array
 from rawkern._core import dtypes
 from rawkern._core.dtypes import BOOL
@@ -202,7 +202,7 @@ def _is_whole_mask(x: Array, entries: Sequence[Any]) -> bool:
 @on_operands_gpu
 def add_at(a: Any, indices: Any, b: Any, *, mode: str = "raise") -> None:
     """Do the work of `rk.add.at`."""
-    x = as_operand(a)
+    x = as_target(a)
     b = upload_if_list(b)
     kind = kind_of(b) if isinstance(b, NUMBERS) else as_operand(b).dtype
     dtypes.check_same_kind(dtypes.result_type(x.dtype, kind), x.dtype)

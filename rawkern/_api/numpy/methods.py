@@ -8,6 +8,7 @@ from rawkern._api.interop.numpy_dispatch import array_function, array_ufunc
 from rawkern._api.interop.overrides import is_in_place_operand, is_operand
 from rawkern._api.interop.transfer import item
 from rawkern._api.numpy.assignment import assign
+from rawkern._api.numpy.attributes import Flags, Flat
 from rawkern._api.numpy.indexing import getitem, setitem
 from rawkern._api.numpy.inspection import array_namespace, to_device
 from rawkern._api.numpy.printing import to_repr, to_str
@@ -18,9 +19,10 @@ from rawkern._array import Array
 from rawkern._scalar.powers import power_shortcut
 
 __all__ = [
-    "array_function", "array_namespace", "array_ufunc", "assign", "check_writeable", "cuda_array_interface",
-    "dlpack_device", "getitem", "is_in_place_operand", "is_operand", "item", "power", "record_stream",
-    "refuse_host_copy", "setitem", "to_device", "to_dlpack", "to_number", "to_repr", "to_str", "view",
+    "Flags", "Flat", "array_function", "array_namespace", "array_ufunc", "assign", "check_writeable",
+    "cuda_array_interface", "dlpack_device", "getitem", "is_in_place_operand", "is_operand", "item", "power",
+    "record_stream", "refuse_host_copy", "setitem", "to_device", "to_dlpack", "to_number", "to_repr",
+    "to_str", "view",
 ]  # fmt: skip
 
 

@@ -3,9 +3,11 @@
 import numpy as np
 
 from rawkern._api.interop.transfer import asnumpy
+from rawkern._api.operands import as_operand
 from rawkern._array import Array, restride
 from rawkern._core.dtypes import BFLOAT16, BOOL, COMPLEX128, FLOAT64, INT64
 from rawkern._graph.trace import Tracer, tracing
+from rawkern.typing import DeviceArray
 
 
 def _shown(x: Array) -> tuple[np.ndarray, bool]:
@@ -38,6 +40,33 @@ def to_repr(x: Array) -> str:
     notes = [f"shape={x.shape}"] * (summarised or (x.size == 0 and x.ndim > 1))
     notes += [f"dtype={x.dtype}"] * (x.size == 0 or x.dtype not in (BOOL, INT64, FLOAT64, COMPLEX128))
     return f"Array({', '.join([body, *notes])})"
+
+
+def array_repr(
+    arr: DeviceArray,
+    max_line_width: int | None = None,
+    precision: int | None = None,
+    suppress_small: bool | None = None,
+) -> str:
+    """Return the `repr` of `arr`, with the options `max_line_width`, `precision` and `suppress_small`."""
+    with np.printoptions(precision, linewidth=max_line_width, suppress=suppress_small):
+        return to_repr(as_operand(arr))
+
+
+def array_str(
+    a: DeviceArray,
+    max_line_width: int | None = None,
+    precision: int | None = None,
+    suppress_small: bool | None = None,
+) -> str:
+    """Return the `str` of `a`. See `rk.array_repr`."""
+    with np.printoptions(precision, linewidth=max_line_width, suppress=suppress_small):
+        return to_str(as_operand(a))
+
+
+def array2string(a: DeviceArray, *args: object, **kwargs: object) -> str:
+    """Download `a`, and format it by NumPy's function, with its `args` and `kwargs`."""
+    return np.array2string(asnumpy(a), *args, **kwargs)  # type: ignore[arg-type]
 
 
 def to_str(x: Array) -> str:

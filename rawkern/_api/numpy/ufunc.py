@@ -8,23 +8,40 @@ from typing import Any
 import numpy as np
 
 from rawkern._api.interop.overrides import is_in_place_operand, is_operand
-from rawkern._api.numpy import indexing
+from rawkern._api.numpy import indexing, ufunc_methods
+from rawkern._api.numpy.creation import as_arrays
+from rawkern._api.numpy.ufunc_options import call_with_options
+from rawkern._api.numpy.views import at_least
 from rawkern._api.transforms.operation import Operation
 from rawkern._array import Array
 from rawkern._core import dtypes
 from rawkern._core.options import current_scope
 from rawkern._ops.elementwise import UFUNCS
 from rawkern._scalar.program import active_trace
-from rawkern.typing import ArrayLike, Axes, DeviceArray, DTypeLike, Index, IndexMode, Mask, Operand, Scalar
+from rawkern.typing import (
+    AnyOrder,
+    ArrayLike,
+    Axes,
+    Casting,
+    DeviceArray,
+    DTypeLike,
+    Index,
+    IndexMode,
+    Mask,
+    Operand,
+    Scalar,
+)
 
 _DOC = """Apply `numpy.{name}` to each element, in one kernel.
 
-Unlike NumPy's, it refuses host arrays, has no `where`, `casting` or `order`, and gives no floating-point
-warnings.{note}
+Unlike NumPy's, it refuses NumPy arrays and gives no floating-point warnings.{note}
 
 Args:
     {operands}
     {outs}
+    where: booleans. Where they are false, `out` keeps its elements.
+    casting: the conversions to allow. See `rk.can_cast`.
+    order: the memory order of a new result. By default it is that of the operands.
     dtype: the type to compute in, and the result's.
 """
 
@@ -45,9 +62,10 @@ class Ufunc(Operation):
     def __init__(self, name: str) -> None:
         self.nin: int = getattr(np, name).nin
         self.nout: int = getattr(np, name).nout
+        self.identity: Scalar | None = getattr(np, name).identity
         doc = _DOC.format(
             name=name,
-            note=f" {_NOTES[name]}" if name in _NOTES else "",
+            note=f"\n{_NOTES[name]}" if name in _NOTES else "",
             operands="x: a device array or a number."
             if self.nin == 1
             else "x1, x2: device arrays or numbers, which broadcast.",
@@ -82,30 +100,64 @@ class Ufunc(Operation):
     def _in_place(self, x: Array, other: Any) -> Any:
         return Operation.__call__(self, x, other, out=x) if is_in_place_operand(other) else NotImplemented
 
+    def _call(
+        self, operands: tuple[Any, ...], out: Any, dtype: Any, where: Any, casting: str, order: str
+    ) -> Any:
+        dtype = None if dtype is None else dtypes.as_dtype(dtype)
+        if where is not True or casting != "same_kind" or order != "K":
+            return call_with_options(self.__name__, self, operands, out, dtype, where, casting, order)
+        if dtype is None:
+            return Operation.__call__(self, *operands, out=out)
+        return Operation.__call__(self, *operands, out=out, dtype=dtype)
+
+    def _both_outs(self, out1: Any, out2: Any, out: Any) -> Any:
+        if out1 is None and out2 is None:
+            return out
+        if out is not None:
+            raise TypeError(f"{self.__name__} takes its outputs by position or as out, not both")
+        return out1, out2
+
 
 class UnaryUfunc(Ufunc):
     def __call__(  # type: ignore[override]
-        self, x: Operand, /, out: DeviceArray | None = None, *, dtype: DTypeLike | None = None
+        self,
+        x: Operand,
+        /,
+        out: DeviceArray | None = None,
+        *,
+        where: Mask = True,
+        casting: Casting = "same_kind",
+        order: AnyOrder = "K",
+        dtype: DTypeLike | None = None,
     ) -> Array:
-        """Apply the function to each element of `x`, computing in `dtype` and storing in `out` if given."""
-        if dtype is None:
-            if out is None and type(x) is Array and _trace() is None:  # the fast path
-                key = (_scope().options, x._spec)
-                return (self._calls.get(key) or self._find(key, 1, {}, ()))[0](x)
-            return Operation.__call__(self, x, out=out)
-        return Operation.__call__(self, x, out=out, dtype=dtypes.as_dtype(dtype))
+        """Apply the function to each element of `x`."""
+        is_plain = out is None and dtype is None and where is True and casting == "same_kind" and order == "K"
+        if is_plain and type(x) is Array and _trace() is None:  # the fast path
+            key = (_scope().options, x._spec)
+            return (self._calls.get(key) or self._find(key, 1, {}, ()))[0](x)
+        return self._call((x,), out, dtype, where, casting, order)
+
+    def at(self, a: DeviceArray, indices: Index, /) -> None:
+        """Apply the function to `a[indices]` in place, as often as a place is named. This waits."""
+        ufunc_methods.apply_at(self, a, indices)
 
 
-class BinaryUfunc(Ufunc):
+class SplittingUfunc(Ufunc):
     def __call__(  # type: ignore[override]
-        self, x1: Operand, x2: Operand, /, out: DeviceArray | None = None, *, dtype: DTypeLike | None = None
-    ) -> Array:
-        """Apply the function to `x1` and `x2`, computing in `dtype` and storing in `out` if given."""
-        if dtype is None:
-            if out is None and type(x1) is Array and type(x2) in (Array, float, int):
-                return self._forward(x1, x2)
-            return Operation.__call__(self, x1, x2, out=out)
-        return Operation.__call__(self, x1, x2, out=out, dtype=dtypes.as_dtype(dtype))
+        self,
+        x: Operand,
+        out1: DeviceArray | None = None,
+        out2: DeviceArray | None = None,
+        /,
+        *,
+        out: tuple[DeviceArray | None, DeviceArray | None] | None = None,
+        where: Mask = True,
+        casting: Casting = "same_kind",
+        order: AnyOrder = "K",
+        dtype: DTypeLike | None = None,
+    ) -> tuple[Array, Array]:
+        """Give both parts of each element of `x`."""
+        return self._call((x,), self._both_outs(out1, out2, out), dtype, where, casting, order)
 
 
 class TwoResultUfunc(Ufunc):
@@ -118,22 +170,33 @@ class TwoResultUfunc(Ufunc):
         /,
         *,
         out: tuple[DeviceArray | None, DeviceArray | None] | None = None,
+        where: Mask = True,
+        casting: Casting = "same_kind",
+        order: AnyOrder = "K",
         dtype: DTypeLike | None = None,
     ) -> tuple[Array, Array]:
-        """Broadcast `x1` and `x2` and give both results, in `out1` and `out2` or the pair `out` if given."""
-        if out1 is not None or out2 is not None:
-            if out is not None:
-                raise TypeError(f"{self.__name__} takes its outputs by position or as out, not both")
-            out = out1, out2
-        if dtype is None:
-            return Operation.__call__(self, x1, x2, out=out)
-        return Operation.__call__(self, x1, x2, out=out, dtype=dtypes.as_dtype(dtype))
+        """Broadcast `x1` and `x2`, and give both results."""
+        return self._call((x1, x2), self._both_outs(out1, out2, out), dtype, where, casting, order)
 
 
-class ReducingUfunc(BinaryUfunc):
-    def __init__(self, name: str, reduction: Callable[..., Array]) -> None:
-        super().__init__(name)
-        self._reduction = reduction
+class BinaryUfunc(Ufunc):
+    def __call__(  # type: ignore[override]
+        self,
+        x1: Operand,
+        x2: Operand,
+        /,
+        out: DeviceArray | None = None,
+        *,
+        where: Mask = True,
+        casting: Casting = "same_kind",
+        order: AnyOrder = "K",
+        dtype: DTypeLike | None = None,
+    ) -> Array:
+        """Apply the function to `x1` and `x2`."""
+        is_plain = out is None and dtype is None and where is True and casting == "same_kind" and order == "K"
+        if is_plain and type(x1) is Array and type(x2) in (Array, float, int):
+            return self._forward(x1, x2)
+        return self._call((x1, x2), out, dtype, where, casting, order)
 
     def reduce(
         self,
@@ -145,31 +208,78 @@ class ReducingUfunc(BinaryUfunc):
         initial: Scalar | None = None,
         where: Mask = True,
     ) -> Array:
-        """Combine the elements over some axes, as `rk.sum`, `prod`, `min`, `max`, `any` or `all` does.
+        """Combine the elements over some axes. Where the order matters, that takes a launch for each.
 
         Args:
             x: the array.
             axis: one axis, several, or None for all.
-            dtype: the type to compute in. Only `add` and `multiply` take it.
+            dtype: the type to compute in.
             out: an array to store the result in.
             keepdims: keep the reduced axes, with extent 1.
-            initial: a number that takes part too. The logical ufuncs do not take it.
+            initial: a number that takes part too, first.
             where: a boolean device array. Elements where it is false are left out.
         """
-        given = {name: it for name, it in (("dtype", dtype), ("initial", initial)) if it is not None}
-        return self._reduction(x, axis, out=out, keepdims=keepdims, where=where, **given)
+        return self._reduce(x, axis, dtype, out, keepdims, initial, where)
 
-
-class AccumulatingUfunc(ReducingUfunc):
-    def __init__(self, name: str, reduction: Callable[..., Array], scan: Callable[..., Array]) -> None:
-        super().__init__(name, reduction)
-        self._scan = scan
+    def _reduce(self, *arguments: Any) -> Array:
+        return ufunc_methods.reduce(self, *arguments)
 
     def accumulate(
         self, x: DeviceArray, axis: int = 0, dtype: DTypeLike | None = None, out: DeviceArray | None = None
     ) -> Array:
         """Compute the running results of `x` along `axis`. `dtype` and `out` are as for `rk.cumsum`."""
-        return self._scan(x, axis, dtype, out)
+        return self._accumulate(x, axis, dtype, out)
+
+    def _accumulate(self, *arguments: Any) -> Array:
+        return ufunc_methods.accumulate(self, *arguments)
+
+    def reduceat(
+        self,
+        x: DeviceArray,
+        indices: ArrayLike,
+        axis: int = 0,
+        dtype: DTypeLike | None = None,
+        out: DeviceArray | None = None,
+    ) -> Array:
+        """Reduce the runs of `x` along `axis` that start at `indices`, in `dtype`, into `out`. It waits."""
+        return ufunc_methods.reduceat(self, x, indices, axis, dtype, out)
+
+    def outer(
+        self, a: Operand, b: Operand, /, *, out: DeviceArray | None = None, dtype: DTypeLike | None = None
+    ) -> Array:
+        """Apply the function to every element of `a` with every one of `b`, in `dtype` and into `out`."""
+        x, y = as_arrays([a, b])
+        return self(at_least(x, x.ndim + y.ndim, y.ndim), y, out, dtype=dtype)
+
+    def at(self, a: DeviceArray, indices: Index, b: ArrayLike) -> None:
+        """Combine `a[indices]` with `b` in place, once for each time that a place is named. This waits."""
+        ufunc_methods.apply_at(self, a, indices, b)
+
+
+class ReducingUfunc(BinaryUfunc):
+    """A ufunc whose reduction is one kernel."""
+
+    def __init__(self, name: str, reduction: Callable[..., Array]) -> None:
+        super().__init__(name)
+        self._reduction = reduction
+
+    def _reduce(self, *arguments: Any) -> Array:
+        x, axis, dtype, out, keepdims, initial, where = arguments
+        given = {name: it for name, it in (("dtype", dtype), ("initial", initial)) if it is not None}
+        if given.keys() <= self._reduction.__annotations__.keys():
+            return self._reduction(x, axis, out=out, keepdims=keepdims, where=where, **given)
+        return super()._reduce(*arguments)
+
+
+class AccumulatingUfunc(ReducingUfunc):
+    """A ufunc whose scan is a kernel too."""
+
+    def __init__(self, name: str, reduction: Callable[..., Array], scan: Callable[..., Array]) -> None:
+        super().__init__(name, reduction)
+        self._scan = scan
+
+    def _accumulate(self, *arguments: Any) -> Array:
+        return self._scan(*arguments)
 
 
 class AddUfunc(AccumulatingUfunc):

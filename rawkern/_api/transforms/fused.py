@@ -144,8 +144,6 @@ class Fused:
         return self._describe_other(value, found)
 
     def _describe_other(self, value: Any, found: Arguments) -> Hashable:
-        if isinstance(value, list):
-            as_operand(value)  # which refuses it
         return repr(value), value  # the text keeps (1,), (1.0,) and (True,) apart
 
     def _stand_in(self, value: Any, trace: GraphTrace, host: Any) -> Any:

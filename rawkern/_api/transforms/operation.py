@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 
 from rawkern._api import pickling
-from rawkern._api.operands import as_operand, as_out, is_device_array
+from rawkern._api.interop.placement import on_operands_gpu
+from rawkern._api.operands import LISTS, as_operand, as_out, is_device_array
 from rawkern._api.transforms.fused import AS_THEY_ARE, Fused, are_scalars
 from rawkern._array import Array, may_overlap
 from rawkern._binding import Run
@@ -21,10 +22,13 @@ from rawkern._ops.op import Op
 from rawkern._plan.elementwise.formula import trace_formula
 from rawkern._python.purity import Pure
 from rawkern._runtime.devices import get_device
+from rawkern._scalar import functions
 from rawkern._scalar.program import active_trace
 from rawkern._scalar.tracer import Traced
 
 _scope, _trace = current_scope.get, active_trace.get
+pick: Callable[[Any, Any, Any], Any] = functions.where  # `where`, inside a scalar function
+_USUAL = AS_THEY_ARE.difference(LISTS)
 
 
 class Operation(Fused, Pure):
@@ -45,6 +49,8 @@ class Operation(Fused, Pure):
         for value in args:
             kind: Any = type(value)
             if kind is not Array and kind is not float and kind is not int:
+                if isinstance(value, LISTS):
+                    return Operation.__call__(self, *_uploaded(args), out=out, **keywords)
                 value, kind = _checked(value)
             if kind is Array:
                 arrays.append(value)
@@ -111,10 +117,10 @@ class Operation(Fused, Pure):
         return self._calls.keep(tuple(key), (found[0].find(specs)[0], found[1]))
 
     def _inline(self, trace: Any, args: Sequence[Any], keywords: dict[str, Any], out: Any) -> Any:
-        is_usual = out is None and not keywords and AS_THEY_ARE.issuperset(map(type, args))
+        is_usual = out is None and not keywords and _USUAL.issuperset(map(type, args))
         if is_usual and type(trace) is GraphTrace:
             return trace.apply(self._op, args, self._defaults)
-        return super()._inline(trace, args, keywords, out)
+        return super()._inline(trace, _uploaded(args) if type(trace) is GraphTrace else args, keywords, out)
 
     def _apply(self, *operands: Any, **settings: Hashable) -> Any:
         chosen = tuple((self._settings | settings).values()) if settings else self._defaults
@@ -131,6 +137,16 @@ class Operation(Fused, Pure):
         return pickling.reduce_builtin(self)
 
 
+def scalar_function(formula: Callable[..., Any], **settings: Hashable) -> Operation:
+    """Make one kernel of a function of single elements. Unlike a Fused one, it plans once for many shapes."""
+    return Operation(Op(formula.__name__.strip("_"), formula=formula), "", **settings)
+
+
+@on_operands_gpu
+def _uploaded(operands: Sequence[Any]) -> list[Any]:
+    return [as_operand(it) if isinstance(it, LISTS) else it for it in operands]
+
+
 def _checked(value: Any) -> tuple[Any, type | None]:
     """An operand with its kind: `Array`, a number's type, or None for one that is left out."""
     if isinstance(value, NUMBERS) and not isinstance(value, str):
@@ -139,7 +155,7 @@ def _checked(value: Any) -> tuple[Any, type | None]:
         raise stray_tracer()
     if value is None:
         return None, None
-    if is_device_array(value) or isinstance(value, list | np.ndarray):
+    if is_device_array(value) or isinstance(value, np.ndarray):
         return as_operand(value), Array  # which refuses host data
     raise TypeError(f"an operand must be an array or a number, not {type(value).__name__}")
 

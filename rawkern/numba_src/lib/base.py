@@ -79,6 +79,7 @@ __all__ = [
     "uint32",
     "uint64",
     "unrolled",
+    "unsigned_gcd",
     "unsigned_power",
     "write",
 ]
@@ -128,3 +129,10 @@ def unsigned_power(base: int, exponent: int) -> int:
         base *= base
         exponent >>= uint64(1)
     return power
+
+
+@device
+def unsigned_gcd(a: int, b: int) -> int:
+    while b:
+        a, b = b, a % b
+    return a

@@ -1,0 +1,110 @@
+"""Telling kinds of numbers apart: real ones, infinities and NaN."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+
+from rawkern._api.numpy.complex_parts import joined
+from rawkern._api.numpy.creation import as_array_or_number, zeros_like
+from rawkern._api.numpy.elementwise import result_type
+from rawkern._api.operands import as_target, holds_device_array, stored_in
+from rawkern._api.transforms.operation import pick, scalar_function
+from rawkern._array import Array
+from rawkern._core import dtypes
+from rawkern._core.dtypes import BOOL, FLOAT64
+from rawkern._graph.numbers import NUMBERS
+from rawkern.typing import ArrayLike, DeviceArray, DTypeLike, Operand, Real
+
+
+def iscomplexobj(x: ArrayLike) -> bool:
+    """Say whether the dtype of `x`, which may be host data, is complex."""
+    if holds_device_array(x):
+        return any(map(iscomplexobj, x))  # type: ignore[arg-type]
+    return (x.dtype if hasattr(x, "dtype") else np.asarray(x).dtype).kind == "c"
+
+
+def isrealobj(x: ArrayLike) -> bool:
+    """Say whether the dtype of `x`, which may be host data, is not complex."""
+    return not iscomplexobj(x)
+
+
+def iscomplex(x: Operand) -> Array:
+    """Say for each element of `x` whether it has an imaginary part."""
+    z = as_array_or_number(x)
+    return z.imag != 0 if z.dtype.kind == "c" else zeros_like(z, BOOL, "C")
+
+
+def isreal(x: Operand) -> Array:
+    """Say for each element of `x` whether its imaginary part is 0."""
+    return ~iscomplex(x)
+
+
+def real_if_close(a: Operand, tol: float = 100) -> Array:
+    """Return the real part of `a` if every imaginary one is under `tol`, in epsilons if over 1. It waits."""
+    z = as_array_or_number(a)
+    if z.dtype.kind != "c":
+        return z
+    limit = tol * float(np.finfo(z.dtype).eps) if tol > 1 else tol
+    return z.real if (abs(z.imag) < limit).all() else z
+
+
+def _is_infinity(x: Any, infinity: float, out: Any) -> Array:
+    values = as_array_or_number(x)
+    dtypes.refuse_complex("the sign of an infinity", [values.dtype])
+    return np.equal(values, infinity, out=out)
+
+
+def isposinf(x: Operand, out: DeviceArray | None = None) -> Array:
+    """Say for each element of `x` whether it is +inf, in any `out`."""
+    return _is_infinity(x, np.inf, out)
+
+
+def isneginf(x: Operand, out: DeviceArray | None = None) -> Array:
+    """Say for each element of `x` whether it is -inf, in any `out`."""
+    return _is_infinity(x, -np.inf, out)
+
+
+@scalar_function
+def _replace_specials(x: Any, nan: Any, high: Any, low: Any) -> Any:
+    found = pick(np.isnan(x), nan, pick(np.isinf(x), pick(x > 0, high, low), x))
+    return found.astype(x.dtype)
+
+
+def nan_to_num(
+    x: Operand, copy: bool = True, nan: Real = 0.0, posinf: Real | None = None, neginf: Real | None = None
+) -> Array:
+    """Replace each NaN and infinity by a number.
+
+    Args:
+        x: the array.
+        copy: False changes `x` in place.
+        nan: the number for NaN.
+        posinf, neginf: those for the infinities, by default the dtype's largest and lowest.
+    """
+    z = as_array_or_number(x) if copy or isinstance(x, NUMBERS) else as_target(x)
+    real = dtypes.part_of(z.dtype)
+    if not dtypes.is_float(real):
+        return z.copy("K") if copy else z
+    largest = float(ml_dtypes.finfo(real).max)
+    given = nan, largest if posinf is None else posinf, -largest if neginf is None else neginf
+    numbers = [real.type(it) if isinstance(it, int | float) else it for it in given]
+    if z.dtype.kind != "c":
+        return _replace_specials(z, *numbers, out=None if copy else z)
+    return stored_in(
+        None if copy else z, joined(*(_replace_specials(it, *numbers) for it in (z.real, z.imag)))
+    )
+
+
+def promote_types(type1: DTypeLike, type2: DTypeLike, /) -> dtypes.DType:
+    """Return the dtype to which `type1` and `type2` promote. See `rk.result_type`."""
+    return result_type(np.dtype(type1), np.dtype(type2))
+
+
+def common_type(*arrays: DeviceArray) -> type:
+    """Return the floating-point or complex scalar type that holds all `arrays`. Integers need float64."""
+    if any(it.dtype == BOOL for it in arrays):
+        raise TypeError("common_type takes numbers, and not booleans")
+    return result_type(*(FLOAT64 if it.dtype.kind in "iu" else it.dtype for it in arrays)).type

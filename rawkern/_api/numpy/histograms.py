@@ -1,0 +1,183 @@
+"""Histograms. NumPy works out the edges on the host, and the device finds and counts each element's bin."""
+
+from __future__ import annotations
+
+import math
+import operator
+from collections.abc import Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from rawkern._api.interop.placement import on_operands_gpu
+from rawkern._api.interop.transfer import asnumpy
+from rawkern._api.numpy.complex_parts import joined
+from rawkern._api.numpy.creation import as_array_or_number, as_arrays, asarray
+from rawkern._api.numpy.elementwise import result_type
+from rawkern._api.numpy.quantiles import percentile
+from rawkern._api.numpy.searching import bincount, searchsorted
+from rawkern._api.numpy.views import at_least, reshape
+from rawkern._api.operands import as_operand, shape_of
+from rawkern._api.transforms.operation import pick, scalar_function
+from rawkern._array import Array
+from rawkern._core import dtypes
+from rawkern._core.dtypes import BOOL, FLOAT64, UINT8
+from rawkern.typing import ArrayLike, Operand
+
+Range: TypeAlias = Sequence[Operand] | None
+_RULES = ("auto", "fd", "doane", "scott", "rice", "sturges", "sqrt")
+
+
+def _bin_width(rule: str, x: Array) -> float:
+    """By one of NumPy's rules, or 0 where that has no answer."""
+    n, spread = x.size, float(x.max()) - float(x.min())
+    counts = {"sqrt": math.sqrt(n), "sturges": math.log2(n) + 1, "rice": 2 * n ** (1 / 3)}
+    if rule in counts:
+        return spread / counts[rule]
+    if rule == "scott":
+        return (24 * math.sqrt(math.pi) / n) ** (1 / 3) * float(x.std())
+    if rule == "doane":
+        if n <= 2 or not (deviation := float(x.std())):
+            return 0
+        skew = float((((x - x.mean()) / deviation) ** 3).mean())
+        return spread / (
+            counts["sturges"] + math.log2(1 + abs(skew) * math.sqrt((n + 1) * (n + 3) / (6 * (n - 2))))
+        )
+    upper, lower = percentile(x, [75, 25]).tolist()
+    width = 2 * (upper - lower) * n ** (-1 / 3)  # Freedman and Diaconis's
+    return width if rule == "fd" else min(max(width, spread / counts["sqrt"] / 2), spread / counts["sturges"])
+
+
+def _edges(x: Array, bins: Any, limits: Any, is_weighted: bool = False) -> np.ndarray:
+    dtypes.refuse_complex("a histogram", [x.dtype])
+    like = np.empty(0, UINT8 if x.dtype == BOOL else np.float32 if x.dtype == dtypes.BFLOAT16 else x.dtype)
+    if not isinstance(bins, str) and shape_of(bins):
+        return np.histogram_bin_edges(like, asnumpy(asarray(bins)))
+    if limits is not None:
+        limits = [asnumpy(it)[()] if isinstance(it, Array) else it for it in limits]
+    elif x.size:
+        limits = [like.dtype.type(it.item()) for it in (x.min(), x.max())]
+    if not isinstance(bins, str):
+        return np.histogram_bin_edges(like, bins if isinstance(bins, float) else operator.index(bins), limits)
+    if bins not in _RULES:
+        raise ValueError(f"the rule for bins must be one of {', '.join(_RULES)}, not {bins!r}")
+    if is_weighted:
+        raise TypeError("a rule cannot choose the bins of weighted data")
+    low, high = map(float, np.histogram_bin_edges(like, 1, limits))
+    inside = x[(x >= low) & (x <= high)]
+    width = _bin_width(bins, inside) if inside.size else 0
+    width = max(width, 1) if width and like.dtype.kind in "iu" else width
+    return np.histogram_bin_edges(like, math.ceil((high - low) / width) if width else 1, limits)
+
+
+@scalar_function
+def _next_axis(so_far: Any, places: Any, x: Any, last_edge: Any, count: Any) -> Any:
+    """The flat bin, with one more at each end for outliers. The last edge belongs to the bin below it."""
+    return so_far * (count + 1) + pick(x == last_edge, count - 1, places)
+
+
+def _count(columns: Sequence[Array], edges: Sequence[Array], weights: Array | None) -> Array:
+    bins: Any = 0
+    for x, own in zip(columns, edges, strict=True):
+        bins = _next_axis(bins, searchsorted(own, x, "right"), x, own[-1], own.size)
+    shape = [it.size + 1 for it in edges]
+    if weights is None or weights.dtype.kind != "c":
+        totals = bincount(bins, weights, math.prod(shape))
+    else:
+        totals = joined(*(bincount(bins, it, math.prod(shape)) for it in (weights.real, weights.imag)))
+    return reshape(totals, shape)[(slice(1, -1),) * len(shape)]
+
+
+def _weights_for(weights: Any, shape: tuple[int, ...]) -> Array | None:
+    if weights is not None and shape_of(weights) != shape:
+        raise ValueError(f"weights must have shape {shape}, not {shape_of(weights)}")
+    return None if weights is None else reshape(as_array_or_number(weights), -1)
+
+
+def _density(counts: Array, edges: Sequence[Array]) -> Array:
+    found = counts / counts.sum()
+    for axis, own in enumerate(edges):
+        found = found / at_least((own[1:] - own[:-1]).astype(FLOAT64), len(edges), len(edges) - 1 - axis)
+    return found
+
+
+@on_operands_gpu
+def histogram_bin_edges(
+    a: Operand, bins: ArrayLike | str = 10, range: Range = None, weights: Operand | None = None
+) -> Array:
+    """Work out the edges that a histogram would have. See `rk.histogram` for the arguments."""
+    return asarray(_edges(reshape(as_array_or_number(a), -1), bins, range, weights is not None))
+
+
+@on_operands_gpu
+def histogram(
+    a: Operand,
+    bins: ArrayLike | str = 10,
+    range: Range = None,
+    density: bool | None = None,
+    weights: Operand | None = None,
+) -> tuple[Array, Array]:
+    """Count the elements in each bin, and give the edges too. This waits for the device.
+
+    Args:
+        a: the array, which is flattened.
+        bins: a number of equal bins, their rising edges, or the name of any of NumPy's rules but "stone".
+        range: the outer edges of equal bins, by default the smallest and the largest element.
+        density: scale the counts so that their integral is 1.
+        weights: what each element counts for, in the shape of `a`. They are summed in float64.
+
+    Example:
+        >>> counts, edges = rk.histogram(rk.asarray([0.0, 1.0, 1.5, 4.0]), 2)
+        >>> counts.tolist(), edges.tolist()
+        ([3, 1], [0.0, 2.0, 4.0])
+    """
+    x = as_array_or_number(a)
+    given, flat = _weights_for(weights, x.shape), reshape(x, -1)
+    edges = asarray(_edges(flat, bins, range, given is not None))
+    counts = _count([flat], [edges], given)
+    return _density(counts, [edges]) if density else counts.astype(
+        (counts if given is None else given).dtype
+    ), edges
+
+
+@on_operands_gpu
+def histogramdd(
+    sample: Operand,
+    bins: ArrayLike = 10,
+    range: Sequence[Range] | None = None,
+    density: bool | None = None,
+    weights: Operand | None = None,
+) -> tuple[Array, list[Array]]:
+    """Count points in the bins of a grid. See `rk.histogram`, whose `bins` and `range` come for each axis.
+
+    `sample` has a row for each point, or is a list with a vector for each axis.
+    """
+    points = as_operand(sample)
+    if points.ndim not in (1, 2):
+        raise ValueError(f"a sample is a vector or a matrix, not of shape {points.shape}")
+    columns = [points] if points.ndim == 1 else list(points if isinstance(sample, list | tuple) else points.T)
+    counts: Any = list(bins) if isinstance(bins, Sequence) or shape_of(bins) else [bins] * len(columns)  # type: ignore[arg-type]
+    limits = [None] * len(columns) if range is None else range
+    if not len(counts) == len(limits) == len(columns):
+        raise ValueError(f"a sample of {len(columns)} dimensions needs bins and any range for each")
+    wide = [it if dtypes.is_float(it.dtype) else it.astype(FLOAT64) for it in columns]
+    edges = [asarray(_edges(*it)) for it in zip(wide, counts, limits, strict=True)]
+    found = _count(columns, edges, _weights_for(weights, columns[0].shape))
+    return _density(found, edges) if density else found.astype(result_type(found, FLOAT64)), edges
+
+
+@on_operands_gpu
+def histogram2d(
+    x: Operand,
+    y: Operand,
+    bins: ArrayLike = 10,
+    range: Sequence[Range] | None = None,
+    density: bool | None = None,
+    weights: Operand | None = None,
+) -> tuple[Array, Array, Array]:
+    """Count the points (`x`, `y`) in a grid, and give both its edges too. See `rk.histogramdd`."""
+    count = len(bins) if isinstance(bins, Sequence) or shape_of(bins) else 2  # type: ignore[arg-type]
+    counts, edges = histogramdd(
+        as_arrays([x, y]), bins if count == 2 else [bins, bins], range, density, weights
+    )
+    return counts, edges[0], edges[1]

@@ -1,0 +1,189 @@
+"""Calls of the functions that are composed of others, in the form of `every_function`'s.
+
+Besides that module's arrays, `d` is a float64 vector, `k` one of integers with repeats, `g` a float64 matrix,
+and `w` that with NaN on its diagonal and all along one row. Some calls are mistakes, which NumPy refuses.
+"""
+
+# ruff: noqa: E501
+METHODS = """
+    linear lower higher midpoint nearest inverted_cdf averaged_inverted_cdf closest_observation
+    interpolated_inverted_cdf hazen weibull median_unbiased normal_unbiased
+"""
+SHARES = "[0, 0.1, 0.125, 0.25, 0.375, 0.5, 0.625, 0.93, 1]"
+
+MORE_FUNCTIONS = {
+    # Shapes
+    **dict.fromkeys(("shape", "ndim", "size"), "x; [[1, 2]]; 3.0; [v, v]"),
+    **dict.fromkeys(("atleast_1d", "atleast_2d", "atleast_3d"), "v; m; x; v[0, ...], m"),
+    **dict.fromkeys(("fliplr", "flipud"), "x; v; v[0]"),
+    **dict.fromkeys(("hsplit", "vsplit", "dsplit"), "x, 1; x, [1]; v, 2; x, 5"),
+    **dict.fromkeys(("shares_memory", "may_share_memory"), "d[::2], d[1::2]; x, x[1]; x, c"),
+    "array_split": "d, 4; x, [1, 3], 2; v, 6; v, 0",
+    "asanyarray": "x; x, 'f8'",
+    "asarray_chkfinite": "g; w",
+    "asfortranarray": "x; v[0, ...]; m, 'f8'",
+    "isfortran": "v; c",
+    "lib.stride_tricks.as_strided": "c, (3, 2), (4, 8)",
+    "lib.stride_tricks.sliding_window_view": "d, 3; g, (2, 2); g, (2, 3), (1, 1); x, 2, -1; v, 5; g, 2",
+    "require": "x, None, 'C'; x, 'f8', ['F', 'W']; x, None, 'CF'",
+    "rollaxis": "x, 2; x, 0, 3; x, 1, -1; x, 0, 4",
+    "rot90": "m; x, 2; x, -1, (2, 0); m, 4; v; m, 1, (0, 0)",
+    # Building
+    "append": "v, 1.0; m, m[:1], 0; x, [1, 2]; m, v, 0",
+    "block": "[[m, m], [g, g[:, :3]]]; [v, 1.0]; [[[v]]]; m; [[v], v]; [(v, v)]; []",
+    "column_stack": "[v, v]; [m, v]; [v, d]",
+    "delete": "d, 2; g, -1, 1; g, [0, 2], 0; d, slice(1, None, 3); d, k > 2; g, at; d, []; d, 9; d, [9]; d, v > 0",
+    "diag": "v; k, 2; v, -1; g, 1; x; v > 0",
+    "diagflat": "g[:2, :2], -1",
+    "dstack": "[v, v]; [m, m]; [x, c]",
+    "fill_diagonal": "g, 5; g, [1, 2]; g.T, v, True; x[:, :2, :2], v[0]; d.reshape(9, 1), 0, True; v, 0; x, 0",
+    "identity": "3, like=x; 2, int, like=x",
+    "insert": "d, 2, 9; d, -1, [1, 2]; g, 1, v, 1; g, [1], v[:, None], 1; d, [5, 0, 5], [1, 2, 3]; "
+    "g, slice(0, 4, 2), 7, 0; k, at, 2.5; d, [], []; d, 10, 1; d, [[1]], 1",
+    "kron": "m, g; v, m; 2, v; x, at",
+    "resize": "v, (3, 3); x, 5; v[:0], 2; v, -1",
+    "tri": "3, like=x; 2, 4, 1, int, like=x",
+    "trim_zeros": "k[1:6]; k[1:6], 'f'; k[1:6], 'b'; k[1:2]; k[1:2], 'b'; k, 'x'",
+    "vander": "v; k, 3, True; d, 0; m",
+    # Grids
+    **dict.fromkeys(("tril_indices_from", "triu_indices_from"), "g; g, 1; x"),
+    "diag_indices_from": "m; g",
+    "geomspace": "v[3], 1000, 4; -d[:2] ** 2, -8.0, 3, False, axis=1; z[0, 0, 0], 2, 3; k[:2], 1",
+    "ix_": "at, k; k > 2, [1]; m",
+    "logspace": "v[0], 2, 3; d[:2], 1, 3, False, 2, axis=1; 0, 1, 3, base=d[:2] ** 2",
+    # Choosing
+    "argwhere": "x > 0; k; k[0]",
+    "array_equiv": "v, v[None]; v, d; k, 3",
+    "choose": "n, [x, 2.0]; k, [1, 2, 3], mode='wrap'; k, g[:3, 0], mode='clip'; at, g[:2, :2]; k, [1, 2]; d, [1]",
+    "compress": "k > 2, d; [0, 1], g, 1; [False] * 5 + [True], g, 0; m, m",
+    "digitize": "d, v; k, [0, 3, 5], True; k, [5, 3, 0]; k, [5, 3, 0], True; d, k",
+    "extract": "g > 0, g; k, d",
+    "piecewise": "d, [d < 0, d > 1], [-1, abs, lambda y: 2 * y]; k, k > 2, [1]; d, [d > 0], [1, 2, 3]",
+    "place": "g, g > 0, [1, 2]; k, k > 9, []; k, k > 0, []; k, v > 0, 1",
+    "putmask": "g, g > 0, [1, 2, 3]; k, k > 2, 0; k, k > 2, k * k; k, k > 2, d",
+    "select": "[d < 0, d < 1], [k, 2.5], 7; [x > 0], [x]; [k], [k]; [d > 0], []",
+    # Kinds of numbers
+    **dict.fromkeys(("iscomplex", "isreal", "iscomplexobj", "isrealobj"), "x; z * n"),
+    **dict.fromkeys(("isneginf", "isposinf"), "d / (k * 0); k; z"),
+    "common_type": "x; x, k; z",
+    "nan_to_num": "w / (g > 0); w, False, 1.0; x / n, posinf=7, neginf=-7; k; w + 1j",
+    "promote_types": "'f4', 'i8'",
+    "real_if_close": "z; x + 1e-9j; x",
+    "sinc": "k; x",
+    # Applying
+    "apply_along_axis": "xp.sum, 1, g; lambda y, p: xp.outer(y, p), 0, g, v; xp.sum, 0, g[:, :0]",
+    "apply_over_axes": "xp.sum, x, (0, 2); lambda y, axis: y.sum(), x, 0",
+    # Statistics
+    **dict.fromkeys(("nanargmin", "nanargmax"), "w; w, 0, keepdims=True; k; w, 1"),
+    **dict.fromkeys(("nancumsum", "nancumprod", "nanprod"), "w; w, 1; k"),
+    **dict.fromkeys(("nanvar", "nanstd"), "w; w, 0; w, 1, ddof=1; w, 0, ddof=2; k"),
+    "average": "g; g, 1, d[:5] ** 2; k, weights=k + 3, returned=True; x, (2, 0), g[:, :2] ** 2, keepdims=True; "
+    "g, 0, returned=True; g, weights=v; g, 1, v; k, weights=k * 0",
+    "corrcoef": "g; d, k; d; g, rowvar=False; z[0]",
+    "cov": "g; d; d, k; g, rowvar=False; g, bias=True; m, ddof=2; z[0]; g, fweights=abs(k[:5]); "
+    "g, fweights=[1, 2, 1, 1, 3], aweights=d[:5] ** 2; m, dtype='f4'; x; g, fweights=d[:5]; g, aweights=v",
+    "nanmedian": "w; w, 1; w, 0, keepdims=True; k",
+    "nanpercentile": "w, 30, 0; w, [10, 90]; w[:0], 50",
+    "nanquantile": "; ".join(f"w, {SHARES}, 1, method={it!r}" for it in METHODS.split())
+    + "; w, [0, 0.5], 0, method='inverted_cdf', weights=abs(g)",
+    "percentile": "x, 30; k, [10, 50]; x, 50, (0, 2), keepdims=True; w, 40, 0; d, abs(k); d, 101; z, 50",
+    "ptp": "x; g, 1, keepdims=True; k",
+    "quantile": "; ".join(f"g, {SHARES}, 0, method={it!r}" for it in METHODS.split())
+    + "; k, 0.4, method='lower'; x, [[0.2], [0.7]], 1; x, [0.5]; k > 0, 0.5, method='higher'; d, 0.5, method='x'"
+    + f"; d, {SHARES}, method='inverted_cdf', weights=abs(k); d, 0.5, weights=abs(k); d[:0], 0.5",
+    # Histograms
+    "histogram": "x; d, 4, (-1, 1); k, [0, 3, 7]; d, v, density=True; g, 3, weights=g; k, 3, weights=k; d[:0]; "
+    "k * 0, 2; x, 2, weights=z; w, 2, (-1, 1); w; d, 0; d, 2.5; d, [2, 1]; d, 3, (1, 0); d, weights=v",
+    "histogram2d": "d, k; d, k, [2, 3], density=True; d, d, [-1, 0, 2], weights=k; d, k, [v, 2], [None, (0, 5)]",
+    "histogram_bin_edges": "; ".join(
+        f"x, {it!r}" for it in ("fd", "doane", "scott", "rice", "sturges", "sqrt")
+    )
+    + "; d, 'sqrt', (0, 1); d, 'x'",
+    "histogramdd": "g.T[:, :3], 2; [d, k], (2, 3); d, 3; g, [2, 2]",
+    # Calculus
+    **dict.fromkeys(
+        ("convolve", "correlate"),
+        "; ".join(
+            f"{pair}, {mode!r}"
+            for pair in ("d, g[0]", "g[:, 0], d", "d, g[:, 0]")
+            for mode in ("full", "same", "valid")
+        )
+        + "; k, at, 'full'; z[0, 0], z[1, 0, :3], 'full'; z[0, 0, :2], z[1, 0], 'same'; d, d[:2] / at, 'full'"
+        + "; k > 0, at > 0; d, d[:0]; g, d",
+    ),
+    "ediff1d": "g; k, [9], 1; k, 0.5",
+    "gradient": "d; g; x, 0.5, axis=1; k, d.cumsum() + 3 * (k * 0 + 1).cumsum(); g, 2, d[:5], edge_order=2; "
+    "g, edge_order=2, axis=(1,); v[:2]; v[:1]; d, v; g, 1, 2, 3",
+    "interp": "d, v, m[0]; k, [0, 3, 5], [1, 2, 0], -1, 9; w, v, z[0, 0]; 3 * d, [5, 1], [0, 2], period=4; "
+    "d[0], [1], [2]; k, [0, 3, 3, 7], [0, 1, 2, 3]; k, [0, 3, 5], [1, np.inf, 0]; d, v, d; d, [], []",
+    "trapezoid": "g; d, k; g, dx=0.5, axis=0; g, v, axis=0; g, g; k",
+    "unwrap": "5 * d; 4 * g, axis=0; k, period=4; 3 * k, period=5; 5 * d, 6",
+    # Polynomials
+    **dict.fromkeys(("polyadd", "polysub", "polymul"), "v, d; k[1:4], [2]"),
+    "poly": "v; k[:3]; z[0, 0]; xp.stack([z[0, 0, 0], z[0, 0, 0].conj()])",
+    "polyder": "d; k, 2; at, 3; d, -1",
+    "polyint": "d; k, 2, [1, 2]; at, 2, 5; d, 3, [1, 2]",
+    "polyval": "v, g; [1, 0, 2], k; d, 2; [], v",
+    # Orders and sets
+    "lexsort": "[d, k]; g > 0; [n, x > 0.5], 1; [d, v]; []",
+    "sort_complex": "z * n; k; v",
+    "isin": "k, [3, 7]; x, x[0]; w, w; k, [], invert=True; z, z[0]; k.astype('u8') + 2**62, k[:2] + 2**62",
+    **dict.fromkeys(
+        ("intersect1d", "setdiff1d", "setxor1d", "union1d"), "k, [3, 1, 8]; g, g[0]; k, d; k, at[:0]"
+    ),
+    # Bits and vectors
+    "packbits": "k; n, 1, 'little'; x > 0, -1; x",
+    "unpackbits": "k.astype('u1'); n.astype('u1'), 1, 5, 'little'; at.astype('u1'), None, -3; at.astype('u1'), 0, 19; k",
+    "cross": "x[..., :3], v[:3]; g[:3], g[1:], axis=0; k[:3], k[3:6]; x, m[:3, 0], 1, axisc=0; v, v",
+    "inner": "v, v; x, m; v, 2; v, d",
+    "vdot": "z, x; k, k; v, d",
+}
+MORE_EXPRESSIONS = {
+    "Array.argpartition": "d[d.argpartition(3)][3]",
+    "Array.choose": "at.choose([5, 6])",
+    "Array.compress": "g.compress([0, 1], 0)",
+    "Array.flags": "c.flags.c_contiguous; c.T.flags['F']; xp.broadcast_to(v, (2, 4)).flags.writeable",
+    "Array.flat": "x.flat[5]; g.flat[::3]; g.flat[[1, 7]]; g.flat.__setitem__(slice(0, 20, 6), [1, 2]); "
+    "setattr(g, 'flat', 3); len(g.flat); sum(v.flat)",
+    "Array.partition": "(lambda y: y.partition(1) or y[1])(d + 0)",
+    "Array.tobytes": "g.tobytes() == g.T.tobytes('F')",
+    "argpartition": "d[xp.argpartition(d, [2, -1])][[2, -1]]; xp.argpartition(d, 9)",
+    "partition": "xp.partition(g, 2, 0)[2]; xp.partition(g, 7, None)[7]; xp.partition(d, -10)",
+    "intersect1d": "xp.intersect1d(k, k[::-2], return_indices=True)",
+    "setdiff1d": "xp.setdiff1d(d, d[2:4], True)",
+    "vectorize": "xp.vectorize(lambda p, q: p * q + 1)(g, 2); xp.vectorize(lambda p, q: (p > q, 1), 'if')(k, q=2); "
+    "xp.vectorize(lambda p, q: p * len(q), excluded=[1])(d, 'abc')",
+    "matvec": "xp.matvec(x, v) if xp is not np else x @ v",
+    "vecmat": "xp.vecmat(z, m) if xp is not np else z.conj() @ m",
+    "r_": "xp.r_[v, 0, 1.5, v]; xp.r_[k, 1:4, [7]]; xp.r_['0,2', v, v]; xp.r_['1,2,0', v, v]; xp.r_[d, -1:1:3j]",
+    "c_": "xp.c_[v, v]; xp.c_[m, v]; xp.c_[m[:1], 0]",
+    "subtract": "xp.subtract.reduce(g, 1); xp.subtract.accumulate(k); xp.subtract.outer(v, m); "
+    "xp.subtract.at(k, [0, 0, 1], [1, 2, 3]); xp.subtract.reduceat(d, [0, 4, 2]); xp.subtract.reduce(g, None); "
+    "xp.subtract.reduce(d, initial=1, where=k > 0); xp.subtract.reduce(d[:0])",
+    "maximum": "xp.maximum.accumulate(w, 1); xp.maximum.at(v, abs(k) % 4, d); xp.maximum.reduceat(g, [0, 3], 1); "
+    "xp.maximum.reduce(k, dtype='f4'); xp.maximum.reduceat(d, [9]); xp.maximum.reduceat(d, [-1])",
+    "add": "xp.add.reduceat(k > 0, [0, 5, 5, 1]); xp.add(x, [1, 2, 3, 4]); [1, 2] + at; at + range(2); "
+    "xp.add(g, 1, out=w, where=g > 0); xp.add(d, 1, out=k, casting='unsafe'); xp.add(d, 1, out=k); "
+    "xp.add(x, x, order='F'); xp.add(k, d, casting='no'); xp.add(d, d, dtype='i8', casting='unsafe'); "
+    "xp.add(d, 1, out=d, where=k); xp.add(d, d, order='X')",
+    "multiply": "xp.multiply.at(g, ([0, 0], [1, 1]), 3); xp.multiply.outer(k, 2)",
+    "negative": "xp.negative.at(d, [0, 1, 1]); xp.negative(d, out=d, where=[True, False, True] * 3)",
+    "bitwise_xor": "xp.bitwise_xor.reduce(k); xp.bitwise_and.reduce(k[:0]); xp.bitwise_or.reduce(k, where=k > 2)",
+    "logical_xor": "xp.logical_xor.reduce(x > 0, (0, 2), keepdims=True); xp.logical_or.accumulate(k > 5)",
+    "hypot": "xp.hypot.reduce(g, None); xp.gcd.reduce(6 * k); xp.logaddexp.reduce(d); xp.fmin.reduce(w); "
+    "xp.less.reduce(d)",
+    "modf": "xp.modf(3 * g, w, g); xp.frexp(w / (g > 0)); xp.modf(w / (g > 0)); xp.ldexp(d, 300 * k); "
+    "xp.divmod(d, 2, out=(d, d + 0), where=k > 0)",
+    "sum": "xp.sum([v, v], 0); xp.concatenate([k, [1, 2]]); xp.stack([at, (3, 4)]); xp.where(at, [1, 2], 0)",
+}
+# These take no array, and so make theirs on the current device.
+FROM_NOTHING = {
+    **{it: f"xp.{it}(5); xp.{it}(1); xp.{it}(0)" for it in ("bartlett", "blackman", "hamming", "hanning")},
+    **{it: f"xp.{it}(3); xp.{it}(3, 1, 4)" for it in ("tril_indices", "triu_indices")},
+    "diag_indices": "xp.diag_indices(2, 3)",
+    "fromfunction": "xp.fromfunction(lambda i, j: i - j, (2, 3)); xp.fromfunction(lambda i: i, (2,), dtype=int)",
+    "indices": "xp.indices((2, 3)); xp.indices((2, 3), float, True); xp.indices(())",
+    "mask_indices": "xp.mask_indices(3, xp.triu, 1)",
+    "mgrid": "xp.mgrid[0:2, 1:7:2]; xp.mgrid[-1:1:5j]; xp.mgrid[:2, 0:1:3j]; xp.ogrid[:2, 0:1:0.5]",
+    "ndarray": "xp.ndarray((2, 3), 'f4', order='F').strides; xp.mean([1, 2]); xp.dot([1, 2], (3, 4))",
+}
