@@ -195,6 +195,12 @@ CASES = {
     "far-strided convolution": convolution(
         "conv_mma", (3, 9, 90, 24), (72, 3, 3, 24), F16, ("HMMA", "LDGSTS"), (1, 9), arch=80
     ),
+    "grouped convolution": convolution(
+        "conv_grouped", (2, 13, 19, 80), (80, 3, 3, 4), BF16, ("HMMA", "LDSM", "LDGSTS"), arch=80
+    ),
+    "float32 grouped convolution": convolution(
+        "window_fold", (2, 13, 11, 24), (24, 3, 3, 8), F32, (LOADS, STORES), ulps=8
+    ),
     "depthwise convolution": convolution(
         "window_fold", (2, 13, 11, 24), (24, 3, 3, 1), BF16, (LOADS, STORES)
     ),

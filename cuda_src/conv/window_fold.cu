@@ -1,4 +1,4 @@
-// y = epilogue(the fold of a window of x, extras), channel by channel: pooling and depthwise convolution.
+// y = epilogue(the fold of a window of x, extras), channel by channel: pooling, stencils and narrow groups.
 //
 // Algorithm: a direct sliding window with register blocking.
 //
@@ -8,24 +8,27 @@
 // all of its results. Neighbouring threads share the rest through the caches, so x and y move about once.
 // Assumes that TAPS divides the window's rows, and that channels lie in aligned vectors of WIDTH.
 //
-// Constants: combine, Input, Weight, Accumulator, RANK, WEIGHTED, THREADS, WIDTH, RUN, STEP, TAPS, and those of the
-// epilogue.
+// With GROUPED, each result takes in all `group.channels` channels of its group, WIDTH at a time.
+//
+// Constants: combine, Input, Weight, Accumulator, RANK, WEIGHTED, THREADS, WIDTH, RUN, STEP, TAPS, GROUPED, and
+// those of the epilogue.
 #include "lib/epilogue.cuh"
 #include "conv/image.cuh"
 #include "lib/offset_calculator.cuh"
 
 constexpr int SPAN = (RUN - 1) * STEP + TAPS;  // the pixels of one column that a thread holds
+constexpr int MIXED = GROUPED ? WIDTH : 1;  // the channels of a pixel that each result takes in
 // A thread's offsets in three arrays, its first window's corner, and its place in y.
 struct Place { Index x, w, y, channel, top, left, row, pixel; };
 
 DEVICE void take_column(Accumulator* totals, const Pack<Input, WIDTH>* pixels, const Pack<Weight, WIDTH>* weights) {
 #pragma unroll
-    for (int at = 0; at < RUN * TAPS; at++) {
-        const int run = at / TAPS, tap = at % TAPS;
+    for (int at = 0; at < RUN * TAPS * MIXED; at++) {
+        const int run = at / (TAPS * MIXED), tap = at / MIXED % TAPS;
 #pragma unroll
         for (int i = 0; i < WIDTH; i++) {
-            const Accumulator value = pixels[run * STEP + tap][i];
-            const Accumulator weight = WEIGHTED ? Accumulator(weights[tap][i]) : value;
+            const Accumulator value = pixels[run * STEP + tap][GROUPED ? at % MIXED : i];
+            const Accumulator weight = WEIGHTED ? Accumulator(weights[at % (TAPS * MIXED)][i]) : value;
             Accumulator& total = totals[run * WIDTH + i];
             total = combine(Tuple<Accumulator, Accumulator, Accumulator>{total, value, weight}, Tuple<>{}).head;
         }
@@ -37,7 +40,7 @@ DEVICE void take_column(Accumulator* totals, const Pack<Input, WIDTH>* pixels, c
 extern "C" __global__ void __launch_bounds__(THREADS, WEIGHTED ? 0 : 1)
 window_fold(const Input* x, const Weight* w, sources_of<Extras> extras, ExtraCalc extra_calc, ExtraSteps extra_steps,
             Scalars scalars, targets_of<Outputs> y, OffsetCalc offset_calc, Down down, Across across,
-            compute_type<Input> neutral, Results results, Index count) {
+            compute_type<Input> neutral, Results results, Index count, Group group) {
     const Index index = Index(blockIdx.x) * THREADS + threadIdx.x;
     if (index >= count) return;
     Place place;
@@ -49,25 +52,29 @@ window_fold(const Input* x, const Weight* w, sources_of<Extras> extras, ExtraCal
 
     // Fold.
 #pragma unroll 1
-    for (Index first = 0; first < down.taps; first += TAPS) {
-        const Index top = place.top - down.padding + first * down.dilation;
+    for (Index first = 0, channel = 0; first < down.taps;) {
+        const Index top = place.top - down.padding + first * down.dilation, start = place.x + channel * group.x_stride;
 #pragma unroll 1
         for (Index column = 0; column < across.taps; column++) {
             const Index left = place.left - across.padding + column * across.dilation;
             Pack<Input, WIDTH> pixels[SPAN];
-            Pack<Weight, WIDTH> weights[TAPS];
+            Pack<Weight, WIDTH> weights[TAPS * MIXED];
 #pragma unroll
             for (int at = 0; at < SPAN; at++) {
                 const Index row = top + at * down.dilation;
                 pixels[at] = make_pack<Input, WIDTH>(padding);
                 if (is_below(row, down.extent) && is_below(left, across.extent))
-                    pixels[at] = load<WIDTH>(x, place.x + row * down.x_stride + left * across.x_stride);
+                    pixels[at] = load<WIDTH>(x, start + row * down.x_stride + left * across.x_stride);
             }
 #pragma unroll
-            for (int tap = 0; tap < TAPS * WEIGHTED; tap++)
-                weights[tap] = load<WIDTH>(w, place.w + (first + tap) * down.w_stride + column * across.w_stride);
+            for (int at = 0; at < TAPS * MIXED * WEIGHTED; at++) {
+                const Index tap = (first + at / MIXED) * down.w_stride + column * across.w_stride;
+                weights[at] = load<WIDTH>(w, place.w + tap + (channel + at % MIXED) * group.w_stride);
+            }
             take_column(totals, pixels, weights);
         }
+        channel = GROUPED && channel + WIDTH < group.channels ? channel + WIDTH : 0;
+        if (!channel) first += TAPS;
     }
 
     // Finish and store.

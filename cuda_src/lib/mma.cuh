@@ -56,3 +56,13 @@ template <class T> DEVICE void mma(sum_type<T>* acc, const Fragment<T>* a, const
 #endif
     }
 }
+
+#define MMA_ONE_CHUNK(TYPES)                                                                                     \
+    asm volatile("mma.sync.aligned.m16n8k8.row.col." TYPES " {%0, %1, %2, %3}, {%4, %5}, {%6}, {%0, %1, %2, %3};" \
+                 : "+f"(acc[0]), "+f"(acc[1]), "+f"(acc[2]), "+f"(acc[3]) : "r"(a[0]), "r"(a[1]), "r"(b[0]))
+
+// mma for a single chunk of halves, which is 8 values of k.
+template <class T> DEVICE void mma_one_chunk(float* acc, const uint32* a, const uint32* b) {
+    if constexpr (is_same<T, float16>) MMA_ONE_CHUNK("f32.f16.f16.f32");
+    else MMA_ONE_CHUNK("f32.bf16.bf16.f32");
+}

@@ -356,3 +356,53 @@ def test_past_32_bit_indices(backend, dtype, groups):
     y = rk.nn.conv2d(x, w, groups=groups)
     assert (float(y.min()), float(y.max())) == (128 // groups, 192 // groups)
     assert rk.asnumpy(y[-1, :, -1, -1]).tolist() == [192 // groups] * 64
+
+
+# ---- Narrow groups and stencils ----
+
+
+@pytest.mark.twins(channels=4)
+@pytest.mark.twins(channels=32)
+@pytest.mark.parametrize("channels", [2, 4, 8, 16, 32])
+def test_narrow_groups_of_halves_keep_infinities_to_themselves(backend, channels):
+    x, w = sample((2, 96, 9, 19), BFLOAT16), sample((96, channels, 3, 3), BFLOAT16, 1)
+    x[0, 5, 3, 4], x[1, 90, 8, 18], x[1, 40, 0, 0] = np.nan, np.inf, -np.inf
+    w[17, 1, 1, 1] = np.inf
+    with posing_as(80, sm_count=1):
+        assert compare(x, w, sample(96, BFLOAT16), padding=1, groups=96 // channels)[1] == ["conv_grouped"]
+
+
+@pytest.mark.parametrize("place", [channels_last, channels_first, reversed_with_gaps])
+@pytest.mark.parametrize(
+    ("size", "keywords"),
+    [
+        ((3, 3), {"stride": 2, "padding": 1}),
+        ((1, 1), {"padding": (0, 9)}),
+        ((2, 5), {"stride": (1, 2), "padding": (2, 0), "dilation": (3, 1)}),
+    ],
+)
+def test_narrow_groups_with_other_windows_and_layouts(place, size, keywords):
+    with posing_as(90, sm_count=1):
+        kernels = check((3, 16, 23, 17), (16, 4, *size), FLOAT16, place=place, groups=4, **keywords)[1]
+    assert kernels[-1] == "conv_grouped"
+
+
+@pytest.mark.parametrize("place", [channels_last, reversed_with_gaps])
+@pytest.mark.parametrize(
+    ("dtype", "channels", "filters"), [(FLOAT32, 4, 4), (FLOAT32, 8, 4), (FLOAT64, 2, 6), (FLOAT16, 3, 1)]
+)
+def test_other_narrow_groups_are_folded(place, dtype, channels, filters):
+    x, w = sample((2, 3 * channels, 9, 7), dtype), sample((3 * filters, channels, 6, 2), dtype, 1)
+    x[0, channels, 4, 4] = np.nan
+    _, kernels = compare(x, w, sample(3 * filters, dtype), place=place, groups=3, padding=2)
+    assert kernels[-1] == "window_fold"
+
+
+@pytest.mark.twins(filters=1)
+@pytest.mark.parametrize(("filters", "size", "stride"), [(1, (9, 9), 1), (3, (17, 2), 1), (2, (4, 4), 3)])
+def test_a_filter_over_one_channel_is_a_stencil(backend, filters, size, stride):
+    for place in (channels_first, channels_last):
+        _, kernels = check(
+            (2, 1, 30, 21), (filters, 1, *size), FLOAT32, place=place, stride=stride, padding=4
+        )
+        assert kernels == ["window_fold"]

@@ -29,7 +29,8 @@ class Layer(NamedTuple):
     def shrunk(self) -> "Layer":
         """Small enough for the simulator. Layers keep their windows, but come to share their kernels."""
         channels = min(self.channels, 64)
-        return self._replace(edge=8, channels=channels, filters=64, groups=min(self.groups, channels))
+        groups = max(self.groups * channels // self.channels, 1)
+        return self._replace(edge=8, channels=channels, filters=64 if self.filters > 1 else 1, groups=groups)
 
 
 def resnet50() -> list[Layer]:
@@ -69,10 +70,12 @@ def _cudnn(torch: Any, x: Any, w: Any, settings: Mapping[str, int], precision: s
     return functools.partial(torch.cudnn_convolution, x, w, padding, stride, [1, 1], groups, **switches)
 
 
-def _convolution(name: str, layer: Layer, dtype: DType, precision: str = "ieee") -> Workload:
+def _convolution(
+    name: str, layer: Layer, dtype: DType, precision: str = "ieee", images: int = BATCH
+) -> Workload:
     def prepare(small: bool, installed: Mapping[str, Any]) -> Trial:
         edge, channels, filters, taps, stride, groups = layer.shrunk() if small else layer
-        x = _channels_last((2 if small else BATCH, channels, edge, edge), dtype, 0)
+        x = _channels_last((2 if small else images, channels, edge, edge), dtype, 0)
         w = _channels_last((filters, channels // groups, taps, taps), dtype, 1)
         settings: dict[str, Any] = {"stride": stride, "padding": taps // 2, "groups": groups}
 
@@ -113,6 +116,14 @@ def workloads() -> list[Workload]:
         *(_convolution(f"conv-bf16-{it.name}", it, BFLOAT16) for it in resnet50()),
         *(_convolution(f"conv-tf32-{it.name}", it, FLOAT32, "tf32") for it in resnet50()),
         _convolution("conv-depthwise", Layer(56, 144, 144, 3, 1, 144), BFLOAT16),
+        *(
+            _convolution(
+                f"conv-{tag}-32-groups-{56 >> at}", Layer(56 >> at, 128 << at, 128 << at, 3, 1, 32), dtype
+            )
+            for tag, dtype in (("bf16", BFLOAT16), ("f32", FLOAT32))
+            for at in range(4)
+        ),
+        _convolution("conv-f32-stencil", Layer(1024, 1, 1, 9), FLOAT32, images=16),
         _pooling("pool-max", "max_pool2d", Layer(112, 64, 64, 3, 2)),
         _pooling("pool-average", "avg_pool2d", Layer(112, 64, 64, 3, 2)),
     ]

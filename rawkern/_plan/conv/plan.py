@@ -8,6 +8,7 @@ from rawkern._core.dtypes import FLOAT32
 from rawkern._core.plan import View
 from rawkern._core.spec import Shape
 from rawkern._plan.builder import PlanBuilder
+from rawkern._plan.conv.grouped import launch_grouped, suits_grouped
 from rawkern._plan.conv.mma import launch_mma
 from rawkern._plan.conv.problem import Convolution
 from rawkern._plan.conv.tiled import launch_tiled
@@ -24,6 +25,11 @@ from rawkern._plan.conv.window import (
 from rawkern._plan.epilogue import Activation, Epilogue, broadcast, trace_epilogue
 from rawkern._plan.matmul.plan import MIN_MULTIPLIES
 from rawkern._plan.matmul.product import accumulator_dtype_for
+
+MAX_STENCILS, MAX_FOLDED = (
+    4,
+    8,
+)  # filters over a lone channel; channels, and filters, in one of several groups
 
 
 class Settings(NamedTuple):
@@ -64,17 +70,31 @@ def plan_conv(
     if not y.spec.size:
         return y
 
-    channels = w.shape[1]
-    if channels == 1 < groups and dtypes.is_float(dtype):
+    channels, images = w.shape[1], permuted(x, CHANNELS_LAST)
+    images = images.restride(
+        (groups, *images.shape[:3], channels), (channels * x.strides[1], *images.strides)
+    )
+    conv = Convolution(images, permuted(w, CHANNELS_LAST), y, window, dtype, accumulator_dtype, epilogue)
+    if suits_grouped(plan.device, conv):
+        launch_grouped(plan, conv)
+    elif _suits_fold(conv):
         combine = trace_scalars(
             lambda total, value, weight: total + value * weight, [accumulator_dtype] * 3, accumulator_dtype
         )
         launch_fold(plan, WindowFold(combine, epilogue, accumulator_dtype), window, x, y, w)
-        return y
-    x, w = permuted(x, CHANNELS_LAST), permuted(w, CHANNELS_LAST)
-    x = x.restride((groups, *x.shape[:3], channels), (channels * x.strides[3], *x.strides))
-    _launch(plan, Convolution(x, w, y, window, dtype, accumulator_dtype, epilogue))
+    else:
+        _launch(plan, conv)
     return y
+
+
+def _suits_fold(conv: Convolution) -> bool:
+    """Whether a group has too few channels and filters to be worth a product's tile."""
+    filters = conv.extents[1]
+    if not dtypes.is_float(conv.dtype) or not conv.channels:
+        return False
+    if conv.groups == 1:
+        return conv.channels == 1 and filters <= MAX_STENCILS
+    return conv.channels == 1 or (conv.channels <= MAX_FOLDED and filters <= MAX_FOLDED)
 
 
 def _launch(plan: PlanBuilder, conv: Convolution) -> None:

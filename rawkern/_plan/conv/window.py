@@ -21,6 +21,8 @@ CHANNELS_LAST = (0, 2, 3, 1)  # the axes from slowest to fastest
 MAX_REACH = 2**40  # of any setting of a window, so that every index fits 64 bits
 THREADS, RUN = 128, 4
 MAX_TAPS, MAX_STEP = 7, 3  # which bound the pixels that a thread holds
+STENCIL_RUN, STENCIL_TAPS = 8, 16  # with one channel, a thread has room for more
+GROUPED_WIDTH, GROUPED_TAPS = 4, 3  # in a group, it holds a square of weights for each tap
 
 
 class Slide(NamedTuple):
@@ -108,27 +110,37 @@ def launch_fold(
     y: View,
     w: View | None = None,
 ) -> None:
-    """Launch `window_fold`, for pooling or, with `w`, a depthwise convolution.
+    """Launch `window_fold`, for pooling or, with `w`, a convolution with few channels in a group.
 
-    Each channel of `x` gives as many neighbouring channels of `y`, and each of those has its filter.
+    Each group of channels of `x` gives as many neighbouring channels of `y`, each with its own filter.
     """
-    (down, across), (images, channels), multiplier = window, x.shape[:2], y.shape[1] // x.shape[1]
+    (down, across), images, channels = window, x.shape[0], w.shape[1] if w else 1
+    groups = x.shape[1] // channels
+    multiplier, grouped = y.shape[1] // groups, channels > 1
     outputs = fold.epilogue.outputs(y)
     widest = max(view.dtype.itemsize for view in (x, w, *outputs) if view)
     allowed = (row_width(permuted(view, CHANNELS_LAST)) for view in (x, y))
-    width = gcd(VECTOR_BYTES // widest, *allowed) if multiplier == 1 else 1
+    if grouped:
+        width = gcd(VECTOR_BYTES // widest, *allowed, GROUPED_WIDTH, channels, multiplier)
+    else:
+        width = gcd(VECTOR_BYTES // widest, *allowed) if multiplier == 1 else 1
     if w and row_width(permuted(w, (1, 2, 3, 0))) < width:
         w = plan_converted(plan, w, w.dtype, (1, 2, 3, 0))
     weights = w or x.restride((1,) * 4, (0,) * 4)  # any pointer stands in
 
-    taps = max(count for count in range(1, MAX_TAPS + 1) if down.taps % count == 0)
+    run, most_taps = RUN, GROUPED_TAPS if grouped and width > 1 else MAX_TAPS
+    if w and x.shape[1] == 1:
+        run, most_taps = STENCIL_RUN, STENCIL_TAPS
+    taps = max(count for count in range(1, most_taps + 1) if down.taps % count == 0)
     step, between = divmod(down.stride, down.dilation)
-    run, step = (RUN, step) if step <= min(taps, MAX_STEP) and not between and down.results > 1 else (1, 1)
+    run, step = (run, step) if step <= min(taps, MAX_STEP) and not between and down.results > 1 else (1, 1)
     filters = (weights.strides[0], y.strides[1], 1, 0, 0, 0, 0)
-    channel = (x.strides[1], *(multiplier * stride for stride in filters))
-    channel_axes = [Axis(channels // width, tuple(width * stride for stride in channel))]
-    if multiplier > 1:
-        channel_axes.insert(0, Axis(multiplier, (0, *filters)))
+    # A thread's vector of results lies within a group or, if groups have one channel, across them.
+    within, among = (width, 1) if grouped else (1, width)
+    group = (channels * x.strides[1], *(multiplier * stride for stride in filters))
+    channel_axes = [Axis(groups // among, tuple(among * stride for stride in group))]
+    if multiplier > within:
+        channel_axes.insert(0, Axis(multiplier // within, (0, *(within * stride for stride in filters))))
     pixel_axes = [
         Axis(across.results, (0, 0, y.strides[3], 0, 0, across.stride, 0, 1)),
         Axis(
@@ -172,6 +184,7 @@ def launch_fold(
             "RUN": run,
             "STEP": step,
             "TAPS": taps,
+            "GROUPED": grouped,
         },
         {
             "x": reads(x),
@@ -184,8 +197,9 @@ def launch_fold(
             "neutral": Scalar(fold.neutral, dtypes.compute_dtype(x.dtype)),
             "results": struct(index, rows=down.results, columns=across.results, pitch=y.strides[2]),
             "count": Scalar(count, index),
+            "group": struct(index, channels=channels, x_stride=x.strides[1], w_stride=weights.strides[1]),
         },
         grid=cdiv(count, THREADS),
         threads=THREADS,
-        work=cdiv(y.spec.size * down.taps * across.taps, 4),
+        work=cdiv(y.spec.size * down.taps * across.taps * channels, 4),
     )

@@ -1,4 +1,4 @@
-"""y = epilogue(the fold of a window of x, extras), channel by channel: pooling and depthwise convolution.
+"""y = epilogue(the fold of a window of x, extras), channel by channel: pooling, stencils and narrow groups.
 
 Algorithm: a direct sliding window with register blocking.
 
@@ -7,6 +7,8 @@ combine(total, value, weight). A thread owns WIDTH channels of RUN results, one 
 windows start STEP taps apart. It goes across the window TAPS rows at a time, and loads a pixel once for
 all of its results. Neighbouring threads share the rest through the caches, so x and y move about once.
 Assumes that TAPS divides the window's rows, and that channels lie in aligned vectors of WIDTH.
+
+With GROUPED, each result takes in all `group.channels` channels of its group, WIDTH at a time.
 """
 
 from typing import Any, NamedTuple
@@ -63,9 +65,12 @@ def build(
     RUN: int,
     STEP: int,
     TAPS: int,
+    GROUPED: bool,
     **epilogue: Any,
 ) -> Kernel:
     SPAN = (RUN - 1) * STEP + TAPS  # the pixels of one column that a thread holds
+    MIXED = WIDTH if GROUPED else 1  # the channels of a pixel that each result takes in
+    HELD = TAPS * MIXED
     TOTALS, Pixel, Weights = RUN * WIDTH, Pack(Input, WIDTH), Pack(Weight, WIDTH)
     Value, Finished = compute_type(Input), values_of(Outputs)
     finish = make_finish(Index, WIDTH, **epilogue)
@@ -73,11 +78,11 @@ def build(
 
     @device
     def take_column(totals: Pointer, pixels: Pointer, weights: Pointer) -> None:
-        for at in unrolled(RUN * TAPS):
-            run, tap = divmod(at, TAPS)
+        for at in unrolled(RUN * HELD):
+            run, tap = divmod(at // MIXED, TAPS)
             for i in unrolled(WIDTH):
-                value = Accumulator(pixels[run * STEP + tap][i])
-                weight = Accumulator(weights[tap][i]) if WEIGHTED else value
+                value = Accumulator(pixels[run * STEP + tap][at % MIXED if GROUPED else i])
+                weight = Accumulator(weights[at % HELD][i]) if WEIGHTED else value
                 totals[run * WIDTH + i] = combine((totals[run * WIDTH + i], value, weight), ())[0]
 
     # Told that one block to an SM will do, the assembler spends registers to start all of a column's loads at
@@ -97,6 +102,7 @@ def build(
         neutral: float,
         results: Group,
         count: int,
+        group: Group,
     ) -> None:
         index = Index(Index(cuda.blockIdx.x) * THREADS + cuda.threadIdx.x)
         if index >= count:
@@ -108,24 +114,34 @@ def build(
             totals[i], padding[i % WIDTH] = Accumulator(neutral), neutral
 
         # Fold.
-        pixels, weights = registers(Pixel, SPAN), registers(Weights, TAPS)
-        first = Index(0)
+        pixels, weights = registers(Pixel, SPAN), registers(Weights, HELD)
+        first, channel = Index(0), Index(0)
         while first < down.taps:
             top, column = Index(place.top - down.padding + first * down.dilation), Index(0)
+            start = Index(place.x + channel * group.x_stride) if GROUPED else place.x
             while column < across.taps:
                 left = Index(place.left - across.padding + column * across.dilation)
                 for at in unrolled(SPAN):
                     row = Index(top + at * down.dilation)
                     pixels[at] = make_pack(Input, padding, WIDTH)
                     if is_below(row, down.extent) and is_below(left, across.extent):
-                        offset = place.x + row * down.x_stride + left * across.x_stride
+                        offset = start + row * down.x_stride + left * across.x_stride
                         pixels[at] = load(x, Index(offset), WIDTH)
                 for tap in unrolled(TAPS * WEIGHTED):
                     offset = place.w + (first + tap) * down.w_stride + column * across.w_stride
-                    weights[tap] = load(w, Index(offset), WIDTH)
+                    if GROUPED:
+                        for i in unrolled(MIXED):
+                            weights[tap * MIXED + i] = load(
+                                w, Index(offset + (channel + i) * group.w_stride), WIDTH
+                            )
+                    else:
+                        weights[tap] = load(w, Index(offset), WIDTH)
                 take_column(totals, pixels, weights)
                 column = Index(column + 1)
-            first = Index(first + TAPS)
+            if GROUPED:
+                channel = Index(channel + WIDTH) if channel + WIDTH < group.channels else Index(0)
+            if not GROUPED or channel == 0:
+                first = Index(first + TAPS)
 
         # Finish and store.
         params = EpilogueParams(

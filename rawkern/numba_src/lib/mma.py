@@ -79,3 +79,8 @@ def make_mma(element: Type) -> Function:
         return _instruction("m16n8k32", types, "+r*4", "r*4", "r*2")
     name = "tf32" if element == float32 else element
     return _instruction(f"m16n8k{mma_k(element)}", f"f32.{name}.{name}.f32", "+f*4", "r*4", "r*2")
+
+
+def make_mma_one_chunk(element: Type) -> Function:
+    """`mma` for a single chunk of halves, which is 8 values of k."""
+    return _instruction("m16n8k8", f"f32.{element}.{element}.f32", "+f*4", "r*2", "r*1")
