@@ -73,6 +73,18 @@ def attention_case(kernel, dtype, queries, size, sass, arch):
     )
 
 
+def masked_attention(mask, sass):
+    """`mask` takes the array module, and a bias for each score."""
+    return Case(
+        "attention_wgmma",
+        lambda q, k, v, bias: rk.nn.attention(q, k, v, mask=mask(rk, bias)),
+        lambda q, k, v, bias: attention(q, k, v, q, mask=mask(np, bias))[0],
+        [*[((1, 2, 200, 128), BF16)] * 3, ((200, 200), BF16)],
+        sass,
+        arch=90,
+    )
+
+
 F64, F32, BF16, F16 = rk.float64, rk.float32, rk.bfloat16, rk.float16
 LOADS, STORES = "LDG.E.128", "STG.E.128"
 MASKED = [((5001,), F32), ((5001,), np.bool_)]
@@ -254,6 +266,8 @@ CASES = {
         8,
     ),
     "attention": attention_case("attention_wgmma", BF16, 200, 128, ("HGMMA", "UTMALDG", "UTMASTG"), 90),
+    "padded attention": masked_attention(lambda xp, bias: xp.arange(200) < 150, ("HGMMA",)),
+    "biased attention": masked_attention(lambda xp, bias: bias, ("HGMMA", "LDGSTS")),
     "attention gradient": attention_case(
         "attention_backward_wgmma", BF16, 200, 128, ("HGMMA", "UBLKRED"), 90
     ),

@@ -15,12 +15,13 @@ struct OnlineSoftmax { Real maximum[2], total[2]; };
 
 DEVICE OnlineSoftmax start_softmax() { return {{LOWEST<Real>, LOWEST<Real>}, {0, 0}}; }
 
-// Turns the scores at (top, left) into weights. The accumulators must then be multiplied by `rescale`.
-template <int N>
+// Turns the scores at (top, left) into weights. The accumulators must then be multiplied by `rescale`. With
+// LOGITS, the caller has already made logits of them, unless they are PLAIN.
+template <int N, bool LOGITS = false>
 DEVICE void step_softmax(const AttentionParams& params, const RowBounds* bounds, DropoutRng rng, OnlineSoftmax& running,
                          Real* scores, Real* rescale, int top, int left) {
     Real slopes[N / 2], shift[2];
-    if constexpr (!PLAIN) make_logits<N>(params, scores, slopes);
+    if constexpr (!PLAIN && !LOGITS) make_logits<N>(params, scores, slopes);
     apply_mask<N, false>(params, bounds, scores, left);
     const Real unit = PLAIN ? params.factors.scale : 1, power = unit * LOG2_E;
 #pragma unroll

@@ -20,7 +20,8 @@ template <class T, int EDGE, int THREADS, bool ALONG_K, bool COMPLEX = false> st
     static_assert(LINE_BYTES % 128 == 0 && THREADS % LANES == 0 && PASSES > 0);
 
     static DEVICE int offset_of(int line, int byte) {
-        return line * LINE_BYTES + (byte ^ (BY_MATRICES ? line & 7 : SHARERS > 1 ? (line & 1) * 4 : (line & 3) * 2) * 16);
+        const int flipped = BY_MATRICES ? line & 7 : SHARERS > 1 ? (line & 1) * 4 : (line & 3) * 2;
+        return line * LINE_BYTES + (byte ^ flipped * 16);
     }
 
     // Starts to copy the part at `source`, with zeros past the `edge` and `depth` left.

@@ -3,8 +3,8 @@
 // Operands lie in shared memory as swizzled boxes of BOX x BOX half-precision elements, one after another along m or n.
 // A box's rows run along k, or else along m or n. Of the accumulators, warp w holds rows 16 w to 16 w + 15, and its
 // lane l holds acc[4 j + 2 h + i] for row 8 h + l / 4, column 8 j + 2 (l % 4) + i. float32 operands are cut short to
-// tf32, and the sums of 8-bit integers wrap around at 32 bits. The rows of both must run along k, and a slice of 32 bytes
-// holds 8 or 32 values.
+// tf32, and the sums of 8-bit integers wrap around at 32 bits. The rows of both must run along k, and a slice of 32
+// bytes holds 8 or 32 values.
 #pragma once
 #include "lib/tma.cuh"
 

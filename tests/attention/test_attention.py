@@ -397,3 +397,54 @@ def test_out():
         with pytest.raises(TypeError, match="int32"):
             rk.nn.attention(q, k, v, return_lse=return_lse, out=rk.empty(q.shape, rk.int32))
     assert rk.nn.attention(q, k, v, out=q).tolist() == expected
+
+
+def padding_masks(keys):
+    """Rows that hide an end, both ends, a scattering, nothing and everything."""
+    at = np.arange(keys)
+    return np.stack([at < 130, at >= 140, (at > 3) & (at < 70), (at % 7 > 0) | (at < 130), at >= 0, at < 0])
+
+
+@pytest.mark.twins(size=128)
+@pytest.mark.parametrize("size", [128, 64, 256])
+@pytest.mark.parametrize("additive", [False, True])
+def test_a_padding_mask_hides_nans_without_a_copy(backend, size, additive):
+    shown = padding_masks(300)
+    hosts = inputs(BF16, 192 if size == 64 else 70, 300, size, batch=len(shown))
+    arrays = [rk.asarray(it) for it in hosts]
+    arrays[1:3] = (
+        rk.asarray(np.where(shown[:, None, :, None], it, np.nan).astype(BF16)) for it in hosts[1:3]
+    )
+    mask = shown[:, None, None]
+    if additive:
+        mask = np.where(mask, 0, -np.inf).astype(F32)
+        mask[4, ..., 280:], mask[1, ..., 150] = np.finfo(F32).min, 2
+    with posing_as(90):
+        _, names = kernels_run(check, hosts, arrays, backward=False, mask=mask)
+        check(hosts, arrays, backward=False, mask=mask, window=(100, 0), kv_lengths=np.arange(300, 180, -20))
+    assert [it for it in names if "reduce" not in it] == ["attention_wgmma"]
+
+
+def test_a_row_of_the_mask_for_each_head():
+    hosts, rows = inputs(BF16, 40, 300, 128, batch=2, heads=(3, 1)), padding_masks(300)
+    with posing_as(90):
+        for mask in (rows.reshape(2, 3, 1, 300), rows[:3, None], rows[1], rows[:2, None, None, :1]):
+            check(hosts, backward=False, mask=mask)
+
+
+@pytest.mark.twins(size=128, dtype=BF16)
+@pytest.mark.twins(size=64, dtype=bool)
+@pytest.mark.parametrize(("size", "dtype"), [(128, BF16), (128, F32), (64, bool), (64, F32), (192, F16)])
+def test_a_mask_in_aligned_rows_is_staged(backend, size, dtype):
+    hosts, wider = inputs(BF16, 140, 275, size, batch=2), sample((2, 1, 140, 288), dtype, 5)
+    if dtype is not bool:
+        wider[..., 275:], wider[0, :, :, 9], wider[1, :, 3] = np.nan, -np.inf, -np.inf
+    q, k, v, _ = map(rk.asarray, hosts)
+    if dtype is not bool:
+        k[0, :, 9] = v[0, :, 9] = np.nan
+    for keywords in ({}, {"window": (60, 0)}):
+        with posing_as(90), rk.profile() as profile:
+            found = rk.nn.attention(q, k, v, mask=rk.asarray(wider)[..., :275], **keywords)
+        assert dict(profile.launches[-1]._launch.kernel.constants)["STAGED"]
+        expected = reference.attention(*hosts, mask=wider[..., :275], **keywords)[0]
+        assert_close(found, expected, ulps=1.5, scale=abs(expected).max())

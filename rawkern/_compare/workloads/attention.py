@@ -14,11 +14,16 @@ from rawkern._core.dtypes import BFLOAT16
 from rawkern._core.spec import Shape
 
 _PEERS = {"cuDNN": "CUDNN_ATTENTION", "FlashAttention-2": "FLASH_ATTENTION"}
+_MASKED_PEERS = {"cuDNN": "CUDNN_ATTENTION", "PyTorch": "EFFICIENT_ATTENTION"}  # FlashAttention takes no mask
 _CHECKED_ROWS = 256
 
 
 def _peer_calls(
-    peers: Mapping[str, Any], arrays: Sequence[rk.Array], backward: bool, **keywords: Any
+    peers: Mapping[str, Any],
+    arrays: Sequence[rk.Array],
+    backward: bool,
+    names: Mapping[str, str] = _PEERS,
+    **keywords: Any,
 ) -> dict[str, Call]:
     """PyTorch's back ends, each by itself."""
     torch = peers.get("PyTorch")
@@ -35,7 +40,7 @@ def _peer_calls(
         out = forward()
         return (lambda: torch.autograd.grad(out, leaves, dout, retain_graph=True)) if backward else forward
 
-    return {peer: call(name) for peer, name in _PEERS.items()}
+    return {peer: call(name) for peer, name in names.items()}
 
 
 def _arrays(queries: Shape, keys: Shape) -> list[rk.Array]:
@@ -95,6 +100,33 @@ def _square(size: int, length: int, causal: bool, backward: bool, dropout: float
     return Workload("-".join(words + ["causal"] * causal), prepare, tolerance_for(BFLOAT16), "cuDNN")
 
 
+def _masked(size: int, biased: bool) -> Workload:
+    """With a bias for each head and score, or with a half to all of each batch entry's keys in use."""
+
+    def prepare(small: bool, peers: Mapping[str, Any]) -> Trial:
+        batch, heads, length, _ = shape = (2, 2, 200, size) if small else (8, 2048 // size, 2048, size)
+        q, k, v, dout = arrays = _arrays(shape, shape)
+        if biased:
+            mask = rk.random.default_rng(1).standard_normal((1, heads, length, length), BFLOAT16)
+        else:
+            mask = rk.arange(length) < rk.linspace(length, length / 2, batch).reshape(batch, 1, 1, 1)
+
+        def run() -> rk.Array:
+            return rk.nn.attention(q, k, v, mask=mask)
+
+        def error() -> float:
+            *last, of_last = (rk.asnumpy(x[-1:, -1:]) for x in (q, k, v, dout, mask))
+            return relative_error(rk.asnumpy(run()[-1:, -1:]), reference.attention(*last, mask=of_last)[0])
+
+        theirs = peers["PyTorch"].from_dlpack(mask) if "PyTorch" in peers else None
+        calls = _peer_calls(peers, arrays, False, _MASKED_PEERS, attn_mask=theirs)
+        return Trial(run, error, calls, 4 * q.nbytes + mask.nbytes, 4 * q.size * length)
+
+    return Workload(
+        f"attention-{'bias' if biased else 'padding'}-{size}-2k", prepare, tolerance_for(BFLOAT16), "cuDNN"
+    )
+
+
 def _decode(small: bool, peers: Mapping[str, Any]) -> Trial:
     batch, heads, keys = (1, 2, 600) if small else (16, 8, 8192)
     q, k, v, _ = arrays = _arrays((batch, 4 * heads, 1, 128), (batch, heads, keys, 128))
@@ -118,5 +150,6 @@ def workloads() -> Iterator[Workload]:
         yield _square(size, length, causal, backward)
     for size in (64, 128):
         yield _square(size, 8192, True, False, dropout=0.1)
+    yield from itertools.starmap(_masked, itertools.product((64, 128), (False, True)))
     yield _square(128, 2**17, True, False)
     yield Workload("attention-decode", _decode, tolerance_for(BFLOAT16))

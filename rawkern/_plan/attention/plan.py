@@ -7,6 +7,7 @@ from rawkern._core import dtypes
 from rawkern._core.plan import View
 from rawkern._core.spec import ArraySpec, Shape, dense_strides
 from rawkern._plan.attention import tiled, wgmma
+from rawkern._plan.attention.masks import has_one_row, shows
 from rawkern._plan.attention.rules import MAX_SIZE, Problem
 from rawkern._plan.builder import PlanBuilder, cdiv
 from rawkern._plan.elementwise.maps import plan_fill, plan_map
@@ -40,9 +41,6 @@ def _without_hidden(plan: PlanBuilder, problem: Problem, arrays: list[View]) -> 
         tuple(extent if step else 1 for extent, step in zip(shape, strides, strict=True)), strides
     )
 
-    def shows(entry: Term) -> Term:
-        return entry if entry.dtype == dtypes.BOOL else entry.differs(-math.inf)
-
     if math.prod(seen.shape[3:]) > 1:
         any_shows = Fold("logical_or", dtypes.BOOL), scalar_graph(lambda it: [shows(it[0])], [seen.dtype])
         (seen,) = plan_reduce(plan, *any_shows, [seen], seen.shape, (3, 4), [[dtypes.BOOL]])
@@ -72,15 +70,17 @@ def plan_attention(plan: PlanBuilder, q: View, k: View, v: View, *rest: Any) -> 
     if 0 in (*q.shape[:3], problem.keys):
         plan_fill(plan, out, 0)
         return (out, _filled(plan, q.shape[:3], problem.real, -math.inf)) if wants_lse else out
-    # The tiled kernel can leave out hidden keys as it reads them, which saves the copies. TMA cannot.
-    hides = tiled.can_hide(problem) and not wgmma.suits_wgmma(plan, problem, (), MAX_SIZE)
+    q, k, v = (problem.in_vectors(plan, view) for view in (q, k, v))
+    hopper = wgmma.suits_wgmma(plan, problem, (q, k, v) if out.spec.contiguous else (q, k, v, out), MAX_SIZE)
+    # Where queries share their row of the mask, the kernels leave out the hidden keys by themselves.
+    hides = has_one_row(problem) if hopper else tiled.can_hide(problem)
     if problem.mask and not hides:
         if problem.mask.dtype == dtypes.BOOL:
             (v,) = _without_hidden(plan, problem, [v])
         else:  # adding -inf to a NaN score does not hide it
             k, v = _without_hidden(plan, problem, [k, v])
-    q, k, v = (problem.in_vectors(plan, view) for view in (q, k, v))
-    if wgmma.suits_wgmma(plan, problem, (q, k, v) if out.spec.contiguous else (q, k, v, out), MAX_SIZE):
+        k, v = (problem.in_vectors(plan, view) for view in (k, v))
+    if hopper:
         lse = wgmma.launch_wgmma(plan, problem, q, k, v, out)
     else:
         lse = tiled.launch_tiled(plan, problem, q, k, v, out, wants_lse, hides)

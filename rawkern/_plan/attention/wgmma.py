@@ -6,6 +6,7 @@ from rawkern._core.dtypes import FLOAT32, HALVES, INT32
 from rawkern._core.kernel import TensorMapLayout
 from rawkern._core.plan import Access, Scalar, View
 from rawkern._core.sizes import gcd
+from rawkern._plan.attention.masks import has_one_row, plan_ranges, staged_pitch
 from rawkern._plan.attention.rules import Problem
 from rawkern._plan.builder import Parameter, PlanBuilder, cdiv, int32, reads, struct, writes
 from rawkern._plan.elementwise.maps import plan_copy, plan_fill
@@ -57,9 +58,9 @@ def _target(view: View) -> Access:
 
 def forward_tile(problem: Problem, depth: int, columns: int) -> tuple[int, int]:
     """Choose the number of consumer warpgroups, and of keys in a tile."""
-    lean = problem.plain and not problem.masked and not problem.dropout
+    lean = problem.plain and (not problem.masked or has_one_row(problem)) and not problem.dropout
     if max(depth, columns) > 128:
-        return 2, 64 if depth + columns > 320 or not lean else 96
+        return 2, 64 if depth + columns > 320 or problem.masked or not lean else 96
     # At size 64 the softmax takes as long as the products, and a third warpgroup hides more of it.
     wasted = cdiv(problem.queries, 192) * 192 / (cdiv(problem.queries, 128) * 128)
     return 3 if lean and max(depth, columns) == BOX and wasted < 1.07 else 2, 128
@@ -69,13 +70,20 @@ def launch_wgmma(plan: PlanBuilder, problem: Problem, q: View, k: View, v: View,
     """Launch `attention_wgmma`, and return lse."""
     depth, columns = (cdiv(size, BOX) * BOX for size in (problem.size, problem.value_size))
     consumers, tile = forward_tile(problem, depth, columns)
-    rows, stage = consumers * BOX, 2 * tile * (depth + columns)
-    room = plan.device.shared_bytes - BARRIERS_BYTES - 4 * consumers * STAGING_BYTES
+    rows, room = consumers * BOX, plan.device.shared_bytes - BARRIERS_BYTES - 4 * consumers * STAGING_BYTES
+    ranged, staged = has_one_row(problem), False
+    for keys in (tile, BOX):  # the mask is staged if that leaves room for q and two stages
+        buffers = rows * staged_pitch(problem, keys)
+        if buffers and buffers + 2 * rows * depth + 4 * keys * (depth + columns) <= room:
+            tile, room, staged = keys, room - buffers, True
+            break
+    stage = 2 * tile * (depth + columns)
     q_stages = 2 if 4 * rows * depth + 2 * stage <= room else 1
     stages = min((room - q_stages * 2 * rows * depth) // stage, 3)
 
     lse, permuted = plan.allocate(out.shape[:3], FLOAT32), not out.spec.contiguous
     layout, steps_out = _map(out, WARP_ROWS) if permuted else (None, struct(INT32, batch=0, head=0))
+    ranges = plan_ranges(plan, problem, q)
     sources, steps = _sources({"q": (q, rows), "k": (k, tile), "v": (v, tile)})
     total, blocks = problem.matrices * cdiv(problem.queries, rows), plan.device.sm_count
     run = 2 if problem.banded and total > blocks else 1
@@ -90,6 +98,9 @@ def launch_wgmma(plan: PlanBuilder, problem: Problem, q: View, k: View, v: View,
             "STAGES": stages,
             "Q_STAGES": q_stages,
             "PERMUTED": permuted,
+            "RANGED": ranged,
+            "STAGED": staged,
+            "MASKED": problem.masked and not ranged and not staged,
         },
         {
             **sources,
@@ -100,6 +111,7 @@ def launch_wgmma(plan: PlanBuilder, problem: Problem, q: View, k: View, v: View,
             "run": int32(run),
             **problem.arguments,
             "steps_out": steps_out,
+            **ranges,
         },
         grid=min(cdiv(total, run), blocks),
         threads=(consumers + 1) * WARPGROUP,

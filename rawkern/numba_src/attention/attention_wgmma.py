@@ -6,20 +6,32 @@ Blocks are persistent, and take tiles of ROWS queries in turn. One producer thre
 TILE keys and values, by TMA. Each of the CONSUMERS warpgroups owns 64 queries. It starts the next tile's q @
 k.T and this tile's P @ v together, and does the softmax while P @ v runs; the warpgroups take turns to start,
 so that one's softmax hides under another's products. k and v are read once for each tile of queries, mostly
-from L2, and no score reaches memory. Tiles that the band hides are skipped.
+from L2, and no score reaches memory. Tiles that the band hides are skipped, and if RANGED those at either end
+that the mask hides. With RANGED or STAGED, attention/masks applies the mask, and MASKED is false.
 """
 
 from typing import Any, NamedTuple
 
 from numba import cuda
 
+from rawkern.numba_src.attention.masks import (
+    Range,
+    from_key,
+    is_plain,
+    make_row_mask,
+    make_staged_mask,
+    mask_pitch,
+    range_of,
+)
 from rawkern.numba_src.attention.params import (
     AttentionParams,
     Band,
+    RowBounds,
     band_of,
     bounds_of,
     divide,
     dropout_rng,
+    make_logits_of,
     span_of,
     tiles_of,
 )
@@ -81,10 +93,11 @@ class Work(NamedTuple):
     band: Band
     first: int  # of the tiles of keys
     tiles: int
+    shown: Range
 
 
 @device
-def work_at(params: AttentionParams, index: int, rows: int, tile: int) -> Work:
+def work_at(params: AttentionParams, ranges: Group, index: int, rows: int, tile: int, ranged: bool) -> Work:
     """The tile scheduler: which queries and keys the `index`th piece of work covers.
 
     A head's tiles run last, first, last but one, second and so on.
@@ -95,8 +108,22 @@ def work_at(params: AttentionParams, index: int, rows: int, tile: int) -> Work:
     matrix, place = divide(index, tiles)
     batch, head = divide(matrix, params.sizes.heads)
     top, band = int32(select(place & 1, place >> 1, tiles - 1 - (place >> 1)) * rows), band_of(params, batch)
-    first, count = tiles_of(span_of(params, band, top, top + rows, False), tile)
-    return Work(batch, head, top, band, first, count)
+    shown = Range(int32(0), int32(0), int32(0), int32(0))
+    if ranged:
+        shown = range_of(ranges[0], ranges[1], batch, head)
+        band = Band(min(band.keys, shown.stop), band.low, band.high)
+    span = span_of(params, band, top, top + rows, False)
+    first, count = tiles_of(from_key(span, shown.first) if ranged else span, tile)
+    return Work(batch, head, top, band, first, count, shown)
+
+
+@device
+def bounds_in(params: AttentionParams, work: Work, row: int, ranged: bool) -> RowBounds:
+    bounds = bounds_of(params, work.band, work.batch, work.head, row, False)
+    if not ranged:
+        return bounds
+    first, width = from_key((bounds.first, bounds.width), work.shown.first)
+    return RowBounds(first, width, bounds.mask_at)
 
 
 @device
@@ -113,6 +140,8 @@ def build(
     STAGES: int,
     Q_STAGES: int,
     PERMUTED: bool,
+    RANGED: bool,
+    STAGED: bool,
     **shared: Any,
 ) -> Kernel:
     options = Options(**shared)
@@ -121,15 +150,39 @@ def build(
     K_AT = Q_STAGES * Q_BYTES
     V_AT = K_AT + STAGES * K_BYTES
     STAGING_AT = V_AT + STAGES * V_BYTES
-    BARRIERS_AT, CLEARED = STAGING_AT + CONSUMER_WARPS * STAGING_BYTES, FIRST_TURN + CONSUMERS
+    Mask, MASKS_AT = options.Mask, STAGING_AT + CONSUMER_WARPS * STAGING_BYTES
+    MASK_BYTES = 16 * mask_pitch(Mask, TILE) if STAGED else 0
+    BARRIERS_AT, CLEARED = MASKS_AT + CONSUMER_WARPS * MASK_BYTES, FIRST_TURN + CONSUMERS
+    FIRST_HIDDEN, MAKES_LOGITS = CLEARED + 1, (RANGED or STAGED) and not options.PLAIN
     ACCUMULATORS, SCORES, WORDS, DROPOUT = COLUMNS // 2, TILE // 2, TILE // 4, options.DROPOUT
     PRODUCER_REGISTERS, CONSUMER_REGISTERS = (40, 232) if CONSUMERS == 2 else (32, 160)
-    start_softmax, step_softmax, finish_softmax = make_softmax(options, TILE)
+    start_softmax, step_softmax, finish_softmax = make_softmax(options, TILE, RANGED or STAGED)
     start_scores, start_accumulating = (
         make_start_scores(options.T, ROWS, TILE, DEPTH),
         make_start_accumulating(options.T, TILE, COLUMNS),
     )
     pack_weights, store_rows = make_pack_weights(options.T), make_store_rows(options.T, COLUMNS)
+    make_logits = make_logits_of(float32, TILE, options.CAPPED)
+    apply_row, clear_hidden = make_row_mask(Mask, TILE, COLUMNS)
+    fetch_mask, apply_staged = make_staged_mask(Mask, TILE)
+
+    @device
+    def apply_own_mask(
+        params: AttentionParams, work: Work, origin: int, buffer: Pointer, scores: Pointer, top: int, key: int
+    ) -> None:
+        if MAKES_LOGITS:
+            make_logits(params, scores, registers(float32, SCORES))
+        if RANGED and not is_plain(work.shown, key, TILE):
+            apply_row(params, origin, scores, key)
+        if STAGED:
+            apply_staged(buffer, scores)
+            if key < int32((work.first + work.tiles - 1) * TILE):
+                fetch_mask(params, origin, shared_address(buffer), top, key + TILE)
+
+    @device
+    def hide_values(params: AttentionParams, work: Work, origin: int, tile: int, key: int, warp: int) -> None:
+        if key < work.shown.first or not is_plain(work.shown, key, TILE):
+            clear_hidden(params, origin, tile, key, FIRST_HIDDEN + (warp >> 2))
 
     @cuda.jit(launch_bounds=(THREADS, 1))
     def attention_wgmma(
@@ -149,13 +202,16 @@ def build(
         factors: Group,
         seed: int,
         steps_out: Group,
+        ranges: Pointer,
+        range_steps: Group,
     ) -> None:
         """An array's `steps` say how far a batch and a head move along the last axis of its tensor map.
 
         Unless PERMUTED, out is in C order, and needs none.
         """
         grid_constant_tensor_maps()
-        shared = shared_address(carve(cuda.shared.array(0, uint8, alignment=1024), 0, uint8))
+        memory = cuda.shared.array(0, uint8, alignment=1024)
+        shared = shared_address(carve(memory, 0, uint8))
         params = AttentionParams(arrays, sizes, masking, factors, seed)
         keys = Pipeline(int32(shared + BARRIERS_AT), STAGES, 1)
         values = Pipeline(int32(keys.barriers + 2 * STAGES * BARRIER_BYTES), STAGES, 1)
@@ -172,7 +228,7 @@ def build(
             if cuda.threadIdx.x != CONSUMERS * WARPGROUP:
                 return
             while index < total:
-                work = work_at(params, index, ROWS, TILE)
+                work = work_at(params, (ranges, range_steps), index, ROWS, TILE, RANGED)
                 shared_head, turn = divide(work.head, sizes.group)[0], int32(0)
                 of_k, of_v = (
                     work.batch * steps_k.batch + shared_head * steps_k.head,
@@ -215,13 +271,12 @@ def build(
             if next_turn == FIRST_TURN:
                 arrive_at(FIRST_TURN, 2 * WARPGROUP)
             while index < total:
-                work = work_at(params, index, ROWS, TILE)
+                work = work_at(params, (ranges, range_steps), index, ROWS, TILE, RANGED)
                 top = int32(work.top + 16 * warp)
                 row = int32(top + ((cuda.threadIdx.x & 31) >> 2))
-                bounds = (
-                    bounds_of(params, work.band, work.batch, work.head, row, False),
-                    bounds_of(params, work.band, work.batch, work.head, int32(row + 8), False),
-                )
+                bounds = bounds_in(params, work, row, RANGED), bounds_in(params, work, int32(row + 8), RANGED)
+                origin = work.batch * masking.mask_batch_stride + work.head * masking.mask_head_stride
+                own_mask = carve(memory, int32(MASKS_AT + warp * MASK_BYTES), Mask)
                 rng = dropout_rng(params, work.batch, work.head, DROPOUT)
                 start_softmax(running)
                 for e in unrolled(ACCUMULATORS):
@@ -231,6 +286,8 @@ def build(
                     # The first tile's scores.
                     own = shared + stage_at(queries, at_q) * Q_BYTES + (warp >> 2) * BOX_BYTES
                     key, last = int32(work.first * TILE), int32((work.first + work.tiles - 1) * TILE)
+                    if STAGED:
+                        fetch_mask(params, origin, shared_address(own_mask), top, key)
                     wait_full(queries, at_q)
                     wait_full(keys, at_k)
                     sync_at(own_turn, 2 * WARPGROUP)
@@ -240,6 +297,8 @@ def build(
                     fence_operands(scores, SCORES)
                     release_stage(keys, at_k)
                     at_k = next_position(keys, at_k)
+                    if RANGED or STAGED:
+                        apply_own_mask(params, work, origin, own_mask, scores, top, key)
                     step_softmax(params, bounds, rng, running, scores, rescale, top, key)
                     pack_weights(weights, scores, TILE)
 
@@ -248,6 +307,9 @@ def build(
                         key = int32(key + TILE)
                         wait_full(keys, at_k)
                         wait_full(values, at_v)
+                        if RANGED:
+                            tile = shared + V_AT + stage_at(values, at_v) * V_BYTES
+                            hide_values(params, work, origin, tile, int32(key - TILE), warp)
                         sync_at(own_turn, 2 * WARPGROUP)
                         start_scores(scores, own, shared + K_AT + stage_at(keys, at_k) * K_BYTES)
                         start_accumulating(acc, weights, shared + V_AT + stage_at(values, at_v) * V_BYTES)
@@ -255,6 +317,8 @@ def build(
                         wgmma_wait(1)
                         fence_operands(scores, SCORES)
                         release_stage(keys, at_k)
+                        if RANGED or STAGED:
+                            apply_own_mask(params, work, origin, own_mask, scores, top, key)
                         step_softmax(params, bounds, rng, running, scores, rescale, top, key)
                         fence_operands(scores, SCORES)
                         wgmma_wait(0)
@@ -268,6 +332,8 @@ def build(
                     tile = shared + V_AT + stage_at(values, at_v) * V_BYTES
                     release_stage(queries, at_q)
                     wait_full(values, at_v)
+                    if RANGED:
+                        hide_values(params, work, origin, tile, last, warp)
                     if work.band.keys < min(int32(last + TILE), sizes.keys):
                         clear_rows(tile, work.band.keys - last, CLEARED, CONSUMERS * WARPGROUP, TILE, COLUMNS)
                     start_accumulating(acc, weights, tile)

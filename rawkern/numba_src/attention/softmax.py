@@ -64,8 +64,11 @@ def scale_rows(acc: Pointer, factors: Pointer, columns: int) -> None:
 
 
 @reused
-def make_softmax(options: Options, N: int) -> tuple[Function, Function, Function]:
-    """Build the three steps of online softmax over tiles of N columns: start, step and finish."""
+def make_softmax(options: Options, N: int, LOGITS: bool = False) -> tuple[Function, Function, Function]:
+    """Build the three steps of online softmax over tiles of N columns: start, step and finish.
+
+    With LOGITS, the caller has already made logits of the scores, unless they are PLAIN.
+    """
     T, Mask, MASKED, CAPPED, DROPOUT, PLAIN = options
     Real, HALVES, COUNT = compute_type(T), size_of(T) == 2, N // 2
     LOWEST, fmax, exponential, _ = arithmetic_of(Real)
@@ -92,7 +95,7 @@ def make_softmax(options: Options, N: int) -> tuple[Function, Function, Function
         The accumulators must then be multiplied by `rescale`.
         """
         slopes, shift, kept = registers(Real, COUNT), registers(Real, 2), registers(boolean, 8)
-        if not PLAIN:
+        if not PLAIN and not LOGITS:
             make_logits(params, scores, slopes)
         apply_mask(params, bounds, scores, left)
         unit = params.factors.scale if PLAIN else Real(1)

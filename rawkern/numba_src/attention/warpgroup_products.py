@@ -49,7 +49,7 @@ BOX_WORDS = BOX // 4
 # Named barriers: `count` threads in all must sync or arrive.
 sync_at = ptx("bar.sync $barrier, $count;", barrier="r", count="r")
 arrive_at = ptx("bar.arrive $barrier, $count;", barrier="r", count="r")
-_clear_16_bytes = ptx("st.shared.v4.b32 [$at], {0, 0, 0, 0};", at="r")
+clear_16_bytes = ptx("st.shared.v4.b32 [$at], {0, 0, 0, 0};", at="r")
 
 
 @device
@@ -116,7 +116,7 @@ def clear_rows(tile: int, used: int, barrier: int, count: int, rows: int, column
     at = int32(used * SWIZZLE_BYTES + cuda.threadIdx.x * 16)
     while at < rows * SWIZZLE_BYTES:
         for strip in unrolled(columns // BOX):
-            _clear_16_bytes(tile + strip * rows * SWIZZLE_BYTES + at)
+            clear_16_bytes(tile + strip * rows * SWIZZLE_BYTES + at)
         at = int32(at + count * 16)
     fence_async_proxy()
     sync_at(barrier, count)
