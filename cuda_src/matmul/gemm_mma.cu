@@ -56,7 +56,7 @@ gemm_mma(const A* a, const B* b, targets_of<Outputs> c, sources_of<Extras> extra
         const auto [y, x] = pair_in_tile(pair);
         if constexpr (COMPLEX) {
             // The sums by the other part of a are four lanes away. An even row makes the real part of the result.
-            const A crossed = __shfl_xor_sync(~0u, acc[2 * pair + 1], 4);
+            const auto crossed = __shfl_xor_sync(~0u, acc[2 * pair + 1], 4);
             acc[2 * pair] += y % 2 ? crossed : -crossed;
             store_run<1, 1>(c, params, acc + 2 * pair, (top + y) / 2, left + x + y % 2);
         }

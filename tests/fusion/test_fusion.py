@@ -214,7 +214,9 @@ def test_every_product_takes_an_epilogue(backend, arch, m, n, k, kernels):
 @pytest.mark.parametrize(
     ("arch", "dtype", "groups", "last", "kernel"),
     [
-        (90, F32, 2, False, "conv_tiled"),
+        (90, F32, 1, False, "conv_tiled"),
+        (90, F32, 2, False, "window_fold"),
+        (90, F16, 4, True, "conv_grouped"),
         (90, F16, 16, True, "window_fold"),
         pytest.param(90, F32, 16, False, "window_fold", marks=sweep),
         pytest.param(90, F16, 1, True, "conv_wgmma", marks=sweep),

@@ -101,10 +101,21 @@ CALLS = {
     "vector product": lambda new, n, m, k: new(n, m, dtype=float) @ new(m, dtype=float),
     "product": lambda new, n, m, k: new(n, k) @ new(k, m),
     "half product": lambda new, n, m, k: new(n, k, dtype=np.float16) @ new(k, m, dtype=np.float16),
+    "complex product": lambda new, n, m, k: new(n, k, dtype=complex) @ new(k, m, dtype=complex),
+    "symmetric product": lambda new, n, m, k: (x := new(n, k, dtype=float)) @ x.T,
+    "int8 product": lambda new, n, m, k: rk.matmul(new(n, k, dtype="i1"), new(k, m, dtype="i1"), dtype="i4"),
+    "einsum": lambda new, n, m, k: rk.einsum("ij,j,ij->i", new(n, m), new(m), new(n, m)),
     "softmax": lambda new, n, m, k: rk.nn.softmax(new(n, m), -(k % 2)),
     "norm": lambda new, n, m, k: rk.nn.layer_norm(new(n, m + 1)),
     "conv": lambda new, n, m, k: rk.nn.conv2d(new(1 + k % 3, 8, n % 99 + 3, m % 99 + 3), new(16, 8, 3, 3)),
+    "grouped conv": lambda new, n, m, k: rk.nn.conv2d(
+        new(1 + k % 3, 16, n % 99 + 3, m % 99 + 3, dtype="f2"), new(16, 4, 3, 3, dtype="f2"), groups=4
+    ),
     "attention": attention,
+    "masked attention": lambda new, n, m, k: rk.nn.attention(
+        *(new(2, it + 1, 2, 64, dtype="f2").swapaxes(1, 2) for it in (n, m, m)),
+        mask=new(1 + n * (k % 2), m + 1, dtype=bool),
+    ),
 }
 
 
