@@ -289,6 +289,19 @@ class Formulas(Trace):
         if len(maps) > 1:
             maps[0].partner = maps[1]
 
+    def store_interleaved(self, z: Tracer, strides: Shape) -> None:
+        """`store` for complex numbers that a kernel will read whole: both parts go to one array."""
+        whole, maps = self.slot(array_spec(z.shape, z.dtype, strides)), []
+        roots = [stored_as(term, term.dtype, self._nodes) for term in z.terms]
+        self._trim(roots, z.shape)
+        for at, (root, part) in enumerate(zip(roots, whole.parts(), strict=True)):
+            formula, result = self._formula([root]), self.slot(part.spec)
+            reason = "a product reads it from memory"
+            maps.append(Map(self.line, self.options, formula, result, reason, within=(whole, at)))
+        maps[0].partner = maps[1]
+        self.stages += maps
+        z.term = Pair(*(self._load(it.result) for it in maps))  # type: ignore[assignment]
+
     def in_memory(self, x: Tracer, reason: str, strides: Shape | None = None) -> View:
         """A view of real numbers that has the elements of `x`. If there is none yet, `x` is stored."""
         root = stored_as(x.term, x.dtype, self._nodes)

@@ -15,6 +15,7 @@ from rawkern._graph.outputs import Output
 from rawkern._graph.rounding import rounded_values
 from rawkern._graph.storage import Fusing, stored_values
 from rawkern._ops.elementwise import UFUNCS
+from rawkern._ops.matmul import MATMUL_OF_PARTS
 from rawkern._ops.op import Op, dense_like
 from rawkern._plan.builder import PlanBuilder
 from rawkern._scalar.program import stand_in
@@ -44,6 +45,10 @@ class Lowering(Formulas):
         roots = [output.node for output in outputs]
         live = graph.needed_by(roots)
         stored, exact = stored_values(graph, live, roots, level), rounded_values(graph, live)
+        products = (
+            it for it in map(graph.nodes.__getitem__, live) if it.call and it.call.op is MATMUL_OF_PARTS
+        )
+        multiplied = {graph.base(operand)[0] for it in products for operand in it.operands}
         self._values: dict[int, Any] = {}  # by node
         for index in live:
             node = graph.nodes[index]
@@ -54,7 +59,9 @@ class Lowering(Formulas):
                 self._values |= enumerate(results, index - node.position if node.call else index)
             if index in exact and node.call and not node.is_view:
                 self._values[index] = self.rounded(self._values[index])
-            if index in stored:
+            if index in stored and index in multiplied and node.spec.dtype.kind == "c":
+                self.store_interleaved(self._values[index], node.spec.strides)
+            elif index in stored:
                 self.store(self._values[index], node.spec.strides)
 
         self.line, self.is_exact = "", False

@@ -122,6 +122,11 @@ class FusedPlanner:
     def _target(self, stage: Map | Reduce) -> View:
         result = stage.result
         out = self._outs.get(stage) if isinstance(stage, Map) else None
+        if isinstance(stage, Map) and stage.within:
+            whole, part = stage.within
+            if whole.slot not in self._arrays:
+                self._arrays[whole.slot] = self._plan.allocate(whole.shape, whole.dtype, whole.strides)
+            out = self._arrays[whole.slot].parts()[part]
         self._arrays[result.slot] = out or self._plan.allocate(result.shape, result.dtype, result.strides)
         if stage in self._outs:
             self._taken.add(self._arrays[result.slot].slot)
@@ -130,7 +135,9 @@ class FusedPlanner:
     # ---- Maps ----
 
     def _plan_maps(self, maps: Sequence[Map]) -> None:
-        maps = [stage for stage in maps if not self._hand_over(stage)]
+        pairs = (it.maps for it in self._stored if len(it.maps) > 1 and {*it.maps} <= {*maps})
+        handed = {stage for pair in pairs if self._hand_over_parts(pair) for stage in pair}
+        maps = [stage for stage in maps if stage not in handed and not self._hand_over(stage)]
         for shape in dict.fromkeys(extents(stage.shape) for stage in maps):
             self._launch_maps([it for it in maps if extents(it.shape) == shape], Domain(shape, ()))
 
@@ -147,6 +154,34 @@ class FusedPlanner:
         if stage not in self._outs or not is_copy(stage):
             return False
         return self._take(stage, self._real(arrays_read(stage)[0]))
+
+    def _hand_over_parts(self, parts: Sequence[Map]) -> bool:
+        """A complex result that only copies a kernel's whole result is stored by that kernel."""
+        if not all(map(is_copy, parts)):
+            return False
+        sources = [self._real(arrays_read(it)[0]) for it in parts]
+        slot, out = sources[0].slot, self._outs[parts[0]]
+        assert out is not None
+        if slot < len(self._plan.operands) or slot in self._taken or out.offset:
+            return False
+        made, wanted = self._plan.spec_of(slot), self._plan.spec_of(out.slot)
+        if (made.dtype, made.size, made.high, made.align) != (
+            wanted.dtype,
+            wanted.size,
+            wanted.high,
+            wanted.align,
+        ):
+            return False
+        for at, (source, stage) in enumerate(zip(sources, parts, strict=True)):
+            in_place = (source.slot, source.offset) == (slot, at * source.dtype.itemsize)
+            if not in_place or steps(source, stage.shape) != steps(stage.result, stage.shape):
+                return False
+        self._plan.redirect(slot, out)
+        self._arrays |= {
+            own: View(out.slot, it.spec, it.offset) for own, it in self._arrays.items() if it.slot == slot
+        }
+        self._taken.add(out.slot)
+        return True
 
     def _take(self, stage: Map, source: View) -> bool:
         """Make `source` the array of a stage, if it is a whole allocation that is laid out alike."""

@@ -40,6 +40,7 @@ class Map:
     partner: "Map | None" = (
         None  # a later map that it shares a launch with: the other part of complex numbers
     )
+    within: tuple[View, int] | None = None  # an array of complex numbers, and which part of it the result is
 
     @property
     def shape(self) -> Shape:

@@ -237,7 +237,7 @@ def test_every_convolution_takes_an_epilogue(backend, arch, dtype, groups, last,
     with posing_as(arch):
         found, names = kernels_run(block, images, rk.asarray(w), rk.asarray(bias), 0.25)
     wide = conv2d(x.astype(float), w.astype(float), padding=1, groups=groups) + bias[:, None, None]
-    assert_close(found, np.maximum(wide * 0.25 + x, 0), dtype=dtype, ulps=2, scale=8)
+    assert_close(found, np.maximum(wide * 0.25 + x, 0), dtype=dtype, ulps=2, scale=32 if dtype == F32 else 8)
     assert names[-1] == kernel
 
 

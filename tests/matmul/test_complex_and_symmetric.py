@@ -83,11 +83,33 @@ def test_views_other_dtypes_and_odd_shapes(dtype):
         check(x, y)
 
 
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x, y: x.conj().T @ x,
+        lambda x, y: (x @ y @ x, x @ y),
+        lambda x, y: ((z := x @ y), z, z.T.copy(), z.conj(), z[::-1] + 0),
+        lambda x, y: ((z := x * y) @ z[:, 0], z, z.sum(1)),
+        lambda x, y: ((x[:1, :1] + 1) @ y[:1], (x @ y).real * 2),
+    ],
+)
+def test_a_fused_function_takes_no_more_launches(function):
+    a, b = numbers((6, 6), COMPLEX64), numbers((6, 6), COMPLEX64, 1)
+    (found, fused), (expected, plain) = (kernels_run(it, a, b) for it in (rk.fuse(function), function))
+    assert len(fused) <= len(plain)
+    for ours, theirs in zip(rk.tree.leaves(found), rk.tree.leaves(expected), strict=True):
+        np.testing.assert_allclose(rk.asnumpy(ours), rk.asnumpy(theirs), 1e-5, 1e-5)
+
+
 def test_fused_and_into_an_operand():
     a, b = numbers((20, 20), COMPLEX64), numbers((20, 20), COMPLEX64, 1)
-    assert check(a, b.T, rk.fuse(rk.matmul)) == ["gemm_tiled", "map_strided"]
+    assert check(a, b.T, rk.fuse(rk.matmul)) == ["gemm_tiled"]
+    assert check(a, b, rk.fuse(lambda x, y: (-x.T).T @ -y.T.T))[-1] == "gemm_tiled"
     check(a, b.real, rk.fuse(lambda x, y: ((2 * x) @ y) / 2))
     check(a, b, rk.fuse(lambda x, y: (x.conj().conj() @ y.T.T[:, ::-1])[:, ::-1]))
+    check(a, b, lambda x, y: rk.fuse(lambda p, q: p @ q)(z := x.copy(), y, out=z))
+    check(a, b, lambda x, y: rk.fuse(lambda p, q: p @ q)(x, y, out=rk.empty_like(x)))
+    check(a, b, lambda x, y: rk.fuse(lambda p, q: p @ q)(x, y, out=rk.empty_like(x).T))
     check(a, b, lambda x, y: x.copy().__imatmul__(y))
     with rk.options(precision="tf32"):
         check(a, b, ulps=2**12)
