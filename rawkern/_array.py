@@ -11,7 +11,7 @@ import os
 import pickle
 from collections.abc import Iterator, Sequence
 from types import ModuleType
-from typing import IO, Any, NoReturn, overload
+from typing import IO, Any, Literal, NoReturn, overload
 
 import numpy as np
 
@@ -20,7 +20,6 @@ from rawkern._core.dtypes import DType
 from rawkern._core.spec import ArraySpec, Shape, array_spec
 from rawkern._runtime.buffers import Buffer
 from rawkern.typing import (
-    AnyOrder,
     ArrayLike,
     Axes,
     Casting,
@@ -173,7 +172,7 @@ class Array:
     def __iter__(self) -> Iterator[Array]:
         return map(self.__getitem__, range(len(self)))
 
-    def reshape(self, *shape: Integers, order: Order = "C", copy: bool | None = None) -> Array:
+    def reshape(self, *shape: Integers, order: Order | Literal["A"] = "C", copy: bool | None = None) -> Array:
         """Give the array another shape, as one tuple or as several integers. See `rk.reshape`."""
         return rk.reshape(self, _gathered(shape), order, copy=copy)
 
@@ -181,7 +180,7 @@ class Array:
         """Return a view with the `axes` reordered, as one tuple or as several integers, or else reversed."""
         return rk.permute_dims(self, _gathered(axes) if axes else None)
 
-    def ravel(self, order: Order = "C") -> Array:
+    def ravel(self, order: OrderOrKeep = "C") -> Array:
         """Flatten the array, as a view if it is contiguous. See `rk.ravel`."""
         return rk.ravel(self, order)
 
@@ -215,9 +214,9 @@ class Array:
         """Copy the array, by default in C order. See `rk.copy`."""
         return rk.copy(self, order)
 
-    def flatten(self, order: Order = "C") -> Array:
-        """Copy the elements into a vector, reading them in "C" or "F" `order`."""
-        return rk.reshape(self, -1, order, copy=True)
+    def flatten(self, order: OrderOrKeep = "C") -> Array:
+        """Copy the elements into a vector, reading them in some `order`. See `rk.ravel`."""
+        return rk.reshape(rk._methods.in_reading_order(self, order), -1, copy=True)
 
     def to_device(self, device: rk.Device, /, *, stream: None = None) -> Array:
         """Copy the array to `device` by way of the host, unless it is there. `stream` must be None."""
@@ -344,10 +343,11 @@ class Array:
         keepdims: bool = False,
         *,
         where: Mask = True,
+        mean: Operand | None = None,
         correction: float | None = None,
     ) -> Array:
         """Compute the variance over some axes. See `rk.var`."""
-        return rk.var(self, axis, dtype, out, ddof, keepdims, where=where, correction=correction)
+        return rk.var(self, axis, dtype, out, ddof, keepdims, where=where, mean=mean, correction=correction)
 
     def std(
         self,
@@ -358,10 +358,11 @@ class Array:
         keepdims: bool = False,
         *,
         where: Mask = True,
+        mean: Operand | None = None,
         correction: float | None = None,
     ) -> Array:
         """Compute the standard deviation over some axes. See `rk.std`."""
-        return rk.std(self, axis, dtype, out, ddof, keepdims, where=where, correction=correction)
+        return rk.std(self, axis, dtype, out, ddof, keepdims, where=where, mean=mean, correction=correction)
 
     def argmin(
         self, axis: int | None = None, out: DeviceArray | None = None, *, keepdims: bool = False
@@ -639,7 +640,7 @@ class Array:
         """Return the elements as nested lists of Python numbers."""
         return rk.asnumpy(self).tolist()
 
-    def tobytes(self, order: AnyOrder = "C") -> bytes:
+    def tobytes(self, order: OrderOrKeep = "C") -> bytes:
         """Return the bytes of the elements, in some `order`."""
         return rk.asnumpy(self, "K").tobytes(order)
 

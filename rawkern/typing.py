@@ -41,11 +41,13 @@ IndexEntry: TypeAlias = SupportsIndex | slice | EllipsisType | DeviceArray | np.
 Index: TypeAlias = IndexEntry | tuple[IndexEntry, ...]
 
 Order: TypeAlias = Literal["C", "F"]
-OrderOrKeep: TypeAlias = Literal["C", "F", "K"]
-AnyOrder: TypeAlias = Literal["C", "F", "A", "K"]
+OrderOrKeep: TypeAlias = Literal["C", "F", "A", "K"]
 Casting: TypeAlias = Literal["no", "equiv", "safe", "same_kind", "unsafe"]
 IndexMode: TypeAlias = Literal["raise", "clip", "wrap"]
-PadMode: TypeAlias = Literal["constant", "edge", "reflect", "symmetric", "wrap"]
+PadMode: TypeAlias = Literal[
+    "constant", "edge", "reflect", "symmetric", "wrap", "linear_ramp", "maximum", "minimum", "mean", "median",
+    "empty",
+]  # fmt: skip
 QuantileMethod: TypeAlias = Literal[
     "linear", "lower", "higher", "midpoint", "nearest", "inverted_cdf", "averaged_inverted_cdf",
     "closest_observation", "interpolated_inverted_cdf", "hazen", "weibull", "median_unbiased",

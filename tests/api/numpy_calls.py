@@ -12,6 +12,21 @@ METHODS = """
 SHARES = "[0, 0.1, 0.125, 0.25, 0.375, 0.5, 0.625, 0.93, 1]"
 
 MORE_FUNCTIONS = {
+    # Keywords that take other routes than the plain call
+    **dict.fromkeys(
+        ("nansum", "nanmin", "nanmax"), "w, 1, initial=0.5, where=g > 0; k, where=k > 0, initial=2"
+    ),
+    **dict.fromkeys(("var", "std"), "g, 1, mean=g[:, :1]; k, ddof=1, mean=2.0, where=k > 0"),
+    **dict.fromkeys(("ravel", "copy"), "x, 'A'; x, 'K'; x.T, 'K'"),
+    "concatenate": "[d, k], dtype='i8', casting='unsafe'; [d, k], casting='no'",
+    "meshgrid": "v, d, copy=False, sparse=True",
+    "nanmean": "w, 0, where=g > 0; w * 1j, where=g > 0",
+    "pad": "g, (2, 1), 'maximum'; g, 2, 'mean', stat_length=(1, 3); k, 3, 'median', stat_length=4; "
+    "g, ((1, 0), (2, 3)), 'linear_ramp', end_values=(5, -4); k, 4, 'linear_ramp'; v, (9, 2), 'reflect', reflect_type='odd'; "
+    "g, 6, 'symmetric', reflect_type='odd'; v[:1], 2, 'reflect', reflect_type='odd'; g, 0, 'minimum'; "
+    "v, 1, 'edge', stat_length=2; v[:0], 1, 'mean'",
+    "reshape": "x, (4, 6), order='A'",
+    "unique": "n, axis=0; n[0], True, True, True, 0; n[0], return_counts=True, axis=1; k, axis=0; w, axis=0; k, axis=1",
     # Shapes
     **dict.fromkeys(("shape", "ndim", "size"), "x; [[1, 2]]; 3.0; [v, v]"),
     **dict.fromkeys(("atleast_1d", "atleast_2d", "atleast_3d"), "v; m; x; v[0, ...], m"),
@@ -180,6 +195,7 @@ MORE_EXPRESSIONS = {
 FROM_NOTHING = {
     **{it: f"xp.{it}(5); xp.{it}(1); xp.{it}(0)" for it in ("bartlett", "blackman", "hamming", "hanning")},
     **{it: f"xp.{it}(3); xp.{it}(3, 1, 4)" for it in ("tril_indices", "triu_indices")},
+    "linspace": "xp.linspace(0, 1, 5, False, True); xp.linspace(0, 1, 1, retstep=True)[0]",
     "diag_indices": "xp.diag_indices(2, 3)",
     "fromfunction": "xp.fromfunction(lambda i, j: i - j, (2, 3)); xp.fromfunction(lambda i: i, (2,), dtype=int)",
     "indices": "xp.indices((2, 3)); xp.indices((2, 3), float, True); xp.indices(())",

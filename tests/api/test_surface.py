@@ -28,6 +28,7 @@ VARIADIC |= {
     "fromiter",
     "fromstring",
     "genfromtxt",
+    "load",
     "loadtxt",
     "savetxt",
 }

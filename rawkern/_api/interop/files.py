@@ -96,17 +96,17 @@ class Archive(Mapping[str, Array]):
         self._archive.close()
 
 
-def load(file: File, mmap_mode: None = None, allow_pickle: bool = False) -> Any:
+def load(file: File, mmap_mode: None = None, allow_pickle: bool = False, **kwargs: object) -> Any:
     """Read an array from a .npy `file`, or open a .npz one as a mapping from names to arrays.
 
     Nothing is unpickled without `allow_pickle`. `mmap_mode` must be None: map a file with NumPy, and see
-    `rk.map_chunks`.
+    `rk.map_chunks`. `kwargs` are NumPy's.
     """
     if mmap_mode is not None:
         raise ValueError(
             "a file cannot be mapped to the device: use numpy.load, and rk.map_chunks or rk.asarray"
         )
-    found = np.load(file, allow_pickle=allow_pickle)
+    found = np.load(file, allow_pickle=allow_pickle, **kwargs)  # type: ignore[arg-type]
     return Archive(found) if isinstance(found, np.lib.npyio.NpzFile) else _uploaded(found)
 
 

@@ -104,6 +104,7 @@ def asnumpy(x: ArrayLike, order: OrderOrKeep = "C") -> np.ndarray:
         >>> rk.asnumpy(rk.arange(3))
         array([0, 1, 2])
     """
+    order = "K" if order == "A" else order
     if order not in ("C", "F", "K"):
         raise ValueError(f"order must be 'C', 'F' or 'K', not {order!r}")
     if isinstance(x, np.ndarray | np.generic | int | float | complex | list | tuple):

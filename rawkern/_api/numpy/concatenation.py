@@ -8,6 +8,7 @@ from typing import Any
 
 from rawkern._api.numpy.complex_parts import call_on_parts
 from rawkern._api.numpy.creation import as_arrays
+from rawkern._api.numpy.inspection import can_cast
 from rawkern._api.numpy.long_joins import join_many
 from rawkern._api.numpy.views import at_least, moveaxis, part_along, reshape
 from rawkern._api.operands import as_operand, as_out
@@ -19,7 +20,7 @@ from rawkern._graph.trace import tracing
 from rawkern._ops.index import CONCATENATE, STACK
 from rawkern._ops.op import Op
 from rawkern._plan.index.join import CAPACITIES, joined_dtype
-from rawkern.typing import DeviceArray, DTypeLike, Integers, Operand
+from rawkern.typing import Casting, DeviceArray, DTypeLike, Integers, Operand
 
 _ARRAY = frozenset({Array})
 
@@ -31,8 +32,13 @@ def _operands(arrays: Any) -> list[Array]:
     return found if _ARRAY.issuperset(map(type, found)) else as_arrays(found)
 
 
-def _join(op: Op, parts: list[Array], axis: int, out: Any, dtype: Any) -> Array:
+def _join(op: Op, parts: list[Array], axis: int, out: Any, dtype: Any, casting: Casting) -> Array:
     dtype, out = None if dtype is None else dtypes.as_dtype(dtype), as_out(out)
+    if casting != "same_kind":
+        dtype = dtype or (joined_dtype([x.dtype for x in parts], None) if out is None else out.dtype)
+        if refused := [x.dtype for x in parts if not can_cast(x, dtype, casting)]:
+            raise TypeError(f"cannot cast {refused[0]} to {dtype} with casting rule {casting!r}")
+        parts = [x.astype(dtype, copy=False) for x in parts]
     if tracing():  # where complex numbers are two real arrays
         dtype = joined_dtype([x.dtype for x in parts], dtype)
         parts = [x.astype(dtype, copy=False) for x in parts] if dtype.kind == "c" else parts
@@ -50,6 +56,7 @@ def concatenate(
     out: DeviceArray | None = None,
     *,
     dtype: DTypeLike | None = None,
+    casting: Casting = "same_kind",
 ) -> Array:
     """Join arrays along an axis that they have.
 
@@ -58,6 +65,7 @@ def concatenate(
         axis: None flattens each array first.
         out: an array to store the result in.
         dtype: the result's, by default that to which the arrays promote.
+        casting: the conversions to allow. See `rk.can_cast`.
 
     Example:
         >>> x = rk.asarray([[1.0, 2.0]])
@@ -68,7 +76,7 @@ def concatenate(
     ndim = len(parts[0]._spec.shape)
     if not ndim:
         raise ValueError("zero-dimensional arrays cannot be concatenated: use stack")
-    return _join(CONCATENATE, parts, as_axis(axis or 0, ndim), out, dtype)
+    return _join(CONCATENATE, parts, as_axis(axis or 0, ndim), out, dtype, casting)
 
 
 def stack(
@@ -77,6 +85,7 @@ def stack(
     out: DeviceArray | None = None,
     *,
     dtype: DTypeLike | None = None,
+    casting: Casting = "same_kind",
 ) -> Array:
     """Join arrays along a new axis.
 
@@ -85,35 +94,42 @@ def stack(
         axis: where the new axis is in the result.
         out: an array to store the result in.
         dtype: the result's, by default that to which the arrays promote.
+        casting: the conversions to allow. See `rk.can_cast`.
     """
     parts = _operands(arrays)
-    return _join(STACK, parts, as_axis(axis, len(parts[0]._spec.shape) + 1), out, dtype)
+    return _join(STACK, parts, as_axis(axis, len(parts[0]._spec.shape) + 1), out, dtype, casting)
 
 
-def vstack(tup: Iterable[Operand], *, dtype: DTypeLike | None = None) -> Array:
+def vstack(
+    tup: Iterable[Operand], *, dtype: DTypeLike | None = None, casting: Casting = "same_kind"
+) -> Array:
     """Join arrays along the first axis.
 
     Args:
         tup: the arrays. A vector counts as a row.
         dtype: the result's, by default that to which the arrays promote.
+        casting: the conversions to allow. See `rk.can_cast`.
     """
     parts = _operands(tup)
     if parts[0].ndim == 1 and len({x._spec.shape for x in parts}) == 1:
-        return _join(STACK, parts, 0, None, dtype)
+        return _join(STACK, parts, 0, None, dtype, casting)
     return _join(
-        CONCATENATE, [x if len(x._spec.shape) > 1 else at_least(x, 2) for x in parts], 0, None, dtype
+        CONCATENATE, [x if len(x._spec.shape) > 1 else at_least(x, 2) for x in parts], 0, None, dtype, casting
     )
 
 
-def hstack(tup: Iterable[Operand], *, dtype: DTypeLike | None = None) -> Array:
+def hstack(
+    tup: Iterable[Operand], *, dtype: DTypeLike | None = None, casting: Casting = "same_kind"
+) -> Array:
     """Join arrays along the second axis, or vectors end to end.
 
     Args:
         tup: the arrays.
         dtype: the result's, by default that to which the arrays promote.
+        casting: the conversions to allow. See `rk.can_cast`.
     """
     parts = [x if x._spec.shape else at_least(x, 1) for x in _operands(tup)]
-    return _join(CONCATENATE, parts, int(parts[0].ndim > 1), None, dtype)
+    return _join(CONCATENATE, parts, int(parts[0].ndim > 1), None, dtype, casting)
 
 
 def unstack(x: DeviceArray, /, *, axis: int = 0) -> tuple[Array, ...]:

@@ -6,7 +6,7 @@ import functools
 import math
 import operator
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, Literal, overload
 
 import numpy as np
 
@@ -99,7 +99,7 @@ def asarray(
     """
     if device is not None:
         return made_on(device, asarray, obj, dtype, order, copy=copy)
-    order = "K" if order is None else order
+    order = "K" if order is None or order == "A" else order
     if order not in ("C", "F", "K"):
         raise ValueError(f"order must be 'C', 'F' or 'K', not {order!r}")
     dtype = None if dtype is None else as_dtype(dtype)
@@ -334,7 +334,8 @@ def empty_like(
 
 
 def _spec_like(x: Any, dtype: Any, order: OrderOrKeep, shape: Any) -> ArraySpec:
-    spec = as_operand(x)._spec
+    x = as_operand(x)
+    spec, order = x._spec, elementwise.c_or_f(x) if order == "A" else order
     extents = spec.shape if shape is None else as_shape(shape)
     dtype = spec.dtype if dtype is None else as_dtype(dtype)
     if order not in ("C", "F", "K"):
@@ -515,28 +516,58 @@ def _linspace_of_arrays(ends: tuple[Any, Any], count: int, gaps: int, dtype: DTy
     return _between(*as_arrays(given), at_least(arange(count), ndim + 1, ndim), gaps, dtype)
 
 
+@overload
+def linspace(
+    start: ArrayLike,
+    stop: ArrayLike,
+    num: int = 50,
+    endpoint: bool = True,
+    retstep: Literal[False] = False,
+    dtype: DTypeLike | None = None,
+    axis: int = 0,
+    *,
+    device: Device | None = None,
+) -> Array: ...
+@overload
 def linspace(
     start: ArrayLike,
     stop: ArrayLike,
     num: int = 50,
     endpoint: bool = True,
     *,
+    retstep: Literal[True],
     dtype: DTypeLike | None = None,
     axis: int = 0,
     device: Device | None = None,
-) -> Array:
-    """Make evenly spaced values from `start` to `stop`. NumPy's `retstep` is missing.
+) -> tuple[Array, Any]: ...
+def linspace(
+    start: ArrayLike,
+    stop: ArrayLike,
+    num: int = 50,
+    endpoint: bool = True,
+    retstep: bool = False,
+    dtype: DTypeLike | None = None,
+    axis: int = 0,
+    *,
+    device: Device | None = None,
+) -> Array | tuple[Array, Any]:
+    """Make evenly spaced values from `start` to `stop`.
 
     Args:
         start, stop: the ends, real or complex: numbers, or arrays that broadcast.
         num: how many values.
         endpoint: whether the last value is `stop`, or one step short of it.
+        retstep: give the step too.
         dtype: by default that of floating-point arrays, or float64 or complex128. An integer rounds down.
         axis: the result's axis along which the values run.
         device: the GPU to put it on.
     """
+    if retstep:
+        ends: list[Any] = [it if isinstance(it, NUMBERS) else asarray(it) for it in (start, stop)]
+        step = (ends[1] * 1.0 - ends[0]) / (num - endpoint) if num > endpoint else math.nan
+        return linspace(start, stop, num, endpoint, dtype=dtype, axis=axis, device=device), step
     if device is not None:
-        return made_on(device, linspace, start, stop, num, endpoint, dtype=dtype, axis=axis)
+        return made_on(device, lambda: linspace(start, stop, num, endpoint, dtype=dtype, axis=axis))
     (count,) = as_shape(operator.index(num))
     gaps = count - 1 if endpoint else count
     if isinstance(start, NUMBERS) and isinstance(stop, NUMBERS):

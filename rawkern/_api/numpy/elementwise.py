@@ -103,6 +103,8 @@ def sinc(x: Operand) -> Array:
 
 def lies_in(x: Array, order: str) -> bool:
     """Whether `x` needs no copy to be in `order`."""
+    if order == "A":
+        return lies_in(x, "C") or lies_in(x, "F")
     return order == "K" or (order in ("C", "F") and (x.T if order == "F" else x)._spec.contiguous)
 
 
@@ -123,7 +125,7 @@ def astype(x: Any, dtype: Any, /, *, copy: bool = True, order: str = "K") -> Arr
     x, dtype = as_operand(x), dtypes.as_dtype(dtype)
     if not copy and x.dtype == dtype and lies_in(x, order):
         return x
-    return call(ASTYPE, (x,), dtype, order)
+    return call(ASTYPE, (x,), dtype, c_or_f(x) if order == "A" else order)
 
 
 def copy(x: DeviceArray, order: OrderOrKeep = "K") -> Array:
@@ -131,12 +133,12 @@ def copy(x: DeviceArray, order: OrderOrKeep = "K") -> Array:
 
     Args:
         x: the array.
-        order: "C" for rows, "F" for columns, or "K" to keep the memory order of `x`.
+        order: "C" for rows, "F" for columns, "K" to keep the memory order of `x`, or "A" to keep only "F".
     """
     if isinstance(x, Tracer):  # one element, in a block program or an activation
         return x.copy()  # type: ignore[return-value]
     x = as_operand(x)
-    return call(COPY, (x,), x.dtype, order)
+    return call(COPY, (x,), x.dtype, c_or_f(x) if order == "A" else order)
 
 
 def result_type(*arrays_and_dtypes: Operand | np.ndarray | DTypeLike) -> DType:

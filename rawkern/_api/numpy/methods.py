@@ -13,14 +13,15 @@ from rawkern._api.numpy.indexing import getitem, setitem
 from rawkern._api.numpy.inspection import array_namespace, to_device
 from rawkern._api.numpy.printing import to_repr, to_str
 from rawkern._api.numpy.ufunc import ufuncs
-from rawkern._api.numpy.views import view
+from rawkern._api.numpy.views import in_reading_order, view
 from rawkern._api.operands import check_writeable, dask_advice
 from rawkern._array import Array
 from rawkern._scalar.powers import power_shortcut
 
 __all__ = [
     "Flags", "Flat", "array_function", "array_namespace", "array_ufunc", "assign", "check_writeable",
-    "cuda_array_interface", "dlpack_device", "getitem", "is_in_place_operand", "is_operand", "item", "power",
+    "cuda_array_interface", "dlpack_device", "getitem", "in_reading_order",
+    "is_in_place_operand", "is_operand", "item", "power",
     "record_stream", "refuse_host_copy", "setitem", "to_device", "to_dlpack", "to_number", "to_repr",
     "to_str", "view",
 ]  # fmt: skip

@@ -192,10 +192,11 @@ def _spread(
     mask: Any,
     ddof: Any,
     correction: Any,
+    mean: Any,
 ) -> Array:
     x = as_operand(a)
     counted = x == x if mask is True else (x == x) & mask
-    found = spread(x, axis, dtype, None, ddof, keepdims, where=counted, correction=correction)
+    found = spread(x, axis, dtype, None, ddof, keepdims, where=counted, mean=mean, correction=correction)
     if x.dtype.kind not in "biu" and (ddof or correction):  # NumPy gives NaN here, and `var` an infinity
         found = where(counted.sum(axis, keepdims=keepdims) > (ddof or correction), found, math.nan)
     return stored_in(out, found)
@@ -210,10 +211,11 @@ def nanvar(
     keepdims: bool = False,
     *,
     where: Mask = True,
+    mean: Operand | None = None,
     correction: float | None = None,
 ) -> Array:
     """Compute the variance of the elements that are not NaN. See `rk.var` for the arguments."""
-    return _spread(reductions.var, a, axis, dtype, out, keepdims, where, ddof, correction)
+    return _spread(reductions.var, a, axis, dtype, out, keepdims, where, ddof, correction, mean)
 
 
 def nanstd(
@@ -225,10 +227,11 @@ def nanstd(
     keepdims: bool = False,
     *,
     where: Mask = True,
+    mean: Operand | None = None,
     correction: float | None = None,
 ) -> Array:
     """Compute the standard deviation of the elements that are not NaN. See `rk.std` for the arguments."""
-    return _spread(reductions.std, a, axis, dtype, out, keepdims, where, ddof, correction)
+    return _spread(reductions.std, a, axis, dtype, out, keepdims, where, ddof, correction, mean)
 
 
 def _place_of(find: Any, a: Any, loser: float, axis: Any, out: Any, keepdims: bool) -> Array:

@@ -7,7 +7,7 @@ import itertools
 import math
 import operator
 from collections.abc import Sequence
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
 import numpy as np
 
@@ -19,6 +19,7 @@ from rawkern._api.numpy.creation import arange, asarray, full, upload_if_list
 from rawkern._api.numpy.elementwise import c_or_f, copy, where
 from rawkern._api.numpy.gathers import extremes, take
 from rawkern._api.numpy.masks import refuse_traced_shape
+from rawkern._api.numpy.padding import STATISTICS, pad_by_computing
 from rawkern._api.numpy.scans import cumsum
 from rawkern._api.numpy.searching import searchsorted
 from rawkern._api.numpy.views import broadcast_to, part_along, reshape
@@ -55,13 +56,16 @@ def broadcast_arrays(*args: DeviceArray) -> list[Array]:
     return [broadcast_to(x, broadcast_shapes(*(it.shape for it in arrays))) for x in arrays]
 
 
-def meshgrid(*xi: DeviceArray, indexing: Literal["xy", "ij"] = "xy", sparse: bool = False) -> list[Array]:
+def meshgrid(
+    *xi: DeviceArray, indexing: Literal["xy", "ij"] = "xy", sparse: bool = False, copy: bool = True
+) -> list[Array]:
     """Make coordinate arrays, with each vector along an axis of its own. Unlike NumPy's, they come in a list.
 
     Args:
         xi: the vectors.
         indexing: "ij" keeps their order, and "xy" exchanges the first two axes.
         sparse: leave the other axes of each result at extent 1.
+        copy: False gives views of the vectors, which are read-only unless `sparse`.
     """
     if indexing not in ("xy", "ij"):
         raise ValueError(f"indexing must be 'xy' or 'ij', not {indexing!r}")
@@ -70,6 +74,9 @@ def meshgrid(*xi: DeviceArray, indexing: Literal["xy", "ij"] = "xy", sparse: boo
     lines = [(1,) * own + (x.size,) + (1,) * (count - own - 1) for x, own in zip(vectors, axes, strict=True)]
     grid = tuple([vectors[own].size for own in axes])
     flat = [x if x.ndim == 1 else reshape(x, -1) for x in vectors]
+    if not copy:
+        seen = list(map(reshape, flat, lines))
+        return seen if sparse else [view(BROADCAST, x, grid) for x in seen]
     return [_spread(x, line, line if sparse else grid) for x, line in zip(flat, lines, strict=True)]
 
 
@@ -251,18 +258,26 @@ def pad(
     mode: PadMode = "constant",
     *,
     constant_values: Scalar | Sequence[Scalar | Sequence[Scalar]] = 0,
+    end_values: Scalar | Sequence[Scalar | Sequence[Scalar]] = 0,
+    stat_length: Integers | Sequence[Integers] | None = None,
+    reflect_type: Literal["even", "odd"] = "even",
 ) -> Array:
     """Add elements at both ends of each axis.
 
     Args:
         array: the array.
         pad_width: one count, a pair (before, after), or a pair for each axis.
-        mode: "constant", "edge", "reflect", "symmetric" or "wrap". NumPy's others are missing.
+        mode: any of NumPy's names. "constant", "edge", "reflect", "symmetric" and "wrap" are one launch.
         constant_values: what "constant" adds, in any form that `pad_width` takes.
+        end_values: where "linear_ramp" ends, in the same forms.
+        stat_length: how many elements at an end "maximum", "minimum", "mean" and "median" look at.
+        reflect_type: "odd" turns a reflection upside down about the edge's value.
     """
     x = as_operand(array)
-    if mode != "constant" and mode not in BORDERS:
-        raise ValueError(f"mode must be 'constant' or one of {', '.join(map(repr, BORDERS))}, not {mode!r}")
+    is_plain = stat_length is None and reflect_type == "even" and type(end_values) is int and not end_values
+    if not is_plain or (mode != "constant" and mode not in BORDERS):
+        settings = {"constant_values": constant_values, "end_values": end_values, "stat_length": stat_length}
+        return _pad_otherwise(x, pad_width, mode, settings | {"reflect_type": reflect_type != "even"})
     shape, moves, constants = list(x._spec.shape), dict[int, int](), list[Any]()
     values = _pairs(constant_values, len(shape))
     if mode != "constant" and any(map(any, values)):
@@ -280,3 +295,27 @@ def pad(
         if not isinstance(value, NUMBERS):
             raise TypeError(f"constant_values must be numbers, not {type(value).__name__}")
     return _shifted(x, tuple(shape), moves, mode, constants) if moves else copy(x, c_or_f(x))
+
+
+def _pad_otherwise(x: Array, pad_width: Any, mode: Any, settings: dict[str, Any]) -> Array:
+    if mode not in get_args(PadMode):
+        raise ValueError(f"mode must be one of {', '.join(map(repr, get_args(PadMode)))}, not {mode!r}")
+    takes = {
+        "constant": "constant_values",
+        "linear_ramp": "end_values",
+        **dict.fromkeys(STATISTICS, "stat_length"),
+    }
+    own = (takes | {"reflect": "reflect_type", "symmetric": "reflect_type"}).get(mode)
+    for name, value in settings.items():
+        if name != own and np.any(value):
+            raise ValueError(f"{name} has no meaning in mode {mode!r}")
+    if own in (None, "constant_values") or (own == "reflect_type" and not settings[own]):
+        return pad(
+            x, pad_width, "constant" if mode == "empty" else mode, constant_values=settings["constant_values"]
+        )
+    widths = [as_shape(tuple(it)) for it in _pairs(pad_width, x.ndim)]
+    if any(any(pair) and not extent for pair, extent in zip(widths, x.shape, strict=True)):
+        raise ValueError(f"an empty axis of shape {x.shape} can only be padded with a constant")
+    if own == "stat_length" and settings[own] is not None and np.min(settings[own]) < 1:
+        raise ValueError(f"stat_length must be positive, not {settings[own]}")
+    return pad_by_computing(x, widths, mode, _pairs(settings[own or ""], x.ndim))

@@ -13,7 +13,7 @@ import numpy as np
 from rawkern._api.numpy.complex_parts import exactly, is_complex, joined
 from rawkern._api.numpy.creation import full
 from rawkern._api.numpy.elementwise import in_c_order
-from rawkern._api.operands import as_operand, as_out
+from rawkern._api.operands import as_operand, as_out, stored_in
 from rawkern._api.transforms.fused import Fused
 from rawkern._array import Array
 from rawkern._core.dtypes import ALL, as_dtype, is_float, part_of, refuse_complex, result_type
@@ -26,7 +26,7 @@ from rawkern._plan.reduce.plan import (
     MOMENTS,
     Reduction,
 )
-from rawkern.typing import Axes, DeviceArray, DTypeLike, Mask, Scalar
+from rawkern.typing import Axes, DeviceArray, DTypeLike, Mask, Operand, Scalar
 
 
 def _number(name: str, value: Any) -> Any:
@@ -91,7 +91,8 @@ def _call(reduction: Reduction, x: Array, *masks: Array, out: Array | None = Non
 @Fused
 def _reduce_complex(reduction: Reduction, z: Any, *masks: Any) -> Any:
     if reduction.name in ("nansum", "nanmean"):
-        reduction, masks = reduction._replace(name=reduction.name.removeprefix("nan")), (z == z,)
+        reduction = reduction._replace(name=reduction.name.removeprefix("nan"))
+        masks = ((z == z) & masks[0] if masks else z == z,)
     name, plain = reduction.name, reduction._replace(dtype=None)
     if name in ("any", "all", "count_nonzero"):
         z = z.astype(bool)
@@ -122,6 +123,18 @@ def _ddof(ddof: Any, correction: Any) -> Any:
     if ddof != 0:
         raise ValueError(f"ddof and correction can't be provided simultaneously: {ddof} and {correction}")
     return _number("correction", correction)
+
+
+def _about(
+    centre: Any, power: float, a: Any, axis: Any, dtype: Any, out: Any, keepdims: bool, mask: Any, ddof: Any
+) -> Array:
+    """A power of the variance about a given centre."""
+    squares = abs(as_operand(a) * 1.0 - centre) ** 2
+    found = reduce_by("mean", squares, axis, dtype, None, keepdims, mask)
+    if ddof:
+        count = reduce_by("sum", (squares == squares) | True, axis, None, None, keepdims, mask)
+        found = (found * (count / (count - ddof).clip(0, None))).astype(found.dtype, copy=False)
+    return stored_in(out, found**power)
 
 
 def sum(
@@ -258,21 +271,23 @@ def var(
     keepdims: bool = False,
     *,
     where: Mask = True,
+    mean: Operand | None = None,
     correction: float | None = None,
 ) -> Array:
     """Compute the variance over some axes. It reads `a` once, and loses no digits to a large mean.
-
-    NumPy's `mean=` is missing.
 
     Args:
         a: the array.
         axis: one axis, several, or None for all.
         dtype: the result's, which must be a floating-point one.
         out: an array to store the result in.
+        mean: what to take the deviations from, in place of the mean. That takes more launches.
         ddof, correction: two names for what is taken off the count that divides the squared deviations.
         keepdims: keep the reduced axes, with extent 1.
         where: a boolean device array that broadcasts to `a`. Elements where it is false are left out.
     """
+    if mean is not None:
+        return _about(mean, 1, a, axis, dtype, out, keepdims, where, _ddof(ddof, correction))
     return reduce_by("var", a, axis, dtype, out, keepdims, where, _ddof(ddof, correction))
 
 
@@ -285,21 +300,23 @@ def std(
     keepdims: bool = False,
     *,
     where: Mask = True,
+    mean: Operand | None = None,
     correction: float | None = None,
 ) -> Array:
     """Compute the standard deviation over some axes: the root of `var`, taken before that is rounded.
-
-    NumPy's `mean=` is missing.
 
     Args:
         a: the array.
         axis: one axis, several, or None for all.
         dtype: the result's, which must be a floating-point one.
         out: an array to store the result in.
+        mean: what to take the deviations from, in place of the mean. That takes more launches.
         ddof, correction: two names for what is taken off the count that divides the squared deviations.
         keepdims: keep the reduced axes, with extent 1.
         where: a boolean device array that broadcasts to `a`. Elements where it is false are left out.
     """
+    if mean is not None:
+        return _about(mean, 0.5, a, axis, dtype, out, keepdims, where, _ddof(ddof, correction))
     return reduce_by("std", a, axis, dtype, out, keepdims, where, _ddof(ddof, correction))
 
 

@@ -7,17 +7,19 @@ from typing import NamedTuple, overload
 
 from rawkern._api.interop.placement import on_operands_gpu
 from rawkern._api.numpy.complex_parts import is_complex
-from rawkern._api.numpy.creation import empty
+from rawkern._api.numpy.creation import empty, zeros
 from rawkern._api.numpy.elementwise import where
 from rawkern._api.numpy.gathers import put, take
 from rawkern._api.numpy.masks import compress, find, pack_firsts, refuse_traced_shape
+from rawkern._api.numpy.ordering import lexsort
 from rawkern._api.numpy.rearranging import pad
 from rawkern._api.numpy.scans import cumsum
 from rawkern._api.numpy.sorting import argsort, sort
-from rawkern._api.numpy.views import reshape
+from rawkern._api.numpy.views import moveaxis, reshape
 from rawkern._api.operands import as_operand
 from rawkern._array import Array
 from rawkern._core.dtypes import INT64
+from rawkern._core.spec import as_axis
 from rawkern.typing import DeviceArray
 
 
@@ -52,17 +54,31 @@ def _order(x: Array) -> Array:
     return take(first, argsort(take(where(x == x, x.real, math.nan), first, mode="clip")), mode="clip")
 
 
+def _ranks(slices: Array) -> Array:
+    """For each slice, an integer that sorts and compares as it does."""
+    rows = reshape(slices, (len(slices), math.prod(slices.shape[1:])))
+    ranks = zeros(len(rows), INT64)
+    if rows.size:
+        order = lexsort(rows.T[::-1])
+        ordered = take(rows, order, 0, mode="clip")
+        put(ranks, order[1:], cumsum((ordered[1:] != ordered[:-1]).any(1)), mode="clip")
+    return ranks
+
+
 @overload
-def unique(ar: DeviceArray, *, axis: None = None, equal_nan: bool = True) -> Array: ...
+def unique(
+    ar: DeviceArray, *, axis: int | None = None, equal_nan: bool = True, sorted: bool = True
+) -> Array: ...
 @overload
 def unique(
     ar: DeviceArray,
     return_index: bool = False,
     return_inverse: bool = False,
     return_counts: bool = False,
-    axis: None = None,
+    axis: int | None = None,
     *,
     equal_nan: bool = True,
+    sorted: bool = True,
 ) -> Array | tuple[Array, ...]: ...
 @on_operands_gpu
 def unique(
@@ -70,26 +86,31 @@ def unique(
     return_index: bool = False,
     return_inverse: bool = False,
     return_counts: bool = False,
-    axis: None = None,
+    axis: int | None = None,
     *,
     equal_nan: bool = True,
+    sorted: bool = True,
 ) -> Array | tuple[Array, ...]:
     """Find the distinct values, sorted. With anything more asked for, the result is a tuple.
 
     This waits for the device.
 
     Args:
-        ar: the array, which is flattened.
+        ar: the array.
         return_index: also give the position at which each value first occurs.
         return_inverse: also give, for each element, its place among the values.
         return_counts: also give how often each value occurs.
-        axis: only None. NumPy's distinct rows are missing.
-        equal_nan: count all NaNs as one value.
+        axis: find the distinct slices along it, by a sort for each element of one. None flattens the array.
+        equal_nan: count all NaNs as one value. With an axis they never are, as in NumPy.
+        sorted: ignored, as the values always are.
     """
-    if axis is not None:
-        raise ValueError(f"unique takes no axis but None, not {axis}")
     refuse_traced_shape()
-    x = reshape(as_operand(ar), -1)
+    given = as_operand(ar)
+    if axis is not None and (as_axis(axis, given.ndim) or given.ndim > 1):
+        first, *others = unique(_ranks(moveaxis(given, axis, 0)), True, return_inverse, return_counts)[1:]
+        found = take(given, first, axis, mode="clip"), *[first] * bool(return_index), *others
+        return found if found[1:] else found[0]
+    x = reshape(given, -1)
     order = _order(x) if return_index or return_inverse or is_complex(x) else None
     ordered = sort(x) if order is None else take(x, order, mode="clip")
     is_first, packed = pack_firsts(ordered, bool(equal_nan))
@@ -97,7 +118,7 @@ def unique(
     if return_index and order is not None:
         results.append(compress(order, packed))
     if return_inverse and order is not None:
-        results.append(empty(ar.shape, INT64))
+        results.append(empty(given.shape, INT64))
         put(results[-1], order, cumsum(is_first) - 1, mode="clip")
     if return_counts:
         (starts,) = find(is_first, packed)

@@ -20,7 +20,7 @@ from rawkern._array import Array
 from rawkern._core import dtypes
 from rawkern._core.spec import as_axes, check_out_shape, reduced_shape
 from rawkern._ops.elementwise import EQUAL_OR_NAN, ISCLOSE, NAN_WHERE_NAN
-from rawkern.typing import Axes, DeviceArray, DTypeLike, Operand
+from rawkern.typing import Axes, DeviceArray, DTypeLike, Mask, Operand, Scalar
 
 _isclose, _equal_or_nan = Operation(ISCLOSE, equal_nan=False), Operation(EQUAL_OR_NAN)
 _nan_where_nan = Operation(NAN_WHERE_NAN)
@@ -32,6 +32,8 @@ def nansum(
     dtype: DTypeLike | None = None,
     out: DeviceArray | None = None,
     keepdims: bool = False,
+    initial: Scalar | None = None,
+    where: Mask = True,
 ) -> Array:
     """Add up the elements over some axes, with NaN counting as 0.
 
@@ -41,8 +43,9 @@ def nansum(
         dtype: the type to add in, as for `sum`.
         out: an array to store the result in.
         keepdims: keep the reduced axes, with extent 1.
+        initial, where: as for `sum`.
     """
-    return reduce_by("nansum", a, axis, dtype, out, keepdims)
+    return reduce_by("nansum", a, axis, dtype, out, keepdims, where, initial)
 
 
 def nanmean(
@@ -51,6 +54,8 @@ def nanmean(
     dtype: DTypeLike | None = None,
     out: DeviceArray | None = None,
     keepdims: bool = False,
+    *,
+    where: Mask = True,
 ) -> Array:
     """Average the elements that are not NaN. Where there are none it gives NaN, without NumPy's warning.
 
@@ -60,12 +65,18 @@ def nanmean(
         dtype: the result's, as for `mean`.
         out: an array to store the result in.
         keepdims: keep the reduced axes, with extent 1.
+        where: as for `mean`.
     """
-    return reduce_by("nanmean", a, axis, dtype, out, keepdims)
+    return reduce_by("nanmean", a, axis, dtype, out, keepdims, where)
 
 
 def nanmin(
-    a: DeviceArray, axis: Axes = None, out: DeviceArray | None = None, keepdims: bool = False
+    a: DeviceArray,
+    axis: Axes = None,
+    out: DeviceArray | None = None,
+    keepdims: bool = False,
+    initial: Scalar | None = None,
+    where: Mask = True,
 ) -> Array:
     """Find the smallest element that is not NaN. Where there is none it gives NaN, without NumPy's warning.
 
@@ -74,12 +85,18 @@ def nanmin(
         axis: one axis, several, or None for all.
         out: an array to store the result in.
         keepdims: keep the reduced axes, with extent 1.
+        initial, where: as for `min`.
     """
-    return reduce_by("nanmin", a, axis, None, out, keepdims)
+    return reduce_by("nanmin", a, axis, None, out, keepdims, where, initial)
 
 
 def nanmax(
-    a: DeviceArray, axis: Axes = None, out: DeviceArray | None = None, keepdims: bool = False
+    a: DeviceArray,
+    axis: Axes = None,
+    out: DeviceArray | None = None,
+    keepdims: bool = False,
+    initial: Scalar | None = None,
+    where: Mask = True,
 ) -> Array:
     """Find the largest element that is not NaN. Where there is none it gives NaN, without NumPy's warning.
 
@@ -88,8 +105,9 @@ def nanmax(
         axis: one axis, several, or None for all.
         out: an array to store the result in.
         keepdims: keep the reduced axes, with extent 1.
+        initial, where: as for `max`.
     """
-    return reduce_by("nanmax", a, axis, None, out, keepdims)
+    return reduce_by("nanmax", a, axis, None, out, keepdims, where, initial)
 
 
 def trace(

@@ -19,7 +19,6 @@ from rawkern._core.options import current_scope
 from rawkern._ops.elementwise import UFUNCS
 from rawkern._scalar.program import active_trace
 from rawkern.typing import (
-    AnyOrder,
     ArrayLike,
     Axes,
     Casting,
@@ -29,6 +28,7 @@ from rawkern.typing import (
     IndexMode,
     Mask,
     Operand,
+    OrderOrKeep,
     Scalar,
 )
 
@@ -127,7 +127,7 @@ class UnaryUfunc(Ufunc):
         *,
         where: Mask = True,
         casting: Casting = "same_kind",
-        order: AnyOrder = "K",
+        order: OrderOrKeep = "K",
         dtype: DTypeLike | None = None,
     ) -> Array:
         """Apply the function to each element of `x`."""
@@ -153,7 +153,7 @@ class SplittingUfunc(Ufunc):
         out: tuple[DeviceArray | None, DeviceArray | None] | None = None,
         where: Mask = True,
         casting: Casting = "same_kind",
-        order: AnyOrder = "K",
+        order: OrderOrKeep = "K",
         dtype: DTypeLike | None = None,
     ) -> tuple[Array, Array]:
         """Give both parts of each element of `x`."""
@@ -172,7 +172,7 @@ class TwoResultUfunc(Ufunc):
         out: tuple[DeviceArray | None, DeviceArray | None] | None = None,
         where: Mask = True,
         casting: Casting = "same_kind",
-        order: AnyOrder = "K",
+        order: OrderOrKeep = "K",
         dtype: DTypeLike | None = None,
     ) -> tuple[Array, Array]:
         """Broadcast `x1` and `x2`, and give both results."""
@@ -189,7 +189,7 @@ class BinaryUfunc(Ufunc):
         *,
         where: Mask = True,
         casting: Casting = "same_kind",
-        order: AnyOrder = "K",
+        order: OrderOrKeep = "K",
         dtype: DTypeLike | None = None,
     ) -> Array:
         """Apply the function to `x1` and `x2`."""

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import operator
-from typing import Any
+from typing import Any, Literal
 
 from rawkern import _dispatch
+from rawkern._api.numpy.elementwise import c_or_f
 from rawkern._api.numpy.elementwise import copy as dense_copy
 from rawkern._api.operands import as_operand
 from rawkern._array import Array, restride
@@ -18,7 +19,8 @@ from rawkern._core.spec import (
 )
 from rawkern._graph.trace import refuse_in_trace
 from rawkern._ops.views import BROADCAST, DIAGONAL, RESHAPE, SLICE, TRANSPOSE, reshaping
-from rawkern.typing import Axes, DeviceArray, Integers, Order
+from rawkern._plan.layout import memory_order
+from rawkern.typing import Axes, DeviceArray, Integers, Order, OrderOrKeep
 
 _WHOLE, _REVERSED = (None, None, None), (None, None, -1)  # slices, as SLICE takes them
 
@@ -39,13 +41,15 @@ def part_along(x: Array, axis: int, part: slice) -> Array:
     return _dispatch.view(SLICE, x, *(_WHOLE,) * axis, (part.start, part.stop, part.step))
 
 
-def reshape(x: DeviceArray, /, shape: Integers, order: Order = "C", *, copy: bool | None = None) -> Array:
+def reshape(
+    x: DeviceArray, /, shape: Integers, order: Order | Literal["A"] = "C", *, copy: bool | None = None
+) -> Array:
     """Give an array another shape: a view where its strides allow, and else a copy.
 
     Args:
         x: the array.
         shape: the new extents. One may be -1, and takes what is left.
-        order: read and place the elements in "C" or "F" order. NumPy's "A" is missing.
+        order: read and place the elements in "C" or "F" order. "A" is "F" for an array in that order.
         copy: True always copies, and False raises ValueError where a copy is needed.
 
     Example:
@@ -53,7 +57,7 @@ def reshape(x: DeviceArray, /, shape: Integers, order: Order = "C", *, copy: boo
         [[0, 1, 2], [3, 4, 5]]
     """
     x, asked = as_operand(x), as_integers(shape)
-    if order_step(order) < 0:
+    if order != "C" and order_step(c_or_f(x) if order == "A" else order) < 0:
         return reshape(x.T, asked[::-1], copy=copy).T
     extents, strides = reshaping(x._spec, asked)
     if strides is not None and not copy:
@@ -65,15 +69,22 @@ def reshape(x: DeviceArray, /, shape: Integers, order: Order = "C", *, copy: boo
     return _dispatch.view(RESHAPE, dense_copy(x, "C"), asked)
 
 
-def ravel(x: DeviceArray, /, order: Order = "C") -> Array:
+def in_reading_order(x: Array, order: str) -> Array:
+    """A view whose C order is the `order` of `x`."""
+    if order == "K":
+        return permute_dims(x, memory_order(x.shape, [x._spec.strides]))
+    return x if order_step(c_or_f(x) if order == "A" else order) > 0 else x.T
+
+
+def ravel(x: DeviceArray, /, order: OrderOrKeep = "C") -> Array:
     """Flatten an array: a view if it is contiguous, and else a copy.
 
     Args:
         x: the array.
-        order: read the elements in "C" or "F" order. NumPy's "A" and "K" are missing.
+        order: read the elements in "C" or "F" order, in "A" as for `reshape`, or in "K" as they lie.
     """
-    x = as_operand(x)
-    return reshape(x, -1, order, copy=not (x.T if order == "F" else x)._spec.contiguous)
+    x = in_reading_order(as_operand(x), order)
+    return reshape(x, -1, copy=not x._spec.contiguous)
 
 
 def permute_dims(x: DeviceArray, /, axes: Axes = None) -> Array:

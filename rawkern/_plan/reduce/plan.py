@@ -73,7 +73,7 @@ class Recipe(NamedTuple):
 
 def recipe_for(x: ArraySpec, where: ArraySpec | None, call: Reduction) -> Recipe:
     if call.name.startswith("nan") and (call.name not in FOLDS or not is_float(x.dtype)):
-        plain = recipe_for(x, None, call._replace(name=call.name.removeprefix("nan")))
+        plain = recipe_for(x, where, call._replace(name=call.name.removeprefix("nan")))
         if not is_float(x.dtype):
             return plain
         skipping = WithoutNan(plain.reducer, None if plain.dtype == x.dtype else plain.dtype)
@@ -85,7 +85,7 @@ def recipe_for(x: ArraySpec, where: ArraySpec | None, call: Reduction) -> Recipe
         broadcast_strides(where, x.shape)
         if where.dtype != BOOL:
             raise TypeError(f"where must be an array of bool, not of {where.dtype}")
-        if call.name in ("min", "max") and call.setting is None:
+        if call.name in SELECTIONS and call.setting is None:
             raise ValueError(
                 f"{call.name} has no identity, so to use a where mask one has to specify 'initial'"
             )

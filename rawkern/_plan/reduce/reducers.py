@@ -233,10 +233,9 @@ class WithoutNan(Masked):
         self._dtype = dtype
 
     def lift(self, values: Sequence[Term]) -> State:
-        (value,) = values
-        return super().lift(
-            [value if self._dtype is None else value.astype(self._dtype), value.equals(value)]
-        )
+        value, *masks = values
+        converted = value if self._dtype is None else value.astype(self._dtype)
+        return super().lift([converted, *masks, value.equals(value)])
 
 
 class Together(Reducer):
