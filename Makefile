@@ -38,7 +38,7 @@ oldest:
 	$(PYTHON) -m venv --clear $(VENV)-oldest
 	grep -oE '"[A-Za-z0-9_-]+(\[[a-z0-9,]*\])?>=[0-9.]+' pyproject.toml | sed -E 's/"|\[.*\]//g; s/>=/==/' \
 		| grep -vE '^(dask|setuptools|cuda-bindings==$(if $(filter cu12,$(EXTRA)),13,12))' > $(VENV)-oldest/floors.txt
-	$(VENV)-oldest/bin/pip install --quiet --constraint $(VENV)-oldest/floors.txt dask-cuda scikit-learn \
+	$(VENV)-oldest/bin/pip install --quiet --constraint $(VENV)-oldest/floors.txt dask-cuda einops scikit-learn xarray \
 		--editable '.[$(EXTRA),test,dask,examples]'
 	$(subst $(VENV),$(VENV)-oldest,$(PYTEST)) --ignore tests/integration/test_onnx.py $(or $(ARGS),tests tests/integration)
 

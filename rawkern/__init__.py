@@ -1,7 +1,7 @@
 """GPU kernels in CUDA C and in Numba, behind one NumPy-style API.
 
 The public API is this module, `language`, `lib`, `linalg`, `nn`, `random`, `special`, `testing`, `tree`,
-`distributed`, `dask`, `sim` and `typing`. Everything else is private.
+`array_api`, `distributed`, `dask`, `einops`, `sim` and `typing`. Everything else is private.
 """
 
 # ruff: noqa: F401, F403, F405

@@ -34,7 +34,7 @@ def is_device_array(value: Any) -> bool:
 
 
 def as_operand(x: Any) -> Array:
-    """Take a device array of any library, or upload a list. A NumPy array is refused."""
+    """Take a device array of any library, or make one of a list or a number. A NumPy array is refused."""
     if isinstance(x, Array):
         return x
     if isinstance(x, LISTS):
@@ -50,11 +50,15 @@ def as_operand(x: Any) -> Array:
         return run_traced(None, call, (COPY, [wrapped], wrapped.dtype, "K"), {}) if is_copied else wrapped
     if trace and isinstance(x, NUMBERS):  # a fused function's number arguments serve as 0-d arrays
         return trace.apply(AS_ARRAY, (x,))
+    if isinstance(x, NUMBERS) and not isinstance(x, str):
+        from rawkern._api.numpy.creation import full
+
+        return full((), x)
     if isinstance(x, np.ndarray):
         given, advice = f"a NumPy array of shape {x.shape}", f"upload it with rk.asarray{dask_advice()}"
     elif hasattr(type(x), "__dask_graph__"):
         given, advice = "a Dask collection", "call NumPy's function, or this one in map_blocks"
-    elif isinstance(x, NUMBERS) or hasattr(type(x), "__array__"):
+    elif hasattr(type(x), "__array__"):
         given, advice = x.__class__.__name__, "upload it with rk.asarray"
     else:
         raise TypeError(f"an operand must be an array on the device, not {x.__class__.__name__}")
@@ -62,10 +66,10 @@ def as_operand(x: Any) -> Array:
 
 
 def as_target(x: Any) -> Array:
-    """An operand that is to be changed, and so cannot be a copy of a list."""
-    if isinstance(x, LISTS):
+    """An operand that is to be changed, and so cannot be a copy of a list or a number."""
+    if isinstance(x, (*LISTS, *NUMBERS)):
         raise TypeError(
-            f"only an array on the device can be changed, not a {type(x).__name__}: make one with rk.asarray"
+            f"only an array on the device can be changed, not {type(x).__name__}: make one with rk.asarray"
         )
     return as_operand(x)
 

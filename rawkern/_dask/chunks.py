@@ -15,6 +15,7 @@ from rawkern._api.interop.transfer import asnumpy
 from rawkern._api.numpy import creation
 from rawkern._api.numpy.concatenation import concatenate
 from rawkern._api.numpy.einsum import einsum
+from rawkern._api.numpy.quantiles import percentile
 from rawkern._api.numpy.views import broadcast_to
 from rawkern._array import Array
 from rawkern._core.dtypes import as_dtype
@@ -61,6 +62,10 @@ def _einsum(*operands: Any, casting: Any = None, order: Any = None, **keywords: 
     return einsum(*operands, **keywords)
 
 
+def _percentiles(x: Array, q: Any, method: Any = "linear") -> tuple[Array | None, int]:
+    return percentile(x, q, method=method) if len(x) else None, len(x)
+
+
 def register() -> None:
     da.register_chunk_type(Array)
     # Without this one, Dask takes a TypeError as its cue to join the chunks in a NumPy array.
@@ -68,6 +73,7 @@ def register() -> None:
     dispatch.einsum_lookup.register(Array, _einsum)
     dispatch.empty_lookup.register(Array, creation.empty)
     dispatch.numel_lookup.register(Array, _count)
+    dispatch.percentile_lookup.register(Array, _percentiles)
     dispatch.to_numpy_dispatch.register(Array, asnumpy)
     normalize_token.register(Array, lambda x: ("rawkern.Array", normalize_token(asnumpy(x))))
     sizeof.register(Array, lambda x: x.nbytes)

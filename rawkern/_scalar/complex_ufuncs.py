@@ -210,6 +210,7 @@ COMPLEX_UFUNCS: dict[str, Callable[..., Any]] = {
     "divide": _divide,
     "reciprocal": lambda z: _divide(z.like(1), z),
     "power": _power,
+    "float_power": _power,
     "sqrt": _sqrt,
     "absolute": _magnitude,
     "sign": _sign,

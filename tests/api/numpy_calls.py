@@ -19,6 +19,7 @@ MORE_FUNCTIONS = {
     **dict.fromkeys(("var", "std"), "g, 1, mean=g[:, :1]; k, ddof=1, mean=2.0, where=k > 0"),
     **dict.fromkeys(("ravel", "copy"), "x, 'A'; x, 'K'; x.T, 'K'"),
     "concatenate": "[d, k], dtype='i8', casting='unsafe'; [d, k], casting='no'",
+    "einsum": "g, [0, 1], m, [0, 2], [2, 1]; m, [27, 27]; x, [..., 3], v, [3]; m, [0, 52]",
     "meshgrid": "v, d, copy=False, sparse=True",
     "nanmean": "w, 0, where=g > 0; w * 1j, where=g > 0",
     "pad": "g, (2, 1), 'maximum'; g, 2, 'mean', stat_length=(1, 3); k, 3, 'median', stat_length=4; "
@@ -97,11 +98,11 @@ MORE_FUNCTIONS = {
     "corrcoef": "g; d, k; d; g, rowvar=False; z[0]",
     "cov": "g; d; d, k; g, rowvar=False; g, bias=True; m, ddof=2; z[0]; g, fweights=abs(k[:5]); "
     "g, fweights=[1, 2, 1, 1, 3], aweights=d[:5] ** 2; m, dtype='f4'; x; g, fweights=d[:5]; g, aweights=v",
-    "nanmedian": "w; w, 1; w, 0, keepdims=True; k",
+    "nanmedian": "w; 1 / abs(k[:2]); -1 / abs(k[:2]); w, 1; w, 0, keepdims=True; k",
     "nanpercentile": "w, 30, 0; w, [10, 90]; w[:0], 50",
     "nanquantile": "; ".join(f"w, {SHARES}, 1, method={it!r}" for it in METHODS.split())
     + "; w, [0, 0.5], 0, method='inverted_cdf', weights=abs(g)",
-    "percentile": "x, 30; k, [10, 50]; x, 50, (0, 2), keepdims=True; w, 40, 0; d, abs(k); d, 101; z, 50",
+    "percentile": "x, 30; k, [10, 50]; x, 50, (0, 2), keepdims=True; w, 40, 0; d, abs(k); d, [k[0], 5]; d, 101; z, 50",
     "ptp": "x; g, 1, keepdims=True; k",
     "quantile": "; ".join(f"g, {SHARES}, 0, method={it!r}" for it in METHODS.split())
     + "; k, 0.4, method='lower'; x, [[0.2], [0.7]], 1; x, [0.5]; k > 0, 0.5, method='higher'; d, 0.5, method='x'"
@@ -201,5 +202,5 @@ FROM_NOTHING = {
     "indices": "xp.indices((2, 3)); xp.indices((2, 3), float, True); xp.indices(())",
     "mask_indices": "xp.mask_indices(3, xp.triu, 1)",
     "mgrid": "xp.mgrid[0:2, 1:7:2]; xp.mgrid[-1:1:5j]; xp.mgrid[:2, 0:1:3j]; xp.ogrid[:2, 0:1:0.5]",
-    "ndarray": "xp.ndarray((2, 3), 'f4', order='F').strides; xp.mean([1, 2]); xp.dot([1, 2], (3, 4))",
+    "ndarray": "xp.ndarray((2, 3), 'f4', order='F').strides; xp.mean([1, 2]); xp.repeat(3, 2); xp.imag(2j); xp.dot([1, 2], (3, 4))",
 }

@@ -108,6 +108,7 @@ def test_numpys_defaults_mean_what_they_do_there():
             (TypeError, ValueError),
             "out has 3|must be an|on the device",
         ),
+        (lambda x: rk.sum(x, out=0), TypeError, "only an array on the device can be changed"),
         (lambda x: rk.sum(x, out=[0]), TypeError, "only an array on the device can be changed"),
         (lambda x: rk.copyto([0, 0, 0], x), TypeError, "only an array on the device can be changed"),
         (lambda x: rk.lib.stride_tricks.as_strided(x, (99,)), ValueError, "reaches outside"),

@@ -345,6 +345,32 @@ def test_like_is_traced():
     assert ramp(rk.ones(3, rk.int64)).tolist() == [1, 2, 3]
 
 
+def test_the_standards_later_version_gives_tuples_where_ours_stay_lists():
+    x = rk.empty(2)
+    for version, kind in (("2024.12", list), ("2025.12", tuple)):
+        xp = x.__array_namespace__(api_version=version)
+        found = xp.broadcast_arrays(x, x), xp.meshgrid(x, x), xp.__array_namespace_info__().devices()
+        assert (xp.__array_api_version__, xp.isin, {*map(type, found)}) == (version, rk.isin, {kind})
+
+
+LACKED = {
+    "broadcast": "a class that iterates element by element: `broadcast_shapes` and `broadcast_arrays` serve",
+    "flatiter": "the class of `.flat`, which no program needs to name",
+    "ufunc": "the class of ufuncs, from which a program cannot make one",
+    "show_config": "it describes how NumPy was built",
+    "poly1d": "a class that NumPy keeps for old programs: the `poly` functions take vectors",
+    "polynomial": "a package of classes for the host",
+    **dict.fromkeys(("fft", "polyfit", "roots"), "needs transforms or factorisations, which rawkern lacks"),
+    **dict.fromkeys(("i0", "kaiser"), "needs a Bessel function, which rawkern lacks"),
+}
+
+
+def test_the_names_that_numpy_and_cupy_share_are_ours_or_have_a_reason():
+    cupy = pytest.importorskip("cupy")
+    shared = {name for name in dir(np) if name[0] != "_" and name in dir(cupy)}
+    assert shared - set(dir(rk)) - {"in1d", "trapz"} == LACKED.keys()  # later NumPy has dropped those two
+
+
 def test_the_reference_has_every_public_name():
     page = (Path(__file__).parents[2] / "docs" / "api.md").read_text("utf-8")
     modules = (rk.nn, rk.linalg, rk.random, rk.distributed, rk.sim)

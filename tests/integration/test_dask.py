@@ -232,8 +232,8 @@ def test_nothing_falls_back_to_numpy(client):
     x = operands()[0]
     with pytest.raises(TypeError, match=r"upload it with rk\.asarray"):
         (x + da.from_array(X, 8)).compute()
-    with pytest.raises(TypeError, match="partition is not in rawkern"):
-        x.topk(2).compute()
+    with pytest.raises(TypeError, match="spacing is not in rawkern"):
+        x.map_blocks(np.spacing, dtype=x.dtype).compute()
     with pytest.raises(TypeError, match=r"use rk\.asnumpy"):
         np.asarray(x)
     with pytest.raises(TypeError, match="U1"):
@@ -400,3 +400,20 @@ def test_an_error_names_the_import_that_dask_needs():
     mean += "print(*d.mean(0).compute().tolist())"
     assert "import rawkern.dask" in run_python(mean, check=False).stderr.splitlines()[-1]
     assert run_python(f"import rawkern.dask\n{mean}").stdout.split() == ["2.0", "3.0"]
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda v: da.percentile(v, [20, 50]),
+        lambda v: da.percentile(v, 70, method="nearest"),
+        lambda v: da.diag(da.diag(v, 1), 1),
+        lambda v: da.topk(v, -3),
+        lambda v: da.histogram(v, 4, (-2, 2))[0],
+    ],
+)
+def test_order_statistics_and_diagonals(call):
+    host = da.from_array(np.random.default_rng(0).normal(size=40), 16)
+    found = call(rawkern.dask.asarray(host)).compute(scheduler="sync")
+    assert type(found) is rk.Array
+    rk.testing.assert_allclose(found, call(host).compute(scheduler="sync"))

@@ -9,8 +9,8 @@ from typing import Any, Literal
 
 import numpy as np
 
+from rawkern._api.interop.files import on_host
 from rawkern._api.interop.placement import on_operands_gpu
-from rawkern._api.interop.transfer import asnumpy
 from rawkern._api.numpy.assignment import assign
 from rawkern._api.numpy.concatenation import concatenate
 from rawkern._api.numpy.creation import (
@@ -86,7 +86,7 @@ def _flat_unless(arr: Any, axis: Any) -> tuple[Array, int]:
 
 
 def _read_places(obj: Any) -> np.ndarray:
-    places = asnumpy(obj)
+    places = on_host(obj)
     if places.size and places.dtype.kind not in "biu":
         raise IndexError(f"indices must be integers or booleans, not {places.dtype}")
     return places if places.size else places.astype(INT64)

@@ -209,8 +209,20 @@ def _prepare(subscripts: str, dtype: DType | None, out: ArraySpec | None, *array
     return step
 
 
+def _from_lists(given: tuple[Any, ...]) -> tuple[str, tuple[Any, ...]]:
+    """The subscripts and the operands of a call that has a list of numbers after each operand."""
+    letters: dict[Any, str] = {**dict(enumerate(string.ascii_uppercase + string.ascii_lowercase)), ...: "..."}
+    lists, pairs = (*given[1::2], *given[-1:] * (len(given) % 2)), len(given) // 2
+    if not pairs or not all(isinstance(it, list | tuple) for it in lists):
+        raise TypeError("einsum takes its subscripts as a string, or as a list after each operand")
+    if not all(axis in letters for it in lists for axis in it):
+        raise ValueError(f"the subscripts must be integers from 0 to 51, or an ellipsis: {lists}")
+    spelled = ["".join(letters[axis] for axis in it) for it in lists]
+    return "->".join([",".join(spelled[:pairs]), *spelled[pairs:]]), given[: 2 * pairs : 2]
+
+
 def einsum(
-    subscripts: str,
+    subscripts: str | Operand,
     *operands: Operand,
     out: DeviceArray | None = None,
     dtype: DTypeLike | None = None,
@@ -219,11 +231,11 @@ def einsum(
     """Sum products of elements, as Einstein's notation describes them.
 
     Operands are joined in pairs by `matmul`, the pair with the smallest result first, or else multiplied and
-    summed in one pass. Unlike in NumPy, the subscripts must be a string. One operand with no axis to sum
-    gives a view, as in NumPy.
+    summed in one pass. One operand with no axis to sum gives a view, as in NumPy.
 
     Args:
-        subscripts: a letter for each axis of each operand, and of the result after "->".
+        subscripts: a letter for each axis of each operand, and of the result after "->". Or else each
+            operand is followed by a list of numbers for its axes, and the result's list comes last.
         operands: arrays or numbers.
         out: an array to store the result in.
         dtype: the operands are converted to it first.
@@ -235,7 +247,7 @@ def einsum(
         [[7.0, 10.0], [15.0, 22.0]]
     """
     if not isinstance(subscripts, str):
-        raise TypeError(f"einsum takes its subscripts as a string, not as {type(subscripts).__name__}")
+        subscripts, operands = _from_lists((subscripts, *operands))
     arrays, target = as_arrays(operands), as_out(out)
     settings = None if dtype is None else as_dtype(dtype), None if target is None else target._spec
     result = _prepare(subscripts, *settings, *[x._spec for x in arrays])(arrays)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import sys
+import importlib
 from collections.abc import Callable
 from dataclasses import dataclass
 from types import ModuleType, SimpleNamespace
@@ -19,7 +19,7 @@ from rawkern._core.spec import MAX_DIMENSIONS
 from rawkern._runtime.devices import device_count, get_device
 from rawkern.typing import Casting, DTypeLike
 
-API_VERSIONS = ("2021.12", "2022.12", "2023.12", "2024.12")
+API_VERSIONS = ("2021.12", "2022.12", "2023.12", "2024.12", "2025.12")
 _Arguments = ParamSpec("_Arguments")
 
 
@@ -62,7 +62,7 @@ def made_on(
 def array_namespace(api_version: str | None) -> ModuleType:
     if api_version is not None and api_version not in API_VERSIONS:
         raise ValueError(f"api_version must be one of {', '.join(API_VERSIONS)}, not {api_version!r}")
-    return sys.modules["rawkern"]
+    return importlib.import_module("rawkern.array_api" if api_version == "2025.12" else "rawkern")
 
 
 def _dtype_of(given: Any) -> DType:

@@ -7,8 +7,8 @@ from typing import Any, get_args
 
 import numpy as np
 
+from rawkern._api.interop.files import on_host
 from rawkern._api.interop.placement import on_operands_gpu
-from rawkern._api.interop.transfer import asnumpy
 from rawkern._api.numpy.creation import as_array_or_number, asarray, full
 from rawkern._api.numpy.elementwise import result_type, where
 from rawkern._api.numpy.gathers import take, take_along_axis
@@ -57,6 +57,7 @@ def _between(low: Any, high: Any, share: Any) -> Any:
     wide = result_type(low, share)
     low, high = low.astype(wide), high.astype(wide)
     line = pick(np.less(share, 0.5), low + (high - low) * share, high - (high - low) * (1 - share))
+    line = pick(np.isinf(low) | np.isinf(high), low + high, line)
     return pick(np.equal(share, 0) | (low == high), low, line)
 
 
@@ -122,7 +123,7 @@ def _quantiles(
     """`whole` is what `given` has for the largest value: 1, or 100."""
     x = as_array_or_number(a)
     is_weak = isinstance(given, int | float) and not isinstance(given, np.generic)
-    q = np.asarray(given if isinstance(given, int | float | list | tuple) else asnumpy(given))
+    q = on_host(given)
     if method not in get_args(QuantileMethod):
         raise ValueError(f"method must be one of {', '.join(get_args(QuantileMethod))}, not {method!r}")
     if x.dtype.kind == "c" or (x.dtype == BOOL and method not in _PICKING):
@@ -159,7 +160,7 @@ def quantile(
 ) -> Array:
     """Find the values below which given shares of the elements lie. Any NaN gives NaN.
 
-    Next to an infinity the result may be that infinity, where NumPy has NaN.
+    Next to an infinity the result is that infinity, where NumPy may have NaN.
 
     Args:
         a: the array.

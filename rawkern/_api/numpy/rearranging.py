@@ -254,7 +254,7 @@ def _is_pair(given: Any) -> bool:
 
 def pad(
     array: DeviceArray,
-    pad_width: Integers | Sequence[Integers],
+    pad_width: Integers | Sequence[Integers] | dict[int, Integers],
     mode: PadMode = "constant",
     *,
     constant_values: Scalar | Sequence[Scalar | Sequence[Scalar]] = 0,
@@ -266,14 +266,17 @@ def pad(
 
     Args:
         array: the array.
-        pad_width: one count, a pair (before, after), or a pair for each axis.
+        pad_width: one count, a pair (before, after), a pair for each axis, or a dict of them by axis.
         mode: any of NumPy's names. "constant", "edge", "reflect", "symmetric" and "wrap" are one launch.
-        constant_values: what "constant" adds, in any form that `pad_width` takes.
+        constant_values: what "constant" adds, as one number, a pair, or a pair for each axis.
         end_values: where "linear_ramp" ends, in the same forms.
         stat_length: how many elements at an end "maximum", "minimum", "mean" and "median" look at.
         reflect_type: "odd" turns a reflection upside down about the edge's value.
     """
     x = as_operand(array)
+    if isinstance(pad_width, dict):
+        by_axis = {as_axis(axis, x.ndim): tuple(_pairs(it, 1)[0]) for axis, it in pad_width.items()}
+        pad_width = [by_axis.get(axis, (0, 0)) for axis in range(x.ndim)]
     is_plain = stat_length is None and reflect_type == "even" and type(end_values) is int and not end_values
     if not is_plain or (mode != "constant" and mode not in BORDERS):
         settings = {"constant_values": constant_values, "end_values": end_values, "stat_length": stat_length}

@@ -51,7 +51,7 @@ def atleast_1d(a: Operand, /) -> Array: ...
 def atleast_1d(*arys: Operand) -> Array | tuple[Array, ...]: ...
 def atleast_1d(*arys: Operand) -> Array | tuple[Array, ...]:
     """Return a view of each of `arys` that has at least one axis. Several give a tuple."""
-    return _one_or_all([at_least(x, 1) for x in as_arrays(arys)])
+    return _one_or_all([x if x.ndim else at_least(x, 1) for x in as_arrays(arys)])
 
 
 @overload
@@ -60,7 +60,7 @@ def atleast_2d(a: Operand, /) -> Array: ...
 def atleast_2d(*arys: Operand) -> Array | tuple[Array, ...]: ...
 def atleast_2d(*arys: Operand) -> Array | tuple[Array, ...]:
     """Return a view of each of `arys` that has at least two axes. A vector becomes a row."""
-    return _one_or_all([at_least(x, 2) for x in as_arrays(arys)])
+    return _one_or_all([x if x.ndim > 1 else at_least(x, 2) for x in as_arrays(arys)])
 
 
 @overload
@@ -69,7 +69,7 @@ def atleast_3d(a: Operand, /) -> Array: ...
 def atleast_3d(*arys: Operand) -> Array | tuple[Array, ...]: ...
 def atleast_3d(*arys: Operand) -> Array | tuple[Array, ...]:
     """Return a view of each of `arys` that has at least three axes. A matrix gains a last one."""
-    return _one_or_all([at_least(x, 3, int(x.ndim < 3)) for x in as_arrays(arys)])
+    return _one_or_all([x if x.ndim > 2 else at_least(x, 3, 1) for x in as_arrays(arys)])
 
 
 def rollaxis(a: Operand, axis: int, start: int = 0) -> Array:
@@ -210,7 +210,7 @@ def isfortran(a: DeviceArray) -> bool:
 
 def asfortranarray(a: ArrayLike, dtype: DTypeLike | None = None) -> Array:
     """Return `a` in Fortran order and in `dtype`, with at least one axis. It copies only if it must."""
-    return at_least(asarray(a, dtype, "F"), 1)
+    return atleast_1d(asarray(a, dtype, "F"))
 
 
 def asarray_chkfinite(
