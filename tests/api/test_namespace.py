@@ -213,7 +213,7 @@ def test_these_functions_fuse():
         (lambda x: rk.concat([]), ValueError, "at least one"),
         (lambda x: rk.stack([x, x[1:]]), ValueError, "same shape"),
         (lambda x: rk.split(x, 2), ValueError, "2 equal parts"),
-        (lambda x: rk.pad(x, 1, "mean"), ValueError, "not 'mean'"),
+        (lambda x: rk.pad(x, 1, "mode"), ValueError, "not 'mode'"),
         (lambda x: rk.pad(x, ((1, 1), (1, -1))), ValueError, "negative"),
         (lambda x: rk.linalg.norm(x, 2), ValueError, "singular values"),
         (lambda x: rk.einsum("ij,jk", x, x), ValueError, "do not fit"),
