@@ -117,6 +117,24 @@ _TABLE = {
         xp.median(x) |
         xp.median(a, axis) |
         xp.bincount(labels, y)
+        xp.percentile(x, 90) |
+        xp.quantile(a, [0.1, 0.5], axis) |
+        xp.histogram(x, 50)[0] |
+        xp.average(a, axis, b) |
+        xp.nanstd(a, axis) |
+        xp.cov(left)
+        xp.gradient(x)
+        xp.trapezoid(a, axis=axis) |
+        xp.interp(x, edges, edges) |
+        xp.convolve(x, y[:9]) |
+        xp.polyval(y[:4], x) |
+        xp.nan_to_num(a)
+        xp.select([mask], [a], 0) |
+        xp.digitize(x, edges) |
+        xp.column_stack([x, y])
+        xp.append(x, y) |
+        xp.diag(column[:1000, 0])
+        xp.kron(row[:40], column[:, 0]) |
         xp.add.at(x, picks, 1) | x.index_add_(0, picks, x.new_ones(1).expand(len(picks)))
         xp.linspace(0, 1, m * n) | xp.linspace(0, 1, m * n, dtype=xp.float64, device='cuda')
     """,
@@ -151,6 +169,10 @@ _TABLE = {
         xp.nonzero(mask) | xp.nonzero(mask, as_tuple=True)
         xp.flatnonzero(mask) | xp.nonzero(mask.flatten())
         xp.bincount(labels)
+        xp.isin(a, row)
+        xp.argwhere(mask)
+        xp.packbits(mask) |
+        xp.gcd(a, b)
         xp.unique(labels, return_counts=True)
         xp.arange(m * n) | xp.arange(m * n, device='cuda')
         xp.meshgrid(row, column[:, 0]) | [it.clone() for it in xp.meshgrid(row, column[:, 0], indexing='xy')]

@@ -13,7 +13,8 @@
 constexpr int INPUTS = length<Inputs>;
 
 extern "C" __global__ void __launch_bounds__(THREADS)
-histogram(sources_of<Inputs> inputs, Total* totals, Steps steps, Index count, int32 bins, int32 copies) {
+histogram(sources_of<Inputs> inputs, Total* totals, Scalars scalars, Steps steps, Index count, int32 bins,
+          int32 copies) {
     extern __shared__ __align__(16) uint8 memory[];
     Sum* sums = carve<Sum>(memory, 0);
     const int thread = threadIdx.x;
@@ -21,7 +22,7 @@ histogram(sources_of<Inputs> inputs, Total* totals, Steps steps, Index count, in
     __syncthreads();
 
     const auto add = [&](auto values) {
-        const auto found = entry(values, 0);
+        const auto found = entry(values, scalars);
         if (get<0>(found) < uint32(bins)) atomicAdd(sums + get<0>(found) * copies + (thread & (copies - 1)), get<1>(found));
     };
     Index offsets[INPUTS];

@@ -12,8 +12,9 @@ import numpy as np
 from rawkern._api.interop.placement import on_operands_gpu
 from rawkern._api.interop.transfer import asnumpy
 from rawkern._api.numpy.complex_parts import joined
-from rawkern._api.numpy.creation import as_array_or_number, as_arrays, asarray
+from rawkern._api.numpy.creation import as_array_or_number, as_arrays, asarray, zeros
 from rawkern._api.numpy.elementwise import result_type
+from rawkern._api.numpy.masks import refuse_traced_shape
 from rawkern._api.numpy.quantiles import percentile
 from rawkern._api.numpy.searching import bincount, searchsorted
 from rawkern._api.numpy.views import at_least, reshape
@@ -21,10 +22,14 @@ from rawkern._api.operands import as_operand, shape_of
 from rawkern._api.transforms.operation import pick, scalar_function
 from rawkern._array import Array
 from rawkern._core import dtypes
-from rawkern._core.dtypes import BOOL, FLOAT64, UINT8
+from rawkern._core.dtypes import BOOL, FLOAT32, FLOAT64, INT64, UINT8
+from rawkern._dispatch import call
+from rawkern._ops.index import EQUAL_BINS
+from rawkern._scalar.graph import to_word
 from rawkern.typing import ArrayLike, Operand
 
 Range: TypeAlias = Sequence[Operand] | None
+_MAX_EQUAL_EDGES = 4097  # so that the totals fit in the shared memory of every card
 _RULES = ("auto", "fd", "doane", "scott", "rice", "sturges", "sqrt")
 
 
@@ -88,6 +93,39 @@ def _count(columns: Sequence[Array], edges: Sequence[Array], weights: Array | No
     return reshape(totals, shape)[(slice(1, -1),) * len(shape)]
 
 
+def _as_formula(edges: np.ndarray, ends: Any, dtype: Any) -> list[Any] | None:
+    """The numbers for `plan_equal_bins`, if in `dtype` they give these very edges and guess bins closely."""
+    places, (first, last) = np.arange(len(edges), dtype=dtype), map(dtype.type, ends)
+    with np.errstate(all="ignore"):
+        step = (last - first) / places[-1]
+        guesses = np.floor((edges.astype(dtype) - first) * (1 / step))
+        is_exact = ((places * step + first).astype(edges.dtype)[:-1] == edges[:-1]).all()
+    is_close = ((guesses == places) | (guesses == places - 1)).all()
+    return [first, edges[-1], step, 1 / step, places[-2]] if is_exact and is_close else None
+
+
+def _count_in_one_pass(x: Array, edges: np.ndarray, limits: Any, weights: Array | None) -> Array | None:
+    """Equal bins need no search."""
+    candidates = [
+        it for it in (FLOAT32, FLOAT64) if np.can_cast(dtypes.compute_dtype(result_type(x, edges)), it)
+    ]
+    if (
+        not x.size
+        or not 1 < len(edges) <= _MAX_EQUAL_EDGES
+        or (weights is not None and weights.dtype.kind == "c")
+    ):
+        return None
+    for dtype in candidates if edges.dtype.kind == "f" else ():
+        if numbers := _as_formula(
+            edges, edges[[0, -1]] if limits is None else list(map(float, limits)), dtype
+        ):
+            totals = zeros(len(edges) - 1, INT64 if weights is None else FLOAT64)
+            operands = (totals, x) if weights is None else (totals, x, weights)
+            call(EQUAL_BINS, operands, dtype, edges.dtype, words=[to_word(it, dtype) for it in numbers])
+            return totals
+    return None
+
+
 def _weights_for(weights: Any, shape: tuple[int, ...]) -> Array | None:
     if weights is not None and shape_of(weights) != shape:
         raise ValueError(f"weights must have shape {shape}, not {shape_of(weights)}")
@@ -133,8 +171,10 @@ def histogram(
     """
     x = as_array_or_number(a)
     given, flat = _weights_for(weights, x.shape), reshape(x, -1)
-    edges = asarray(_edges(flat, bins, range, given is not None))
-    counts = _count([flat], [edges], given)
+    refuse_traced_shape()
+    planned = _edges(flat, bins, range, given is not None)
+    edges, counts = asarray(planned), _count_in_one_pass(flat, planned, range, given)
+    counts = _count([flat], [edges], given) if counts is None else counts
     return _density(counts, [edges]) if density else counts.astype(
         (counts if given is None else given).dtype
     ), edges

@@ -4,9 +4,11 @@ from __future__ import annotations
 
 from typing import Any
 
+from rawkern._api.numpy.concatenation import concatenate
 from rawkern._api.numpy.creation import as_arrays
 from rawkern._api.numpy.elementwise import where
 from rawkern._api.numpy.gathers import take_along_axis
+from rawkern._api.numpy.selection import can_select, middle
 from rawkern._api.numpy.sorting import argsort, sort
 from rawkern._api.operands import as_operand
 from rawkern._array import Array
@@ -57,7 +59,7 @@ def _checked(a: Any, kth: Any, axis: Any, kind: str) -> Array:
 def partition(
     a: Operand, kth: Integers, axis: int | None = -1, kind: str = "introselect", order: None = None
 ) -> Array:
-    """Return a copy with the elements at some places where a sort would put them. It does sort.
+    """Return a copy with the elements at some places where a sort would put them.
 
     Args:
         a: the array.
@@ -65,11 +67,17 @@ def partition(
         axis: None flattens the array first.
         kind, order: as in NumPy, which knows one kind. There are no fields to order by.
     """
-    return sort(_checked(a, kth, axis, kind), axis, order=order)
+    x, places = _checked(a, kth, axis, kind), as_integers(kth)
+    x = x.reshape(-1) if axis is None else x
+    if x.ndim == len(places) == 1 and order is None and can_select(x):
+        place = places[0] % x.size
+        if found := middle(x, place, place + 1):
+            return concatenate([x[found.is_before], found.values, x[~(found.is_before | found.is_inside)]])
+    return sort(x, axis, order=order)
 
 
 def argpartition(
     a: Operand, kth: Integers, axis: int | None = -1, kind: str = "introselect", order: None = None
 ) -> Array:
-    """Return the indices from which `partition` takes its elements. See `rk.partition`."""
+    """Return indices that partition an array, which are those that sort it. See `rk.partition`."""
     return argsort(_checked(a, kth, axis, kind), axis, order=order)

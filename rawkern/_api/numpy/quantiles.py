@@ -1,4 +1,4 @@
-"""Quantiles, by Hyndman and Fan's nine definitions and NumPy's four others. They sort a copy of the data."""
+"""Quantiles, by Hyndman and Fan's nine definitions and NumPy's four others."""
 
 from __future__ import annotations
 
@@ -9,10 +9,12 @@ import numpy as np
 
 from rawkern._api.interop.files import on_host
 from rawkern._api.interop.placement import on_operands_gpu
+from rawkern._api.numpy.concatenation import concatenate
 from rawkern._api.numpy.creation import as_array_or_number, asarray, full
 from rawkern._api.numpy.elementwise import result_type, where
 from rawkern._api.numpy.gathers import take, take_along_axis
 from rawkern._api.numpy.moments import aligned_weights
+from rawkern._api.numpy.selection import MAX_SPANS, ranked
 from rawkern._api.numpy.sorting import argsort, sort
 from rawkern._api.numpy.views import broadcast_to, moveaxis, reshape
 from rawkern._api.operands import stored_in
@@ -89,8 +91,9 @@ def _nan_if_any(found: Array, ordered: Array) -> Array:
 
 
 def _unweighted(rows: Array, q: np.ndarray, method: str, dtype: dtypes.DType, skips_nan: bool) -> Array:
-    ordered, count = sort(rows), rows.shape[-1]
+    count = rows.shape[-1]
     if skips_nan:
+        ordered = sort(rows)
         n = (ordered == ordered).sum(-1, FLOAT64, keepdims=True)
         rank = _rank(method, n, asarray(q, FLOAT64)).clip(0, (n - 1).clip(0, None))
         low, high = (
@@ -98,14 +101,17 @@ def _unweighted(rows: Array, q: np.ndarray, method: str, dtype: dtypes.DType, sk
         )
         return low if method in _PICKING else _between(low, high, (rank % 1).astype(dtype))
     rank = np.clip(_rank(method, count, q.astype(FLOAT64)), 0, count - 1)
-    share: Any = (rank % 1).astype(dtype)
-    if rank.size == 1:  # with nothing to upload, this works in a graph
-        low, high = (ordered[..., it(rank[0]), None] for it in (math.floor, math.ceil))
-        share = share[0]
-    else:
-        low, high = (take(ordered, asarray(it(rank), INT64), -1, mode="clip") for it in (np.floor, np.ceil))
-        share = asarray(share)
-    return _nan_if_any(low if method in _PICKING else _between(low, high, share), ordered)
+    shares = (rank % 1).astype(dtype)
+    if 0 < rank.size <= MAX_SPANS:  # with nothing to upload, this works in a graph
+        *parts, last = ranked(rows, [(math.floor(it), math.ceil(it) + 1) for it in rank])
+        if method not in _PICKING:
+            parts = [
+                _between(it[..., :1], it[..., -1:], share) for it, share in zip(parts, shares, strict=True)
+            ]
+        return _nan_if_any(concatenate(parts, -1) if parts[1:] else parts[0], last)
+    ordered = sort(rows)
+    low, high = (take(ordered, asarray(it(rank), INT64), -1, mode="clip") for it in (np.floor, np.ceil))
+    return _nan_if_any(low if method in _PICKING else _between(low, high, asarray(shares)), ordered)
 
 
 @on_operands_gpu
@@ -167,7 +173,7 @@ def quantile(
         q: shares from 0 to 1, whose axes come first in the result. One on the device is waited for.
         axis: one axis, several, or None for all.
         out: an array to store the result in.
-        overwrite_input: ignored, as a copy is always sorted.
+        overwrite_input: ignored, as `a` is never changed.
         method: one of NumPy's thirteen.
         keepdims: keep the reduced axes, with extent 1.
         weights: for "inverted_cdf", of the shape of `a` or of its reduced axes. Checking them waits.

@@ -10,7 +10,7 @@ import numpy as np
 from rawkern._api.numpy import reductions
 from rawkern._api.numpy.assignment import assign
 from rawkern._api.numpy.reductions import reduce_by
-from rawkern._api.numpy.sorting import sort
+from rawkern._api.numpy.selection import ranked
 from rawkern._api.numpy.ufunc_names import equal
 from rawkern._api.numpy.views import diagonal, moveaxis, reshape
 from rawkern._api.operands import as_operand, as_out, shape_of
@@ -143,7 +143,7 @@ def median(
         a: the array.
         axis: one axis, several, or None for all.
         out: an array to store the result in.
-        overwrite_input: ignored, as a copy is always sorted.
+        overwrite_input: ignored, as `a` is never changed.
         keepdims: keep the reduced axes, with extent 1.
     """
     x, target = as_operand(a), as_out(out)
@@ -153,10 +153,11 @@ def median(
         check_out_shape(target.shape, shape)
         dtypes.check_same_kind(dtypes.result_type(x.dtype, float), target.dtype)
     kept = reduced_shape(x.shape, axes, keepdims=False)
-    rows = sort(reshape(moveaxis(x, axes, list(range(-len(axes), 0))), (*kept, count)))
-    found = reductions.mean(rows[..., (count - 1) // 2 : count // 2 + 1], -1)
+    rows = reshape(moveaxis(x, axes, list(range(-len(axes), 0))), (*kept, count))
+    middle, last = ranked(rows, [((count - 1) // 2, count // 2 + 1)])
+    found = reductions.mean(middle, -1)
     if count and dtypes.is_float(x.dtype):
-        found = _nan_where_nan(rows[..., -1], found)  # a NaN is sorted last
+        found = _nan_where_nan(last[..., 0], found)
     found = reshape(found, shape) if keepdims else found
     if target is None:
         return found

@@ -14,6 +14,7 @@ _FIRST_WORDS = {
     "Reductions": ("sum", "var", "argmax", "bincount"),
     "Softmax, norms": ("softmax", "layer", "rms", "cross"),
     "Scans, sorting": ("cumsum", "sort", "topk"),
+    "Statistics": ("histogram", "median", "percentile", "partition", "interp", "convolve", "gradient", "cov"),
     MATRICES: ("matmul", "linear"),
     CONVOLUTION: ("conv", "pool"),
     ATTENTION: ("attention",),

@@ -33,12 +33,13 @@ def _gather(small: bool, peers: Mapping[str, Any]) -> Trial:
     return Trial(run, error, calls, 2 * table.nbytes + rows.nbytes)
 
 
-def _beside_peers(
+def beside_peers(
     function: Callable[..., Any],
     draw: Callable[[rk.random.Generator, bool], Sequence[rk.Array]],
     moved: Callable[..., int] | None = None,
+    libraries: Sequence[str] = ("CuPy", "PyTorch"),
 ) -> Callable[[bool, Mapping[str, Any]], Trial]:
-    """Prepare `function(xp, *arrays)`, which every library spells alike, on `draw(generator, small)`.
+    """Prepare `function(xp, *arrays)`, which the `libraries` spell alike, on `draw(generator, small)`.
 
     `moved(result, *arrays)` gives the bytes that it must move, by default all of those arrays'.
     """
@@ -52,7 +53,7 @@ def _beside_peers(
 
         calls = {
             name: functools.partial(function, peers[name], *map(peers[name].from_dlpack, arrays))
-            for name in ("CuPy", "PyTorch")
+            for name in libraries
             if name in peers
         }
         every = (run(), *arrays)
@@ -67,7 +68,7 @@ def _bincount(bins: int, weighted: bool) -> Workload:
         x = generator.integers(0, bins, count)
         return [x, generator.random(count)] if weighted else [x]
 
-    prepare = _beside_peers(lambda xp, *arrays: xp.bincount(*arrays), draw)
+    prepare = beside_peers(lambda xp, *arrays: xp.bincount(*arrays), draw)
     return Workload(f"bincount-{bins}" + "-weighted-f64" * weighted, prepare, 1e-12)
 
 
@@ -93,7 +94,7 @@ def _pairs(generator: rk.random.Generator, small: bool) -> list[rk.Array]:
 
 def workloads() -> Iterator[Workload]:
     yield Workload("gather-768", _gather, 0)
-    pairs = _beside_peers(lambda xp, x, i, j: x[i, j], _pairs, lambda y, x, i, j: 2 * (y.nbytes + i.nbytes))
+    pairs = beside_peers(lambda xp, x, i, j: x[i, j], _pairs, lambda y, x, i, j: 2 * (y.nbytes + i.nbytes))
     yield Workload("gather-pairs", pairs, 0)
     yield array_workload(
         "concatenate",
@@ -105,13 +106,11 @@ def workloads() -> Iterator[Workload]:
         dict.fromkeys(("CuPy", "PyTorch"), lambda xp, *parts: xp.concatenate(parts, 1)),
         slices=(0, 0, 0),
     )
-    yield Workload(
-        "concatenate-500", _beside_peers(lambda xp, *parts: xp.concatenate(parts), _small_parts), 0
-    )
-    yield Workload("roll-columns", _beside_peers(lambda xp, x: xp.roll(x, 7, 1), _matrix), 0)
-    yield Workload("triu", _beside_peers(lambda xp, x: xp.triu(x), _matrix), 0)
+    yield Workload("concatenate-500", beside_peers(lambda xp, *parts: xp.concatenate(parts), _small_parts), 0)
+    yield Workload("roll-columns", beside_peers(lambda xp, x: xp.roll(x, 7, 1), _matrix), 0)
+    yield Workload("triu", beside_peers(lambda xp, x: xp.triu(x), _matrix), 0)
     yield from (_bincount(16, False), _bincount(16, True), _bincount(4096, False))
-    yield Workload("mask-select", _beside_peers(lambda xp, x, mask: x[mask], _masked), 0)
+    yield Workload("mask-select", beside_peers(lambda xp, x, mask: x[mask], _masked), 0)
     yield Workload(
-        "mask-nonzero", _beside_peers(lambda xp, mask: xp.where(mask)[0], lambda *how: _masked(*how)[1:]), 0
+        "mask-nonzero", beside_peers(lambda xp, mask: xp.where(mask)[0], lambda *how: _masked(*how)[1:]), 0
     )

@@ -1,7 +1,10 @@
 """The plans for counting, or summing weights, by bin."""
 
-from rawkern._core.dtypes import BOOL, FLOAT64, UINT32, UINT64
-from rawkern._core.plan import Scalar, View
+from collections.abc import Callable
+from typing import Any
+
+from rawkern._core.dtypes import BOOL, FLOAT64, INT32, UINT32, UINT64
+from rawkern._core.plan import Scalar, View, Word
 from rawkern._plan.builder import PlanBuilder, cdiv, int32, reads, writes
 from rawkern._plan.elementwise.maps import plan_fill
 from rawkern._plan.index.plan import Selection, plan_scatter_add
@@ -26,24 +29,59 @@ def plan_highest(plan: PlanBuilder, x: View, report: View) -> None:
 
 def plan_histogram(plan: PlanBuilder, totals: View, x: View, weights: View | None = None) -> None:
     """Add 1, or weights[i], to totals[x[i]]. All are vectors, `totals` is dense, and `x` is in its bounds."""
-    (bins,), (count,) = totals.shape, x.shape
-    partial = FLOAT64 if weights else UINT32
-    nbytes = bins * partial.itemsize
-    if nbytes > plan.device.shared_bytes:
+    if totals.shape[0] * (FLOAT64 if weights else UINT32).itemsize > plan.device.shared_bytes:
         if weights is None:
             weights = plan.allocate((), totals.dtype)
             plan_fill(plan, weights, 1)
         plan_scatter_add(plan, totals, weights, x, Selection((None,), (0,), "clip"))
         return
+    _launch(plan, totals, x if x.dtype == BOOL else x.as_bits(), weights, lambda key: key.to(UINT32), 0)
+
+
+def plan_equal_bins(plan: PlanBuilder, totals: View, x: View, *rest: Any) -> None:
+    """Add 1, or a weight, to the bin of each element of a vector. `rest` is any weights, and two dtypes.
+
+    Edge k is `k * step + first`, worked out in the first dtype and rounded to the second, but for the last.
+    The words are `first`, `last`, `step`, `1 / step` and the last bin's number, in the first dtype.
+    """
+    *weights, working, stored = rest
+
+    def bin_of(element: Term) -> Term:
+        value = element.to(working)
+        first, last, step, scale, top = (value.builder.add("scalar", working, value=k) for k in range(5))
+
+        def edge(k: Term) -> Term:
+            return (k.apply(f"{working}_product", step) + first).astype(stored).to(working)
+
+        # Rounding may put the guess one bin off.
+        guess = ((value - first) * scale).apply("floor")
+        guess = (guess < top).select(guess, top)
+        higher = ((guess < top) & (edge(guess + 1) <= value)).select(guess + 1, guess)
+        found = (value < edge(guess)).select(guess - 1, higher)
+        return ((edge(value.like(0)) <= value) & (value <= last)).select(found, -1).to(INT32).to(UINT32)
+
+    _launch(plan, totals, x, weights[0] if weights else None, bin_of, 5)
+
+
+def _launch(
+    plan: PlanBuilder,
+    totals: View,
+    keys: View,
+    weights: View | None,
+    bin_of: Callable[[Term], Term],
+    words: int,
+) -> None:
+    (bins,), (count,) = totals.shape, keys.shape
+    partial = FLOAT64 if weights else UINT32
+    nbytes = bins * partial.itemsize
     copies = WEIGHT_COPIES if weights else COUNT_COPIES
     while copies > 1 and copies * nbytes > min(COPIES_BYTES, plan.device.shared_bytes):
         copies //= 2
 
     def entry(values: list[Term]) -> list[Term]:
-        bin = values[0].to(UINT32)
+        bin = bin_of(values[0])
         return [bin, values[1].to(FLOAT64) if weights else bin.like(1)]
 
-    keys = x if x.dtype == BOOL else x.as_bits()
     inputs = [keys, weights] if weights else [keys]
     kinds = tuple(view.dtype for view in inputs)
     width = min(vector_width(view, ()) if view.strides[0] == 1 else 1 for view in inputs)
@@ -65,6 +103,7 @@ def plan_histogram(plan: PlanBuilder, totals: View, x: View, weights: View | Non
         {
             "inputs": [reads(view) for view in inputs],
             "totals": writes(totals if weights else totals.as_bits()),
+            "scalars": [Word(at) for at in range(words)],
             "steps": [Scalar(view.strides[0] if count > 1 else 0, index) for view in inputs],
             "count": Scalar(count, index),
             "bins": int32(bins),

@@ -47,8 +47,8 @@ def build(
     shared_add, atomic_add = make_shared_add(Sum), make_atomic_add(Total)
 
     @device
-    def add(values: Group, sums: Pointer, bins: int, copies: int) -> None:
-        bin, amount = entry(values, ())
+    def add(values: Group, scalars: Group, sums: Pointer, bins: int, copies: int) -> None:
+        bin, amount = entry(values, scalars)
         if bin < uint32(bins):
             shared_add(advance(sums, int32(int32(bin) * copies + (cuda.threadIdx.x & (copies - 1)))), amount)
 
@@ -58,7 +58,9 @@ def build(
             offsets[k] = index if WIDTH > 1 else Index(index * steps[k])
 
     @cuda.jit(launch_bounds=THREADS)
-    def histogram(inputs: Group, totals: Pointer, steps: Group, count: int, bins: int, copies: int) -> None:
+    def histogram(
+        inputs: Group, totals: Pointer, scalars: Group, steps: Group, count: int, bins: int, copies: int
+    ) -> None:
         sums = carve(cuda.shared.array(0, uint8, alignment=16), 0, Sum)
         thread = slot = int32(cuda.threadIdx.x)
         while slot < int32(bins * copies):
@@ -78,13 +80,13 @@ def build(
                 if Index(first + u * THREADS) >= vectors:
                     break
                 for i in unrolled(WIDTH):
-                    add(element_each(loaded[u], i), sums, bins, copies)
+                    add(element_each(loaded[u], i), scalars, sums, bins, copies)
             first = Index(first + cuda.gridDim.x * THREADS * UNROLL)
 
         # Sum the few elements after them.
         if cuda.blockIdx.x == 0 and Index(vectors * WIDTH + thread) < count:
             seek(Index(vectors * WIDTH + thread), steps, offsets)
-            add(element_each(load_each(inputs, offsets, offsets, 1, LOADS), 0), sums, bins, copies)
+            add(element_each(load_each(inputs, offsets, offsets, 1, LOADS), 0), scalars, sums, bins, copies)
         cuda.syncthreads()
 
         # Add up each bin's copies. Neighbouring threads start at different ones, and so in different banks.
