@@ -283,6 +283,16 @@ CASES = {
         (STORES, "IMAD.WIDE.U32"),
         ulps=0,
     ),
+    "poisson": Case(
+        "random_sampler",
+        lambda: rk.random.default_rng(1).poisson([[3.0], [50.0]], (2, 300)),
+        lambda: np.stack(
+            [philox.poisson(philox.key_of(1), np.arange(300) + at, lam) for at, lam in ((0, 3), (300, 50))]
+        ),
+        [],
+        ("DADD", "IMAD.WIDE.U32"),
+        ulps=0,
+    ),
 }
 
 

@@ -1,6 +1,8 @@
 """Random draws."""
 
 from rawkern._ops.op import Op
-from rawkern._plan.random.plan import plan_random
+from rawkern._plan.random.plan import plan_random, plan_sample
 
-DRAW = Op("draw", plan_random, writes=(0,))  # it advances the generator's counter
+# Both advance the generator's counter.
+DRAW = Op("draw", plan_random, writes=(0,))
+SAMPLE = Op("sample", plan_sample, writes=(0,))

@@ -55,6 +55,11 @@ def normal(words: Sequence[Term], scalars: Sequence[Term], dtype: DType) -> list
     return values
 
 
+def bits(words: Sequence[Term], scalars: Sequence[Term], dtype: DType) -> list[Term]:
+    """The words as they are, in pairs."""
+    return _pairs(words)
+
+
 def _scaled(words: Sequence[Term], count: Term) -> Term:
     """floor(count * fraction) for count <= 2**32. The fraction's 32-bit digits are `words`, least first."""
     carry = count.like(0)

@@ -67,6 +67,8 @@ PRIMITIVES: dict[str, Primitive] = {
     "float32_product": Primitive("same", "__fmul_rn({0}, {1})", "libdevice.fmul_rn({0}, {1})"),
     "float64_product": Primitive("same", "__dmul_rn({0}, {1})", "libdevice.dmul_rn({0}, {1})"),
     "fma": _helper("fma{f}", 3, "libdevice."),
+    # Of π times the operand. Unlike `sin` and `cos`, they need no local memory for huge angles.
+    **{name: _helper(name + "{f}", 1, "libdevice.") for name in ("sinpi", "cospi")},
     "rsqrt": _helper("rsqrt{f}", 1, "libdevice."),
     # The hardware's float32 approximations: off by 2**-21 near 1, and between -pi and pi.
     "fast_log": Primitive("same", "__logf({0})", "libdevice.fast_logf({0})"),

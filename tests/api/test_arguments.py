@@ -95,7 +95,7 @@ def test_numpys_defaults_mean_what_they_do_there():
         (lambda x: rk.sum(None), TypeError, "an array on the device, not NoneType$"),
         (lambda x: rk.busday_count, AttributeError, "numpy.busday_count is not in rawkern.*rk.ascupy"),
         (lambda x: rk.linalg.inv, AttributeError, "numpy.linalg.inv is not in rawkern"),
-        (lambda x: rk.random.rand, AttributeError, "numpy.random.rand is not in rawkern.*default_rng"),
+        (lambda x: rk.random.PCG64, AttributeError, "numpy.random.PCG64 is not in rawkern.*default_rng"),
         (lambda x: rk.put([1, 2], 0, 5), TypeError, "only an array on the device can be changed"),
         (
             lambda x: rk.put_along_axis([1], [0], 5, 0),

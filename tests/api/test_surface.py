@@ -17,6 +17,7 @@ import rawkern as rk
 
 ROOT = Path(__file__).parents[2]
 VARIADIC = {"broadcast_arrays", "capture", "einsum", "map", "meshgrid", "reshape", "result_type", "transpose"}
+VARIADIC |= {"rand", "randn"}
 VARIADIC |= {"options", "set_options"}  # which take other names only to list the right ones
 VARIADIC |= {"apply_along_axis", "atleast_1d", "atleast_2d", "atleast_3d", "common_type", "fromfunction"}
 VARIADIC |= {"gradient", "ix_", "piecewise", "savez", "savez_compressed"}

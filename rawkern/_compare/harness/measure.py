@@ -19,6 +19,7 @@ from rawkern._compare.workloads import (
     arrays,
     attention,
     conv,
+    distributions,
     fused,
     index,
     matmul,
@@ -47,6 +48,7 @@ def all_workloads() -> list[Workload]:
         *statistics.workloads(),
         *fused.workloads(),
         *user_kernels.workloads(),
+        *distributions.workloads(),
         *streams.workloads(),
     ]
 
