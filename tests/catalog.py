@@ -167,6 +167,12 @@ CASES = {
         ulps=0,
     ),
     "search": same(lambda x: (x[0] * 0).searchsorted(x), "search_sorted", [((9, 50), F32)], ("LDG",), ulps=0),
+    "interpolation": same(
+        lambda x, heights: np.interp(x, np.sort(heights), heights[::-1]),
+        "interpolate",
+        [((9, 50), rk.float64), ((20,), rk.float64)],
+        ("LDG", "DADD"),
+    ),
     "float32 matmul": same(
         lambda a, b: a @ b,
         "gemm_tiled",

@@ -3,6 +3,7 @@
 from rawkern._ops.op import Op
 from rawkern._plan.index.borders import plan_shift, plan_triangle
 from rawkern._plan.index.histogram import plan_equal_bins, plan_highest, plan_histogram
+from rawkern._plan.index.interpolation import plan_interpolate
 from rawkern._plan.index.join import plan_concatenate, plan_join_words, plan_stack
 from rawkern._plan.index.masks import (
     plan_compress,
@@ -31,6 +32,7 @@ SCATTER_ADD = Op("scatter_add", plan_scatter_add, writes=(0,), takes_complex=Tru
 SCATTER_WORD = Op("scatter_word", plan_scatter_word, writes=(0,))
 SCATTER_ADD_WORD = Op("scatter_add_word", plan_scatter_add_word, writes=(0,))
 EQUAL_BINS = Op("equal_bins", plan_equal_bins, writes=(0,))
+INTERPOLATE = Op("interpolate", plan_interpolate)
 HISTOGRAM = Op("histogram", plan_histogram, writes=(0,))
 HIGHEST = Op("highest", plan_highest, writes=(1,))
 PACK_MASK = Op("pack_mask", plan_pack_mask, writes=(1,), takes_complex=True)

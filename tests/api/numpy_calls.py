@@ -130,7 +130,7 @@ MORE_FUNCTIONS = {
     "ediff1d": "g; k, [9], 1; k, 0.5",
     "gradient": "d; g; x, 0.5, axis=1; k, d.cumsum() + 3 * (k * 0 + 1).cumsum(); g, 2, d[:5], edge_order=2; "
     "g, edge_order=2, axis=(1,); v[:2]; v[:1]; d, v; g, 1, 2, 3",
-    "interp": "d, v, m[0]; k, [0, 3, 5], [1, 2, 0], -1, 9; w, v, z[0, 0]; 3 * d, [5, 1], [0, 2], period=4; "
+    "interp": "d, v, m[0]; d[:0], v, v; x.astype('f2'), v, v; k > 2, v, v; k, [0, 3, 5], [1, 2, 0], -1, 9; w, v, z[0, 0]; 3 * d, [5, 1], [0, 2], period=4; "
     "d[0], [1], [2]; k, [0, 3, 3, 7], [0, 1, 2, 3]; k, [0, 3, 5], [1, np.inf, 0]; d, v, d; d, [], []",
     "trapezoid": "g; d, k; g, dx=0.5, axis=0; g, v, axis=0; g, g; k",
     "unwrap": "5 * d; 4 * g, axis=0; k, period=4; 3 * k, period=5; 5 * d, 6",

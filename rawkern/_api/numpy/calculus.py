@@ -15,7 +15,6 @@ from rawkern._api.numpy.elementwise import in_c_order, result_type, where
 from rawkern._api.numpy.gathers import take
 from rawkern._api.numpy.products import vecdot
 from rawkern._api.numpy.rearranging import diff, pad
-from rawkern._api.numpy.searching import searchsorted
 from rawkern._api.numpy.shapes import sliding_window_view
 from rawkern._api.numpy.sorting import argsort
 from rawkern._api.numpy.views import at_least, moveaxis, part_along, reshape
@@ -26,7 +25,9 @@ from rawkern._array import Array
 from rawkern._core import dtypes
 from rawkern._core.dtypes import BOOL, FLOAT64
 from rawkern._core.spec import as_axes, as_axis
+from rawkern._dispatch import call
 from rawkern._graph.numbers import NUMBERS
+from rawkern._ops.index import INTERPOLATE
 from rawkern.typing import ArrayLike, Axes, Operand, Real
 
 
@@ -125,16 +126,6 @@ def trapezoid(y: Operand, x: Operand | None = None, dx: Operand = 1.0, axis: int
     ).sum(axis)
 
 
-@scalar_function
-def _on_segment(x: Any, x0: Any, x1: Any, y0: Any, y1: Any) -> Any:
-    slope = (y1 - y0) / (x1 - x0)
-    line = slope * (x - x0) + y0
-    # An infinite end gives NaN from its own side only.
-    line = pick(np.isnan(line), slope * (x - x1) + y1, line)
-    line = pick(np.isnan(line) & (y0 == y1), y0, line)
-    return pick(np.isnan(x), x, pick(x >= x1, y1, pick(x <= x0, y0, line)))
-
-
 @on_operands_gpu
 def interp(
     x: Operand,
@@ -158,22 +149,19 @@ def interp(
         raise ValueError(
             f"xp and fp must be vectors of one length, and not empty: {places.shape} and {values.shape}"
         )
-    at, places = at.astype(FLOAT64, copy=False), places.astype(FLOAT64, copy=False)
+    places = places.astype(FLOAT64, copy=False)
     values = values.astype(result_type(values, FLOAT64), copy=False)
     if period is not None:
         if period == 0:
             raise ValueError("the period cannot be 0")
         length, left, right = abs(float(period)), None, None
-        at, order = at % length, argsort(places % length)
+        at, order = at.astype(FLOAT64, copy=False) % length, argsort(places % length)
         places, values = (take(it, order, mode="clip") for it in (places % length, values))
         places = concatenate([places[-1:] - length, places, places[:1] + length])
         values = concatenate([values[-1:], values, values[:1]])
-    after = searchsorted(places, at, "right")
-    x0, x1, y0, y1 = (take(it, index, mode="clip") for it in (places, values) for index in (after - 1, after))
-    if values.dtype.kind == "c":
-        found = joined(_on_segment(at, x0, x1, y0.real, y1.real), _on_segment(at, x0, x1, y0.imag, y1.imag))
-    else:
-        found = _on_segment(at, x0, x1, y0, y1)
+    parts = (values.real, values.imag) if values.dtype.kind == "c" else (values,)
+    found, *imaginary = (call(INTERPOLATE, (at, places, part)) for part in parts)
+    found = joined(found, *imaginary) if imaginary else found
     found = found if left is None else where(at < places[0], left, found)
     return in_c_order(found if right is None else where(at > places[-1], right, found))
 
