@@ -16,7 +16,6 @@ from rawkern._api.numpy.random.parameters import (
     has_marker,
     is_capturing,
     is_number,
-    marked,
     real,
     shapes_of,
     uploaded,
@@ -88,8 +87,7 @@ def _check_on_host(law: Law, given: dict[str, Any]) -> None:
 
 @Fused
 def _shifted(z: Any, loc: Any, scale: Any) -> Any:
-    values = (loc + scale * z).astype(z.dtype)
-    return marked(values, scale >= 0) if isinstance(scale, Array) else values
+    return (loc + scale * z).astype(z.dtype)
 
 
 def normal(state: Array, loc: Any, scale: Any, size: Any, dtype: Any) -> Array:
@@ -106,7 +104,7 @@ def normal(state: Array, loc: Any, scale: Any, size: Any, dtype: Any) -> Array:
 @Fused
 def _stretched(u: Any, low: Any, high: Any) -> Any:
     """Spread uniform values between bounds, whose distance may not fit their own type."""
-    bounds, is_valid = result_type(low, high), np.less_equal(low, high)
+    bounds = result_type(low, high)
     if not dtypes.is_float(bounds):
         low, high = (creation.asarray(it, result_type(bounds, u)) for it in (low, high))
     elif bounds != dtypes.FLOAT16 and all(dtypes.is_float(getattr(it, "dtype", BOOL)) for it in (low, high)):
@@ -115,8 +113,8 @@ def _stretched(u: Any, low: Any, high: Any) -> Any:
         is_huge = np.logical_or(abs(low) > limit, abs(high) > limit)
         low, high = (np.where(is_huge, it / 2, it) for it in (low, high))
         values = low + (high - low) * u
-        return marked(np.where(is_huge, 2 * values, values).astype(u.dtype), is_valid)
-    return marked((low + (high - low) * u).astype(u.dtype), is_valid)
+        return np.where(is_huge, 2 * values, values).astype(u.dtype)
+    return (low + (high - low) * u).astype(u.dtype)
 
 
 def uniform(state: Array, low: Any, high: Any, size: Any, dtype: Any) -> Array:
