@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 from huggingface_hub import snapshot_download
-from safetensors import safe_open
 from tokenizers import Tokenizer
 
 import rawkern as rk
@@ -67,7 +66,7 @@ class Settings:
 class Checkpoint:
     """`model` is a folder, or a name on the Hub. Some files put the kind of model before a tensor's name."""
 
-    def __init__(self, model: str | Path, prefix: str) -> None:
+    def __init__(self, model: str | Path, prefix: str, dtype: Any) -> None:
         self.folder = _folder_of(model)
         self.config = Settings(self.folder / "config.json")
         self._path, index = self.folder / "model.safetensors", self.folder / "model.safetensors.index.json"
@@ -77,32 +76,32 @@ class Checkpoint:
             if not all(type(name) is str and Path(name).name == name for name in shards):
                 raise CheckpointError(index, "its 'weight_map' must name files beside it")
             self._path, paths = index, [self.folder / name for name in dict.fromkeys(shards)]
-        self._names: dict[str, tuple[Path, Any, str]] = {}  # a tensor's file, and its name there
+        self._tensors: dict[str, tuple[Path, rk.Array]] = {}  # those not yet taken, each with its file
         for path in paths:
-            file = _read(path, functools.partial(safe_open, path, "numpy"))
-            self._names |= {name.removeprefix(prefix): (path, file, name) for name in file.keys()}  # noqa: SIM118
+            arrays = _read(path, functools.partial(rk.load_safetensors, path, dtype))
+            self._tensors |= {name.removeprefix(prefix): (path, x) for name, x in arrays.items()}
 
-    def tensor(self, name: str, shape: tuple[int, ...], dtype: Any) -> rk.Array:
-        if name not in self._names:
+    def tensor(self, name: str, shape: tuple[int, ...]) -> rk.Array:
+        """Take a tensor out, so that its memory goes when the model is done with it."""
+        if name not in self._tensors:
             raise CheckpointError(self._path, f"it has no tensor {name!r}")
-        path, file, stored = self._names[name]
-        if (kind := file.get_slice(stored).get_dtype()) not in ("F16", "BF16", "F32", "F64"):
+        path, x = self._tensors.pop(name)
+        if not rk.isdtype(x.dtype, "real floating"):
             raise CheckpointError(
-                path, f"{name!r} is quantized to {kind}, and needs 16 bits or more of floats"
+                path, f"{name!r} is quantized to {x.dtype}, and needs 16 bits or more of floats"
             )
-        host = _read(path, lambda: file.get_tensor(stored))
-        if host.shape != shape:
-            raise CheckpointError(path, f"{name!r} has shape {host.shape}, and the config needs {shape}")
-        return rk.asarray(host, dtype)
+        if x.shape != shape:
+            raise CheckpointError(path, f"{name!r} has shape {x.shape}, and the config needs {shape}")
+        return x
 
-    def layer(self, name: str, shape: tuple[int, ...], outputs: int, dtype: Any) -> tuple[rk.Array, rk.Array]:
+    def layer(self, name: str, shape: tuple[int, ...], outputs: int) -> tuple[rk.Array, rk.Array]:
         """A weight and its bias."""
-        return self.tensor(f"{name}.weight", shape, dtype), self.tensor(f"{name}.bias", (outputs,), dtype)
+        return self.tensor(f"{name}.weight", shape), self.tensor(f"{name}.bias", (outputs,))
 
     def numbered(self, name: str, count: int) -> Iterator[str]:
         """The names of the config's layers. A file with more would load, and compute something else."""
         beyond = f"{name}.{count}"
-        if any(it.startswith(f"{beyond}.") for it in self._names):
+        if any(it.startswith(f"{beyond}.") for it in self._tensors):
             raise CheckpointError(self._path, f"it holds {beyond!r}, which the config leaves out")
         return (f"{name}.{n}" for n in range(count))
 
@@ -154,5 +153,9 @@ def _read(path: Path, reader: Callable[[], Any]) -> Any:
             raise CheckpointError(path, "it is a Git LFS pointer, and not the file: run `git lfs pull`")
     try:
         return reader()
+    except MemoryError:
+        raise
     except Exception as error:  # tokenizers has no class of its own
-        raise CheckpointError(path, f"it is damaged ({error})") from error
+        raise CheckpointError(
+            path, error if "quantized" in str(error) else f"it is damaged ({error})"
+        ) from error

@@ -32,7 +32,7 @@ def sample(logits: Any, uniform: Any, temperature: float) -> Any:
 
 class GPT2:
     def __init__(self, model: str | Path, dtype: Any = rk.bfloat16) -> None:
-        self.files = files = Checkpoint(model, "transformer.")
+        self.files = files = Checkpoint(model, "transformer.", dtype)
         config = files.config
         config.expect(model_type="gpt2", activation_function="gelu_new", tie_word_embeddings=True)
         config.expect(scale_attn_weights=True, scale_attn_by_inverse_layer_idx=False)
@@ -41,15 +41,15 @@ class GPT2:
         inner, self.eps = config.get("n_inner", int, 4 * width), config.get("layer_norm_epsilon", float)
 
         def norm(name: str) -> tuple[rk.Array, rk.Array]:
-            return files.layer(name, (width,), width, dtype)
+            return files.layer(name, (width,), width)
 
         def linear(name: str, inputs: int, outputs: int) -> tuple[rk.Array, rk.Array]:
             """One token's product is fastest with each output's weights together."""
-            weight, bias = files.layer(name, (inputs, outputs), outputs, dtype)
+            weight, bias = files.layer(name, (inputs, outputs), outputs)
             return weight.copy("F"), bias
 
-        self.words = files.tensor("wte.weight", (config.get("vocab_size", int), width), dtype)
-        self.places = files.tensor("wpe.weight", (self.context, width), dtype)
+        self.words = files.tensor("wte.weight", (config.get("vocab_size", int), width))
+        self.places = files.tensor("wpe.weight", (self.context, width))
         self.blocks = [
             (
                 norm(f"{at}.ln_1"),

@@ -42,7 +42,7 @@ def pool(x: Any, lengths: Any) -> Any:
 
 class MiniLM:
     def __init__(self, model: str | Path, dtype: Any = rk.float16) -> None:
-        self.files = files = Checkpoint(model, "bert.")
+        self.files = files = Checkpoint(model, "bert.", dtype)
         config = files.config
         config.expect(model_type="bert", hidden_act="gelu", position_embedding_type="absolute")
         config.expect(is_decoder=False)
@@ -52,14 +52,14 @@ class MiniLM:
         self.eps = config.get("layer_norm_eps", float)
 
         def table(name: str, rows: str) -> rk.Array:
-            return files.tensor(f"embeddings.{name}_embeddings.weight", (config.get(rows, int), width), dtype)
+            return files.tensor(f"embeddings.{name}_embeddings.weight", (config.get(rows, int), width))
 
         def norm(name: str) -> tuple[rk.Array, rk.Array]:
-            return files.layer(f"{name}.LayerNorm", (width,), width, dtype)
+            return files.layer(f"{name}.LayerNorm", (width,), width)
 
         def linear(inputs: int, outputs: int, *names: str) -> tuple[rk.Array, rk.Array]:
             """Several names become one wider product."""
-            parts = [files.layer(name, (outputs, inputs), outputs, dtype) for name in names]
+            parts = [files.layer(name, (outputs, inputs), outputs) for name in names]
             weight, bias = (rk.concatenate(each) for each in zip(*parts, strict=True))
             return weight.T, bias
 

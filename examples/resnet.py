@@ -35,7 +35,7 @@ def block(x: Any, stride: int, *weights: Any) -> Any:
 
 class ResNet:
     def __init__(self, model: str | Path, dtype: Any = rk.float16) -> None:
-        files, self.dtype = Checkpoint(model, "resnet."), dtype
+        files, self.dtype = Checkpoint(model, "resnet.", rk.float32), dtype
         config = files.config
         config.expect(model_type="resnet", layer_type="basic", hidden_act="relu")
         config.expect(downsample_in_first_stage=False)
@@ -43,8 +43,8 @@ class ResNet:
         def conv(name: str, inputs: int, outputs: int, size: int) -> tuple[rk.Array, rk.Array]:
             parts = ("weight", "bias", "running_mean", "running_var")
             filters, bias = fold(
-                files.tensor(f"{name}.convolution.weight", (outputs, inputs, size, size), rk.float32),
-                *(files.tensor(f"{name}.normalization.{it}", (outputs,), rk.float32) for it in parts),
+                files.tensor(f"{name}.convolution.weight", (outputs, inputs, size, size)),
+                *(files.tensor(f"{name}.normalization.{it}", (outputs,)) for it in parts),
             )
             channels_last = filters.transpose(0, 2, 3, 1).astype(dtype, order="C")
             return channels_last.transpose(0, 3, 1, 2), bias.astype(dtype)
@@ -66,7 +66,8 @@ class ResNet:
                 self.blocks.append((stride, *itertools.chain(*convs)))
                 width = wider
         self.labels = {int(number): name for number, name in labels.items()}
-        self.classifier = files.layer("classifier.1", (len(self.labels), width), len(self.labels), dtype)
+        weight, bias = files.layer("classifier.1", (len(self.labels), width), len(self.labels))
+        self.classifier = weight.astype(dtype), bias.astype(dtype)
 
     def __call__(self, images: rk.Array) -> rk.Array:
         """The logits of scaled images of shape (N, 3, H, W)."""

@@ -360,7 +360,8 @@ def test_quantized_weights_are_refused(bert, kind):
     end = 8 + int.from_bytes(stored[:8], "little")
     header = stored[8:end].replace(b'"I8"', f'"{kind}"'.encode())
     path.write_bytes(len(header).to_bytes(8, "little") + header + stored[end:])
-    with pytest.raises(CheckpointError, match=f"query.weight' is quantized to {kind}"):
+    named = {"I8": "int8", "U8": "uint8"}.get(kind, kind)
+    with pytest.raises(CheckpointError, match=f"query.weight' is quantized to {named}"):
         minilm.MiniLM(bert)
 
 

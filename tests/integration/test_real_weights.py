@@ -77,7 +77,7 @@ def test_minilm_matches_transformers(backend):
 def test_resnet_matches_transformers(backend):
     torch, data = pytest.importorskip("torch"), pytest.importorskip("sklearn.datasets")
     pixels = np.stack([resnet.read_picture(path) for path in data.load_sample_images().filenames])
-    folder = Checkpoint("microsoft/resnet-18", "").folder
+    folder = Checkpoint("microsoft/resnet-18", "", None).folder
     images = torch.tensor((pixels / 255 - resnet.MEAN) / resnet.SPREAD).permute(0, 3, 1, 2)
     expected = in_float64("ResNetForImageClassification", folder)(images).logits.numpy()
     model = resnet.ResNet(folder)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import os
+import re
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import IO, Any, TypeAlias
@@ -15,8 +16,8 @@ from rawkern._api.numpy.creation import asarray
 from rawkern._api.operands import holds_device_array, is_device_array
 from rawkern._array import Array
 from rawkern._core import tree
-from rawkern._core.dtypes import BFLOAT16
-from rawkern.typing import ArrayLike
+from rawkern._core.dtypes import BFLOAT16, is_float
+from rawkern.typing import ArrayLike, DTypeLike
 
 FileName: TypeAlias = str | os.PathLike[str]
 File: TypeAlias = FileName | IO[Any]
@@ -168,13 +169,19 @@ def _shards_of(index: Path) -> list[str]:
     return list(dict.fromkeys(places.values()))
 
 
-def load_safetensors(path: FileName) -> dict[str, Array]:
-    """Read the arrays in the file `path` by their names, or those of the shards that a .json index lists."""
+def load_safetensors(path: FileName, dtype: DTypeLike | None = None) -> dict[str, Array]:
+    """Read the arrays in the file `path` by their names, or those of the shards that a .json index lists.
+
+    Floats are converted to any `dtype` before they are uploaded. Those of 8 bits or fewer are refused.
+    """
     from safetensors import safe_open
 
-    file = Path(path)
-    if file.suffix == ".json":
-        shards = _shards_of(file)
-        return {name: x for shard in shards for name, x in load_safetensors(file.parent / shard).items()}
-    with safe_open(file, "numpy") as opened:
-        return {name: asarray(opened.get_tensor(name)) for name in opened.keys()}  # noqa: SIM118
+    file, found = Path(path), {}
+    for shard in map(file.with_name, _shards_of(file)) if file.suffix == ".json" else [file]:
+        with safe_open(shard, "numpy") as opened:
+            for name in opened.keys():  # noqa: SIM118
+                if re.match(r"F[468](_|$)", kind := opened.get_slice(name).get_dtype()):
+                    raise TypeError(f"{name!r} is quantized to {kind}, which an rk.Array cannot hold")
+                host = opened.get_tensor(name)
+                found[name] = asarray(host, dtype if is_float(host.dtype) else None)
+    return found
