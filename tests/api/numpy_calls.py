@@ -35,7 +35,7 @@ MORE_FUNCTIONS = {
     **dict.fromkeys(("hsplit", "vsplit", "dsplit"), "x, 1; x, [1]; v, 2; x, 5"),
     **dict.fromkeys(("shares_memory", "may_share_memory"), "d[::2], d[1::2]; x, x[1]; x, c"),
     "array_split": "d, 4; x, [1, 3], 2; v, 6; v, 0",
-    "asanyarray": "x; x, 'f8'",
+    "asanyarray": "x; [*d, 2, *k, *v]; [g, w, g.astype(int)] * 7; x, 'f8'",
     "asarray_chkfinite": "g; w",
     "asfortranarray": "x; v[0, ...]; m, 'f8'",
     "isfortran": "v; c",

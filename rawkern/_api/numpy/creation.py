@@ -18,6 +18,7 @@ from rawkern._api.numpy.assignment import assign, bits_of
 from rawkern._api.numpy.complex_parts import call_on_parts, joined
 from rawkern._api.numpy.elementwise import result_type
 from rawkern._api.numpy.inspection import Device, made_on
+from rawkern._api.numpy.long_joins import join_many
 from rawkern._api.numpy.views import at_least, moveaxis, order_step
 from rawkern._api.operands import as_operand, holds_device_array, shape_of
 from rawkern._api.transforms.fused import Fused
@@ -39,6 +40,7 @@ from rawkern._graph.numbers import NUMBERS, HostNumber
 from rawkern._graph.trace import tracing
 from rawkern._ops.creation import EYE, FULL, GENERATE
 from rawkern._ops.index import CONCATENATE
+from rawkern._plan.index.join import CAPACITIES
 from rawkern._plan.layout import memory_order
 from rawkern._scalar import functions
 from rawkern._scalar.graph import to_word
@@ -128,6 +130,12 @@ def _stacked(given: Any, dtype: DType | None) -> Array:
     items = [full((), it, dtype) if isinstance(it, NUMBERS) else asarray(it, dtype) for it in given]
     if len({item.shape for item in items}) > 1:
         raise ValueError(f"the items have different shapes: {' '.join(str(item.shape) for item in items)}")
+    if (
+        len(items) > CAPACITIES[0]
+        and not tracing()
+        and (whole := join_many(items, 0, None, True)) is not None
+    ):
+        return whole
     dtype = result_type(*items)
     rows = [(it.astype(dtype, copy=False) if dtype.kind == "c" else it)[None] for it in items]
     return call_on_parts(CONCATENATE, rows, [], 0, dtypes.part_of(dtype))

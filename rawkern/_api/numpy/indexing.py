@@ -159,7 +159,7 @@ def _get_by_arrays(x: Array, entries: tuple[Any, ...]) -> Array:
 
 
 def setitem(x: Array, index: Any, value: Any) -> None:
-    if any(map(_is_array, entries := _entries(index))):
+    if type(index) not in _BASIC and any(map(_is_array, entries := _entries(index))):
         if picks := _select_plainly(x, entries):
             store(picks, value)
             return
@@ -170,7 +170,7 @@ def setitem(x: Array, index: Any, value: Any) -> None:
     target = assignment.getitem(x, index)
     if type(target) is Array and x._spec.shape:
         swaps.note_store(target, value)
-    if isinstance(value, list | tuple):
+    if type(value) is not Array and isinstance(value, list | tuple):
         _assign_list(target, value)
     else:
         assignment.assign(target, value)
