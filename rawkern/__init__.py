@@ -207,6 +207,7 @@ from rawkern._api.numpy.shapes import (
     vsplit,
 )
 from rawkern._api.numpy.sorting import argsort, sort, topk
+from rawkern._api.numpy.special import i0
 from rawkern._api.numpy.statistics import (
     allclose,
     array_equal,
@@ -233,7 +234,7 @@ from rawkern._api.numpy.views import (
     squeeze,
     swapaxes,
 )
-from rawkern._api.numpy.windows import bartlett, blackman, hamming, hanning
+from rawkern._api.numpy.windows import bartlett, blackman, hamming, hanning, kaiser
 from rawkern._api.transforms.chunks import map_chunks
 from rawkern._api.transforms.jit import jit, next_power_of_2
 from rawkern._api.transforms.user_function import fuse
@@ -283,16 +284,17 @@ __all__ = [  # noqa: RUF022
     "fromfile", "fromfunction", "fromiter", "fromstring", "full", "full_like", "fuse", "gcd", "generic",
     "genfromtxt", "geomspace", "get_options", "get_printoptions", "geterr", "gradient", "greater",
     "greater_equal", "half", "hamming", "hanning", "heaviside", "histogram", "histogram2d",
-    "histogram_bin_edges", "histogramdd", "hsplit", "hstack", "hypot", "identity", "iinfo", "imag",
+    "histogram_bin_edges", "histogramdd", "hsplit", "hstack", "hypot", "i0", "identity", "iinfo", "imag",
     "index_exp", "indices", "inexact", "inf", "inner", "insert", "int16", "int32", "int64", "int8", "int_",
     "intc", "integer", "interp", "intersect1d", "intp", "invert", "isclose", "iscomplex", "iscomplexobj",
     "isdtype", "isfinite", "isfortran", "isin", "isinf", "isnan", "isneginf", "isposinf", "isreal",
-    "isrealobj", "isscalar", "issubdtype", "iterable", "ix_", "jit", "kernel", "kron", "language", "lcm",
-    "ldexp", "left_shift", "less", "less_equal", "lexsort", "lib", "linalg", "linspace", "load",
-    "load_safetensors", "loadtxt", "log", "log10", "log1p", "log2", "logaddexp", "logaddexp2", "logical_and",
-    "logical_not", "logical_or", "logical_xor", "logspace", "long", "longlong", "map_chunks", "mask_indices",
-    "matmul", "matrix_transpose", "matvec", "max", "maximum", "may_share_memory", "mean", "median",
-    "meshgrid", "mgrid", "min", "min_scalar_type", "minimum", "mintypecode", "mod", "modf", "moveaxis",
+    "isrealobj", "isscalar", "issubdtype", "iterable", "ix_", "jit", "kaiser", "kernel", "kron",
+    "language", "lcm", "ldexp", "left_shift", "less", "less_equal", "lexsort", "lib", "linalg", "linspace",
+    "load", "load_safetensors", "loadtxt", "log", "log10", "log1p", "log2", "logaddexp", "logaddexp2",
+    "logical_and", "logical_not", "logical_or", "logical_xor", "logspace", "long", "longlong", "map_chunks",
+    "mask_indices", "matmul", "matrix_transpose", "matvec", "max", "maximum", "may_share_memory", "mean",
+    "median", "meshgrid", "mgrid", "min", "min_scalar_type", "minimum", "mintypecode", "mod", "modf",
+    "moveaxis",
     "multiply", "nan", "nan_to_num", "nanargmax", "nanargmin", "nancumprod", "nancumsum", "nanmax", "nanmean",
     "nanmedian", "nanmin", "nanpercentile", "nanprod", "nanquantile", "nanstd", "nansum", "nanvar", "ndarray",
     "ndim", "ndindex", "negative", "newaxis", "next_power_of_2", "nextafter", "nn", "nonzero", "not_equal",

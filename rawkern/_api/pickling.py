@@ -11,7 +11,7 @@ from typing import Any
 def reduce_builtin(function: Any) -> tuple[Any, ...]:
     """By its public name."""
     name = function.__name__
-    for module in ("rawkern", "rawkern.nn"):
+    for module in ("rawkern", "rawkern.nn", "rawkern.special"):
         if getattr(sys.modules[module], name, None) is function:
             return pkgutil.resolve_name, (f"{module}:{name}",)
     raise TypeError(f"{function!r} has no public name to be pickled by")

@@ -113,7 +113,7 @@ class _Printer:
             (print_c if self.is_c else print_python)(name, it) for it, name in self.functions.items()
         ]
         if not self.is_c:
-            functions, inside = [f"@device\n{it}" for it in functions], inside or ["    pass"]
+            inside = inside or ["    pass"]
         return "\n".join([say.head, *functions, *ahead, kernel, *inside, say.end])
 
     def _count(self, length: int) -> int:

@@ -56,7 +56,7 @@ def _device_function(graph: Graph) -> Any:
 
     namespace = {**vars(types), **vars(base), "libdevice": libdevice}
     exec(print_python("function", graph), namespace)
-    return base.device(namespace["function"])
+    return namespace["function"]
 
 
 def _constant(value: Hashable) -> Any:

@@ -3,9 +3,10 @@
 import math
 from typing import Any, TypeGuard
 
+from rawkern._backends.compiler import sources_digest
 from rawkern._core.dtypes import BOOL, FLOAT32, DType
 from rawkern._scalar.graph import Graph, Node, from_word
-from rawkern._scalar.primitives import PRIMITIVES
+from rawkern._scalar.primitives import ITERATIONS, PRIMITIVES
 
 
 def type_name(dtype: DType) -> str:
@@ -35,9 +36,19 @@ def _expression(node: Node, graph: Graph, language: str) -> str:
     return f"{kind}({spelling.format(*(f'v{arg}' for arg in node.args), f=suffix)})"
 
 
+def _library(graph: Graph, language: str) -> list[str]:
+    """The line that brings in `lib/special`, if needed. Its digest thereby becomes part of the cache key."""
+    if not any(node.op in ITERATIONS for node in graph.nodes):
+        return []
+    if language == "c":
+        return [f'#include "lib/special.cuh"  // {sources_digest("cuda", "lib/special.cuh")}']
+    return [f"from rawkern.numba_src.lib import special  # {sources_digest('numba', 'lib/special.py')}"]
+
+
 def print_c(name: str, graph: Graph) -> str:
     results = ", ".join(type_name(graph.nodes[output].dtype) for output in graph.outputs)
     lines = [
+        *_library(graph, "c"),
         "constexpr struct {",
         "    template <class Values, class Scalars>",
         f"    DEVICE Tuple<{results}> operator()(const Values& values, const Scalars& scalars) const {{",
@@ -54,6 +65,8 @@ def print_c(name: str, graph: Graph) -> str:
 
 def print_python(name: str, graph: Graph) -> str:
     lines = [
+        *_library(graph, "python"),
+        "@device",
         f"def {name}(values, scalars):",
         *(f"    v{at} = {_expression(node, graph, 'python')}" for at, node in enumerate(graph.nodes)),
         f"    return ({''.join(f'v{output}, ' for output in graph.outputs).rstrip()})",

@@ -29,7 +29,7 @@ from rawkern._plan.reduce.launch import without_axes
 from rawkern._plan.reduce.plan import SELECTIONS, Reduction, recipe_for
 from rawkern._scalar.functions import divide_by_shared
 from rawkern._scalar.graph import Graph, Node
-from rawkern._scalar.primitives import LIBM_BINARY, LIBM_UNARY
+from rawkern._scalar.primitives import ITERATIONS, LIBM_BINARY, LIBM_SPECIAL, LIBM_UNARY
 from rawkern._scalar.program import stored_as
 from rawkern._scalar.term import Pair, Term
 from rawkern._scalar.trace import Trace
@@ -41,6 +41,7 @@ MAX_VIEWED_NODES, MAX_SLICED_LEAVES = 256, 2  # what a view may compute again
 # A value that takes more instructions than this is not computed again for each of many repeats.
 MAX_REPEATED_COST, MANY_REPEATS = 60, 8
 _COSTS = {**dict.fromkeys((*LIBM_UNARY, *LIBM_BINARY), 20), "divide": 8, "sqrt": 8, "fabs": 1, "pow": 64}
+_COSTS |= dict.fromkeys(LIBM_SPECIAL, 40) | dict.fromkeys(ITERATIONS, 500)
 
 
 class _Facts(NamedTuple):

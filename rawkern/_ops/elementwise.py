@@ -16,7 +16,7 @@ from rawkern._plan.elementwise.formula import plan_formula
 from rawkern._plan.elementwise.maps import plan_converted, plan_copy, plan_set_bits
 from rawkern._plan.elementwise.positional import plan_dropout, plan_rope
 from rawkern._plan.layout import memory_order
-from rawkern._scalar import functions, ufuncs
+from rawkern._scalar import functions, special, ufuncs
 from rawkern._scalar.term import Pair
 from rawkern._scalar.tracer import Tracer, apply_ufunc, as_term, as_tracer, kind_of, trace_of
 
@@ -52,6 +52,10 @@ CLIP = Op("clip", formula=functions.clip)
 ROUND = Op("round", formula=functions.round, jumps_with=(0,))
 ERF, ERFC = Op("erf", formula=functions.erf), Op("erfc", formula=functions.erfc)
 NDTR = Op("ndtr", formula=functions.ndtr)
+SPECIAL = {
+    name: Op(name, formula=formula, jumps_with=(0,) if name == "gammasgn" else ())
+    for name, formula in special.FORMULAS.items()
+}
 ISCLOSE = Op("isclose", formula=functions.isclose)
 EQUAL_OR_NAN = Op("equal_or_nan", formula=lambda a, b: np.equal(a, b) | (np.isnan(a) & np.isnan(b)))
 NAN_WHERE_NAN = Op("nan_where_nan", formula=lambda a, b: functions.where(np.isnan(a), math.nan, b))

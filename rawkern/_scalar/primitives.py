@@ -18,9 +18,9 @@ def _operator(symbol: str, result: Literal["same", "bool"] = "same") -> Primitiv
     return Primitive(result, f"{{0}} {symbol} {{1}}", f"{{0}} {symbol} {{1}}")
 
 
-def _helper(name: str, arity: int = 1, package: str = "") -> Primitive:
+def _helper(name: str, arity: int = 1, package: str = "", namespace: str = "") -> Primitive:
     call = f"{name}({', '.join(f'{{{index}}}' for index in range(arity))})"
-    return Primitive("same", call, package + call)
+    return Primitive("same", namespace + call, package + call)
 
 
 LIBM_UNARY = (
@@ -29,6 +29,12 @@ LIBM_UNARY = (
     *("floor", "ceil", "trunc", "rint", "fabs"),
 )
 LIBM_BINARY = ("atan2", "hypot", "pow", "fmod", "copysign", "nextafter")
+LIBM_SPECIAL = (
+    *("erfcx", "erfinv", "erfcinv", "normcdfinv", "tgamma", "lgamma", "sinpi", "cospi"),
+    *("j0", "j1", "y0", "y1"),
+)
+# The float64 functions of `lib/special`, with their numbers of operands.
+ITERATIONS = {"log_beta": 2, "choose": 2, "log_incomplete_beta": 5, "student_quantile": 2}
 
 # Integer arithmetic is unsigned and at least 32 bits wide, where both languages wrap around alike.
 PRIMITIVES: dict[str, Primitive] = {
@@ -77,4 +83,6 @@ PRIMITIVES: dict[str, Primitive] = {
     "fast_cos": Primitive("same", "__cosf({0})", "libdevice.fast_cosf({0})"),
     **{name: _helper(name + "{f}", 1, "libdevice.") for name in LIBM_UNARY},
     **{name: _helper(name + "{f}", 2, "libdevice.") for name in LIBM_BINARY},
+    **{name: _helper(name + "{f}", 1, "libdevice.") for name in LIBM_SPECIAL},
+    **{name: _helper(name, arity, "special.", "special::") for name, arity in ITERATIONS.items()},
 }

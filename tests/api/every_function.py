@@ -66,7 +66,9 @@ FUNCTIONS = {
     "from_dlpack": "x; x, copy=True",
     "full": "(2, 4), v; (2, 3), 1.0, like=x; 2, [v[0], 1.0]",
     "full_like": "x, 2.0; x, [1, 2, 3, 4]; x, v",
+    "i0": "x; n",
     "linalg.norm": "x, axis=1; m, 1",
+    "linalg.vector_norm": "x; x, axis=1, ord=1; z, axis=(2, 0), keepdims=True, ord=3",
     "linspace": "v, 1.0, 3; 0, m, 3; m, m, 3, axis=-1; [0.0] * 4, v, 3",
     "matmul": "m, m; x, m; x, v; x, x.mT; z, m",
     "matrix_transpose": "x",
@@ -86,11 +88,19 @@ FUNCTIONS = {
     "vecdot": "x, x; x, v; z, z",
     "where": "x > 0, x, 0.0; x > 0; c > 0, x, x",
 }
+SPECIAL = {
+    "x": "entr erfcinv erfcx erfinv gamma gammaln gammasgn i0e i1 i1e j0 j1 k0 k0e k1 k1e log_expit log_ndtr "
+    "logit ndtri psi rgamma y0 y1",
+    "x; x, 1; x, (2, 0)": "log_softmax logsumexp softmax",
+    "x, c": "beta betaln binom chdtr chdtrc gammainc gammaincc kl_div rel_entr stdtr stdtrit xlog1py xlogy",
+    "x, 2, c": "betainc betaincc fdtr fdtrc",
+}
 # Those that NumPy lacks. All give new arrays.
 OURS = {
     **dict.fromkeys(("erf", "erfc", "special.ndtr", "nn.gelu", "nn.relu", "nn.sigmoid", "nn.silu"), "x"),
     **dict.fromkeys(("nn.softmax", "nn.log_softmax", "nn.logsumexp", "nn.layer_norm", "nn.rms_norm"), "x"),
     **dict.fromkeys(("nn.avg_pool2d", "nn.max_pool2d"), "x[None], 1"),
+    **{f"special.{name}": arguments for arguments, names in SPECIAL.items() for name in names.split()},
     "nn.attention": "x[None], x[None], x[None], causal=True",
     "nn.attention_backward": "*[x[None]] * 5, x[None, ..., 0]",
     "nn.conv2d": "x[None], x[:, :2, None, :2], v[:2]",

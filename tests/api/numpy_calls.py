@@ -195,6 +195,7 @@ MORE_EXPRESSIONS = {
 # These take no array, and so make theirs on the current device.
 FROM_NOTHING = {
     **{it: f"xp.{it}(5); xp.{it}(1); xp.{it}(0)" for it in ("bartlett", "blackman", "hamming", "hanning")},
+    "kaiser": "xp.kaiser(5, 14); xp.kaiser(4, -2.5); xp.kaiser(1, 3); xp.kaiser(0, 3)",
     **{it: f"xp.{it}(3); xp.{it}(3, 1, 4)" for it in ("tril_indices", "triu_indices")},
     "linspace": "xp.linspace(0, 1, 5, False, True); xp.linspace(0, 1, 1, retstep=True)[0]",
     "diag_indices": "xp.diag_indices(2, 3)",

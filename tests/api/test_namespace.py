@@ -361,7 +361,6 @@ LACKED = {
     "poly1d": "a class that NumPy keeps for old programs: the `poly` functions take vectors",
     "polynomial": "a package of classes for the host",
     **dict.fromkeys(("fft", "polyfit", "roots"), "needs transforms or factorisations, which rawkern lacks"),
-    **dict.fromkeys(("i0", "kaiser"), "needs a Bessel function, which rawkern lacks"),
 }
 
 

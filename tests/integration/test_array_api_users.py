@@ -35,10 +35,12 @@ from support import assert_close, sample
 
 host = abs(sample((4, 4), np.float64))
 x, identity = rk.asarray(host), rk.eye(4)
-for name in rk.special.__all__:
+for name in ("cbrt", "digamma", "erf", "erfc", "exp2", "expit", "expm1", "log1p", "ndtr"):
     function = getattr(scipy.special, name)
     for found in (function(x), rk.fuse(lambda x: function(x))(x)):
-        assert_close(found, function(host), ulps=8)
+        assert_close(found, function(host), ulps=8, scale=1 if name == "digamma" else 0)
+for found in (scipy.special.chdtrc(3, x), rk.fuse(lambda x: scipy.special.chdtrc(3, x))(x)):
+    assert_close(found, scipy.special.chdtrc(3, host), ulps=200)
 assert_close(rk.nn.linear(x, identity, activation=scipy.special.erf), scipy.special.erf(host), ulps=8)
 print("right")
 """

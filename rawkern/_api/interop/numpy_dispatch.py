@@ -9,11 +9,12 @@ import numpy as np
 from rawkern._api.interop.overrides import overrides
 from rawkern._api.missing import USE_ANOTHER
 from rawkern._api.nn.activations import sigmoid
-from rawkern._api.numpy import elementwise, products, vectors
+from rawkern._api.numpy import elementwise, products, special, vectors
 from rawkern._api.numpy.matmul import matmul
 from rawkern._api.numpy.ufunc import ufuncs
 from rawkern._array import Array
 from rawkern._graph.trace import refuse_in_trace
+from rawkern._ops.elementwise import SPECIAL
 from rawkern._runtime.devices import get_device
 from rawkern._scalar.tracer import TRACED_FUNCTIONS, TRACED_UFUNCS, ufunc_name
 
@@ -33,6 +34,7 @@ _ufuncs: dict[str, Callable[..., Any]] = {
     **{"matmul": matmul, "matvec": vectors.matvec, "vecdot": products.vecdot, "vecmat": vectors.vecmat},
     # SciPy's special functions are ufuncs too.
     **{"erf": elementwise.erf, "erfc": elementwise.erfc, "expit": sigmoid, "ndtr": elementwise.ndtr},
+    **{name: getattr(special, name) for name in SPECIAL},
 }
 
 

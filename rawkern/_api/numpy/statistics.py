@@ -245,3 +245,20 @@ def norm(
     if (ord is None or ord == "fro" or ord == 2) and x.dtype.kind != "c":
         return reduce_by("norm", x, axis, None, None, keepdims)
     return _norm(x, axes, bool(keepdims), (ord if ord is None or isinstance(ord, str) else float(ord),))
+
+
+def vector_norm(x: DeviceArray, /, *, axis: Axes = None, keepdims: bool = False, ord: float = 2) -> Array:
+    """Compute the norms of vectors, which may lie along several axes.
+
+    Args:
+        x: the array.
+        axis: one axis, several, or None for all.
+        keepdims: keep the reduced axes, with extent 1.
+        ord: any number, or ±inf.
+    """
+    x = as_operand(x)
+    axes = as_axes(axis, x.ndim)
+    kept, count = reduced_shape(x.shape, axes, keepdims=False), math.prod(x.shape[it] for it in axes)
+    rows = reshape(moveaxis(x, axes, list(range(-len(axes), 0))), (*kept, count))
+    found = norm(rows, ord, -1)
+    return reshape(found, reduced_shape(x.shape, axes, keepdims=True)) if keepdims else found

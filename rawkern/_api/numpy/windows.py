@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from rawkern._api.numpy.creation import arange, ones
+from rawkern._api.numpy.special import i0e
 from rawkern._array import Array
 
 
@@ -32,3 +33,15 @@ def hamming(M: int) -> Array:
 def blackman(M: int) -> Array:
     """Make Blackman's window of `M` points."""
     return _window(M, lambda t: 0.42 + 0.5 * np.cos(np.pi * t) + 0.08 * np.cos(2 * np.pi * t))
+
+
+def kaiser(M: int, beta: float) -> Array:
+    """Make Kaiser's window of `M` points, which is narrower for a larger `beta`."""
+    peak = abs(float(beta))
+
+    def shape(t: Any) -> Any:
+        """i0(x) / i0(beta), by the scaled function so that neither overflows."""
+        x = peak * np.sqrt((1 - t) * (1 + t))
+        return i0e(x) / i0e(peak) * np.exp(x - peak)
+
+    return _window(M, shape)
