@@ -361,6 +361,7 @@ def test_bad_launches():
         (TypeError, r"add\[grid\]", lambda: add(x, x, x, 16, 16)),
         (TypeError, "missing a required argument: 'BLOCK'", lambda: add[1](x, x, x, 16)),
         (TypeError, "rk.asarray", lambda: add[1](np.zeros(16), x, x, 16, 16)),
+        (TypeError, "not a list", lambda: add[1](x, x, [0.0] * 16, 16, 16)),
         (TypeError, "hashable", lambda: add[1](x, x, x, 16, [16])),
         (TypeError, "grid must be", lambda: add[0.5](x, x, x, 16, 16)),
         (ValueError, "num_warps", lambda: add[1](x, x, x, 16, 16, num_warps=3)),

@@ -105,6 +105,7 @@ def test_c_parameters_of_every_type():
         (lambda: {"out": rk.zeros((3, 3)).T}, ValueError, "bare pointer"),
         (lambda: {"out": rk.broadcast_to(rk.zeros(9), (1, 9))}, ValueError, "read-only"),
         (lambda: {"out": np.zeros(9)}, TypeError, "rk.asarray"),
+        (lambda: {"out": [0.0] * 9}, TypeError, "not a list"),
         (lambda: {"out": 0}, TypeError, "must be an array of float64, not int"),
         (lambda: {"four": rk.zeros(5, rk.float32)[1:]}, ValueError, "aligned to 16 bytes"),
         (lambda: {"small": 256}, OverflowError, "argument 5 .* uint8, which cannot hold 256"),

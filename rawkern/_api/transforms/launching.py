@@ -55,7 +55,9 @@ def as_array(value: Any) -> Array | None:
         _wrappers[id(value)] = known = exchange.wrap(alias)
         weakref.finalize(value, _wrappers.pop, id(value), None).atexit = False
         return known
-    if isinstance(value, Array | np.ndarray | list):
+    if isinstance(value, list):  # a kernel may store in it, and so would change only an upload
+        raise TypeError("a kernel's array must be on the device, not a list: upload it with rk.asarray")
+    if isinstance(value, Array | np.ndarray):
         return as_operand(value)
     is_foreign = not isinstance(value, np.generic | type) and exchange.is_on_device(value)
     return as_operand(value) if is_foreign else None
