@@ -47,6 +47,16 @@ def test_a_rebound_variable_is_seen():
     assert (float(inner(x)), float(outer(x))) == (5, 6)
 
 
+def test_a_vectorized_function_sees_its_variables_as_they_are_when_it_is_called():
+    @rk.fuse
+    def scaled(x):
+        for factor in (2, 3, 4j):
+            x = rk.vectorize(lambda it: it * rk.add(factor, 0))(x)  # noqa: B023
+        return x
+
+    assert scaled(rk.asarray([1.0, 5.0])).tolist() == [24j, 120j]
+
+
 def test_one_one_point_zero_and_true_differ():
     x = rk.empty(0, bool)
     for function in (rk.add, rk.fuse(lambda x, y: x + y)):

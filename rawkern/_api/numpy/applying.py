@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import itertools
 from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -16,9 +17,13 @@ from rawkern._api.numpy.views import expand_dims, moveaxis, reshape
 from rawkern._api.operands import as_operand
 from rawkern._api.transforms.operation import Operation
 from rawkern._array import Array
+from rawkern._core.dtypes import DType, part_of
 from rawkern._core.spec import as_axis, as_integers
 from rawkern._ops.op import Op
+from rawkern._plan.elementwise.formula import trace_formula
+from rawkern._scalar.graph import Graph
 from rawkern._scalar.program import run_traced
+from rawkern._scalar.term import Pair, Term, replay
 from rawkern._scalar.tracer import Tracer, as_tracer, joint_shape, trace_of
 from rawkern.typing import DTypeLike, Integers, Operand
 
@@ -54,6 +59,40 @@ def apply_over_axes(func: Callable[[Array, int], Operand], a: Operand, axes: Int
     return x
 
 
+@dataclass(frozen=True)
+class _Traced:
+    """What a function computed when it was called. A fused one is lowered later, when that may differ."""
+
+    graph: Graph
+    leaves: tuple[int, ...]  # the graph's inputs, among the real operands and the parts of complex ones
+    dtypes: tuple[DType, ...]
+
+    def __call__(self, *elements: Tracer) -> tuple[Tracer, ...]:
+        trace, given = trace_of(elements), [term for it in elements for term in it.terms]
+        found = iter(replay(trace, self.graph, [given[at] for at in self.leaves]))
+
+        def result(dtype: DType) -> Any:
+            if dtype.kind == "c":
+                return Pair(result(part_of(dtype)), result(part_of(dtype)))
+            return Term(trace, next(found).index, dtype).astype(dtype)
+
+        return tuple(Tracer(trace, result(it), joint_shape(elements)) for it in self.dtypes)
+
+
+def _trace_now(formula: Callable[..., Any], arrays: Sequence[Array]) -> _Traced:
+    traced = trace_formula(formula, [x._spec for x in arrays], (), ())
+    words = traced.words(())  # which depend on no argument, and so are constants
+    nodes = tuple(
+        it._replace(op="constant", value=words[traced.scalars[it.value]]) if it.op == "scalar" else it
+        for it in traced.graph.nodes
+    )
+    dtypes = tuple(it for it in traced.results if it is not None)
+    return _Traced(replace(traced.graph, nodes=nodes), tuple(traced.leaves), dtypes)
+
+
+_run = Operation(Op("vectorize", formula=lambda *given: given[-1](*given[:-1])), traced=None)
+
+
 def vectorize(
     pyfunc: Callable[..., Any],
     otypes: str | Sequence[DTypeLike] | None = None,
@@ -76,17 +115,21 @@ def vectorize(
     def on_arrays(*args: Any, **keywords: Any) -> Any:
         given: dict[Any, Any] = dict(enumerate(args)) | keywords
         names = [name for name in given if name not in plain]
+        arrays, is_tuple = as_arrays([given[name] for name in names]), False
 
         def formula(*elements: Any) -> Any:
+            nonlocal is_tuple
             trace, bound = trace_of(elements), given | dict(zip(names, elements, strict=True))
             found = run_traced(trace, pyfunc, [bound.pop(at) for at in range(len(args))], bound)
-            results = [as_tracer(trace, it) for it in (found if isinstance(found, tuple) else [found])]
+            is_tuple = isinstance(found, tuple)
+            results = [as_tracer(trace, it) for it in (found if is_tuple else [found])]
             if otypes is not None:
                 results = [it.astype(np.dtype(dtype)) for it, dtype in zip(results, otypes, strict=True)]
-            whole = tuple(Tracer(trace, it.term, joint_shape(elements)) for it in results)
-            return whole if isinstance(found, tuple) else whole[0]
+            return tuple(results)
 
-        return Operation(Op("vectorize", formula=formula))(*as_arrays([given[name] for name in names]))
+        made = _run(*arrays, traced=_trace_now(formula, arrays))
+        made = made if type(made) is tuple else (made,)
+        return made if is_tuple else made[0]
 
     on_arrays.__doc__ = doc or pyfunc.__doc__
     return on_arrays
