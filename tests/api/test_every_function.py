@@ -128,6 +128,17 @@ def test_every_function_stays_on_its_operands_gpu():
             assert devices <= {OTHER} and not here.allocations, text
 
 
+@on_the_simulator
+@pytest.mark.usefixtures("two_devices")
+@pytest.mark.parametrize(
+    "name", ["matmul", "dot", "outer", "vecdot", "tensordot", "broadcast_arrays", "meshgrid"]
+)
+def test_a_list_goes_to_the_gpu_of_the_other_operand(name):
+    with without_kernels(0, 1):
+        for text in (f"xp.{name}(m, [[1] * 4] * 4)", f"xp.{name}([[1] * 4] * 4, m)"):
+            assert {it.device for it in on_the_other_device(text)} == {OTHER}
+
+
 @pytest.mark.parametrize(
     "text",
     [

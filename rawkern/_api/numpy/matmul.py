@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 from rawkern._api.numpy.complex_parts import exactly, joined
+from rawkern._api.numpy.creation import as_arrays
 from rawkern._api.numpy.elementwise import astype, result_type
 from rawkern._api.operands import as_operand, as_out
 from rawkern._api.transforms.fused import Fused
@@ -26,6 +28,11 @@ from rawkern._ops.matmul import COMPLEX_MATMUL, GRAM, MATMUL, MATMUL_AS, MATMUL_
 from rawkern._ops.views import TRANSPOSE
 from rawkern._scalar.functions import widened
 from rawkern.typing import DeviceArray, DTypeLike
+
+
+def as_pair(a: Any, b: Any) -> Sequence[Array]:
+    """Take the operands of a product, with a list on the GPU of the other."""
+    return (a, b) if type(a) is type(b) is Array else as_arrays((a, b))
 
 
 def converted(x: Any, dtype: Any) -> Array:
@@ -56,7 +63,7 @@ def matmul(
         >>> rk.matmul(x, x).tolist()
         [[7.0, 10.0], [15.0, 22.0]]
     """
-    x, y, target = as_operand(a), as_operand(b), as_out(out)
+    (x, y), target = as_pair(a, b), as_out(out)
     if (dtype is not None or target is not None) and _widens(x, y, target, dtype):
         return call(MATMUL, (x, y), widened, out=target)
     if dtype is not None:

@@ -12,9 +12,10 @@ from typing import Any
 import numpy as np
 
 from rawkern._api.interop.copying import copyto
+from rawkern._api.interop.placement import on_operands_gpu
 from rawkern._api.numpy.assignment import getitem
 from rawkern._api.numpy.complex_parts import exactly, is_complex, joined
-from rawkern._api.numpy.matmul import converted, matmul
+from rawkern._api.numpy.matmul import as_pair, converted, matmul
 from rawkern._api.numpy.ufunc_names import multiply
 from rawkern._api.numpy.views import expand_dims, permute_dims, reshape
 from rawkern._api.operands import as_operand, as_out
@@ -27,9 +28,12 @@ from rawkern._ops.reduce import VECDOT
 from rawkern.typing import DeviceArray, DTypeLike, Integers, Operand
 
 
-def _as_factor(x: Any) -> Operand:
-    """Take an operand of `dot`, in which a Python number is not weak."""
-    return np.array(x).flat[0] if isinstance(x, numbers.Number | np.generic) else as_operand(x)
+@on_operands_gpu
+def _as_factors(*given: Any) -> list[Operand]:
+    """Take the operands of `dot`, in which a Python number is not weak."""
+    return [
+        np.array(x).flat[0] if isinstance(x, numbers.Number | np.generic) else as_operand(x) for x in given
+    ]
 
 
 def dot(a: Operand, b: Operand, out: DeviceArray | None = None) -> Array:
@@ -40,7 +44,7 @@ def dot(a: Operand, b: Operand, out: DeviceArray | None = None) -> Array:
         out: an array to store the result in.
     """
     if type(a) is not Array or type(b) is not Array:
-        a, b = _as_factor(a), _as_factor(b)
+        a, b = _as_factors(a, b)
     if not (isinstance(a, Array) and isinstance(b, Array) and a.ndim and b.ndim):
         return multiply(a, b, out=out)
     if b.ndim <= 2:
@@ -62,7 +66,7 @@ def outer(a: DeviceArray, b: DeviceArray, out: DeviceArray | None = None) -> Arr
         a, b: arrays, which are flattened. `a` gives the rows.
         out: an array to store the result in.
     """
-    column, row = [it if it.ndim == 1 else reshape(it, -1) for it in (as_operand(a), as_operand(b))]
+    column, row = [it if it.ndim == 1 else reshape(it, -1) for it in as_pair(a, b)]
     return multiply(getitem(column, (slice(None), None)), row, out=out)
 
 
@@ -85,7 +89,8 @@ def vecdot(
         keepdims: keep that axis, with extent 1.
         dtype: the operands are converted to it first.
     """
-    a, b, axis = converted(x1, dtype), converted(x2, dtype), operator.index(axis)
+    a, b = as_pair(x1, x2)
+    a, b, axis = converted(a, dtype), converted(b, dtype), operator.index(axis)
     if is_complex(a, b) and not keepdims:
         return exactly(_complex_dots, a, b, axis, out=as_out(out))
     if keepdims:
@@ -112,7 +117,7 @@ def tensordot(a: DeviceArray, b: DeviceArray, axes: int | Sequence[Integers] = 2
         a, b: the arrays.
         axes: a count of the last axes of `a` and the first of `b`, or a pair with the axes of each.
     """
-    a, b = as_operand(a), as_operand(b)
+    a, b = as_pair(a, b)
     pair = axes if type(axes) is int else _summed_axes(a.shape, b.shape, axes)
     left, right, shape = _as_matrices(a.shape, b.shape, pair)
     product = matmul(_rearranged(a, *left), _rearranged(b, *right))

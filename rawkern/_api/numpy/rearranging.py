@@ -15,7 +15,7 @@ from rawkern._api.interop.placement import on_operands_gpu
 from rawkern._api.numpy.assignment import bits_of
 from rawkern._api.numpy.complex_parts import joined
 from rawkern._api.numpy.concatenation import concatenate
-from rawkern._api.numpy.creation import arange, asarray, full, upload_if_list
+from rawkern._api.numpy.creation import arange, as_arrays, asarray, full, upload_if_list
 from rawkern._api.numpy.elementwise import c_or_f, copy, where
 from rawkern._api.numpy.gathers import extremes, take
 from rawkern._api.numpy.masks import refuse_traced_shape
@@ -52,7 +52,7 @@ def broadcast_arrays(*args: DeviceArray) -> list[Array]:
 
     Unlike NumPy's, the views are read-only and come in a list.
     """
-    arrays = list(map(as_operand, args))
+    arrays = as_arrays(args)
     return [broadcast_to(x, broadcast_shapes(*(it.shape for it in arrays))) for x in arrays]
 
 
@@ -70,7 +70,7 @@ def meshgrid(
     if indexing not in ("xy", "ij"):
         raise ValueError(f"indexing must be 'xy' or 'ij', not {indexing!r}")
     axes = [1, 0, *range(2, len(xi))] if indexing == "xy" and len(xi) > 1 else range(len(xi))
-    vectors, count = list(map(as_operand, xi)), len(xi)
+    vectors, count = as_arrays(xi), len(xi)
     lines = [(1,) * own + (x.size,) + (1,) * (count - own - 1) for x, own in zip(vectors, axes, strict=True)]
     grid = tuple([vectors[own].size for own in axes])
     flat = [x if x.ndim == 1 else reshape(x, -1) for x in vectors]
