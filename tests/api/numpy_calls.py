@@ -98,18 +98,20 @@ MORE_FUNCTIONS = {
     "corrcoef": "g; d, k; d; g, rowvar=False; z[0]",
     "cov": "g; d; d, k; g, rowvar=False; g, bias=True; m, ddof=2; z[0]; g, fweights=abs(k[:5]); "
     "g, fweights=[1, 2, 1, 1, 3], aweights=d[:5] ** 2; m, dtype='f4'; x; g, fweights=d[:5]; g, aweights=v",
-    "nanmedian": "w; 1 / abs(k[:2]); -1 / abs(k[:2]); w, 1; w, 0, keepdims=True; k",
+    "nanmedian": "(2 * at - 1) * 1.5e308; w; 1 / abs(k[:2]); -1 / abs(k[:2]); w, 1; w, 0, keepdims=True; k",
     "nanpercentile": "w, 30, 0; w, [10, 90]; w[:0], 50",
     "nanquantile": "; ".join(f"w, {SHARES}, 1, method={it!r}" for it in METHODS.split())
     + "; w, [0, 0.5], 0, method='inverted_cdf', weights=abs(g)",
     "percentile": "x, 30; k, [10, 50]; x, 50, (0, 2), keepdims=True; w, 40, 0; d, abs(k); d, [k[0], 5]; d, 101; z, 50",
     "ptp": "x; g, 1, keepdims=True; k",
     "quantile": "; ".join(f"g, {SHARES}, 0, method={it!r}" for it in METHODS.split())
+    + "; k, 1; k > 0, [0, 1]"
     + "; k, 0.4, method='lower'; x, [[0.2], [0.7]], 1; x, [0.5]; k > 0, 0.5, method='higher'; d, 0.5, method='x'"
     + f"; d, {SHARES}, method='inverted_cdf', weights=abs(k); d, 0.5, weights=abs(k); d[:0], 0.5",
     # Histograms
     "histogram": "x; d, 4, (-1, 1); k, [0, 3, 7]; d, v, density=True; g, 3, weights=g; k, 3, weights=k; d[:0]; "
-    "k * 0, 2; x, 2, weights=z; w, 2, (-1, 1); w; d, 0; d, 2.5; d, [2, 1]; d, 3, (1, 0); d, weights=v",
+    "k * 0, 2; x, 2, weights=z; w, 2, (-1, 1); w; d, 0; d, 2.5; d, [2, 1]; d, 3, (1, 0); d, weights=v; "
+    "at.astype('u8') + 2**60, [0, 2**60 + 2]",
     "histogram2d": "d, k; d, k, [2, 3], density=True; d, d, [-1, 0, 2], weights=k; d, k, [v, 2], [None, (0, 5)]",
     "histogram_bin_edges": "; ".join(
         f"x, {it!r}" for it in ("fd", "doane", "scott", "rice", "sturges", "sqrt")
@@ -129,7 +131,8 @@ MORE_FUNCTIONS = {
     ),
     "ediff1d": "g; k, [9], 1; k, 0.5",
     "gradient": "d; g; x, 0.5, axis=1; k, d.cumsum() + 3 * (k * 0 + 1).cumsum(); g, 2, d[:5], edge_order=2; "
-    "g, edge_order=2, axis=(1,); v[:2]; v[:1]; d, v; g, 1, 2, 3",
+    "g, edge_order=2, axis=(1,); v[:2]; v[:1]; d, v; g, 1, 2, 3; w[1], range(5); "
+    "1 / k, range(9); 1 / k[1:4], [0, 1, 3]; d, np.int8(100), edge_order=2",
     "interp": "d, v, m[0]; d[:0], v, v; x.astype('f2'), v, v; k > 2, v, v; k, [0, 3, 5], [1, 2, 0], -1, 9; w, v, z[0, 0]; 3 * d, [5, 1], [0, 2], period=4; "
     "d[0], [1], [2]; k, [0, 3, 3, 7], [0, 1, 2, 3]; k, [0, 3, 5], [1, np.inf, 0]; d, v, d; d, [], []",
     "trapezoid": "g; d, k; g, dx=0.5, axis=0; g, v, axis=0; g, g; k",
@@ -160,7 +163,7 @@ MORE_EXPRESSIONS = {
     "Array.compress": "g.compress([0, 1], 0)",
     "Array.flags": "c.flags.c_contiguous; c.T.flags['F']; xp.broadcast_to(v, (2, 4)).flags.writeable",
     "Array.flat": "x.flat[5]; g.flat[::3]; g.flat[[1, 7]]; g.flat.__setitem__(slice(0, 20, 6), [1, 2]); "
-    "setattr(g, 'flat', 3); len(g.flat); sum(v.flat)",
+    "setattr(g, 'flat', 3); len(g.flat); sum(v.flat); n.flat == 1; n.flat != n.T.flat; k == k.flat",
     "Array.partition": "(lambda y: y.partition(1) or y[1])(d + 0)",
     "Array.tobytes": "g.tobytes() == g.T.tobytes('F')",
     "argpartition": "d[xp.argpartition(d, [2, -1])][[2, -1]]; xp.argpartition(d, 9)",
@@ -175,14 +178,17 @@ MORE_EXPRESSIONS = {
     "c_": "xp.c_[v, v]; xp.c_[m, v]; xp.c_[m[:1], 0]",
     "subtract": "xp.subtract.reduce(g, 1); xp.subtract.accumulate(k); xp.subtract.outer(v, m); "
     "xp.subtract.at(k, [0, 0, 1], [1, 2, 3]); xp.subtract.reduceat(d, [0, 4, 2]); xp.subtract.reduce(g, None); "
-    "xp.subtract.reduce(d, initial=1, where=k > 0); xp.subtract.reduce(d[:0])",
+    "xp.subtract.reduce(d, initial=1, where=k > 0); xp.subtract.reduce(d[:0]); "
+    "xp.subtract.reduce(abs(k).astype('u1'), out=d[0, ...]); xp.subtract.accumulate(abs(k).astype('u1'), out=k)",
     "maximum": "xp.maximum.accumulate(w, 1); xp.maximum.at(v, abs(k) % 4, d); xp.maximum.reduceat(g, [0, 3], 1); "
     "xp.maximum.reduce(k, dtype='f4'); xp.maximum.reduceat(d, [9]); xp.maximum.reduceat(d, [-1])",
-    "add": "xp.add.reduceat(k > 0, [0, 5, 5, 1]); xp.add(x, [1, 2, 3, 4]); [1, 2] + at; at + range(2); "
+    "add": "xp.add.reduceat(k.astype('f2') * 8000, [0], out=d[:1]); "
+    "xp.add.reduceat(k > 0, [0, 5, 5, 1]); xp.add(x, [1, 2, 3, 4]); [1, 2] + at; at + range(2); "
     "xp.add(g, 1, out=w, where=g > 0); xp.add(d, 1, out=k, casting='unsafe'); xp.add(d, 1, out=k); "
     "xp.add(x, x, order='F'); xp.add(k, d, casting='no'); xp.add(d, d, dtype='i8', casting='unsafe'); "
     "xp.add(d, 1, out=d, where=k); xp.add(d, d, order='X')",
-    "multiply": "xp.multiply.at(g, ([0, 0], [1, 1]), 3); xp.multiply.outer(k, 2)",
+    "multiply": "xp.multiply.at(g, ([0, 0], [1, 1]), 3); xp.multiply.outer(k, 2); "
+    "xp.multiply.at(v.__imul__(0), [0, 0], v[:2] + 1e30)",
     "negative": "xp.negative.at(d, [0, 1, 1]); xp.negative(d, out=d, where=[True, False, True] * 3)",
     "bitwise_xor": "xp.bitwise_xor.reduce(k); xp.bitwise_and.reduce(k[:0]); xp.bitwise_or.reduce(k, where=k > 2)",
     "logical_xor": "xp.logical_xor.reduce(x > 0, (0, 2), keepdims=True); xp.logical_or.accumulate(k > 5)",

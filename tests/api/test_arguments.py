@@ -92,6 +92,7 @@ def test_numpys_defaults_mean_what_they_do_there():
         (lambda x: rk.sum(x, out=np.ones(())), TypeError, "out must be on the device"),
         (lambda x: rk.arange(), TypeError, "needs a stop"),
         (lambda x: rk.linspace(0, 1, 3, axis=1), np.exceptions.AxisError, "axis 1"),
+        (lambda x: rk.abs(x.view("c8"), dtype="f8", casting="unsafe"), TypeError, "convert them first"),
         (lambda x: rk.sum(None), TypeError, "an array on the device, not NoneType$"),
         (lambda x: rk.busday_count, AttributeError, "numpy.busday_count is not in rawkern.*rk.ascupy"),
         (lambda x: rk.linalg.inv, AttributeError, "numpy.linalg.inv is not in rawkern"),

@@ -72,11 +72,21 @@ class Flat:
     def copy(self) -> Array:
         return self.base.flatten()
 
+    def __eq__(self, other: Any) -> Any:
+        return self.copy() == _elements(other)
+
+    def __ne__(self, other: Any) -> Any:
+        return self.copy() != _elements(other)
+
     def __getitem__(self, index: Index) -> Array:
         return self.base.reshape(-1)[index].copy()
 
     def __setitem__(self, index: Index, values: ArrayLike) -> None:
-        _put_flat(self.base, index, values.copy() if isinstance(values, Flat) else values)
+        _put_flat(self.base, index, _elements(values))
+
+
+def _elements(value: Any) -> Any:
+    return value.copy() if isinstance(value, Flat) else value
 
 
 @on_operands_gpu

@@ -44,10 +44,17 @@ _slope = scalar_function(lambda before, after, run: (after - before) / run)
 
 @scalar_function
 def _parabolas_slope(f0: Any, f1: Any, f2: Any, first: Any, second: Any, at: int) -> Any:
-    """At one of three points, which are `first` and `second` apart, the slope of their parabola."""
+    """At an end of three points, which are `first` and `second` apart, the slope of their parabola."""
     left, right = (f1 - f0) / first, (f2 - f1) / second
     bend = (right - left) / (first + second)
-    return (left - bend * first, left + bend * first, right + bend * second)[at]
+    return right + bend * second if at else left - bend * first
+
+
+@scalar_function
+def _middle_slope(f0: Any, f1: Any, f2: Any, first: Any, second: Any, all_equal: Any) -> Any:
+    """The same at the middle point. If all the steps are equal it takes no part, even if it is NaN."""
+    weighted = (f1 - f0) / first * second + (f2 - f1) / second * first
+    return pick(all_equal, f2 - f0, weighted) / (first + second)
 
 
 def _derivative(f: Array, spacing: Any, edge_order: int) -> Array:
@@ -57,20 +64,22 @@ def _derivative(f: Array, spacing: Any, edge_order: int) -> Array:
     is_even = not getattr(spacing, "ndim", 0)
     if not is_even and spacing.shape != (len(f),):
         raise ValueError(f"the coordinates must be a vector of {len(f)}, not of shape {spacing.shape}")
-    steps = (
-        spacing if is_even else at_least(diff(spacing.astype(result_type(spacing, 1.0))), f.ndim, f.ndim - 1)
-    )
+    spacing = spacing * 1.0  # as sums and differences of integers may wrap around
+    steps = spacing if is_even else at_least(diff(spacing), f.ndim, f.ndim - 1)
 
     def gaps(start: int, count: int) -> Any:
         return steps if is_even else steps[start : start + count]
 
-    def parabola(start: int, count: int, at: int) -> Array:
+    def triples(start: int, count: int) -> tuple[Any, ...]:
         points = (f[start + k : start + k + count] for k in range(3))
-        return _parabolas_slope(*points, gaps(start, count), gaps(start + 1, count), at=at)
+        return *points, gaps(start, count), gaps(start + 1, count)
 
-    inner = _slope(f[:-2], f[2:], 2.0 * steps) if is_even else parabola(0, len(f) - 2, 1)
+    if is_even:
+        inner = _slope(f[:-2], f[2:], 2.0 * steps)
+    else:
+        inner = _middle_slope(*triples(0, len(f) - 2), (steps == steps[0]).all())
     if edge_order == 2:
-        ends = parabola(0, 1, 0), parabola(len(f) - 3, 1, 2)
+        ends = _parabolas_slope(*triples(0, 1), at=0), _parabolas_slope(*triples(len(f) - 3, 1), at=2)
     else:
         ends = _slope(f[:1], f[1:2], gaps(0, 1)), _slope(f[-2:-1], f[-1:], gaps(len(f) - 2, 1))
     return concatenate([ends[0], inner, ends[1]], dtype=f.dtype)

@@ -78,7 +78,8 @@ def _edges(x: Array, bins: Any, limits: Any, is_weighted: bool = False) -> np.nd
 @scalar_function
 def _next_axis(so_far: Any, places: Any, x: Any, last_edge: Any, count: Any) -> Any:
     """The flat bin, with one more at each end for outliers. The last edge belongs to the bin below it."""
-    return so_far * (count + 1) + pick(x == last_edge, count - 1, places)
+    searched = result_type(x, last_edge)  # in which 64-bit integers of both signs are rounded
+    return so_far * (count + 1) + pick(x.astype(searched) == last_edge.astype(searched), count - 1, places)
 
 
 def _count(columns: Sequence[Array], edges: Sequence[Array], weights: Array | None) -> Array:

@@ -59,6 +59,7 @@ def _between(low: Any, high: Any, share: Any) -> Any:
     wide = result_type(low, share)
     low, high = low.astype(wide), high.astype(wide)
     line = pick(np.less(share, 0.5), low + (high - low) * share, high - (high - low) * (1 - share))
+    line = pick(np.isinf(high - low), low * (1 - share) + high * share, line)  # the difference overflows
     line = pick(np.isinf(low) | np.isinf(high), low + high, line)
     return pick(np.equal(share, 0) | (low == high), low, line)
 
@@ -132,6 +133,8 @@ def _quantiles(
     q = on_host(given)
     if method not in get_args(QuantileMethod):
         raise ValueError(f"method must be one of {', '.join(get_args(QuantileMethod))}, not {method!r}")
+    if method == "linear" and whole == 1 and q.dtype.kind in "biu" and weights is None:
+        method = "lower"  # 0 and 1 name elements, which keep their dtype
     if x.dtype.kind == "c" or (x.dtype == BOOL and method not in _PICKING):
         raise TypeError(f"quantiles by the method {method!r} take real numbers, not {x.dtype}")
     if q.ndim > 2 or not ((q >= 0) & (q <= whole)).all():

@@ -20,7 +20,7 @@ from rawkern._api.numpy.views import at_least, broadcast_to, moveaxis, reshape
 from rawkern._api.operands import as_operand, as_out, as_target
 from rawkern._array import Array
 from rawkern._core import dtypes
-from rawkern._core.dtypes import BOOL, INT64, UINT64, DType
+from rawkern._core.dtypes import BOOL, FLOAT64, INT64, UINT64, DType
 from rawkern._core.spec import as_axes, as_axis, check_out_shape, reduced_shape
 from rawkern._graph.numbers import NUMBERS
 
@@ -30,15 +30,19 @@ _ASSOCIATIVE = {
 }
 
 
-def _converted(ufunc: Any, x: Array, dtype: Any) -> Array:
-    """`x` in the dtype that the ufunc both takes and gives."""
-    name = ufunc.__name__
+def _converted(ufunc: Any, x: Array, dtype: Any, out: Any = None) -> Array:
+    """`x` in the dtype that the ufunc both takes and gives. `out` is an operand too, so it may widen that."""
+    name, target = ufunc.__name__, as_out(out)
     if dtype is not None:
         wanted = dtypes.as_dtype(dtype)
+    elif name.startswith("logical_"):
+        wanted = BOOL
+    elif target is not None:
+        wanted = result_type(x, target)
     elif name in ("add", "multiply") and x.dtype.kind in "biu":
         wanted = UINT64 if x.dtype.kind == "u" else INT64
     else:
-        wanted = BOOL if name.startswith("logical_") else x.dtype
+        wanted = x.dtype
     taken, _, given = dtypes.ufunc_signature(getattr(np, name), [wanted, wanted])
     if taken != given or (dtype is not None and given != wanted):
         raise TypeError(f"{name} of {wanted} gives {given}, so it cannot be applied to its own result")
@@ -66,7 +70,7 @@ def _start(ufunc: Any, initial: Any, dtype: DType) -> Any:
 def reduce(
     ufunc: Any, a: Any, axis: Any, dtype: Any, out: Any, keepdims: bool, initial: Any, mask: Any
 ) -> Array:
-    name, x = ufunc.__name__, _converted(ufunc, as_operand(a), dtype)
+    name, x = ufunc.__name__, _converted(ufunc, as_operand(a), dtype, out)
     axes = as_axes(axis, x.ndim) if x.ndim or axis not in (0, -1) else ()
     if len(axes) > 1 and name not in _ASSOCIATIVE:
         raise ValueError(f"the order matters to {name}, so it reduces at most one axis")
@@ -96,7 +100,7 @@ def reduce(
 
 
 def accumulate(ufunc: Any, a: Any, axis: Any, dtype: Any, out: Any) -> Array:
-    x = _converted(ufunc, as_operand(a), dtype)
+    x = _converted(ufunc, as_operand(a), dtype, out)
     if not x.ndim:
         raise TypeError("cannot accumulate a 0-d array")
     along = as_axis(axis, x.ndim)
@@ -132,7 +136,7 @@ def _fold_runs(ufunc: Any, rows: Array, starts: Array, stops: Array) -> Array:
 
 @on_operands_gpu
 def reduceat(ufunc: Any, a: Any, indices: Any, axis: Any, dtype: Any, out: Any) -> Array:
-    x, starts = _converted(ufunc, as_operand(a), dtype), asarray(indices)
+    x, starts = _converted(ufunc, as_operand(a), dtype, out), asarray(indices)
     along = as_axis(axis, x.ndim)
     if starts.ndim != 1 or (starts.size and starts.dtype.kind not in "iu"):
         raise TypeError(f"indices must be a vector of integers, not {starts.dtype} of shape {starts.shape}")
@@ -156,7 +160,10 @@ def apply_at(ufunc: Any, a: Any, indices: Any, *operands: Any) -> None:
     rank = arange(places.size) - searchsorted(places, places)
     if ufunc.__name__ in _ASSOCIATIVE and places.size:
         starts = flatnonzero(rank == 0)
-        rows = _converted(ufunc, values[0].astype(result_type(*kinds)), None)
+        working = result_type(*kinds)
+        if ufunc.__name__ == "multiply" and working.kind not in "biu":
+            working = result_type(working, FLOAT64)  # the factors may overflow without their target
+        rows = _converted(ufunc, values[0].astype(working), None)
         folded = _fold_runs(ufunc, rows, starts, concatenate([starts[1:], full(1, places.size)]))
         put(x, places[starts], ufunc(take(x, places[starts]), folded))
         return

@@ -8,7 +8,7 @@ import numpy as np
 from rawkern._api.interop.copying import copyto
 from rawkern._api.interop.placement import on_operands_gpu
 from rawkern._api.numpy.creation import as_array_or_number
-from rawkern._api.numpy.elementwise import astype, lies_in
+from rawkern._api.numpy.elementwise import astype, lies_in, result_type
 from rawkern._api.numpy.inspection import can_cast
 from rawkern._api.numpy.views import broadcast_to
 from rawkern._api.operands import as_operand, as_out
@@ -63,6 +63,8 @@ def call_with_options(
     kinds = list(map(_kind, operands))
     signature = dtypes.ufunc_signature(ufunc, kinds)
     converts = dtype is not None and signature[-1] != dtype
+    if converts and name == "absolute" and dtype.kind == "f" and result_type(*operands).kind == "c":
+        raise TypeError(f"absolute of complex numbers cannot give {dtype}: convert them first")
     if converts:
         signature = dtypes.ufunc_signature(ufunc, [dtype] * ufunc.nin)
     for kind, taken in zip(kinds, signature, strict=False):
