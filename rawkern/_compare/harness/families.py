@@ -9,7 +9,7 @@ HOST, SWEEPS, OTHER = "Host time, transfers", "Size sweeps", "Other"
 PRECISIONS = ("bf16", "f16", "tf32", "tf32x3", "f32", "f64", "int8")
 
 _FIRST_WORDS = {
-    "Elementwise, random": ("add", "fused", "uniform", "normal", "exponential", "gamma", "poisson"),
+    "Elementwise, random": ("add", "fused", "i0", "uniform", "normal", "exponential", "gamma", "poisson"),
     "Transposes, gathers": ("transpose", "gather", "concatenate", "mask", "roll", "triu"),
     "Reductions": ("sum", "var", "argmax", "bincount"),
     "Softmax, norms": ("softmax", "layer", "rms", "cross"),

@@ -1,4 +1,4 @@
-"""The workloads of NumPy's statistics and sampled functions, beside CuPy's, on 2²⁵ float64 values."""
+"""The workloads of NumPy's statistics, sampled and special functions, beside CuPy's, on 2²⁵ float64 values."""
 
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -15,6 +15,7 @@ _CALLS: dict[str, Callable[..., Any]] = {
     "interp-100": lambda xp, x, knots: xp.interp(x, knots, knots[::-1]),
     "convolve-100": lambda xp, x, knots: xp.convolve(x, knots),
     "gradient": lambda xp, x, knots: xp.gradient(x),
+    "i0": lambda xp, x, knots: xp.i0(x),
     "cov-32": lambda xp, x, knots: xp.cov(x.reshape(32, -1)),
 }
 
