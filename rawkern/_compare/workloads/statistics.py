@@ -1,4 +1,4 @@
-"""The workloads of NumPy's statistics, sampled and special functions, beside CuPy's, on 2²⁵ float64 values."""
+"""The workloads of statistics, sampled and special functions, beside CuPy's, on 2²⁵ float64 values."""
 
 from collections.abc import Callable, Iterator
 from typing import Any
