@@ -642,6 +642,8 @@ class Array:
 
     def tobytes(self, order: OrderOrKeep = "C") -> bytes:
         """Return the bytes of the elements, in some `order`."""
+        if order == "A":  # of this array, as its copy on the host is dense
+            order = "F" if rk.isfortran(self) else "C"
         return rk.asnumpy(self, "K").tobytes(order)
 
     def tofile(self, fid: str | os.PathLike[str] | IO[bytes], /, sep: str = "", format: str = "%s") -> None:

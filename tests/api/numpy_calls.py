@@ -165,7 +165,7 @@ MORE_EXPRESSIONS = {
     "Array.flat": "x.flat[5]; g.flat[::3]; g.flat[[1, 7]]; g.flat.__setitem__(slice(0, 20, 6), [1, 2]); "
     "setattr(g, 'flat', 3); len(g.flat); sum(v.flat); n.flat == 1; n.flat != n.T.flat; k == k.flat",
     "Array.partition": "(lambda y: y.partition(1) or y[1])(d + 0)",
-    "Array.tobytes": "g.tobytes() == g.T.tobytes('F')",
+    "Array.tobytes": "g.tobytes() == g.T.tobytes('F'); g[::2].tobytes('A'); g.tobytes('A')",
     "argpartition": "d[xp.argpartition(d, [2, -1])][[2, -1]]; xp.argpartition(d, 9)",
     "partition": "xp.partition(g, 2, 0)[2]; xp.partition(g, 7, None)[7]; xp.partition(d, -10)",
     "intersect1d": "xp.intersect1d(k, k[::-2], return_indices=True)",
