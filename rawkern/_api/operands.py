@@ -65,6 +65,11 @@ def as_operand(x: Any) -> Array:
     raise TypeError(f"an operand must be on the device, not {given}: {advice}")
 
 
+def as_weak_operand(x: Any) -> Any:
+    """`as_operand`, but a number stays one, so that it does not widen the arrays beside it."""
+    return x if isinstance(x, NUMBERS) else as_operand(x)
+
+
 def as_target(x: Any) -> Array:
     """An operand that is to be changed, and so cannot be a copy of a list or a number."""
     if isinstance(x, (*LISTS, *NUMBERS)):

@@ -46,6 +46,11 @@ class View:
         return real, real.restride(real.shape, real.strides, skip=1)
 
 
+def real_views(*views: View) -> list[View]:
+    """The views, with each complex one as its two parts."""
+    return [part for view in views for part in (view.parts() if view.dtype.kind == "c" else (view,))]
+
+
 @dataclass(frozen=True)
 class Access:
     """A pointer argument or, with a layout, a tensor map. The runtime fills in the address."""

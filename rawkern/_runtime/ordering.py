@@ -261,6 +261,11 @@ def state_of(device: Device, stream: Any) -> StreamState:
     return states[name]
 
 
+def is_capturing() -> bool:
+    """Whether the calling thread is inside `rk.capture`, where nothing can wait for the device."""
+    return thread.capture is not None
+
+
 def current_state(device: Device) -> StreamState:
     """Where the calling thread's work for `device` goes."""
     stream = device.current_stream()

@@ -120,9 +120,7 @@ def _gelu(x: Term) -> Term:
     if x.dtype not in dtypes.HALVES:
         return _gated(x, (x * -math.sqrt(0.5)).apply("erfc") * 0.5)
     size = (abs(x) < _TAIL_END).select(abs(x), _TAIL_END)
-    exponent = x.like(_LOG2_TAIL[0])
-    for coefficient in _LOG2_TAIL[1:]:
-        exponent = exponent.apply("fma", size, coefficient)
+    exponent = size.polynomial(_LOG2_TAIL[::-1])
     return (-size).apply("fma", exponent.apply("exp2"), (x < 0).select(-0.0, x))
 
 

@@ -237,10 +237,7 @@ def zipf(trial: Trial, a: Term) -> Term:
 def _stirling_error(x: Term) -> Term:
     """log Γ(x) less Stirling's approximation, for a whole x from 1 up."""
     inverse = _over(1, x)
-    error = x.like(1 / 1188)
-    for coefficient in (-1 / 1680, 1 / 1260, -1 / 360, 1 / 12):
-        error = error.apply("fma", inverse * inverse, coefficient)
-    error *= inverse
+    error = (inverse * inverse).polynomial((1 / 12, -1 / 360, 1 / 1260, -1 / 1680, 1 / 1188)) * inverse
     for n, exact in enumerate(_SMALL_STIRLING_ERRORS, 1):
         error = x.equals(n).select(exact, error)
     return error

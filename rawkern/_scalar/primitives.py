@@ -29,6 +29,7 @@ LIBM_UNARY = (
     *("floor", "ceil", "trunc", "rint", "fabs"),
 )
 LIBM_BINARY = ("atan2", "hypot", "pow", "fmod", "copysign", "nextafter")
+# `sinpi` and `cospi` are of π times the operand. Unlike `sin` and `cos`, they need no local memory.
 LIBM_SPECIAL = (
     *("erfcx", "erfinv", "erfcinv", "normcdfinv", "tgamma", "lgamma", "sinpi", "cospi"),
     *("j0", "j1", "y0", "y1"),
@@ -73,8 +74,6 @@ PRIMITIVES: dict[str, Primitive] = {
     "float32_product": Primitive("same", "__fmul_rn({0}, {1})", "libdevice.fmul_rn({0}, {1})"),
     "float64_product": Primitive("same", "__dmul_rn({0}, {1})", "libdevice.dmul_rn({0}, {1})"),
     "fma": _helper("fma{f}", 3, "libdevice."),
-    # Of π times the operand. Unlike `sin` and `cos`, they need no local memory for huge angles.
-    **{name: _helper(name + "{f}", 1, "libdevice.") for name in ("sinpi", "cospi")},
     "rsqrt": _helper("rsqrt{f}", 1, "libdevice."),
     # The hardware's float32 approximations: off by 2**-21 near 1, and between -pi and pi.
     "fast_log": Primitive("same", "__logf({0})", "libdevice.fast_logf({0})"),

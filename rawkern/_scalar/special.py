@@ -50,14 +50,6 @@ def _cases(*cases: Any) -> Term:
     return result
 
 
-def _polynomial(x: Term, coefficients: Sequence[float]) -> Term:
-    """The constant comes first."""
-    result = x.like(coefficients[-1])
-    for coefficient in reversed(coefficients[:-1]):
-        result = result.apply("fma", x, coefficient)
-    return result
-
-
 def _log(x: Term) -> Term:
     return x.apply("log")
 
@@ -138,7 +130,7 @@ def _digamma(x: Term) -> Term:
     """Reflect a negative x, step up by ψ(x) = ψ(x + 1) - 1/x, and end with the asymptotic series."""
     start = (x < 0).select(-x + 1, x)
     far = _inverse(start + 10)
-    result = _log(start + 10) - far * (far * _polynomial(far * far, _DIGAMMA_SERIES) + 0.5)
+    result = _log(start + 10) - far * (far * (far * far).polynomial(_DIGAMMA_SERIES) + 0.5)
     for step in range(9, 0, -1):
         result -= _inverse(start + step)
     result -= _inverse(start)
@@ -284,12 +276,12 @@ def _i_series(order: int, count: int) -> list[float]:
 def _bessel_i(order: int, x: Term, *, scaled: bool) -> Term:
     """The power series up to 20, whose terms are all positive, and Hankel's expansion from there on."""
     size = abs(x)
-    near = _polynomial(x * x * 0.25, _i_series(order, 36))
+    near = (x * x * 0.25).polynomial(_i_series(order, 36))
     near = near * size * 0.5 if order else near
     hankel = [1 / math.sqrt(2 * pi)]
     for k in range(1, 26):
         hankel.append(hankel[-1] * ((2 * k - 1) ** 2 - 4 * order) / (8 * k))
-    far = _polynomial(_inverse(size), hankel) * size.apply("rsqrt")
+    far = _inverse(size).polynomial(hankel) * size.apply("rsqrt")
     if scaled:
         result = (size < 20).select(near * _exp(-size), far)
     else:  # exp(x) alone would overflow before the result does
@@ -305,7 +297,7 @@ def _bessel_k(order: int, x: Term, *, scaled: bool) -> Term:
     series, square = _i_series(order, 14), x * x * 0.25
     digamma = [sum(1 / j for j in range(1, k + 1)) - np.euler_gamma for k in range(15)]  # of k + 1
     weighted = [it * (digamma[k] + digamma[k + order]) / 2 for k, it in enumerate(series)]
-    near = _polynomial(square, weighted) - (_log(x) - math.log(2)) * _polynomial(square, series)
+    near = square.polynomial(weighted) - (_log(x) - math.log(2)) * square.polynomial(series)
     near = _inverse(x) - near * x * 0.5 if order else near
     far, step = x.like(0), 0.28
     for node in range(22, -1, -1):

@@ -51,6 +51,13 @@ class Term:
         dtype = BOOL if PRIMITIVES[op].result == "bool" else operands[-1].dtype
         return self.builder.add(op, dtype, tuple(operand.index for operand in operands))
 
+    def polynomial(self, coefficients: Sequence[float]) -> "Term":
+        """A polynomial in this term, by Horner's rule. The constant comes first."""
+        result = self.like(coefficients[-1])
+        for coefficient in reversed(coefficients[:-1]):
+            result = result.apply("fma", self, coefficient)
+        return result
+
     def select(self, if_true: Any, if_false: Any) -> Any:
         if isinstance(if_true, Pair):
             return Pair(*map(self.select, if_true.parts, if_false.parts))

@@ -83,9 +83,13 @@ def _as_source(value: Any) -> Any:
     return as_operand(value)
 
 
-def _check_cast(source: np.dtype, target: DType, casting: Casting) -> None:
+def check_casting_rule(casting: str) -> None:
     if casting not in get_args(Casting):
         raise ValueError(f"casting must be one of {', '.join(map(repr, get_args(Casting)))}, not {casting!r}")
+
+
+def _check_cast(source: np.dtype, target: DType, casting: Casting) -> None:
+    check_casting_rule(casting)
     if casting == "same_kind":
         dtypes.check_same_kind(dtypes.as_dtype(source), target)
     elif not can_cast(dtypes.as_dtype(source), target, casting):

@@ -30,9 +30,9 @@ def new_spec(shape: Shape, dtype: DType, strides: Shape | None = None) -> ArrayS
     return interned_spec(dtype, VECTOR_BYTES, current_index(), True, shape, strides or dense_strides(shape))
 
 
-def allocate(shape: Shape, dtype: DType, strides: Shape | None = None) -> Array:
+def allocate(shape: Shape, dtype: DType) -> Array:
     """An uninitialised array on the current device."""
-    return allocate_as(new_spec(shape, dtype, strides))
+    return allocate_as(new_spec(shape, dtype))
 
 
 def allocate_as(spec: ArraySpec) -> Array:

@@ -12,7 +12,7 @@ import numpy as np
 
 from rawkern._api.interop.placement import on_operands_gpu
 from rawkern._api.numpy.concatenation import stack
-from rawkern._api.numpy.creation import as_array_or_number, as_arrays
+from rawkern._api.numpy.creation import as_arrays
 from rawkern._api.numpy.views import expand_dims, moveaxis, reshape
 from rawkern._api.operands import as_operand
 from rawkern._api.transforms.operation import Operation
@@ -50,7 +50,7 @@ def apply_over_axes(func: Callable[[Array, int], Operand], a: Operand, axes: Int
     """Call `func(a, axis)` for each of `axes` in turn, on the result so far. A dropped axis is put back."""
     x = as_operand(a)
     for axis in as_integers(axes):
-        found = as_array_or_number(func(x, as_axis(axis, x.ndim)))
+        found = as_operand(func(x, as_axis(axis, x.ndim)))
         if found.ndim not in (x.ndim, x.ndim - 1):
             raise ValueError(
                 f"the function made shape {found.shape} of shape {x.shape}: it may drop one axis"

@@ -7,9 +7,10 @@ from typing import Any, Literal
 
 from rawkern._api.interop.placement import on_operands_gpu
 from rawkern._api.numpy.concatenation import concatenate
-from rawkern._api.numpy.creation import arange, as_array_or_number, zeros
+from rawkern._api.numpy.creation import arange, zeros
 from rawkern._api.numpy.elementwise import in_c_order
 from rawkern._api.numpy.views import at_least, moveaxis, reshape
+from rawkern._api.operands import as_operand
 from rawkern._array import Array
 from rawkern._core.dtypes import BOOL, UINT8
 from rawkern.typing import Operand
@@ -44,7 +45,7 @@ def packbits(a: Operand, /, axis: int | None = None, bitorder: Literal["big", "l
         axis: None flattens the array first.
         bitorder: "big" puts the first element in the highest bit.
     """
-    x = as_array_or_number(a)
+    x = as_operand(a)
     if x.dtype.kind not in "biu":
         raise TypeError(f"packbits takes booleans or integers, not {x.dtype}")
     lines, shifts = _lines(x, axis).astype(BOOL, copy=False), _shifts(bitorder)
@@ -69,7 +70,7 @@ def unpackbits(
         count: how many to keep along that axis or, if negative, to drop.
         bitorder: "big" takes the highest bit first.
     """
-    x = as_array_or_number(a)
+    x = as_operand(a)
     if x.dtype != UINT8:
         raise TypeError(f"unpackbits takes uint8, not {x.dtype}")
     lines = _lines(x, axis)

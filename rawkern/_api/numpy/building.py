@@ -15,7 +15,6 @@ from rawkern._api.numpy.assignment import assign
 from rawkern._api.numpy.concatenation import concatenate
 from rawkern._api.numpy.creation import (
     arange,
-    as_array_or_number,
     as_arrays,
     asarray,
     empty,
@@ -81,7 +80,7 @@ def block(arrays: Operand) -> Array:
 
 
 def _flat_unless(arr: Any, axis: Any) -> tuple[Array, int]:
-    x = as_array_or_number(arr)
+    x = as_operand(arr)
     return (reshape(x, -1), 0) if axis is None else (x, as_axis(axis, x.ndim))
 
 
@@ -163,7 +162,7 @@ def insert(arr: Operand, obj: ArrayLike | slice, values: ArrayLike, axis: int | 
 @on_operands_gpu
 def resize(a: Operand, new_shape: Integers) -> Array:
     """Fill an array of `new_shape` with the elements of `a`, repeated in C order as often as it takes."""
-    x, shape = reshape(as_array_or_number(a), -1), as_shape(new_shape)
+    x, shape = reshape(as_operand(a), -1), as_shape(new_shape)
     count = math.prod(shape)
     if not (x.size and count):
         return zeros(shape, x.dtype)
@@ -192,7 +191,7 @@ def trim_zeros(filt: Operand, trim: Literal["f", "b", "fb", "bf"] = "fb", axis: 
 @on_operands_gpu
 def diag(v: Operand, k: int = 0) -> Array:
     """Make a matrix with the vector `v` on its diagonal `k`, or return a view of that of the matrix `v`."""
-    x, k = as_array_or_number(v), operator.index(k)
+    x, k = as_operand(v), operator.index(k)
     if x.ndim == 2:
         return diagonal(x, k)
     if x.ndim != 1:
@@ -205,7 +204,7 @@ def diag(v: Operand, k: int = 0) -> Array:
 
 def diagflat(v: Operand, k: int = 0) -> Array:
     """Make a matrix with the elements of `v` on its diagonal `k`."""
-    return diag(reshape(as_array_or_number(v), -1), k)
+    return diag(reshape(as_operand(v), -1), k)
 
 
 @on_operands_gpu

@@ -10,7 +10,7 @@ import numpy as np
 from rawkern._api.interop.placement import on_operands_gpu
 from rawkern._api.numpy.complex_parts import joined
 from rawkern._api.numpy.concatenation import concatenate
-from rawkern._api.numpy.creation import as_array_or_number, as_arrays, asarray
+from rawkern._api.numpy.creation import as_arrays, asarray, ones_like
 from rawkern._api.numpy.elementwise import in_c_order, result_type, where
 from rawkern._api.numpy.gathers import take
 from rawkern._api.numpy.products import vecdot
@@ -18,7 +18,7 @@ from rawkern._api.numpy.rearranging import diff, pad
 from rawkern._api.numpy.shapes import sliding_window_view
 from rawkern._api.numpy.sorting import argsort
 from rawkern._api.numpy.views import at_least, moveaxis, part_along, reshape
-from rawkern._api.operands import as_operand
+from rawkern._api.operands import as_operand, as_weak_operand
 from rawkern._api.transforms.fused import Fused
 from rawkern._api.transforms.operation import pick, scalar_function
 from rawkern._array import Array
@@ -26,7 +26,6 @@ from rawkern._core import dtypes
 from rawkern._core.dtypes import BOOL, FLOAT64
 from rawkern._core.spec import as_axes, as_axis
 from rawkern._dispatch import call
-from rawkern._graph.numbers import NUMBERS
 from rawkern._ops.index import INTERPOLATE
 from rawkern.typing import ArrayLike, Axes, Operand, Real
 
@@ -34,7 +33,7 @@ from rawkern.typing import ArrayLike, Axes, Operand, Real
 @on_operands_gpu
 def ediff1d(ary: Operand, to_end: Operand | None = None, to_begin: Operand | None = None) -> Array:
     """Subtract each element of the flattened `ary` from the next, between any `to_begin` and `to_end`."""
-    x = reshape(as_array_or_number(ary), -1)
+    x = reshape(as_operand(ary), -1)
     parts = [it for it in (to_begin, x[1:] - x[:-1], to_end) if it is not None]
     return concatenate(as_arrays(parts), None, dtype=x.dtype)
 
@@ -96,10 +95,7 @@ def gradient(f: Operand, *varargs: Operand, axis: Axes = None, edge_order: Liter
         edge_order: the accuracy of the one-sided differences at the ends.
     """
     x = as_operand(f)
-    axes, spacings = (
-        as_axes(axis, x.ndim),
-        [it if isinstance(it, NUMBERS) else as_operand(it) for it in varargs or [1.0]],
-    )
+    axes, spacings = as_axes(axis, x.ndim), [as_weak_operand(it) for it in varargs or [1.0]]
     if len(spacings) == 1 and not getattr(spacings[0], "ndim", 0):
         spacings *= len(axes)
     if len(spacings) != len(axes) or x.dtype == BOOL:
@@ -152,7 +148,7 @@ def interp(
         left, right: the results outside them, by default the first and the last value.
         period: makes the coordinates periodic, and then they need not rise.
     """
-    at, places, values = as_array_or_number(x), asarray(xp), asarray(fp)
+    at, places, values = as_operand(x), asarray(xp), asarray(fp)
     dtypes.refuse_complex("the coordinates of interp", [at.dtype, places.dtype])
     if places.ndim != 1 or places.shape != values.shape or not places.size:
         raise ValueError(
@@ -205,7 +201,7 @@ def _slide(signal: Array, taps: Array, before: int, after: int) -> Array:
     """Sum the products of `taps` with each window of `signal`, which has some padding at its ends."""
     if not (before or after):
         return vecdot(taps.conj(), sliding_window_view(signal, taps.size))
-    padded = (pad(it, (before, after)) for it in (signal, signal.astype(BOOL) | True))
+    padded = (pad(it, (before, after)) for it in (signal, ones_like(signal, BOOL)))
     return _overlapping_sums(*(sliding_window_view(it, taps.size) for it in padded), taps)
 
 

@@ -11,28 +11,23 @@ from rawkern._api.interop.copying import copyto
 from rawkern._api.interop.placement import on_operands_gpu
 from rawkern._api.numpy.building import resize
 from rawkern._api.numpy.concatenation import stack
-from rawkern._api.numpy.creation import as_array_or_number, as_arrays, asarray, empty, zeros_like
+from rawkern._api.numpy.creation import as_arrays, asarray, empty, zeros_like
 from rawkern._api.numpy.elementwise import in_c_order, result_type, where
 from rawkern._api.numpy.gathers import check_mode, take
 from rawkern._api.numpy.searching import count_nonzero, flatnonzero, nonzero, searchsorted
 from rawkern._api.numpy.views import broadcast_to, reshape
-from rawkern._api.operands import as_operand, as_target, shape_of, stored_in
+from rawkern._api.operands import as_operand, as_target, as_weak_operand, shape_of, stored_in
 from rawkern._array import Array
 from rawkern._core import dtypes
 from rawkern._core.dtypes import BOOL, INT64
 from rawkern._core.spec import broadcast_shapes
-from rawkern._graph.numbers import NUMBERS
 from rawkern.typing import ArrayLike, DeviceArray, IndexMode, Operand
-
-
-def _weak_or_arrays(values: Sequence[Any]) -> list[Any]:
-    return [it if isinstance(it, NUMBERS) else as_operand(it) for it in values]
 
 
 @on_operands_gpu
 def select(condlist: Sequence[Operand], choicelist: Sequence[Operand], default: Operand = 0) -> Array:
     """Take each element from the first of `choicelist` whose mask in `condlist` holds, or else `default`."""
-    conditions, (found, *choices) = as_arrays(list(condlist)), _weak_or_arrays([default, *choicelist])
+    conditions, (found, *choices) = as_arrays(list(condlist)), map(as_weak_operand, [default, *choicelist])
     if len(conditions) != len(choices) or not choices:
         raise ValueError(
             f"select needs as many choices as conditions, and some: {len(choices)} and {len(conditions)}"
@@ -61,7 +56,7 @@ def choose(
         mode: for an integer out of range. "raise" waits for the device, and raises ValueError.
     """
     check_mode(mode)
-    picks, options = as_array_or_number(a), _weak_or_arrays(list(choices))  # type: ignore[arg-type]
+    picks, options = as_operand(a), list(map(as_weak_operand, choices))  # type: ignore[arg-type]
     if picks.dtype.kind not in "biu" or not options:
         raise (TypeError if options else ValueError)(
             f"choose takes integers and some choices, not {picks.dtype} and {len(options)}"
@@ -78,7 +73,7 @@ def compress(
     condition: Operand, a: Operand, axis: int | None = None, out: DeviceArray | None = None
 ) -> Array:
     """Keep the slices of `a` along `axis` at which the vector `condition` holds, in any `out`. This waits."""
-    mask = as_array_or_number(condition)
+    mask = as_operand(condition)
     if mask.ndim != 1:
         raise ValueError(f"the condition must be a vector, not of shape {mask.shape}")
     return take(as_operand(a), flatnonzero(mask), axis, out)
@@ -87,11 +82,11 @@ def compress(
 @on_operands_gpu
 def extract(condition: Operand, arr: Operand) -> Array:
     """Keep the elements of `arr` at which `condition` holds, with both flattened. This waits."""
-    return compress(reshape(as_array_or_number(condition), -1), arr)
+    return compress(reshape(as_operand(condition), -1), arr)
 
 
 def _mask_for(x: Array, mask: Any) -> Array:
-    given = as_array_or_number(mask)
+    given = as_operand(mask)
     if given.size != x.size:
         raise ValueError(f"a mask of shape {given.shape} does not fit an array of shape {x.shape}")
     return reshape(given, x.shape).astype(BOOL, copy=False)
@@ -133,7 +128,7 @@ def piecewise(
         funclist: a number or a function for each, and perhaps one more for where none holds.
         args, kw: more arguments for those functions, after the elements of `x` that they get.
     """
-    values = as_array_or_number(x)
+    values = as_operand(x)
     is_one = len(shape_of(condlist)) <= min(values.ndim, 1)
     masks = [it.astype(BOOL, copy=False) for it in as_arrays([condlist] if is_one else list(condlist))]  # type: ignore[arg-type]
     if len(funclist) == len(masks) + 1:
@@ -152,7 +147,7 @@ def piecewise(
 @on_operands_gpu
 def argwhere(a: Operand) -> Array:
     """Find where `a` is not zero, as a row of indices for each such element. This waits for the device."""
-    x = as_array_or_number(a)
+    x = as_operand(a)
     return stack(nonzero(x), 1) if x.ndim else empty((int(bool(x)), 0), INT64)
 
 
@@ -165,7 +160,7 @@ def digitize(x: Operand, bins: ArrayLike, right: bool = False) -> Array:
         bins: the edges, rising or falling.
         right: a bin includes its higher edge, and not its lower one.
     """
-    values, edges = as_array_or_number(x), asarray(bins)
+    values, edges = as_operand(x), asarray(bins)
     dtypes.refuse_complex("digitize", [values.dtype, edges.dtype])
     if edges.ndim != 1:
         raise ValueError(f"bins must be a vector, not of shape {edges.shape}")

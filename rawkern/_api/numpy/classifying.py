@@ -8,9 +8,9 @@ import ml_dtypes
 import numpy as np
 
 from rawkern._api.numpy.complex_parts import joined
-from rawkern._api.numpy.creation import as_array_or_number, zeros_like
+from rawkern._api.numpy.creation import zeros_like
 from rawkern._api.numpy.elementwise import result_type
-from rawkern._api.operands import as_target, holds_device_array, stored_in
+from rawkern._api.operands import as_operand, as_target, holds_device_array, stored_in
 from rawkern._api.transforms.operation import pick, scalar_function
 from rawkern._array import Array
 from rawkern._core import dtypes
@@ -33,7 +33,7 @@ def isrealobj(x: ArrayLike) -> bool:
 
 def iscomplex(x: Operand) -> Array:
     """Say for each element of `x` whether it has an imaginary part."""
-    z = as_array_or_number(x)
+    z = as_operand(x)
     return z.imag != 0 if z.dtype.kind == "c" else zeros_like(z, BOOL, "C")
 
 
@@ -44,7 +44,7 @@ def isreal(x: Operand) -> Array:
 
 def real_if_close(a: Operand, tol: float = 100) -> Array:
     """Return the real part of `a` if every imaginary one is under `tol`, in epsilons if over 1. It waits."""
-    z = as_array_or_number(a)
+    z = as_operand(a)
     if z.dtype.kind != "c":
         return z
     limit = tol * float(np.finfo(z.dtype).eps) if tol > 1 else tol
@@ -52,7 +52,7 @@ def real_if_close(a: Operand, tol: float = 100) -> Array:
 
 
 def _is_infinity(x: Any, infinity: float, out: Any) -> Array:
-    values = as_array_or_number(x)
+    values = as_operand(x)
     dtypes.refuse_complex("the sign of an infinity", [values.dtype])
     return np.equal(values, infinity, out=out)
 
@@ -84,7 +84,7 @@ def nan_to_num(
         nan: the number for NaN.
         posinf, neginf: those for the infinities, by default the dtype's largest and lowest.
     """
-    z = as_array_or_number(x) if copy or isinstance(x, NUMBERS) else as_target(x)
+    z = as_operand(x) if copy or isinstance(x, NUMBERS) else as_target(x)
     real = dtypes.part_of(z.dtype)
     if not dtypes.is_float(real):
         return z.copy("K") if copy else z

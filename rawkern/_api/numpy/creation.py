@@ -15,10 +15,9 @@ from rawkern._api.interop.placement import on_operands_gpu
 from rawkern._api.interop.transfer import allocate_as, new_spec, read_host, refuse_masked, upload
 from rawkern._api.numpy import elementwise
 from rawkern._api.numpy.assignment import assign, bits_of
-from rawkern._api.numpy.complex_parts import call_on_parts, joined
+from rawkern._api.numpy.complex_parts import joined
 from rawkern._api.numpy.elementwise import result_type
 from rawkern._api.numpy.inspection import Device, made_on
-from rawkern._api.numpy.long_joins import join_many
 from rawkern._api.numpy.views import at_least, moveaxis, order_step
 from rawkern._api.operands import as_operand, holds_device_array, shape_of
 from rawkern._api.transforms.fused import Fused
@@ -39,8 +38,6 @@ from rawkern._dispatch import call
 from rawkern._graph.numbers import NUMBERS, HostNumber
 from rawkern._graph.trace import tracing
 from rawkern._ops.creation import EYE, FULL, GENERATE
-from rawkern._ops.index import CONCATENATE
-from rawkern._plan.index.join import CAPACITIES
 from rawkern._plan.layout import memory_order
 from rawkern._scalar import functions
 from rawkern._scalar.graph import to_word
@@ -126,19 +123,13 @@ def asarray(
 
 @on_operands_gpu
 def _stacked(given: Any, dtype: DType | None) -> Array:
-    """Stack along a new first axis. `stack` itself imports this module, so it cannot be used here."""
+    """Stack along a new first axis."""
+    from rawkern._api.numpy.concatenation import stack  # which is built on this module
+
     items = [full((), it, dtype) if isinstance(it, NUMBERS) else asarray(it, dtype) for it in given]
     if len({item.shape for item in items}) > 1:
         raise ValueError(f"the items have different shapes: {' '.join(str(item.shape) for item in items)}")
-    if (
-        len(items) > CAPACITIES[0]
-        and not tracing()
-        and (whole := join_many(items, 0, None, True)) is not None
-    ):
-        return whole
-    dtype = result_type(*items)
-    rows = [(it.astype(dtype, copy=False) if dtype.kind == "c" else it)[None] for it in items]
-    return call_on_parts(CONCATENATE, rows, [], 0, dtypes.part_of(dtype))
+    return stack(items)
 
 
 def upload_if_list(value: Any, dtype: Any = None) -> Any:
@@ -272,15 +263,10 @@ def full(
     )
 
 
-def as_array_or_number(x: Any) -> Array:
-    """Take an operand as an Array. A number is filled in by a kernel, as a graph cannot hold an upload."""
-    return full((), x) if isinstance(x, NUMBERS) else as_operand(x)
-
-
 @on_operands_gpu
 def as_arrays(operands: Sequence[Any]) -> list[Array]:
     """Take several operands as Arrays, with the numbers on the GPU of the others."""
-    return list(map(as_array_or_number, operands))
+    return list(map(as_operand, operands))
 
 
 def zeros(

@@ -15,7 +15,7 @@ from rawkern._api.numpy.elementwise import in_c_order, result_type, where
 from rawkern._api.numpy.rearranging import broadcast_arrays
 from rawkern._api.numpy.searching import flatnonzero, nonzero
 from rawkern._api.numpy.views import at_least, expand_dims, moveaxis
-from rawkern._api.operands import as_operand
+from rawkern._api.operands import as_weak_operand
 from rawkern._array import Array
 from rawkern._core.dtypes import BOOL, FLOAT64, INT64
 from rawkern._core.spec import as_axis, as_shape, broadcast_shapes
@@ -57,12 +57,12 @@ def ix_(*args: Operand) -> tuple[Array, ...]:
     return _crossed([flatnonzero(x) if x.dtype == BOOL or not x.size else x for x in vectors])
 
 
-def _range(part: slice, dtype: Any = None) -> Array:
+def _range(part: slice) -> Array:
     """The values that a slice stands for. A complex step is a count, and then the stop is included."""
     start, step = part.start or 0, 1 if part.step is None else part.step
     if isinstance(step, complex | np.complexfloating):
-        return linspace(start, part.stop, int(abs(complex(step))), dtype=dtype)
-    return arange(start, part.stop, step, dtype)
+        return linspace(start, part.stop, int(abs(complex(step))))
+    return arange(start, part.stop, step)
 
 
 class Grid(Pure):
@@ -95,10 +95,7 @@ class Joiner(Pure):
                 f"a directive is 'axis', 'axis,ndmin' or 'axis,ndmin,place', not {','.join(given)!r}"
             )
         axis, ndmin, place = (*map(int, given), *self._settings[len(given) :])
-        items = [
-            _range(it) if isinstance(it, slice) else it if isinstance(it, NUMBERS) else as_operand(it)
-            for it in items
-        ]
+        items = [_range(it) if isinstance(it, slice) else as_weak_operand(it) for it in items]
         dtype = result_type(*items)
 
         def padded(x: Array) -> Array:
@@ -170,7 +167,7 @@ def logspace(
     axis: int = 0,
 ) -> Array:
     """Make the powers of `base` whose exponents are evenly spaced. See `rk.linspace` for the rest."""
-    bases = base if isinstance(base, NUMBERS) else as_operand(base)
+    bases = as_weak_operand(base)
     exponents = linspace(start, stop, num, endpoint)
     ndim = max(exponents.ndim - 1, getattr(bases, "ndim", 0))
     exponents = moveaxis(at_least(moveaxis(exponents, 0, -1), ndim + 1), -1, as_axis(axis, ndim + 1))

@@ -9,10 +9,11 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from rawkern._api.interop.files import on_host
 from rawkern._api.interop.placement import on_operands_gpu
 from rawkern._api.interop.transfer import asnumpy
 from rawkern._api.numpy.complex_parts import joined
-from rawkern._api.numpy.creation import as_array_or_number, as_arrays, asarray, zeros
+from rawkern._api.numpy.creation import as_arrays, asarray, zeros
 from rawkern._api.numpy.elementwise import result_type
 from rawkern._api.numpy.masks import refuse_traced_shape
 from rawkern._api.numpy.quantiles import percentile
@@ -57,7 +58,7 @@ def _edges(x: Array, bins: Any, limits: Any, is_weighted: bool = False) -> np.nd
     dtypes.refuse_complex("a histogram", [x.dtype])
     like = np.empty(0, UINT8 if x.dtype == BOOL else np.float32 if x.dtype == dtypes.BFLOAT16 else x.dtype)
     if not isinstance(bins, str) and shape_of(bins):
-        return np.histogram_bin_edges(like, asnumpy(asarray(bins)))
+        return np.histogram_bin_edges(like, on_host(bins))
     if limits is not None:
         limits = [asnumpy(it)[()] if isinstance(it, Array) else it for it in limits]
     elif x.size:
@@ -130,7 +131,7 @@ def _count_in_one_pass(x: Array, edges: np.ndarray, limits: Any, weights: Array 
 def _weights_for(weights: Any, shape: tuple[int, ...]) -> Array | None:
     if weights is not None and shape_of(weights) != shape:
         raise ValueError(f"weights must have shape {shape}, not {shape_of(weights)}")
-    return None if weights is None else reshape(as_array_or_number(weights), -1)
+    return None if weights is None else reshape(as_operand(weights), -1)
 
 
 def _density(counts: Array, edges: Sequence[Array]) -> Array:
@@ -145,7 +146,7 @@ def histogram_bin_edges(
     a: Operand, bins: ArrayLike | str = 10, range: Range = None, weights: Operand | None = None
 ) -> Array:
     """Work out the edges that a histogram would have. See `rk.histogram` for the arguments."""
-    return asarray(_edges(reshape(as_array_or_number(a), -1), bins, range, weights is not None))
+    return asarray(_edges(reshape(as_operand(a), -1), bins, range, weights is not None))
 
 
 @on_operands_gpu
@@ -170,7 +171,7 @@ def histogram(
         >>> counts.tolist(), edges.tolist()
         ([3, 1], [0.0, 2.0, 4.0])
     """
-    x = as_array_or_number(a)
+    x = as_operand(a)
     given, flat = _weights_for(weights, x.shape), reshape(x, -1)
     refuse_traced_shape()
     planned = _edges(flat, bins, range, given is not None)

@@ -11,7 +11,7 @@ import numpy as np
 from rawkern._api.interop.placement import on_operands_gpu
 from rawkern._api.numpy import reductions
 from rawkern._api.numpy.concatenation import concatenate
-from rawkern._api.numpy.creation import as_array_or_number, asarray, full
+from rawkern._api.numpy.creation import asarray, full
 from rawkern._api.numpy.elementwise import result_type, where
 from rawkern._api.numpy.scans import cumprod, cumsum
 from rawkern._api.numpy.views import at_least, broadcast_to, moveaxis
@@ -68,7 +68,7 @@ def average(
         returned: give the sum of the weights too.
         keepdims: keep the reduced axes, with extent 1.
     """
-    x = as_array_or_number(a)
+    x = as_operand(a)
     if weights is None:
         mean = x.mean(axis, keepdims=keepdims)
         return (mean, full(mean.shape, x.size / max(mean.size, 1), mean.dtype)) if returned else mean
@@ -114,7 +114,7 @@ def cov(
         fweights, aweights: how often each observation counts, and how much.
         dtype: the result's, by default at least float64.
     """
-    given = [as_array_or_number(it) for it in (m, y) if it is not None]
+    given = [as_operand(it) for it in (m, y) if it is not None]
     if ddof is not None and ddof != int(ddof):
         raise ValueError(f"ddof must be an integer, not {ddof}")
     if any(it.ndim > 2 for it in given):

@@ -11,8 +11,6 @@ from rawkern._api.numpy.calculus import convolve
 from rawkern._api.numpy.concatenation import concatenate
 from rawkern._api.numpy.creation import (
     arange,
-    as_array_or_number,
-    as_arrays,
     asarray,
     ones,
     zeros,
@@ -21,6 +19,7 @@ from rawkern._api.numpy.creation import (
 from rawkern._api.numpy.elementwise import result_type
 from rawkern._api.numpy.ordering import sort_complex
 from rawkern._api.numpy.views import at_least
+from rawkern._api.operands import as_operand
 from rawkern._api.transforms.operation import scalar_function
 from rawkern._array import Array
 from rawkern.typing import ArrayLike, Operand
@@ -38,7 +37,7 @@ def _coefficients(p: Any) -> Array:
 @on_operands_gpu
 def polyval(p: ArrayLike, x: Operand) -> Array:
     """Evaluate the polynomial `p` at `x`, by Horner's rule. It takes a launch for each coefficient."""
-    at = as_array_or_number(x)
+    at = as_operand(x)
     found = zeros_like(at)
     for coefficient in asarray(p):
         found = _multiply_add(found, at, coefficient)
@@ -102,7 +101,7 @@ def poly(seq_of_zeros: ArrayLike) -> Array:
     roots = _coefficients(seq_of_zeros)
     found = ones(1, result_type(roots, 1.0))
     for root in roots:
-        padded = concatenate(as_arrays([zeros(1, found.dtype), found, zeros(1, found.dtype)]))
+        padded = concatenate([zeros(1, found.dtype), found, zeros(1, found.dtype)])
         found = _multiply_add(padded[:-1], -root.astype(found.dtype), padded[1:])
     in_pairs = roots.dtype.kind == "c" and (sort_complex(roots) == sort_complex(roots.conj())).all()
     return found.real.copy() if in_pairs else found

@@ -10,14 +10,14 @@ import numpy as np
 from rawkern._api.interop.files import on_host
 from rawkern._api.interop.placement import on_operands_gpu
 from rawkern._api.numpy.concatenation import concatenate
-from rawkern._api.numpy.creation import as_array_or_number, asarray, full
+from rawkern._api.numpy.creation import asarray, full
 from rawkern._api.numpy.elementwise import result_type, where
 from rawkern._api.numpy.gathers import take, take_along_axis
 from rawkern._api.numpy.moments import aligned_weights
 from rawkern._api.numpy.selection import MAX_SPANS, ranked
 from rawkern._api.numpy.sorting import argsort, sort
-from rawkern._api.numpy.views import broadcast_to, moveaxis, reshape
-from rawkern._api.operands import stored_in
+from rawkern._api.numpy.views import as_rows, broadcast_to, moveaxis, reshape
+from rawkern._api.operands import as_operand, stored_in
 from rawkern._api.transforms.operation import pick, scalar_function
 from rawkern._array import Array
 from rawkern._core import dtypes
@@ -62,11 +62,6 @@ def _between(low: Any, high: Any, share: Any) -> Any:
     line = pick(np.isinf(high - low), low * (1 - share) + high * share, line)  # the difference overflows
     line = pick(np.isinf(low) | np.isinf(high), low + high, line)
     return pick(np.equal(share, 0) | (low == high), low, line)
-
-
-def _as_rows(x: Array, axes: tuple[int, ...]) -> Array:
-    count, kept = math.prod(x.shape[it] for it in axes), reduced_shape(x.shape, axes, keepdims=False)
-    return reshape(moveaxis(x, axes, tuple(range(-len(axes), 0))), (*kept, count))
 
 
 def _weighted(rows: Array, weights: Array, q: Array, skips_nan: bool) -> Array:
@@ -128,7 +123,7 @@ def _quantiles(
     skips_nan: bool,
 ) -> Array:
     """`whole` is what `given` has for the largest value: 1, or 100."""
-    x = as_array_or_number(a)
+    x = as_operand(a)
     is_weak = isinstance(given, int | float) and not isinstance(given, np.generic)
     q = on_host(given)
     if method not in get_args(QuantileMethod):
@@ -142,7 +137,7 @@ def _quantiles(
     if weights is not None and method != "inverted_cdf":
         raise ValueError(f"only the method 'inverted_cdf' takes weights, not {method!r}")
     axes, shares = as_axes(axis, x.ndim), q.ravel() / whole
-    dtype, rows = result_type(x, 1.0 if is_weak else shares.dtype), _as_rows(x, axes)
+    dtype, rows = result_type(x, 1.0 if is_weak else shares.dtype), as_rows(x, axes)
     if not rows.shape[-1]:
         if not skips_nan:
             raise IndexError(f"there is no quantile of no elements: shape {x.shape}, axes {axes}")
@@ -150,7 +145,7 @@ def _quantiles(
     elif weights is None:
         found = _unweighted(rows, shares, method, dtype, skips_nan and dtypes.is_float(x.dtype))
     else:
-        aligned = _as_rows(broadcast_to(aligned_weights(weights, x, axis), x.shape), axes)
+        aligned = as_rows(broadcast_to(aligned_weights(weights, x, axis), x.shape), axes)
         found = _weighted(rows, aligned, asarray(shares), skips_nan)
     shape = (*q.shape, *reduced_shape(x.shape, axes, keepdims))
     return stored_in(out, reshape(moveaxis(found, -1, 0), shape, copy=True))
@@ -241,5 +236,5 @@ def nanmedian(
     keepdims: bool = False,
 ) -> Array:
     """Find the median of the elements that are not NaN. See `rk.median` for the arguments."""
-    x = as_array_or_number(a)
+    x = as_operand(a)
     return nanquantile(x.astype(INT64) if x.dtype == BOOL else x, 0.5, axis, out, keepdims=keepdims)

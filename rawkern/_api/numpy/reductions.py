@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from rawkern._api.numpy.complex_parts import exactly, is_complex, joined
-from rawkern._api.numpy.creation import full
+from rawkern._api.numpy.creation import full, ones_like
 from rawkern._api.numpy.elementwise import in_c_order
 from rawkern._api.operands import as_operand, as_out, stored_in
 from rawkern._api.transforms.fused import Fused
@@ -132,7 +132,7 @@ def _about(
     squares = abs(as_operand(a) * 1.0 - centre) ** 2
     found = reduce_by("mean", squares, axis, dtype, None, keepdims, mask)
     if ddof:
-        count = reduce_by("sum", (squares == squares) | True, axis, None, None, keepdims, mask)
+        count = reduce_by("sum", ones_like(squares, bool), axis, None, None, keepdims, mask)
         found = (found * (count / (count - ddof).clip(0, None))).astype(found.dtype, copy=False)
     return stored_in(out, found**power)
 

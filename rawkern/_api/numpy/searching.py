@@ -9,7 +9,7 @@ from typing import overload
 from rawkern._api.interop.placement import on_operands_gpu
 from rawkern._api.interop.reports import call_and_wait
 from rawkern._api.numpy import elementwise
-from rawkern._api.numpy.creation import as_array_or_number, upload_if_list, zeros
+from rawkern._api.numpy.creation import upload_if_list, zeros
 from rawkern._api.numpy.gathers import take
 from rawkern._api.numpy.masks import find, pack, refuse_traced_shape
 from rawkern._api.numpy.reductions import reduce_by
@@ -49,7 +49,7 @@ def searchsorted(a: DeviceArray, v: ArrayLike, side: Side = "left", sorter: Arra
         if shape_of(sorter) != table.shape:
             raise ValueError(f"sorter must have shape {table.shape}, not {shape_of(sorter)}")
         table = take(table, sorter, 0)
-    values = as_array_or_number(upload_if_list(v))
+    values = as_operand(upload_if_list(v))
     return call(SEARCH, (table, values), side == "right")
 
 

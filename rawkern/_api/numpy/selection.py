@@ -12,7 +12,7 @@ from rawkern._api.numpy.sorting import sort
 from rawkern._api.transforms.operation import scalar_function
 from rawkern._array import Array
 from rawkern._graph.trace import tracing
-from rawkern._runtime import ordering
+from rawkern._runtime.ordering import is_capturing
 
 SAMPLE = 2**16
 MIN_COUNT = 2**22  # elements for each span of ranks. A sort of fewer costs about as much as the waits.
@@ -34,7 +34,7 @@ class Middle(NamedTuple):
 def can_select(x: Array, spans: int = 1) -> bool:
     """Whether `x` is one line, which is long enough, and the host may wait."""
     is_long = x.size == x.shape[-1] >= MIN_COUNT * spans and spans <= MAX_SPANS
-    return is_long and x.dtype.kind != "c" and not tracing() and ordering.thread.capture is None
+    return is_long and x.dtype.kind != "c" and not tracing() and not is_capturing()
 
 
 def middle(x: Array, start: int, stop: int) -> Middle | None:

@@ -50,8 +50,7 @@ def _order(x: Array) -> Array:
     """Argsort `x`. Complex numbers go by real and then imaginary part, and any with a NaN last."""
     if not is_complex(x):
         return argsort(x)
-    first = argsort(x.imag)
-    return take(first, argsort(take(where(x == x, x.real, math.nan), first, mode="clip")), mode="clip")
+    return lexsort([x.imag, where(x == x, x.real, math.nan)])
 
 
 def _ranks(slices: Array) -> Array:

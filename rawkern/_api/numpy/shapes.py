@@ -13,8 +13,8 @@ import numpy as np
 
 from rawkern import _dispatch
 from rawkern._api.numpy.concatenation import split
-from rawkern._api.numpy.creation import as_array_or_number, as_arrays, asarray
-from rawkern._api.numpy.elementwise import lies_in
+from rawkern._api.numpy.creation import as_arrays, asarray
+from rawkern._api.numpy.elementwise import c_or_f
 from rawkern._api.numpy.inspection import Device
 from rawkern._api.numpy.views import at_least, flip, moveaxis, swapaxes
 from rawkern._api.operands import as_operand, as_target, is_device_array, shape_of
@@ -81,7 +81,7 @@ def rollaxis(a: Operand, axis: int, start: int = 0) -> Array:
 
 
 def _with_axes(name: str, a: Any, least: int) -> Array:
-    x = as_array_or_number(a)
+    x = as_operand(a)
     if x.ndim < least:
         raise ValueError(f"{name} takes an array of {least} or more dimensions, not one of shape {x.shape}")
     return x
@@ -204,8 +204,7 @@ def may_share_memory(a: ArrayLike, b: ArrayLike, /, max_work: int = 0) -> bool:
 
 def isfortran(a: DeviceArray) -> bool:
     """Say whether `a` is in Fortran order, and not in C order too."""
-    x = as_operand(a)
-    return lies_in(x, "F") and not lies_in(x, "C")
+    return c_or_f(as_operand(a)) == "F"
 
 
 def asfortranarray(a: ArrayLike, dtype: DTypeLike | None = None) -> Array:

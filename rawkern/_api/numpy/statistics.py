@@ -8,12 +8,11 @@ from typing import Any, Literal
 import numpy as np
 
 from rawkern._api.numpy import reductions
-from rawkern._api.numpy.assignment import assign
 from rawkern._api.numpy.reductions import reduce_by
 from rawkern._api.numpy.selection import ranked
 from rawkern._api.numpy.ufunc_names import equal
-from rawkern._api.numpy.views import diagonal, moveaxis, reshape
-from rawkern._api.operands import as_operand, as_out, shape_of
+from rawkern._api.numpy.views import as_rows, diagonal, reshape
+from rawkern._api.operands import as_operand, as_out, shape_of, stored_in
 from rawkern._api.transforms.fused import Fused
 from rawkern._api.transforms.operation import Operation
 from rawkern._array import Array
@@ -152,17 +151,11 @@ def median(
     if target is not None:
         check_out_shape(target.shape, shape)
         dtypes.check_same_kind(dtypes.result_type(x.dtype, float), target.dtype)
-    kept = reduced_shape(x.shape, axes, keepdims=False)
-    rows = reshape(moveaxis(x, axes, list(range(-len(axes), 0))), (*kept, count))
-    middle, last = ranked(rows, [((count - 1) // 2, count // 2 + 1)])
+    middle, last = ranked(as_rows(x, axes), [((count - 1) // 2, count // 2 + 1)])
     found = reductions.mean(middle, -1)
     if count and dtypes.is_float(x.dtype):
         found = _nan_where_nan(last[..., 0], found)
-    found = reshape(found, shape) if keepdims else found
-    if target is None:
-        return found
-    assign(target, found)
-    return target
+    return stored_in(target, reshape(found, shape) if keepdims else found)
 
 
 def isclose(
@@ -258,7 +251,5 @@ def vector_norm(x: DeviceArray, /, *, axis: Axes = None, keepdims: bool = False,
     """
     x = as_operand(x)
     axes = as_axes(axis, x.ndim)
-    kept, count = reduced_shape(x.shape, axes, keepdims=False), math.prod(x.shape[it] for it in axes)
-    rows = reshape(moveaxis(x, axes, list(range(-len(axes), 0))), (*kept, count))
-    found = norm(rows, ord, -1)
+    found = norm(as_rows(x, axes), ord, -1)
     return reshape(found, reduced_shape(x.shape, axes, keepdims=True)) if keepdims else found

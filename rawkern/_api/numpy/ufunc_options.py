@@ -1,22 +1,20 @@
 """A ufunc's `where`, `casting` and `order`, which take launches of their own around its kernel."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, get_args
+from typing import Any
 
 import numpy as np
 
-from rawkern._api.interop.copying import copyto
+from rawkern._api.interop.copying import check_casting_rule, copyto
 from rawkern._api.interop.placement import on_operands_gpu
-from rawkern._api.numpy.creation import as_array_or_number
 from rawkern._api.numpy.elementwise import astype, lies_in, result_type
 from rawkern._api.numpy.inspection import can_cast
 from rawkern._api.numpy.views import broadcast_to
-from rawkern._api.operands import as_operand, as_out
+from rawkern._api.operands import as_operand, as_out, as_weak_operand
 from rawkern._array import Array
 from rawkern._core import dtypes
 from rawkern._core.spec import broadcast_shapes
-from rawkern._graph.numbers import NUMBERS, number_type
-from rawkern.typing import Casting
+from rawkern._graph.numbers import number_type
 
 
 def _kind(operand: Any) -> dtypes.Promotable:
@@ -46,13 +44,12 @@ def call_with_options(
     order: Any,
 ) -> Any:
     """`run(*operands, dtype=dtype)` is the ufunc without these options."""
-    if casting not in get_args(Casting):
-        raise ValueError(f"casting must be one of {', '.join(map(repr, get_args(Casting)))}, not {casting!r}")
+    check_casting_rule(casting)
     if order not in ("C", "F", "A", "K"):
         raise ValueError(f"order must be 'C', 'F', 'A' or 'K', not {order!r}")
-    ufunc, operands = getattr(np, name), [it if isinstance(it, NUMBERS) else as_operand(it) for it in given]
+    ufunc, operands = getattr(np, name), [as_weak_operand(it) for it in given]
     outs = [as_out(it) for it in (out if isinstance(out, tuple) else [out] * ufunc.nout)]
-    mask = None if where is True else as_array_or_number(where)
+    mask = None if where is True else as_operand(where)
     if mask is not None and mask.dtype != dtypes.BOOL:
         raise TypeError(f"where must hold booleans, not {mask.dtype}")
     arrays = [it for it in operands if isinstance(it, Array)]
@@ -72,7 +69,7 @@ def call_with_options(
     for made, target in zip(signature[ufunc.nin :], outs, strict=True):
         _check_cast(name, "the result", made, made if target is None else target.dtype, casting)
     if converts:
-        operands = [astype(as_array_or_number(it), dtype, copy=False) for it in operands]
+        operands = [astype(as_operand(it), dtype, copy=False) for it in operands]
 
     found = run(*operands, dtype=dtype)
     if order == "A":

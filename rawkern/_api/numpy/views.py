@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import operator
 from typing import Any, Literal
 
@@ -12,10 +13,12 @@ from rawkern._api.operands import as_operand
 from rawkern._array import Array, restride
 from rawkern._core.dtypes import as_dtype
 from rawkern._core.spec import (
+    Shape,
     as_axes,
     as_axis,
     as_integers,
     as_shape,
+    reduced_shape,
 )
 from rawkern._graph.trace import refuse_in_trace
 from rawkern._ops.views import BROADCAST, DIAGONAL, RESHAPE, SLICE, TRANSPOSE, reshaping
@@ -118,6 +121,12 @@ def moveaxis(x: DeviceArray, /, source: Integers, destination: Integers) -> Arra
     moved = dict(zip(destinations, sources, strict=True))
     others = (axis for axis in range(x.ndim) if axis not in sources)
     return permute_dims(x, [moved[axis] if axis in moved else next(others) for axis in range(x.ndim)])
+
+
+def as_rows(x: Array, axes: Shape) -> Array:
+    """`x` with `axes` merged into one, which comes last."""
+    count, kept = math.prod(x.shape[it] for it in axes), reduced_shape(x.shape, axes, keepdims=False)
+    return reshape(moveaxis(x, axes, tuple(range(-len(axes), 0))), (*kept, count))
 
 
 def expand_dims(x: DeviceArray, /, axis: Integers = 0) -> Array:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from rawkern._core.dtypes import DType, check_same_kind, part_of
-from rawkern._core.plan import View
+from rawkern._core.plan import View, real_views
 from rawkern._core.spec import ArraySpec, broadcast_shapes, broadcast_strides, dense_strides
 from rawkern._plan.builder import PlanBuilder
 from rawkern._plan.elementwise.maps import plan_map
@@ -66,10 +66,6 @@ def _parts(dtype: DType) -> int:
     return 2 if dtype.kind == "c" else 1
 
 
-def _real_views(views: Sequence[View]) -> list[View]:
-    return [part for view in views for part in (view.parts() if view.dtype.kind == "c" else (view,))]
-
-
 def plan_formula(plan: PlanBuilder, *rest: Any) -> View | tuple[View, ...]:
     """Plan a map, and return the new arrays. `rest` is the operands, any outs, and the TracedFormula."""
     *views, formula = rest
@@ -86,7 +82,7 @@ def plan_formula(plan: PlanBuilder, *rest: Any) -> View | tuple[View, ...]:
             shape, memory_order(shape, [broadcast_strides(it.spec, shape) for it in operands])
         )
         made = [plan.allocate(shape, dtype, strides) for dtype in formula.results if dtype is not None]
-    given, new, leaves = iter(outs), iter(made), _real_views(operands)
-    targets = _real_views([next(given if dtype is None else new) for dtype in formula.results])
+    given, new, leaves = iter(outs), iter(made), real_views(*operands)
+    targets = real_views(*[next(given if dtype is None else new) for dtype in formula.results])
     plan_map(plan, formula.graph, [leaves[at] for at in formula.leaves], targets, formula.scalars)
     return made[0] if len(made) == 1 else tuple(made)

@@ -5,7 +5,7 @@ from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 
 from rawkern._core.dtypes import INT64, DType
-from rawkern._core.plan import Access, Scalar, View, Word
+from rawkern._core.plan import Access, Scalar, View, Word, real_views
 from rawkern._core.sizes import gcd
 from rawkern._core.spec import (
     VECTOR_BYTES,
@@ -58,7 +58,7 @@ def _plan_complex_copy(plan: PlanBuilder, target: View, source: View) -> None:
         parts = (view.parts()[0] for view in (target, source))
         plan_copy(plan, *(it.restride((*it.shape, 2), (*it.strides, 1)) for it in parts))
         return
-    sources, targets = ([*view.parts()] if view.dtype.kind == "c" else [view] for view in (source, target))
+    sources, targets = real_views(source), real_views(target)
 
     def convert(values: list[Term]) -> Sequence[Term]:
         result = (Pair(*values) if len(values) > 1 else values[0]).astype(target.dtype)

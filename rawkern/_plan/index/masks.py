@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 
 from rawkern._core.dtypes import BOOL, INT32
-from rawkern._core.plan import Scalar, View
+from rawkern._core.plan import Scalar, View, real_views
 from rawkern._core.spec import ArraySpec, Shape, broadcast_strides
 from rawkern._plan.builder import PlanBuilder, cdiv, reads, writes
 from rawkern._plan.elementwise.maps import plan_converted, plan_copy, plan_fill, plan_map
@@ -69,7 +69,7 @@ def plan_pack_firsts(plan: PlanBuilder, x: View, total: View, equal_nan: bool) -
         is_new = ~a.equals(b)  # type: ignore[arg-type]
         return [is_new & (a.equals(a) | b.equals(b)) if equal_nan else is_new]  # type: ignore[arg-type]
 
-    inputs = [part for skip in (0, x.strides[0]) for part in _parts(x.restride(pairs, x.strides, skip=skip))]
+    inputs = real_views(*(x.restride(pairs, x.strides, skip=skip) for skip in (0, x.strides[0])))
     plan_fill(plan, mask.restride((), ()), 1)
     graph = scalar_graph(differs, [it.dtype for it in inputs])
     plan_map(plan, graph, inputs, [mask.restride(pairs, (1,), skip=1)])
@@ -111,12 +111,8 @@ def plan_nonzero(plan: PlanBuilder, mask: View, bits: View, like: ArraySpec, arr
     return indices
 
 
-def _parts(view: View) -> Sequence[View]:
-    return view.parts() if view.dtype.kind == "c" else [view]
-
-
 def _as_bits(view: View) -> list[View]:
-    return [it.as_bits() for it in _parts(view)]
+    return [it.as_bits() for it in real_views(view)]
 
 
 def _launch(

@@ -8,7 +8,7 @@ from typing import Any
 
 from rawkern._core import dtypes
 from rawkern._core.dtypes import DType
-from rawkern._core.plan import View
+from rawkern._core.plan import View, real_views
 from rawkern._core.sizes import least
 from rawkern._core.spec import Shape, broadcast_shapes, broadcast_strides, dense_strides, reduced_shape
 from rawkern._plan.builder import PlanBuilder
@@ -83,7 +83,7 @@ def _reduce(
 ) -> None:
     """`result` is dense, and has `axes` with an extent of 1. A complex one takes no epilogue."""
     shape, is_complex = broadcast_shapes(*(it.shape for it in factors)), result.dtype.kind == "c"
-    inputs = [part for it in factors for part in (it.parts() if it.dtype.kind == "c" else (it,))]
+    inputs = real_views(*factors)
 
     def multiply(values: list[Term]) -> Sequence[Term]:
         given = iter(values)

@@ -14,7 +14,6 @@ from rawkern._api.numpy.random.parameters import (
     draw_shape,
     float_dtype,
     has_marker,
-    is_capturing,
     is_number,
     real,
     shapes_of,
@@ -30,6 +29,7 @@ from rawkern._core.spec import Shape, array_spec
 from rawkern._dispatch import call
 from rawkern._ops.random import DRAW, SAMPLE
 from rawkern._plan.builder import cdiv
+from rawkern._runtime.ordering import is_capturing
 from rawkern._scalar import distributions, laws
 from rawkern._scalar.graph import to_word
 from rawkern._scalar.sampling import Law, marker

@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 
 from rawkern._api.numpy.random.generator import Generator, as_sequence, at_home
-from rawkern._api.numpy.random.parameters import is_capturing
 from rawkern._api.operands import as_operand
 from rawkern._array import Array
 from rawkern._core.dtypes import FLOAT64, INT64, UINT64
 from rawkern._runtime.devices import current_index, device_count, get_device
+from rawkern._runtime.ordering import is_capturing
 from rawkern._scalar.program import active_trace
 from rawkern._scalar.trace import TraceError
 from rawkern.typing import DeviceArray, DTypeLike, Integers, Operand, Seed

@@ -16,7 +16,7 @@ from rawkern._array import Array
 from rawkern._core import dtypes
 from rawkern._core.dtypes import INT32, INT64, DType
 from rawkern._core.spec import Shape, as_shape, broadcast_shapes
-from rawkern._runtime import ordering
+from rawkern._runtime.ordering import is_capturing
 from rawkern._scalar.sampling import marker
 
 MAX_CAPTURED_LIST = 256
@@ -24,10 +24,6 @@ MAX_CAPTURED_LIST = 256
 
 def is_number(value: Any) -> TypeGuard[float]:
     return isinstance(value, int | float | np.generic)
-
-
-def is_capturing() -> bool:
-    return ordering.thread.capture is not None
 
 
 def float_dtype(dtype: Any) -> DType:
