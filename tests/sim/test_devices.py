@@ -64,3 +64,14 @@ def test_a_placed_function_makes_arrays_beside_its_operands():
     make, x = on_operands_gpu(lambda *args, **keywords: rk.empty(1).device), rk.empty(1, device=OTHER)
     assert make(x) == make(2, [[1], (x,)]) == make(np.ones(1), like=x) == OTHER
     assert make(2, [3]) == rk.empty(1).device == rk.Device(0)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.complex64])
+@pytest.mark.parametrize("device", [None, rk.Device(0)])
+def test_an_array_like_one_on_a_device_that_is_not_current(dtype, device):
+    x = rk.asarray([1, 2], dtype, device=OTHER)
+    assert rk.empty_like(x, device=device).device == (device or OTHER)
+    made = [(rk.zeros_like(x, device=device), [0, 0]), (rk.ones_like(x, device=device), [1, 1])]
+    made += [(rk.full_like(x, it, device=device), [1, 2]) for it in (x, [1, 2], list(x))]
+    for found, expected in made:
+        assert (found.device, found.dtype, found.tolist()) == (device or OTHER, dtype, expected)

@@ -42,6 +42,9 @@ def allocate_as(spec: ArraySpec) -> Array:
 
 def _allocate(spec: ArraySpec) -> Array:
     device = get_device(spec.device)
+    if spec.device != current_index():  # memory comes from the current device, whichever stream asks
+        with device.activate():
+            return _allocate(spec)
     buffer = ordering.current_state(device).allocate(spec.high)
     return make_array(spec, buffer, buffer.memory.ptr)
 
