@@ -6,6 +6,11 @@
 #pragma once
 #include "lib/base.cuh"
 
+// Older cards have no clusters, and their kernels get a CLUSTER of 1.
+#if __CUDA_ARCH__ < 900
+#define __cluster_dims__(blocks)
+#endif
+
 constexpr int WARP = 32;
 
 // The value of the thread whose index differs from this one's by the bit `distance`.

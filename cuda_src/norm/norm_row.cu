@@ -13,10 +13,6 @@
 #include "lib/block_reduce.cuh"
 #include "lib/offset_calculator.cuh"
 
-#if __CUDA_ARCH__ < 900
-#define __cluster_dims__(blocks)
-#endif
-
 using Real = compute_type<Element>;
 constexpr int THREADS_PER_ROW = LANES * CLUSTER, SLOTS = THREADS / WARP * CLUSTER;
 

@@ -14,10 +14,6 @@
 #include "lib/row.cuh"
 #include "lib/block_reduce.cuh"
 
-#if __CUDA_ARCH__ < 900
-#define __cluster_dims__(blocks)
-#endif
-
 constexpr int INPUTS = length<Inputs>, ARRAYS = INPUTS + length<Outputs>;
 constexpr int APART = LANES * CLUSTER * WIDTH, SLOTS = THREADS / WARP * CLUSTER;
 using Held = packs_of<Inputs, WIDTH>;

@@ -15,6 +15,7 @@ from rawkern._plan.reduce.launch import without_axes
 from rawkern._plan.reduce.plan import (
     Reduction,
     plan_complex_product,
+    plan_complex_sum,
     plan_masked_reduction,
     plan_reduction,
     recipe_for,
@@ -56,6 +57,7 @@ def _dots(apply: Callable[..., Any], terms: Any, *rest: Any) -> Any:
 
 REDUCE = Op("reduce", plan_reduction, results=_reduced, is_reduction=True)
 MASKED_REDUCE = Op("masked_reduce", plan_masked_reduction, results=_reduced, is_reduction=True)
+COMPLEX_SUM = Op("complex_sum", plan_complex_sum, takes_complex=True)
 COMPLEX_PRODUCT = Op("complex_product", plan_complex_product)
 VECDOT = Op("vecdot", plan_vecdot, decomposition=_sum_of_products)
 DOTS = Op("dots", plan_dots, decomposition=_dots, takes_complex=True)  # when traced, of real numbers only

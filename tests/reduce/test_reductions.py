@@ -91,10 +91,11 @@ def test_lengths_around_each_edge(backend, name, axis):
 
 
 @pytest.mark.parametrize(
-    ("name", "shape", "axis"), [("sum", (70_004,), 0), ("var", (2052, 132), 0), ("argmax", (2, 40_004), 1)]
+    ("name", "shape", "axis"), [("sum", (70_004,), 0), ("var", (2052, 132), 0), ("argmax", (2, 70_004), 1)]
 )
 def test_few_long_results_are_split_over_blocks(backend, name, shape, axis):
-    assert len(check(name, sample(shape), axis)) == 2
+    with posing_as(80):  # which has no clusters
+        assert len(check(name, sample(shape), axis)) == 2
 
 
 @pytest.mark.twins
@@ -306,3 +307,15 @@ def test_a_gibibyte_sums_accurately(backend):
     x, exact = rk.full(2**28, 0.1, rk.float32), float(np.float32(0.1))
     assert float(rk.sum(x)) == pytest.approx(exact * 2**28, rel=16 * eps(rk.float32))
     assert_close(rk.mean(x.reshape(2**14, -1), 0), np.full(2**14, exact), ulps=16)
+
+
+@pytest.mark.twins(count=41003)
+@pytest.mark.parametrize("count", [33000, 41003, 70000])
+def test_a_cluster_reduces_a_middling_row_in_one_launch(backend, count):
+    host = sample((2, count), rk.float32)
+    x = rk.asarray(host)[:, 1:]
+    with posing_as(90), rk.profile() as profile:
+        total, place = x.sum(1), x.argmax(1)
+    assert len(profile.launches) == 2
+    np.testing.assert_allclose(rk.asnumpy(total), host[:, 1:].sum(1, dtype=float), atol=1e-3)
+    assert place.tolist() == host[:, 1:].argmax(1).tolist()

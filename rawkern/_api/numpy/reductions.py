@@ -20,7 +20,8 @@ from rawkern._core.dtypes import ALL, as_dtype, is_float, part_of, refuse_comple
 from rawkern._core.spec import as_axes, as_axis
 from rawkern._dispatch import call
 from rawkern._graph.numbers import fix
-from rawkern._ops.reduce import COMPLEX_PRODUCT, MASKED_REDUCE, REDUCE
+from rawkern._graph.trace import tracing
+from rawkern._ops.reduce import COMPLEX_PRODUCT, COMPLEX_SUM, MASKED_REDUCE, REDUCE
 from rawkern._plan.reduce.plan import (
     EXTREMES,
     MOMENTS,
@@ -54,6 +55,8 @@ def reduce_by(
         if spec.shape and spec.size and spec.dtype.kind != "c":
             found = call(REDUCE, (a,), _usual(name, axis, len(spec.shape), bool(keepdims)))
             return in_c_order(found) if name in EXTREMES else found
+        if spec.shape and spec.size and name in ("sum", "mean") and 0 not in spec.strides and not tracing():
+            return call(COMPLEX_SUM, (a,), _usual(name, axis, len(spec.shape), bool(keepdims)))
     x, target = as_operand(a), as_out(out)
     if axis is not None and x.ndim == 0 and name not in MOMENTS and not isinstance(axis, tuple):
         axis = () if axis in (0, -1) else axis  # NumPy lets these through for a 0-d array

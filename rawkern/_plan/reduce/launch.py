@@ -6,6 +6,7 @@ from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from rawkern._core.device import DeviceInfo
 from rawkern._core.dtypes import COMPLEX128, DType
 from rawkern._core.plan import Scalar, View, Word
 from rawkern._core.sizes import least, most
@@ -32,7 +33,9 @@ POSITIONS = 32  # the most of them on one iteration, as each takes a register
 STATE_BYTES = 64  # the most running state in a thread
 GROUPS_ACROSS = 32  # the neighbouring groups that read one stretch of memory, in a column reduction
 LINE_BYTES = 64  # a shorter run is not worth a group's lanes
-FEW_ITERATIONS = 8  # so many repay combining the lanes, and are too few to split
+FEW_ITERATIONS = 8  # so many repay combining the lanes
+UNSPLIT_ITERATIONS = 16  # so many take about as long as a second launch
+CLUSTER = 8  # the blocks that share a middling row, and so save that launch
 MAX_ITERATIONS = 64  # bounds a chain of roundings
 BLOCKS_PER_SM = 8  # what splitting aims for
 SCRATCH_BYTES = 8 * 2**20
@@ -235,6 +238,7 @@ class _Pass:
             "LOADS": "".join(letters),
             "ROWS": rows,
             "RAGGED": ragged,
+            "CLUSTER": 1,
         }
         return _Tiling("reduce_rows", constants, lanes, THREADS // lanes * rows, lanes * steps * width)
 
@@ -249,10 +253,18 @@ class _Pass:
         return _Tiling("reduce_columns", constants, lanes, THREADS // lanes * width, lanes * steps)
 
 
+def _suits_cluster(job: _Pass, tiling: _Tiling, device: DeviceInfo) -> bool:
+    """Whether the rows are too few to fill the GPU, too long for a block, and short enough for a cluster."""
+    if not device.has_clusters or tiling.constants.get("ROWS") != 1 or tiling.lanes != THREADS:
+        return False
+    is_middling = FEW_ITERATIONS < cdiv(job.count, tiling.iteration) <= CLUSTER * UNSPLIT_ITERATIONS
+    return is_middling and job.results <= 2 * device.sm_count
+
+
 def _share(job: _Pass, tiling: _Tiling, sm_count: int, state_bytes: int) -> int:
     """How many elements of a result one block takes."""
     iterations = cdiv(job.count, tiling.iteration)
-    if iterations <= FEW_ITERATIONS:
+    if iterations <= UNSPLIT_ITERATIONS:
         return most(job.count, 1)
     busy = least(
         sm_count * BLOCKS_PER_SM // cdiv(job.results, tiling.results), cdiv(iterations, FEW_ITERATIONS // 2)
@@ -275,8 +287,13 @@ def _launch(
     state_bytes = next_power_of_two(sum(dtype.itemsize for dtype in fields))
     tile = job.tile_rows if job.runs_along_rows() else job.tile_columns
     tiling = tile(sm_count * THREADS * 4, state_bytes)
-    share = _share(job, tiling, sm_count, state_bytes)
-    splits = most(cdiv(job.count, share), 1)
+    if _suits_cluster(job, tiling, plan.device):
+        cluster, splits = CLUSTER, 1
+        share = cdiv(job.count, cluster * tiling.iteration) * tiling.iteration
+        tiling.constants["CLUSTER"] = cluster
+    else:
+        cluster, share = 1, _share(job, tiling, sm_count, state_bytes)
+        splits = most(cdiv(job.count, share), 1)
     targets = outputs if splits == 1 else allocate_shares(plan, splits, results, fields)
     sources = pointers_to(job.inputs, outputs[0])
     index = index_dtype(job.views.values(), job.count, results * splits)
@@ -305,7 +322,7 @@ def _launch(
             "share": Scalar(share, index),
             "lane_bits": int32(tiling.lanes.bit_length() - 1),
         },
-        grid=(cdiv(results, tiling.results), splits),
+        grid=(cdiv(results, tiling.results) * cluster, splits),
         threads=THREADS,
         work=results * most(job.count, 1),
     )

@@ -55,6 +55,14 @@ def plan_reduction(plan: PlanBuilder, x: View, call: Reduction) -> View:
     return _plan(plan, x, None, call)
 
 
+def plan_complex_sum(plan: PlanBuilder, z: View, call: Reduction) -> View:
+    """A sum or a mean of complex numbers. Their two parts are one more axis, which is kept."""
+    real = z.parts()[0]
+    found = _plan(plan, real.restride((*z.shape, 2), (*real.strides, 1)), None, call)
+    assert found.strides[-1] == 1
+    return found.restride(found.shape[:-1], tuple(it // 2 for it in found.strides[:-1]), dtype=z.dtype)
+
+
 def plan_masked_reduction(plan: PlanBuilder, x: View, where: View, call: Reduction) -> View:
     return _plan(plan, x, where, call)
 
