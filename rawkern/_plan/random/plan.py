@@ -14,6 +14,7 @@ from rawkern._scalar.sampling import Law, sampler
 
 THREADS, DRAWS = 256, 8
 SAMPLER_THREADS = 128  # few, as a block lasts until its unluckiest thread is done
+SAMPLES = 16  # for each thread of a large draw, so that its luck evens out
 TRIALS = 1000  # every law accepts over a fifth of its trials, so a good parameter never runs out of them
 
 
@@ -90,6 +91,7 @@ def _sample(
     strides = [broadcast_strides(view.spec, shape) for view in (*inputs, out)]
     axes = merge(axes_of(shape, strides, reversed(range(len(shape)))), len(strides))
     index = index_dtype([*inputs, out], count)
+    each = SAMPLES if count >= 16 * plan.device.sm_count * SAMPLER_THREADS * SAMPLES else 1
     plan.launch(
         "random_sampler",
         {
@@ -101,6 +103,7 @@ def _sample(
             "Index": index,
             "RANK": len(axes),
             "THREADS": SAMPLER_THREADS,
+            "EACH": each,
             "BLOCKS": cdiv(found.words, 2),
             "TRIALS": TRIALS,
             "LOADS": "v" * len(inputs),
@@ -113,7 +116,7 @@ def _sample(
             "offset_calc": offset_calculator(axes, index),
             "count": Scalar(count, index),
         },
-        grid=cdiv(count, SAMPLER_THREADS),
+        grid=cdiv(count, SAMPLER_THREADS * each),
         threads=SAMPLER_THREADS,
         work=count,
     )
