@@ -99,6 +99,7 @@ CASES = {
         lambda x: x.T.copy(), "map_tiled", [((136, 200), F32)], (LOADS, STORES, "STS", "LDS"), ulps=0
     ),
     "row sums": same(lambda x: x.sum(1), "reduce_rows", [((9, 4100), F32)], (LOADS, "SHFL"), ulps=8),
+    "sums by a cluster": same(lambda x: x.sum(1), "reduce_rows", [((2, 41003), F32)], (LOADS,), ulps=16),
     "row argmax": same(lambda x: x.argmax(1), "reduce_rows", [((9, 4100), F32)], (LOADS,), ulps=0),
     "column variances": same(lambda x: x.var(0), "reduce_columns", [((700, 260), F32)], (LOADS,), ulps=8),
     "running sums": Case(
@@ -172,6 +173,9 @@ CASES = {
         "interpolate",
         [((9, 50), rk.float64), ((20,), rk.float64)],
         ("LDG", "DADD"),
+    ),
+    "filter": same(
+        lambda x, taps: np.convolve(x, taps), "fir", [((2000,), F32), ((30,), F32)], ("LDS", "FFMA"), ulps=8
     ),
     "float32 matmul": same(
         lambda a, b: a @ b,

@@ -24,8 +24,9 @@ from rawkern._api.transforms.operation import pick, scalar_function
 from rawkern._array import Array
 from rawkern._core import dtypes
 from rawkern._core.dtypes import BOOL, FLOAT64
-from rawkern._core.spec import as_axes, as_axis
+from rawkern._core.spec import array_spec, as_axes, as_axis
 from rawkern._dispatch import call
+from rawkern._ops.conv import FIR
 from rawkern._ops.index import INTERPOLATE
 from rawkern.typing import ArrayLike, Axes, Operand, Real
 
@@ -199,6 +200,10 @@ def _overlapping_sums(windows: Any, is_inside: Any, taps: Any) -> Any:
 
 def _slide(signal: Array, taps: Array, before: int, after: int) -> Array:
     """Sum the products of `taps` with each window of `signal`, which has some padding at its ends."""
+    dtype, count = dtypes.result_type(signal.dtype, taps.dtype), signal.size + before + after - taps.size + 1
+    if dtype.kind not in "bc" and count >= taps.size:  # with fewer results, a reduction has more threads
+        like = array_spec((count,), dtype, device=signal._spec.device)
+        return call(FIR, (signal, taps), like, "before" if before > after else "after")
     if not (before or after):
         return vecdot(taps.conj(), sliding_window_view(signal, taps.size))
     padded = (pad(it, (before, after)) for it in (signal, ones_like(signal, BOOL)))
