@@ -14,6 +14,9 @@ constexpr double LOG_ROOT_TWO_PI = 0.9189385332046728;
 constexpr double STIRLING_START = 10;  // from here on, seven terms of Stirling's series are enough
 constexpr int MAX_FRACTION_STEPS = 20000, MAX_NEWTON_STEPS = 60;
 
+DEVICE double bessel_i0(double x) { return cyl_bessel_i0(x); }
+DEVICE double bessel_i1(double x) { return cyl_bessel_i1(x); }
+
 // ---- The gamma and beta functions ----
 
 // (S(u) - S(v)) / (u - v), without the subtraction. S is Stirling's series u/12 - u^3/360 + ..., in u = 1/x.

@@ -36,6 +36,7 @@ LIBM_SPECIAL = (
 )
 # The float64 functions of `lib/special`, with their numbers of operands.
 ITERATIONS = {"log_beta": 2, "choose": 2, "log_incomplete_beta": 5, "student_quantile": 2}
+ITERATIONS |= {"bessel_i0": 1, "bessel_i1": 1}  # which branch, and so work out one approximation of two
 
 # Integer arithmetic is unsigned and at least 32 bits wide, where both languages wrap around alike.
 PRIMITIVES: dict[str, Primitive] = {

@@ -274,7 +274,9 @@ def _i_series(order: int, count: int) -> list[float]:
 
 
 def _bessel_i(order: int, x: Term, *, scaled: bool) -> Term:
-    """The power series up to 20, whose terms are all positive, and Hankel's expansion from there on."""
+    """Scaled, it is the power series up to 20, whose terms are all positive, and then Hankel's expansion."""
+    if not scaled:
+        return (abs(x) < inf).select(x.apply(f"bessel_i{order}"), math.nan)
     size = abs(x)
     near = (x * x * 0.25).polynomial(_i_series(order, 36))
     near = near * size * 0.5 if order else near
@@ -282,10 +284,7 @@ def _bessel_i(order: int, x: Term, *, scaled: bool) -> Term:
     for k in range(1, 26):
         hankel.append(hankel[-1] * ((2 * k - 1) ** 2 - 4 * order) / (8 * k))
     far = _inverse(size).polynomial(hankel) * size.apply("rsqrt")
-    if scaled:
-        result = (size < 20).select(near * _exp(-size), far)
-    else:  # exp(x) alone would overflow before the result does
-        result = (size < 20).select(near, far * _exp(size * 0.5) * _exp(size * 0.5))
+    result = (size < 20).select(near * _exp(-size), far)
     return result.apply("copysign", x) if order else result
 
 

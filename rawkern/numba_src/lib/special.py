@@ -9,6 +9,7 @@ from numba import cuda
 from numba.cuda.libdevice import exp, expm1, fabs, fma, fmax, fmin, lgamma, log, log1p, normcdfinv
 
 from rawkern.numba_src.lib.base import device
+from rawkern.numba_src.lib.llvm.libdevice import of_float64
 
 # The compiler may keep one copy for a whole kernel, however far that is unrolled.
 called = cuda.jit(device=True)
@@ -18,6 +19,8 @@ TINY, LARGEST = 1e-300, 1.7976931348623157e308
 LOG_ROOT_TWO_PI = 0.9189385332046728
 STIRLING_START = 10.0  # from here on, seven terms of Stirling's series are enough
 MAX_FRACTION_STEPS, MAX_NEWTON_STEPS = 20000, 60
+
+bessel_i0, bessel_i1 = of_float64("cyl_bessel_i0"), of_float64("cyl_bessel_i1")
 
 # ---- The gamma and beta functions ----
 
