@@ -183,6 +183,8 @@ class _Printer:
                 f"start{at}": self.device.launch_with_pdl if launch.pdl else self.device.launch_kernel,
             }
             values = [self._argument(f"{at}_{k}", argument) for k, argument in enumerate(launcher.varying)]
+            if len(values) > 16 and values[1:] == [f"words[{k}]" for k in range(len(values) - 1)]:
+                values[1:] = [f"*words[:{len(values) - 1}]"]  # a table, as in a long join
             if launcher.sizes:
                 values.append(self._value(f"sizes{at}", launcher.pack_sizes, *launcher.sizes))
             block = launch.block or (launch.threads, 1, 1)

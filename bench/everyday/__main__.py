@@ -89,7 +89,7 @@ def measure(draw: Draw, torch: Any) -> tuple[str, dict[str, float]]:
         turn = functools.partial(_seconds, call, backend=name if name in BACKENDS else "cuda")
         try:
             turn(1)
-        except NotImplementedError:  # PyTorch lacks some calls for some dtypes
+        except NotImplementedError:  # the peers lack some calls for some dtypes and layouts
             continue
         turns[name] = functools.partial(turn, min(int(TURN_SECONDS / turn(1)) + 1, MOST_CALLS))
     rounds = [{name: turn() for name, turn in turns.items()} for _ in range(ROUNDS)]
@@ -120,7 +120,8 @@ def main(seed: int = 1, count: int = 300, worst: int = 30) -> None:
         import torch  # here, so that the workers are spared it
 
         faults = list(checks)
-    report([measure(draw, torch) for draw, fault in zip(drawn, faults, strict=True) if not fault], worst)
+    measured = (measure(draw, torch) for draw, fault in zip(drawn, faults, strict=True) if not fault)
+    report([it for it in measured if it[1].keys() - BACKENDS], worst)  # those that some peer can run
     for draw, fault in zip(drawn, faults, strict=True):
         if fault:
             print(f"{draw.describe(draw.operands())}: {fault}")

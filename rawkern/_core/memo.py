@@ -1,6 +1,5 @@
 """Bounded caches of prepared calls."""
 
-import itertools
 import threading
 from typing import Any
 from weakref import WeakValueDictionary
@@ -17,12 +16,11 @@ class Memo(dict[Any, Any]):
         _all[id(self)] = self
 
     def keep(self, key: Any, value: Any) -> Any:
-        with lock:
-            if len(self) >= self.limit:
-                # One at a time would be slow, as finding the oldest steps over all that were dropped before.
-                for old in list(itertools.islice(self, self.limit // 8 + 1)):
-                    del self[old]
-            self[key] = value
+        if len(self) >= self.limit:
+            # One at a time would be slow, as finding the oldest steps over all that were dropped before.
+            for old in list(self)[: self.limit // 8 + 1]:
+                self.pop(old, None)
+        self[key] = value
         return value
 
 

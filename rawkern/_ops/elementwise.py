@@ -12,6 +12,7 @@ from rawkern._core.plan import View
 from rawkern._core.spec import ArraySpec, broadcast_strides
 from rawkern._ops.op import Kind, Op, dense_like
 from rawkern._plan.builder import PlanBuilder
+from rawkern._plan.elementwise.bits import plan_pack_bits
 from rawkern._plan.elementwise.formula import plan_formula
 from rawkern._plan.elementwise.maps import plan_converted, plan_copy, plan_set_bits
 from rawkern._plan.elementwise.positional import plan_dropout, plan_rope
@@ -57,11 +58,11 @@ SPECIAL = {
     for name, formula in special.FORMULAS.items()
 }
 ISCLOSE = Op("isclose", formula=functions.isclose)
-EQUAL_OR_NAN = Op("equal_or_nan", formula=lambda a, b: np.equal(a, b) | (np.isnan(a) & np.isnan(b)))
 NAN_WHERE_NAN = Op("nan_where_nan", formula=lambda a, b: functions.where(np.isnan(a), math.nan, b))
 RELU, SIGMOID = Op("relu", formula=functions.relu), Op("sigmoid", formula=functions.sigmoid)
 SILU, GELU = Op("silu", formula=functions.silu), Op("gelu", formula=functions.gelu)
 GELU_TANH = Op("gelu_tanh", formula=functions.gelu_tanh)
+PACK_BITS = Op("pack_bits", plan_pack_bits)
 DROPOUT, ROPE = Op("dropout", plan_dropout), Op("rope", plan_rope)
 
 

@@ -7,6 +7,7 @@ from rawkern._plan.index.interpolation import plan_interpolate
 from rawkern._plan.index.join import plan_concatenate, plan_join_words, plan_stack
 from rawkern._plan.index.masks import (
     plan_compress,
+    plan_compress_into,
     plan_expand,
     plan_fill_where,
     plan_nonzero,
@@ -31,7 +32,7 @@ SCATTER = Op("scatter", plan_scatter, writes=(0,), takes_complex=True)
 SCATTER_ADD = Op("scatter_add", plan_scatter_add, writes=(0,), takes_complex=True)
 SCATTER_WORD = Op("scatter_word", plan_scatter_word, writes=(0,))
 SCATTER_ADD_WORD = Op("scatter_add_word", plan_scatter_add_word, writes=(0,))
-EQUAL_BINS = Op("equal_bins", plan_equal_bins, writes=(0,))
+EQUAL_BINS = Op("equal_bins", plan_equal_bins)
 INTERPOLATE = Op("interpolate", plan_interpolate)
 HISTOGRAM = Op("histogram", plan_histogram, writes=(0,))
 HIGHEST = Op("highest", plan_highest, writes=(1,))
@@ -39,6 +40,7 @@ PACK_MASK = Op("pack_mask", plan_pack_mask, writes=(1,), takes_complex=True)
 PACK_FIRSTS = Op("pack_firsts", plan_pack_firsts, writes=(1,), takes_complex=True)
 FILL_WHERE = Op("fill_where", plan_fill_where, writes=(0,))
 COMPRESS = Op("compress", plan_compress, takes_complex=True)
+COMPRESS_INTO = Op("compress_into", plan_compress_into, writes=(0,), takes_complex=True)
 EXPAND = Op("expand", plan_expand, writes=(0,), takes_complex=True)
 NONZERO = Op("nonzero", plan_nonzero, takes_complex=True)
 SEARCH = Op("search", plan_search)

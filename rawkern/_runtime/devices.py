@@ -59,7 +59,7 @@ def device_count() -> int:
 
 
 def has_several() -> bool:
-    return _platform().device_count() > 1
+    return (_choose() if _devices else _platform()).device_count() > 1
 
 
 def current_index() -> int:
@@ -69,6 +69,7 @@ def current_index() -> int:
 
 def get_device(index: int | None = None) -> Device:
     """A device by its index, or CuPy's current one."""
-    current = _platform().current_index()  # always, as this is what raises after a fork
+    # Always asked, as this is what raises after a fork.
+    current = (_choose() if _devices else _platform()).current_index()
     index = current if index is None else index
     return _devices.get(index) or _devices.setdefault(index, _platform().open(index))

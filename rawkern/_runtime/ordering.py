@@ -183,8 +183,11 @@ def wait_for(shared: Shared, states: list[StreamState], wait: Callable[[], None]
         for state in states:
             state.epoch += 1
         epochs = [state.epoch for state in states]
-    with shared.device.activate():  # the null stream is that of the current GPU
+    if shared.device.current_stream() is not None:
         wait()
+    else:
+        with shared.device.activate():  # the null stream is that of the current GPU
+            wait()
     for state, epoch in zip(states, epochs, strict=True):
         state._finished_epoch = epoch
     release_retired(shared)

@@ -151,7 +151,7 @@ MORE_FUNCTIONS = {
         ("intersect1d", "setdiff1d", "setxor1d", "union1d"), "k, [3, 1, 8]; g, g[0]; k, d; k, at[:0]"
     ),
     # Bits and vectors
-    "packbits": "k; n, 1, 'little'; x > 0, -1; x",
+    "packbits": "k; k[:8]; n.astype('u1').repeat(8, 1), 1; n, 1, 'little'; x > 0, -1; x",
     "unpackbits": "k.astype('u1'); n.astype('u1'), 1, 5, 'little'; at.astype('u1'), None, -3; at.astype('u1'), 0, 19; k",
     "cross": "x[..., :3], v[:3]; g[:3], g[1:], axis=0; k[:3], k[3:6]; x, m[:3, 0], 1, axisc=0; v, v",
     "inner": "v, v; x, m; v, 2; v, d",

@@ -39,7 +39,14 @@ def getitem(x: Array, index: Any) -> Array:
     if type(_trace()) is GraphTrace:
         return view(SLICE, x, *[_bounds(it) if type(it) is slice else it for it in entries])
     spec, part = x._spec, _new(Array)
-    shape, strides, offset = slicing(spec, entries)
+    if type(index) is int and spec.shape and 0 <= index < spec.shape[0] and spec.size:  # the commonest
+        shape, strides, offset = (
+            spec.shape[1:],
+            spec.strides[1:],
+            index * spec.strides[0] * spec.dtype.itemsize,
+        )
+    else:
+        shape, strides, offset = slicing(spec, entries)
     part._buffer = x._buffer
     part._address = address = x._address + offset
     align = _ALIGNMENTS[address % VECTOR_BYTES]

@@ -12,14 +12,16 @@ from rawkern._api.numpy.elementwise import in_c_order
 from rawkern._api.numpy.views import at_least, moveaxis, reshape
 from rawkern._api.operands import as_operand
 from rawkern._array import Array
-from rawkern._core.dtypes import BOOL, UINT8
+from rawkern._core.dtypes import UINT8
+from rawkern._dispatch import call
+from rawkern._ops.elementwise import PACK_BITS
 from rawkern.typing import Operand
 
 
-def _shifts(bitorder: str) -> Array:
+def _checked(bitorder: str) -> str:
     if bitorder not in ("big", "little"):
         raise ValueError(f"bitorder must be 'big' or 'little', not {bitorder!r}")
-    return arange(8, dtype=UINT8)[:: -1 if bitorder == "big" else 1]
+    return bitorder
 
 
 def _lines(x: Array, axis: Any) -> Array:
@@ -36,7 +38,6 @@ def _of_length(lines: Array, length: int) -> Array:
     )
 
 
-@on_operands_gpu
 def packbits(a: Operand, /, axis: int | None = None, bitorder: Literal["big", "little"] = "big") -> Array:
     """Make a byte of every eight elements, with a bit for each that is not zero.
 
@@ -48,10 +49,9 @@ def packbits(a: Operand, /, axis: int | None = None, bitorder: Literal["big", "l
     x = as_operand(a)
     if x.dtype.kind not in "biu":
         raise TypeError(f"packbits takes booleans or integers, not {x.dtype}")
-    lines, shifts = _lines(x, axis).astype(BOOL, copy=False), _shifts(bitorder)
-    count = -(-lines.shape[-1] // 8)
-    octets = reshape(_of_length(lines, 8 * count), (*lines.shape[:-1], count, 8))
-    return in_c_order(moveaxis((octets << shifts).sum(-1, UINT8), -1, axis or 0))
+    lines = _lines(x, axis)
+    packed = call(PACK_BITS, (lines,), _checked(bitorder), words=lines.shape[-1:])
+    return packed if axis is None else in_c_order(moveaxis(packed, -1, axis))
 
 
 @on_operands_gpu
@@ -78,5 +78,6 @@ def unpackbits(
     length = total if count is None else operator.index(count) + total * (count < 0)
     if length < 0:
         raise ValueError(f"cannot drop {total - length} of {total} bits")
-    bits = reshape(lines[..., None] >> _shifts(bitorder) & 1, (*lines.shape[:-1], total))
+    shifts = arange(8, dtype=UINT8)[:: -1 if _checked(bitorder) == "big" else 1]
+    bits = reshape(lines[..., None] >> shifts & 1, (*lines.shape[:-1], total))
     return in_c_order(moveaxis(_of_length(bits, length), -1, axis or 0))

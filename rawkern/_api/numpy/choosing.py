@@ -7,6 +7,8 @@ import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import numpy as np
+
 from rawkern._api.interop.copying import copyto
 from rawkern._api.interop.placement import on_operands_gpu
 from rawkern._api.numpy.building import resize
@@ -14,8 +16,9 @@ from rawkern._api.numpy.concatenation import stack
 from rawkern._api.numpy.creation import as_arrays, asarray, empty, zeros_like
 from rawkern._api.numpy.elementwise import in_c_order, result_type, where
 from rawkern._api.numpy.gathers import check_mode, take
+from rawkern._api.numpy.masks import holds_anywhere
 from rawkern._api.numpy.searching import count_nonzero, flatnonzero, nonzero, searchsorted
-from rawkern._api.numpy.views import broadcast_to, reshape
+from rawkern._api.numpy.views import broadcast_to, part_along, reshape
 from rawkern._api.operands import as_operand, as_target, as_weak_operand, shape_of, stored_in
 from rawkern._array import Array
 from rawkern._core import dtypes
@@ -34,7 +37,8 @@ def select(condlist: Sequence[Operand], choicelist: Sequence[Operand], default: 
         )
     if any(it.dtype != BOOL for it in conditions):
         raise TypeError(f"conditions must be boolean, not {' '.join(str(it.dtype) for it in conditions)}")
-    found = asarray(found, result_type(found, *choices))
+    dtype = result_type(found, *choices)
+    found = np.asarray(found, dtype)[()] if type(found) in (bool, int, float) else asarray(found, dtype)
     for condition, choice in zip(conditions[::-1], choices[::-1], strict=True):
         found = where(condition, choice, found)
     return in_c_order(found)
@@ -165,9 +169,10 @@ def digitize(x: Operand, bins: ArrayLike, right: bool = False) -> Array:
     if edges.ndim != 1:
         raise ValueError(f"bins must be a vector, not of shape {edges.shape}")
     side: Any = "left" if right else "right"
-    if not (edges[1:] < edges[:-1]).any():
+    later, earlier = part_along(edges, 0, slice(1, None)), part_along(edges, 0, slice(-1))
+    if not holds_anywhere(later < earlier):
         return searchsorted(edges, values, side)
-    if (edges[1:] > edges[:-1]).any():
+    if holds_anywhere(later > earlier):
         raise ValueError("bins must be monotonically increasing or decreasing")
     return edges.size - searchsorted(edges[::-1], values, side)
 

@@ -67,6 +67,9 @@ def isneginf(x: Operand, out: DeviceArray | None = None) -> Array:
     return _is_infinity(x, -np.inf, out)
 
 
+_LARGEST = {it: float(ml_dtypes.finfo(it).max) for it in dtypes.ALL if dtypes.is_float(it)}
+
+
 @scalar_function
 def _replace_specials(x: Any, nan: Any, high: Any, low: Any) -> Any:
     found = pick(np.isnan(x), nan, pick(np.isinf(x), pick(x > 0, high, low), x))
@@ -88,8 +91,10 @@ def nan_to_num(
     real = dtypes.part_of(z.dtype)
     if not dtypes.is_float(real):
         return z.copy("K") if copy else z
-    largest = float(ml_dtypes.finfo(real).max)
+    largest = _LARGEST[real]
     given = nan, largest if posinf is None else posinf, -largest if neginf is None else neginf
+    if type(nan) is float and nan == 0 and posinf is neginf is None and real is z.dtype:  # the usual call
+        return _replace_specials(z, *given, out=None if copy else z)
     numbers = [real.type(it) if isinstance(it, int | float) else it for it in given]
     if z.dtype.kind != "c":
         return _replace_specials(z, *numbers, out=None if copy else z)

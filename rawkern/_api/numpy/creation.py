@@ -36,11 +36,11 @@ from rawkern._core.spec import (
 )
 from rawkern._dispatch import call
 from rawkern._graph.numbers import NUMBERS, HostNumber
-from rawkern._graph.trace import tracing
 from rawkern._ops.creation import EYE, FULL, GENERATE
 from rawkern._plan.layout import memory_order
 from rawkern._scalar import functions
 from rawkern._scalar.graph import to_word
+from rawkern._scalar.program import active_trace
 from rawkern._scalar.tracer import Traced
 from rawkern.typing import ArrayLike, DeviceArray, DTypeLike, Integers, Order, OrderOrKeep, Real
 
@@ -222,7 +222,7 @@ def _filled(x: Array, value: Any) -> Array:
 
 
 def _full_of(like: ArraySpec, value: Any) -> Array:
-    if isinstance(value, NUMBERS) and like.dtype.kind != "c" and not tracing():
+    if isinstance(value, NUMBERS) and like.dtype.kind != "c" and not active_trace.get():
         return call(FULL, (), like, words=(bits_of(value, like.dtype),))
     return _filled(allocate_as(like), value)
 
@@ -286,7 +286,7 @@ def zeros(
     """
     if device is not None:
         return made_on(device, zeros, shape, dtype, order)
-    return _full(shape, 0, dtype, order)
+    return _full_of(_new_spec(shape, dtype, order), 0)
 
 
 def ones(
@@ -328,6 +328,8 @@ def empty_like(
 
 
 def _spec_like(x: Any, dtype: Any, order: OrderOrKeep, shape: Any) -> ArraySpec:
+    if type(x) is Array and dtype is shape is None and order == "K":
+        return _laid_out_like(spec := x._spec, spec.shape, spec.dtype, order)
     x = as_operand(x)
     spec, order = x._spec, elementwise.c_or_f(x) if order == "A" else order
     extents = spec.shape if shape is None else as_shape(shape)

@@ -2,18 +2,19 @@
 
 from __future__ import annotations
 
+import functools
 import math
 import operator
 from collections.abc import Sequence
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
 from rawkern._api.interop.files import on_host
 from rawkern._api.interop.placement import on_operands_gpu
-from rawkern._api.interop.transfer import asnumpy
+from rawkern._api.interop.transfer import asnumpy, new_spec
 from rawkern._api.numpy.complex_parts import joined
-from rawkern._api.numpy.creation import as_arrays, asarray, zeros
+from rawkern._api.numpy.creation import as_arrays, asarray
 from rawkern._api.numpy.elementwise import result_type
 from rawkern._api.numpy.masks import refuse_traced_shape
 from rawkern._api.numpy.quantiles import percentile
@@ -23,7 +24,7 @@ from rawkern._api.operands import as_operand, shape_of
 from rawkern._api.transforms.operation import pick, scalar_function
 from rawkern._array import Array
 from rawkern._core import dtypes
-from rawkern._core.dtypes import BOOL, FLOAT32, FLOAT64, INT64, UINT8
+from rawkern._core.dtypes import BOOL, FLOAT32, FLOAT64, UINT8, DType
 from rawkern._dispatch import call
 from rawkern._ops.index import EQUAL_BINS
 from rawkern._scalar.graph import to_word
@@ -54,9 +55,14 @@ def _bin_width(rule: str, x: Array) -> float:
     return width if rule == "fd" else min(max(width, spread / counts["sqrt"] / 2), spread / counts["sturges"])
 
 
+def _empty_of(dtype: DType) -> np.ndarray:
+    """What stands for the elements when NumPy works out the edges."""
+    return np.empty(0, UINT8 if dtype == BOOL else np.float32 if dtype == dtypes.BFLOAT16 else dtype)
+
+
 def _edges(x: Array, bins: Any, limits: Any, is_weighted: bool = False) -> np.ndarray:
     dtypes.refuse_complex("a histogram", [x.dtype])
-    like = np.empty(0, UINT8 if x.dtype == BOOL else np.float32 if x.dtype == dtypes.BFLOAT16 else x.dtype)
+    like = _empty_of(x.dtype)
     if not isinstance(bins, str) and shape_of(bins):
         return np.histogram_bin_edges(like, on_host(bins))
     if limits is not None:
@@ -95,6 +101,15 @@ def _count(columns: Sequence[Array], edges: Sequence[Array], weights: Array | No
     return reshape(totals, shape)[(slice(1, -1),) * len(shape)]
 
 
+class _EqualBins(NamedTuple):
+    """What `plan_equal_bins` takes."""
+
+    edges: int
+    dtype: DType
+    working: DType
+    words: list[int]
+
+
 def _as_formula(edges: np.ndarray, ends: Any, dtype: Any) -> list[Any] | None:
     """The numbers for `plan_equal_bins`, if in `dtype` they give these very edges and guess bins closely."""
     places, (first, last) = np.arange(len(edges), dtype=dtype), map(dtype.type, ends)
@@ -106,26 +121,39 @@ def _as_formula(edges: np.ndarray, ends: Any, dtype: Any) -> list[Any] | None:
     return [first, edges[-1], step, 1 / step, places[-2]] if is_exact and is_close else None
 
 
-def _count_in_one_pass(x: Array, edges: np.ndarray, limits: Any, weights: Array | None) -> Array | None:
-    """Equal bins need no search."""
-    candidates = [
-        it for it in (FLOAT32, FLOAT64) if np.can_cast(dtypes.compute_dtype(result_type(x, edges)), it)
-    ]
-    if (
-        not x.size
-        or not 1 < len(edges) <= _MAX_EQUAL_EDGES
-        or (weights is not None and weights.dtype.kind == "c")
-    ):
+def _equal_bins(dtype: DType, edges: np.ndarray, limits: Any) -> _EqualBins | None:
+    """The formula of these edges, for elements of `dtype`, if they are equally spaced and not too many."""
+    if not 1 < len(edges) <= _MAX_EQUAL_EDGES or edges.dtype.kind != "f":
         return None
-    for dtype in candidates if edges.dtype.kind == "f" else ():
-        if numbers := _as_formula(
-            edges, edges[[0, -1]] if limits is None else list(map(float, limits)), dtype
-        ):
-            totals = zeros(len(edges) - 1, INT64 if weights is None else FLOAT64)
-            operands = (totals, x) if weights is None else (totals, x, weights)
-            call(EQUAL_BINS, operands, dtype, edges.dtype, words=[to_word(it, dtype) for it in numbers])
-            return totals
+    ends = edges[[0, -1]] if limits is None else list(map(float, limits))
+    for working in (FLOAT32, FLOAT64):
+        is_wide = np.can_cast(dtypes.compute_dtype(result_type(dtype, edges)), working)
+        if is_wide and (numbers := _as_formula(edges, ends, working)):
+            return _EqualBins(len(edges), edges.dtype, working, [to_word(it, working) for it in numbers])
     return None
+
+
+@functools.lru_cache(maxsize=64, typed=True)
+def _equal_bins_between(dtype: DType, bins: int, low: float, high: float) -> _EqualBins | None:
+    """The usual call. NumPy takes longer over its edges than the device does over millions of elements."""
+    return _equal_bins(dtype, np.histogram_bin_edges(_empty_of(dtype), bins, (low, high)), (low, high))
+
+
+def _totals_and_edges(x: Array, bins: Any, limits: Any, weights: Array | None) -> tuple[Array, Array]:
+    """Equal bins need no search, and take one pass."""
+    may_be_equal = x.size and x.dtype.kind != "c" and (weights is None or weights.dtype.kind != "c")
+    equal = None
+    if may_be_equal and type(bins) is int and type(limits) in (tuple, list):
+        is_usual = len(limits) == 2 and {int, float}.issuperset(map(type, limits))
+        equal = _equal_bins_between(x.dtype, bins, *limits) if is_usual else None
+    if equal is None:
+        planned = _edges(x, bins, limits, weights is not None)
+        equal = _equal_bins(x.dtype, planned, limits) if may_be_equal else None
+        if equal is None:
+            edges = asarray(planned)
+            return _count([x], [edges], weights), edges
+    like = new_spec((equal.edges,), equal.dtype)
+    return call(EQUAL_BINS, (x,) if weights is None else (x, weights), like, equal.working, words=equal.words)
 
 
 def _weights_for(weights: Any, shape: tuple[int, ...]) -> Array | None:
@@ -174,12 +202,10 @@ def histogram(
     x = as_operand(a)
     given, flat = _weights_for(weights, x.shape), reshape(x, -1)
     refuse_traced_shape()
-    planned = _edges(flat, bins, range, given is not None)
-    edges, counts = asarray(planned), _count_in_one_pass(flat, planned, range, given)
-    counts = _count([flat], [edges], given) if counts is None else counts
-    return _density(counts, [edges]) if density else counts.astype(
-        (counts if given is None else given).dtype
-    ), edges
+    totals, edges = _totals_and_edges(flat, bins, range, given)
+    if density:
+        return _density(totals, [edges]), edges
+    return totals if given is None else totals.astype(given.dtype, copy=False), edges
 
 
 @on_operands_gpu

@@ -136,7 +136,7 @@ def getitem(x: Array, index: Any) -> Array:
         picks = _select_plainly(x, entries)
         return gather(picks) if picks else _get_by_arrays(x, entries)
     view = assignment.getitem(x, index)
-    if not view._spec.shape and x._spec.shape and ... not in _entries(index):
+    if not view._spec.shape and x._spec.shape and (type(index) is int or ... not in _entries(index)):
         view._taken = swaps.now()
     return view
 

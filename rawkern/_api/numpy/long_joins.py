@@ -57,13 +57,12 @@ def join_many(parts: Sequence[Array], axis: int, dtype: DType | None, stacks: bo
         for share, run, target, start, words in join.tables:
             group = parts[share]
             with state.lock:
-                for x in group:
-                    if x._buffer.sole is not state:
+                addresses = [x._address for x in group if x._buffer.sole is state]
+                if len(addresses) < len(group):  # another stream has used some
+                    addresses = [x._address for x in group]
+                    for x in group:
                         state.read(x._buffer)
-                run(
-                    make_array(target, whole._buffer, whole._address + start),
-                    [x._address for x in group] + words,
-                )
+                run(make_array(target, whole._buffer, whole._address + start), addresses + words)
     return whole
 
 

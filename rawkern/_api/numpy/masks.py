@@ -15,7 +15,16 @@ from rawkern._core.dtypes import INT64
 from rawkern._core.spec import broadcast_strides
 from rawkern._dispatch import call
 from rawkern._graph.trace import refuse_in_trace, tracing
-from rawkern._ops.index import COMPRESS, EXPAND, FILL_WHERE, NONZERO, PACK_FIRSTS, PACK_MASK
+from rawkern._ops.index import (
+    COMPRESS,
+    COMPRESS_INTO,
+    EXPAND,
+    FILL_WHERE,
+    HIGHEST,
+    NONZERO,
+    PACK_FIRSTS,
+    PACK_MASK,
+)
 
 _COUNTING = "reading an array on the host, as counting a mask does,"
 
@@ -35,6 +44,13 @@ def pack(mask: Array) -> Packed:
     """Mark the elements that are not zero."""
     refuse_traced_shape()
     return Packed(*call_and_wait(_COUNTING, PACK_MASK, (mask,))) if mask._spec.size else Packed(mask, 0)
+
+
+def holds_anywhere(mask: Array) -> bool:
+    """`bool(mask.any())`, with no copy to the host."""
+    if tracing() or not mask._spec.size:
+        return bool(mask.any())
+    return bool(call_and_wait("reading an array on the host", HIGHEST, (mask,))[1])
 
 
 def pack_firsts(x: Array, equal_nan: bool) -> tuple[Array, Packed]:
@@ -57,6 +73,12 @@ def compress(x: Array, packed: Packed) -> Array:
     if not packed.total:
         return allocate((0,), x.dtype)
     return call(COMPRESS, (x, packed.bits), new_spec((packed.total,), x.dtype))
+
+
+def compress_into(items: Array, x: Array, packed: Packed) -> None:
+    """`items[:] = x[mask]`, for a dense vector of that length and dtype."""
+    if packed.total:
+        call(COMPRESS_INTO, (items, x, packed.bits))
 
 
 def expand(x: Array, packed: Packed, value: Any) -> None:

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from typing import Any
 
-from rawkern._api.numpy.concatenation import concatenate
-from rawkern._api.numpy.creation import as_arrays
+from rawkern._api.numpy import masks
+from rawkern._api.numpy.creation import as_arrays, empty_like
 from rawkern._api.numpy.elementwise import where
 from rawkern._api.numpy.gathers import take_along_axis
 from rawkern._api.numpy.selection import can_select, middle
 from rawkern._api.numpy.sorting import argsort, sort
 from rawkern._api.operands import as_operand
+from rawkern._api.transforms.operation import scalar_function
 from rawkern._array import Array
 from rawkern._core.dtypes import COMPLEX64
 from rawkern._core.spec import as_axis, as_integers
@@ -56,6 +57,9 @@ def _checked(a: Any, kth: Any, axis: Any, kind: str) -> Array:
     return x
 
 
+_neither = scalar_function(lambda a, b: ~(a | b))
+
+
 def partition(
     a: Operand, kth: Integers, axis: int | None = -1, kind: str = "introselect", order: None = None
 ) -> Array:
@@ -72,7 +76,15 @@ def partition(
     if x.ndim == len(places) == 1 and order is None and can_select(x):
         place = places[0] % x.size
         if found := middle(x, place, place + 1):
-            return concatenate([x[found.is_before], found.values, x[~(found.is_before | found.is_inside)]])
+            before, after = (
+                masks.pack(found.is_before),
+                masks.pack(_neither(found.is_before, found.is_inside)),
+            )
+            result, stop = empty_like(x), x.size - after.total
+            masks.compress_into(result[: before.total], x, before)
+            masks.compress_into(result[stop:], x, after)
+            result[before.total : stop] = found.values
+            return result
     return sort(x, axis, order=order)
 
 

@@ -8,20 +8,21 @@ from typing import Any, Literal
 import numpy as np
 
 from rawkern._api.numpy import reductions
+from rawkern._api.numpy.masks import holds_anywhere
 from rawkern._api.numpy.reductions import reduce_by
 from rawkern._api.numpy.selection import ranked
-from rawkern._api.numpy.ufunc_names import equal
 from rawkern._api.numpy.views import as_rows, diagonal, reshape
 from rawkern._api.operands import as_operand, as_out, shape_of, stored_in
 from rawkern._api.transforms.fused import Fused
-from rawkern._api.transforms.operation import Operation
+from rawkern._api.transforms.operation import Operation, scalar_function
 from rawkern._array import Array
 from rawkern._core import dtypes
 from rawkern._core.spec import as_axes, check_out_shape, reduced_shape
-from rawkern._ops.elementwise import EQUAL_OR_NAN, ISCLOSE, NAN_WHERE_NAN
+from rawkern._ops.elementwise import ISCLOSE, NAN_WHERE_NAN
+from rawkern._scalar import functions
 from rawkern.typing import Axes, DeviceArray, DTypeLike, Mask, Operand, Scalar
 
-_isclose, _equal_or_nan = Operation(ISCLOSE, equal_nan=False), Operation(EQUAL_OR_NAN)
+_isclose = Operation(ISCLOSE, equal_nan=False)
 _nan_where_nan = Operation(NAN_WHERE_NAN)
 
 
@@ -171,6 +172,16 @@ def isclose(
     return _isclose(a, b, rtol, atol, equal_nan=bool(equal_nan))
 
 
+_is_far = scalar_function(lambda *given: np.logical_not(functions.isclose(*given)), equal_nan=False)
+
+
+def _is_different(a: Any, b: Any, equal_nan: bool) -> Any:
+    return ~(np.equal(a, b) | (np.isnan(a) & np.isnan(b))) if equal_nan else np.not_equal(a, b)
+
+
+_differs = scalar_function(_is_different, equal_nan=False)
+
+
 def allclose(
     a: Operand, b: Operand, rtol: float = 1e-05, atol: float = 1e-08, equal_nan: bool = False
 ) -> bool:
@@ -181,7 +192,7 @@ def allclose(
         rtol, atol: the relative and the absolute tolerance.
         equal_nan: count two NaNs as close.
     """
-    return bool(reductions.all(isclose(a, b, rtol, atol, equal_nan)))
+    return not holds_anywhere(_is_far(a, b, rtol, atol, equal_nan=bool(equal_nan)))
 
 
 def array_equal(a1: Operand, a2: Operand, equal_nan: bool = False) -> bool:
@@ -191,8 +202,7 @@ def array_equal(a1: Operand, a2: Operand, equal_nan: bool = False) -> bool:
         a1, a2: device arrays or numbers.
         equal_nan: count two NaNs as equal.
     """
-    compare = _equal_or_nan if equal_nan else equal
-    return shape_of(a1) == shape_of(a2) and bool(reductions.all(compare(a1, a2)))
+    return shape_of(a1) == shape_of(a2) and not holds_anywhere(_differs(a1, a2, equal_nan=bool(equal_nan)))
 
 
 def _norm_of(x: Any, axes: Any, keepdims: bool, ord: Any) -> Any:

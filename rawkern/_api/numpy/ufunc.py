@@ -13,7 +13,7 @@ from rawkern._api.numpy.creation import as_arrays
 from rawkern._api.numpy.ufunc_options import call_with_options
 from rawkern._api.numpy.views import at_least
 from rawkern._api.transforms.operation import Operation
-from rawkern._array import Array
+from rawkern._array import Array, may_overlap
 from rawkern._core import dtypes
 from rawkern._core.options import current_scope
 from rawkern._ops.elementwise import UFUNCS
@@ -98,6 +98,10 @@ class Ufunc(Operation):
         return Operation.__call__(self, other, x) if is_operand(other) else NotImplemented
 
     def _in_place(self, x: Array, other: Any) -> Any:
+        if type(x) is type(other) is Array and _trace() is None and not may_overlap(x, other):
+            key = (_scope().options, x._spec, other._spec, ..., x._spec)
+            (self._calls.get(key) or self._find(key, 2, {}, (x,)))[0](x, other, x)
+            return x
         return Operation.__call__(self, x, other, out=x) if is_in_place_operand(other) else NotImplemented
 
     def _call(

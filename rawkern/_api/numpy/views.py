@@ -37,7 +37,7 @@ def order_step(order: str) -> int:
 
 def at_least(x: Array, ndim: int, after: int = 0) -> Array:
     """Add axes of extent 1 until `x` has `ndim`: `after` of them at its end, the others at its start."""
-    return x[(None,) * (ndim - x.ndim - after) + (..., *(None,) * after)]
+    return _dispatch.view(SLICE, x, *(None,) * (ndim - len(x._spec.shape) - after), ..., *(None,) * after)
 
 
 def part_along(x: Array, axis: int, part: slice) -> Array:

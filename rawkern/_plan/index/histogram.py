@@ -3,10 +3,10 @@
 from collections.abc import Callable
 from typing import Any
 
-from rawkern._core.dtypes import BOOL, FLOAT64, INT32, UINT32, UINT64
+from rawkern._core.dtypes import BOOL, FLOAT64, INT32, INT64, UINT32, UINT64
 from rawkern._core.plan import Scalar, View, Word
 from rawkern._plan.builder import PlanBuilder, cdiv, int32, reads, writes
-from rawkern._plan.elementwise.maps import plan_fill
+from rawkern._plan.elementwise.maps import Positions, plan_fill, plan_map
 from rawkern._plan.index.plan import Selection, plan_scatter_add
 from rawkern._plan.layout import index_dtype, vector_width
 from rawkern._plan.reduce.plan import Reduction, plan_reduction
@@ -20,10 +20,9 @@ BLOCK_ELEMENTS = 2**30  # so that a block's counts fit in 32 bits
 
 
 def plan_highest(plan: PlanBuilder, x: View, report: View) -> None:
-    """Store the bits of a vector's largest integer. Read as unsigned, a negative one is larger still."""
-    highest = plan_reduction(
-        plan, x if x.dtype == BOOL else x.as_bits(), Reduction("max", (0,), False, UINT64)
-    )
+    """Store the bits of an array's largest integer. Read as unsigned, a negative one is larger still."""
+    over_all = Reduction("max", tuple(range(len(x.shape))), False, UINT64)
+    highest = plan_reduction(plan, x if x.dtype == BOOL else x.as_bits(), over_all)
     plan.redirect(highest.slot, report)
 
 
@@ -38,20 +37,30 @@ def plan_histogram(plan: PlanBuilder, totals: View, x: View, weights: View | Non
     _launch(plan, totals, x if x.dtype == BOOL else x.as_bits(), weights, lambda key: key.to(UINT32), 0)
 
 
-def plan_equal_bins(plan: PlanBuilder, totals: View, x: View, *rest: Any) -> None:
-    """Add 1, or a weight, to the bin of each element of a vector. `rest` is any weights, and two dtypes.
+def plan_equal_bins(plan: PlanBuilder, x: View, *rest: Any) -> tuple[View, View]:
+    """Count the elements of a vector in equal bins, or sum their weights. Returns the totals and the edges.
 
-    Edge k is `k * step + first`, worked out in the first dtype and rounded to the second, but for the last.
-    The words are `first`, `last`, `step`, `1 / step` and the last bin's number, in the first dtype.
+    `rest` is any weights, the spec of the edges, and a working dtype. Edge k is `k * step + first`, worked
+    out in that dtype, but for the last. The words are `first`, `last`, `step`, `1 / step` and the last bin's
+    number, in that dtype too.
     """
-    *weights, working, stored = rest
+    *weights, like, working = rest
+
+    def numbers(beside: Term) -> list[Term]:
+        return [beside.builder.add("scalar", working, value=k) for k in range(5)]
+
+    def edge(k: Term) -> Term:
+        first, _, step, _, _ = numbers(k)
+        return (k.apply(f"{working}_product", step) + first).astype(like.dtype).to(working)
+
+    def edge_at(positions: list[Term]) -> list[Term]:
+        k = positions[0].to(working)
+        _, last, _, _, top = numbers(k)
+        return [(k > top).select(last, edge(k)).astype(like.dtype)]
 
     def bin_of(element: Term) -> Term:
         value = element.to(working)
-        first, last, step, scale, top = (value.builder.add("scalar", working, value=k) for k in range(5))
-
-        def edge(k: Term) -> Term:
-            return (k.apply(f"{working}_product", step) + first).astype(stored).to(working)
+        first, last, _, scale, top = numbers(value)
 
         # Rounding may put the guess one bin off.
         guess = ((value - first) * scale).apply("floor")
@@ -60,7 +69,12 @@ def plan_equal_bins(plan: PlanBuilder, totals: View, x: View, *rest: Any) -> Non
         found = (value < edge(guess)).select(guess - 1, higher)
         return ((edge(value.like(0)) <= value) & (value <= last)).select(found, -1).to(INT32).to(UINT32)
 
+    totals = plan.allocate((like.size - 1,), FLOAT64 if weights else INT64)
+    edges = plan.allocate(like.shape, like.dtype)
+    plan_fill(plan, totals, 0)
     _launch(plan, totals, x, weights[0] if weights else None, bin_of, 5)
+    plan_map(plan, scalar_graph(edge_at, [INT64]), [Positions(like.shape, (1,))], [edges], range(5))
+    return totals, edges
 
 
 def _launch(

@@ -78,9 +78,14 @@ def plan_pack_firsts(plan: PlanBuilder, x: View, total: View, equal_nan: bool) -
 
 def plan_compress(plan: PlanBuilder, x: View, bits: View, like: ArraySpec) -> View:
     """x[mask], where `like` has the mask's count for its length."""
-    items, parts = plan.allocate(like.shape, x.dtype), _as_bits(x)
-    _launch(plan, _as_bits(items), parts, bits, x.shape, [it.strides for it in parts], len(parts))
+    plan_compress_into(plan, items := plan.allocate(like.shape, x.dtype), x, bits)
     return items
+
+
+def plan_compress_into(plan: PlanBuilder, items: View, x: View, bits: View) -> None:
+    """The same into a dense vector."""
+    parts = _as_bits(x)
+    _launch(plan, _as_bits(items), parts, bits, x.shape, [it.strides for it in parts], len(parts))
 
 
 def plan_expand(plan: PlanBuilder, x: View, items: View, bits: View) -> None:
