@@ -26,7 +26,7 @@ from rawkern._scalar.term import scalar_graph
 THREADS, WARP_BITS = 256, 5
 BLOCKS = 4  # on each SM, so that some load while others wait for their neighbours
 STATE_BYTES = 128  # what a thread holds, or half of it without vectors
-AHEAD = 2  # tiles for each SM, fetched early. Twice as many overflow even Hopper's L2, so others fetch none.
+AHEAD = 1  # tiles for each SM, fetched early. More are evicted before their use, and other cards fetch none.
 LINE_LANES = 8  # a group is no smaller where its row can use them, so that it reads whole lines
 ACROSS = 16  # the vectors across a tile of long columns
 FEW_BANDS = 8  # waiting for each in turn costs less than more launches
