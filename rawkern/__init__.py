@@ -1,7 +1,7 @@
 """GPU kernels in CUDA C and in Numba, behind one NumPy-style API.
 
-The public API is this module, `language`, `lib`, `linalg`, `nn`, `random`, `special`, `testing`, `tree`,
-`array_api`, `distributed`, `dask`, `einops`, `sim` and `typing`. Everything else is private.
+The public API is this module, `fft`, `language`, `lib`, `linalg`, `nn`, `random`, `special`, `testing`,
+`tree`, `array_api`, `distributed`, `dask`, `einops`, `sim` and `typing`. Everything else is private.
 """
 
 # ruff: noqa: F401, F403, F405
@@ -16,6 +16,7 @@ from rawkern import (
     _old_pickles,
     _stored,
     distributed,
+    fft,
     language,
     lib,
     linalg,
@@ -256,7 +257,12 @@ __array_api_version__ = "2024.12"
 transpose, amin, amax, around, concat = permute_dims, min, max, round, concatenate
 ndarray, fix, row_stack = Array, trunc, vstack
 _numpy_dispatch.install(
-    {_numpy: globals(), _numpy.linalg: vars(linalg), _numpy.lib.stride_tricks: vars(lib.stride_tricks)}
+    {
+        _numpy: globals(),
+        _numpy.fft: vars(fft),
+        _numpy.linalg: vars(linalg),
+        _numpy.lib.stride_tricks: vars(lib.stride_tricks),
+    }
 )
 
 __all__ = [  # noqa: RUF022
@@ -278,7 +284,8 @@ __all__ = [  # noqa: RUF022
     "diag_indices", "diag_indices_from", "diagflat", "diagonal", "diff", "digitize", "distributed", "divide",
     "divmod", "dot", "double", "dsplit", "dstack", "dtype", "e", "ediff1d", "einsum", "empty", "empty_like",
     "equal", "erf", "erfc", "errstate", "euler_gamma", "exceptions", "exp", "exp2", "expand_dims", "expm1",
-    "extract", "eye", "fabs", "fill_diagonal", "finfo", "fix", "flatnonzero", "flip", "fliplr", "flipud",
+    "extract", "eye", "fabs", "fft", "fill_diagonal", "finfo", "fix", "flatnonzero", "flip", "fliplr",
+    "flipud",
     "float16", "float32", "float64", "float_power", "floating", "floor", "floor_divide", "fmax", "fmin",
     "fmod", "format_float_positional", "format_float_scientific", "frexp", "from_dlpack", "frombuffer",
     "fromfile", "fromfunction", "fromiter", "fromstring", "full", "full_like", "fuse", "gcd", "generic",
@@ -319,7 +326,7 @@ __all__ = [  # noqa: RUF022
 
 for _module in (
     globals(),
-    *map(vars, (distributed, language, lib.stride_tricks, linalg, nn, random, sim, special, tree)),
+    *map(vars, (distributed, fft, language, lib.stride_tricks, linalg, nn, random, sim, special, tree)),
 ):
     _pickling.publish(_module)
 

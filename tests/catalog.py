@@ -285,6 +285,9 @@ CASES = {
     "float32 attention gradient": attention_case(
         "attention_backward_tiled", F32, 50, 32, ("FFMA", "LDS.128"), 75
     ),
+    "fft": same(
+        lambda x: abs(np.fft.rfft(x)), "fft_stockham", [((5, 720), F32)], ("LDG.E.64", "STS.64"), ulps=4
+    ),
     "uniform": Case(
         "random_philox",
         lambda: rk.random.default_rng(1).random(5000, F32),

@@ -4,7 +4,7 @@ import bisect
 import contextlib
 import functools
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, ParamSpec
 
 from rawkern._core import tree
@@ -34,6 +34,12 @@ class _Arena:
         self._shared = outer.shared
         self._blocks: list[Any] = []
         self._spare: list[tuple[int, int]] = []  # sizes and addresses
+
+    @contextlib.contextmanager
+    def set_aside(self, device: Device) -> Iterator[None]:
+        """Use the stream and the allocator that were current before the capture."""
+        with self._stream, device.allocating_from(self._allocate):
+            yield
 
     def lease(self, nbytes: int) -> _Lease:
         spare = self._spare
@@ -105,6 +111,18 @@ class _Capture(ordering.StreamState):
     def forget(self) -> None:
         """Let go of everything: until a first replay, this stands as the writer of the graph's arrays."""
         del self.arena, self.history, self.written, self.kept, self.stream, self.for_any_thread
+
+
+@contextlib.contextmanager
+def outside_capture() -> Iterator[None]:
+    """Run some work now, and not as part of any graph that this thread is capturing."""
+    state = ordering.thread.capture
+    ordering.thread.capture = None
+    try:
+        with state.arena.set_aside(state.device) if isinstance(state, _Capture) else contextlib.nullcontext():
+            yield
+    finally:
+        ordering.thread.capture = state
 
 
 class Closable:

@@ -61,6 +61,13 @@ FUNCTIONS = {
     "'ijk,ijk->ijk', x, x; 'ijk,kl->ijl', x, m; 'ijk,kl->lij', x, m; 'ij,jk->ki', m, m; 'i,j->ji', v, v",
     "expand_dims": "x, 1",
     "eye": "3, like=x",
+    **dict.fromkeys(("fft.fft", "fft.ifft", "fft.irfft", "fft.hfft"), "z; x, 5, 1; v, 0; z, None, 3"),
+    **dict.fromkeys(("fft.rfft", "fft.ihfft"), "x; n, 2, 0, 'ortho'; z; x, norm='both'"),
+    **dict.fromkeys(("fft.fftn", "fft.ifftn", "fft.irfftn"), "z; z, (2, -1), (2, 0); z, (2,), (0, 1)"),
+    **dict.fromkeys(
+        ("fft.fft2", "fft.ifft2", "fft.irfft2", "fft.rfft2", "fft.rfftn"), "x; x, (3, 3), (0, 0)"
+    ),
+    **dict.fromkeys(("fft.fftshift", "fft.ifftshift"), "x; z, 1; x, (0, 1)"),
     "flatnonzero": "x",
     "flip": "x; x, 1",
     "from_dlpack": "x; x, copy=True",
@@ -138,7 +145,7 @@ NOT_OF_ARRAYS = """
     Array.device Array.dtype Array.item Array.itemsize Array.nbytes Array.ndim Array.record_stream Array.shape
     Array.size Array.strides Array.to_device Array.tolist Array.dumps Array.tofile Array.setflags
     array2string array_repr array_str frombuffer fromfile fromiter fromstring genfromtxt load load_safetensors
-    loadtxt save save_safetensors savetxt savez savez_compressed
+    fft.fftfreq fft.rfftfreq loadtxt save save_safetensors savetxt savez savez_compressed
 """
 
 

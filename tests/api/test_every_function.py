@@ -98,7 +98,7 @@ def test_the_table_has_every_public_function():
 
     public = [
         f"{module.__name__}.{name}".removeprefix("rawkern.")
-        for module in (rk, rk.linalg, rk.nn, rk.special)
+        for module in (rk, rk.fft, rk.linalg, rk.nn, rk.special)
         for name in module.__all__
         if callable(getattr(module, name)) and not inspect.isclass(getattr(module, name))
         if not hasattr(borrowed, name)

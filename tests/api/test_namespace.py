@@ -360,7 +360,7 @@ LACKED = {
     "show_config": "it describes how NumPy was built",
     "poly1d": "a class that NumPy keeps for old programs: the `poly` functions take vectors",
     "polynomial": "a package of classes for the host",
-    **dict.fromkeys(("fft", "polyfit", "roots"), "needs transforms or factorisations, which rawkern lacks"),
+    **dict.fromkeys(("polyfit", "roots"), "needs factorisations, which rawkern lacks"),
 }
 
 
@@ -372,6 +372,6 @@ def test_the_names_that_numpy_and_cupy_share_are_ours_or_have_a_reason():
 
 def test_the_reference_has_every_public_name():
     page = (Path(__file__).parents[2] / "docs" / "api.md").read_text("utf-8")
-    modules = (rk.nn, rk.linalg, rk.random, rk.distributed, rk.sim)
+    modules = (rk.fft, rk.nn, rk.linalg, rk.random, rk.distributed, rk.sim)
     names = [name for name in dir(rk) if name[0] != "_"] + [name for it in modules for name in it.__all__]
     assert [name for name in names if not re.search(rf"[`.]{name}\b|\b{name}\.", page)] == []

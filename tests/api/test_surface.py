@@ -33,13 +33,14 @@ VARIADIC |= {
     "loadtxt",
     "savetxt",
 }
+MODULES = (rk.fft, rk.nn, rk.linalg, rk.random, rk.special, rk.distributed, rk.language, rk.sim, rk.tree)
 MADE_BY_FUNCTIONS = (rk.Array, rk.Graph, rk.UniqueAllResult, rk.UniqueCountsResult, rk.UniqueInverseResult)
 
 
 def public_functions():
     """Rawkern's functions, classes and methods, each once, by a public name."""
     found = {}
-    for module in (rk, rk.nn, rk.linalg, rk.random, rk.special, rk.distributed, rk.language, rk.sim, rk.tree):
+    for module in (rk, *MODULES):
         for name in module.__all__:
             value = getattr(module, name)
             is_error = inspect.isclass(value) and issubclass(value, Exception)

@@ -49,3 +49,30 @@ print("right")
 @pytest.mark.parametrize("switch", ["", "1"])
 def test_scipys_special_functions(switch):
     assert run_python(SPECIAL, SCIPY_ARRAY_API=switch).stdout.split() == ["right"]
+
+
+TRANSFORMS = """
+import numpy as np, scipy.fft, scipy.signal
+from support import assert_close, kernels_run, sample
+
+def check(function, *hosts):
+    found, kernels = kernels_run(function, *map(rk.asarray, hosts))
+    expected = function(*(it.astype(np.result_type(it, float)) for it in hosts))
+    assert type(found) is rk.Array and found.real.dtype == np.float32
+    np.testing.assert_allclose(rk.asnumpy(found), expected, atol=1e-6 * abs(expected).max())
+    return kernels
+
+x, taps = sample((12, 12)), sample((5, 5), seed=1)
+for name in "fft ifft rfft irfft hfft ihfft fftn ifftn rfftn irfftn fft2 ifft2 rfft2 irfft2".split():
+    assert "fft_stockham" in check(getattr(scipy.fft, name), x), name
+check(scipy.fft.fftshift, x)
+assert type(scipy.fft.rfftfreq(12, xp=rk)) is rk.Array
+for mode in ("full", "same", "valid"):
+    assert "fft_stockham" in check(lambda a, b: scipy.signal.fftconvolve(a, b, mode), x, taps)
+check(lambda a, b: scipy.signal.fftconvolve(a, b, axes=1), x * (1 + 1j), taps[:1])
+print("right")
+"""
+
+
+def test_scipys_transforms_and_fftconvolve():
+    assert run_python(TRANSFORMS, SCIPY_ARRAY_API="1").stdout.split() == ["right"]

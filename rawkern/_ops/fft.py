@@ -1,0 +1,8 @@
+"""Fourier transforms."""
+
+from rawkern._ops.op import Op
+from rawkern._plan.fft.bluestein import plan_chirp
+from rawkern._plan.fft.plan import plan_fft
+
+FFT = Op("fft", plan_fft, takes_complex=True)
+CHIRP = Op("chirp", plan_chirp)
