@@ -9,12 +9,14 @@ from rawkern._core.dtypes import DType
 from rawkern._core.options import Options
 from rawkern._core.spec import ArraySpec, array_spec, broadcast_shapes
 from rawkern._fusion.formulas import Formulas
+from rawkern._fusion.fourier import fuse_transforms, lower_transform
 from rawkern._fusion.stages import Call
 from rawkern._graph.graph import ArrayGraph, Node
 from rawkern._graph.outputs import Output
 from rawkern._graph.rounding import rounded_values
 from rawkern._graph.storage import Fusing, stored_values
 from rawkern._ops.elementwise import UFUNCS
+from rawkern._ops.fft import FFT
 from rawkern._ops.matmul import MATMUL_OF_PARTS
 from rawkern._ops.op import Op, dense_like
 from rawkern._plan.builder import PlanBuilder
@@ -69,6 +71,8 @@ class Lowering(Formulas):
         specs = [self._output_spec(output, value) for output, value in zip(outputs, values, strict=True)]
         makers = (graph.nodes[graph.base(index)[0]].call for index in roots)
         self.results = self.store_results(values, specs, [it.options if it else options for it in makers])
+        if level is not Fusing.NOTHING:
+            fuse_transforms(self, self.results, device)
 
     def scalar(self, value: HostValue, dtype: DType) -> Term:
         if isinstance(value, Constant):  # 0.0 and -0.0 would be one key
@@ -89,6 +93,8 @@ class Lowering(Formulas):
             (x,) = operands
             layout = op.layout(array_spec(x.shape, x.dtype), *settings)
             return self.restride(x, layout.shape, layout.strides, layout.offset // x.itemsize)
+        if op is FFT:
+            return lower_transform(self, operands, *settings)  # type: ignore[arg-type]
         if self._fuses:
             if op.decomposition:
                 return op.decomposition(self.apply, *operands, *settings)
