@@ -70,7 +70,7 @@ from rawkern._api.numpy.building import (
     trim_zeros,
     vander,
 )
-from rawkern._api.numpy.calculus import convolve, correlate, ediff1d, gradient, interp, trapezoid, unwrap
+from rawkern._api.numpy.calculus import ediff1d, gradient, interp, trapezoid, unwrap
 from rawkern._api.numpy.choosing import (
     argwhere,
     array_equiv,
@@ -97,6 +97,7 @@ from rawkern._api.numpy.classifying import (
 )
 from rawkern._api.numpy.complex_parts import angle, imag, real
 from rawkern._api.numpy.concatenation import concatenate, hstack, split, stack, unstack, vstack
+from rawkern._api.numpy.convolution import convolve, correlate
 from rawkern._api.numpy.creation import (
     arange,
     array,

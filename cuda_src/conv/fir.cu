@@ -7,7 +7,9 @@
 // RUN * RUN multiply-adds for every 2 * RUN loads. Padding is left out and not multiplied, as an infinite tap would
 // make NaN of it. y moves once, and x about once for each chunk. Assumes that RUN divides CHUNK.
 //
-// Constants: multiply_add, Element, Sum, Index, THREADS, RUN, CHUNK.
+// With REPAIR, y has results already, and a block whose own are all finite leaves them.
+//
+// Constants: multiply_add, Element, Sum, Index, THREADS, RUN, CHUNK, REPAIR.
 #include "lib/base.cuh"
 
 constexpr int TILE = THREADS * RUN;
@@ -20,6 +22,18 @@ fir(const Element* x, const Element* taps, Element* y, Counts counts, Steps step
     const Index start = Index(blockIdx.x) * TILE;
     const int own = threadIdx.x * RUN;
     Sum totals[RUN] = {};
+
+    // Look for damage. Zero times a finite number is zero.
+    if constexpr (REPAIR) {
+        Sum damage = 0;
+        if (threadIdx.x == 0) weights[0] = 0;
+#pragma unroll
+        for (int r = 0; r < RUN; r++) damage += read(y, min(start + r * THREADS + Index(threadIdx.x), counts.y - 1)) * 0;
+        __syncthreads();
+        if (damage != 0) weights[0] = 1;
+        __syncthreads();
+        if (weights[0] == 0) return;
+    }
 
 #pragma unroll 1
     for (Index chunk = 0; chunk < counts.taps; chunk += CHUNK) {

@@ -2,7 +2,9 @@
 
 from rawkern._ops.op import Op
 from rawkern._plan.fft.bluestein import plan_chirp
+from rawkern._plan.fft.filtering import plan_overlap_save
 from rawkern._plan.fft.plan import plan_fft
 
 FFT = Op("fft", plan_fft, takes_complex=True)
 CHIRP = Op("chirp", plan_chirp)
+OVERLAP_SAVE = Op("overlap_save", plan_overlap_save)

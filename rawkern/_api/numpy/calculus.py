@@ -1,4 +1,4 @@
-"""Differences, integrals, interpolation and convolution of sampled functions."""
+"""Differences, integrals and interpolation of sampled functions."""
 
 from __future__ import annotations
 
@@ -10,23 +10,19 @@ import numpy as np
 from rawkern._api.interop.placement import on_operands_gpu
 from rawkern._api.numpy.complex_parts import joined
 from rawkern._api.numpy.concatenation import concatenate
-from rawkern._api.numpy.creation import as_arrays, asarray, ones_like
+from rawkern._api.numpy.creation import as_arrays, asarray
 from rawkern._api.numpy.elementwise import in_c_order, result_type, where
 from rawkern._api.numpy.gathers import take
-from rawkern._api.numpy.products import vecdot
-from rawkern._api.numpy.rearranging import diff, pad
-from rawkern._api.numpy.shapes import sliding_window_view
+from rawkern._api.numpy.rearranging import diff
 from rawkern._api.numpy.sorting import argsort
 from rawkern._api.numpy.views import at_least, moveaxis, part_along, reshape
 from rawkern._api.operands import as_operand, as_weak_operand
-from rawkern._api.transforms.fused import Fused
 from rawkern._api.transforms.operation import pick, scalar_function
 from rawkern._array import Array
 from rawkern._core import dtypes
 from rawkern._core.dtypes import BOOL, FLOAT64
-from rawkern._core.spec import array_spec, as_axes, as_axis
+from rawkern._core.spec import as_axes, as_axis
 from rawkern._dispatch import call
-from rawkern._ops.conv import FIR
 from rawkern._ops.index import INTERPOLATE
 from rawkern.typing import ArrayLike, Axes, Operand, Real
 
@@ -189,54 +185,3 @@ def unwrap(p: Operand, discont: Real | None = None, axis: int = -1, *, period: R
     first, before, after = (part_along(x, along, it) for it in (slice(1), slice(-1), slice(1, None)))
     shifts = _correction(before, after, low, period, period / 2 if discont is None else discont).cumsum(along)
     return concatenate([first, (after + shifts).astype(dtype, copy=False)], along, dtype=dtype)
-
-
-@Fused
-def _overlapping_sums(windows: Any, is_inside: Any, taps: Any) -> Any:
-    """Padding is left out, and not multiplied: an infinite tap would make NaN of it."""
-    terms = np.where(is_inside, windows * taps, False)
-    return terms.sum(-1, None if dtypes.is_float(terms.dtype) else terms.dtype)
-
-
-def _slide(signal: Array, taps: Array, before: int, after: int) -> Array:
-    """Sum the products of `taps` with each window of `signal`, which has some padding at its ends."""
-    dtype, count = dtypes.result_type(signal.dtype, taps.dtype), signal.size + before + after - taps.size + 1
-    if dtype.kind not in "bc" and count >= taps.size:  # with fewer results, a reduction has more threads
-        like = array_spec((count,), dtype, device=signal._spec.device)
-        return call(FIR, (signal, taps), like, "before" if before > after else "after")
-    if not (before or after):
-        return vecdot(taps.conj(), sliding_window_view(signal, taps.size))
-    padded = (pad(it, (before, after)) for it in (signal, ones_like(signal, BOOL)))
-    return _overlapping_sums(*(sliding_window_view(it, taps.size) for it in padded), taps)
-
-
-def _vectors(a: Any, v: Any, mode: str) -> tuple[Array, Array, int, int]:
-    """Two vectors, and the padding before and after the longer one."""
-    x, y = (at_least(it, 1) for it in as_arrays([a, v]))
-    if x.ndim != 1 or y.ndim != 1 or not (x.size and y.size):
-        raise ValueError(
-            f"the operands must be vectors that are not empty, not of shapes {x.shape} and {y.shape}"
-        )
-    reach = min(x.size, y.size) - 1
-    paddings = {"valid": (0, 0), "same": (reach - reach // 2, reach // 2), "full": (reach, reach)}
-    if mode not in paddings:
-        raise ValueError(f"mode must be 'full', 'same' or 'valid', not {mode!r}")
-    return x, y, *paddings[mode]
-
-
-def convolve(a: Operand, v: Operand, mode: Literal["full", "same", "valid"] = "full") -> Array:
-    """Convolve the vectors `a` and `v`, by direct sums.
-
-    `mode` is "full" for every overlap, "same" for the longer one's length, or "valid" for whole overlaps.
-    """
-    x, y, before, after = _vectors(a, v, mode)
-    longer, shorter = (y, x) if y.size > x.size else (x, y)
-    return _slide(longer, shorter[::-1], before, after)
-
-
-def correlate(a: Operand, v: Operand, mode: Literal["full", "same", "valid"] = "valid") -> Array:
-    """Slide the conjugate of the vector `v` along `a`, and sum the products. `mode` is as for `convolve`."""
-    x, y, before, after = _vectors(a, v, mode)
-    if y.size > x.size:
-        return _slide(y.conj()[::-1], x[::-1], after, before)
-    return _slide(x, y.conj(), before, after)

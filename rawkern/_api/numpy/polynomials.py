@@ -7,8 +7,8 @@ from typing import Any
 
 from rawkern._api.interop.placement import on_operands_gpu
 from rawkern._api.numpy.building import trim_zeros
-from rawkern._api.numpy.calculus import convolve
 from rawkern._api.numpy.concatenation import concatenate
+from rawkern._api.numpy.convolution import convolve
 from rawkern._api.numpy.creation import (
     arange,
     asarray,
@@ -63,10 +63,9 @@ def polysub(a1: ArrayLike, a2: ArrayLike) -> Array:
 @on_operands_gpu
 def polymul(a1: ArrayLike, a2: ArrayLike) -> Array:
     """Multiply the polynomials `a1` and `a2`. Dropping their leading zeros waits for the device."""
-    first, second = (trim_zeros(_coefficients(it), "f") for it in (a1, a2))
-    return convolve(
-        first if first.size else zeros(1, first.dtype), second if second.size else zeros(1, second.dtype)
-    )
+    trimmed = (trim_zeros(_coefficients(it), "f") for it in (a1, a2))
+    first, second = (it if it.size else zeros(1, it.dtype) for it in trimmed)
+    return convolve(first, second, method="direct")  # transforms would lose the small coefficients
 
 
 def _order(m: int) -> range:

@@ -18,8 +18,17 @@ def plan_fir(plan: PlanBuilder, x: View, taps: View, like: ArraySpec, mode: str)
     """
     y, dtype = plan.allocate(like.shape, like.dtype), like.dtype
     x, taps = (it if it.dtype == dtype else plan_converted(plan, it, dtype) for it in (x, taps))
-    (count,), (length,), (results,) = x.shape, taps.shape, y.shape
-    before = (results + length - 1 - count + (mode == "before")) // 2
+    launch_fir(plan, x, taps, y, padding_before(x, taps, like, mode), repair=False)
+    return y
+
+
+def padding_before(x: View, taps: View, like: ArraySpec, mode: str) -> int:
+    return (like.shape[0] + taps.shape[0] - 1 - x.shape[0] + (mode == "before")) // 2
+
+
+def launch_fir(plan: PlanBuilder, x: View, taps: View, y: View, before: int, *, repair: bool) -> None:
+    """To `repair` is to compute only the tiles of `y` that have a NaN or an infinity."""
+    (count,), (length,), (results,), dtype = x.shape, taps.shape, y.shape, y.dtype
     total = compute_dtype(dtype) if is_float(dtype) else unsigned(max(dtype.itemsize, 4))
     x, taps, stored = (it if is_float(dtype) else it.as_bits() for it in (x, taps, y))
     index = index_dtype([x, taps, y], count + 2 * length)
@@ -33,6 +42,7 @@ def plan_fir(plan: PlanBuilder, x: View, taps: View, like: ArraySpec, mode: str)
             "THREADS": THREADS,
             "RUN": RUN,
             "CHUNK": CHUNK,
+            "REPAIR": repair,
         },
         {
             "x": reads(x),
@@ -44,6 +54,5 @@ def plan_fir(plan: PlanBuilder, x: View, taps: View, like: ArraySpec, mode: str)
         },
         grid=cdiv(results, THREADS * RUN),
         threads=THREADS,
-        work=cdiv(results * length, 4),
+        work=results if repair else cdiv(results * length, 4),
     )
-    return y

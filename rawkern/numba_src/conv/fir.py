@@ -8,6 +8,8 @@ windows lie in different banks. The block stages CHUNK taps at a time, with the 
 thread then makes RUN * RUN multiply-adds for every 2 * RUN loads. Padding is left out and not multiplied, as
 an infinite tap would make NaN of it. y moves once, and x about once for each chunk. Assumes that RUN divides
 CHUNK.
+
+With REPAIR, y has results already, and a block whose own are all finite leaves them.
 """
 
 from numba import cuda
@@ -30,7 +32,15 @@ from rawkern.numba_src.lib.base import (
 
 
 def build(
-    *, multiply_add: Function, Element: Type, Sum: Type, Index: Type, THREADS: int, RUN: int, CHUNK: int
+    *,
+    multiply_add: Function,
+    Element: Type,
+    Sum: Type,
+    Index: Type,
+    THREADS: int,
+    RUN: int,
+    CHUNK: int,
+    REPAIR: bool,
 ) -> Kernel:
     TILE, WINDOW = THREADS * RUN, 2 * RUN - 1
     WEIGHTS_AT, BYTES = (TILE + CHUNK) * size_of(Sum), (TILE + 2 * CHUNK) * size_of(Sum)
@@ -43,6 +53,20 @@ def build(
         totals, sums, window = registers(Sum, RUN), registers(Sum, RUN), registers(Sum, WINDOW)
         for r in unrolled(RUN):
             totals[r] = Sum(0)
+
+        # Look for damage. Zero times a finite number is zero.
+        if REPAIR:
+            damage = Sum(0)
+            if cuda.threadIdx.x == 0:
+                weights[0] = Sum(0)
+            for r in unrolled(RUN):
+                damage += read(y, Index(min(start + r * THREADS + cuda.threadIdx.x, counts.y - 1))) * Sum(0)
+            cuda.syncthreads()
+            if damage != 0:
+                weights[0] = Sum(1)
+            cuda.syncthreads()
+            if weights[0] == 0:
+                return
 
         for chunk in range(Index(0), counts.taps, Index(CHUNK)):
             # Stage. The elements of `signal` from `low` up to `high` lie inside x.
