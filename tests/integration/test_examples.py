@@ -8,6 +8,7 @@ import sys
 from pathlib import Path
 
 import black_scholes
+import flow
 import gpt2
 import heat
 import kmeans
@@ -28,6 +29,7 @@ from tokenizers import Tokenizer, models
 
 import rawkern as rk
 from rawkern._compare.harness.workload import relative_error
+from rawkern._compare.workloads.fourier import flow_step
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 MODELS = {"gpt2": gpt2.GPT2, "bert": minilm.MiniLM, "resnet": resnet.ResNet}
@@ -157,6 +159,21 @@ def test_heat_decays_a_sine_at_its_exact_rate(arrays):
     assert error(found, start * decay**5) < 4 * eps(np.float32)
 
 
+def test_flow(arrays):
+    start = flow.eddies(16)
+    expected = flow.evolve(Library("numpy"), start.astype(float), 3)
+    assert error(flow.evolve(arrays, start, 3), expected) < 4 * eps(np.float32)
+
+
+def test_flow_advects_two_waves_at_their_exact_rate():
+    """For ω = cos x + cos 2y, the rate -u·∇ω is 1.5 sin x sin 2y. The workload has the same step."""
+    x, grid = np.arange(64) * np.pi / 32, flow.grid_of(64)
+    spectrum = np.fft.rfft2(np.cos(x) + np.cos(2 * x)[:, None])
+    rate = 64 * np.fft.irfft2(flow.advection(spectrum, grid))
+    np.testing.assert_allclose(rate, 1.5 * np.sin(x) * np.sin(2 * x)[:, None], atol=1e-6)
+    np.testing.assert_array_equal(flow.step(spectrum, grid), flow_step(spectrum, *grid))
+
+
 def test_kmeans(arrays):
     points = kmeans.blobs(300, 4)
     centres = np.vstack([points[:3], np.full((1, 16), 99, np.float32)])  # no point is near the last
@@ -182,6 +199,7 @@ def script(name, *arguments):
     [
         ("black_scholes", "--options", 500),
         ("heat", "--size", 34, "--steps", 5),
+        ("flow", "--size", 16, "--steps", 3),
         ("kmeans", "--points", 300, "--clusters", 4),
     ],
     ids=lambda it: it[0],

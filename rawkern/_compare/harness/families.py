@@ -18,10 +18,11 @@ _FIRST_WORDS = {
     MATRICES: ("matmul", "linear"),
     CONVOLUTION: ("conv", "pool"),
     ATTENTION: ("attention",),
+    "Fourier transforms": ("fft",),
     "Fused NumPy": ("numpy",),
     "Block programs": ("jit",),
     "Whole programs": ("example",),
-    HOST: ("launch", "start", "graph", "map", "stream", "kernel", "numpy-first-call"),
+    HOST: ("launch", "start", "graph", "map", "stream", "kernel", "numpy-first-call", "fft-first-call"),
 }
 _FAMILIES = {word: family for family, words in _FIRST_WORDS.items() for word in words}
 

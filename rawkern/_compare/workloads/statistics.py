@@ -14,6 +14,7 @@ _CALLS: dict[str, Callable[..., Any]] = {
     "partition": lambda xp, x, knots: xp.partition(x, x.size // 3)[x.size // 3],
     "interp-100": lambda xp, x, knots: xp.interp(x, knots, knots[::-1]),
     "convolve-100": lambda xp, x, knots: xp.convolve(x, knots),
+    "convolve-4000": lambda xp, x, knots: xp.convolve(x[: x.size // 32], x[:4000]),
     "gradient": lambda xp, x, knots: xp.gradient(x),
     "i0": lambda xp, x, knots: xp.i0(x),
     "cov-32": lambda xp, x, knots: xp.cov(x.reshape(32, -1)),
