@@ -297,7 +297,7 @@ class Formulas(Trace):
         self._trim(roots, z.shape)
         for at, (root, part) in enumerate(zip(roots, whole.parts(), strict=True)):
             formula, result = self._formula([root]), self.slot(part.spec)
-            reason = "a product reads it from memory"
+            reason = "a product or a transform reads it from memory"
             maps.append(Map(self.line, self.options, formula, result, reason, within=(whole, at)))
         maps[0].partner = maps[1]
         self.stages += maps

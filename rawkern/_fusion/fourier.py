@@ -20,6 +20,8 @@ from rawkern._fusion.stages import (
     seen_through,
     steps,
 )
+from rawkern._graph.graph import ArrayGraph
+from rawkern._ops.fft import FFT
 from rawkern._ops.op import Op, dense_like
 from rawkern._plan.builder import PlanBuilder
 from rawkern._plan.elementwise.maps import strides_over
@@ -63,6 +65,32 @@ def _plan_job(plan: PlanBuilder, *rest: Any) -> tuple[View, ...]:
 
 
 _JOB = Op("fft", _plan_job)
+
+
+def shared_operands(graph: ArrayGraph, live: Sequence[int]) -> set[int]:
+    """The computed values to store, since several transforms would each load twice the bytes for them."""
+    nodes, fed, widest = graph.nodes, dict[int, set[int]](), dict[int, int]()
+    ops = {index: call.op for index in live if (call := nodes[index].call)}
+    elementwise = [index for index, op in ops.items() if op.formula]
+    # The transforms that each value feeds, and the most that any one of its users feeds.
+    for index, op in reversed(ops.items()):
+        own = {index} if op is FFT else fed.get(index, set()) if op.formula else set()
+        for operand in nodes[index].operands if own else ():
+            fed.setdefault(operand, set()).update(own)
+            widest[operand] = max(widest.get(operand, 0), len(own))
+
+    def nbytes(index: int) -> int:
+        spec = nodes[index].kind
+        return spec.size * spec.dtype.itemsize if isinstance(spec, ArraySpec) else 0
+
+    stored, sources = set[int](), dict[int, set[int]]()
+    for index in filter(fed.__contains__, elementwise):
+        read = set[int]().union(*(sources.get(it, {it}) for it in nodes[index].operands))
+        if len(fed[index]) > widest[index] and sum(map(nbytes, read)) >= 2 * nbytes(index):
+            stored.add(index)
+        else:
+            sources[index] = read
+    return stored
 
 
 def lower_transform(formulas: Formulas, operands: Sequence[Tracer], transform: Transform) -> Tracer:

@@ -9,7 +9,7 @@ from rawkern._core.dtypes import DType
 from rawkern._core.options import Options
 from rawkern._core.spec import ArraySpec, array_spec, broadcast_shapes
 from rawkern._fusion.formulas import Formulas
-from rawkern._fusion.fourier import fuse_transforms, lower_transform
+from rawkern._fusion.fourier import fuse_transforms, lower_transform, shared_operands
 from rawkern._fusion.stages import Call
 from rawkern._graph.graph import ArrayGraph, Node
 from rawkern._graph.outputs import Output
@@ -51,6 +51,8 @@ class Lowering(Formulas):
             it for it in map(graph.nodes.__getitem__, live) if it.call and it.call.op is MATMUL_OF_PARTS
         )
         multiplied = {graph.base(operand)[0] for it in products for operand in it.operands}
+        shared = shared_operands(graph, live)
+        stored, multiplied = stored | shared, multiplied | shared
         self._values: dict[int, Any] = {}  # by node
         for index in live:
             node = graph.nodes[index]

@@ -250,3 +250,26 @@ def test_a_batch_past_two_to_the_31(backend, n, axis):
     assert found.size > 2**31
     for at in (0, repeats // 2, -1):
         assert error_of(found[at], np.fft.fft(widened(host))) < 5
+
+
+@sweep
+def test_one_class_of_plans_serves_other_batches_and_paddings():
+    for rows, extent in ((2, 24), (700, 23), (3, 5), (90, 4), (1, 1), (40, 30)):
+        assert_transforms("fft", signal((extent, rows)), 24, 0)
+        assert_transforms("rfft", signal((rows, extent), "f4"), 24)
+
+
+@sweep
+def test_a_graph_replays_transforms_of_several_launches(backend):
+    def work(x):
+        return rk.fft.irfft2(rk.fft.rfft2(x), x.shape), rk.convolve(x[0], x[1, :40], method="fft")
+
+    x = rk.zeros((3, 40000), "f4")
+    with rk.Stream():
+        graph = rk.capture(work, x)
+    for seed in range(2):
+        host = signal(x.shape, "f4", seed)
+        x[...] = rk.asarray(host)
+        same, smoothed = graph()
+        assert error_of(same, widened(host)) < 5
+        assert error_of(smoothed, np.convolve(widened(host[0]), widened(host[1, :40]))) < 3

@@ -37,7 +37,7 @@ MORE = {
     "transposed": (lambda z, h, **_: fft((z * h).T, axis=0) * 3, 1),
     "returned between": (lambda z, h, **_: chained(z, h), 3),
     "shared input": (lambda x, w, **_: (lambda y: (rfft(y), fft(y, axis=0)))(x * w), 3),
-    "sliced": (lambda z, **_: ifft(fft(z, 96) ** 2)[:, :50], 2),
+    "sliced": (lambda z, **_: ifft(fft(z, 96) ** 2)[:, :50], 1),
     "product of inverses": (lambda z, h, **_: irfft(z) * irfft(z * h), 2),
     "long": (lambda x, w, **_: abs(rfft(x * w, 2**16)), 4),
     "long round trip": (lambda z, **_: ifft(fft(z[:2], 2**15) * 2).imag, 4),
@@ -45,6 +45,7 @@ MORE = {
     "mask": (lambda z, x, **_: np.where(x > 0, fft(z), z), 1),
     "three in a row": (lambda z, h, **_: fft(ifft(fft(z) * h) * z), 2),
     "product": (lambda z, **_: fft(z) @ ifft(z * 2).T, None),
+    "shared sum": (lambda z, x, h, **_: (lambda y: (fft(y * h), ifft(y)))(z + z[::-1] * x), 3),
     "apart": (lambda z, x, **_: (fft(z), z + 1, ifft(x) * 2), None),
     "shifted": (lambda z, **_: np.fft.fftshift(fft(z)), None),
 }
