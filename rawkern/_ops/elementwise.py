@@ -97,7 +97,7 @@ def _plan_copy_into(plan: PlanBuilder, target: View, source: View) -> None:
 
 
 COPY_INTO = Op("copy_into", _plan_copy_into, writes=(0,), takes_complex=True)
-SET_BITS = Op("set_bits", plan_set_bits, writes=(0,))
+SET_BITS = Op("set_bits", plan_set_bits, writes=(0,), takes_complex=True)
 
 
 def _fill(value: Any, like: ArraySpec) -> Tracer:

@@ -6,6 +6,7 @@ from rawkern._plan.index.histogram import plan_equal_bins, plan_highest, plan_hi
 from rawkern._plan.index.interpolation import plan_interpolate
 from rawkern._plan.index.join import plan_concatenate, plan_join_words, plan_stack
 from rawkern._plan.index.masks import (
+    plan_argwhere,
     plan_compress,
     plan_compress_into,
     plan_expand,
@@ -43,6 +44,7 @@ COMPRESS = Op("compress", plan_compress, takes_complex=True)
 COMPRESS_INTO = Op("compress_into", plan_compress_into, writes=(0,), takes_complex=True)
 EXPAND = Op("expand", plan_expand, writes=(0,), takes_complex=True)
 NONZERO = Op("nonzero", plan_nonzero, takes_complex=True)
+ARGWHERE = Op("argwhere", plan_argwhere, takes_complex=True)
 SEARCH = Op("search", plan_search)
 CONCATENATE = Op("concatenate", plan_concatenate, takes_complex=True)
 STACK = Op("stack", plan_stack, takes_complex=True)

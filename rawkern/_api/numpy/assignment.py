@@ -88,7 +88,7 @@ def bits_of(number: Any, dtype: DType) -> int:
 
 def _fill_with(target: Array, number: Any) -> None:
     dtype = target._spec.dtype
-    if dtype.kind == "c":
+    if dtype.kind == "c" and not (type(number) is int and number == 0):  # whose parts may differ
         _fill(dtype.type(number), out=target)
     else:
         call(SET_BITS, (target,), words=(bits_of(number, dtype),))

@@ -12,7 +12,7 @@ import numpy as np
 from rawkern._api.interop.files import on_host
 from rawkern._api.interop.placement import on_operands_gpu
 from rawkern._api.numpy.assignment import assign
-from rawkern._api.numpy.concatenation import concatenate
+from rawkern._api.numpy.concatenation import concatenate, stack
 from rawkern._api.numpy.creation import (
     arange,
     as_arrays,
@@ -24,7 +24,7 @@ from rawkern._api.numpy.creation import (
 )
 from rawkern._api.numpy.elementwise import c_or_f, in_c_order, result_type, where
 from rawkern._api.numpy.gathers import take
-from rawkern._api.numpy.rearranging import tile
+from rawkern._api.numpy.rearranging import keep_diagonals, tile
 from rawkern._api.numpy.scans import cumprod
 from rawkern._api.numpy.searching import flatnonzero
 from rawkern._api.numpy.shapes import atleast_3d
@@ -44,7 +44,10 @@ def append(arr: Operand, values: Operand, axis: int | None = None) -> Array:
 
 def column_stack(tup: Iterable[Operand]) -> Array:
     """Join the arrays in `tup` along their second axis, with each vector as a column."""
-    return concatenate([at_least(x, 2, int(x.ndim == 1)) for x in as_arrays(list(tup))], 1)
+    parts = as_arrays(list(tup))
+    if len({x._spec.shape for x in parts}) == 1 and parts[0].ndim == 1:
+        return stack(parts, 1)
+    return concatenate([at_least(x, 2, int(x.ndim == 1)) for x in parts], 1)
 
 
 def dstack(tup: Iterable[Operand]) -> Array:
@@ -188,6 +191,10 @@ def trim_zeros(filt: Operand, trim: Literal["f", "b", "fb", "bf"] = "fb", axis: 
     return x[(*parts, ...)]
 
 
+def _is_same_diagonal(diagonal: Any, k: Any) -> Any:
+    return (diagonal >= k) & (diagonal <= k)  # a planner's terms have no ==
+
+
 @on_operands_gpu
 def diag(v: Operand, k: int = 0) -> Array:
     """Make a matrix with the vector `v` on its diagonal `k`, or return a view of that of the matrix `v`."""
@@ -196,10 +203,9 @@ def diag(v: Operand, k: int = 0) -> Array:
         return diagonal(x, k)
     if x.ndim != 1:
         raise ValueError(f"diag takes a vector or a matrix, not an array of shape {x.shape}")
-    edge = x.size + abs(k)
     if k:
         x = concatenate([zeros(abs(k), x.dtype), x][:: 1 if k > 0 else -1])  # by column
-    return where(eye(edge, k=k, dtype=BOOL), x, x.dtype.type(0))
+    return keep_diagonals(x, k, _is_same_diagonal)
 
 
 def diagflat(v: Operand, k: int = 0) -> Array:

@@ -10,7 +10,7 @@ import numpy as np
 from rawkern._api.interop.placement import on_operands_gpu
 from rawkern._api.numpy.complex_parts import joined
 from rawkern._api.numpy.concatenation import concatenate
-from rawkern._api.numpy.creation import as_arrays, asarray
+from rawkern._api.numpy.creation import as_arrays, asarray, empty_like
 from rawkern._api.numpy.elementwise import in_c_order, result_type, where
 from rawkern._api.numpy.gathers import take
 from rawkern._api.numpy.rearranging import diff
@@ -23,6 +23,7 @@ from rawkern._core import dtypes
 from rawkern._core.dtypes import BOOL, FLOAT64
 from rawkern._core.spec import as_axes, as_axis
 from rawkern._dispatch import call
+from rawkern._graph.trace import tracing
 from rawkern._ops.index import INTERPOLATE
 from rawkern.typing import ArrayLike, Axes, Operand, Real
 
@@ -70,15 +71,20 @@ def _derivative(f: Array, spacing: Any, edge_order: int) -> Array:
         points = (f[start + k : start + k + count] for k in range(3))
         return *points, gaps(start, count), gaps(start + 1, count)
 
+    # Each piece goes straight to its place, but a fused function cannot store in a part of an array.
+    found = None if tracing() else empty_like(f)
+    first, middle, last = (None,) * 3 if found is None else (found[:1], found[1:-1], found[-1:])
     if is_even:
-        inner = _slope(f[:-2], f[2:], 2.0 * steps)
+        middle = _slope(f[:-2], f[2:], 2.0 * steps, out=middle)
     else:
-        inner = _middle_slope(*triples(0, len(f) - 2), (steps == steps[0]).all())
+        middle = _middle_slope(*triples(0, len(f) - 2), (steps == steps[0]).all(), out=middle)
     if edge_order == 2:
-        ends = _parabolas_slope(*triples(0, 1), at=0), _parabolas_slope(*triples(len(f) - 3, 1), at=2)
+        first = _parabolas_slope(*triples(0, 1), at=0, out=first)
+        last = _parabolas_slope(*triples(len(f) - 3, 1), at=2, out=last)
     else:
-        ends = _slope(f[:1], f[1:2], gaps(0, 1)), _slope(f[-2:-1], f[-1:], gaps(len(f) - 2, 1))
-    return concatenate([ends[0], inner, ends[1]], dtype=f.dtype)
+        first = _slope(f[:1], f[1:2], gaps(0, 1), out=first)
+        last = _slope(f[-2:-1], f[-1:], gaps(len(f) - 2, 1), out=last)
+    return concatenate([first, middle, last], dtype=f.dtype) if found is None else found
 
 
 @on_operands_gpu

@@ -12,12 +12,11 @@ import numpy as np
 from rawkern._api.interop.copying import copyto
 from rawkern._api.interop.placement import on_operands_gpu
 from rawkern._api.numpy.building import resize
-from rawkern._api.numpy.concatenation import stack
 from rawkern._api.numpy.creation import as_arrays, asarray, empty, zeros_like
 from rawkern._api.numpy.elementwise import in_c_order, result_type, where
 from rawkern._api.numpy.gathers import check_mode, take
-from rawkern._api.numpy.masks import holds_anywhere
-from rawkern._api.numpy.searching import count_nonzero, flatnonzero, nonzero, searchsorted
+from rawkern._api.numpy.masks import find_rows, holds_anywhere, pack
+from rawkern._api.numpy.searching import count_nonzero, flatnonzero, searchsorted
 from rawkern._api.numpy.views import broadcast_to, part_along, reshape
 from rawkern._api.operands import as_operand, as_target, as_weak_operand, shape_of, stored_in
 from rawkern._array import Array
@@ -152,7 +151,7 @@ def piecewise(
 def argwhere(a: Operand) -> Array:
     """Find where `a` is not zero, as a row of indices for each such element. This waits for the device."""
     x = as_operand(a)
-    return stack(nonzero(x), 1) if x.ndim else empty((int(bool(x)), 0), INT64)
+    return find_rows(x, pack(x)) if x.ndim else empty((int(bool(x)), 0), INT64)
 
 
 @on_operands_gpu

@@ -76,6 +76,15 @@ def _replace_specials(x: Any, nan: Any, high: Any, low: Any) -> Any:
     return found.astype(x.dtype)
 
 
+@scalar_function
+def _make_finite(x: Any) -> Any:
+    """The usual replacements, as constants, which cost the host nothing."""
+    largest = _LARGEST[x.dtype]
+    return pick(np.isnan(x), 0, pick(np.isinf(x), pick(x > 0, x.dtype.type(largest), -largest), x)).astype(
+        x.dtype
+    )
+
+
 def nan_to_num(
     x: Operand, copy: bool = True, nan: Real = 0.0, posinf: Real | None = None, neginf: Real | None = None
 ) -> Array:
@@ -93,8 +102,8 @@ def nan_to_num(
         return z.copy("K") if copy else z
     largest = _LARGEST[real]
     given = nan, largest if posinf is None else posinf, -largest if neginf is None else neginf
-    if type(nan) is float and nan == 0 and posinf is neginf is None and real is z.dtype:  # the usual call
-        return _replace_specials(z, *given, out=None if copy else z)
+    if repr(nan) == "0.0" and posinf is neginf is None and real is z.dtype:  # the usual call, and not -0.0
+        return _make_finite(z, out=None if copy else z)
     numbers = [real.type(it) if isinstance(it, int | float) else it for it in given]
     if z.dtype.kind != "c":
         return _replace_specials(z, *numbers, out=None if copy else z)

@@ -85,7 +85,7 @@ def round(x: Operand, /, decimals: int = 0, out: DeviceArray | None = None) -> A
         out: an array to store the result in.
     """
     decimals = operator.index(decimals)
-    if decimals and out is None and isinstance(x, Array) and not lies_in(x, c_or_f(x)):
+    if decimals and out is None and isinstance(x, Array) and not lies_in(x, "A"):
         return _round_into_c_order(x, decimals)  # as NumPy does
     return _round(x, out=out, decimals=decimals)
 

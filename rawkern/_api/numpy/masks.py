@@ -16,6 +16,7 @@ from rawkern._core.spec import broadcast_strides
 from rawkern._dispatch import call
 from rawkern._graph.trace import refuse_in_trace, tracing
 from rawkern._ops.index import (
+    ARGWHERE,
     COMPRESS,
     COMPRESS_INTO,
     EXPAND,
@@ -66,6 +67,14 @@ def find(mask: Array, packed: Packed, arrays: int = 1) -> tuple[Array, ...]:
     if not packed.total:
         return tuple(allocate((0,), INT64) for _ in range(arrays))
     return call(NONZERO, (mask, packed.bits), new_spec((packed.total,), INT64), arrays)
+
+
+def find_rows(mask: Array, packed: Packed) -> Array:
+    """The same as a matrix, with a row for each marked element."""
+    shape = (packed.total, mask.ndim)
+    return (
+        call(ARGWHERE, (mask, packed.bits), new_spec(shape, INT64)) if all(shape) else allocate(shape, INT64)
+    )
 
 
 def compress(x: Array, packed: Packed) -> Array:

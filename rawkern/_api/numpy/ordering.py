@@ -76,10 +76,7 @@ def partition(
     if x.ndim == len(places) == 1 and order is None and can_select(x):
         place = places[0] % x.size
         if found := middle(x, place, place + 1):
-            before, after = (
-                masks.pack(found.is_before),
-                masks.pack(_neither(found.is_before, found.is_inside)),
-            )
+            before, after = found.before, masks.pack(_neither(found.is_before, found.is_inside))
             result, stop = empty_like(x), x.size - after.total
             masks.compress_into(result[: before.total], x, before)
             masks.compress_into(result[stop:], x, after)

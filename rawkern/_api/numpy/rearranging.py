@@ -6,7 +6,7 @@ import functools
 import itertools
 import math
 import operator
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, Literal, get_args
 
 import numpy as np
@@ -206,17 +206,18 @@ def diff(
     return x
 
 
-def _triangle(m: Any, k: int, is_upper: bool) -> Array:
+def keep_diagonals(m: Any, k: int, keeps: Callable[[Any, Any], Any]) -> Array:
+    """Copy the diagonals for which `keeps(diagonal, k)`, with zeros elsewhere."""
     x = as_operand(m)
     if not x._spec.shape:
         raise ValueError("a triangle takes an array of at least one dimension, not a 0-d one")
     rows, columns = (x._spec.shape * 2)[-2:]
     diagonal = min(max(operator.index(k), -rows), columns)
     if not tracing():
-        return call(TRIANGLE, (x,), is_upper, words=(diagonal,))
+        return call(TRIANGLE, (x,), keeps, words=(diagonal,))
     with get_device(x._spec.device).activate():  # a comparison of two vectors fuses with its neighbours
         across, down = arange(columns), arange(diagonal, diagonal + rows)[:, None]
-    return where(across >= down if is_upper else across <= down, x, x.dtype.type(0))
+    return where(keeps(across, down), x, x.dtype.type(0))
 
 
 def tril(m: DeviceArray, k: int = 0) -> Array:
@@ -226,7 +227,7 @@ def tril(m: DeviceArray, k: int = 0) -> Array:
         m: a matrix, or a stack of them.
         k: the last diagonal to keep. 0 is the main one, and those above it are positive.
     """
-    return _triangle(m, k, False)
+    return keep_diagonals(m, k, operator.le)
 
 
 def triu(m: DeviceArray, k: int = 0) -> Array:
@@ -236,7 +237,7 @@ def triu(m: DeviceArray, k: int = 0) -> Array:
         m: a matrix, or a stack of them.
         k: the first diagonal to keep. 0 is the main one, and those above it are positive.
     """
-    return _triangle(m, k, True)
+    return keep_diagonals(m, k, operator.ge)
 
 
 def _pairs(given: Any, ndim: int) -> Sequence[Sequence[Any]]:

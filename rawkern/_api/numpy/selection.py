@@ -8,6 +8,7 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from rawkern._api.numpy import masks
 from rawkern._api.numpy.sorting import sort
 from rawkern._api.transforms.operation import scalar_function
 from rawkern._array import Array
@@ -26,7 +27,7 @@ class Middle(NamedTuple):
     """The elements from some rank on, sorted, and masks of them and of those that go before them."""
 
     values: Array
-    first_rank: int
+    before: masks.Packed  # whose total is the first rank
     is_inside: Array
     is_before: Array
 
@@ -44,14 +45,9 @@ def middle(x: Array, start: int, stop: int) -> Middle | None:
     low, high = math.floor(start * scale - margin), math.ceil(stop * scale + margin)
     bounds = sample[low] if low >= 0 else x.min(), sample[high] if high < sample.size else x.max()
     is_before, is_inside = _sides(x, *bounds)
-    before = is_before.sum()
-    inside = x[is_inside]
-    first = int(before)
-    return (
-        Middle(sort(inside), first, is_inside, is_before)
-        if first <= start and stop <= first + inside.size
-        else None
-    )
+    before, inside = masks.pack(is_before), x[is_inside]
+    holds_ranks = before.total <= start and stop <= before.total + inside.size
+    return Middle(sort(inside), before, is_inside, is_before) if holds_ranks else None
 
 
 def ranked(rows: Array, spans: Sequence[tuple[int, int]]) -> list[Array]:
@@ -61,7 +57,7 @@ def ranked(rows: Array, spans: Sequence[tuple[int, int]]) -> list[Array]:
         found = [it for span in spans if (it := middle(x, *span))]
         if len(found) == len(spans):
             parts = (
-                it.values[a - it.first_rank : b - it.first_rank]
+                it.values[a - it.before.total : b - it.before.total]
                 for it, (a, b) in zip(found, spans, strict=True)
             )
             return [it.reshape(shape) for it in (*parts, x.max())]

@@ -75,7 +75,10 @@ def plan_fill(plan: PlanBuilder, target: View, value: float) -> None:
 
 
 def plan_set_bits(plan: PlanBuilder, target: View) -> None:
-    """Give every element the bits of the call's word."""
+    """Give every element, or both parts of a complex one, the bits of the call's word."""
+    if target.dtype.kind == "c":
+        real = target.parts()[0]
+        target = real.restride((*real.shape, 2), (*real.strides, 1))
     bits = target.as_bits()
     graph, _, words = trace_function(lambda word: word, [bits.dtype]).graph([0], [bits.dtype])
     plan_map(plan, graph, [], [bits], words)

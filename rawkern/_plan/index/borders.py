@@ -1,6 +1,7 @@
 """Plans for padding, rolling and triangles, in which an element's position decides what it gets."""
 
 from collections.abc import Callable
+from typing import Any
 
 from rawkern._core.dtypes import BOOL, INT64, DType
 from rawkern._core.plan import View
@@ -64,8 +65,8 @@ def plan_shift(plan: PlanBuilder, x: View, like: ArraySpec, axes: Shape, mode: s
     return result
 
 
-def plan_triangle(plan: PlanBuilder, x: View, is_upper: bool) -> View:
-    """Keep the diagonal that is the call's word, and one side of it. A vector stands for each row."""
+def plan_triangle(plan: PlanBuilder, x: View, keeps: Callable[[Any, Any], Any]) -> View:
+    """Keep each element for which `keeps(column - row, the call's word)`. A vector stands for each row."""
     shape = x.shape if x.spec.ndim > 1 else x.shape * 2
     source = x.restride(shape, broadcast_strides(x.spec, shape))
     mask = (0,) * (len(shape) - 2) + dense_strides(shape[-2:])  # NumPy's takes part in choosing the order
@@ -77,7 +78,7 @@ def plan_triangle(plan: PlanBuilder, x: View, is_upper: bool) -> View:
     def keep(values: list[Term]) -> list[Term]:
         element, diagonal = values
         limit = diagonal.builder.add("scalar", INT64)
-        return [(diagonal >= limit if is_upper else diagonal <= limit).select(element, 0)]
+        return [keeps(diagonal, limit).select(element, 0)]
 
     plan_map(plan, scalar_graph(keep, [source.dtype, INT64]), [source, diagonals], [target], [0])
     return result

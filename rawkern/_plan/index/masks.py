@@ -110,10 +110,21 @@ def plan_fill_where(plan: PlanBuilder, x: View, mask: View) -> None:
 def plan_nonzero(plan: PlanBuilder, mask: View, bits: View, like: ArraySpec, arrays: int) -> tuple[View, ...]:
     """The selected elements' indices: an array for each axis, or one for the flattened mask."""
     indices = tuple(plan.allocate(like.shape, like.dtype) for _ in range(arrays))
-    shape = mask.shape if arrays > 1 else (mask.spec.size,)
-    units = [tuple(int(axis == own) for axis in range(arrays)) for own in range(arrays)]
-    _launch(plan, indices, (), bits, shape, units)
+    _launch(plan, indices, (), bits, mask.shape if arrays > 1 else (mask.spec.size,), _units(arrays))
     return indices
+
+
+def plan_argwhere(plan: PlanBuilder, mask: View, bits: View, like: ArraySpec) -> View:
+    """The same, as a row of indices for each selected element."""
+    rows, ndim = plan.allocate(like.shape, like.dtype), len(mask.shape)
+    columns = [rows.restride(like.shape[:1], (ndim,), skip=axis) for axis in range(ndim)]
+    _launch(plan, columns, (), bits, mask.shape, _units(ndim), ndim)
+    return rows
+
+
+def _units(ndim: int) -> list[Shape]:
+    """For each axis, the strides under which an element's offset is its index along that axis."""
+    return [tuple(int(axis == own) for axis in range(ndim)) for own in range(ndim)]
 
 
 def _as_bits(view: View) -> list[View]:
