@@ -2,10 +2,14 @@
 #pragma once
 #include "lib/base.cuh"
 
-// Fills 16 aligned bytes with the first `valid` bytes of `source`, and then zeros.
-DEVICE void copy_async(uint32 target, const void* source, int valid) {
-    asm volatile("cp.async.cg.shared.global.L2::128B [%0], [%1], 16, %2;"
-                 ::"r"(target), "l"(source), "r"(valid) : "memory");
+// Fills 4, 8 or 16 aligned bytes with the first `valid` bytes of `source`, and then zeros. Only 16 can pass by L1.
+template <int BYTES = 16> DEVICE void copy_async(uint32 target, const void* source, int valid) {
+    if constexpr (BYTES == 16)
+        asm volatile("cp.async.cg.shared.global.L2::128B [%0], [%1], 16, %2;"
+                     ::"r"(target), "l"(source), "r"(valid) : "memory");
+    else
+        asm volatile("cp.async.ca.shared.global.L2::128B [%0], [%1], %3, %2;"
+                     ::"r"(target), "l"(source), "r"(valid), "n"(BYTES) : "memory");
 }
 
 // Makes a group of this thread's copies since the last commit.

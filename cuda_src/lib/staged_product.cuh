@@ -2,7 +2,7 @@
 //
 // A warp owns WARP_M x WARP_N of the tile. All threads fill a ring of STAGES by cp.async, 128 bytes of k to a
 // stage. float32 values are rounded to tf32 in registers or, with two PLANES (tf32x3), `split_tf32` makes a
-// high and a low part of each.
+// high and a low part of each. If the sums are float64, they are widened to that instead, and lose nothing.
 //
 // Constants: split_tf32, Index, TILE_M, TILE_N, WARP_M, WARP_N, STAGES, PLANES.
 #pragma once
@@ -54,18 +54,25 @@ template <class T> DEVICE void multiply_slice(sum_type<T>* acc, Fragment<T>* hel
     }
 }
 
+template <class T> DEVICE void multiply_slice(float64* acc, const uint32* held) {
+    float64 wide[HELD];
+#pragma unroll
+    for (int i = 0; i < HELD; i++) wide[i] = __uint_as_float(held[i]);
+    multiply_slice<float64>(acc, wide);
+}
+
 // fetch(stage, depth) starts the copies of a's part of a stage and then b's, where `depth` values of k are left.
-template <class T, class StagedA, class StagedB, class Fetch>
-DEVICE void multiply_stages(sum_type<T>* acc, uint8* memory, Index K, Fetch fetch) {
+// Past the end, that is 0 or less, and it must read nothing.
+template <class T, class StagedA, class StagedB, class Sum, class Fetch>
+DEVICE void multiply_stages(Sum* acc, uint8* memory, Index K, Fetch fetch) {
     constexpr int TILE_K = StagedA::DEPTH, SLICES = TILE_K / MMA_K<T>, STAGE_BYTES = StagedA::BYTES + StagedB::BYTES;
 
     // Start on every stage, and wait for the first.
-    const auto refill = [&](int stage, Index depth) {
-        if (depth > 0) fetch(shared_address(memory) + stage, depth);
-        copy_commit();
-    };
 #pragma unroll 1
-    for (int i = 0; i < STAGES; i++) refill(i * STAGE_BYTES, K - i * TILE_K);
+    for (int i = 0; i < STAGES; i++) {
+        if (K > i * TILE_K) fetch(shared_address(memory) + i * STAGE_BYTES, K - i * TILE_K);
+        copy_commit();
+    }
     const int own_a = StagedA::template start<false>(warp_corner().x);
     const int own_b = StagedA::BYTES + StagedB::template start<true>(warp_corner().y);
     Fragment<T> held[2 * HELD];
@@ -92,8 +99,9 @@ DEVICE void multiply_stages(sum_type<T>* acc, uint8* memory, Index K, Fetch fetc
                 stage = stage + STAGE_BYTES < STAGES * STAGE_BYTES ? stage + STAGE_BYTES : 0;
             }
             gather(stage, (slice + 1) % SLICES);
+            if (slice == SLICES - 1) fetch(shared_address(memory) + spent, depth - STAGES * TILE_K), copy_commit();
             multiply_slice<T>(acc, held + slice % 2 * HELD);
         }
-        refill(spent, depth - STAGES * TILE_K);
     }
+    copy_wait<0>();
 }

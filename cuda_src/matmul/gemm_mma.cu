@@ -1,10 +1,11 @@
-// c = epilogue(a @ b, extras) for a batch of 8-bit, half, tf32 or float64 matrices, on tensor cores from sm_80 on.
+// c = epilogue(a @ b, extras) for a batch of 8-bit or floating-point matrices, on tensor cores from sm_80 on.
 //
 // Algorithm: a multistage GEMM, pipelined by cp.async, with ldmatrix and mma.sync.
 //
 // A block owns a TILE_M x TILE_N tile of c, which lib/staged_product.cuh divides among its warps. a is read
 // once for each column of tiles and b once for each row, mostly from L2. Assumes that each operand is dense
-// along one axis, in lines that are aligned to 16 bytes.
+// along one axis, in lines that are aligned to its COPY bytes. b has a's type, or 8-bit integers if a has halves.
+// float32 is multiplied as tf32, unless Sum is float64.
 //
 // With COMPLEX, the matrices are interleaved pairs. Each part of a's rows and of b's columns counts as a row or column
 // of its own, so the extents are doubled, and four sums make one result.
@@ -12,17 +13,19 @@
 // With SYMMETRIC, b is the transpose of a. Only the tiles on and below the diagonal are computed, and each is also
 // stored as its mirror image.
 //
-// Constants: split_tf32, A, B, RANK, WIDTH_C, TILE_M, TILE_N, A_ALONG_K, B_ALONG_K, WARP_M, WARP_N, STAGES, PLANES,
-// BLOCKS_PER_SM, COMPLEX, SYMMETRIC, and those of the epilogue.
+// Constants: split_tf32, A, B, Sum, RANK, WIDTH_C, TILE_M, TILE_N, A_ALONG_K, B_ALONG_K, COPY_A, COPY_B, WARP_M,
+// WARP_N, STAGES, PLANES, BLOCKS_PER_SM, COMPLEX, SYMMETRIC, and those of the epilogue.
+#include "lib/pdl.cuh"
 #include "lib/epilogue.cuh"
 #include "lib/staged_product.cuh"
 #include "lib/tiles.cuh"
 #include "lib/offset_calculator.cuh"
 
-using StagedA = Staged<A, TILE_M, THREADS, A_ALONG_K, COMPLEX>;
-using StagedB = Staged<B, TILE_N, THREADS, B_ALONG_K, COMPLEX>;
+using StagedA = Staged<A, TILE_M, THREADS, A_ALONG_K, COMPLEX, COPY_A>;
+using StagedB = Staged<B, TILE_N, THREADS, B_ALONG_K, COMPLEX, COPY_B, A>;
 constexpr int PARTS = COMPLEX ? 2 : 1;
-static_assert(is_same<A, B> && (!SYMMETRIC || TILE_M == TILE_N));
+constexpr bool INTERLEAVED = StagedB::WIDENS && !B_ALONG_K;  // whether two mmas take turns at columns
+static_assert(!SYMMETRIC || TILE_M == TILE_N);
 
 extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS_PER_SM)
 gemm_mma(const A* a, const B* b, targets_of<Outputs> c, sources_of<Extras> extras, ExtraCalc extra_calc,
@@ -40,7 +43,8 @@ gemm_mma(const A* a, const B* b, targets_of<Outputs> c, sources_of<Extras> extra
     b += start.b + (B_ALONG_K ? left / PARTS * pitch_b + start.k * PARTS : start.k * pitch_b + left);
 
     // Multiply.
-    sum_type<A> acc[ACCUMULATORS];
+    Sum acc[ACCUMULATORS];
+    await_earlier_kernels();
     multiply_stages<A, StagedA, StagedB>(acc, memory, K, [&](uint32 stage, Index depth) {
         StagedA::fetch(stage, a, pitch_a, M - top, depth);
         StagedB::fetch(stage + StagedA::BYTES, b, pitch_b, N - left, depth);
@@ -53,16 +57,22 @@ gemm_mma(const A* a, const B* b, targets_of<Outputs> c, sources_of<Extras> extra
     c = advance_each(c, tile.batch * height * N);
 #pragma unroll
     for (int pair = 0; pair < ACCUMULATORS / 2; pair++) {
-        const auto [y, x] = pair_in_tile(pair);
+        auto [y, x] = pair_in_tile(pair);
+        Sum sums[2] = {acc[2 * pair], acc[2 * pair + 1]};
+        if constexpr (INTERLEAVED) {
+            const int odd = pair / 2 % 2, first = 2 * (pair - 2 * odd) + odd;
+            sums[0] = acc[first], sums[1] = acc[first + 4], x += threadIdx.x % 4 * 2 - 6 * odd;
+        }
         if constexpr (COMPLEX) {
             // The sums by the other part of a are four lanes away. An even row makes the real part of the result.
-            const auto crossed = __shfl_xor_sync(~0u, acc[2 * pair + 1], 4);
-            acc[2 * pair] += y % 2 ? crossed : -crossed;
-            store_run<1, 1>(c, params, acc + 2 * pair, (top + y) / 2, left + x + y % 2);
+            const auto crossed = __shfl_xor_sync(~0u, sums[1], 4);
+            sums[0] += y % 2 ? crossed : -crossed;
         }
-        else store_run<WIDTH_C, 2>(c, params, acc + 2 * pair, top + y, left + x);
+        const sum_type<A> run[2] = {sum_type<A>(sums[0]), sum_type<A>(sums[1])};
+        if constexpr (COMPLEX) store_run<1, 1>(c, params, run, (top + y) / 2, left + x + y % 2);
+        else store_run<WIDTH_C, 2>(c, params, run, top + y, left + x);
 #pragma unroll
         for (int i = 0; i < 2; i++)
-            if (SYMMETRIC && top != left) store_run<1, 1>(c, params, acc + 2 * pair + i, left + x + i, top + y);
+            if (SYMMETRIC && top != left) store_run<1, 1>(c, params, run + i, left + x + i, top + y);
     }
 }

@@ -1,5 +1,6 @@
 """What planners know of a device, and the interface that the GPU and the simulator share."""
 
+import re
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
@@ -26,6 +27,11 @@ class DeviceInfo:
     @property
     def has_wgmma(self) -> bool:
         return self.arch == 90
+
+    @property
+    def has_fast_float64(self) -> bool:
+        """Whether float64 on the tensor cores is as fast as float32 off them. Two Hoppers cut it down."""
+        return self.arch == 90 and not re.search(r"H800|H20\b", self.name)
 
 
 def check_fits(launch: Launch, max_threads: int, free_shared_bytes: int) -> None:

@@ -303,7 +303,7 @@ def test_results_are_arrays_of_their_own():
 
 
 def test_explain_lists_launches_and_runs_nothing():
-    a = rk.empty((64, 64), F32)
+    a = rk.empty((16, 16), F32)
     with rk.profile() as profile:
         plan = rk.fuse(lambda a: programs.softmax(a @ a)).explain(a)
     assert (profile.launches, plan.scratch_bytes) == ([], a.nbytes)

@@ -11,6 +11,8 @@ from rawkern._core.spec import array_spec
 from rawkern._plan.matmul import mma, tiled
 from rawkern._plan.matmul.plan import plan_gram
 
+SQUARE = next(it for it in mma.TILINGS["float64"] if it[:2] == (64, 64))
+
 
 def numbers(shape, dtype, seed=0, flipped=False):
     if flipped:
@@ -30,10 +32,14 @@ def check(a, b, function=rk.matmul, ulps=4):
 
 @pytest.mark.twins(flips=(False, False))
 @pytest.mark.parametrize("flips", FLIPS)
-@pytest.mark.parametrize(("dtype", "kernel"), [(COMPLEX64, "gemm_tiled"), (COMPLEX128, "gemm_mma")], ids=str)
-def test_every_layout_is_one_launch(backend, dtype, kernel, flips):
+@pytest.mark.parametrize(
+    ("dtype", "arch", "kernel"),
+    [(COMPLEX64, 80, "gemm_tiled"), (COMPLEX64, 90, "gemm_mma"), (COMPLEX128, 90, "gemm_mma")],
+    ids=str,
+)
+def test_every_layout_is_one_launch(backend, dtype, arch, kernel, flips):
     a, b = numbers((2, 67, 37), dtype, 0, flips[0]), numbers((2, 37, 34), dtype, 1, flips[1])
-    with posing_as(90):
+    with posing_as(arch):
         assert check(a, b) == [kernel]
 
 
@@ -41,7 +47,7 @@ def test_every_layout_is_one_launch(backend, dtype, kernel, flips):
     ("dtype", "tiling"),
     [
         *((COMPLEX64, it) for it in tiled.TILINGS[4]),
-        *((COMPLEX128, it) for it in (*tiled.TILINGS[8], *mma.TILINGS[8, 1])),
+        *((COMPLEX128, it) for it in (*tiled.TILINGS[8], *mma.TILINGS["float64"])),
     ],
 )
 def test_every_tiling(dtype, tiling):
@@ -133,7 +139,7 @@ def blocks(function, *operands):
 @pytest.mark.parametrize("edge", [1, 2, 3, 4, 5])
 def test_one_triangle_of_tiles(backend, edge):
     a = operand((2, 18, 64 * edge - 6), FLOAT64)
-    with posing_as(90), forced(mma.TILINGS[8, 1][-1]):
+    with posing_as(90), forced(SQUARE):
         found, count = blocks(rk.matmul, a.mT, a)
     assert count == edge * (edge + 1)
     assert_product(found, a.mT, a)
@@ -152,7 +158,7 @@ def test_what_only_looks_symmetric():
 
 def test_a_triangle_with_an_epilogue_or_split():
     a, bias, long = operand((130, 17), FLOAT64), operand((130,), FLOAT64, 1), operand((1500, 70), FLOAT64)
-    with posing_as(90, sm_count=12), forced(mma.TILINGS[8, 1][-1]):
+    with posing_as(90, sm_count=12), forced(SQUARE):
         found, count = blocks(rk.fuse(lambda x, y: x @ x.T + y), a, bias)
         split, names = kernels_run(rk.matmul, long.T, long)
     assert count == 6 and names == ["gemm_mma", "gemm_combine"]

@@ -76,7 +76,8 @@ def test_tiled_either_side_of_a_tile_edge(backend, force, dtype, tiling):
 @pytest.mark.twins
 def test_tiled_odd_sizes_and_transposes(backend, force):
     force(matmul_tiled.TILINGS[4][0])
-    check(operand((131, 19), flipped=True), operand((19, 259), seed=1, flipped=True), "gemm_tiled")
+    with posing_as(75):
+        check(operand((131, 19), flipped=True), operand((19, 259), seed=1, flipped=True), "gemm_tiled")
 
 
 def test_a_last_short_band_of_tiles(backend):
@@ -410,9 +411,8 @@ def test_wgmma_compiles_clean(language, columns, biased):
 
 
 @pytest.mark.parametrize("language", BACKENDS)
-@pytest.mark.parametrize("device", [H100, A100], ids=lambda device: device.name)
-def test_float32_compiles_clean(language, device):
-    ptx = compiled(language, [array_spec((8192, 8192), FLOAT32)] * 2, device=device)
+def test_float32_multiply_adds_compile_clean(language):
+    ptx = compiled(language, [array_spec((8192, 8192), FLOAT32)] * 2, device=A100)
     assert re.search(r"ld\.global[.\w]*\.v4", ptx) and re.search(r"ld\.shared\.v4", ptx)
     assert "mma" not in ptx.replace("gemm", "")
 

@@ -100,11 +100,15 @@ def test_an_unknown_precision():
 
 @pytest.mark.parametrize(
     ("dtype", "tiling"),
-    [(dtype, it) for dtype in (BFLOAT16, FLOAT64) for it in matmul_mma.TILINGS[dtype.itemsize, 1]],
+    [
+        (dtype, it)
+        for dtype, method in ((BFLOAT16, "halves"), (FLOAT64, "float64"))
+        for it in matmul_mma.TILINGS[method]
+    ],
     ids=tiling_id,
 )
 def test_mma_either_side_of_a_tile_edge(backend, dtype, tiling):
-    rows, columns, depth = tiling.tile_m, tiling.tile_n, 128 // dtype.itemsize
+    rows, columns, depth = max(tiling.tile_m, 64), max(tiling.tile_n, 64), 128 // dtype.itemsize
     a, b = operand((rows + 1, 9 * depth), dtype), operand((9 * depth, columns + 8), dtype, 1)
     with posing_as(80, sm_count=1), forced(tiling):
         for m, n, k in [
@@ -133,8 +137,52 @@ def test_float64_runs_on_tensor_cores_with_an_epilogue(backend):
     x, w, bias = operand((70, 45), FLOAT64), operand((45, 40), FLOAT64, 1), operand((40,), FLOAT64, 2)
     with posing_as(90):
         found, names = kernels_run(rk.nn.linear, x, w, bias, activation="relu")
-    assert names == ["pad_rows", "gemm_mma"]
+    assert names == ["gemm_mma"]
     assert_product(found, x, w, lambda product: np.maximum(product + wide(bias), 0))
+
+
+@pytest.mark.twins(flips=(False, False))
+@pytest.mark.parametrize("flips", FLIPS)
+def test_float32_is_summed_in_float64_on_hopper(backend, flips):
+    """So it is rounded once. The rows are odd and off a 16-byte boundary, with NaN on every side."""
+
+    def framed(host, flipped):
+        inner = rk.asarray(np.pad(host.T if flipped else host, 1, constant_values=np.nan))[1:-1, 1:-1]
+        return inner.T if flipped else inner
+
+    a, b = sample((35, 99)), sample((99, 37), seed=1)
+    a[0], a[1, 2] = a[0] * 1e-40, np.inf
+    with posing_as(90):
+        found, names = kernels_run(rk.matmul, *map(framed, (a, b), flips))
+    assert names == ["gemm_mma"]
+    expected = np.einsum("ik,kj", a, b, dtype=float).astype(FLOAT32)
+    np.testing.assert_array_equal(rk.asnumpy(found), expected)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "depth", "kernel"),
+    [(FLOAT32, 17, "gemm_mma"), (FLOAT32, 16, "gemm_tiled"), (FLOAT64, 9, "gemm_mma")],
+)
+def test_a_batch_of_small_matrices(dtype, depth, kernel):
+    with posing_as(90):
+        check(operand((9, 23, depth), dtype), operand((9, depth, 21), dtype, 1), kernel)
+
+
+def test_mma_reads_reversed_and_repeated_rows_in_place():
+    a, b = operand((35, 99)), operand((99, 37), seed=1)
+    with posing_as(90):
+        check(a[::-1], b[::-1], "gemm_mma")
+        check(
+            rk.lib.stride_tricks.sliding_window_view(a.ravel(), 99)[:35],
+            rk.broadcast_to(b[0], b.shape),
+            "gemm_mma",
+        )
+
+
+@pytest.mark.parametrize("name", ["NVIDIA H800", "NVIDIA H20"])
+def test_float32_keeps_off_slow_float64_units(name):
+    device = DeviceInfo(name, 90, 132, H100.shared_bytes)
+    assert names_in(planned(4096, 4096, 4096, FLOAT32, device)) == ["gemm_tiled"]
 
 
 @pytest.mark.parametrize("language", BACKENDS)
@@ -192,6 +240,31 @@ def test_a_split_sum_of_bytes_is_whole_stages(arch, kernel):
     assert_close(found, a.astype(int) @ b.astype(int))
 
 
+@pytest.mark.twins(dtype=BFLOAT16, weights=INT8)
+@pytest.mark.parametrize("flipped", [False, True])
+@pytest.mark.parametrize("weights", [INT8, dtypes.UINT8], ids=str)
+@pytest.mark.parametrize("dtype", [BFLOAT16, FLOAT16], ids=str)
+def test_byte_weights_are_widened_in_registers(backend, dtype, weights, flipped):
+    host, bias = any_bytes((208, 208), weights), operand((150,), dtype, 1)
+    x, w = operand((11, 208), dtype)[:, :203], rk.asarray(host)
+    w = (w.T if flipped else w)[:203, :150]
+    with posing_as(90):
+        found, names = kernels_run(rk.nn.linear, x, w, bias)
+    assert names == ["gemm_mma"]
+    assert_product(found, x, w, lambda product: product + wide(bias))
+
+
+@pytest.mark.parametrize("tiling", matmul_mma.TILINGS["widened bytes"], ids=tiling_id)
+def test_byte_weights_in_every_tiling_and_unaligned(tiling):
+    x, w = operand((tiling.tile_m + 3, 700), BFLOAT16, flipped=True), rk.asarray(any_bytes((700, 135), INT8))
+    with posing_as(80), forced(tiling):
+        assert check(x, w)[:3] == ["map_tiled", "pad_rows", "gemm_mma"]
+
+
+def test_an_outer_product_with_byte_weights():
+    check(operand((200, 1), BFLOAT16), rk.asarray(any_bytes((1, 208), INT8)))
+
+
 # ---- A few rows or columns ----
 
 
@@ -226,7 +299,7 @@ def test_a_few_rows_of_integers_with_a_short_inner_axis(backend):
     [
         (90, BFLOAT16, 40, "gemm_wgmma"),
         (80, BFLOAT16, 40, "gemm_mma"),
-        (90, FLOAT32, 12, "gemm_tiled"),
+        (80, FLOAT32, 12, "gemm_tiled"),
         (90, dtypes.BOOL, 12, "gemm_tiled"),
     ],
 )
@@ -253,7 +326,7 @@ def test_a_long_product_of_two_rows_is_split(backend):
 @pytest.mark.twins
 def test_a_split_batch_gets_its_epilogue_once(backend):
     x, w, bias = operand((2, 12, 6000)), operand((2, 6000, 24), seed=1), operand((2, 1, 24), seed=2)
-    with posing_as(90, sm_count=8):
+    with posing_as(80, sm_count=8):
         found, names = kernels_run(rk.nn.linear, x, w, 100 * bias, activation="relu")
     assert names == ["gemm_tiled", "gemm_combine"]
     assert_product(found, x, w, lambda product: np.maximum(product + wide(100 * bias), 0))

@@ -137,6 +137,9 @@ def _products() -> Iterator[Product]:
     for precision in ("ieee", "tf32", "tf32x3"):
         yield Product(FLOAT32, cubes[3], precision=precision)
     yield Product(FLOAT64, cubes[3])
+    for dtype in (FLOAT32, FLOAT64):
+        yield from (Product(dtype, (size,) * 3) for size in (500, 768, 832, 1001, 1500, 2048, 3000, 4096))
+        yield Product(dtype, (8192, 32, 32, 32), (3, 32, 32, 32))
     yield Product(BFLOAT16, (16384, 4096, 1024), fused=True)
     yield Product(BFLOAT16, (1, 14336, 4096), (1, 136, 264))
     yield Product(BFLOAT16, (16, 14336, 4096))
@@ -184,6 +187,29 @@ def _of_bytes(size: int, transposed: bool) -> Workload:
     return Workload(f"matmul-{size}{'t' * transposed}-int8", prepare, tolerance_for(FLOAT64), "PyTorch")
 
 
+def _of_byte_weights(rows: int, transposed: bool) -> Workload:
+    """bfloat16 rows against int8 weights, beside the same weights in bfloat16. L2 never holds either."""
+
+    def prepare(small: bool, installed: Mapping[str, Any]) -> Trial:
+        columns, depth = (256, 144) if small else (14336, 4096)
+        generator, shape = rk.random.default_rng(0), (columns, depth) if transposed else (depth, columns)
+        x, drawn = (
+            generator.standard_normal((rows, depth), BFLOAT16),
+            generator.integers(-128, 128, (3, *shape), INT8),
+        )
+        weights = drawn.mT if transposed else drawn
+        trial, turns = _trial([x, weights[0]], installed, rk.matmul), itertools.cycle(list(weights))
+        calls: dict[str, Call] = {}
+        if cublas := installed.get("cuBLAS"):
+            theirs = cublas.from_dlpack(x)
+            wide = itertools.cycle([cublas.from_dlpack(it.astype(BFLOAT16)) for it in weights])
+            calls["cuBLAS"] = lambda: cublas.matmul(theirs, next(wide))
+        return replace(trial, run=lambda: x @ next(turns), peers=calls)
+
+    name = f"matmul-{rows}x14336x4096{'t' * transposed}-int8-weights"
+    return Workload(name, prepare, tolerance_for(BFLOAT16), "cuBLAS", "queued")
+
+
 def _of_complex(name: str, part: DType, columns: int) -> Workload:
     def prepare(small: bool, installed: Mapping[str, Any]) -> Trial:
         size, draw = 48 if small else 4096, rk.random.default_rng(0).standard_normal
@@ -219,6 +245,7 @@ def _row_dots(name: str, subscripts: str, shapes: list[Shape]) -> Workload:
 def workloads() -> Iterator[Workload]:
     yield from (product.workload() for product in _products())
     yield from (_of_bytes(8192, transposed) for transposed in (False, True))
+    yield from itertools.starmap(_of_byte_weights, itertools.product((8, 32, 64), (False, True)))
     yield _of_complex("matmul-complex-4096-f32", FLOAT32, 4096)
     yield _of_complex("matmul-complex-4096-f64", FLOAT64, 4096)
     yield _of_complex("matmul-complex-4096x1x4096-f64", FLOAT64, 1)

@@ -47,6 +47,11 @@ def pitch_of(view: View) -> int:
     return view.strides[-2] if view.shape[-2] > 1 else _padded(view.shape[-1], view.dtype)
 
 
+def is_dense(operand: View, dtype: DType) -> bool:
+    """Whether it has that dtype, and no gaps along one axis of its matrices."""
+    return operand.dtype == dtype and fastest_last(operand).strides[-1] == 1
+
+
 def is_aligned(view: View, dtype: DType) -> bool:
     """Whether the rows are dense, of that dtype and aligned to 16 bytes, and run forwards without overlap."""
     columns, steps = view.shape[-1], (pitch_of(view), *batch_strides(view))
@@ -66,12 +71,14 @@ def aligned_copy(plan: PlanBuilder, view: View, dtype: DType) -> View:
     return copy.restride(view.shape, batch_strides(copy) + copy.strides[-2:])
 
 
-def aligned(plan: PlanBuilder, operand: View, dtype: DType, *, copy: bool = False) -> View:
+def aligned(
+    plan: PlanBuilder, operand: View, dtype: DType, *, copy: bool = False, any_axis: bool = False
+) -> View:
     """Return the operand if its rows are aligned, or else a copy that runs along the same axis.
 
-    The tensor cores cannot transpose 8-bit integers, so those always come to run along k.
+    The tensor cores cannot transpose 8-bit integers, so those come to run along k, unless `any_axis` will do.
     """
-    if dtype in BYTES and not runs_along_k(operand):
+    if dtype in BYTES and not any_axis and not runs_along_k(operand):
         return aligned_copy(plan, operand, dtype)
     view = fastest_last(operand)
     if is_aligned(view, dtype) and not copy:

@@ -5,15 +5,15 @@ from dataclasses import replace
 
 from rawkern._core import dtypes
 from rawkern._core.device import DeviceInfo
-from rawkern._core.dtypes import BYTES, COMPLEX128, FLOAT32, FLOAT64, HALVES, DType
+from rawkern._core.dtypes import BYTES, FLOAT32, FLOAT64, HALVES, DType
 from rawkern._core.plan import View
 from rawkern._core.spec import Shape, broadcast_shapes
 from rawkern._plan.builder import PlanBuilder
 from rawkern._plan.elementwise.maps import plan_converted, plan_map
 from rawkern._plan.epilogue import Activation, Epilogue, broadcast, trace_epilogue
 from rawkern._plan.matmul.dots import launch_dots, suits_dots
-from rawkern._plan.matmul.mma import launch_mma
-from rawkern._plan.matmul.operands import fastest_last, is_aligned
+from rawkern._plan.matmul.mma import launch_mma, widens_bytes
+from rawkern._plan.matmul.operands import fastest_last, is_aligned, is_dense
 from rawkern._plan.matmul.product import Product, accumulator_dtype_for, runs_along_k, transposed, with_axis
 from rawkern._plan.matmul.thin import launch_thin, suits_thin
 from rawkern._plan.matmul.tiled import launch_tiled
@@ -21,6 +21,8 @@ from rawkern._plan.matmul.wgmma import launch_wgmma, suits_wgmma
 from rawkern._scalar.term import scalar_graph
 
 MIN_MULTIPLIES = 32**3  # in one matrix: below it, a tensor core's tile is nearly all padding
+MIN_FLOAT64_MULTIPLIES = 16**3
+MAX_UNWIDENED_EXTENT = 16  # so thin a float32 product is faster by multiply-adds than in float64
 MIN_COPIED_EXTENT = 16  # a thinner product would spend more on copying an operand than on multiplying
 
 
@@ -135,15 +137,29 @@ def plan_biased(
 
 
 def _suits_tensor_cores(device: DeviceInfo, product: Product) -> bool:
+    if device.arch < 80:
+        return False
+    is_ieee = product.dtype not in HALVES and product.precision == "ieee"
+    if is_ieee and product.accumulator_dtype in (FLOAT32, FLOAT64):
+        # These have small tiles, and read any alignment. So a batch of small matrices suits them too.
+        if product.accumulator_dtype == FLOAT32:
+            repays = device.has_fast_float64 and min(product.extents) > MAX_UNWIDENED_EXTENT
+        else:
+            repays = math.prod(product.extents) >= MIN_FLOAT64_MULTIPLIES
+        is_read = all(is_dense(it, product.dtype) for it in (product.a, product.b))
+        return (
+            repays
+            and product.multiplies >= MIN_MULTIPLIES
+            and (is_read or min(product.extents) >= MIN_COPIED_EXTENT)
+        )
     of_bytes = product.dtype in BYTES and product.accumulator_dtype.itemsize == 4
-    allowed = of_bytes or product.dtype in (*HALVES, FLOAT64, COMPLEX128) or product.precision != "ieee"
-    if not allowed or device.arch < 80 or math.prod(product.extents) < MIN_MULTIPLIES:
+    if (is_ieee and not of_bytes) or math.prod(product.extents) < MIN_MULTIPLIES:
         return False
     in_place = all(
         is_aligned(fastest_last(view), product.dtype) and (not of_bytes or runs_along_k(view))
         for view in (product.a, product.b)
     )
-    return in_place or min(product.extents) >= MIN_COPIED_EXTENT
+    return in_place or widens_bytes(product) or min(product.extents) >= MIN_COPIED_EXTENT
 
 
 def _result_axes(a: Shape, b: Shape) -> tuple[Shape, Shape, Shape]:

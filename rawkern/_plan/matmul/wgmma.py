@@ -12,6 +12,7 @@ from rawkern._core.spec import Shape
 from rawkern._plan.builder import PlanBuilder, cdiv, int32, reads, writes
 from rawkern._plan.layout import index_dtype
 from rawkern._plan.matmul.cost import Cost, choose
+from rawkern._plan.matmul.mma import widens_bytes
 from rawkern._plan.matmul.operands import (
     aligned,
     aligned_copy,
@@ -72,7 +73,9 @@ def suits_wgmma(device: DeviceInfo, product: Product) -> bool:
     if not device.has_wgmma or max(*product.extents, 2 * product.tile_count(BOX, BOX)) > MAX_COORDINATE:
         return False
     if product.dtype != FLOAT32:
-        return product.dtype in (*BYTES, *HALVES)
+        return product.dtype in (*BYTES, *HALVES) and not widens_bytes(product)
+    if product.precision == "ieee":
+        return False
     uses = ((product.a, columns), (product.b, rows))
     return all(reuse >= MIN_REUSE or (runs_along_k(view) and product.planes == 1) for view, reuse in uses)
 

@@ -36,7 +36,7 @@ from rawkern.numba_src.lib.base import (
 from rawkern.numba_src.lib.cp_async import copy_async
 from rawkern.numba_src.lib.epilogue import EpilogueParams, make_finish
 from rawkern.numba_src.lib.operands import advance_each
-from rawkern.numba_src.lib.staged import make_offset_of, make_staged
+from rawkern.numba_src.lib.staged import make_staged
 from rawkern.numba_src.lib.staged_product import make_staged_product
 from rawkern.numba_src.lib.tiles import place_tile, split
 
@@ -68,7 +68,7 @@ def build(
     PASSES_X, PASSES_W = TILE_M // LINES, TILE_N // LINES
     staged_x = make_staged(Input, Index, TILE_M, THREADS, True, False, WARP_M)
     staged_w = make_staged(Input, Index, TILE_N, THREADS, True, True, WARP_N)
-    offset_of = make_offset_of(Input, TILE_M, True)
+    offset_of = staged_x.offset_of
     locate_place, _, is_on_image, Place = make_patches(Index)
     find_windows = make_find_windows(Index, PASSES_X, LINES)
     find_filters = make_find_filters(Index, PASSES_W, LINES)
@@ -91,7 +91,17 @@ def build(
         return sources
 
     multiply_stages, pair_in_tile, ACCUMULATORS = make_staged_product(
-        fetch, (staged_x, staged_w), split_tf32, Input, Index, TILE_N, WARP_M, WARP_N, STAGES, PLANES
+        fetch,
+        (staged_x, staged_w),
+        split_tf32,
+        Input,
+        Accumulator,
+        Index,
+        TILE_N,
+        WARP_M,
+        WARP_N,
+        STAGES,
+        PLANES,
     )
 
     @cuda.jit(launch_bounds=(THREADS, BLOCKS_PER_SM))

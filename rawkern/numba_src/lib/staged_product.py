@@ -2,7 +2,7 @@
 
 A warp owns WARP_M x WARP_N of the tile. All threads fill a ring of STAGES by cp.async, 128 bytes of k to a
 stage. float32 values are rounded to tf32 in registers or, with two PLANES (tf32x3), `split_tf32` makes a
-high and a low part of each.
+high and a low part of each. If the sums are float64, they are widened to that instead, and lose nothing.
 """
 
 from typing import NamedTuple
@@ -19,6 +19,7 @@ from rawkern.numba_src.lib.base import (
     carve,
     device,
     float32,
+    float64,
     from_bits,
     int32,
     registers,
@@ -41,14 +42,23 @@ class StagedProduct(NamedTuple):
 
 
 @reused
-def make_multiply_slice(T: Type, split_tf32: Function, DOWN: int, ACROSS: int, PLANES: int) -> Function:
-    mma, HELD_A, HELD = make_mma(T), 4 * DOWN, 4 * DOWN + 2 * ACROSS
+def make_multiply_slice(
+    T: Type, Sum: Type, split_tf32: Function, DOWN: int, ACROSS: int, PLANES: int
+) -> Function:
+    mma, HELD_A, HELD = make_mma(float64 if Sum == float64 else T), 4 * DOWN, 4 * DOWN + 2 * ACROSS
 
     @device
     def multiply(acc: Pointer, held: Pointer) -> None:
         for at in unrolled(DOWN * ACROSS):
             of_a, of_b = at // ACROSS * 4, HELD_A + at % ACROSS * 2
             mma(advance(acc, 4 * at), advance(held, of_a), advance(held, of_b))
+
+    @device
+    def multiply_widened(acc: Pointer, held: Pointer) -> None:
+        wide = registers(float64, HELD)
+        for i in unrolled(HELD):
+            wide[i] = from_bits(float32, held[i])
+        multiply(acc, wide)
 
     @device
     def multiply_rounded(acc: Pointer, held: Pointer) -> None:
@@ -73,7 +83,9 @@ def make_multiply_slice(T: Type, split_tf32: Function, DOWN: int, ACROSS: int, P
             for i in unrolled(4):
                 acc[4 * at + i] += terms[i]
 
-    return multiply_planes if PLANES > 1 else multiply_rounded if float32 == T else multiply
+    if float32 != T:
+        return multiply
+    return multiply_widened if Sum == float64 else multiply_planes if PLANES > 1 else multiply_rounded
 
 
 @reused
@@ -82,6 +94,7 @@ def make_staged_product(
     staged: tuple[Staged, Staged],
     split_tf32: Function,
     T: Type,
+    Sum: Type,
     Index: Type,
     TILE_N: int,
     WARP_M: int,
@@ -91,7 +104,8 @@ def make_staged_product(
 ) -> StagedProduct:
     """`fetch(stage, depth, sources)` starts the copies of a's part of a stage and then b's.
 
-    `depth` values of k are left. It returns its `sources` for the next call.
+    `depth` values of k are left. Past the end, that is 0 or less, and it must read nothing. It returns its
+    `sources` for the next call.
     """
     (start_a, gather_a, BYTES_A), (start_b, gather_b, BYTES_B) = (
         (it.start, it.gather, it.BYTES) for it in staged
@@ -103,7 +117,7 @@ def make_staged_product(
     HELD_A, HELD = 4 * DOWN, 4 * DOWN + 2 * ACROSS
     ACCUMULATORS, HELD_TWICE = 4 * DOWN * ACROSS, 2 * HELD
     assert STAGES > 1
-    multiply_slice = make_multiply_slice(T, split_tf32, DOWN, ACROSS, PLANES)
+    multiply_slice = make_multiply_slice(T, Sum, split_tf32, DOWN, ACROSS, PLANES)
 
     @device
     def warp_corner() -> tuple[int, int]:
@@ -118,13 +132,6 @@ def make_staged_product(
         return int32(row), int32(x + pair // 2 % ACROSS * MMA_N + (lane & 3) * 2)
 
     @device
-    def refill(stage: int, depth: int, sources: Group) -> Group:
-        if Index(depth) > 0:
-            sources = fetch(int32(stage), Index(depth), sources)
-        copy_commit()
-        return sources
-
-    @device
     def gather(held: Pointer, memory: Pointer, own: Group, stage: int, slice: int) -> None:
         gather_a(advance(held, slice % 2 * HELD), memory, int32(stage + own[0]), slice * MMA_K)
         gather_b(advance(held, slice % 2 * HELD + HELD_A), memory, int32(stage + own[1]), slice * MMA_K)
@@ -134,7 +141,9 @@ def make_staged_product(
         # Start on every stage, and wait for the first.
         shared, (y, x) = shared_address(carve(memory, 0, uint8)), warp_corner()
         for i in range(STAGES):
-            sources = refill(shared + i * STAGE_BYTES, K - i * TILE_K, sources)
+            if Index(K - i * TILE_K) > 0:
+                sources = fetch(int32(shared + i * STAGE_BYTES), Index(K - i * TILE_K), sources)
+            copy_commit()
         own, held = (start_a(y), int32(BYTES_A + start_b(x))), registers(Fragment, HELD_TWICE)
         for i in unrolled(ACCUMULATORS):
             acc[i] = 0
@@ -152,8 +161,11 @@ def make_staged_product(
                     cuda.syncthreads()
                     stage = int32(stage + STAGE_BYTES) if stage < (STAGES - 1) * STAGE_BYTES else int32(0)
                 gather(held, memory, own, stage, int32((slice + 1) % SLICES))
+                if slice == SLICES - 1:
+                    sources = fetch(int32(shared + spent), Index(depth - STAGES * TILE_K), sources)
+                    copy_commit()
                 multiply_slice(acc, advance(held, slice % 2 * HELD))
-            sources = refill(shared + spent, depth - STAGES * TILE_K, sources)
             depth = Index(depth - TILE_K)
+        copy_wait(0)
 
     return StagedProduct(multiply_stages, pair_in_tile, ACCUMULATORS)

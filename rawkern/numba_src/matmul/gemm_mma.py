@@ -1,10 +1,11 @@
-"""c = epilogue(a @ b, extras) for a batch of 8-bit, half, tf32 or float64 matrices, on sm_80's tensor cores.
+"""c = epilogue(a @ b, extras) for a batch of 8-bit or floating-point matrices, on sm_80's tensor cores.
 
 Algorithm: a multistage GEMM, pipelined by cp.async, with ldmatrix and mma.sync.
 
 A block owns a TILE_M x TILE_N tile of c, which lib/staged_product.py divides among its warps. a is read
 once for each column of tiles and b once for each row, mostly from L2. Assumes that each operand is dense
-along one axis, in lines that are aligned to 16 bytes.
+along one axis, in lines that are aligned to its COPY bytes. b has a's type, or 8-bit integers if a has
+halves. float32 is multiplied as tf32, unless Sum is float64.
 
 With COMPLEX, the matrices are interleaved pairs. Each part of a's rows and of b's columns counts as a row or
 column of its own, so the extents are doubled, and four sums make one result.
@@ -36,6 +37,7 @@ from rawkern.numba_src.lib.epilogue import EpilogueParams, make_finish, make_sto
 from rawkern.numba_src.lib.llvm.threads import shuffle_xor
 from rawkern.numba_src.lib.offset_calculator import make_locate
 from rawkern.numba_src.lib.operands import advance_each
+from rawkern.numba_src.lib.pdl import await_earlier_kernels
 from rawkern.numba_src.lib.staged import make_staged
 from rawkern.numba_src.lib.staged_product import make_staged_product
 from rawkern.numba_src.lib.tiles import BatchStart, fold_into_triangle, place_tile, split
@@ -46,6 +48,7 @@ def build(
     split_tf32: Function,
     A: Type,
     B: Type,
+    Sum: Type,
     Outputs: Group,
     Index: Type,
     RANK: int,
@@ -54,6 +57,8 @@ def build(
     TILE_N: int,
     A_ALONG_K: bool,
     B_ALONG_K: bool,
+    COPY_A: int,
+    COPY_B: int,
     WARP_M: int,
     WARP_N: int,
     STAGES: int,
@@ -63,16 +68,14 @@ def build(
     SYMMETRIC: bool,
     **epilogue: Any,
 ) -> Kernel:
-    Accumulator, THREADS, TILE_K = (
-        sum_type(A),
-        32 * TILE_M // WARP_M * TILE_N // WARP_N,
-        128 // size_of(A),
-    )
-    staged_a = make_staged(A, Index, TILE_M, THREADS, A_ALONG_K, False, WARP_M, COMPLEX)
-    staged_b = make_staged(B, Index, TILE_N, THREADS, B_ALONG_K, True, WARP_N, COMPLEX)
+    Accumulator, TILE_K = sum_type(A), 128 // size_of(A)
+    THREADS = 32 * TILE_M // WARP_M * TILE_N // WARP_N
+    staged_a = make_staged(A, Index, TILE_M, THREADS, A_ALONG_K, False, WARP_M, COMPLEX, COPY_A)
+    staged_b = make_staged(B, Index, TILE_N, THREADS, B_ALONG_K, True, WARP_N, COMPLEX, COPY_B, A)
     fetch_a, fetch_b, BYTES_A = staged_a.fetch, staged_b.fetch, staged_a.BYTES
     PARTS = 2 if COMPLEX else 1
-    assert A == B and (not SYMMETRIC or TILE_M == TILE_N)
+    INTERLEAVED = A != B and not B_ALONG_K  # whether two mmas take turns at columns
+    assert not SYMMETRIC or TILE_M == TILE_N
     locate = make_locate(Index, RANK, len(BatchStart._fields))
     store_run = make_store_run(make_finish(Index, WIDTH_C, **epilogue), Outputs, Index, WIDTH_C, 2)
     store_one = make_store_run(make_finish(Index, 1, **epilogue), Outputs, Index, 1, 1)
@@ -87,7 +90,7 @@ def build(
         return a, b, pitch_a, pitch_b, rows, columns
 
     multiply_stages, pair_in_tile, ACCUMULATORS = make_staged_product(
-        fetch, (staged_a, staged_b), split_tf32, A, Index, TILE_N, WARP_M, WARP_N, STAGES, PLANES
+        fetch, (staged_a, staged_b), split_tf32, A, Sum, Index, TILE_N, WARP_M, WARP_N, STAGES, PLANES
     )
 
     @cuda.jit(launch_bounds=(THREADS, BLOCKS_PER_SM))
@@ -119,7 +122,8 @@ def build(
         a, b = advance(a, Index(start.a + start_a)), advance(b, Index(start.b + start_b))
 
         # Multiply.
-        acc = registers(Accumulator, ACCUMULATORS)
+        acc, run = registers(Sum, ACCUMULATORS), registers(Accumulator, 2)
+        await_earlier_kernels()
         multiply_stages(acc, memory, K, (a, b, pitch_a, pitch_b, Index(M - top), Index(N - left)))
 
         # Finish and store.
@@ -129,15 +133,21 @@ def build(
         for pair in unrolled(ACCUMULATORS // 2):
             y, x = pair_in_tile(pair)
             row, column = Index(top + y), Index(left + x)
+            first, second = acc[2 * pair], acc[2 * pair + 1]
+            if INTERLEAVED:
+                odd = pair // 2 % 2
+                first, second = acc[2 * pair - 3 * odd], acc[2 * pair - 3 * odd + 4]
+                column = Index(column + (cuda.threadIdx.x & 3) * 2 - 6 * odd)
             if COMPLEX:
                 # The sums by the other part of a are four lanes away. An even row makes the real part.
-                crossed = shuffle_xor(acc[2 * pair + 1], 4)
-                acc[2 * pair] += crossed if y & 1 else -crossed
-                store_one(c, params, advance(acc, 2 * pair), Index(row >> 1), Index(column + (y & 1)))
+                crossed = shuffle_xor(second, 4)
+                run[0] = first + (crossed if y & 1 else -crossed)
+                store_one(c, params, run, Index(row >> 1), Index(column + (y & 1)))
             else:
-                store_run(c, params, advance(acc, 2 * pair), row, column)
+                run[0], run[1] = first, second
+                store_run(c, params, run, row, column)
             if SYMMETRIC and top != left:
                 for i in unrolled(2):
-                    store_one(c, params, advance(acc, 2 * pair + i), Index(column + i), row)
+                    store_one(c, params, advance(run, i), Index(column + i), row)
 
     return gemm_mma
