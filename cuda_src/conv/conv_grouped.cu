@@ -13,11 +13,14 @@
 #include "conv/patches.cuh"
 #include "lib/cp_async.cuh"
 #include "lib/mma.cuh"
+#include "lib/pdl.cuh"
 #include "lib/tiles.cuh"
 
 constexpr int THREADS = 128, SLAB = 64, PITCH = 2 * SLAB + 16;  // a pixel's bytes, padded to spread over the banks
 constexpr int HALO_H = (TILE_H - 1) * STRIDE_H + (TAPS_H - 1) * DILATION_H + 1;
 constexpr int HALO_W = (TILE_W - 1) * STRIDE_W + (TAPS_W - 1) * DILATION_W + 1;
+// A halo's row is padded too, so that the banks run on from a tile's last pixel in one row to its first in the next.
+constexpr int ROW_PITCH = HALO_W * PITCH + (TILE_W - HALO_W & 7) * 16;
 // A load brings 16 channels of 16 pixels. An octet meets both halves of that, or only its own.
 constexpr int PER_TAP = (CHANNELS + 15) / 16, LOADS = TAPS_H * TAPS_W * PER_TAP, MEETS = CHANNELS > 8 ? 2 : 1;
 
@@ -43,7 +46,8 @@ DEVICE void fetch_halo(uint32 shared, const Input* x, bool wanted, Index top, In
         const Index row = top + at / HALO_W, column = left + at % HALO_W;
         const bool inside = wanted && is_below(row, image.height) && is_below(column, image.width);
         const Index offset = inside ? row * strides.row + column * strides.column : 0;
-        copy_async(shared + at * PITCH + threadIdx.x % 8 * 16, x + offset, inside ? 16 : 0);
+        const uint32 place = at / HALO_W * ROW_PITCH + at % HALO_W * PITCH;
+        copy_async(shared + place + threadIdx.x % 8 * 16, x + offset, inside ? 16 : 0);
     }
     copy_commit();
 }
@@ -54,14 +58,18 @@ DEVICE void multiply(float* acc, const uint32* weights, uint32 corner, bool kept
     for (int i = 0; i < 8; i++) acc[i] = 0;
 #pragma unroll
     for (int at = 0; at < LOADS; at++) {
-        const int tap = at / PER_TAP, skipped = tap / TAPS_W * DILATION_H * HALO_W + tap % TAPS_W * DILATION_W;
+        const int tap = at / PER_TAP;
+        const int skipped = tap / TAPS_W * DILATION_H * ROW_PITCH + tap % TAPS_W * DILATION_W * PITCH;
         uint32 words[4];
-        load_matrices<false>(words, corner + skipped * PITCH + at % PER_TAP * 32);
+        load_matrices<false>(words, corner + skipped + at % PER_TAP * 32);
 #pragma unroll
         for (int i = 0; i < 4; i++) words[i] = kept ? words[i] : 0;
 #pragma unroll
-        for (int i = 0; i < 2 * MEETS; i++)
-            mma_one_chunk<Input>(acc + i / MEETS * 4, words + i % 2 * 2, weights + at * 2 * MEETS + i);
+        for (int octet = 0; octet < 2; octet++) {
+            const uint32* own = weights + (2 * at + octet) * MEETS;
+            if constexpr (MEETS > 1) mma<Input>(acc + 4 * octet, words, own);
+            else mma_one_chunk<Input>(acc + 4 * octet, words + 2 * octet, own);
+        }
     }
 }
 
@@ -93,6 +101,7 @@ conv_grouped(const Input* x, const uint32* w, targets_of<Outputs> y, sources_of<
     const EpilogueParams params = {extras, extra_calc, extra_steps, scalars, 0, 0, extents.pixels, N};
     const uint32 own_channels = shared + warp / PER_TAP * PER_TAP * 32 + lane / 16 * 16;
     uint32 weights[LOADS * 2 * MEETS];
+    await_earlier_kernels();
     load_weights(weights, w + min(first_filter, N - 16) * strides_w.filter, strides_w);
 
     for (int index = blockIdx.y; index < tile_count; index += gridDim.y) {
@@ -109,8 +118,8 @@ conv_grouped(const Input* x, const uint32* w, targets_of<Outputs> y, sources_of<
         for (uint32 first = 0; first < TILE_H * TILE_W && first_filter < N; first += MMA_M) {
             // Multiply.
             const uint32 named = min(first + lane % 16, TILE_H * TILE_W - 1u);
-            const uint32 in_halo = named / TILE_W * STRIDE_H * HALO_W + named % TILE_W * STRIDE_W;
-            const uint32 corner = own_channels + in_halo * PITCH;
+            const uint32 in_halo = named / TILE_W * STRIDE_H * ROW_PITCH + named % TILE_W * STRIDE_W * PITCH;
+            const uint32 corner = own_channels + in_halo;
             float acc[8];
             multiply(acc, weights, corner, true);
             if (CHANNELS < 8) keep_groups_apart(acc, weights, corner);

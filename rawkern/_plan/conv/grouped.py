@@ -20,9 +20,15 @@ MAX_SHARED_BYTES = 48 * 1024
 MAX_WEIGHTS, FEW_WEIGHTS = 72, 18  # registers in a thread
 
 
-def _halo(window: Window, tile: tuple[int, ...]) -> int:
-    """The pixels that a tile of results reads."""
-    return math.prod((edge - 1) * it.stride + it.reach + 1 for edge, it in zip(tile, window, strict=True))
+def _halo(window: Window, tile: tuple[int, ...]) -> list[int]:
+    """The rows and columns of pixels that a tile of results reads."""
+    return [(edge - 1) * it.stride + it.reach + 1 for edge, it in zip(tile, window, strict=True)]
+
+
+def _shared_bytes(window: Window, tile: tuple[int, ...]) -> int:
+    """The halo's, with the padding of its rows."""
+    height, width = _halo(window, tile)
+    return height * (width * PIXEL_BYTES + (tile[1] - width) % 8 * 16)
 
 
 def _weights(conv: Convolution) -> int:
@@ -40,7 +46,7 @@ def suits_grouped(device: DeviceInfo, conv: Convolution) -> bool:
         and conv.y.shape[1] % WARP_FILTERS == 0
         and conv.extents[0] < 2**30
         and _weights(conv) <= MAX_WEIGHTS
-        and _halo(conv.window, (EDGES[0],) * 2) * PIXEL_BYTES <= MAX_SHARED_BYTES
+        and _shared_bytes(conv.window, (EDGES[0],) * 2) <= MAX_SHARED_BYTES
     )
 
 
@@ -62,11 +68,12 @@ def launch_grouped(plan: PlanBuilder, conv: Convolution) -> None:
 
     def cost(tile: tuple[int, ...]) -> int:
         """The pixels that an image's tiles copy, and twice those that they multiply."""
-        return math.prod(per_image(tile)) * (_halo(conv.window, tile) + 2 * 16 * cdiv(math.prod(tile), 16))
+        copied = math.prod(_halo(conv.window, tile))
+        return math.prod(per_image(tile)) * (copied + 2 * 16 * cdiv(math.prod(tile), 16))
 
     tiles = itertools.product(EDGES, EDGES)
-    tile = min((it for it in tiles if _halo(conv.window, it) * PIXEL_BYTES <= MAX_SHARED_BYTES), key=cost)
-    (rows, columns), shared = per_image(tile), _halo(conv.window, tile) * PIXEL_BYTES
+    tile = min((it for it in tiles if _shared_bytes(conv.window, it) <= MAX_SHARED_BYTES), key=cost)
+    (rows, columns), shared = per_image(tile), _shared_bytes(conv.window, tile)
     blocks_per_sm = min(
         6 if _weights(conv) <= FEW_WEIGHTS else 4, plan.device.shared_bytes // (shared + 1024)
     )
@@ -96,4 +103,5 @@ def launch_grouped(plan: PlanBuilder, conv: Convolution) -> None:
         threads=THREADS,
         shared_bytes=shared,
         work=cdiv(conv.multiplies, 32),
+        pdl=True,
     )

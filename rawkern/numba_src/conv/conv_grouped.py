@@ -34,7 +34,8 @@ from rawkern.numba_src.lib.base import (
 from rawkern.numba_src.lib.cp_async import copy_async, copy_commit, copy_wait
 from rawkern.numba_src.lib.epilogue import EpilogueParams, make_finish
 from rawkern.numba_src.lib.llvm.threads import shuffle_xor
-from rawkern.numba_src.lib.mma import MMA_M, load_matrices, make_mma_one_chunk
+from rawkern.numba_src.lib.mma import MMA_M, load_matrices, make_mma, make_mma_one_chunk
+from rawkern.numba_src.lib.pdl import await_earlier_kernels
 from rawkern.numba_src.lib.tiles import place_tile, split
 
 THREADS, SLAB = 128, 64
@@ -61,11 +62,14 @@ def build(
 ) -> Kernel:
     HALO_H = (TILE_H - 1) * STRIDE_H + (TAPS_H - 1) * DILATION_H + 1
     HALO_W = (TILE_W - 1) * STRIDE_W + (TAPS_W - 1) * DILATION_W + 1
+    # A row of the halo is padded too, so that the banks run on from a tile's last pixel in one row to its
+    # first in the next.
+    ROW_PITCH = HALO_W * PITCH + (TILE_W - HALO_W) % 8 * 16
     # A load brings 16 channels of 16 pixels. An octet meets both halves of that, or only its own.
     PER_TAP, MEETS = (CHANNELS + 15) // 16, 2 if CHANNELS > 8 else 1
     LOADS = TAPS_H * TAPS_W * PER_TAP
     WEIGHTS = LOADS * 2 * MEETS
-    is_below, mma_one_chunk = make_is_below(Index), make_mma_one_chunk(Input)
+    is_below, mma = make_is_below(Index), make_mma(Input) if MEETS > 1 else make_mma_one_chunk(Input)
     store_pixel = make_store_pixel(make_finish(Index, WIDTH_C, **epilogue), Outputs, Index, WIDTH_C, 4)
 
     @device
@@ -94,7 +98,7 @@ def build(
             row, column = Index(top + down), Index(left + across)
             inside = wanted & is_below(row, image.height) & is_below(column, image.width)
             offset = select(inside, Index(row * strides.row + column * strides.column), 0)
-            target = shared + at * PITCH + (cuda.threadIdx.x & 7) * 16
+            target = shared + down * ROW_PITCH + across * PITCH + (cuda.threadIdx.x & 7) * 16
             copy_async(target, advance(x, offset), select(inside, 16, 0))
             at = int32(at + THREADS // 8)
         copy_commit()
@@ -110,16 +114,13 @@ def build(
             acc[i] = 0
         for at in unrolled(LOADS):
             tap = at // PER_TAP
-            skipped = tap // TAPS_W * DILATION_H * HALO_W + tap % TAPS_W * DILATION_W
-            load_matrices(words, int32(corner + skipped * PITCH + at % PER_TAP * 32), False)
+            skipped = tap // TAPS_W * DILATION_H * ROW_PITCH + tap % TAPS_W * DILATION_W * PITCH
+            load_matrices(words, int32(corner + skipped + at % PER_TAP * 32), False)
             for i in unrolled(4):
                 words[i] = select(kept, words[i], 0)
-            for i in unrolled(2 * MEETS):
-                mma_one_chunk(
-                    advance(acc, i // MEETS * 4),
-                    advance(words, i % 2 * 2),
-                    advance(weights, at * 2 * MEETS + i),
-                )
+            for octet in unrolled(2):
+                own = advance(weights, (2 * at + octet) * MEETS)
+                mma(advance(acc, 4 * octet), advance(words, 0 if MEETS > 1 else 2 * octet), own)
 
     @device
     def keep_groups_apart(acc: Pointer, weights: Pointer, corner: int) -> None:
@@ -166,6 +167,7 @@ def build(
         params = EpilogueParams(extras, extra_calc, extra_steps, scalars, 0, 0, extents.pixels, N)
         own_channels = int32(shared + warp // PER_TAP * PER_TAP * 32 + (lane >> 4) * 16)
         weights, acc, run = registers(int32, WEIGHTS), registers(float32, 8), registers(float32, 4)
+        await_earlier_kernels()
         load_weights(
             weights, advance(w, Index(min(first_filter, Index(N - 16)) * strides_w.filter)), strides_w
         )
@@ -186,7 +188,7 @@ def build(
             while first < TILE_H * TILE_W and first_filter < N:
                 # Multiply.
                 down, across = split(min(int32(first + (lane & 15)), int32(TILE_H * TILE_W - 1)), TILE_W)
-                corner = int32(own_channels + (down * STRIDE_H * HALO_W + across * STRIDE_W) * PITCH)
+                corner = int32(own_channels + down * STRIDE_H * ROW_PITCH + across * STRIDE_W * PITCH)
                 multiply(acc, weights, corner, True)
                 if CHANNELS < 8:
                     keep_groups_apart(acc, weights, corner)
