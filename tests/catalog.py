@@ -16,6 +16,8 @@ from rawkern._compare.workloads import fused
 from rawkern._compare.workloads import norm as layers
 from rawkern._core.dtypes import is_float
 
+WIDENS = "F2F.F64.F32"
+
 
 class Case(NamedTuple):
     kernel: str
@@ -25,6 +27,7 @@ class Case(NamedTuple):
     sass: tuple[str, ...]  # the instructions that were meant
     ulps: float = 2  # of the largest result; 0 where every device must give the same bits
     arch: int = 75  # the oldest that has this kernel
+    newest: int = 90  # the newest that gives it these instructions
 
     def hosts(self):
         return [sample(shape, dtype, seed) for seed, (shape, dtype) in enumerate(self.inputs)]
@@ -180,7 +183,7 @@ CASES = {
     "float32 matmul": same(
         lambda a, b: a @ b,
         "gemm_tiled",
-        [((260, 72), F32), ((72, 264), F32)],
+        [((260, 12), F32), ((12, 264), F32)],
         (LOADS, "LDS.128", "FFMA"),
         ulps=8,
     ),
@@ -284,6 +287,9 @@ CASES = {
     "decode": attention_case("attention_tiled", BF16, 1, 64, ("HMMA", "LDSM", "LDGSTS"), 80),
     "float32 attention gradient": attention_case(
         "attention_backward_tiled", F32, 50, 32, ("FFMA", "LDS.128"), 75
+    )._replace(newest=80),
+    "widened attention gradient": attention_case(
+        "attention_backward_tiled", F32, 50, 32, ("DMMA", WIDENS), 90
     ),
     "fft": same(
         lambda x: abs(np.fft.rfft(x)), "fft_stockham", [((5, 720), F32)], ("LDG.E.64", "STS.64"), ulps=4

@@ -175,7 +175,7 @@ attention_wgmma(const __grid_constant__ TensorMap q, const __grid_constant__ Ten
             const int of_out = PERMUTED ? work.batch * steps_out.batch + work.head * steps_out.head : matrix;
             float logs[2];
             finish_softmax(params, running, rescale, logs);
-            store_rows<COLUMNS>(&out, acc, rescale, top, of_out, shared + STAGING_AT + warp * STAGING_BYTES);
+            store_rows<COLUMNS>(&out, acc, rescale, top, 0, of_out, shared + STAGING_AT + warp * STAGING_BYTES);
 #pragma unroll
             for (int h = 0; h < 2; h++)
                 if (threadIdx.x % 4 == 0 && row + 8 * h < sizes.queries)

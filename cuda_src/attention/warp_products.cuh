@@ -1,8 +1,8 @@
 // The two products of attention for a warp that owns 16 rows, on any GPU. See attention/params for the layouts.
 //
-// With MMA they run on the tensor cores, and otherwise as multiply-adds. A tile in shared memory has
-// rows of DEPTH elements and PAD more, which spreads a column over the banks. Assumes that rows are
-// contiguous and made of whole 16-byte vectors.
+// With MMA they run on the tensor cores, where float32 is widened to float64, and otherwise as multiply-adds. A tile
+// in shared memory has rows of DEPTH elements and PAD more, which spreads a column over the banks. Assumes that rows
+// are contiguous and made of whole 16-byte vectors.
 //
 // Constants: MMA, ASYNC, THREADS, PAD, and those of attention/softmax.
 #pragma once
@@ -11,6 +11,7 @@
 #include "lib/mma.cuh"
 
 constexpr int VECTOR = 16 / sizeof(T), ROWS = THREADS / 2;
+constexpr bool DOUBLES = MMA && !is_half<T>;
 
 // One head's q, k or v in global memory. With `pack` heads taken together, row r is number r / pack of head r % pack.
 struct Matrix {
@@ -57,6 +58,7 @@ template <int DEPTH> DEVICE WarpRows load_warp_rows(T* tile, Matrix matrix, int 
     const int lane = threadIdx.x % 32, first = threadIdx.x / 32 * 16, last = matrix.rows - 1;
     if constexpr (MMA) {
         stage<ROWS, DEPTH>(tile, matrix, top);
+        if (DOUBLES) return {{tile + (first + lane / 4) * (DEPTH + PAD) + lane % 4, tile}, DEPTH};
         return {{tile + (first + lane % 16) * (DEPTH + PAD) + lane / 16 * 8, tile}, DEPTH};
     }
     const int row = top + first + lane / 4;
@@ -68,7 +70,22 @@ template <int N, int DEPTH> DEVICE void score(Real* scores, WarpRows own, const 
     const int lane = threadIdx.x % 32;
 #pragma unroll
     for (int e = 0; e < N / 2; e++) scores[e] = 0;
-    if constexpr (MMA) {
+    if constexpr (DOUBLES) {
+        float64 sums[N / 2] = {}, a[4], b[2];
+        tile += lane / 4 * (DEPTH + PAD) + lane % 4;
+#pragma unroll
+        for (int k = 0; k < DEPTH; k += 8) {
+#pragma unroll
+            for (int i = 0; i < 4; i++) a[i] = read(own.rows[0], i % 2 * 8 * (DEPTH + PAD) + k + i / 2 * 4);
+#pragma unroll
+            for (int j = 0; j < N / 8; j++) {
+                b[0] = read(tile, 8 * j * (DEPTH + PAD) + k), b[1] = read(tile, 8 * j * (DEPTH + PAD) + k + 4);
+                mma<float64>(sums + 4 * j, a, b);
+            }
+        }
+#pragma unroll
+        for (int e = 0; e < N / 2; e++) scores[e] = sums[e];
+    } else if constexpr (MMA) {
         const uint32 rows = shared_address(tile + (lane / 16 * 8 + lane % 8) * (DEPTH + PAD) + lane / 8 % 2 * 8);
 #pragma unroll
         for (int k = 0; k < DEPTH / 16; k++) {
@@ -97,7 +114,29 @@ template <int N, int DEPTH> DEVICE void score(Real* scores, WarpRows own, const 
 // Adds to the accumulators weights @ the first COLUMNS columns of a tile of N rows.
 template <int N, int COLUMNS, int DEPTH> DEVICE void accumulate(Real* acc, const Real* weights, const T* tile) {
     const int lane = threadIdx.x % 32;
-    if constexpr (MMA) {
+    if constexpr (DOUBLES) {
+        // A lane's weights are for two neighbouring rows of the tile, so it takes those as its two values of k.
+        tile += lane % 4 * 2 * (DEPTH + PAD) + lane / 4;
+        float64 a[N / 2];
+#pragma unroll
+        for (int e = 0; e < N / 2; e++) a[e] = weights[e / 4 * 4 + e % 2 * 2 + e / 2 % 2];
+#pragma unroll
+        for (int j = 0; j < COLUMNS / 8; j++) {
+            // float32 accumulators take half the registers, so only one tile's sums are float64.
+            float64 sums[4];
+#pragma unroll
+            for (int i = 0; i < 4; i++) sums[i] = is_same<T, float64> ? acc[4 * j + i] : 0;
+#pragma unroll
+            for (int k = 0; k < N / 8; k++) {
+                const int at = 8 * k * (DEPTH + PAD) + 8 * j;
+                const float64 b[2] = {read(tile, at), read(tile, at + DEPTH + PAD)};
+                mma<float64>(sums, a + 4 * k, b);
+            }
+#pragma unroll
+            for (int i = 0; i < 4; i++)
+                acc[4 * j + i] = is_same<T, float64> ? Real(sums[i]) : acc[4 * j + i] + Real(sums[i]);
+        }
+    } else if constexpr (MMA) {
         const uint32 rows = shared_address(tile + lane % 16 * (DEPTH + PAD) + lane / 16 * 8);
         Fragment<T> a[N / 4], b[4];
         pack_weights<N>((uint32*)a, (const float*)weights);

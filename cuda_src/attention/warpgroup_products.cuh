@@ -30,13 +30,15 @@ DEVICE uint64 tile_descriptor(uint32 tile, int rows, int slice, bool across) {
     return first >> 32 << 32 | uint32(first + ((strip_bytes - BOX_BYTES) << 12) + (skipped >> 4));
 }
 
-// Starts scores = own @ other.T. `own` is the warpgroup's first row in a tile of OWN_ROWS, and `other` has N rows.
-template <int OWN_ROWS, int N, int DEPTH> DEVICE void start_scores(float* scores, uint32 own, uint32 other) {
+// Starts scores = own @ other.T. `own` is the warpgroup's first row in a tile of OWN_ROWS, and `other` the first
+// of N in a tile of OTHER_ROWS.
+template <int OWN_ROWS, int N, int DEPTH, int OTHER_ROWS = N>
+DEVICE void start_scores(float* scores, uint32 own, uint32 other) {
     wgmma_fence();
 #pragma unroll
     for (int slice = 0; slice < DEPTH / WGMMA_K; slice++)
         wgmma<T, N, true, true>(scores, tile_descriptor(own, OWN_ROWS, slice, true),
-                                tile_descriptor(other, N, slice, true), slice > 0);
+                                tile_descriptor(other, OTHER_ROWS, slice, true), slice > 0);
     wgmma_commit();
 }
 
@@ -62,9 +64,10 @@ template <int ROWS, int COLUMNS> DEVICE void clear_rows(uint8* tile, int used, i
     sync_at(barrier, count);
 }
 
-// Scales, rounds and stores a warp's 16 rows by TMA, through its own `staging`.
+// Scales, rounds and stores a warp's 16 rows from column `left` on by TMA, through its own `staging`.
 template <int COLUMNS>
-DEVICE void store_rows(const TensorMap* map, float* acc, const float* factors, int top, int matrix, uint32 staging) {
+DEVICE void store_rows(const TensorMap* map, float* acc, const float* factors, int top, int left, int matrix,
+                       uint32 staging) {
     const bool leads = threadIdx.x % 32 == 0;
     scale_rows<COLUMNS>(acc, factors);
 #pragma unroll
@@ -77,6 +80,6 @@ DEVICE void store_rows(const TensorMap* map, float* acc, const float* factors, i
         store_fragments(buffer, words);
         fence_async_proxy();
         __syncwarp();
-        if (leads) tma_store(map, strip * BOX, top, matrix, buffer), tma_commit();
+        if (leads) tma_store(map, left + strip * BOX, top, matrix, buffer), tma_commit();
     }
 }

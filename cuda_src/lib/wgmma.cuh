@@ -121,14 +121,14 @@ DEVICE int2 pair_at(int i, int top, int left) {
     return make_int2(top + i % 2 * 8 + lane / 4, left + i / 2 * 8 + lane % 4 * 2);
 }
 
-// Puts a warp's 16 x BOX elements in a swizzled box. words[i] holds the pair that came from acc[2 i].
-DEVICE void store_fragments(uint32 box, const uint32* words) {
+// Puts a warp's 16 x COLUMNS elements in a swizzled box, from column `left` on. words[i] holds the pair from acc[2 i].
+template <int COLUMNS = BOX> DEVICE void store_fragments(uint32 box, const uint32* words, int left = 0) {
     const int lane = threadIdx.x % 32;
 #pragma unroll
-    for (int j = 0; j < BOX / 16; j++) {
+    for (int j = 0; j < COLUMNS / 16; j++) {
         const uint32* four = words + 4 * j;
         asm volatile("stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0], {%1, %2, %3, %4};"
-                     ::"r"(box + swizzled(lane % 16, 2 * j + lane / 16)),
+                     ::"r"(box + swizzled(lane % 16, left / 8 + 2 * j + lane / 16)),
                      "r"(four[0]), "r"(four[1]), "r"(four[2]), "r"(four[3]) : "memory");
     }
 }

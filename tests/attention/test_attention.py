@@ -47,6 +47,8 @@ PATHS = [
     pytest.param(80, F16, 64, TILED, id="mma"),
     pytest.param(75, F32, 32, TILED, id="float32"),
     pytest.param(90, F16, 64, WGMMA, id="wgmma-64", marks=sweep),
+    pytest.param(90, BF16, 256, WGMMA, id="wgmma-256", marks=sweep),
+    pytest.param(90, F32, 64, TILED, id="widened", marks=sweep),
     pytest.param(90, F64, 32, TILED, id="float64", marks=sweep),
     pytest.param(75, BF16, 32, TILED, id="turing", marks=sweep),
 ]
@@ -110,9 +112,10 @@ def test_an_additive_mask_with_a_cap(backend, arch, dtype, size):
     [
         (90, BF16, 256, 192),
         (80, F64, 5, 37),
+        (90, F32, 72, 37),
         *(
             pytest.param(arch, dtype, *sizes, marks=sweep)
-            for arch, dtype in ((90, F16), (80, BF16), (75, F32), (75, F64))
+            for arch, dtype in ((90, F16), (80, BF16), (75, F32), (75, F64), (90, F32), (90, F64))
             for sizes in ((8, 8), (80, 96), (192, 128), (256, 256), (33, 1))
         ),
     ],

@@ -6,7 +6,7 @@ import shutil
 import subprocess
 
 import pytest
-from catalog import CASES, run_all
+from catalog import CASES, WIDENS, run_all
 from cuda.pathfinder import find_nvidia_binary_utility
 from support import BACKENDS, assert_close, python_command, run_python
 
@@ -77,7 +77,7 @@ def parameter_sizes(kernel, backend, arch):
         pytest.param(name, arch, marks=unless_it_depends_on_the_card(name) if arch == 80 else [])
         for name, case in CASES.items()
         for arch in (80, 90)
-        if arch >= case.arch
+        if case.arch <= arch <= case.newest
     ],
 )
 def test_both_twins_compile_to_what_was_meant(name, arch):
@@ -91,7 +91,8 @@ def test_both_twins_compile_to_what_was_meant(name, arch):
         sass = subprocess.run(command, capture_output=True, text=True, check=True).stdout
         assert binary.registers and not binary.local_bytes, backend
         assert not re.search(r"serializ|setmaxnreg", binary.log), backend
-        assert "DADD" in CASES[name].sass or not re.search(r"\b(DADD|DMUL|DFMA|DSETP)\b|\.F64", sass), backend
+        means_float64 = {"DADD", WIDENS} & set(CASES[name].sass)
+        assert means_float64 or not re.search(r"\b(DADD|DMUL|DFMA|DSETP)\b|\.F64", sass), backend
         assert [meant for meant in CASES[name].sass if meant not in sass] == [], backend
 
 

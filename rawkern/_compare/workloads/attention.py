@@ -1,4 +1,4 @@
-"""The attention workloads, in bfloat16. There are 16,384 tokens of 2,048 features, or 8 longer heads."""
+"""The attention workloads, most in bfloat16. There are 16,384 tokens of 2,048 features, or 8 longer heads."""
 
 import functools
 import itertools
@@ -8,13 +8,21 @@ from typing import Any
 import numpy as np
 
 import rawkern as rk
-from rawkern._compare.harness.workload import Call, Trial, Workload, relative_error, tolerance_for
+from rawkern._compare.harness.workload import (
+    SHORT_NAMES,
+    Call,
+    Trial,
+    Workload,
+    relative_error,
+    tolerance_for,
+)
 from rawkern._compare.references import attention as reference
-from rawkern._core.dtypes import BFLOAT16
+from rawkern._core.dtypes import BFLOAT16, FLOAT32, DType
 from rawkern._core.spec import Shape
 
 _PEERS = {"cuDNN": "CUDNN_ATTENTION", "FlashAttention-2": "FLASH_ATTENTION"}
 _MASKED_PEERS = {"cuDNN": "CUDNN_ATTENTION", "PyTorch": "EFFICIENT_ATTENTION"}  # FlashAttention takes no mask
+_FLOAT32_PEERS = {"PyTorch": "EFFICIENT_ATTENTION"}  # the others take only half types
 _CHECKED_ROWS = 256
 
 
@@ -43,16 +51,20 @@ def _peer_calls(
     return {peer: call(name) for peer, name in names.items()}
 
 
-def _arrays(queries: Shape, keys: Shape) -> list[rk.Array]:
+def _arrays(queries: Shape, keys: Shape, dtype: DType = BFLOAT16) -> list[rk.Array]:
     generator = rk.random.default_rng(0)
-    return [generator.standard_normal(shape, BFLOAT16) for shape in (queries, keys, keys, queries)]
+    return [generator.standard_normal(shape, dtype) for shape in (queries, keys, keys, queries)]
 
 
 def _last_head(x: rk.Array) -> np.ndarray:
     return rk.asnumpy(x[-1, -1]).astype(float)
 
 
-def _square(size: int, length: int, causal: bool, backward: bool, dropout: float = 0.0) -> Workload:
+def _square(
+    size: int, length: int, causal: bool, backward: bool, dropout: float = 0.0, dtype: DType = BFLOAT16
+) -> Workload:
+    names = _PEERS if dtype == BFLOAT16 else _FLOAT32_PEERS
+
     def prepare(small: bool, peers: Mapping[str, Any]) -> Trial:
         shape = (
             (1, 2, 200, size)
@@ -61,7 +73,7 @@ def _square(size: int, length: int, causal: bool, backward: bool, dropout: float
             if length <= 2**14
             else (1, 8, length, size)
         )
-        q, k, v, dout = arrays = _arrays(shape, shape)
+        q, k, v, dout = arrays = _arrays(shape, shape, dtype)
         keywords: dict[str, Any] = {"causal": causal, "dropout": dropout, "seed": 1}
         out, lse = rk.nn.attention(q, k, v, return_lse=True, **keywords)
 
@@ -70,7 +82,7 @@ def _square(size: int, length: int, causal: bool, backward: bool, dropout: float
                 return rk.nn.attention_backward(gradient, q, k, v, out, lse, **keywords)
             return rk.nn.attention(q, k, v, **keywords)
 
-        calls = _peer_calls(peers, arrays, backward, is_causal=causal, dropout_p=dropout)
+        calls = _peer_calls(peers, arrays, backward, names, is_causal=causal, dropout_p=dropout)
 
         def error(forward: Call = run) -> float:
             """The error on spaced queries of the last head. The others get a dout of 0."""
@@ -97,7 +109,8 @@ def _square(size: int, length: int, causal: bool, backward: bool, dropout: float
         str(size),
         f"{length // 1024}k",
     ]
-    return Workload("-".join(words + ["causal"] * causal), prepare, tolerance_for(BFLOAT16), "cuDNN")
+    words += ["causal"] * causal + [SHORT_NAMES[dtype]] * (dtype != BFLOAT16)
+    return Workload("-".join(words), prepare, tolerance_for(dtype), next(iter(names)))
 
 
 def _masked(size: int, biased: bool) -> Workload:
@@ -148,6 +161,10 @@ def workloads() -> Iterator[Workload]:
         (False, True), (64, 128), (1024, 4096, 16384), (False, True)
     ):
         yield _square(size, length, causal, backward)
+    for backward, causal in itertools.product((False, True), repeat=2):
+        yield _square(256, 4096, causal, backward)
+    for backward, size in itertools.product((False, True), (64, 128)):
+        yield _square(size, 1024, False, backward, dtype=FLOAT32)
     for size in (64, 128):
         yield _square(size, 8192, True, False, dropout=0.1)
     yield from itertools.starmap(_masked, itertools.product((64, 128), (False, True)))

@@ -8,7 +8,7 @@ from rawkern._core.plan import View
 from rawkern._core.spec import ArraySpec, Shape, dense_strides
 from rawkern._plan.attention import tiled, wgmma
 from rawkern._plan.attention.masks import has_one_row, shows
-from rawkern._plan.attention.rules import MAX_SIZE, Problem
+from rawkern._plan.attention.rules import Problem
 from rawkern._plan.builder import PlanBuilder, cdiv
 from rawkern._plan.elementwise.maps import plan_fill, plan_map
 from rawkern._plan.layout import memory_order
@@ -71,7 +71,7 @@ def plan_attention(plan: PlanBuilder, q: View, k: View, v: View, *rest: Any) -> 
         plan_fill(plan, out, 0)
         return (out, _filled(plan, q.shape[:3], problem.real, -math.inf)) if wants_lse else out
     q, k, v = (problem.in_vectors(plan, view) for view in (q, k, v))
-    hopper = wgmma.suits_wgmma(plan, problem, (q, k, v) if out.spec.contiguous else (q, k, v, out), MAX_SIZE)
+    hopper = wgmma.suits_wgmma(plan, problem, (q, k, v) if out.spec.contiguous else (q, k, v, out))
     # Where queries share their row of the mask, the kernels leave out the hidden keys by themselves.
     hides = has_one_row(problem) if hopper else tiled.can_hide(problem)
     if problem.mask and not hides:
@@ -103,7 +103,7 @@ def plan_attention_backward(
     gradients = tuple(plan.allocate(view.shape, problem.dtype) for view in (q, k, v))
     k, v = _without_hidden(plan, problem, [k, v])
     inputs = [problem.in_vectors(plan, view) for view in (q, dout, k, v)]
-    hopper = wgmma.suits_wgmma(plan, problem, inputs, wgmma.BACKWARD_SIZE)
+    hopper = wgmma.suits_wgmma(plan, problem, inputs)
     launch = wgmma.launch_backward_wgmma if hopper else tiled.launch_backward_tiled
     launch(plan, problem, inputs, _plan_stats(plan, problem, dout, out, lse), gradients)
     return gradients

@@ -19,7 +19,7 @@ MIN_SPLIT_TILES, MAX_SPLITS = 4, 128
 
 
 def _uses_mma(plan: PlanBuilder, problem: Problem) -> bool:
-    return problem.dtype in HALVES and plan.device.arch >= 80
+    return plan.device.arch >= 80 if problem.dtype in HALVES else plan.device.has_fast_float64
 
 
 def _depth(size: int) -> int:
@@ -70,7 +70,7 @@ def launch_tiled(
     pack = problem.group if problem.queries < WARP_ROWS * MAX_WARPS and not problem.dropout else 1
     rows, depth, columns = problem.queries * pack, _depth(k.shape[3]), _columns(plan, problem, v.shape[3])
     warps, pad = 1 if rows <= WARP_ROWS else MAX_WARPS, VECTOR_BYTES // itemsize
-    tile = 16 if not mma else FEW_ROWS_TILE if warps == 1 else 64
+    tile = max((FEW_ROWS_TILE if warps == 1 else 64) * 2 // itemsize, 16) if mma else 16
     shared = (tile * (depth + columns + 2 * pad) + mma * warps * WARP_ROWS * (depth + pad)) * itemsize
 
     # Split the keys where the queries alone leave the card idle.
@@ -149,7 +149,7 @@ def launch_backward_tiled(
     mma, itemsize = _uses_mma(plan, problem), problem.dtype.itemsize
     size = max(view.shape[3] for view in inputs)
     columns = _columns(plan, problem, size)
-    depth, tile = cdiv(size, columns) * columns, 32 if mma else 16
+    depth, tile = cdiv(size, columns) * columns, 32 if mma and itemsize == 2 else 16
     warps, pad = MAX_WARPS, VECTOR_BYTES // itemsize
 
     def shared() -> int:

@@ -14,12 +14,13 @@ from rawkern._plan.elementwise.maps import plan_copy, plan_fill
 WARPGROUP, BOX, WARP_ROWS = 128, 64, 16
 STAGING_BYTES, BARRIERS_BYTES = 4096, 256
 MIN_QUERIES = 33  # fewer are better packed by heads, with the keys split
-BACKWARD_SIZE, BACKWARD_KEYS = 128, 128
+# The largest head, with a block's keys and a tile's queries.
+BACKWARD_TILES = ((64, 128, 128), (128, 128, 64), (256, 64, 64))
 
 
-def suits_wgmma(plan: PlanBuilder, problem: Problem, inputs: Sequence[View], most: int) -> bool:
-    """Whether TMA can reach the inputs and the results, with heads of at most `most`."""
-    sizes = all(0 < size <= most and size % 8 == 0 for size in (problem.size, problem.value_size))
+def suits_wgmma(plan: PlanBuilder, problem: Problem, inputs: Sequence[View]) -> bool:
+    """Whether TMA can reach the inputs and the results."""
+    sizes = all(size > 0 and size % 8 == 0 for size in (problem.size, problem.value_size))
     return (
         plan.device.has_wgmma
         and problem.dtype in HALVES
@@ -125,9 +126,8 @@ def launch_backward_wgmma(
     plan: PlanBuilder, problem: Problem, inputs: Sequence[View], stats: View, gradients: Sequence[View]
 ) -> None:
     """Launch `attention_backward_wgmma`, from q, dout, k and v to dq, dk and dv."""
-    depth = cdiv(max(problem.size, problem.value_size), BOX) * BOX
-    tile = 2 * BOX * BOX // depth
-    fixed = 4 * BACKWARD_KEYS * (depth + tile) + 8 * STAGING_BYTES + BARRIERS_BYTES
+    depth, keys, tile = next(it for it in BACKWARD_TILES if it[0] >= max(problem.size, problem.value_size))
+    fixed = 4 * keys * (depth + tile) + keys // WARP_ROWS * STAGING_BYTES + BARRIERS_BYTES
     stage = 4 * tile * depth + 8 * tile
     stages = min((plan.device.shared_bytes - fixed) // stage, 3)
 
@@ -135,7 +135,7 @@ def launch_backward_wgmma(
     groups = cdiv(problem.queries, tile) * tile // WARP_ROWS
     acc_dq = plan.allocate((problem.matrices, groups, depth // 8, WARP_ROWS, 8), FLOAT32)
     plan_fill(plan, acc_dq, 0)
-    boxes = (tile, tile, BACKWARD_KEYS, BACKWARD_KEYS)
+    boxes = (tile, tile, keys, keys)
     sources, steps = _sources(
         dict(zip(("q", "dout", "k", "v"), zip(inputs, boxes, strict=True), strict=True))
     )
@@ -154,7 +154,7 @@ def launch_backward_wgmma(
             **steps,
             **problem.arguments,
         },
-        grid=problem.batch * problem.shared_heads * cdiv(problem.keys, BACKWARD_KEYS),
+        grid=problem.batch * problem.shared_heads * cdiv(problem.keys, keys),
         threads=3 * WARPGROUP,
         shared_bytes=fixed + stages * stage,
         work=3 * problem.work(True),

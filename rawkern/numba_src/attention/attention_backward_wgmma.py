@@ -7,6 +7,10 @@ thread streams tiles of TILE queries, their dout and their stats by TMA, for eac
 scores are computed transposed, so that P and dS feed dv and dk from registers. dS also goes to shared memory,
 where each warpgroup makes 64 x 64 of the tile's dq and has TMA add it to float32 accumulators in global
 memory, in no fixed order. Those lie in blocks of 16 rows by 8 columns, as a warp holds them.
+
+WIDE heads leave the registers room for only 64 keys, which the warpgroups share. Each takes half of the
+queries for the scores, puts its P and dS in shared memory, and then takes half of the columns of all three
+gradients.
 """
 
 from typing import Any
@@ -79,8 +83,7 @@ from rawkern.numba_src.lib.wgmma import (
     wgmma_wait,
 )
 
-CONSUMER_WARPS, CONSUMER_THREADS, THREADS, ROWS = 8, 2 * WARPGROUP, 3 * WARPGROUP, 2 * WGMMA_M
-STRIP_BYTES, DQ_ACCUMULATORS, CONSUMERS_MET = ROWS * SWIZZLE_BYTES, BOX // 2, 1
+CONSUMER_WARPS, CONSUMER_THREADS, THREADS, CONSUMERS_MET = 8, 2 * WARPGROUP, 3 * WARPGROUP, 1
 
 _add_in_bulk = ptx(
     "cp.reduce.async.bulk.global.shared::cta.bulk_group.add.f32 [$target], [$source], $size;",
@@ -90,40 +93,52 @@ _add_in_bulk = ptx(
 )
 
 
-@device
-def add_block(target: Pointer, acc: Pointer, scale: float, staging: Pointer) -> None:
-    """Add a warp's 16 x 64 results to `target`, by a TMA reduction."""
-    lane, pair = cuda.threadIdx.x & 31, registers(float32, 2)
-    if lane == 0:
-        tma_wait(0)
-    cuda.syncwarp()
-    for i in unrolled(BOX // 4):
-        pair[0], pair[1] = acc[2 * i] * scale, acc[2 * i + 1] * scale
-        store(staging, 64 * i + 2 * lane, make_pack(float32, pair, 2))
-    fence_async_proxy()
-    cuda.syncwarp()
-    if lane == 0:
-        _add_in_bulk(target, shared_address(staging), STAGING_BYTES)
-        tma_commit()
-
-
 def build(*, DEPTH: int, TILE: int, STAGES: int, **shared: Any) -> Kernel:
-    options = Options(**shared)
+    options, WIDE = Options(**shared), DEPTH > 2 * BOX
+    SHARERS = 2 if WIDE else 1
+    # A block's keys. A warpgroup's queries in the scores, its columns of dk and dv, and those of dq.
+    ROWS, QUERIES = 2 * WGMMA_M // SHARERS, TILE // SHARERS
+    COLUMNS, DQ_COLUMNS = DEPTH // SHARERS, BOX * SHARERS
     K_BYTES, Q_BYTES, DS_BYTES, STATS_BYTES = 2 * ROWS * DEPTH, 2 * TILE * DEPTH, 2 * ROWS * TILE, 8 * TILE
-    Q_AT = 2 * K_BYTES
+    Q_AT, STRIP_BYTES, ADDED_BYTES = 2 * K_BYTES, ROWS * SWIZZLE_BYTES, STAGING_BYTES // SHARERS
     DS_AT = Q_AT + STAGES * 2 * Q_BYTES
     STAGING_AT = DS_AT + 2 * DS_BYTES
-    STATS_AT = STAGING_AT + CONSUMER_WARPS * STAGING_BYTES
+    STATS_AT = STAGING_AT + CONSUMER_WARPS * ADDED_BYTES
     BARRIERS_AT = STATS_AT + STAGES * STATS_BYTES
-    ACCUMULATORS, SCORES, WORDS, DROPOUT = DEPTH // 2, TILE // 2, TILE // 4, options.DROPOUT
-    assert TILE * DEPTH == 2 * BOX * BOX
-    recompute, differentiate = make_backward(options, TILE, True)
-    start_scores, start_accumulating = (
-        make_start_scores(options.T, ROWS, TILE, DEPTH),
-        make_start_accumulating(options.T, TILE, DEPTH),
-    )
-    pack_weights, store_rows = make_pack_weights(options.T), make_store_rows(options.T, DEPTH)
-    wgmma = make_wgmma(options.T, BOX, False, False)
+    ACCUMULATORS, DQ_ACCUMULATORS, SCORES, WORDS = COLUMNS // 2, DQ_COLUMNS // 2, QUERIES // 2, QUERIES // 4
+    PAIRS, DROPOUT = ADDED_BYTES // 256, options.DROPOUT
+    assert TILE * DEPTH == 2 * BOX * DQ_COLUMNS
+    recompute, differentiate = make_backward(options, QUERIES, True)
+    start_scores = make_start_scores(options.T, ROWS, QUERIES, DEPTH, TILE)
+    start_accumulating = make_start_accumulating(options.T, TILE, COLUMNS)
+    pack_weights, store_rows = make_pack_weights(options.T), make_store_rows(options.T, COLUMNS)
+    wgmma_dq = make_wgmma(options.T, DQ_COLUMNS, False, False)
+    wgmma_by_keys = make_wgmma(options.T, COLUMNS, True, False)
+
+    @device
+    def add_block(target: Pointer, acc: Pointer, scale: float, staging: Pointer) -> None:
+        """Add a warp's 16 x DQ_COLUMNS results to `target`, by TMA reductions of ADDED_BYTES."""
+        lane, pair = cuda.threadIdx.x & 31, registers(float32, 2)
+        for part in unrolled(DQ_COLUMNS // 4 // PAIRS):
+            if lane == 0:
+                tma_wait(0)
+            cuda.syncwarp()
+            for i in unrolled(PAIRS):
+                at = 2 * (part * PAIRS + i)
+                pair[0], pair[1] = acc[at] * scale, acc[at + 1] * scale
+                store(staging, 64 * i + 2 * lane, make_pack(float32, pair, 2))
+            fence_async_proxy()
+            cuda.syncwarp()
+            if lane == 0:
+                _add_in_bulk(advance(target, 64 * part * PAIRS), shared_address(staging), ADDED_BYTES)
+                tma_commit()
+
+    @device
+    def start_from_shared(acc: Pointer, weights: int, tile: int) -> None:
+        """Start acc += weights @ tile, as start_accumulating does, for weights in a box of shared memory."""
+        for slice in unrolled(BOX // WGMMA_K):
+            from_weights = tile_descriptor(weights, ROWS, slice, True)
+            wgmma_by_keys(acc, from_weights, tile_descriptor(tile, TILE, slice, False), True)
 
     @cuda.jit(launch_bounds=(THREADS, 1))
     def attention_backward_wgmma(
@@ -205,14 +220,16 @@ def build(*, DEPTH: int, TILE: int, STAGES: int, **shared: Any) -> Kernel:
                 head = int32(head + 1)
         else:
             grow_registers(240)
-            half, warp_top, side = warp >> 2, int32(top + 16 * warp), int32(0)
+            half, own_warp, side = warp >> 2, warp & (3 if WIDE else 7), int32(0)
+            warp_top = int32(top + 16 * own_warp)
             row, staging = (
                 int32(warp_top + ((cuda.threadIdx.x & 31) >> 2)),
-                int32(STAGING_AT + warp * STAGING_BYTES),
+                int32(STAGING_AT + warp * ADDED_BYTES),
             )
             padded_queries = divide(sizes.queries + TILE - 1, TILE)[0] * TILE
-            # This warpgroup's part of a tile's dq: a strip of its queries, or of its columns.
-            query_strip, column_strip = half * (TILE > BOX), half * (TILE == BOX)
+            # This warpgroup's part of the scores, and of a tile's dq: strips of its queries or columns.
+            own_keys, own_query = half * BOX_BYTES * (not WIDE), int32(half * QUERIES * WIDE)
+            query_strip, column_strip = half * (TILE > BOX), half * SHARERS * (TILE == BOX)
             acc_dk, acc_dv, acc_dq = (
                 registers(float32, ACCUMULATORS),
                 registers(float32, ACCUMULATORS),
@@ -244,42 +261,53 @@ def build(*, DEPTH: int, TILE: int, STAGES: int, **shared: Any) -> Kernel:
                 while query < stop:
                     stage = stage_at(ring, position)
                     of_q, of_ds = shared + Q_AT + 2 * stage * Q_BYTES, shared + DS_AT + side * DS_BYTES
-                    lse = carve(memory, STATS_AT + stage * STATS_BYTES, float32)
+                    own_q, left = of_q + own_query * SWIZZLE_BYTES, int32(query + own_query)
+                    lse = carve(memory, STATS_AT + stage * STATS_BYTES + 4 * own_query, float32)
 
                     # The probabilities, while their gradients are computed.
                     wait_full(ring, position)
-                    start_scores(scores, shared + half * BOX_BYTES, of_q)
-                    start_scores(gradients, shared + K_BYTES + half * BOX_BYTES, of_q + Q_BYTES)
+                    start_scores(scores, shared + own_keys, own_q)
+                    start_scores(gradients, shared + K_BYTES + own_keys, own_q + Q_BYTES)
                     wgmma_wait(1)
                     fence_operands(scores, SCORES)
-                    recompute(params, bounds, lse, scores, slopes, query)
+                    recompute(params, bounds, lse, scores, slopes, left)
                     fence_operands(scores, SCORES)
+                    if WIDE:
+                        sync_at(CONSUMERS_MET, CONSUMER_THREADS)  # both are done with the last P and dS
                     wgmma_wait(0)
                     fence_operands(gradients, SCORES)
-                    differentiate(params, rng, advance(lse, TILE), slopes, scores, gradients, warp_top, query)
-                    pack_weights(probabilities, scores, TILE)
-                    pack_weights(score_gradients, gradients, TILE)
+                    differentiate(params, rng, advance(lse, TILE), slopes, scores, gradients, warp_top, left)
+                    pack_weights(probabilities, scores, QUERIES)
+                    pack_weights(score_gradients, gradients, QUERIES)
 
                     # dv, while dS goes to shared memory.
-                    start_accumulating(acc_dv, probabilities, of_q + Q_BYTES)
+                    own_ds = of_ds + own_warp * 16 * SWIZZLE_BYTES
+                    if WIDE:
+                        store_fragments(int32(own_ds + DS_BYTES), probabilities, QUERIES, own_query)
+                    else:
+                        start_accumulating(acc_dv, probabilities, of_q + Q_BYTES)
                     for strip in unrolled(TILE // BOX):
-                        box = int32(of_ds + strip * STRIP_BYTES + warp * 16 * SWIZZLE_BYTES)
-                        store_fragments(box, advance(score_gradients, strip * BOX // 4))
+                        box, words = (
+                            int32(own_ds + strip * STRIP_BYTES),
+                            advance(score_gradients, strip * BOX // 4),
+                        )
+                        store_fragments(box, words, BOX // SHARERS, own_query)
                     fence_async_proxy()
                     sync_at(CONSUMERS_MET, CONSUMER_THREADS)
 
-                    # dq, which leaves while dk is summed.
+                    # dq, which leaves while dk is summed, and dv if WIDE.
                     wgmma_fence()
                     for slice in unrolled(ROWS // WGMMA_K):
                         from_ds = tile_descriptor(of_ds + query_strip * STRIP_BYTES, ROWS, slice, False)
-                        wgmma(
-                            acc_dq,
-                            from_ds,
-                            tile_descriptor(shared + column_strip * STRIP_BYTES, ROWS, slice, False),
-                            slice > 0,
-                        )
+                        from_k = tile_descriptor(shared + column_strip * STRIP_BYTES, ROWS, slice, False)
+                        wgmma_dq(acc_dq, from_ds, from_k, slice > 0)
                     wgmma_commit()
-                    start_accumulating(acc_dk, score_gradients, of_q)
+                    if WIDE:
+                        start_from_shared(acc_dk, of_ds, of_q + column_strip * BOX_BYTES)
+                        start_from_shared(acc_dv, of_ds + DS_BYTES, of_q + Q_BYTES + column_strip * BOX_BYTES)
+                        wgmma_commit()
+                    else:
+                        start_accumulating(acc_dk, score_gradients, of_q)
                     wgmma_wait(1)
                     fence_operands(acc_dq, DQ_ACCUMULATORS)
                     add_block(
@@ -294,16 +322,19 @@ def build(*, DEPTH: int, TILE: int, STAGES: int, **shared: Any) -> Kernel:
                     release_stage(ring, position)
                     position, side, query = (
                         next_position(ring, position),
-                        int32(side ^ 1),
+                        int32(side ^ (not WIDE)),
                         int32(query + TILE),
                     )
                 head = int32(head + 1)
 
-            # Scale and store.
+            # Scale and store: if WIDE, through the stages, which are spent.
             scales[0] = scales[1] = factors.scale
             scales[2] = scales[3] = factors.kept_scale
-            store_rows(dk, acc_dk, scales, warp_top, matrix, shared + staging)
-            store_rows(dv, acc_dv, advance(scales, 2), warp_top, matrix, shared + staging)
+            buffers = shared + (int32(Q_AT + warp * STAGING_BYTES) if WIDE else staging)
+            if WIDE:
+                sync_at(CONSUMERS_MET, CONSUMER_THREADS)
+            store_rows(dk, acc_dk, scales, warp_top, WIDE * half * COLUMNS, matrix, buffers)
+            store_rows(dv, acc_dv, advance(scales, 2), warp_top, WIDE * half * COLUMNS, matrix, buffers)
             tma_wait(0)
 
     return attention_backward_wgmma

@@ -348,7 +348,7 @@ def build(
                     int32(work.batch * steps_out.batch + work.head * steps_out.head) if PERMUTED else matrix
                 )
                 finish_softmax(params, running, rescale, logs)
-                store_rows(out, acc, rescale, top, of_out, shared + STAGING_AT + warp * STAGING_BYTES)
+                store_rows(out, acc, rescale, top, 0, of_out, shared + STAGING_AT + warp * STAGING_BYTES)
                 for h in unrolled(2):
                     if cuda.threadIdx.x & 3 == 0 and row + 8 * h < sizes.queries:
                         lse[matrix * sizes.queries + row + 8 * h] = logs[h]

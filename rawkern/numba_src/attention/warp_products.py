@@ -2,9 +2,9 @@
 
 See attention/params for the layouts.
 
-With MMA they run on the tensor cores, and otherwise as multiply-adds. A tile in shared memory has
-rows of DEPTH elements and PAD more, which spreads a column over the banks. Assumes that rows are
-contiguous and made of whole 16-byte vectors.
+With MMA they run on the tensor cores, where float32 is widened to float64, and otherwise as multiply-adds. A
+tile in shared memory has rows of DEPTH elements and PAD more, which spreads a column over the banks. Assumes
+that rows are contiguous and made of whole 16-byte vectors.
 """
 
 from typing import NamedTuple
@@ -20,6 +20,7 @@ from rawkern.numba_src.lib.base import (
     advance,
     compute_type,
     device,
+    float64,
     int32,
     load,
     make_pack,
@@ -44,6 +45,10 @@ class WarpConfig(NamedTuple):
     ASYNC: bool
     THREADS: int
     PAD: int
+
+    @property
+    def DOUBLES(self) -> bool:
+        return self.MMA and size_of(self.T) > 2
 
 
 class Matrix(NamedTuple):
@@ -126,16 +131,15 @@ def make_wait_for_copies(ASYNC: bool) -> Function:
 @reused
 def make_load_warp_rows(config: WarpConfig, DEPTH: int) -> Function:
     _, MMA, _, THREADS, PAD = config
-    stage = make_stage(config, THREADS // 2, DEPTH)
+    stage, DOUBLES = make_stage(config, THREADS // 2, DEPTH), config.DOUBLES
 
     @device
     def load_warp_rows(tile: Pointer, matrix: Matrix, top: int) -> WarpRows:
         lane, first, last = cuda.threadIdx.x & 31, (cuda.threadIdx.x >> 5) * 16, matrix.rows - 1
         if MMA:
             stage(tile, matrix, top, 0)
-            return WarpRows(
-                advance(tile, (first + (lane & 15)) * (DEPTH + PAD) + (lane >> 4) * 8), tile, int32(DEPTH)
-            )
+            y, x = (lane >> 2, lane & 3) if DOUBLES else (lane & 15, (lane >> 4) * 8)
+            return WarpRows(advance(tile, (first + y) * (DEPTH + PAD) + x), tile, int32(DEPTH))
         row = top + first + (lane >> 2)
         return WarpRows(row_at(matrix, min(row, last)), row_at(matrix, min(row + 8, last)), matrix.columns)
 
@@ -145,7 +149,24 @@ def make_load_warp_rows(config: WarpConfig, DEPTH: int) -> Function:
 @reused
 def make_score(config: WarpConfig, N: int, DEPTH: int) -> Function:
     """`score(scores, own, tile)` gives own @ tile.T, for a tile of N rows."""
-    VECTOR, PITCH, mma = 16 // size_of(config.T), DEPTH + config.PAD, make_mma(config.T)
+    VECTOR, PITCH, SCORES = 16 // size_of(config.T), DEPTH + config.PAD, N // 2
+    mma = make_mma(float64 if config.DOUBLES else config.T)
+
+    @device
+    def as_doubles(scores: Pointer, own: WarpRows, tile: Pointer) -> None:
+        lane, sums = cuda.threadIdx.x & 31, registers(float64, SCORES)
+        a, b = registers(float64, 4), registers(float64, 2)
+        tile = advance(tile, (lane >> 2) * PITCH + (lane & 3))
+        for e in unrolled(SCORES):
+            sums[e] = 0
+        for k in unrolled(DEPTH // 8):
+            for i in unrolled(4):
+                a[i] = own.upper[i % 2 * 8 * PITCH + 8 * k + i // 2 * 4]
+            for j in unrolled(N // 8):
+                b[0], b[1] = tile[8 * (j * PITCH + k)], tile[8 * (j * PITCH + k) + 4]
+                mma(advance(sums, 4 * j), a, b)
+        for e in unrolled(SCORES):
+            scores[e] = sums[e]
 
     @device
     def on_tensor_cores(scores: Pointer, own: WarpRows, tile: Pointer) -> None:
@@ -174,7 +195,7 @@ def make_score(config: WarpConfig, N: int, DEPTH: int) -> Function:
                     scores[e] += a[i] * b[i]
             k = int32(k + VECTOR)
 
-    return on_tensor_cores if config.MMA else by_multiply_adds
+    return as_doubles if config.DOUBLES else on_tensor_cores if config.MMA else by_multiply_adds
 
 
 # Hides a loop's bound from the compiler, which would else unroll it.
@@ -184,12 +205,27 @@ _opaque = ptx("mov.b32 $result, $value;", returns="r", value="r")
 @reused
 def make_accumulate(config: WarpConfig, N: int, COLUMNS: int, DEPTH: int) -> Function:
     """`accumulate(acc, weights, tile)` adds weights @ the first COLUMNS columns of a tile of N rows."""
-    PITCH, WORDS, mma, pack_weights = (
-        DEPTH + config.PAD,
-        N // 4,
-        make_mma(config.T),
-        make_pack_weights(config.T),
-    )
+    PITCH, WEIGHTS, WORDS, Real = DEPTH + config.PAD, N // 2, N // 4, compute_type(config.T)
+    mma, pack_weights = make_mma(float64 if config.DOUBLES else config.T), make_pack_weights(config.T)
+    WIDENED = Real != float64
+
+    @device
+    def as_doubles(acc: Pointer, weights: Pointer, tile: Pointer) -> None:
+        """A lane's weights are for two neighbouring rows of the tile, so those are its two values of k."""
+        lane, sums = cuda.threadIdx.x & 31, registers(float64, 4)
+        a, b = registers(float64, WEIGHTS), registers(float64, 2)
+        tile = advance(tile, (lane & 3) * 2 * PITCH + (lane >> 2))
+        for e in unrolled(WEIGHTS):
+            a[e] = weights[e // 4 * 4 + e % 2 * 2 + e // 2 % 2]
+        for j in unrolled(COLUMNS // 8):
+            # float32 accumulators take half the registers, so only one tile's sums are float64.
+            for i in unrolled(4):
+                sums[i] = 0 if WIDENED else acc[4 * j + i]
+            for k in unrolled(N // 8):
+                b[0], b[1] = tile[8 * (k * PITCH + j)], tile[8 * (k * PITCH + j) + PITCH]
+                mma(sums, advance(a, 4 * k), b)
+            for i in unrolled(4):
+                acc[4 * j + i] = acc[4 * j + i] + Real(sums[i]) if WIDENED else sums[i]
 
     @device
     def on_tensor_cores(acc: Pointer, weights: Pointer, tile: Pointer) -> None:
@@ -217,7 +253,7 @@ def make_accumulate(config: WarpConfig, N: int, COLUMNS: int, DEPTH: int) -> Fun
                         acc[4 * j + 2 + i] += lower * pair[i]
             distance = int32(distance + 1)
 
-    return on_tensor_cores if config.MMA else by_multiply_adds
+    return as_doubles if config.DOUBLES else on_tensor_cores if config.MMA else by_multiply_adds
 
 
 @reused

@@ -71,18 +71,21 @@ def tile_descriptor(tile: int, rows: int, slice: int, across: bool) -> int:
 
 
 @reused
-def make_start_scores(T: Type, OWN_ROWS: int, N: int, DEPTH: int) -> Function:
-    wgmma = make_wgmma(T, N, True, True)
+def make_start_scores(T: Type, OWN_ROWS: int, N: int, DEPTH: int, OTHER_ROWS: int = 0) -> Function:
+    wgmma, OTHER_ROWS = make_wgmma(T, N, True, True), OTHER_ROWS or N
 
     @device
     def start_scores(scores: Pointer, own: int, other: int) -> None:
-        """Start own @ other.T. `own` is the warpgroup's place in a tile of OWN_ROWS; `other` has N."""
+        """Start own @ other.T.
+
+        `own` is the warpgroup's first row in a tile of OWN_ROWS, and `other` the first of N in OTHER_ROWS.
+        """
         wgmma_fence()
         for slice in unrolled(DEPTH // WGMMA_K):
             wgmma(
                 scores,
                 tile_descriptor(own, OWN_ROWS, slice, True),
-                tile_descriptor(other, N, slice, True),
+                tile_descriptor(other, OTHER_ROWS, slice, True),
                 slice > 0,
             )
         wgmma_commit()
@@ -128,9 +131,9 @@ def make_store_rows(T: Type, COLUMNS: int) -> Function:
 
     @device
     def store_rows(
-        tensor_map: Pointer, acc: Pointer, factors: Pointer, top: int, matrix: int, staging: int
+        tensor_map: Pointer, acc: Pointer, factors: Pointer, top: int, left: int, matrix: int, staging: int
     ) -> None:
-        """Scale, round and store a warp's 16 rows by TMA, through its own `staging`."""
+        """Scale, round and store a warp's 16 rows from column `left` on by TMA, through its own `staging`."""
         leads, words = cuda.threadIdx.x & 31 == 0, registers(int32, BOX_WORDS)
         scale_rows(acc, factors, COLUMNS)
         for strip in unrolled(COLUMNS // BOX):
@@ -139,11 +142,11 @@ def make_store_rows(T: Type, COLUMNS: int) -> Function:
             if leads and strip % 2 == 0:
                 tma_wait(0)
             cuda.syncwarp()
-            store_fragments(buffer, words)
+            store_fragments(buffer, words, BOX, 0)
             fence_async_proxy()
             cuda.syncwarp()
             if leads:
-                tma_store(tensor_map, strip * BOX, top, matrix, buffer)
+                tma_store(tensor_map, left + strip * BOX, top, matrix, buffer)
                 tma_commit()
 
     return store_rows

@@ -117,8 +117,11 @@ def pair_at(i: int, top: int, left: int) -> tuple[int, int]:
 
 
 @device
-def store_fragments(box: int, words: Pointer) -> None:
-    """Put a warp's 16 x BOX elements in a swizzled box. words[i] holds the pair from acc[2 i]."""
+def store_fragments(box: int, words: Pointer, columns: int, left: int) -> None:
+    """Put a warp's 16 x `columns` elements in a swizzled box, from column `left` on.
+
+    words[i] holds the pair from acc[2 i].
+    """
     lane = cuda.threadIdx.x & 31
-    for j in unrolled(BOX // 16):
-        _store_matrices(box + swizzled(lane & 15, 2 * j + (lane >> 4)), advance(words, 4 * j))
+    for j in unrolled(columns // 16):
+        _store_matrices(box + swizzled(lane & 15, (left >> 3) + 2 * j + (lane >> 4)), advance(words, 4 * j))

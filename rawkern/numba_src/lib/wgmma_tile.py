@@ -37,6 +37,7 @@ from rawkern.numba_src.lib.tma import (
     tma_wait,
 )
 from rawkern.numba_src.lib.wgmma import (
+    BOX,
     BOX_BYTES,
     fence_operand_words,
     fence_operands,
@@ -125,7 +126,7 @@ def make_tma_store_output(K: int, T: Type, OUT_BOX: int, AT: int, BUFFERS: int) 
         words = registers(int32, PAIRS)
         for i in unrolled(PAIRS):
             words[i] = pack_halves(T, results[2 * i][K], results[2 * i + 1][K])
-        store_fragments(shared_address(buffer), words)
+        store_fragments(shared_address(buffer), words, BOX, 0)
 
     @device
     def put_words(buffer: Pointer, results: Pointer) -> None:

@@ -121,7 +121,7 @@ def make_store_rows(K: int, T: Type, Index: Type, AT: int, BUFFERS: int) -> Func
         for i in unrolled(16):
             words[i] = pack_halves(T, results[2 * i][K], results[2 * i + 1][K])
         cuda.syncwarp()
-        store_fragments(shared_address(buffer), words)
+        store_fragments(shared_address(buffer), words, BOX, 0)
         cuda.syncwarp()
         for i in unrolled(32):
             y, x = i // 2, i % 2 * 32 + (cuda.threadIdx.x & 31)
