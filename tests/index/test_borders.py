@@ -99,3 +99,17 @@ def test_a_border_past_31_bits(backend):
     x[-3:] = [1, 2, 3]
     assert rk.pad(x, (9, 2), "reflect")[-5:].tolist() == [1, 2, 3, 2, 1]
     assert rk.roll(x, 2)[:3].tolist() == [2, 3, 0]
+
+
+def test_diag_is_one_launch():
+    v = sample(9, np.float64)
+    v[3] = np.nan
+    found, names = kernels_run(rk.diag, rk.asarray(v)[::-1])
+    assert len(names) == 1
+    np.testing.assert_array_equal(rk.asnumpy(found), np.diag(v[::-1]))
+
+
+def test_zero_fills_both_parts_of_a_complex_view():
+    z, expected = rk.full((5, 6), 1 + 2j), np.full((5, 6), 1 + 2j)
+    z[::2, 1::2] = expected[::2, 1::2] = 0
+    np.testing.assert_array_equal(rk.asnumpy(z), expected)

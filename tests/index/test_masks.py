@@ -137,3 +137,11 @@ def test_a_mask_and_a_count_past_31_bits(backend):
     kept += 1
     x[mask] = kept
     assert (x[4:7].tolist(), x[-3:].tolist()) == ([1, 0, 1], [1, 10, 10])
+
+
+@pytest.mark.parametrize("shape", [(7,), (30, 41), (3, 1, 50), (0, 3)])
+def test_argwhere_stores_its_rows_in_place(shape):
+    mask = sample(shape, bool)
+    found, names = kernels_run(rk.argwhere, rk.asarray(mask).T)
+    assert "join_rows" not in names
+    np.testing.assert_array_equal(rk.asnumpy(found), np.argwhere(mask.T))
