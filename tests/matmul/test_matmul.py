@@ -437,7 +437,7 @@ def test_more_than_2_to_the_31_elements(backend, dtype):
 
 @pytest.mark.gpu
 def test_more_matrices_than_a_grid_has_rows(backend):
-    check(operand((70000, 3, 3)), operand((70000, 3, 3), seed=1), "gemm_tiled")
+    check(operand((70000, 9, 9)), operand((70000, 9, 9), seed=1), "gemm_tiled")
 
 
 @pytest.mark.gpu

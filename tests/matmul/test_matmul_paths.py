@@ -404,10 +404,10 @@ def test_a_chain_of_early_launches_keeps_its_order(backend):
 def test_tf32x3_has_at_most_twice_the_error_of_float32_over_a_long_sum(backend, arch):
     """Positive terms show sums that are cut short."""
     a, b = abs(operand((512, 8192))), abs(operand((8192, 512), seed=1))
-    with posing_as(arch):
+    with posing_as(80):  # where float32 is summed in float32
         ieee = error(a @ b, a, b)
-        with rk.options(precision="tf32x3"):
-            assert error(a @ b, a, b) < 2 * ieee
+    with posing_as(arch), rk.options(precision="tf32x3"):
+        assert error(a @ b, a, b) < 2 * ieee
 
 
 @pytest.mark.gpu

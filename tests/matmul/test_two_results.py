@@ -124,6 +124,7 @@ def test_both_follow_the_bias_and_the_activation(backend):
         sweep("conv_wgmma", 90, BF16, (BF16, BOOL), 1, True),
         sweep("conv_wgmma", 90, F16, (F16, F32), 1, False),
         sweep("conv_mma", 80, F16, (F16, F32), 2, True),
+        sweep("conv_grouped", 90, BF16, (BF16, F32), 4, True),
         sweep("conv_tiled", 90, F32, (F32, F64), 2, True),
         sweep("conv_tiled", 90, F32, (F32, BF16), 1, False),
         ("window_fold", 90, BF16, (BF16, F32), 32, True),
@@ -135,7 +136,8 @@ def test_both_follow_the_bias_and_the_activation(backend):
 def test_a_convolution_stores_both(backend, kernel, arch, dtype, dtypes, groups, channels_last):
     x = operand((2, 9, 7, 32), dtype).transpose(0, 3, 1, 2)
     x = x if channels_last else rk.ascontiguousarray(x)
-    w = operand((32, 3, 3, 32 // groups), dtype, seed=1).transpose(0, 3, 1, 2)
+    filters = 48 if groups == 2 else 32  # as many as channels would suit conv_grouped
+    w = operand((filters, 3, 3, 32 // groups), dtype, seed=1).transpose(0, 3, 1, 2)
     settings = Settings((1, 1), (1, 1), (1, 1), groups, None)
     expected = conv2d(wide(x), wide(w), padding=1, groups=groups)
     with posing_as(arch):
