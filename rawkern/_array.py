@@ -69,8 +69,12 @@ class Array:
 
     @property
     def shape(self) -> Shape:
-        """The extent of each axis."""
+        """The extent of each axis. Setting it reshapes the array in place, where that needs no copy."""
         return self._spec.shape
+
+    @shape.setter
+    def shape(self, shape: Integers) -> None:
+        rk._methods.set_shape(self, shape)
 
     @property
     def dtype(self) -> DType:

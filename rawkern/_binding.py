@@ -178,10 +178,9 @@ class _Printer:
     def _launching(self) -> list[str]:
         lines = []
         for at, (launch, launcher) in enumerate(zip(self.plan.launches, self.launchers, strict=True)):
-            self.names |= {
-                f"pack{at}": launcher.pack,
-                f"start{at}": self.device.launch_with_pdl if launch.pdl else self.device.launch_kernel,
-            }
+            start = self.device.launch_cooperative if launch.is_cooperative else self.device.launch_kernel
+            self.names[f"pack{at}"] = launcher.pack
+            self.names[f"start{at}"] = self.device.launch_with_pdl if launch.pdl else start
             values = [self._argument(f"{at}_{k}", argument) for k, argument in enumerate(launcher.varying)]
             if len(values) > 16 and values[1:] == [f"words[{k}]" for k in range(len(values) - 1)]:
                 values[1:] = [f"*words[:{len(values) - 1}]"]  # a table, as in a long join

@@ -12,7 +12,7 @@ from rawkern._core.dtypes import check_same_kind
 from rawkern._core.spec import ArraySpec, Shape, check_out_shape
 from rawkern._dispatch import call
 from rawkern._graph.numbers import NUMBERS
-from rawkern._graph.trace import Tracer, refuse_store, tracing
+from rawkern._graph.trace import tracing
 from rawkern._ops.elementwise import AS_ARRAY, COPY
 from rawkern._scalar.program import run_traced
 from rawkern._scalar.tracer import Traced
@@ -106,8 +106,6 @@ def as_out(out: Any) -> Array | None:
     if out is None:
         return None
     (target,) = out if isinstance(out, tuple) and len(out) == 1 else (out,)
-    if type(target) is not Tracer:
-        refuse_store()
     if isinstance(target, np.ndarray):
         raise TypeError("out must be on the device, not a NumPy array: make it with rk.empty or rk.asarray")
     array = as_target(target)

@@ -1,7 +1,7 @@
 """Prints an `rk.jit` program in either language, and compiles it. No text of the user's gets in."""
 
 from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from rawkern._backends.binary import Binary, Output
 from rawkern._backends.compiler import backend_module, sources_digest
@@ -220,15 +220,6 @@ def compile_kernel(program: BlockProgram, backend: str, arch: int, output: Outpu
     module, text = backend_module(backend), source_text(program, backend)
     if backend == "cuda":
         return module.compile_source(text, "block_program", arch, output)
-    from rawkern.numba_src.lib.llvm.elements import element_type
-
-    # isort: split
-    from numba import cuda
-    from numba.cuda import types
-
-    names: dict[str, Any] = {}
-    exec(text, names)
-    pointers = [types.CPointer(element_type(dtype)) for dtype in program.arrays]
-    signature = types.void(*pointers, types.Tuple([types.int64] * program.word_count))
-    kernel = cuda.jit(launch_bounds=program.threads)(names["block_program"])
-    return module.compile_jit(kernel, signature, arch, output)
+    return module.compile_text(
+        text, "block_program", program.arrays, program.word_count, program.threads, arch, output
+    )

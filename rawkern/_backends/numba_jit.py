@@ -5,7 +5,7 @@ import functools
 import importlib
 import importlib.metadata
 import re
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
@@ -15,6 +15,7 @@ from cuda.bindings import nvjitlink, nvvm
 
 from rawkern._backends.binary import Binary, CompileError, Output, target_name
 from rawkern._backends.printers import is_series, print_python
+from rawkern._core.dtypes import DType
 from rawkern._core.kernel import Field, KernelSpec, Param
 from rawkern._scalar.graph import Graph
 
@@ -99,6 +100,29 @@ def build_kernel(spec: KernelSpec) -> tuple[Any, Any]:
 
 def compile_kernel(spec: KernelSpec, arch: int, output: Output) -> Binary:
     return compile_jit(*build_kernel(spec), arch, output)
+
+
+def compile_text(
+    text: str,
+    name: str,
+    arrays: Sequence[DType],
+    word_count: int,
+    launch_bounds: Any,
+    arch: int,
+    output: Output,
+) -> Binary:
+    """Compile a generated kernel, which takes a pointer for each array and then a tuple of words."""
+    from rawkern.numba_src.lib.llvm.elements import element_type
+
+    # isort: split
+    from numba import cuda
+    from numba.cuda import types
+
+    names: dict[str, Any] = {}
+    exec(text, names)
+    pointers = [types.CPointer(element_type(dtype)) for dtype in arrays]
+    signature = types.void(*pointers, types.Tuple([types.int64] * word_count))
+    return compile_jit(cuda.jit(launch_bounds=launch_bounds)(names[name]), signature, arch, output)
 
 
 def compile_jit(kernel: Any, signature: Any, arch: int, output: Output) -> Binary:

@@ -1,6 +1,7 @@
 """A scalar graph as a device function, in CUDA C and in Python. No text of the user's gets in."""
 
 import math
+from collections.abc import Iterable
 from typing import Any, TypeGuard
 
 from rawkern._backends.compiler import sources_digest
@@ -19,26 +20,39 @@ def is_series(constant: object) -> TypeGuard[tuple[Any, ...]]:
     return isinstance(constant, tuple) and any(isinstance(item, Graph | tuple) for item in constant)
 
 
+def spell_word(word: str, dtype: DType, language: str) -> str:
+    """The number whose bits a 64-bit word has."""
+    kind = type_name(dtype)
+    return f"from_bits<{kind}>({word})" if language == "c" else f"from_bits({kind}, {word})"
+
+
+def spell_constant(bits: int, dtype: DType, language: str) -> str:
+    value = from_word(bits, dtype)
+    if math.isfinite(value) and (isinstance(value, float) or abs(value) < 2**31):
+        return f"{type_name(dtype)}({int(value) if isinstance(value, bool) else value!r})"
+    return spell_word(f"{bits % 2**64}ull" if language == "c" else str(bits), dtype, language)
+
+
+def spell_primitive(op: str, dtype: DType, operands: Iterable[str], first: DType, language: str) -> str:
+    """`first` is the type of the first operand."""
+    spelling = getattr(PRIMITIVES[op], language)
+    return f"{type_name(dtype)}({spelling.format(*operands, f='f' if first == FLOAT32 else '')})"
+
+
 def _expression(node: Node, graph: Graph, language: str) -> str:
-    kind = type_name(node.dtype)
     if node.op == "input":
         return f"get<{node.value}>(values)" if language == "c" else f"values[{node.value}]"
-    if node.op in ("scalar", "constant"):
-        word = f"scalars[{node.value}]"
-        if node.op == "constant":
-            value = from_word(node.value, node.dtype)
-            if math.isfinite(value) and (isinstance(value, float) or abs(value) < 2**31):
-                return f"{kind}({int(value) if isinstance(value, bool) else value!r})"
-            word = f"{node.value % 2**64}ull" if language == "c" else str(node.value)
-        return f"from_bits<{kind}>({word})" if language == "c" else f"from_bits({kind}, {word})"
-    suffix = "f" if graph.nodes[node.args[0]].dtype == FLOAT32 else ""
-    spelling = getattr(PRIMITIVES[node.op], language)
-    return f"{kind}({spelling.format(*(f'v{arg}' for arg in node.args), f=suffix)})"
+    if node.op == "scalar":
+        return spell_word(f"scalars[{node.value}]", node.dtype, language)
+    if node.op == "constant":
+        return spell_constant(node.value, node.dtype, language)
+    operands = (f"v{arg}" for arg in node.args)
+    return spell_primitive(node.op, node.dtype, operands, graph.nodes[node.args[0]].dtype, language)
 
 
-def _library(graph: Graph, language: str) -> list[str]:
+def special_library(ops: Iterable[str], language: str) -> list[str]:
     """The line that brings in `lib/special`, if needed. Its digest thereby becomes part of the cache key."""
-    if not any(node.op in ITERATIONS for node in graph.nodes):
+    if not any(op in ITERATIONS for op in ops):
         return []
     if language == "c":
         return [f'#include "lib/special.cuh"  // {sources_digest("cuda", "lib/special.cuh")}']
@@ -48,7 +62,7 @@ def _library(graph: Graph, language: str) -> list[str]:
 def print_c(name: str, graph: Graph) -> str:
     results = ", ".join(type_name(graph.nodes[output].dtype) for output in graph.outputs)
     lines = [
-        *_library(graph, "c"),
+        *special_library((it.op for it in graph.nodes), "c"),
         "constexpr struct {",
         "    template <class Values, class Scalars>",
         f"    DEVICE Tuple<{results}> operator()(const Values& values, const Scalars& scalars) const {{",
@@ -65,7 +79,7 @@ def print_c(name: str, graph: Graph) -> str:
 
 def print_python(name: str, graph: Graph) -> str:
     lines = [
-        *_library(graph, "python"),
+        *special_library((it.op for it in graph.nodes), "python"),
         "@device",
         f"def {name}(values, scalars):",
         *(f"    v{at} = {_expression(node, graph, 'python')}" for at, node in enumerate(graph.nodes)),

@@ -58,6 +58,7 @@ class Device(Protocol):
     allocate: Callable[[int], Any]
     launch_kernel: Callable[..., None]  # takes the arguments of cuLaunchKernel
     launch_with_pdl: Callable[..., None]  # the same, for a launch that has `pdl`
+    launch_cooperative: Callable[..., None]
 
     @property
     def info(self) -> DeviceInfo: ...

@@ -8,6 +8,7 @@ from rawkern._core.device import DeviceInfo
 from rawkern._core.options import Options
 from rawkern._core.plan import Plan
 from rawkern._fusion.costs import cost_of, least_unfused_cost
+from rawkern._fusion.joins import with_joins_fused
 from rawkern._fusion.lowering import Lowering
 from rawkern._fusion.planner import FusedPlanner, Step
 from rawkern._graph.graph import ArrayGraph
@@ -35,6 +36,9 @@ def plan_graph(graph: ArrayGraph, device: DeviceInfo, options: Options) -> Fused
     Fusing can lose where many kernels each compute a value again from many arrays.
     """
     fused = _plan_at(Fusing.ALL, graph, device, options)
+    if (joined := with_joins_fused(graph, device)) is not graph:
+        other = _plan_at(Fusing.ALL, joined, device, options)
+        fused = other if cost_of(other.plan).within(cost_of(fused.plan)) else fused
     ops = [node.call.op for node in graph.nodes if node.call]
     if (len(ops) == 1 and ops[0].formula) or cost_of(fused.plan).within(least_unfused_cost(graph)):
         return fused

@@ -74,7 +74,16 @@ def nodes_of(record: Sequence[Any], lines: Mapping[int, str], units: Sequence[ra
     for index, entry in enumerate(record):
         if type(entry) is tuple:
             call, line = entry[0], lines.get(index, "")
-            nodes.append(Node(call.results[0], 0, call, entry[1:], line, unit_of.get(index, -1)))
+            nodes.append(
+                Node(
+                    call.results[0] if call.results else None,
+                    0,
+                    call,
+                    entry[1:],
+                    line,
+                    unit_of.get(index, -1),
+                )
+            )
         elif entry is ...:
             last = nodes[-1]
             assert last.call

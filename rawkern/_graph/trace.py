@@ -3,6 +3,7 @@
 import operator
 import weakref
 from collections.abc import Callable, Sequence
+from contextvars import ContextVar
 from typing import Any, NoReturn, cast
 
 import numpy as np
@@ -11,19 +12,20 @@ from rawkern._array import Array
 from rawkern._core.memo import Memo
 from rawkern._core.options import current_scope
 from rawkern._core.spec import ArraySpec
+from rawkern._graph.graph import ArrayGraph, nodes_of
 from rawkern._graph.numbers import NUMBERS, HostNumber, fix, number_type, peek
-from rawkern._ops.elementwise import FILL
+from rawkern._ops.elementwise import FILL, STORE
 from rawkern._ops.op import Call, Kind, Op, Settings, infer
+from rawkern._ops.views import REINTERPRET, SLICE
 from rawkern._runtime.devices import get_device
-from rawkern._scalar.program import active_trace, user_line
+from rawkern._scalar.program import active_trace, run_traced, user_line
 from rawkern._scalar.trace import MAX_NODES, TraceError, too_long
-from rawkern._scalar.tracer import ARITHMETIC_OPERATORS, NO_BRANCH, NO_NUMPY_ARRAY, NO_ROUND, NO_VALUE
+from rawkern._scalar.tracer import NO_BRANCH, NO_NUMPY_ARRAY, NO_VALUE
 
-_RETURN_IT = "return the value and call it with out=array[part]"
-NO_PART_STORE = (
-    "a traced function cannot change part of an array, or one that has views: "
-    f"choose values with rk.where, or {_RETURN_IT}"
-)
+NO_MEMORY = "a function that needs the array's memory cannot be traced: call it outside"
+MAX_EFFECTS = 256  # in one record
+# The trace of the open call that is running, even where its work is not being recorded.
+open_trace: ContextVar["GraphTrace | None"] = ContextVar("rawkern_open_trace", default=None)
 _calls = Memo(2 * MAX_NODES)
 _new, _ref = object.__new__, weakref.ref
 
@@ -31,7 +33,7 @@ _new, _ref = object.__new__, weakref.ref
 class Tracer(Array):
     """An array that a fused function has asked for, and that has no memory yet.
 
-    One that outlives the function gets its memory then, and turns into a plain Array.
+    One that outlives the function, or whose memory is needed before that, turns into a plain Array.
     """
 
     __slots__ = cast(Any, ())
@@ -41,47 +43,50 @@ class Tracer(Array):
 
     @property
     def _buffer(self) -> Any:  # type: ignore[override]
-        self._refuse("a function that needs the array's memory cannot be traced: call it outside")
+        return self._in_memory(NO_MEMORY)._buffer
 
-    _address = _buffer
+    @property
+    def _address(self) -> int:  # type: ignore[override]
+        return self._in_memory(NO_MEMORY)._address
 
-    def _refuse(self, problem: str) -> NoReturn:
-        raise TraceError(problem) if self._trace is active_trace.get() else stray_tracer()
+    def _in_memory(self, problem: str, *, waits: bool = False) -> Array:
+        """Itself, as a plain Array."""
+        if self._trace is not active_trace.get():
+            raise stray_tracer()
+        self._trace.flush(problem, waits=waits)
+        return self
 
-    def __bool__(self) -> NoReturn:
-        self._refuse(NO_BRANCH)
+    def __bool__(self) -> bool:
+        return bool(self._in_memory(NO_BRANCH, waits=True))
 
-    def __float__(self) -> NoReturn:
-        self._refuse(NO_VALUE)
+    def __float__(self) -> float:
+        return float(self._in_memory(NO_VALUE, waits=True))
 
-    __int__ = __index__ = __complex__ = __float__
+    def __int__(self) -> int:
+        return int(self._in_memory(NO_VALUE, waits=True))
 
-    def __round__(self, digits: Any = None) -> NoReturn:
-        self._refuse(NO_ROUND)
+    def __index__(self) -> int:
+        return operator.index(self._in_memory(NO_VALUE, waits=True))
+
+    def __complex__(self) -> complex:
+        return complex(self._in_memory(NO_VALUE, waits=True))
 
     def __array__(self, *args: Any, **keywords: Any) -> NoReturn:
-        self._refuse(NO_NUMPY_ARRAY)
+        raise TraceError(NO_NUMPY_ARRAY) if self._trace is active_trace.get() else stray_tracer()
 
     def become(self, array: Array) -> None:
         """Turn into a plain Array that shows the same memory as `array`."""
         self.__class__ = Array  # type: ignore[assignment]
-        self._spec, self._buffer, self._address = array._spec, array._buffer, array._address  # type: ignore[misc]
+        self._buffer, self._address = array._buffer, array._address  # type: ignore[misc]
+        if self._spec.writeable:
+            self._spec = array._spec
 
 
-def _in_place(name: str) -> Callable[[Tracer, Any], Any]:
-    def method(self: Tracer, other: Any) -> Any:
-        """Update an array in place. Where NumPy has a scalar, which never changes, give a new value."""
-        entry = self._trace.record[self._node]
-        is_scalar = not self.shape and type(entry) is tuple and entry[0].op is not FILL
-        return (getattr(operator, f"__{name}__") if is_scalar else getattr(Array, f"__i{name}__"))(
-            self, other
-        )
+class NeedsMemory(BaseException):
+    """Ends a closed trace, which launches nothing, so that its function runs as an open one.
 
-    return method
-
-
-for _name in ARITHMETIC_OPERATORS.keys() - {"divmod"}:
-    setattr(Tracer, f"__i{_name}__", _in_place(_name))
+    It is no Exception, which the function might catch.
+    """
 
 
 def stray_tracer() -> TraceError:
@@ -97,18 +102,33 @@ def tracing() -> "GraphTrace | None":
     return trace if type(trace) is GraphTrace else None
 
 
-def refuse_in_trace(problem: str) -> None:
-    """Called before anything that a graph cannot hold."""
-    if type(active_trace.get()) is GraphTrace:
-        raise TraceError(problem)
+def flush_trace(problem: str = NO_MEMORY, *, waits: bool = False) -> None:
+    """Called before anything that a graph cannot hold. See `GraphTrace.flush`."""
+    if type(trace := active_trace.get()) is GraphTrace:
+        trace.flush(problem, waits=waits)
 
 
-def refuse_store() -> None:
-    """Called before a write to an array that has memory."""
-    refuse_in_trace(
-        "a traced function cannot change its arguments or any array that it captures or uploads: "
-        f"write x = x + y, or {_RETURN_IT}"
-    )
+def untraced(function: Callable[..., Any], *args: Any, **keywords: Any) -> Any:
+    """Call a function for real, once the work that has been recorded so far has been launched."""
+    if trace := tracing():
+        trace.flush()
+        for x in (*args, *keywords.values()) if trace.save else ():
+            if trace.save and type(x) is Array:
+                trace.save(x)
+    return run_traced(None, function, args, keywords)
+
+
+def is_scalar(x: Array) -> bool:
+    """Whether a fused function holds `x` where NumPy has a scalar, which `+=` rebinds and never changes."""
+    if type(x) is Tracer:
+        entry = x._trace.record[x._node]
+        return not x.shape and type(entry) is tuple and entry[0].op is not FILL and not _shows_element(entry)
+    trace = open_trace.get()
+    return trace is not None and id(x) in trace.scalars
+
+
+def _shows_element(entry: tuple[Any, ...]) -> bool:
+    return entry[0].op is SLICE and ... in entry[0].settings
 
 
 class GraphTrace:
@@ -118,23 +138,56 @@ class GraphTrace:
     `(call, *operands)` for a call's first result, and an ellipsis for each further one.
     """
 
+    # Launches what is recorded, and is told whether the host then waits. The library's own traces have none.
+    runner: Callable[["GraphTrace", bool], None] | None = None
+    save: Callable[[Array], None] | None = None  # under `explain`, told of an array that may change
+    strict = False  # the host may not wait for a value
+    flushes = 0
+
     def __init__(
         self, *, has_host_numbers: bool = False, keeps_lines: bool = False, copies_foreign: bool = False
     ) -> None:
+        self.lines: dict[int, str] | None = {} if keeps_lines else None
+        self.loops: dict[str, str] | None = {} if keeps_lines else None  # by a loop's line, how it runs
+        # The kernels run after the Python, which may have changed another library's array by then.
+        self.copies_foreign = copies_foreign
+        self._has_host_numbers = has_host_numbers
+        self.scalars: Any = ()  # by id, the arrays for which `is_scalar` held when they were tracers
+        self._clear()
+
+    def _clear(self) -> None:
         self.record: list[Any] = []
         self.inputs: list[Array] = []
         self.numbers: list[Any] = []
         self.units: list[range] = []  # the nodes of each fused function that this one has called
-        self.lines: dict[int, str] | None = {} if keeps_lines else None
-        # The kernels run after the Python, which may have changed another library's array by then.
-        self.copies_foreign = copies_foreign
-        self._has_host_numbers = has_host_numbers
+        self.effects: list[int] = []  # the nodes that write, or that show an array's very bytes
         self._known: dict[int, int] = {}  # by the id of an input or a number, its node
         self._tracers: dict[int, weakref.ref[Tracer]] = {}  # by node
         self._aliases: dict[int, list[int]] = {}  # by node: the nodes that show its memory, the owner first
 
+    def flush(self, problem: str = NO_MEMORY, *, waits: bool = False) -> None:
+        """Launch what is recorded, and start a new record. Every tracer is then a plain Array.
+
+        `waits` says that the host is about to wait for a value. Where that is not allowed, or no record can
+        be launched early, `problem` is raised.
+        """
+        if self.runner is None or (waits and self.strict):
+            raise TraceError(problem)
+        self.runner(self, waits)
+        self.flushes += 1
+        if self.record:
+            self._clear()
+
+    def note_scalar(self, x: Array) -> Array:
+        """Have `is_scalar` hold for an array that has memory."""
+        self.scalars = self.scalars or weakref.WeakValueDictionary()
+        self.scalars[id(x)] = x
+        return x
+
     def apply(self, op: Op, operands: Sequence[Any], settings: Settings = ()) -> Any:
         """Record a call, and return its results as tracers."""
+        if len(self._tracers) > MAX_NODES:
+            self.flush(too_long().args[0])
         record, options = self.record, current_scope.get().options
         if self._has_host_numbers:
             settings = fix(settings)
@@ -149,11 +202,13 @@ class GraphTrace:
                 key.append(record[node])
         entry[0] = call = _calls.get(tuple(key)) or _infer(*key)
         node = len(record)
-        if len(self._tracers) > MAX_NODES:
-            raise too_long()
         record.append(tuple(entry))
         if self.lines is not None:
             self.lines[node] = user_line()
+        if op.writes or op is REINTERPRET:
+            self.effects.append(node)
+            if not call.results:
+                return self._after_write([operands[at] for at in op.writes])
         if op.layout:
             self._aliases[node] = aliases = self._aliases.setdefault(entry[1], [entry[1]])
             aliases.append(node)
@@ -161,6 +216,12 @@ class GraphTrace:
             return self._tracer(call.results[0], node)
         record += [...] * (len(call.results) - 1)
         return tuple([self._tracer(spec, node + at) for at, spec in enumerate(call.results)])
+
+    def _after_write(self, targets: list[Array]) -> None:
+        """Another library may read its array at any time, so a store in one is launched at once."""
+        is_shared = self.copies_foreign and any(type(it) is Array and not it._buffer.sole for it in targets)
+        if is_shared or (len(self.effects) > MAX_EFFECTS and self.runner):
+            self.flush()
 
     def _tracer(self, spec: ArraySpec, node: int) -> Tracer:
         tracer = _new(Tracer)
@@ -196,27 +257,44 @@ class GraphTrace:
         return node
 
     def store(self, target: Array, value: Any) -> None:
-        """`target[...] = value`, for a tracer that no other array shares its elements with."""
-        if type(target) is not Tracer:
-            refuse_store()
-        assert isinstance(target, Tracer)
-        old = self.node_of(target)
-        aliases = self._aliases.get(old, [old])
-        if self.maker(target) is None:
-            refuse_store()
-        if any(
-            node != old and node in self._tracers and self._tracers[node]() is not None for node in aliases
+        """`target[...] = value`. A tracer whose elements no other array shows just gets a new node."""
+        if (
+            isinstance(value, Array)
+            and value._spec is target._spec
+            and self.place(value) == self.place(target)
         ):
-            raise TraceError(NO_PART_STORE)
+            return  # as after `x[1:] += 1`
         stored = self.apply(FILL, (value,), (target._spec,))
-        del self._tracers[old]
+        if type(target) is not Tracer or self.maker(target) is None or self._has_aliases(target._node):
+            self.apply(STORE, (target, stored))
+            return
+        del self._tracers[target._node]
         target._spec, target._node = stored._spec, stored._node
         self._tracers[target._node] = _ref(target)
+
+    def _has_aliases(self, own: int) -> bool:
+        others = (self._tracers.get(node) for node in self._aliases.get(own, ()) if node != own)
+        return any(ref and ref() is not None for ref in others)
+
+    def place(self, x: Array) -> tuple[int | None, int]:
+        """The node whose memory `x` shows, and an offset. For a plain Array, None and its address."""
+        if type(x) is not Tracer:
+            return None, x._address
+        node, offset = x._node, 0
+        while type(entry := self.record[node]) is tuple and entry[0].op.layout:
+            node, offset = entry[1], offset + entry[0].offset
+        return node, offset
 
     def maker(self, x: Array, start: int = 0) -> int | None:
         """The node that made the memory which `x` shows, if that is a call at or after the node `start`."""
         base = self._aliases.get(x._node, [x._node])[0] if type(x) is Tracer else -1
         return base if base >= start and not isinstance(self.record[base], ArraySpec) else None
+
+    def graph(
+        self, results: tuple[int, ...], outs: tuple[ArraySpec | None, ...], escaped: tuple[int, ...]
+    ) -> ArrayGraph:
+        """The record as a graph, with no number compiled in."""
+        return ArrayGraph(nodes_of(self.record, self.lines or {}, self.units), results, outs, escaped, {})
 
     def live_tracers(self) -> list[Tracer]:
         """The tracers that something still refers to."""
@@ -234,11 +312,6 @@ def _kind_of(operand: Any) -> Kind:
 
 
 def _infer(op: Op, options: Any, settings: Settings, *kinds: Kind) -> Call:
-    if op.writes:
-        raise TraceError(
-            "a fused function cannot change an array, as a store or a random draw does: "
-            "do that outside it, and pass the result as an argument"
-        )
     devices = [kind.device for kind in (*kinds, *settings) if isinstance(kind, ArraySpec)]
     call = infer(op, kinds, settings, options, get_device(*devices[:1]).info)
     return _calls.keep((op, options, settings, *kinds), call)

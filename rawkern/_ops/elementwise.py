@@ -9,7 +9,7 @@ import numpy as np
 from rawkern._core import dtypes
 from rawkern._core.dtypes import DType
 from rawkern._core.plan import View
-from rawkern._core.spec import ArraySpec, broadcast_strides
+from rawkern._core.spec import ArraySpec, array_spec, broadcast_strides
 from rawkern._ops.op import Kind, Op, dense_like
 from rawkern._plan.builder import PlanBuilder
 from rawkern._plan.elementwise.bits import plan_pack_bits
@@ -89,6 +89,12 @@ def _plan_astype(plan: PlanBuilder, x: View, dtype: DType, order: str) -> View:
 # Both take a dtype and an order. Only the conversion rounds a half type that a fused kernel holds wider.
 ASTYPE = Op("astype", _plan_astype, formula=lambda x, dtype, order: x.astype(dtype), takes_complex=True)
 COPY = Op("copy", _plan_astype, formula=lambda x, dtype, order: x.copy(), takes_complex=True)
+# One element, taken by index in a fused function. It is a copy that cannot be changed, like NumPy's scalars.
+ELEMENT = Op(
+    "element",
+    formula=lambda x: x.copy(),
+    results=lambda x: array_spec((), x.dtype, device=x.device, writeable=False),
+)
 
 
 def _plan_copy_into(plan: PlanBuilder, target: View, source: View) -> None:
@@ -98,6 +104,8 @@ def _plan_copy_into(plan: PlanBuilder, target: View, source: View) -> None:
 
 COPY_INTO = Op("copy_into", _plan_copy_into, writes=(0,), takes_complex=True)
 SET_BITS = Op("set_bits", plan_set_bits, writes=(0,), takes_complex=True)
+# In an array graph: the second operand, which is like the first, is computed into it.
+STORE = Op("store", lambda plan, target, value: None, writes=(0,), takes_complex=True)
 
 
 def _fill(value: Any, like: ArraySpec) -> Tracer:

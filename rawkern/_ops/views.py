@@ -4,7 +4,7 @@ import functools
 import math
 from typing import Any
 
-from rawkern._core.dtypes import part_of
+from rawkern._core.dtypes import DType, part_of
 from rawkern._core.spec import ArraySpec, Shape, as_axes, broadcast_strides, dense_strides
 from rawkern._ops.op import Layout, Op
 from rawkern._plan.layout import axes_of, merge
@@ -118,6 +118,23 @@ def _part(z: ArraySpec, at: int) -> Layout:
     return Layout(z.shape, tuple(2 * it for it in z.strides), at * dtype.itemsize if z.size else 0, dtype)
 
 
+def _reinterpreted(x: ArraySpec, dtype: DType) -> Layout:
+    """The same bytes as another dtype. A change of item size changes the last axis, which must be dense."""
+    own, size = x.dtype.itemsize, dtype.itemsize
+    if size == own:
+        return Layout(x.shape, x.strides, dtype=dtype)
+    steps = [own * stride if extent > 1 else 0 for stride, extent in zip(x.strides, x.shape, strict=True)]
+    if not steps or steps[-1] not in (0 if x.shape[-1] <= 1 else own, own):
+        raise ValueError(f"to view {x.dtype} as {dtype}, the last axis must be contiguous")
+    if any(step % size for step in (x.align, x.shape[-1] * own, *steps[:-1])):
+        raise ValueError(
+            f"to view {x.dtype} as {dtype}, each row must start and end on a multiple of {size} bytes"
+        )
+    strides = (*(step // size for step in steps[:-1]), 1)
+    return Layout((*x.shape[:-1], x.shape[-1] * own // size), strides, dtype=dtype)
+
+
+REINTERPRET = Op("reinterpret", layout=_reinterpreted)
 SLICE = Op("slice", layout=_sliced)
 RESHAPE = Op("reshape", layout=_reshaped)
 TRANSPOSE = Op("transpose", layout=_transposed)

@@ -7,7 +7,7 @@ from typing import TypeAlias
 
 from rawkern._core.device import DeviceInfo
 from rawkern._core.dtypes import INT32, INT64, DType, refuse_complex
-from rawkern._core.kernel import Field, KernelSpec, Param, TensorMapLayout
+from rawkern._core.kernel import Field, KernelSpec, Param, Source, TensorMapLayout
 from rawkern._core.options import Options
 from rawkern._core.plan import Access, Argument, Launch, Plan, Scalar, View, Word
 from rawkern._core.sizes import most, pinned
@@ -97,11 +97,13 @@ class PlanBuilder:
         work: int,
         shared_bytes: int = 0,
         pdl: bool = False,
+        source: Source | None = None,
+        is_cooperative: bool = False,
     ) -> None:
         """Add a launch. `arguments` are in the kernel's order: a list is an array, and a dict a struct.
 
         `work` is the job's size in elements, which the simulator limits. `pdl` promises that every
-        thread calls `await_earlier_kernels` before it touches global memory.
+        thread calls `await_earlier_kernels` before it touches global memory. `source` stands in for a file.
         """
         x, y, z = (*(grid if isinstance(grid, tuple) else (grid,)), 1, 1)[:3]
         if 0 in (x, y, z):
@@ -119,11 +121,12 @@ class PlanBuilder:
                 f"too many operands and axes for one kernel: {name} would take {size} bytes of "
                 f"parameters, and the limit is {MAX_PARAMETER_BYTES}"
             )
-        kernel = KernelSpec(name, pinned(tuple(constants.items())), params)
+        kernel = KernelSpec(name, pinned(tuple(constants.items())), params, source)
         threads, shared_bytes = pinned((threads, shared_bytes))
         pdl = pdl and self.device.arch >= 90
         backend = self.options.backend
-        self._launches.append(Launch(kernel, backend, values, (x, y, z), threads, shared_bytes, work, pdl))
+        launch = Launch(kernel, backend, values, (x, y, z), threads, shared_bytes, work, pdl)
+        self._launches.append(replace(launch, is_cooperative=True) if is_cooperative else launch)
 
     @property
     def launch_count(self) -> int:

@@ -222,7 +222,7 @@ class Guards:
     def _follow(self, value: Any, load: Load) -> None:
         """Guard attributes for as long as they are stored values. All of what is left must be closed."""
         name, attributes = load.name, list(load.attributes)
-        while attributes and _is_stored(value, attributes[0]):
+        while attributes and is_stored(value, attributes[0]):
             name = f"{name}.{attributes[0]}"
             value = self._read(getattr, value, attributes.pop(0), _MISSING)
         for attribute in filter(reaches_inside, attributes):
@@ -310,7 +310,7 @@ def _is_standard(module: str | None) -> bool:
     return str(module).partition(".")[0] in sys.stdlib_module_names
 
 
-def _is_stored(owner: Any, attribute: str) -> bool:
+def is_stored(owner: Any, attribute: str) -> bool:
     """Whether reading an attribute only fetches an object, and runs no code."""
     found = inspect.getattr_static(owner, attribute, _MISSING)
     if found is _MISSING or isinstance(inspect.getattr_static(type(owner), "__getattribute__"), FunctionType):

@@ -93,6 +93,7 @@ class Gpu:
         )
         self.allocate, self.launch_kernel = cupy.cuda.alloc, driver.launchKernel
         self.launch_with_pdl: Callable[..., None] = launch_with_pdl
+        self.launch_cooperative = lambda *arguments: driver.launchCooperativeKernel(*arguments[:-1])
         self._thread: Any = _Thread()
         self._index, self._arch, self._kernels = index, arch, Memo(4096)
         _opened.append(self)

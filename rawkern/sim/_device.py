@@ -96,7 +96,7 @@ class Simulator:
         self.index, self.used_bytes = index, 0
         self.allocate: Callable[[int], Any] = functools.partial(_Allocation, self)
         self.launch_kernel: Callable[..., None] = self._launch
-        self.launch_with_pdl = self.launch_kernel
+        self.launch_with_pdl = self.launch_cooperative = self.launch_kernel
         self._handles: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
         self._loaded = functools.lru_cache(maxsize=1024)(self._load)
 

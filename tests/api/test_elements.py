@@ -32,7 +32,7 @@ def test_a_0d_index_is_refused_where_the_host_cannot_read_it():
     x, at = rk.ones((3, 2)), rk.asarray(1)
     for function in (lambda x: x[at], lambda x: x[x[:, 0].argmax()]):
         with refused(rk.TraceError, "rk.take"):
-            rk.fuse(function)(x)
+            rk.fuse(function, strict=True)(x)
     for function in (lambda: x[at], lambda: x.__setitem__(at, 0)):
         with pytest.raises(RuntimeError, match="indices that lie on the device"):
             rk.capture(function)

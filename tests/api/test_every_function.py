@@ -170,18 +170,17 @@ def test_values_dtypes_shapes_and_errors_are_numpys(request, text):
 
 
 @pytest.mark.sweep
-@pytest.mark.parametrize("text", [text for text in COMPOSED if COMPOSED[text] not in FROM_NOTHING])
+@pytest.mark.parametrize("text", [text for text in CALLS if "empty" not in text])
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")
-def test_a_fused_call_gives_the_same_or_says_why_not(text):
+def test_a_fused_call_gives_the_same(text):
     if numpys_error(text):
         return
     plain, traced = operands("F", rk.asarray), operands("F", rk.asarray)
     expected = results(text, rk, plain)
-    with contextlib.suppress(rk.TraceError):
-        found = rk.fuse(lambda arrays: results(text, rk, arrays))(traced)
-        for mine, model in zip([*found, *traced.values()], [*expected, *plain.values()], strict=True):
-            if isinstance(model, rk.Array):
-                rk.testing.assert_allclose(mine, model, 1e-5, 1e-5, strict=True)
+    found = rk.fuse(lambda arrays: results(text, rk, arrays))(traced)
+    for mine, model in zip([*found, *traced.values()], [*expected, *plain.values()], strict=True):
+        if isinstance(model, rk.Array):
+            rk.testing.assert_allclose(mine, model, 1e-5, 1e-5, strict=True)
 
 
 @on_the_simulator

@@ -197,7 +197,7 @@ def test_these_functions_fuse():
     assert_close(found, np.stack([X.sum(1), np.roll(X[:, 0], 2) * 2], 1), ulps=0)
     assert names.count("indexed_copy") == 1
     with refused(rk.TraceError, 'mode="clip"'):
-        rk.fuse(lambda x, rows: x[rows])(found, rk.empty(2, int))
+        rk.fuse(lambda x, rows: x[rows], strict=True)(found, rk.empty(2, int))
 
 
 @pytest.mark.parametrize(
@@ -209,7 +209,7 @@ def test_these_functions_fuse():
         (lambda x: rk.concat([x, x[0]], axis=1), ValueError, "must match"),
         (lambda x: x.astype(int, casting="safe"), TypeError, "float32 to int64"),
         (lambda x: setattr(x, "imag", 0), TypeError, "no imaginary part"),
-        (rk.fuse(np.unique), rk.TraceError, "depends on data"),
+        (rk.fuse(np.unique, strict=True), rk.TraceError, "depends on data"),
         (lambda x: rk.concat([]), ValueError, "at least one"),
         (lambda x: rk.stack([x, x[1:]]), ValueError, "same shape"),
         (lambda x: rk.split(x, 2), ValueError, "2 equal parts"),

@@ -97,18 +97,6 @@ def test_astype_rounds_inside_a_function(backend):
     assert_close(rk.fuse(lambda x: x.astype(rk.bfloat16).astype(rk.float32) - 1)(x), [0, 0], ulps=0)
 
 
-def _changes_its_argument(x):
-    x += 1
-    return x
-
-
-def _changes_a_viewed_array(x):
-    y = x + 1
-    z = y[1:]
-    y += 1
-    return z
-
-
 @pytest.mark.parametrize(
     ("function", "message"),
     [
@@ -117,24 +105,16 @@ def _changes_a_viewed_array(x):
         (lambda x: np.linalg.det(x), "numpy.linalg.det"),
         (lambda x: np.spacing(x), "the ufunc spacing"),
         (lambda x: x + np.ones(3), "upload it with rk.asarray"),
-        (_changes_its_argument, "cannot change its arguments"),
-        (lambda x: _changes_its_argument(x[1:]), "cannot change its arguments"),
-        (_changes_a_viewed_array, "has views"),
-        (lambda x: x.copy().__setitem__(0, 1), "out=array"),
-        (lambda x: np.add(x, 1, out=x), "with out="),
-        (lambda x: rk.sum(x, out=x[0]), "call it with out="),
         (lambda x: x[x.argmax()], 'mode="clip"'),
         (lambda x: np.asarray(x), "rk.asarray for np.asarray"),
         (lambda x: x * float(rk.empty(())), "on the host"),
         (lambda x: x[x > 0], "rk.where"),
-        (lambda x: round(x.sum()), "np.round"),
-        (lambda x: x.view(rk.int64), "Array.view"),
-        (lambda x: rk.kernel("", "k")[1, 1](x), "launch it outside"),
+        (lambda x: round(x.sum()), "on the host"),
     ],
 )
-def test_what_cannot_be_fused_says_why(function, message):
+def test_what_a_strict_function_cannot_do_says_why(function, message):
     with refused(rk.TraceError, message):
-        rk.fuse(function)(rk.empty(3))
+        rk.fuse(function, strict=True)(rk.empty(3))
 
 
 def test_bad_arguments_are_refused():
@@ -155,13 +135,12 @@ def test_an_error_names_the_users_line():
     with refused(
         rk.TraceError, rf"^test_fuse.py:{clipped.__code__.co_firstlineno + 1}: a traced .* rk.where"
     ):
-        rk.fuse(lambda x: rk.fuse(clipped)(x) + 1)(rk.empty(3))
+        rk.fuse(lambda x: rk.fuse(clipped, strict=True)(x) + 1)(rk.empty(3))
 
 
-def test_a_random_draw_is_refused():
-    generator, x = rk.random.default_rng(0), rk.empty(3)
-    with refused(rk.TraceError, "pass the result as an argument"):
-        rk.fuse(lambda x: x + generator.random(3))(x)
+def test_an_element_is_a_scalar_that_cannot_be_stored_in():
+    with refused(ValueError, "read-only"):
+        rk.fuse(lambda x: rk.sum(x, out=x[0]))(rk.empty(3))
 
 
 def test_a_tracer_of_a_call_that_failed_has_no_values():

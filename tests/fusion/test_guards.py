@@ -331,7 +331,7 @@ def test_effects_happen_on_every_call(capsys):
         return x * count
 
     assert [float(step(x)[0]) for _ in range(3)] == [1, 2, 3]
-    assert capsys.readouterr().out == "Array(traced, shape=(2,), dtype=float64)\n" * 3
+    assert capsys.readouterr().out == "[1. 1.]\n" * 3
 
 
 def _divides(x, n):

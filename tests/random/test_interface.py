@@ -192,8 +192,7 @@ def test_a_default_generator_that_starts_inside_a_capture_does_not_restart_with_
         rk.capture(defaults.seed, 5)
 
 
-@pytest.mark.parametrize("trace", [rk.fuse, rk.vectorize])
-def test_no_traced_function_keeps_a_draw(trace):
+def test_no_traced_function_keeps_a_draw():
     x, rand, fresh = rk.empty(3), rk.random.rand, Defaults()
     for function in (
         lambda x: x + rk.random.randn(3),
@@ -203,8 +202,10 @@ def test_no_traced_function_keeps_a_draw(trace):
         lambda x: x + fresh.choice(3),
     ):
         with refused(rk.TraceError, "random draw"):
-            trace(function)(x)
+            rk.vectorize(function)(x)
     assert 0 <= fresh.rand().item() < 1
+    fused, x = rk.fuse(lambda x: x + rk.random.randn(3)), rk.zeros(3)
+    assert fused(x).tolist() != fused(x).tolist()
 
 
 @on_the_simulator

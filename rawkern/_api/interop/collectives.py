@@ -17,7 +17,7 @@ from rawkern._array import Array, may_overlap
 from rawkern._core import dtypes
 from rawkern._core.dtypes import UINT8, DType
 from rawkern._core.spec import Shape, as_shape, check_out_shape
-from rawkern._graph.trace import refuse_in_trace
+from rawkern._graph.trace import tracing, untraced
 from rawkern._runtime import ordering
 from rawkern._runtime.devices import get_device
 from rawkern._runtime.graphs import Closable
@@ -169,7 +169,8 @@ class Communicator(Closable):
         start: Callable[[int, int, int], None],
     ) -> Any:
         """Run `start(source address, result address, stream)` on contiguous arrays, in stream order."""
-        refuse_in_trace("a collective cannot be traced: call it outside the fused function")
+        if tracing():
+            return untraced(self._exchange, source, result, out, start)
         self._check_open()
         out = as_out(out) if result else None
         for array in (source, out):

@@ -17,6 +17,7 @@ from rawkern._array import Array
 from rawkern._core import dtypes
 from rawkern._core.dtypes import DType
 from rawkern._core.spec import Shape, array_spec, as_shape, broadcast_strides
+from rawkern._graph.trace import tracing, untraced
 from rawkern._runtime import ordering
 from rawkern._runtime.devices import get_device
 from rawkern._scalar.tracer import kind_of
@@ -154,6 +155,8 @@ def _is_alike(x: Array, host: np.ndarray) -> bool:
 
 def _queue(x: Array, host: np.ndarray, uploads: bool) -> Array:
     """Queue a copy to or from pinned memory, which is tracked so that it outlives the copy."""
+    if tracing():
+        return untraced(_queue, x, host, uploads)
     device = get_device(x._spec.device)
     state = ordering.current_state(device)
     bounds = host.ctypes.data, host.ctypes.data + host.nbytes

@@ -16,6 +16,7 @@ from rawkern._graph.trace import tracing
 from rawkern._runtime import ordering
 from rawkern._runtime.devices import get_device
 from rawkern._runtime.streams import as_stream
+from rawkern._scalar.program import active_trace, run_traced
 from rawkern._scalar.trace import TraceError
 from rawkern.typing import DeviceArray
 
@@ -132,17 +133,18 @@ def adopt(obj: Any, copy: bool | None = None) -> Array:
     if found.copied and copy is False:
         raise ValueError(f"this {type(obj).__name__} gave a copy of itself, and copy is False")
     x = _as_array(found, owner, not found.read_only)
-    hand_over(x, ordering.current_state(get_device(x._spec.device)))
+    run_traced(None, hand_over, (x, ordering.current_state(get_device(x._spec.device))), {})
     return x
 
 
 def hand_over(x: Array, state: ordering.StreamState) -> None:
     """Order `state` after every use of `x`, and count whatever another library does there as a write."""
-    if (trace := tracing()) and any(it._buffer is x._buffer for it in trace.inputs):
-        raise TraceError(
-            "a fused function cannot hand another library an array that it has used, as its own kernels "
-            "run later: do that outside it"
-        )
+    if trace := tracing():
+        if trace.save:
+            raise TraceError("explain cannot follow a function that hands an array to another library")
+        # The call goes on plainly, as recorded work could see what that library writes later.
+        trace.flush()
+        active_trace.set(None)
     with state.lock:
         if x.size and not state.capturing:
             ordering.share(state, x._address + x._spec.low, x._address + x._spec.high, x._buffer.history())

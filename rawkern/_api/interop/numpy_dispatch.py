@@ -13,9 +13,10 @@ from rawkern._api.numpy import elementwise, products, special, vectors
 from rawkern._api.numpy.matmul import matmul
 from rawkern._api.numpy.ufunc import ufuncs
 from rawkern._array import Array
-from rawkern._graph.trace import refuse_in_trace
+from rawkern._graph.trace import tracing
 from rawkern._ops.elementwise import SPECIAL
 from rawkern._runtime.devices import get_device
+from rawkern._scalar.trace import TraceError
 from rawkern._scalar.tracer import TRACED_FUNCTIONS, TRACED_UFUNCS, ufunc_name
 
 _TAKE_LIKE = {"arange", "array", "asanyarray", "asarray", "ascontiguousarray"}
@@ -39,8 +40,9 @@ _ufuncs: dict[str, Callable[..., Any]] = {
 
 
 def _missing(name: str) -> TypeError:
-    refuse_in_trace(f"{name} is not in rawkern, and cannot be traced: do it outside the function")
-    return TypeError(f"{name} is not in rawkern, and would copy to the host: {USE_ANOTHER}")
+    return (TraceError if tracing() else TypeError)(
+        f"{name} is not in rawkern, and would copy to the host: {USE_ANOTHER}"
+    )
 
 
 def _given(keywords: dict[str, Any]) -> dict[str, Any]:

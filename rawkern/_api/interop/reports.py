@@ -11,6 +11,7 @@ from rawkern._core.device import Device
 from rawkern._core.dtypes import INT64
 from rawkern._core.spec import array_spec
 from rawkern._dispatch import call
+from rawkern._graph.trace import flush_trace, tracing, untraced
 from rawkern._ops.op import Op
 from rawkern._runtime import ordering
 from rawkern._runtime.buffers import Buffer
@@ -28,8 +29,11 @@ def _new_report(device: Device) -> tuple[Array, memoryview]:
 def call_and_wait(what: str, op: Op, operands: Sequence[Array], *settings: Hashable) -> tuple[Any, int]:
     """Run an op whose last operand is a report that starts as 0. Returns its result, and the report's value.
 
-    `what` names the work, for the error inside a capture. Fused functions are for the caller to refuse.
+    `what` names the work, for the error inside a capture or a strict function.
     """
+    if tracing():
+        flush_trace(f"{what} is not possible in a strict function", waits=True)
+        return untraced(call_and_wait, what, op, operands, *settings)
     device = get_device(operands[0]._spec.device)
     state = ordering.current_state(device)
     state.refuse_in_capture(what)

@@ -13,7 +13,7 @@ from rawkern._api.operands import as_operand
 from rawkern._array import Array, make_array
 from rawkern._core.dtypes import DType, as_dtype
 from rawkern._core.spec import VECTOR_BYTES, ArraySpec, Shape, dense_strides, interned_spec
-from rawkern._graph.trace import refuse_in_trace, tracing
+from rawkern._graph.trace import flush_trace, tracing, untraced
 from rawkern._ops.creation import EMPTY
 from rawkern._runtime import ordering, staging
 from rawkern._runtime.devices import current_index, get_device
@@ -113,7 +113,11 @@ def asnumpy(x: ArrayLike, order: OrderOrKeep = "C") -> np.ndarray:
     if isinstance(x, np.ndarray | np.generic | int | float | complex | list | tuple):
         refuse_masked(x)
         return read_host(x, order=order)
-    refuse_in_trace("a fused function cannot read an array on the host: to choose by it, write rk.where")
+    if tracing():
+        flush_trace(
+            "a strict function cannot read an array on the host: to choose by it, write rk.where", waits=True
+        )
+        return untraced(asnumpy, x, order)
     x = as_operand(x)
     device = get_device(x._spec.device)
     state = ordering.current_state(device)

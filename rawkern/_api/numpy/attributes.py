@@ -8,7 +8,7 @@ from rawkern._api.numpy.creation import arange, asarray
 from rawkern._api.numpy.elementwise import lies_in
 from rawkern._api.numpy.gathers import put
 from rawkern._array import Array, restride
-from rawkern._graph.trace import refuse_in_trace
+from rawkern._graph.trace import flush_trace
 from rawkern.typing import ArrayLike, Index
 
 _KEYS = {"C": "c_contiguous", "CONTIGUOUS": "c_contiguous", "F": "f_contiguous", "FORTRAN": "f_contiguous"}
@@ -41,7 +41,7 @@ class Flags:
 
     @writeable.setter
     def writeable(self, value: bool) -> None:
-        refuse_in_trace("a traced function cannot change an array's flags: do it outside the function")
+        flush_trace()
         x = self._x
         if value and not self.writeable:
             raise ValueError("a read-only array cannot be made writeable: copy it")

@@ -30,10 +30,11 @@ from rawkern._api.numpy.searching import flatnonzero
 from rawkern._api.numpy.shapes import atleast_3d
 from rawkern._api.numpy.views import at_least, broadcast_to, diagonal, moveaxis, part_along, reshape
 from rawkern._api.operands import as_operand, as_target, check_writeable
-from rawkern._array import Array, restride
+from rawkern._array import Array
 from rawkern._core.dtypes import BOOL, FLOAT64, INT64
 from rawkern._core.spec import as_axes, as_axis, as_shape
-from rawkern._graph.trace import refuse_store
+from rawkern._dispatch import view
+from rawkern._ops.views import DIAGONAL
 from rawkern.typing import ArrayLike, Axes, DeviceArray, DTypeLike, Integers, Operand
 
 
@@ -222,7 +223,6 @@ def fill_diagonal(a: DeviceArray, val: ArrayLike, wrap: bool = False) -> None:
         val: a number, or values that repeat as often as it takes.
         wrap: in a tall matrix, start again below each square, after a row's gap.
     """
-    refuse_store()
     x = as_target(a)
     if x.ndim < 2 or (x.ndim > 2 and len(set(x.shape)) > 1):
         raise ValueError(f"fill_diagonal takes a matrix or an array with equal extents, not shape {x.shape}")
@@ -234,7 +234,7 @@ def fill_diagonal(a: DeviceArray, val: ArrayLike, wrap: bool = False) -> None:
         places = arange(0, x.size, x.shape[1] + 1)
         x.put(places, values)
         return
-    line = restride(x, (min(x.shape),), (sum(x._spec.strides),))
+    line = view(DIAGONAL, x, (tuple(range(x.ndim)),), True)
     assign(line, resize(values, line.size) if isinstance(values, Array) else values)
 
 

@@ -26,7 +26,7 @@ from rawkern._core.dtypes import INT64, UINT64
 from rawkern._core.spec import Shape, as_axis, broadcast_strides
 from rawkern._dispatch import call
 from rawkern._graph.numbers import NUMBERS
-from rawkern._graph.trace import NO_PART_STORE, refuse_in_trace, tracing
+from rawkern._graph.trace import flush_trace, tracing
 from rawkern._ops.index import (
     CHECK_INDICES,
     CHECKED_GATHER,
@@ -99,8 +99,8 @@ def _check_bounds(ends: Sequence[Any], extent: int, axis: int | None) -> None:
 
 
 def refuse_unreadable(indices: Array) -> None:
-    """Raise inside a fused function or a capture, where the host cannot read indices."""
-    refuse_in_trace(_NO_TRACED_CHECK)
+    """Called before the host reads indices, which it cannot in a strict function or a capture."""
+    flush_trace(_NO_TRACED_CHECK, waits=True)
     ordering.current_state(get_device(indices._spec.device)).refuse_in_capture(_CHECKING)
 
 
@@ -117,7 +117,7 @@ def check(picks: Picks) -> None:
     """Raise IndexError if an index is out of bounds. This waits for the device."""
     table, indices, selection, unchecked = picks
     if unchecked:
-        refuse_in_trace(_NO_TRACED_CHECK)
+        flush_trace(_NO_TRACED_CHECK, waits=True)
         _, is_bad = call_and_wait(_CHECKING, CHECK_INDICES, (table, *indices), selection.indexed)
         if is_bad or not all(it._spec.size for it in indices):
             _check_extremes(picks, bool(is_bad))
@@ -127,7 +127,7 @@ def gather(picks: Picks, out: Array | None = None) -> Array:
     """Copy the picked elements. The kernel checks the indices as it goes, unless it could spoil `out`."""
     table, indices, selection, unchecked = picks
     if unchecked and out is None:
-        refuse_in_trace(_NO_TRACED_CHECK)
+        flush_trace(_NO_TRACED_CHECK, waits=True)
         items, is_bad = call_and_wait(_CHECKING, CHECKED_GATHER, (table, *indices), selection)
         if is_bad or not items._spec.size:
             _check_extremes(picks, bool(is_bad))
@@ -150,7 +150,6 @@ def store(picks: Picks, value: Any, *, adds: bool = False) -> None:
     """Scatter `value`, which broadcasts to the selection. Nothing changes until the indices are checked."""
     check(picks)
     x, indices, selection, _ = picks
-    refuse_in_trace(NO_PART_STORE)
     check_writeable(x._spec)
     dtype, words = x._spec.dtype, list[int]()
     if isinstance(value, NUMBERS) and dtype.kind != "c" and not (adds and dtype.itemsize < 4):
@@ -158,9 +157,11 @@ def store(picks: Picks, value: Any, *, adds: bool = False) -> None:
     else:
         items = as_items(x, len(selection.follows), value)
         op, operands = SCATTER_ADD if adds else SCATTER, (items, *indices)
-        if may_overlap(items, x):  # refuse a wrong shape before the copy, and not after
+        if not tracing() and may_overlap(items, x):  # refuse a wrong shape before the copy, and not after
             broadcast_strides(items._spec, selected_shape(x._spec, [it._spec for it in indices], selection))
-    call(op, (x, *[copy(it) if may_overlap(it, x) else it for it in operands]), selection, words=words)
+    if not tracing():  # a fused program looks for overlaps when it runs
+        operands = [copy(it) if may_overlap(it, x) else it for it in operands]
+    call(op, (x, *operands), selection, words=words)
 
 
 @functools.lru_cache(maxsize=1024)

@@ -16,7 +16,7 @@ from rawkern._api.interop.transfer import asnumpy, new_spec
 from rawkern._api.numpy.complex_parts import joined
 from rawkern._api.numpy.creation import as_arrays, asarray
 from rawkern._api.numpy.elementwise import result_type
-from rawkern._api.numpy.masks import refuse_traced_shape
+from rawkern._api.numpy.masks import waits_for_shape
 from rawkern._api.numpy.quantiles import percentile
 from rawkern._api.numpy.searching import bincount, searchsorted
 from rawkern._api.numpy.views import at_least, reshape
@@ -177,6 +177,7 @@ def histogram_bin_edges(
     return asarray(_edges(reshape(as_operand(a), -1), bins, range, weights is not None))
 
 
+@waits_for_shape
 @on_operands_gpu
 def histogram(
     a: Operand,
@@ -201,7 +202,6 @@ def histogram(
     """
     x = as_operand(a)
     given, flat = _weights_for(weights, x.shape), reshape(x, -1)
-    refuse_traced_shape()
     totals, edges = _totals_and_edges(flat, bins, range, given)
     if density:
         return _density(totals, [edges]), edges

@@ -21,10 +21,12 @@ from rawkern._api.numpy.gathers import (
 )
 from rawkern._api.numpy.searching import nonzero
 from rawkern._api.operands import as_operand, as_target, holds_device_array
-from rawkern._array import Array
+from rawkern._array import Array, restride
 from rawkern._core import dtypes
 from rawkern._core.dtypes import BOOL
 from rawkern._graph.numbers import NUMBERS
+from rawkern._graph.trace import open_trace, tracing
+from rawkern._ops.elementwise import ELEMENT
 from rawkern._scalar.tracer import kind_of
 
 _BASIC = frozenset({int, slice, type(None), type(...)})
@@ -137,8 +139,18 @@ def getitem(x: Array, index: Any) -> Array:
         return gather(picks) if picks else _get_by_arrays(x, entries)
     view = assignment.getitem(x, index)
     if not view._spec.shape and x._spec.shape and (type(index) is int or ... not in _entries(index)):
+        if type(view) is not Array or open_trace.get():  # in a fused function it is a copy, as in NumPy
+            return _as_scalar(view)
         view._taken = swaps.now()
     return view
+
+
+def _as_scalar(element: Array) -> Array:
+    if trace := tracing():
+        return trace.apply(ELEMENT, (element,))
+    trace = open_trace.get()
+    assert trace
+    return trace.note_scalar(restride(element.copy(), (), (), writeable=False))
 
 
 @on_operands_gpu
@@ -168,7 +180,7 @@ def setitem(x: Array, index: Any, value: Any) -> None:
             return
         index = _with_integers(entries)
     target = assignment.getitem(x, index)
-    if type(target) is Array and x._spec.shape:
+    if type(target) is Array and x._spec.shape and not open_trace.get():
         swaps.note_store(target, value)
     if type(value) is not Array and isinstance(value, list | tuple):
         _assign_list(target, value)

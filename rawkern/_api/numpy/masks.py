@@ -1,6 +1,8 @@
 """Selecting by a mask on the device. Its count is the result's length, so packing it waits."""
 
-from typing import Any, NamedTuple
+import functools
+from collections.abc import Callable
+from typing import Any, NamedTuple, TypeVar, cast
 
 from rawkern._api.interop.reports import call_and_wait
 from rawkern._api.interop.transfer import allocate, new_spec
@@ -14,7 +16,7 @@ from rawkern._array import Array, may_overlap
 from rawkern._core.dtypes import INT64
 from rawkern._core.spec import broadcast_strides
 from rawkern._dispatch import call
-from rawkern._graph.trace import refuse_in_trace, tracing
+from rawkern._graph.trace import flush_trace, tracing, untraced
 from rawkern._ops.index import (
     ARGWHERE,
     COMPRESS,
@@ -27,6 +29,7 @@ from rawkern._ops.index import (
     PACK_MASK,
 )
 
+_Function = TypeVar("_Function", bound=Callable[..., Any])
 _COUNTING = "reading an array on the host, as counting a mask does,"
 
 
@@ -37,13 +40,29 @@ class Packed(NamedTuple):
     total: int
 
 
-def refuse_traced_shape() -> None:
-    refuse_in_trace("a shape that depends on data cannot be traced: write rk.where, or a reduction's where=")
+def await_shape() -> None:
+    """Called by a function whose result has a shape that depends on data."""
+    flush_trace(
+        "a shape that depends on data cannot be traced: write rk.where, or a reduction's where=", waits=True
+    )
+
+
+def waits_for_shape(function: _Function) -> _Function:
+    """Have a fused function call such a function as it is. Pieces of it would be too small to gain."""
+
+    @functools.wraps(function)
+    def plainly(*args: Any, **keywords: Any) -> Any:
+        if not tracing():
+            return function(*args, **keywords)
+        await_shape()
+        return untraced(function, *args, **keywords)
+
+    return cast(_Function, plainly)
 
 
 def pack(mask: Array) -> Packed:
     """Mark the elements that are not zero."""
-    refuse_traced_shape()
+    await_shape()
     return Packed(*call_and_wait(_COUNTING, PACK_MASK, (mask,))) if mask._spec.size else Packed(mask, 0)
 
 
@@ -66,6 +85,8 @@ def find(mask: Array, packed: Packed, arrays: int = 1) -> tuple[Array, ...]:
     """The indices of the marked elements: an array for each axis, or one for the flattened mask."""
     if not packed.total:
         return tuple(allocate((0,), INT64) for _ in range(arrays))
+    if tracing():
+        return untraced(find, mask, packed, arrays)
     return call(NONZERO, (mask, packed.bits), new_spec((packed.total,), INT64), arrays)
 
 
@@ -81,6 +102,8 @@ def compress(x: Array, packed: Packed) -> Array:
     """`x[mask]`, for a mask of the same shape."""
     if not packed.total:
         return allocate((0,), x.dtype)
+    if tracing():
+        return untraced(compress, x, packed)
     return call(COMPRESS, (x, packed.bits), new_spec((packed.total,), x.dtype))
 
 

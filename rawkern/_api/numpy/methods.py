@@ -16,6 +16,7 @@ from rawkern._api.numpy.ufunc import ufuncs
 from rawkern._api.numpy.views import in_reading_order, view
 from rawkern._api.operands import check_writeable, dask_advice
 from rawkern._array import Array
+from rawkern._graph.trace import is_scalar, untraced
 from rawkern._scalar.powers import power_shortcut
 
 __all__ = [
@@ -30,8 +31,16 @@ __all__ = [
 def power(x: Array, exponent: Any, in_place: bool = False) -> Array:
     """Run `**` or `**=`. As in NumPy, exponents such as 2 and 0.5 go to an exact ufunc."""
     if is_operand(exponent) and (shortcut := power_shortcut(x.dtype, exponent)):
-        return ufuncs[shortcut](x, out=x if in_place else None)
+        return ufuncs[shortcut](x, out=x if in_place and not is_scalar(x) else None)
     return ufuncs["power"]._in_place(x, exponent) if in_place else ufuncs["power"]._forward(x, exponent)
+
+
+def set_shape(x: Array, shape: Any) -> None:
+    try:
+        x._spec = untraced(x.reshape, shape, copy=False)._spec
+    except ValueError:
+        x.reshape(shape)  # for its error, if the sizes differ
+        raise AttributeError("this shape cannot be set in place: use reshape, which copies") from None
 
 
 def refuse_host_copy() -> NoReturn:

@@ -26,8 +26,13 @@ def _shown(x: Array) -> tuple[np.ndarray, bool]:
 
 
 def _placeholder(x: Array) -> str:
-    """What prints for an array inside a fused function, whose values are not there yet. Otherwise ""."""
-    return f"Array(traced, shape={x.shape}, dtype={x.dtype})" if tracing() or type(x) is Tracer else ""
+    """What prints for an array that the host cannot wait for, as in a strict function. Otherwise ""."""
+    trace = tracing()
+    if trace and trace.runner and not trace.strict and (type(x) is not Tracer or x._trace is trace):
+        trace.flush(waits=True)
+    elif trace or type(x) is Tracer:
+        return f"Array(traced, shape={x.shape}, dtype={x.dtype})"
+    return ""
 
 
 def to_repr(x: Array) -> str:

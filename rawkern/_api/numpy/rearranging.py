@@ -18,7 +18,7 @@ from rawkern._api.numpy.concatenation import concatenate
 from rawkern._api.numpy.creation import arange, as_arrays, asarray, full, upload_if_list
 from rawkern._api.numpy.elementwise import c_or_f, copy, where
 from rawkern._api.numpy.gathers import extremes, take
-from rawkern._api.numpy.masks import refuse_traced_shape
+from rawkern._api.numpy.masks import await_shape
 from rawkern._api.numpy.padding import STATISTICS, pad_by_computing
 from rawkern._api.numpy.scans import cumsum
 from rawkern._api.numpy.searching import searchsorted
@@ -123,7 +123,7 @@ def repeat(a: DeviceArray, repeats: ArrayLike, axis: int | None = None) -> Array
         (count,) = as_shape(repeats)
         spread = _spread(x, (*before, extent, 1, *after), (*before, extent, count, *after))
         return view(RESHAPE, spread, (*before, extent * count, *after))
-    refuse_traced_shape()
+    await_shape()
     counts = broadcast_to(asarray(repeats), extent)
     if counts.size and counts.dtype.kind not in "iu":
         raise TypeError(f"repeats must be integers, not {counts.dtype}")

@@ -11,7 +11,7 @@ from rawkern._api.interop.reports import call_and_wait
 from rawkern._api.numpy import elementwise
 from rawkern._api.numpy.creation import upload_if_list, zeros
 from rawkern._api.numpy.gathers import take
-from rawkern._api.numpy.masks import find, pack, refuse_traced_shape
+from rawkern._api.numpy.masks import find, pack, waits_for_shape
 from rawkern._api.numpy.reductions import reduce_by
 from rawkern._api.operands import as_operand, shape_of
 from rawkern._array import Array
@@ -99,6 +99,7 @@ def where(
     return nonzero(as_operand(condition)) if x is ... else elementwise.where(condition, x, y, out=out)
 
 
+@waits_for_shape
 @on_operands_gpu
 def bincount(x: DeviceArray, /, weights: DeviceArray | None = None, minlength: int = 0) -> Array:
     """Count how often each integer from 0 up occurs. This waits for the device.
@@ -118,7 +119,6 @@ def bincount(x: DeviceArray, /, weights: DeviceArray | None = None, minlength: i
     if weights is not None and as_operand(weights).shape != x.shape:
         raise ValueError(f"weights must have shape {x.shape}, not {weights.shape}")
     check_same_kind(FLOAT64 if weights is None else weights.dtype, FLOAT64)
-    refuse_traced_shape()
     bins = _count_bins(x) if x.size else 0
     totals = zeros(max(bins, least), INT64 if weights is None else FLOAT64)
     if bins:

@@ -10,7 +10,7 @@ from rawkern._api.numpy.complex_parts import is_complex
 from rawkern._api.numpy.creation import empty, zeros
 from rawkern._api.numpy.elementwise import where
 from rawkern._api.numpy.gathers import put, take
-from rawkern._api.numpy.masks import compress, find, pack_firsts, refuse_traced_shape
+from rawkern._api.numpy.masks import compress, find, pack_firsts, waits_for_shape
 from rawkern._api.numpy.ordering import lexsort
 from rawkern._api.numpy.rearranging import pad
 from rawkern._api.numpy.scans import cumsum
@@ -79,6 +79,7 @@ def unique(
     equal_nan: bool = True,
     sorted: bool = True,
 ) -> Array | tuple[Array, ...]: ...
+@waits_for_shape
 @on_operands_gpu
 def unique(
     ar: DeviceArray,
@@ -103,7 +104,6 @@ def unique(
         equal_nan: count all NaNs as one value. With an axis they never are, as in NumPy.
         sorted: ignored, as the values always are.
     """
-    refuse_traced_shape()
     given = as_operand(ar)
     if axis is not None and (as_axis(axis, given.ndim) or given.ndim > 1):
         first, *others = unique(_ranks(moveaxis(given, axis, 0)), True, return_inverse, return_counts)[1:]

@@ -20,7 +20,7 @@ from rawkern._api.numpy.views import at_least, flip, moveaxis, swapaxes
 from rawkern._api.operands import as_operand, as_target, is_device_array, shape_of
 from rawkern._array import Array, restride
 from rawkern._core.spec import Shape, as_axes, as_axis, as_integers, as_shape
-from rawkern._graph.trace import refuse_in_trace
+from rawkern._graph.trace import flush_trace
 from rawkern._ops.views import WINDOWS
 from rawkern.typing import ArrayLike, Axes, DeviceArray, DTypeLike, Integers, Operand, OrderOrKeep
 
@@ -169,7 +169,7 @@ def as_strided(
         subok: ignored, as there are no subclasses.
         writeable: False makes it read-only.
     """
-    refuse_in_trace("as_strided cannot be traced: use sliding_window_view, or call it outside the function")
+    flush_trace()
     array = as_target(x)
     extents = array.shape if shape is None else as_shape(shape)
     steps = array.strides if strides is None else as_integers(strides)

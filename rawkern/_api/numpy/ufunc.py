@@ -16,6 +16,7 @@ from rawkern._api.transforms.operation import Operation
 from rawkern._array import Array, may_overlap
 from rawkern._core import dtypes
 from rawkern._core.options import current_scope
+from rawkern._graph.trace import is_scalar
 from rawkern._ops.elementwise import UFUNCS
 from rawkern._scalar.program import active_trace
 from rawkern.typing import (
@@ -98,6 +99,8 @@ class Ufunc(Operation):
         return Operation.__call__(self, other, x) if is_operand(other) else NotImplemented
 
     def _in_place(self, x: Array, other: Any) -> Any:
+        if not x._spec.shape and is_scalar(x):
+            return self._forward(x, other)
         if type(x) is type(other) is Array and _trace() is None and not may_overlap(x, other):
             key = (_scope().options, x._spec, other._spec, ..., x._spec)
             (self._calls.get(key) or self._find(key, 2, {}, (x,)))[0](x, other, x)

@@ -10,7 +10,7 @@ from rawkern import _dispatch
 from rawkern._api.numpy.elementwise import c_or_f
 from rawkern._api.numpy.elementwise import copy as dense_copy
 from rawkern._api.operands import as_operand
-from rawkern._array import Array, restride
+from rawkern._array import Array
 from rawkern._core.dtypes import as_dtype
 from rawkern._core.spec import (
     Shape,
@@ -20,8 +20,7 @@ from rawkern._core.spec import (
     as_shape,
     reduced_shape,
 )
-from rawkern._graph.trace import refuse_in_trace
-from rawkern._ops.views import BROADCAST, DIAGONAL, RESHAPE, SLICE, TRANSPOSE, reshaping
+from rawkern._ops.views import BROADCAST, DIAGONAL, REINTERPRET, RESHAPE, SLICE, TRANSPOSE, reshaping
 from rawkern._plan.layout import memory_order
 from rawkern.typing import Axes, DeviceArray, Integers, Order, OrderOrKeep
 
@@ -178,17 +177,4 @@ def broadcast_to(x: DeviceArray, /, shape: Integers) -> Array:
 
 def view(x: Array, dtype: Any = None) -> Array:
     """The same bytes as another dtype. A change of item size changes the last axis, which must be dense."""
-    refuse_in_trace("Array.view cannot be traced: do it outside the function")
-    dtype = x.dtype if dtype is None else as_dtype(dtype)
-    size = dtype.itemsize
-    if size == x.itemsize:
-        return restride(x, x.shape, x._spec.strides, dtype=dtype)
-    steps = [stride if extent > 1 else 0 for stride, extent in zip(x.strides, x.shape, strict=True)]
-    if not steps or steps[-1] not in (0 if x.shape[-1] <= 1 else x.itemsize, x.itemsize):
-        raise ValueError(f"to view {x.dtype} as {dtype}, the last axis must be contiguous")
-    if any(step % size for step in (x._address, x.shape[-1] * x.itemsize, *steps[:-1])):
-        raise ValueError(
-            f"to view {x.dtype} as {dtype}, each row must start and end on a multiple of {size} bytes"
-        )
-    strides = (*(step // size for step in steps[:-1]), 1)
-    return restride(x, (*x.shape[:-1], x.shape[-1] * x.itemsize // size), strides, dtype=dtype)
+    return _dispatch.view(REINTERPRET, x, x.dtype if dtype is None else as_dtype(dtype))

@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from rawkern._api.interop.placement import on_operands_gpu
 from rawkern._api.operands import as_operand, is_device_array
-from rawkern._api.transforms.programs import Program, Programs
+from rawkern._api.transforms.open_call import OpenCall, run_placed
+from rawkern._api.transforms.programs import PiecedProgram, Program, Programs
 from rawkern._api.transforms.results import Outs, Results
 from rawkern._array import Array
 from rawkern._core import tree
@@ -20,29 +20,21 @@ from rawkern._core.options import current_scope
 from rawkern._core.spec import broadcast_shapes
 from rawkern._graph.numbers import HostNumber, HostProgram, exact_value, number_type
 from rawkern._graph.settings import NoKey
-from rawkern._graph.trace import GraphTrace, Tracer, stray_tracer
+from rawkern._graph.trace import GraphTrace, Tracer, stray_tracer, tracing
 from rawkern._python.guards import Guards
 from rawkern._runtime.devices import get_device
-from rawkern._scalar.program import active_trace, run_traced
+from rawkern._scalar.program import active_trace
 from rawkern._scalar.trace import Trace, TraceError
 from rawkern._scalar.tracer import Traced, Weak, host_value
 
 AS_THEY_ARE = frozenset({Tracer, Array, HostNumber, int, float, bool, str, dict, list, tuple, type(None)})
 
 
-@on_operands_gpu
-def _run_placed(
-    trace: GraphTrace, function: Callable[..., Any], args: Sequence[Any], keywords: dict[str, Any]
-) -> Any:
-    """Run a function's Python so that the arrays which it makes are on the GPU of its arguments."""
-    return run_traced(trace, function, args, keywords)
-
-
 class Replay(NamedTuple):
     """All that a repeated call needs, in place of the function's Python."""
 
     run: Callable[..., Any] | None  # the program's, if what that returns is the function's result
-    program: Program
+    program: Program | PiecedProgram
     captured: list[Array]  # the inputs that come after the arguments
     # From the arguments' numbers to the graph's and then those of the result. None if they are the same.
     numbers: Callable[[list[Any]], list[Any] | None] | None
@@ -173,6 +165,7 @@ class Fused:
         explains: bool = False,
     ) -> tuple[GraphTrace, HostProgram, Results]:
         trace, host = GraphTrace(has_host_numbers=True, keeps_lines=explains), HostProgram(found.numbers)
+        self._arm(trace)
         numbers = iter(host.arguments)
         given = [self._stand_in(value, trace, numbers) for value in (*args, *keywords.values())]
         returned = self._run_on(
@@ -180,8 +173,11 @@ class Fused:
         )
         return trace, host, Results(trace, returned, outs)
 
+    def _arm(self, trace: GraphTrace) -> None:
+        """Say what a closed trace does where it cannot go on. By default it raises."""
+
     def _run_on(self, trace: GraphTrace, args: Sequence[Any], keywords: dict[str, Any]) -> Any:
-        return _run_placed(trace, self._function, args, keywords)
+        return run_placed(trace, self._function, args, keywords)
 
     def _keep(
         self,
@@ -206,44 +202,18 @@ class Fused:
 
     def _run_python(self, args: Sequence[Any], keywords: dict[str, Any], out: Any) -> Any:
         """Run the Python on the real arguments, and then the program that its record needs."""
-        outs = None if out is None else Outs(out)
-        trace, results = self._record(args, keywords, outs)
-        return self._execute(trace, results, outs, (*args, *keywords.values()))
-
-    def _record(
-        self, args: Sequence[Any], keywords: dict[str, Any], outs: Outs | None, *, explains: bool = False
-    ) -> tuple[GraphTrace, Results]:
-        args, keywords = _adopted(args, keywords)
-        trace = GraphTrace(keeps_lines=explains, copies_foreign=not self._only_reads(args, keywords))
-        return trace, Results(trace, _run_placed(trace, self._function, args, keywords), outs)
-
-    def _only_reads(self, args: Sequence[Any], keywords: dict[str, Any]) -> bool:
-        """Whether the call is sure to leave other libraries' arrays as they are."""
-        return True
-
-    def _execute(self, trace: GraphTrace, results: Results, outs: Outs | None, seen: Sequence[Any]) -> Any:
-        escaped = trace.live_tracers()
-        program = self._programs.find(
-            trace, results.nodes, results.out_specs, tuple([it._node for it in escaped]), seen
-        )
-        if program.is_direct and results.is_plain and not (escaped or outs):
-            return program.run(*trace.inputs, program.words(trace.numbers))
-        made = program(
-            trace.inputs, trace.numbers, [outs.arrays[at] for at in results.out_order] if outs else []
-        )
-        for tracer, array in zip(escaped, made[len(results.nodes) :], strict=True):
-            tracer.become(array)
-        return made[0] if results.structure is None and results.nodes else results.tree(made, results.others)
+        outs, (args, keywords) = None if out is None else Outs(out), adopted(args, keywords)
+        return OpenCall(self._programs, GraphTrace()).run(self._function, args, keywords, outs)
 
     def _inline(self, trace: Any, args: Sequence[Any], keywords: dict[str, Any], out: Any) -> Any:
         """Called from a traced function, this one becomes part of it."""
         if type(trace) is not GraphTrace:
             return self._function(*_as_scalars(trace, args, keywords, out), **keywords)
-        args, keywords = _adopted(args, keywords)
-        start = len(trace.record)
+        args, keywords = adopted(args, keywords)
+        start, flushes = len(trace.record), trace.flushes
         returned = self._run_inline(trace, args, keywords)
-        trace.units.append(range(start, len(trace.record)))
-        return returned if out is None else _store(trace, returned, out)
+        trace.units.append(range(start if flushes == trace.flushes else 0, len(trace.record)))
+        return returned if out is None else _store(returned, out)
 
     def _run_inline(self, trace: GraphTrace, args: Sequence[Any], keywords: dict[str, Any]) -> Any:
         return self._function(*args, **keywords)
@@ -276,13 +246,13 @@ def _adopt(value: Any) -> Any:
     return as_operand(value) if is_device_array(value) else value
 
 
-def _adopted(args: Sequence[Any], keywords: dict[str, Any]) -> tuple[Sequence[Any], dict[str, Any]]:
+def adopted(args: Sequence[Any], keywords: dict[str, Any]) -> tuple[Sequence[Any], dict[str, Any]]:
     if not AS_THEY_ARE.issuperset(map(type, args)):
         args = list(map(_adopt, args))
     return args, {name: _adopt(it) for name, it in keywords.items()} if keywords else keywords
 
 
-def _store(trace: GraphTrace, returned: Any, out: Any) -> Any:
+def _store(returned: Any, out: Any) -> Any:
     """`out=` inside a fused function."""
     leaves: list[Any] = []
     structure, outs = tree.flatten(returned, leaves), Outs(out)
@@ -293,6 +263,9 @@ def _store(trace: GraphTrace, returned: Any, out: Any) -> Any:
                     f"out has shape {target.shape}, which cannot hold a result of shape {leaves[at].shape}"
                 )
             check_same_kind(leaves[at].dtype, target.dtype)
-            trace.store(target, leaves[at])
+            if trace := tracing():
+                trace.store(target, leaves[at])
+            else:  # the call has gone on plainly
+                target[...] = leaves[at]
             leaves[at] = target
     return tree.unflatten(structure, iter(leaves))

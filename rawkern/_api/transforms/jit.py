@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from rawkern._api import pickling
-from rawkern._api.transforms.launching import Extents, as_array, as_extents, bind_launch, refuse_in_trace
+from rawkern._api.transforms.launching import Extents, as_array, as_extents, bind_launch, launch_untraced
 from rawkern._array import Array
 from rawkern._core.dtypes import INT32, INT64, as_dtype
 from rawkern._core.memo import Memo
@@ -83,13 +83,15 @@ class JitFunction(Wrapper):
         return functools.partial(self._launch, grid if callable(grid) else as_extents(grid, "grid"))
 
     def _launch(self, grid: Any, /, *args: Any, num_warps: int | None = None, **keywords: Any) -> None:
+        if active_trace.get():
+            launch_untraced(self._launch, grid, *args, num_warps=num_warps, **keywords)
+            return
         if callable(grid):
             bound = self._signature.bind(*args, **keywords)
             bound.apply_defaults()
             grid = as_extents(grid(bound.arguments), "grid")
         if num_warps is not None and (type(num_warps) is not int or num_warps not in (1, 2, 4, 8, 16, 32)):
             raise ValueError(f"num_warps must be 1, 2, 4, 8, 16 or 32, not {num_warps!r}")
-        refuse_in_trace()
         form: tuple[Any, ...] = (len(args), *keywords)
         constants = self._constants.get(form) or self._constants.keep(form, self._find_constants(*form))
         kinds, arrays, numbers, is_wide = _classify([*args, *keywords.values()], constants)

@@ -14,9 +14,9 @@ from rawkern._array import Array
 from rawkern._core.kernel import Source
 from rawkern._core.plan import Access, Argument
 from rawkern._dispatch import bind
+from rawkern._graph.trace import tracing, untraced
 from rawkern._plan.builder import MAX_GRID, PlanBuilder
 from rawkern._runtime.devices import get_device
-from rawkern._scalar.program import active_trace
 from rawkern._scalar.trace import TraceError
 
 Extents = tuple[int, int, int]
@@ -25,9 +25,14 @@ Extents = tuple[int, int, int]
 _wrappers: dict[int, Array] = {}
 
 
-def refuse_in_trace() -> None:
-    if active_trace.get():
+def launch_untraced(launch: Callable[..., None], *args: Any, **keywords: Any) -> None:
+    """Launch a kernel from a fused function, after the work that has been recorded."""
+    trace = tracing()
+    if trace is None:
         raise TraceError("a kernel cannot be launched from a traced function: launch it outside")
+    if trace.save:  # `explain` could not take back what the kernel writes
+        raise TraceError("explain cannot follow a function that launches a kernel of its own")
+    untraced(launch, *args, **keywords)
 
 
 def as_extents(given: Any, what: str) -> Extents:
@@ -88,10 +93,8 @@ def bind_launch(
         threads=block[0] * block[1] * block[2],
         work=work * grid[0] * grid[1] * grid[2],
         shared_bytes=shared_bytes,
+        source=source,
     )
     plan = builder.finish(())
-    launches = tuple(
-        dataclasses.replace(it, kernel=dataclasses.replace(it.kernel, source=source), block=block)
-        for it in plan.launches
-    )
+    launches = tuple(dataclasses.replace(it, block=block) for it in plan.launches)
     return bind(get_device(builder.device.index), dataclasses.replace(plan, launches=launches), False)

@@ -1,20 +1,22 @@
 """Compiled array graphs, and finding the one that a trace needs."""
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
 from rawkern._array import Array, make_array, may_overlap
 from rawkern._core.memo import Memo
 from rawkern._core.options import Options, current_options
+from rawkern._core.options import options as scoped
 from rawkern._core.spec import ArraySpec
 from rawkern._dispatch import bind, call, device_of
 from rawkern._fusion.buffers import share_buffers
 from rawkern._fusion.passes import FusedPlan, plan_graph
-from rawkern._graph.graph import ArrayGraph, nodes_of
+from rawkern._graph.graph import ArrayGraph
 from rawkern._graph.numbers import NUMBERS, HostNumber, exact_value
 from rawkern._graph.outputs import Placement
+from rawkern._graph.pieces import Piece, Pieces, Place
 from rawkern._graph.trace import GraphTrace
 from rawkern._ops.elementwise import COPY_INTO
 from rawkern._ops.op import Layout
@@ -96,6 +98,60 @@ def _is_same(number: Any, constant: Any) -> bool:
     return type(number) is type(constant) and exact_value(number) == exact_value(constant)
 
 
+class PiecedProgram:
+    """A graph with effects, as a Program for each pure piece. It is called as a Program is."""
+
+    is_direct, run = False, None
+
+    def __init__(self, graph: ArrayGraph, effects: Sequence[int], find: Callable[[Piece], Program]) -> None:
+        cut = Pieces(graph, effects)
+        self._inputs = [
+            at for at, it in enumerate(graph.nodes) if not it.call and isinstance(it.kind, ArraySpec)
+        ]
+        with device_of(graph.inputs).activate():
+            self._steps = [(piece, None if piece.call else find(piece)) for piece in cut.pieces]
+        self._ends = cut.ends
+
+    def words(self, numbers: Sequence[Any]) -> None:
+        """Each piece works out its own."""
+
+    def suits(self, numbers: Sequence[Any]) -> bool:
+        return all(not it or it.suits([numbers[at] for at in piece.numbers]) for piece, it in self._steps)
+
+    def __call__(self, inputs: list[Array], numbers: Sequence[Any], outs: list[Array]) -> list[Array]:
+        stored = dict(zip(self._inputs, inputs, strict=True))
+
+        def shown(place: Place) -> Array:
+            base = stored[place.base]
+            return make_array(place.spec, base._buffer, base._address + place.offset)
+
+        made: Sequence[Array] = ()
+        for piece, program in self._steps:
+            arrays, own = list(map(shown, piece.inputs)), [numbers[at] for at in piece.numbers]
+            if program is None:
+                made = _write(piece, arrays, own)
+            else:
+                made = program(arrays, own, [shown(piece.target)] if piece.target else outs * any(piece.outs))
+            stored.update(zip(reversed(piece.makes), reversed(made), strict=False))
+            for base in piece.frees:
+                del stored[base]
+        rest = iter(made)
+        return [shown(place) if place else next(rest) for place in self._ends]
+
+
+def _write(piece: Piece, arrays: list[Array], numbers: list[Any]) -> Sequence[Array]:
+    """Run an op that writes. What it reads is copied first, if that overlaps what it writes."""
+    assert piece.call
+    op = piece.call.op
+    targets = [arrays[at] for at in op.writes]
+    for at, array in enumerate(arrays):
+        if all(array is not it for it in targets) and any(may_overlap(array, it) for it in targets):
+            arrays[at] = array.copy()
+    with scoped(**vars(piece.call.options)):
+        made = call(op, arrays, *piece.call.settings, words=numbers)
+    return made if type(made) is tuple else (made,)
+
+
 class Programs:
     """One function's programs, by the structure of its graphs.
 
@@ -114,7 +170,7 @@ class Programs:
         outs: tuple[ArraySpec | None, ...],
         escaped: tuple[int, ...],
         seen: Sequence[Any],
-    ) -> Program:
+    ) -> Program | PiecedProgram:
         """The program for a trace, which is planned only if no earlier one suits.
 
         `seen` has the arguments that the Python has had as they are, and not as stand-ins.
@@ -127,14 +183,21 @@ class Programs:
             outs,
             escaped,
             options,
-            not trace.inputs and get_device(),
+            get_device() if not trace.inputs else None,
         )
         program = self._by_structure.get(key)
-        if program is None or not program.suits(trace.numbers):
-            graph = self.graph_of(trace, results, outs, escaped, seen)
-            program = self._by_structure.keep(key, Program(graph, options))
+        if program is not None and program.suits(trace.numbers):
+            return program
+        if not trace.effects:
             self.planned += 1
-        return program
+            graph = self.graph_of(trace, results, outs, escaped, seen)
+            return self._by_structure.keep(key, Program(graph, options))
+
+        def find(piece: Piece) -> Any:
+            return self.find(piece.traced(trace), piece.results, piece.outs, piece.escaped, seen)
+
+        pieced = PiecedProgram(trace.graph(results, outs, escaped), trace.effects, find)
+        return self._by_structure.keep(key, pieced)
 
     def graph_of(
         self,
@@ -144,19 +207,18 @@ class Programs:
         escaped: tuple[int, ...],
         seen: Sequence[Any],
     ) -> ArrayGraph:
-        nodes = nodes_of(trace.record, trace.lines or {}, trace.units)
+        graph = trace.graph(results, outs, escaped)
         known = {at: it for at, it in enumerate(trace.numbers) if type(it) is not HostNumber}
         # If it has seen a number, any other may come from that one, whose next value should not recompile.
         saw_numbers = any(isinstance(it, NUMBERS) and type(it) is not bool for it in seen)
         likely = {at: it for at, it in known.items() if not saw_numbers or it in _WORTH_COMPILING_IN}
         outline = tuple(
-            (node.call.op, node.operands) if node.call else isinstance(node.kind, ArraySpec) for node in nodes
+            (node.call.op, node.operands) if node.call else isinstance(node.kind, ArraySpec)
+            for node in graph.nodes
         )
         earlier = self._constants.get(outline, known)
         constants = {
             at: it for at, it in likely.items() if at in earlier and (it is None or _is_same(it, earlier[at]))
         }
         self._constants.keep(outline, constants)
-        return ArrayGraph(
-            nodes, results, outs, escaped, constants if len(known) - len(constants) <= MAX_VARYING else known
-        )
+        return replace(graph, constants=constants if len(known) - len(constants) <= MAX_VARYING else known)

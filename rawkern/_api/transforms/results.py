@@ -70,6 +70,7 @@ class Results:
     is_plain = True  # whether it is one array or a tuple of several, as a program returns them
 
     def __init__(self, trace: GraphTrace, returned: Any, outs: Outs | None) -> None:
+        """In a call that has run in pieces, an array that has memory and no `out` is among `others`."""
         if type(returned) is Tracer and outs is None:
             self.nodes: tuple[int, ...] = (trace.node_of(returned),)
             return
@@ -78,6 +79,8 @@ class Results:
         nodes = []
         for at, leaf in enumerate(leaves):
             if type(leaf) is not Tracer:
+                if type(leaf) is Array and trace.flushes and outs is None:
+                    continue
                 if is_device_array(leaf):
                     leaf = as_operand(leaf)
                 # A number becomes an array where it is the result, or an item of a flat sequence of results.

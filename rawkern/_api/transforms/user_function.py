@@ -3,24 +3,27 @@
 import functools
 import operator
 from collections.abc import Callable, Hashable, Sequence
-from typing import Any
+from types import EllipsisType
+from typing import Any, NoReturn, overload
 
 import numpy as np
 
 from rawkern._api import pickling
 from rawkern._api.interop import exchange
 from rawkern._api.operands import as_operand, is_device_array
-from rawkern._api.transforms.explain import Explanation, explain
-from rawkern._api.transforms.fused import Arguments, Fused, Replay
-from rawkern._api.transforms.programs import plan_of
+from rawkern._api.transforms.explain import Explanation, Log
+from rawkern._api.transforms.fused import Arguments, Fused, Replay, adopted
+from rawkern._api.transforms.loop_hooks import with_loop_hooks
+from rawkern._api.transforms.open_call import OpenCall, Reuse, run_placed
 from rawkern._api.transforms.results import Outs, Results, is_flat
 from rawkern._array import Array
 from rawkern._core import tree
-from rawkern._core.options import current_options
 from rawkern._graph.numbers import NUMBERS, HostProgram
 from rawkern._graph.settings import NoKey, container_key, setting_key
-from rawkern._graph.trace import GraphTrace
+from rawkern._graph.trace import GraphTrace, NeedsMemory
 from rawkern._python.guards import IMMUTABLE, Guards, Wrapper
+from rawkern._scalar.program import user_line
+from rawkern._scalar.trace import TraceError
 
 # Finding out whether a function is closed costs more than running its Python. So the next calls that miss do
 # not ask, after it has proved open, or has been traced this often only to find a program that it had already.
@@ -30,44 +33,47 @@ MAX_MISSES, UNASKED_CALLS = 8, 256
 class FusedFunction(Fused, Wrapper):
     """A function that runs as few kernels, from `rk.fuse`."""
 
-    def __init__(self, function: Callable[..., Any]) -> None:
+    def __init__(self, function: Callable[..., Any], strict: bool = False) -> None:
         super().__init__(function)
         functools.update_wrapper(self, function, updated=())
+        self._strict, self._reuse = strict, Reuse()
         self._misses = self._unasked = 0
         self._read_only: Guards | None = None
 
     def __reduce__(self) -> str | tuple[Any, ...]:
-        return pickling.reduce_decorated(self, fuse)
+        return pickling.reduce_decorated(self, functools.partial(fuse, strict=True) if self._strict else fuse)
 
     def __get__(self, instance: Any, owner: Any = None) -> Any:
         return self if instance is None else _Method(self, instance)
 
     def explain(self, *args: Any, out: Any = None, **keywords: Any) -> Explanation:
-        """The launches of a call, the bytes that each moves, and why there are several.
+        """The launches of a call and why there are several, its rolled loops, and where the host waits.
 
-        The function's Python runs, but no kernel, unless it leaves an array somewhere that needs its values.
+        The function's Python runs. Kernels run only as far as it needs their values, and the arrays that
+        they change are put back.
         """
-        values, found, outs = (
-            (*args, *keywords.values()),
-            Arguments([], [], []),
-            None if out is None else Outs(out),
-        )
+        log, outs = Log(self._programs), None if out is None else Outs(out)
         try:
-            for value in values:
-                self._describe(value, found)
-            trace, host, results = self._trace_closed(
-                self._guards(found), args, keywords, found, outs, explains=True
-            )
-            reason, escaped, seen = "", [], [found.numbers[at] for at in host.fixed]
+            return log.explanation(self._log_closed(log, args, keywords, outs), "")
         except NoKey as error:
-            trace, results = self._record(args, keywords, outs, explains=True)
-            reason, escaped, seen = error.args[0], trace.live_tracers(), list(values)
-        nodes = tuple(tracer._node for tracer in escaped)
-        graph = self._programs.graph_of(trace, results.nodes, results.out_specs, nodes, seen)
-        explanation = explain(plan_of(graph, current_options()), reason)
-        if escaped:
-            self._execute(trace, Results(trace, None, None), None, seen)
-        return explanation
+            reason = error.args[0]
+        given = adopted(args, keywords)
+        call = self._open(*given, log)
+        with log.undoing():
+            call.run(with_loop_hooks(self._function), *given, outs)
+        return log.explanation(call.trace, reason)
+
+    def _log_closed(
+        self, log: Log, args: Sequence[Any], keywords: dict[str, Any], outs: Outs | None
+    ) -> GraphTrace:
+        found = Arguments([], [], [])
+        for value in (*args, *keywords.values()):
+            self._describe(value, found)
+        trace, host, results = self._trace_closed(
+            self._guards(found), args, keywords, found, outs, explains=True
+        )
+        log.add(trace, results.nodes, results.out_specs, (), [found.numbers[at] for at in host.fixed])
+        return trace
 
     # ---- Trees ----
 
@@ -99,7 +105,15 @@ class FusedFunction(Fused, Wrapper):
         """The Python gets copies of the containers, so one that it changes must be changed for real."""
         before, structure = _flatten((args, keywords))
         try:
-            return super()._run_on(trace, args, keywords)
+            return run_placed(trace, with_loop_hooks(self._function), args, keywords)
+        except NeedsMemory as error:
+            raise NoKey(error.args[0]) from None
+        except Exception as error:
+            if trace.effects and not isinstance(
+                error, TraceError
+            ):  # which the plain call makes before it raises
+                raise NoKey("it raises an error after a store") from None
+            raise
         finally:
             after, structure_after = _flatten((args, keywords))
             if structure != structure_after or not all(map(operator.is_, before, after)):
@@ -107,8 +121,13 @@ class FusedFunction(Fused, Wrapper):
 
     def _run_inline(self, trace: GraphTrace, args: Sequence[Any], keywords: dict[str, Any]) -> Any:
         """Run as part of another fused function. The results are new arrays here too."""
-        start = len(trace.record)
-        leaves, structure = _flatten(self._function(*args, **keywords))
+        start, flushes, was_strict = len(trace.record), trace.flushes, trace.strict
+        trace.strict |= self._strict
+        try:
+            leaves, structure = _flatten(with_loop_hooks(self._function)(*args, **keywords))
+        finally:
+            trace.strict = was_strict
+        start *= flushes == trace.flushes
         returned: set[int | None] = {None}  # the nodes whose memory the results so far show
 
         def owned(leaf: Any) -> Any:
@@ -124,6 +143,20 @@ class FusedFunction(Fused, Wrapper):
         return tree.unflatten(structure, map(owned, leaves))
 
     # ---- Closed or open ----
+
+    def _arm(self, trace: GraphTrace) -> None:
+        trace.runner, trace.strict = _give_up, self._strict
+
+    def _run_python(self, args: Sequence[Any], keywords: dict[str, Any], out: Any) -> Any:
+        outs, (args, keywords) = None if out is None else Outs(out), adopted(args, keywords)
+        return self._open(args, keywords).run(with_loop_hooks(self._function), args, keywords, outs)
+
+    def _open(self, args: Sequence[Any], keywords: dict[str, Any], log: Log | None = None) -> OpenCall:
+        trace = GraphTrace(keeps_lines=bool(log), copies_foreign=not self._only_reads(args, keywords))
+        call = OpenCall(self._programs, trace, self._reuse, log)
+        trace.runner, trace.strict = call, self._strict
+        trace.save = log.save if log else None
+        return call
 
     def _prepare(
         self,
@@ -182,10 +215,15 @@ class FusedFunction(Fused, Wrapper):
         return traced
 
     def _only_reads(self, args: Sequence[Any], keywords: dict[str, Any]) -> bool:
+        """Whether the call is sure to leave other libraries' arrays as they are."""
         if not self._read_only:
             return False
         are_plain = all(type(it) in IMMUTABLE or type(it) is Array for it in (*args, *keywords.values()))
         return are_plain and self._read_only.hold()
+
+
+def _give_up(trace: GraphTrace, waits: bool) -> NoReturn:
+    raise NeedsMemory(f"{user_line()}: {'the host waits' if waits else 'what is recorded must run'} there")
 
 
 class _Method(functools.partial[Any]):
@@ -215,22 +253,34 @@ def _is_setting(value: Any, leaves: list[Any], structure: tree.Structure) -> boo
     return True
 
 
-def fuse(function: Callable[..., Any]) -> FusedFunction:
+@overload
+def fuse(function: Callable[..., Any], *, strict: bool = False) -> FusedFunction: ...
+@overload
+def fuse(*, strict: bool = False) -> Callable[[Callable[..., Any]], FusedFunction]: ...
+def fuse(function: Callable[..., Any] | EllipsisType = ..., *, strict: bool = False) -> Any:
     """Turn a function of arrays into as few kernels as it can be: `fused(*args, out=None)`.
 
-    Write it with operators, methods and `np.` or `rk.` functions. It takes and returns trees: arrays, numbers
-    and None, nested in dicts, lists, tuples, named tuples and dataclasses. A call gives what the plain
-    function gives, but for rounding, and its results share no memory with its arguments or each other.
+    Write it as for NumPy, with `np.` or `rk.` functions. It may store into arrays, its arguments among them,
+    and its loops run on the device. It takes and returns trees: arrays, numbers and None, nested in dicts,
+    lists, tuples, named tuples and dataclasses. A call gives what the plain function gives, but for rounding,
+    and its results share no memory with its arguments or each other.
 
     A new value of a number does not recompile. A bool, a string, a dtype or a hashable container with no
     array in it is a setting, and each value gets its own kernels. The function's Python is skipped while
     all that it reads from outside is known to be unchanged, and otherwise runs on each call.
     `fused.explain(*args)` says which, and lists the launches.
 
-    >>> step = rk.fuse(lambda p, rate: {"w": p["w"] - rate * p["grad"]})
-    >>> step({"w": rk.ones(2), "grad": rk.ones(2)}, 0.25)
-    {'w': Array([0.75, 0.75])}
+    Args:
+        function: leave it out to make a decorator, as in `@rk.fuse(strict=True)`.
+        strict: raise `rk.TraceError` where the host would have to wait for a value, as for a mask's count.
+
+    Example:
+        >>> step = rk.fuse(lambda p, rate: {"w": p["w"] - rate * p["grad"]})
+        >>> step({"w": rk.ones(2), "grad": rk.ones(2)}, 0.25)
+        {'w': Array([0.75, 0.75])}
     """
+    if function is ...:
+        return functools.partial(fuse, strict=strict)
     if not callable(function):
         raise TypeError(f"rk.fuse takes a function, not {type(function).__name__}")
-    return FusedFunction(function)
+    return FusedFunction(function, strict)

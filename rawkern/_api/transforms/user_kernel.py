@@ -15,7 +15,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from rawkern._api.transforms.launching import Extents, as_array, as_extents, bind_launch, refuse_in_trace
+from rawkern._api.transforms.launching import Extents, as_array, as_extents, bind_launch, launch_untraced
 from rawkern._array import Array
 from rawkern._backends import user_c
 from rawkern._backends.binary import Output
@@ -31,6 +31,7 @@ from rawkern._core.spec import dense_strides, same_strides
 from rawkern._dispatch import start_plan
 from rawkern._plan.builder import int64
 from rawkern._runtime.devices import get_device
+from rawkern._scalar.program import active_trace
 
 MAX_THREADS, MAX_DEPTH = 1024, 64
 
@@ -127,7 +128,9 @@ class Kernel(abc.ABC):
         return functools.partial(self._launch, (grid, block, shared_bytes))
 
     def _launch(self, geometry: Geometry, /, *args: Any) -> None:
-        refuse_in_trace()
+        if active_trace.get():
+            launch_untraced(self._launch, geometry, *args)
+            return
         kinds: list[Any] = []
         arrays: list[Array] = []
         for value in args:

@@ -18,16 +18,12 @@ from rawkern._api.operands import as_operand, as_out, is_device_array, stored_in
 from rawkern._array import Array
 from rawkern._core.dtypes import FLOAT64, INT64, UINT8, UINT64
 from rawkern._dispatch import device_of
-from rawkern._graph.trace import refuse_in_trace
+from rawkern._graph.trace import tracing, untraced
 from rawkern._plan.builder import cdiv
 from rawkern._runtime.devices import has_several
 from rawkern._scalar import distributions, laws
 from rawkern.typing import DeviceArray, DTypeLike, Integers, Operand, Seed
 
-NO_TRACED_DRAW = (
-    "a fused function cannot change an array, as a random draw does to its generator: "
-    "do that outside it, and pass the result as an argument"
-)
 _Method = TypeVar("_Method", bound=Callable[..., Any])
 
 
@@ -42,7 +38,10 @@ def at_home(method: _Method) -> _Method:
 
     @functools.wraps(method)
     def placed(self: Generator, *args: Any, **keywords: Any) -> Any:
-        refuse_in_trace(NO_TRACED_DRAW)
+        if tracing():
+            return untraced(
+                lambda _, *given, **named: placed(self, *given, **named), self._state, *args, **keywords
+            )
         return (on_its_gpu if has_several() else method)(self, *args, **keywords)
 
     return cast(_Method, placed)

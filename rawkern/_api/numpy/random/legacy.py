@@ -12,6 +12,7 @@ from rawkern._api.numpy.random.generator import Generator, as_sequence, at_home
 from rawkern._api.operands import as_operand
 from rawkern._array import Array
 from rawkern._core.dtypes import FLOAT64, INT64, UINT64
+from rawkern._graph.trace import tracing, untraced
 from rawkern._runtime.devices import current_index, device_count, get_device
 from rawkern._runtime.ordering import is_capturing
 from rawkern._scalar.program import active_trace
@@ -98,6 +99,8 @@ class Defaults(RandomState):
 
     @property
     def _state(self) -> Array:  # type: ignore[override]
+        if tracing():
+            return untraced(getattr, self, "_state")
         if active_trace.get() is not None:  # the kernel would keep this one draw for good
             raise TraceError("a traced function cannot make a random draw: do that outside it")
         index = current_index()

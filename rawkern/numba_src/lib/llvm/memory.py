@@ -190,11 +190,16 @@ def advance(pointer: Type, offset: Type) -> Definition:
 
 @builtin
 def carve(memory: Type, byte_offset: Type, element: Type) -> Definition:
-    """A typed pointer into a `cuda.shared.array`."""
+    """A typed pointer into a `cuda.shared.array`, or past another pointer."""
     result = _pointer_to(named_type(element))
 
     def emit(code: Code, array: Value, at: Value, _: Value) -> Value:
-        data = cgutils.create_struct_proxy(memory)(code.context, code.builder, array).data
+        is_pointer = isinstance(memory, types.CPointer)
+        data = (
+            array
+            if is_pointer
+            else cgutils.create_struct_proxy(memory)(code.context, code.builder, array).data
+        )
         start = element_address(code, code.builder.bitcast(data, I8.as_pointer()), at, byte_offset)
         return code.builder.bitcast(start, code.context.get_value_type(result))
 

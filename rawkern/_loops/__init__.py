@@ -1,0 +1,1 @@
+"""The loop compiler: from the source of a Python loop over arrays to one kernel."""
