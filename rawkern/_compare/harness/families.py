@@ -19,7 +19,7 @@ _FIRST_WORDS = {
     CONVOLUTION: ("conv", "pool"),
     ATTENTION: ("attention",),
     "Fourier transforms": ("fft",),
-    "Fused NumPy": ("numpy",),
+    "Fused NumPy": ("numpy", "loop"),
     "Block programs": ("jit",),
     "Whole programs": ("example",),
     HOST: ("launch", "start", "graph", "map", "stream", "kernel", "numpy-first-call", "fft-first-call"),

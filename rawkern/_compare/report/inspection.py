@@ -14,7 +14,6 @@ from rich.table import Table
 
 from rawkern._backends.binary import Binary
 from rawkern._backends.compiler import backend_module, compile_kernel, source_files, source_text
-from rawkern._backends.user_numba import NumbaSource
 from rawkern._compare.harness import dry_run
 from rawkern._compare.harness.results import BACKENDS, TITLES
 from rawkern._compare.harness.workload import Workload
@@ -41,14 +40,10 @@ def print_workload(workload: Workload, *, source: bool, ptx: bool) -> None:
     terminal.print(
         f"One call allocates {plan.result_bytes:,} bytes of results and {plan.scratch_bytes:,} of scratch."
     )
-    # One spec serves both back ends, but a user's twins are two kernels of one name.
-    users = {
-        it.kernel.name: it.kernel
-        for it in plans["numba"].launches
-        if isinstance(it.kernel.source, NumbaSource)
-    }
+    # One spec serves both back ends, but a rolled loop or a user's twins have a text for each.
     twins = {
-        it.kernel: {"cuda": it.kernel, "numba": users.get(it.kernel.name, it.kernel)} for it in plan.launches
+        ours.kernel: {"cuda": ours.kernel, "numba": theirs.kernel}
+        for ours, theirs in zip(plan.launches, plans["numba"].launches, strict=True)
     }
     labels = {kernel: f"{at}. {kernel.name}" for at, kernel in enumerate(twins, 1)}
     terminal.print(_launch_table(plan.launches, labels))
