@@ -121,15 +121,15 @@ def workloads() -> list[Workload]:
         ),
         _scientific(
             "heat",
-            heat.step,
+            heat.evolve,
             lambda: np.random.default_rng(0).random((8192, 8192), np.float32),
-            lambda f, x: [heat.evolve(f, x, STEPS)],
+            lambda f, x: [f(x, STEPS)],
         ),
         _scientific(
             "kmeans",
-            kmeans.step,
+            kmeans.cluster,
             lambda: kmeans.blobs(2**19, 64),
-            lambda f, x: [kmeans.cluster(f, x, 64, STEPS)],
+            lambda f, x: [f(x, 64, STEPS)],
         ),
     ]
 

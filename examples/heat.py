@@ -1,9 +1,8 @@
-"""Heat spreading through a square plate with one hot edge. Under rawkern a step is one kernel.
+"""Heat spreading through a square plate with one hot edge. Under rawkern the loop runs on the device.
 
 python examples/heat.py --library numpy
 """
 
-from collections.abc import Callable
 from typing import Annotated, Any
 
 import numpy as np
@@ -14,17 +13,12 @@ from library import Library, Name
 RATE = 0.2  # diffusivity × time step / spacing²; the scheme is stable up to 0.25
 
 
-def step(u: Any, out: Any = None) -> Any:
-    """The inner points, a moment later."""
-    centre = u[1:-1, 1:-1]
-    neighbours = u[:-2, 1:-1] + u[2:, 1:-1] + u[1:-1, :-2] + u[1:-1, 2:]
-    return np.add(centre, RATE * (neighbours - 4 * centre), out=out)
-
-
-def evolve(step: Callable[..., Any], start: Any, steps: int) -> Any:
+def evolve(start: Any, steps: int) -> Any:
     now, later = start.copy(), start.copy()
     for _ in range(steps):
-        step(now, out=later[1:-1, 1:-1])
+        centre = now[1:-1, 1:-1]
+        neighbours = now[:-2, 1:-1] + now[2:, 1:-1] + now[1:-1, :-2] + now[1:-1, 2:]
+        later[1:-1, 1:-1] = centre + RATE * (neighbours - 4 * centre)
         now, later = later, now
     return now
 
@@ -43,7 +37,7 @@ def main(
 ) -> None:
     """Print the plate's mean temperature after some steps."""
     arrays = Library(library)
-    print(f"mean {float(evolve(arrays.fuse(step), arrays.asarray(plate(size)), steps).mean()):.4f}")
+    print(f"mean {float(arrays.fuse(evolve)(arrays.asarray(plate(size)), steps).mean()):.4f}")
 
 
 if __name__ == "__main__":

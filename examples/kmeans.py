@@ -3,7 +3,6 @@
 python examples/kmeans.py --library numpy
 """
 
-from collections.abc import Callable
 from typing import Annotated, Any
 
 import numpy as np
@@ -20,7 +19,7 @@ def step(points: Any, centres: Any) -> Any:
     return np.where(counts > 0, members @ points / np.maximum(counts, 1), centres)
 
 
-def cluster(step: Callable[..., Any], points: Any, clusters: int, steps: int) -> Any:
+def cluster(points: Any, clusters: int, steps: int) -> Any:
     centres = points[:clusters]
     for _ in range(steps):
         centres = step(points, centres)
@@ -45,7 +44,7 @@ def main(
     if clusters > points:
         raise ValueError(f"{clusters} clusters need as many points, and there are {points}")
     arrays = Library(library)
-    centres = cluster(arrays.fuse(step), arrays.asarray(blobs(points, clusters)), clusters, steps)
+    centres = arrays.fuse(cluster)(arrays.asarray(blobs(points, clusters)), clusters, steps)
     print(*(f"{it:.2f}" for it in centres[:, 0].tolist()))
 
 

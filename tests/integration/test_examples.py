@@ -155,7 +155,7 @@ def test_black_scholes(arrays):
 def test_heat_decays_a_sine_at_its_exact_rate(arrays):
     wave = np.sin(np.linspace(0, np.pi, 34))
     start, decay = np.outer(wave, wave), 1 - 8 * heat.RATE * np.sin(np.pi / 66) ** 2
-    found = heat.evolve(arrays.fuse(heat.step), arrays.asarray(start.astype(np.float32)), 5)
+    found = arrays.fuse(heat.evolve)(arrays.asarray(start.astype(np.float32)), 5)
     assert error(found, start * decay**5) < 4 * eps(np.float32)
 
 
@@ -183,9 +183,8 @@ def test_kmeans(arrays):
     assert error(found, np.array(expected)) < 4 * eps(np.float32)
 
 
-def test_a_price_and_a_heat_step_are_one_launch_each():
-    u, v = rk.asarray(sample((34, 34))), rk.zeros((34, 34), rk.float32)
-    assert len(kernels_run(rk.fuse(heat.step), u, out=v[1:-1, 1:-1])[1]) == 1
+def test_a_price_and_the_heat_loop_are_one_launch_each():
+    assert kernels_run(rk.fuse(heat.evolve), rk.asarray(sample((34, 34))), 9)[1].count("loop_program") == 1
     assert len(kernels_run(rk.fuse(black_scholes.prices), *rk.asarray(black_scholes.market(500)))[1]) == 1
 
 
