@@ -71,7 +71,6 @@ class Merger:
 
     def __init__(self, builder: Builder) -> None:
         self._builder = builder
-        self.borrowed: set[Memory] = set()  # slots that hold a copy of what another variable may show
         self.shown: dict[Memory, Var] = {}  # by a pointer, the host's slot of the array that it shows
 
     def is_sole(self, value: Value, live: Sequence[Any]) -> bool:
@@ -178,8 +177,8 @@ class Merger:
                 raise CannotRoll(f"{slot.name} changes its shape or its dtype")
             if not self.is_sole(value, live):
                 builder.frozen |= value.reads | own.reads
-            if not self.is_sole(value, live) or value.memory in self.borrowed:
-                self.borrowed |= own.reads
+            if not self.is_sole(value, live) or value.memory in builder.borrowed:
+                builder.borrowed |= own.reads
         while moves:
             free = [
                 it

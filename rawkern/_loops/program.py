@@ -28,6 +28,7 @@ from rawkern._loops.statements import (
 )
 from rawkern._loops.teams import Geometry, Schedule, bytes_of, open_counts
 from rawkern._loops.values import Builder, Error, Kind
+from rawkern._plan.builder import MAX_PARAMETER_BYTES
 from rawkern._python.liveness import Liveness, Names, assigned
 
 # The control block is int64 words, as in `lib/loop`. The first say why the kernel stopped. Results follow.
@@ -152,6 +153,8 @@ class _Compiler:
             builder.prover.proves(max(planned, LEEWAY) * LEEWAY - count)
             builder.prover.proves(count - planned // LEEWAY if planned > LEEWAY else 0)
         printer = Printer(block, barriers, builder.bounds, backend)
+        if 8 * (len(printer.memories) + len(printer.words)) > MAX_PARAMETER_BYTES // 2:
+            raise CannotRoll("it uses too many arrays and numbers for one kernel")
         counts = [it.counter.count for it in walk(block) if isinstance(it, Loop)]
         is_bounded = all(it and interval(it, builder.bounds)[1] < math.inf for it in counts)
         return LoopProgram(
@@ -189,7 +192,7 @@ class _Compiler:
             )
         is_sure = name not in self._turns.unsure or (not memory and name in self._turns.entered)
         flag = None if is_sure else self._word(self._reader.flags[name])
-        if memory in self._reader.merger.borrowed:
+        if memory in builder.borrowed:
             raise CannotRoll(f"{name} is left as a view, or as another name of an array")
         if memory is None and not value.is_on_device:
             return Result(name, value.kind, None, tuple(map(self._word, value.at(()))), flag=flag)

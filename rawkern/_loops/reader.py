@@ -354,7 +354,7 @@ class Reader(Evaluator):
             moves.append((slot, first))
         merger.move(moves, live)
         if is_outermost:  # a result that no turn has set is not handed back
-            merger.borrowed.clear()
+            builder.borrowed.clear()
             self.flags = {name: builder.variable(FALSE) for name in sorted(turns.at_exit)}
         turns.slots = {it.name: it for it in slots}
         frame.values |= dict.fromkeys(turns.names, UNSET) | {it.name: it.value for it in slots}

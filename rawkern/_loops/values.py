@@ -112,6 +112,7 @@ class Builder:
         self.line, self.ranks = "", itertools.count()
         self.written: set[Memory] = set()  # the roots that the user's code stores in
         self.frozen: set[Memory] = set()  # those that it must not, as copies stand in for views of them
+        self.borrowed: set[Memory] = set()  # the temporaries among those, which cannot be results
         self.pinnable: dict[Expr, str] = {}  # by an integer of the host's, its name
         self._pinned: dict[Expr, Expr] = {}
         self.bounds: dict[int, tuple[int, int]] = {}  # by slot, what holds for an integer on every launch
@@ -315,6 +316,7 @@ class Builder:
         copy = self.copied(value)
         if value.may_be_view:
             self.frozen |= value.reads | copy.reads
+            self.borrowed |= copy.reads
         if value.mask:
             return replace(copy, mask=Mask(self.copied(value.mask.value), value.mask.key))
         return copy

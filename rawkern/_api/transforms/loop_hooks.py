@@ -194,12 +194,17 @@ class LoopSite(Site):
         _readings.keep(key, [(reading, rolled), *known[: MAX_READINGS - 1]])
         return reading, rolled, table or first
 
-    def _run(self, rolled: Rolled, table: Table, call: OpenCall) -> dict[str, Any]:
+    def _run(self, rolled: Rolled, table: Table, call: OpenCall) -> dict[str, Any] | None:
         if call.log:
             call.log.add_plan(rolled.plan(table), f"{self._line}: the loop ends", once=rolled)
             for target in rolled.targets(table):
                 call.log.save(target)
-        made = rolled(table)
+        try:
+            made = rolled(table)
+        except OverflowError:
+            if rolled.targets(table):
+                raise
+            return None  # nothing has changed, and Python's ints are as large as they need be
         for result in (it for it in rolled.program.results if it.memory and it.name in made):
             call.note_made(array := made[result.name])
             if not array.shape:

@@ -129,6 +129,14 @@ def waves(u, v):
     return u, v
 
 
+def alternates(u):
+    value = u[0]
+    for _ in range(9):
+        value = 3 - value
+        u[1] += 1
+    return value + u
+
+
 def scatters(u, keys):
     for k in range(10):
         u[keys[k : k + 5]] += k
@@ -147,6 +155,7 @@ PROGRAMS = {
     searches: (U, V),
     joins: (A,),
     waves: (U, V),
+    alternates: (U,),
     scatters: (U, KEYS),
 }
 
@@ -265,7 +274,7 @@ def test_a_python_int_past_64_bits_is_right_or_raises():
     def grows(u, keeps):
         n = 1
         for i in range(40):
-            n = n * 1000 + 1
+            n = n * 1000 + int(u[i] > 0)
             if keeps:
                 u[i] = n % 7
         return u + n % 7
@@ -315,7 +324,18 @@ def leaves_a_view(a):
     row += 1
 
 
-@pytest.mark.parametrize("function", [keeps_a_list, changes_the_callers_array_once, leaves_a_view])
+def leaves_a_part(u):
+    z = u * 1j
+    for _ in range(9):
+        part = z.imag
+        u += part
+    part += 1
+    return z
+
+
+@pytest.mark.parametrize(
+    "function", [keeps_a_list, changes_the_callers_array_once, leaves_a_view, leaves_a_part]
+)
 def test_a_loop_that_cannot_be_rolled_runs_turn_by_turn(function):
     assert "loop_program" not in as_numpy_does(function, A if function is leaves_a_view else U)
     assert loops_of(function, A if function is leaves_a_view else U)[0].startswith("turn by turn, as")
