@@ -34,7 +34,7 @@ from rawkern._python.liveness import Liveness, Names, assigned
 # The control block is int64 words, as in `lib/loop`. The first say why the kernel stopped. Results follow.
 STOP, REPORTED, FIRST_RESULT, LAST_RESULT, CONTROL_WORDS = 0, 1, 4, 127, 1024
 MADE = -1  # the slot of memory that each launch allocates
-LARGE = 2**22  # elements in one statement, from which the tuned kernels are faster
+LARGE = 2**24  # elements in one statement, from which the tuned kernels are faster
 LEEWAY = 64  # a parallel loop is scheduled again once its count has changed by this factor
 MAX_READINGS = 64
 

@@ -5,7 +5,7 @@ import math
 
 import numpy as np
 import pytest
-from support import assert_close, kernels_run, poisoned, refused, sample
+from support import assert_close, kernels_run, on_the_simulator, poisoned, refused, sample
 
 import rawkern as rk
 
@@ -198,13 +198,14 @@ def test_constant_powers_are_as_exact_as_pow(exponent):
     assert_close(rk.fuse(lambda x: x**exponent)(rk.asarray(host)), expected, ulps=2)
 
 
-def test_a_function_past_the_limit_is_refused():
+@on_the_simulator
+def test_a_loop_past_the_simulators_limit_is_refused():
     def long(x):
         for _ in range(10**9):
             x = x * x
         return x
 
-    with refused(rk.TraceError, "at most 20000 operations"):
+    with refused(rk.sim.TooLargeError, "1,000,000,000"):
         rk.fuse(long)(rk.empty(3))
 
 

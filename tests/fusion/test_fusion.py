@@ -58,8 +58,10 @@ def forces_apart(x, y):
 
 
 def repeated(step, times):
+    """Unrolled, as a loop over a tuple is."""
+
     def function(x):
-        for _ in range(times):
+        for _ in (None,) * times:
             x = step(x)
         return x
 

@@ -18,8 +18,7 @@ from support import assert_close, kernels_run, refused
 
 import rawkern as rk
 import rawkern.language as rl
-from rawkern._api.transforms import activations, programs
-from rawkern._api.transforms import fused as machinery
+from rawkern._api.transforms import activations, open_call, programs
 from rawkern._backends import cache
 from rawkern._runtime.devices import get_device
 
@@ -188,7 +187,7 @@ def counts(monkeypatch):
 
         monkeypatch.setattr(module, function, counting)
 
-    count(machinery, "run_traced", "runs")
+    count(open_call, "run_traced", "runs")
     count(programs, "plan_graph", "plans")
     return counted
 

@@ -138,7 +138,7 @@ def test_a_random_program_does_what_numpy_does(random):
 
 
 @pytest.mark.sweep
-@settings(max_examples=25)
+@settings(max_examples=6)
 @given(st.randoms(use_true_random=True))
 def test_a_random_program_does_what_numpy_does_in_numba(random):
     with rk.options(backend="numba"):

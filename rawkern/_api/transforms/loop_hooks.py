@@ -190,7 +190,7 @@ class LoopSite(Site):
         self._reuse.note(True)
         reading = read_loop(self._source, first, self._changes, lambda index: get_device(index).info, key[1])
         table = reading.steps.replay(first.copy())
-        rolled = Rolled(reading.program) if reading.program and table else None
+        rolled = Rolled(reading.program, reading.turns) if reading.program and table else None
         _readings.keep(key, [(reading, rolled), *known[: MAX_READINGS - 1]])
         return reading, rolled, table or first
 

@@ -1,5 +1,6 @@
 """Launching the kernel of a rolled loop, and handing its results back to Python."""
 
+import dataclasses
 import math
 import time
 from typing import Any
@@ -14,7 +15,7 @@ from rawkern._core.dtypes import FLOAT64, INT64, UINT8
 from rawkern._core.plan import Plan, real_views
 from rawkern._core.spec import ArraySpec, array_spec
 from rawkern._dispatch import bind, start_plan
-from rawkern._loops.expressions import interval
+from rawkern._loops.expressions import Expr, interval
 from rawkern._loops.host import Table
 from rawkern._loops.launches import add_launch
 from rawkern._loops.program import CONTROL_WORDS, LAST_RESULT, MADE, REPORTED, STOP, LoopProgram, Result
@@ -28,7 +29,8 @@ LONG_NS = 50_000_000  # the host watches a loop that may take longer, so that Ct
 
 
 class Rolled:
-    def __init__(self, program: LoopProgram) -> None:
+    def __init__(self, program: LoopProgram, turns: Expr | None) -> None:
+        self._turns = turns
         self.program, self._device = program, get_device(program.device)
         self._run: Run | None = None
         self._made = [it.memory for it in program.results if it.memory]
@@ -37,6 +39,12 @@ class Rolled:
     def is_long(self, table: Table) -> bool:
         growth = (max(interval(count, table)[1] / then, 1) for count, then in self.program.counts.items())
         return self.program.time * math.prod(growth) > LONG_NS
+
+    def _most_turns(self, table: Table) -> int:
+        return max(
+            (interval(it, table)[1] for it in (*self.program.counts, self._turns) if it and it.is_on_host),
+            default=0,
+        )
 
     def targets(self, table: Table) -> list[Array]:
         """The arrays from outside that it may change."""
@@ -69,6 +77,9 @@ class Rolled:
     def __call__(self, table: Table) -> dict[str, Any]:
         """Run the loop. Returns the variables that it has set, of those that may be read later."""
         program, device = self.program, self._device
+        if device.simulated:  # which limits a loop's turns as it does an array's elements
+            (launch,), turns = self.plan(table).launches, self._most_turns(table)
+            device.load(dataclasses.replace(launch, work=max(launch.work, turns)), launch.backend)
         self._run = self._run or bind(device, self.plan(table), False)
         with device.activate():
             state = ordering.current_state(device)
