@@ -229,10 +229,10 @@ class _Fuser:
         job = _job_of(call)
         for earlier in filter(_is_transform, (self._makers.get(it.slot) for it in call.operands)):
             first, (result,) = _job_of(earlier), earlier.results
-            kind, length, axis, _, _, dtype = first.transform
+            kind, length, axis, _, _, dtype, _ = first.transform
             if first.then or first.chirp or self._readers[result.slot] != {call}:
                 continue
-            if job.transform._replace(inverse=False, scale=1) != Transform(
+            if job.transform._replace(inverse=False, scale=1, is_inner=False) != Transform(
                 "c2c", length, axis, False, 1, dtype
             ):
                 continue

@@ -113,6 +113,14 @@ def test_several_axes(norm):
     assert_transforms("irfft2", signal((4, 6, 5)), norm=norm)
 
 
+@sweep
+def test_planes_whose_inner_rows_are_padded():
+    host = signal((6, 1026), "f4")
+    assert assert_transforms("rfft2", host).strides == (514 * 8, 8)
+    found = rk.fuse(lambda x: np.fft.irfft2(np.fft.rfft2(x) * 2))(rk.asarray(host))
+    assert error_of(found, 2 * widened(host)) < 5 and found.strides == host.strides
+
+
 @pytest.mark.parametrize("dtype", ["f2", "i1", *swept(rk.bfloat16, "?", "u8", "i4")])
 def test_half_types_give_single_precision_and_integers_double(dtype):
     host = signal((2, 24), dtype)
@@ -230,7 +238,7 @@ def test_the_oldest_card(backend, n):
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize("n", [64, 1000, 1009, 4096, 6561, 2**20, 2**24, 1000003])
+@pytest.mark.parametrize("n", [37, 61, 64, 127, 1000, 1009, 4096, 6561, 2**20, 2**24, 1000003])
 @pytest.mark.parametrize("dtype", ["c8", "c16"])
 def test_the_error_is_at_most_twice_cuffts(backend, n, dtype):
     cupy, host = pytest.importorskip("cupy"), signal((max(2**16 // n, 1), n), dtype)
@@ -244,7 +252,7 @@ def test_the_error_is_at_most_twice_cuffts(backend, n, dtype):
 @pytest.mark.parametrize(("n", "axis"), [(1024, 1), (1009, 1), (2**16, 1), (256, 0)])
 def test_a_batch_past_two_to_the_31(backend, n, axis):
     """The lines repeat a few, in a view that takes no memory."""
-    host, repeats = signal((3, n)), 2**31 // (3 * n) + 2
+    host, repeats = signal((3, n), "f2"), 2**31 // (3 * n) + 2
     x = np.broadcast_to(rk.asarray(host), (repeats, 3, n))
     found = rk.fft.fft(x) if axis else rk.fft.fft(x.transpose(2, 0, 1).copy("C"), axis=0).transpose(1, 2, 0)
     assert found.size > 2**31

@@ -59,6 +59,7 @@ def _check(
     # forward transform ends on, so that a fused function can join the two.
     if kind != "c2r" and not (kind == "c2c" and inverse and _are_distinct(transforms)):
         transforms.reverse()
+    transforms[:-1] = [it._replace(is_inner=True) for it in transforms[:-1]]
     shape = list(x.shape)
     for transform in transforms:
         shape[transform.axis] = transform.given

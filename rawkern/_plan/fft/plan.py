@@ -11,7 +11,7 @@ from typing import Literal, NamedTuple, TypeAlias
 from rawkern._core.dtypes import COMPLEX64, COMPLEX128, FLOAT32, HALVES, DType, part_of
 from rawkern._core.plan import View, real_views
 from rawkern._core.spec import ArraySpec, Shape, array_spec, dense_strides
-from rawkern._plan.builder import PlanBuilder
+from rawkern._plan.builder import PlanBuilder, cdiv
 from rawkern._plan.fft.bluestein import plan_bluestein
 from rawkern._plan.fft.launch import Step
 from rawkern._plan.fft.real import plan_half_to_real, plan_real_to_half
@@ -29,6 +29,7 @@ from rawkern._plan.fft.work import (
 from rawkern._plan.layout import memory_order
 from rawkern._scalar.term import Builder, Term
 
+LINE_BYTES = 128
 Kind: TypeAlias = Literal["c2c", "r2c", "c2r"]  # "r2c" keeps half of the spectrum, and "c2r" takes half
 
 
@@ -41,6 +42,7 @@ class Transform(NamedTuple):
     inverse: bool
     scale: float
     dtype: DType  # the complex type that it computes in
+    is_inner: bool = False  # only a transform along another axis reads its result
 
     @property
     def taken(self) -> int:
@@ -57,10 +59,13 @@ def complex_dtype(dtype: DType) -> DType:
 
 
 def result_of(x: ArraySpec, transform: Transform) -> ArraySpec:
-    """A dense array in the memory order of `x`."""
-    shape = replaced(x.shape, transform.axis, transform.given)
-    dtype = part_of(transform.dtype) if transform.kind == "c2r" else transform.dtype
-    return array_spec(shape, dtype, dense_strides(shape, memory_order(x.shape, [x.strides])), device=x.device)
+    """An array in the memory order of `x`. An inner plane's long rows start on cache lines."""
+    shape, order = replaced(x.shape, transform.axis, transform.given), memory_order(x.shape, [x.strides])
+    dtype, room = part_of(transform.dtype) if transform.kind == "c2r" else transform.dtype, shape
+    unit = LINE_BYTES // dtype.itemsize
+    if transform.is_inner and shape[order[-1]] >= 32 * unit:
+        room = replaced(shape, order[-1], cdiv(shape[order[-1]], unit) * unit)
+    return array_spec(shape, dtype, dense_strides(room, order), device=x.device)
 
 
 def plan_fft(plan: PlanBuilder, x: View, *rest: View | Transform) -> View:
@@ -89,7 +94,7 @@ def plan_transform(
     `then` is more work and a second transform, before `after`. Both transforms must then be complex, and of
     one length that fits a block.
     """
-    kind, length, axis, _, _, dtype = transform
+    kind, length, axis, dtype = transform.kind, transform.length, transform.axis, transform.dtype
     if 0 in targets[0].shape:
         return
     present = shape[axis] if shape[axis] < transform.taken else None

@@ -9,7 +9,8 @@ import numpy as np
 
 from rawkern._plan.builder import cdiv
 
-PRIMES = (2, 3, 5, 7, 11, 13, 17, 19, 23, 29, 31)  # that have a butterfly
+FACTORS = (2, 3, 5, 7, 11, 13, 17, 19, 23, 29, 31)  # the primes that may be one pass of many
+PRIMES = (*FACTORS, 37, 41, 43, 47)  # that have a butterfly. It has half of Bluestein's error.
 WARP, MAX_THREADS, SM_REGISTERS = 32, 1024, 65536
 BANK_BYTES, SECTOR_BYTES = 128, 32
 MAX_BLOCK_BYTES = 128 * 1024  # half of an SM's registers
@@ -26,11 +27,13 @@ class Tiling(NamedTuple):
     blocks: int  # that should fit an SM together
 
 
-def is_smooth(length: int, primes: tuple[int, ...] = PRIMES) -> bool:
-    for prime in primes:
-        while length % prime == 0:
-            length //= prime
-    return length == 1
+def is_smooth(length: int) -> bool:
+    """Whether butterflies alone can transform this length."""
+    rest = length
+    for prime in FACTORS:
+        while rest % prime == 0:
+            rest //= prime
+    return rest == 1 or length in PRIMES
 
 
 def smooth_lengths(low: int, high: int, primes: tuple[int, ...] = PRIMES[:4]) -> list[int]:
