@@ -101,21 +101,27 @@ def _whole(shape: Shape, dtype: DType, is_complex: bool, small: bool, installed:
     return _trial(function, [x], installed, reference, np.s_[step - 1 :: step])
 
 
+def _advection(spectrum: Any, kx: Any, ky: Any, inverse_squares: Any, gain: Any) -> Any:
+    stream, shape = spectrum * inverse_squares, (len(spectrum),) * 2
+    u, v = np.fft.irfft2(1j * ky * stream, shape), np.fft.irfft2(-1j * kx * stream, shape)
+    dx, dy = np.fft.irfft2(1j * kx * spectrum, shape), np.fft.irfft2(1j * ky * spectrum, shape)
+    return -gain * np.fft.rfft2(u * dx + v * dy)
+
+
 def flow_step(spectrum: Any, kx: Any, ky: Any, inverse_squares: Any, gain: Any, decay: Any) -> Any:
     """The step of examples/flow.py."""
-
-    def advection(spectrum: Any) -> Any:
-        stream, shape = spectrum * inverse_squares, (len(spectrum),) * 2
-        u, v = np.fft.irfft2(1j * ky * stream, shape), np.fft.irfft2(-1j * kx * stream, shape)
-        dx, dy = np.fft.irfft2(1j * kx * spectrum, shape), np.fft.irfft2(1j * ky * spectrum, shape)
-        return -gain * np.fft.rfft2(u * dx + v * dy)
-
-    first = advection(spectrum)
-    second = advection(decay * (spectrum + first))
+    first = _advection(spectrum, kx, ky, inverse_squares, gain)
+    second = _advection(decay * (spectrum + first), kx, ky, inverse_squares, gain)
     return decay * (spectrum + 0.5 * first) + 0.5 * second
 
 
-def _flow(dtype: DType, small: bool, installed: Mapping[str, Any]) -> Trial:
+def _repeated(step: Callable[..., Any], count: int, *inputs: Any) -> Any:
+    for _ in range(count - 1):
+        step(*inputs)
+    return step(*inputs)
+
+
+def _flow(dtype: DType, steps: int, small: bool, installed: Mapping[str, Any]) -> Trial:
     """The vorticity is noise, so that the products weigh as much in the result as the state does."""
     size = 8 if small else 2048
     kx, ky = np.fft.rfftfreq(size, 1 / size), np.fft.fftfreq(size, 1 / size)[:, None]
@@ -123,9 +129,8 @@ def _flow(dtype: DType, small: bool, installed: Mapping[str, Any]) -> Trial:
     fields = kx, ky, (squares > 0) / np.maximum(squares, 1), 0.25 * is_kept, np.exp(-squares / size**2)
     spectrum = rk.fft.rfft2(_draw((size, size), dtype, False)) * rk.asarray(is_kept)
     inputs = [spectrum, *(rk.asarray(it, dtype) for it in fields)]
-    return _trial(
-        flow_step, inputs, installed, lambda: flow_step(*map(_wide, inputs)), np.s_[:], rk.fuse(flow_step)
-    )
+    theirs, ours = (functools.partial(_repeated, it, steps) for it in (flow_step, rk.fuse(flow_step)))
+    return _trial(theirs, inputs, installed, lambda: flow_step(*map(_wide, inputs)), np.s_[:], ours)
 
 
 def _first_call(small: bool, installed: Mapping[str, Any]) -> Trial:
@@ -158,5 +163,6 @@ def workloads() -> Iterator[Workload]:
                 name = f"{kind}-{'x'.join(map(str, shape))}"
                 yield workload(name, _whole, shape, dtype, kind == "complex", clock="queued")
         yield workload("filter-4096", _rows, 4096, dtype, True)
-        yield workload("flow-2048", _flow, dtype, clock="host")
+        for steps in (1, 10):
+            yield workload(f"flow-2048-x{steps}", _flow, dtype, steps, clock="host")
     yield Workload("fft-first-call", _first_call, tolerance_for(FLOAT32), "", "host")
