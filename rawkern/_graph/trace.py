@@ -115,7 +115,11 @@ def untraced(function: Callable[..., Any], *args: Any, **keywords: Any) -> Any:
         for x in (*args, *keywords.values()) if trace.save else ():
             if trace.save and type(x) is Array:
                 trace.save(x)
-    return run_traced(None, function, args, keywords)
+    token = open_trace.set(None)
+    try:
+        return run_traced(None, function, args, keywords)
+    finally:
+        open_trace.reset(token)
 
 
 def is_scalar(x: Array) -> bool:

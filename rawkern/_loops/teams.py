@@ -137,8 +137,10 @@ class Schedule:
         self.deals: dict[tuple[Loop, Team], Deal | None] = {}
         self._costs: dict[tuple[Loop, Team], Cost] = {}
         arrays = {it.memory for it in accesses(block)}
-        is_cached = sum(interval(bytes_of(it), table)[1] for it in arrays) < L2_BYTES
-        self._latency = 600 if not is_cached else 300 if geometry.team is Team.GRID else 100  # of a load
+        self._is_cached = sum(interval(bytes_of(it), table)[1] for it in arrays) < L2_BYTES
+        self._latency = (
+            600 if not self._is_cached else 300 if geometry.team is Team.GRID else 100
+        )  # of a load
         start = {"": 0, "cluster": 500, "cooperative": 2000}[geometry.sync]
         self.time = (self.cost(block, geometry.team).time + start) * (1.05 if geometry.threads > 512 else 1)
 
@@ -239,6 +241,8 @@ class Schedule:
         if deal.team is not Team.THREAD or not deal.counters:
             return 1
         rounds = math.ceil(math.prod(map(self.turns, deal.counters)) / self.geometry.size(team))
+        if team is Team.GRID and not self._is_cached:  # more than two measured slower
+            rounds = min(rounds, 2)
         return copies_for(
             deal.body, rounds, _operations([value for it in deal.body for value in reads_of(it)])
         )
