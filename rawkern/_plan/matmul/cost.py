@@ -17,7 +17,8 @@ CACHE_RATE = 25  # the same through L2, with all SMs at work
 LAUNCH_CYCLES = 5000
 CHUNK_STEP, MIN_CHUNK = 64, 256  # of the values of k in one part
 STAGE_BYTES = 128  # of k, in the tensor-core kernels: a part is whole stages
-FUSED_PENALTY = 2  # a product with an epilogue stays one launch, unless two are this many times faster
+# A product with an epilogue stays one launch, unless two are twice as fast or save this many cycles.
+FUSED_PENALTY = 20_000
 
 Tiling = TypeVar("Tiling")
 
@@ -67,4 +68,4 @@ def _cycles(device: DeviceInfo, product: Product, cost: Cost, chunk: int) -> flo
         return cycles
     partials = parts * product.c.spec.size * product.accumulator_dtype.itemsize
     cycles += LAUNCH_CYCLES + 2 * partials / (device.sm_count * CACHE_RATE)
-    return cycles * (FUSED_PENALTY if product.epilogue.is_fused else 1)
+    return cycles + least(cycles, FUSED_PENALTY) if product.epilogue.is_fused else cycles
