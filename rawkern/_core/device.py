@@ -101,6 +101,9 @@ class Device(Protocol):
     def upload(self, address: int, source: np.ndarray, stream: Any) -> None:
         """Queue a copy of a contiguous host array. One that is not pinned is read before this returns."""
 
+    def store_now(self, address: int, source: np.ndarray) -> None:
+        """Copy a few bytes to the device, without waiting for the kernels that are running."""
+
     def download(self, target: np.ndarray, address: int, stream: Any) -> None:
         """Queue a copy into a contiguous host array."""
 

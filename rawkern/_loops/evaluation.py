@@ -33,7 +33,7 @@ OPERATORS: dict[type, str] = {
         ast.GtE: "ge",
     },
 }
-UNSET = object()  # the value of a variable that has none, or not on every path
+UNSET = object()  # the value of a variable that has none, or none from this turn
 
 
 @dataclass
@@ -49,7 +49,7 @@ class Frame:
 
 
 class Evaluator:
-    """The reader of statements adds `branch`, `run_function` and `local`."""
+    """`Reader` adds what needs statements: branches and calls."""
 
     def __init__(self, builder: Builder) -> None:
         self.builder, self.outside = builder, Outside(builder)
@@ -80,6 +80,12 @@ class Evaluator:
         else:
             value = read(name, frame.globals, _from_globals, name)
         return UNSET if value is MISSING else value
+
+    def named_value(self, name: str) -> Any:
+        """That of a variable which an expression reads."""
+        if (value := self.variable(name)) is UNSET:
+            raise CannotRoll(f"{name} may have no value")
+        return value
 
     def note_closure_read(self, name: str) -> None:
         raise NotImplementedError
@@ -131,9 +137,7 @@ class Evaluator:
             case None | ast.Constant():
                 return node and node.value
             case ast.Name():
-                if (value := self.variable(node.id)) is UNSET:
-                    raise CannotRoll(f"{node.id} may have no value")
-                return value
+                return self.named_value(node.id)
             case ast.Tuple() | ast.List():
                 return (tuple if isinstance(node, ast.Tuple) else ShortList)(map(self.evaluate, node.elts))
             case ast.Slice():

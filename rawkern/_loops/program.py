@@ -12,9 +12,9 @@ from rawkern._loops.evaluation import Frame
 from rawkern._loops.expressions import Expr, Param, as_index, converted, interval
 from rawkern._loops.host import GLOBALS, CannotRoll, Changes, Steps, Table
 from rawkern._loops.launches import scheduled
+from rawkern._loops.loop_reader import Again, LoopReader, Turns
 from rawkern._loops.passes import Optimiser
 from rawkern._loops.printer import Printer
-from rawkern._loops.reader import Again, Reader, Turns
 from rawkern._loops.statements import (
     Check,
     Declare,
@@ -88,7 +88,7 @@ def read_loop(source: LoopSource, table: Table, changes: Changes, device_info: A
     hints: dict[Hashable, Any] = {}
     for _ in range(MAX_READINGS):
         builder = Builder(table[: GLOBALS + 1], changes)
-        builder.steps.guards, reader = builder.prover.guards, Reader(builder, hints)
+        builder.steps.guards, reader = builder.prover.guards, LoopReader(builder, hints)
         try:
             turns = _read(reader, source)
             program = _Compiler(reader, turns, device_info).program(backend)
@@ -105,7 +105,7 @@ def read_loop(source: LoopSource, table: Table, changes: Changes, device_info: A
     return Reading(Steps(), None, "the types of its variables do not settle")
 
 
-def _read(reader: Reader, source: LoopSource) -> Turns:
+def _read(reader: LoopReader, source: LoopSource) -> Turns:
     code, node, liveness = source
     names = assigned(node)
     reader.frames.append(Frame(code, liveness, None, GLOBALS))
@@ -126,7 +126,7 @@ def _read(reader: Reader, source: LoopSource) -> Turns:
 
 
 class _Compiler:
-    def __init__(self, reader: Reader, turns: Turns, device_info: Any) -> None:
+    def __init__(self, reader: LoopReader, turns: Turns, device_info: Any) -> None:
         self._reader, self._builder, self._turns = reader, reader.builder, turns
         self._device = device_info(self._builder.table[reader.outside.memories[0].slot]._spec.device)  # type: ignore[index]
         self._controls = {
@@ -191,7 +191,7 @@ class _Compiler:
                 name, value.kind, None, (self._word(self._reader.merger.shown[memory]),), is_swapped=True
             )
         is_sure = name not in self._turns.unsure or (not memory and name in self._turns.entered)
-        flag = None if is_sure else self._word(self._reader.flags[name])
+        flag = None if is_sure else self._word((self._reader.flags | self._turns.flags)[name])
         if memory in builder.borrowed:
             raise CannotRoll(f"{name} is left as a view, or as another name of an array")
         if memory is None and not value.is_on_device:

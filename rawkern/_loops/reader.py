@@ -1,49 +1,42 @@
-"""Reading a loop's Python statements, and those of the functions that it calls, into one program.
+"""Reading Python's statements and branches, and the functions that they call, into one program.
 
 No code of the user's runs. A branch or a loop is read once, for all the values that it may have.
 """
 
 import ast
 import functools
-from collections.abc import Callable, Hashable, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from types import CodeType
-from typing import Any
+from typing import Any, NamedTuple
 
-from rawkern._loops import calls, elementwise, indexing
+from rawkern._loops import elementwise, indexing
 from rawkern._loops.evaluation import UNSET, Evaluator, Frame
 from rawkern._loops.expressions import FALSE, TRUE, Expr, Var, facts_of, negated, select
 from rawkern._loops.host import CannotRoll
 from rawkern._loops.merges import Merger, Slot, as_type, is_number, joined, type_of
-from rawkern._loops.statements import If, Jump, Loop, Set, Statement, declared_in
+from rawkern._loops.statements import If, Set, declared_in
 from rawkern._loops.values import Builder, ShortList, Value
+from rawkern._python.exits import with_plain_exits
 from rawkern._python.liveness import Liveness, Names, assigned
 from rawkern._python.source import definition_of, within
 
 MAX_DEPTH = 16  # of calls
 _RESULT = "the result"  # the variable that `return` sets
-_PARTLY = object()  # the value of a variable that only some paths have set
+LOST = object()  # the value of a variable that the reader has not followed
 
 
-class Again(Exception):
-    """The reader has learnt something of a variable, and must start again."""
+class Maybe(NamedTuple):
+    """The value of a variable that only some paths have set."""
+
+    value: Any
+    is_set: Expr
 
 
-@dataclass
-class Turns:
-    """A loop that is being read."""
-
-    node: ast.For | ast.While
-    key: Hashable  # names it among the hints
-    before: list[Statement]  # the block that it will be the end of
-    loop: Loop
-    names: Names  # the variables that it sets
-    at_head: Names  # of those, the ones that the next turn may read
-    at_exit: Names  # and those that what follows may read
-    slots: dict[str, Slot] = field(default_factory=dict)
-    entered: set[str] = field(default_factory=set)  # those whose slots start with their values
-    unsure: set[str] = field(default_factory=set)  # those that some turn may leave as they were
+def as_maybe(name: str, value: Any) -> Maybe:
+    if value is LOST:
+        raise CannotRoll(f"{name} may have no value")
+    return value if type(value) is Maybe else Maybe(value, FALSE if value is UNSET else TRUE)
 
 
 @functools.lru_cache(maxsize=256)
@@ -53,12 +46,12 @@ def _callee(code: CodeType, _: str) -> tuple[list[ast.stmt], Liveness]:
         isinstance(it, ast.Yield | ast.YieldFrom) for it in within(definition.node.body)
     ):
         raise CannotRoll(f"{code.co_name} has no source, or is a generator")
-    body = _returning_last(definition.node.body)
+    body = _returning_last(with_plain_exits(definition).node.body)
     return body, Liveness(body, Names([_RESULT]))
 
 
 def _returning_last(block: Sequence[ast.stmt]) -> list[ast.stmt]:
-    """A function's body with no `return` but in loops. What follows an `if` goes into its branches."""
+    """A function's body with no `return`. What follows an `if` goes into its branches."""
     for at, it in enumerate(block):
         if isinstance(it, ast.Return):
             return [
@@ -74,15 +67,13 @@ def _returning_last(block: Sequence[ast.stmt]) -> list[ast.stmt]:
 
 
 class Reader(Evaluator):
-    """`hints` has what earlier readings have learnt: the types that variables grow into, and which swap."""
+    """`LoopReader` adds the loops."""
 
-    def __init__(self, builder: Builder, hints: dict[Hashable, Any]) -> None:
+    def __init__(self, builder: Builder) -> None:
         super().__init__(builder)
-        self.merger, self._hints = Merger(builder), hints
+        self.merger = Merger(builder)
         self.flags: dict[str, Var] = {}  # by a variable of the outermost loop, whether a turn has set it
         self.shared_cells = Names()  # those of its variables that a closure can see
-        self._loops: list[Turns | None] = []  # with None where a function starts
-        self._count = 0
 
     # ---- Functions ----
 
@@ -95,20 +86,34 @@ class Reader(Evaluator):
     def run_function(self, frame: Frame) -> Any:
         line = self.builder.line
         self.frames.append(frame)
-        self._loops.append(None)
         self._block(frame.body)
-        self._loops.pop()
-        self.builder.line, result = line, self.frames.pop().values[_RESULT]
-        if result is UNSET or result is _PARTLY:
-            raise CannotRoll(f"the results of {frame.code.co_name} differ in kind")
-        return result
+        self.builder.line = line
+        return self.frames.pop().values[_RESULT]
 
     def note_closure_read(self, name: str) -> None:
         if name in self.shared_cells:
             raise CannotRoll(f"a function reads {name} from its closure, and the loop sets it")
 
     def variable(self, name: str) -> Any:
-        return UNSET if (value := super().variable(name)) is _PARTLY else value
+        return UNSET if (value := super().variable(name)) is LOST else value
+
+    def named_value(self, name: str) -> Any:
+        if type(value := super().named_value(name)) is not Maybe:
+            return value
+        if self.may_be_carried(name):
+            raise CannotRoll(f"{name} may have no value")
+        self.builder.check(value.is_set, UnboundLocalError, "a variable is read before it has a value")
+        return value.value
+
+    def may_be_carried(self, name: str) -> bool:
+        """Whether a variable that this turn has not set may have a value from an earlier one."""
+        raise NotImplementedError
+
+    def loop(self, node: ast.For | ast.While) -> Any:
+        raise NotImplementedError
+
+    def jump(self, word: str) -> None:
+        raise NotImplementedError
 
     def _live(self, names: Names) -> list[Any]:
         """The values of these variables, and of all those of the callers."""
@@ -144,7 +149,7 @@ class Reader(Evaluator):
             case ast.For() | ast.While():
                 self.loop(node)
             case ast.Break() | ast.Continue():
-                self._jump("break" if isinstance(node, ast.Break) else "continue")
+                self.jump("break" if isinstance(node, ast.Break) else "continue")
                 return False
             case _:
                 raise CannotRoll(
@@ -215,15 +220,27 @@ class Reader(Evaluator):
         frame.values = first
         a, b = (it or {} for it in ends)
         changed = [name for name in names if a[name] is not b[name]]
-        is_partial = {name for name in changed if any(it[name] in (UNSET, _PARTLY) for it in (a, b))}
-        slots = [self._slot(name, a[name], b[name], made, live) for name in changed if name not in is_partial]
-        for block, end in ((made.body, a), (made.otherwise, b)):
+        pairs = {name: (as_maybe(name, a[name]), as_maybe(name, b[name])) for name in changed}
+        values = {name: [it.value for it in pair if it.is_set is not FALSE] for name, pair in pairs.items()}
+        slots = [self._slot(name, it[0], it[-1], made, live) for name, it in values.items()]
+        flags = {
+            name: builder.variable(FALSE)
+            for name, pair in pairs.items()
+            if any(it.is_set is not TRUE for it in pair)
+        }
+        for side, (block, end) in enumerate(((made.body, a), (made.otherwise, b))):
             with builder.nested(block):
-                frame.values = end
-                self.merger.move([(it, end[it.name]) for it in slots], self._live(live))
+                frame.values, own = end, {name: pair[side] for name, pair in pairs.items()}
+                self.merger.move(
+                    [(it, own[it.name].value) for it in slots if own[it.name].is_set is not FALSE],
+                    self._live(live),
+                )
+                block += (Set(flag, own[name].is_set, False) for name, flag in flags.items())
         builder.emit(made)
-        frame.values = first | {name: a[name] for name in names} | {it.name: it.value for it in slots}
-        frame.values |= dict.fromkeys(assigned(node) - live | is_partial, _PARTLY)
+        frame.values = first | {name: a[name] for name in names} | dict.fromkeys(assigned(node) - live, LOST)
+        frame.values |= {
+            it.name: Maybe(it.value, flags[it.name]) if it.name in flags else it.value for it in slots
+        }
         return True
 
     def _slot(self, name: str, a: Any, b: Any, made: If, live: Names) -> Slot:
@@ -265,175 +282,3 @@ class Reader(Evaluator):
                 self.merger.move([(slot, value)], ())
         builder.emit(made)
         return slot.value
-
-    # ---- Loops ----
-
-    def loop(self, node: ast.For | ast.While) -> Turns | None:
-        builder, frame = self.builder, self.frames[-1]
-        is_outermost, items = not self._loops, None
-        if node.orelse:
-            raise CannotRoll("a loop has an else")
-        if isinstance(node, ast.For):
-            iterable = self.evaluate(node.iter)
-            if type(iterable) in (tuple, ShortList) and not is_outermost:
-                self._unrolled(node, builder.named(iterable))
-                return None
-            items = calls.items_of(builder, iterable)
-        has_turns = items is None or builder.prover.proves(items.size - 1)
-        if is_outermost and items and items.size.is_on_host and not builder.prover.decide(items.size - 1):
-            raise CannotRoll("it has no turns")
-        self._count += 1
-        loop, own = Loop(builder.counter(items.size if items else None), []), self.rebound(node)
-        live = frame.liveness.at_head[node], frame.liveness.after[node]
-        turns = Turns(node, self._count, builder.block, loop, own, own & live[0], own & live[1])
-        turns.entered = self._enter(turns, has_turns, is_outermost)
-        builder.forget_memory()
-        self._loops.append(turns)
-        with builder.nested(loop.body):
-            if items:
-                self._assign(node.target, items.item(loop.counter))  # type: ignore[union-attr]
-            if (items or self._while(node.test)) and self._block(node.body):  # type: ignore[union-attr]
-                self._leave(turns, "continue")
-        self._loops.pop()
-        builder.emit(loop)
-        builder.forget_memory()
-        turns.unsure |= set() if has_turns else own
-        unset = {name for name in own if name not in turns.entered and name in turns.unsure}
-        frame.values |= dict.fromkeys(own, _PARTLY) | {
-            name: it.value for name, it in turns.slots.items() if name not in unset
-        }
-        return turns
-
-    def rebound(self, node: ast.For | ast.While) -> Names:
-        """The variables that a loop sets. `+=` on an array changes the array, and leaves its variable."""
-        updated = {it.target for it in within([node]) if isinstance(it, ast.AugAssign)}
-        names = assigned(*(it for it in within([node]) if isinstance(it, ast.Name) and it not in updated))
-        values = {name: self.variable(name) for name in sorted(assigned(node) - names)}
-        return names.union(name for name, it in values.items() if not (isinstance(it, Value) and it.memory))
-
-    def _unrolled(self, node: ast.For, items: Sequence[Any]) -> None:
-        self._loops.append(None)
-        for item in items:
-            self._assign(node.target, item)
-            self._block(node.body)
-        self._loops.pop()
-
-    def _while(self, test: ast.expr) -> bool:
-        """Leave the loop unless `test` holds. Returns whether it can."""
-        if isinstance(test, ast.BoolOp) and isinstance(test.op, ast.And):
-            return all(map(self._while, test.values))
-        truth = self.truth(test)
-        if truth is not TRUE:
-            with self.builder.nested(block := list[Statement]()):
-                self._jump("break")
-            self.builder.emit(If(negated(truth), block))
-            self.builder.prover.facts += facts_of(truth)
-        return truth is not FALSE
-
-    def _enter(self, turns: Turns, has_turns: bool, is_outermost: bool) -> set[str]:
-        """Move the variables that a loop carries into slots. Returns their names."""
-        frame, merger, builder = self.frames[-1], self.merger, self.builder
-        read_first = _read_first(turns.node) | (Names() if has_turns else turns.at_exit)
-        kept = read_first | (turns.at_exit - _surely_set(turns.node))
-        firsts = {name: self.variable(name) for name in sorted(turns.at_head | turns.at_exit) if name in kept}
-        firsts = {name: it for name, it in firsts.items() if isinstance(it, Value) or is_number(it)}
-        frame.values |= firsts
-        live = self._live(frame.liveness.at_head[turns.node] | frame.liveness.after[turns.node])
-        swapped = {name: firsts[name] for name in self._hints.get(turns.key, ())}
-        slots, moves = merger.for_pointers(swapped) if swapped else [], list[tuple[Slot, Any]]()
-        for name, first in (it for it in firsts.items() if it[0] not in swapped):
-            if is_number(first):
-                slot = merger.for_number(name, self._hints.get((turns.key, name), type_of(first)))
-            else:
-                slot = (
-                    Slot(name, first)
-                    if merger.is_sole(first, live)
-                    else merger.for_array(name, first, lambda _: True)
-                )
-            slots.append(slot)
-            moves.append((slot, first))
-        merger.move(moves, live)
-        if is_outermost:  # a result that no turn has set is not handed back
-            builder.borrowed.clear()
-            self.flags = {name: builder.variable(FALSE) for name in sorted(turns.at_exit)}
-        turns.slots = {it.name: it for it in slots}
-        frame.values |= dict.fromkeys(turns.names, UNSET) | {it.name: it.value for it in slots}
-        return set(turns.slots)
-
-    def _jump(self, word: str) -> None:
-        if (turns := self._loops[-1]) is None:
-            raise CannotRoll(f"it has a {word} in a loop over a tuple")
-        self._leave(turns, word)
-        self.builder.emit(Jump(word))
-
-    def _leave(self, turns: Turns, word: str) -> None:
-        """Set the slots, at the end of a turn."""
-        frame, moves = self.frames[-1], list[tuple[Slot, Any]]()
-        names = turns.at_exit if word == "break" else turns.at_head
-        for name in sorted(names | {it.name for it in turns.slots.values() if it.is_pointer}):
-            value, slot = frame.values[name], turns.slots.get(name)
-            if value is UNSET or (
-                slot and isinstance(value, Value) and value.memory is slot.value.memory is not None
-            ):
-                turns.unsure |= {name} if word == "break" or isinstance(turns.node, ast.For) else set()
-            if value is _PARTLY:
-                raise CannotRoll(f"{name} may have no value")
-            if value is not UNSET:
-                moves.append((slot or self._late_slot(turns, name, value), value))
-                self._learn(turns, *moves[-1])
-        self._find_swaps(turns, moves)
-        live = (frame.liveness.after if word == "break" else frame.liveness.at_head)[turns.node]
-        self.merger.move(moves, self._live(live))
-
-    def _late_slot(self, turns: Turns, name: str, value: Any) -> Slot:
-        """For a variable that has no value before the loop."""
-        with self.builder.nested(turns.before):
-            if is_number(value):
-                turns.slots[name] = self.merger.for_number(
-                    name, self._hints.get((turns.key, name), type_of(value))
-                )
-            else:
-                turns.slots[name] = self.merger.for_array(
-                    name, value, lambda var: var.rank < turns.loop.counter.rank
-                )
-        return turns.slots[name]
-
-    def _learn(self, turns: Turns, slot: Slot, value: Any) -> None:
-        if is_number(value) and is_number(slot.value):
-            own, both = type_of(slot.value), joined(slot.name, type_of(slot.value), type_of(value))
-            if both[0] is not own[0] or both[1] != own[1]:
-                self._hints[turns.key, slot.name] = both
-                raise Again
-
-    def _find_swaps(self, turns: Turns, moves: list[tuple[Slot, Any]]) -> None:
-        """Variables that only take each other's arrays, or those of pointers to them, become pointers."""
-        arrays = {slot.name: (slot.value.reads, value) for slot, value in moves if slot.value.memory}
-        names = {
-            name
-            for name, (own, it) in arrays.items()
-            if isinstance(it, Value) and it.is_whole and it.reads != own
-        }
-        count = -1
-        while count != len(names):
-            count, held = len(names), frozenset[Any]().union(*(arrays[it][0] for it in names))
-            names = {it for it in names if {root for root in arrays[it][1].reads if not root.family} <= held}
-        if names and turns.key not in self._hints:
-            self._hints[turns.key] = sorted(names)
-            raise Again
-
-
-def _read_first(loop: ast.For | ast.While) -> Names:
-    """The variables that a turn may read before it sets them."""
-    return Liveness([loop]).at_head[loop]
-
-
-def _surely_set(loop: ast.For | ast.While) -> Names:
-    """The variables that a loop which has turns is sure to set, or whose values before it do not count."""
-    if isinstance(loop, ast.While):
-        return Names()
-    found = assigned(loop.target)
-    for statement in loop.body:
-        if any(isinstance(it, ast.Break | ast.Continue) for it in within([statement])):
-            break
-        found |= assigned(statement) if isinstance(statement, ast.Assign) else Names()
-    return found

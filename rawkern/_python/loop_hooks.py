@@ -18,11 +18,11 @@ from types import CodeType
 from typing import Any
 
 from rawkern._python.liveness import assigned
-from rawkern._python.source import COMPREHENSIONS, SCOPES, Definition, within
+from rawkern._python.source import COMPREHENSIONS, SCOPES, Definition, parsed_at, within
 
 _MARK = "\0rawkern hook {}"  # a constant that an object takes the place of
 _MADE = "_rawkern_made"
-_SEE_THE_FRAME = {"locals", "vars", "eval", "exec", "dir"}
+SEE_THE_FRAME = {"locals", "vars", "eval", "exec", "dir"}  # a function that uses these is left as it is
 
 
 class Site:
@@ -35,8 +35,6 @@ def with_hooks(
     definition: Definition, site_of: Callable[[Any], Site], callee: Callable[[Any], Any]
 ) -> CodeType:
     """`site_of(loop)` makes each loop's site. `callee(function)` gives what a call calls in its place."""
-    if not _SEE_THE_FRAME.isdisjoint(definition.code.co_names):
-        return definition.code
     node, hooks = copy.deepcopy(definition.node), _Hooks(callee)
     for own, copied in zip(within(definition.node.body), within(node.body), strict=True):
         if isinstance(own, ast.For | ast.While):
@@ -62,7 +60,7 @@ class _Hooks(ast.NodeTransformer):
             return node
         self.generic_visit(node)
         if isinstance(node, ast.Call):
-            wrapper = _parsed(f"{self._callee!r}.__call__(_)", node.func)[0].value
+            wrapper = parsed_at(f"{self._callee!r}.__call__(_)", node.func)[0].value
             wrapper.args, node.func = [node.func], wrapper
         return self._loop(node) if isinstance(node, ast.For | ast.While) else node
 
@@ -75,13 +73,6 @@ class _Hooks(ast.NodeTransformer):
             "else:",
         ]
         lines += [*(f" if {it!r} in {_MADE}: {it} = {_MADE}[{it!r}]" for it in names), f" {_MADE} = None"]
-        statements = _parsed("\n".join(lines), head)
-        statements[1].body, loop.body = [loop], [*_parsed(f"{site}.turn()", head), *loop.body]
+        statements = parsed_at("\n".join(lines), head)
+        statements[1].body, loop.body = [loop], [*parsed_at(f"{site}.turn()", head), *loop.body]
         return statements
-
-
-def _parsed(text: str, place: ast.AST) -> list[Any]:
-    statements = ast.parse(text).body
-    for made in (it for statement in statements for it in ast.walk(statement)):
-        ast.copy_location(made, place)
-    return statements

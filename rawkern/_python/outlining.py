@@ -6,7 +6,7 @@ from types import CodeType
 from typing import Any, NamedTuple
 
 from rawkern._python.liveness import Liveness, Names, assigned
-from rawkern._python.source import SCOPES, Definition, within
+from rawkern._python.source import SCOPES, Definition, parsed_at, within
 
 _NOT_OUTLINED = (
     *SCOPES,
@@ -45,10 +45,8 @@ def outlined(owner: Definition, loop: ast.For | ast.While, liveness: Liveness) -
     if not changing.issubset(code.co_varnames) or not changing.isdisjoint(code.co_cellvars):
         return None
     later = sorted(changing & liveness.at_head[loop])
-    result: Any = ast.parse(f"return {{{', '.join(f'{it!r}: {it}' for it in later)}}}").body[0]
-    for node in ast.walk(result):
-        ast.copy_location(node, loop.iter)
-    body = [*copy.deepcopy(loop.body), result]
+    result = parsed_at(f"return {{{', '.join(f'{it!r}: {it}' for it in later)}}}", loop.iter)
+    body = [*copy.deepcopy(loop.body), *result]
     own = {*code.co_varnames, *code.co_cellvars, *code.co_freevars}
     parameters = tuple(sorted(Liveness(body).at_start & own))
     function: Any = ast.copy_location(

@@ -43,6 +43,14 @@ def within(nodes: list[Any], skipped: tuple[type, ...] = SCOPES) -> Iterator[ast
             yield from within(list(ast.iter_child_nodes(node)), skipped)
 
 
+def parsed_at(text: str, place: ast.AST) -> list[Any]:
+    """New statements, which a traceback shows at the line of another node."""
+    statements = ast.parse(text).body
+    for made in (it for statement in statements for it in ast.walk(statement)):
+        ast.copy_location(made, place)
+    return statements
+
+
 def _inner(code: CodeType) -> CodeType:
     return [it for it in code.co_consts if isinstance(it, CodeType)][-1]
 

@@ -160,6 +160,10 @@ class Gpu:
             address, source.ctypes.data, source.nbytes, runtime.memcpyHostToDevice, stream.ptr
         )
 
+    def store_now(self, address: int, source: np.ndarray) -> None:
+        self.upload(address, source, stream := cupy.cuda.Stream(non_blocking=True))
+        stream.synchronize()
+
     def download(self, target: np.ndarray, address: int, stream: Any) -> None:
         runtime.memcpyAsync(
             target.ctypes.data, address, target.nbytes, runtime.memcpyDeviceToHost, stream.ptr

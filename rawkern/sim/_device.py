@@ -170,6 +170,9 @@ class Simulator:
         place = functools.partial(_host_pointer, address, held.nbytes, self.index)
         stream.queue.submit(lambda: ctypes.memmove(place(), held.ctypes.data, held.nbytes), self.index)
 
+    def store_now(self, address: int, source: np.ndarray) -> None:
+        ctypes.memmove(_host_pointer(address, source.nbytes, self.index), source.ctypes.data, source.nbytes)
+
     def download(self, target: np.ndarray, address: int, stream: Any) -> None:
         place = functools.partial(_host_pointer, address, target.nbytes, self.index)
         stream.queue.submit(lambda: ctypes.memmove(target.ctypes.data, place(), target.nbytes), self.index)

@@ -137,6 +137,25 @@ def alternates(u):
     return value + u
 
 
+def first_above(row, limit):
+    for j, x in enumerate(row):
+        if x > limit:
+            return j
+    return -1
+
+
+def returns_early(a, u):
+    for i in range(12):
+        for j in range(i):
+            if a[i, j] > 2:
+                return u * i + j
+            if a[i, j] < -1:
+                break
+        else:
+            u[i] = first_above(a[i], u[i])
+    return u
+
+
 def scatters(u, keys):
     for k in range(10):
         u[keys[k : k + 5]] += k
@@ -156,6 +175,7 @@ PROGRAMS = {
     joins: (A,),
     waves: (U, V),
     alternates: (U,),
+    returns_early: (A, U),
     scatters: (U, KEYS),
 }
 
@@ -197,6 +217,24 @@ def test_arithmetic_has_numpys_types(dtype):
             u[:i] += u[i]
 
     as_numpy_does(function, sample(9, np.uint8).astype(dtype) * (np.dtype(dtype).kind in "iu"), 1)
+
+
+@pytest.mark.parametrize("scale", [0.1, 9])
+def test_a_loop_may_return_or_run_to_its_end(scale):
+    assert as_numpy_does(returns_early, A * scale, U).count("loop_program") == 1
+
+
+def test_a_variable_that_only_some_turns_set():
+    def function(u, limit):
+        for i in range(len(u)):
+            if u[i] > limit:
+                last, scaled = i, u * u[i]
+        return scaled + last
+
+    fused = rk.fuse(function)
+    assert "loop_program" in as_numpy_does(function, U, 1.0, fused=fused)
+    with pytest.raises(UnboundLocalError):
+        fused(rk.asarray(U), 9.0)
 
 
 def test_a_new_count_compiles_nothing():
@@ -356,10 +394,19 @@ def test_a_rolled_loop_can_be_captured():
     assert_same(rk.capture(rk.fuse(relax), u, v, 5)(), relax(U.copy(), V.copy(), 5))
 
 
-@pytest.mark.gpu
-@pytest.mark.parametrize("size", [40, 10**6, 2**23])
-def test_ctrl_c_ends_a_long_loop(backend, size):
-    fused, u, v = rk.fuse(relax), rk.ones(size), rk.ones(size)
+def relax_while(u, v, steps):
+    while steps > 0:
+        v[1:-1] = 0.5 * (u[2:] + u[:-2])
+        u, v, steps = v, u, steps - 1
+    return u
+
+
+@pytest.mark.parametrize(
+    ("function", "size"),
+    [(relax_while, 4), *(pytest.param(relax, it, marks=pytest.mark.gpu) for it in (40, 10**6, 2**25))],
+)
+def test_ctrl_c_ends_a_long_loop(backend, function, size):
+    fused, u, v = rk.fuse(function), rk.ones(size), rk.ones(size)
     fused(u, v, 2)
     earlier = signal.signal(signal.SIGALRM, signal.default_int_handler)
     signal.setitimer(signal.ITIMER_REAL, 0.2)

@@ -19,8 +19,9 @@ from rawkern._graph.trace import GraphTrace, NeedsMemory, open_trace, tracing
 from rawkern._loops.expressions import interval
 from rawkern._loops.host import GLOBALS, LOCALS, Changes, Table
 from rawkern._loops.program import LoopSource, Reading, read_loop
+from rawkern._python.exits import with_plain_exits
 from rawkern._python.liveness import Liveness, loaded
-from rawkern._python.loop_hooks import Site, with_hooks
+from rawkern._python.loop_hooks import SEE_THE_FRAME, Site, with_hooks
 from rawkern._python.outlining import Outline, outlined
 from rawkern._python.source import Definition, definition_of, within
 from rawkern._runtime import ordering
@@ -58,7 +59,9 @@ def _with_hooks(function: FunctionType) -> CodeType:
     is_users = is_user_file(code.co_filename) or module.startswith("rawkern._compare.workloads")
     is_users &= module.partition(".")[0] not in sys.stdlib_module_names
     definition = definition_of(code) if is_users and not code.co_flags & _SUSPENDS else None
-    return _hooked_code(definition) if definition else code
+    if definition is None or not SEE_THE_FRAME.isdisjoint(code.co_names):
+        return code
+    return _hooked_code(with_plain_exits(definition))
 
 
 def _hooked_code(definition: Definition) -> CodeType:

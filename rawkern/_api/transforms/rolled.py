@@ -2,7 +2,7 @@
 
 import dataclasses
 import math
-import time
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
@@ -88,7 +88,11 @@ class Rolled:
             made = {it: allocate(self._shape(it, table), it.dtype) for it in self._made}
             size = interval(program.scratch_bytes, table)[1]
             arrays = [made.get(it, control) if it.slot == MADE else table[it.slot] for it in program.memories]  # type: ignore[index]
-            words = [it if isinstance(it, int) else to_word(table[it.data], it.dtype) for it in program.words]
+            often = 63 if device.simulated else -1  # a mask for how often to poll, as the simulator is slow
+            words = [
+                it & often if isinstance(it, int) else to_word(table[it.data], it.dtype)
+                for it in program.words
+            ]
             self._run(*arrays, control, allocate((size,), UINT8) if size else control, words)
             if not state.capturing and self.is_long(table):
                 _watch(state, control)
@@ -112,20 +116,17 @@ def _told(result: Result, words: Any, table: Table) -> Any:
 
 
 def _watch(state: ordering.StreamState, control: Array) -> None:
-    """Wait for the stream in a way that a signal can end. The kernel is then told to stop."""
-    device = state.device
-    if device.simulated:
-        return
-    done, start = device.event_type(), time.perf_counter()
+    """Wait for the stream on another thread, so that a signal can end the wait, and then the kernel."""
+    device, done = state.device, state.device.event_type()
     done.record(state.stream)
-    try:
-        while not done.done:
-            time.sleep(
-                min((time.perf_counter() - start) / 100, 0.01) if time.perf_counter() - start > 0.01 else 0
-            )
-    except BaseException:
-        other = device.stream_type(non_blocking=True)
-        device.upload(control._address + 8 * STOP, np.array([-1], INT64), other)
-        other.synchronize()
-        done.synchronize()
-        raise
+
+    def wait() -> None:
+        with device.activate():
+            done.synchronize()
+
+    with ThreadPoolExecutor(1) as other:
+        try:
+            other.submit(wait).result()
+        except BaseException:
+            device.store_now(control._address + 8 * STOP, np.array([-1], INT64))
+            raise
