@@ -214,6 +214,10 @@ def _summary(rows: dict[Any, Row], names: list[str], backend: str, peers: list[s
     for name in (it for it in right if rows[it, backend]["chaotic"]):
         yield f"  of {name}'s results and arguments, NumPy cannot repeat {rows[name, backend]['chaotic']}"
     yield f"  first call: median {statistics.median(firsts):.1f} s, longest {max(firsts):.1f} s"
+    if backend == "cuda" and "unfused" in peers:  # of the unfused calls that ran to their end
+        peaks = {it: [rows[it, way].get("bytes", 0) for way in (backend, "unfused")] for it in right}
+        more = (f"{it} {a - b:,}" for it, (a, b) in peaks.items() if a > b and "first" in rows[it, "unfused"])
+        yield f"  bytes at the peak, beyond those of the unfused call: {', '.join(more) or 'none'}"
     for peer in peers:
         timed = [it for it in right if "seconds" in rows[it, peer] and "seconds" in rows[it, backend]]
         ratios = {it: rows[it, peer]["seconds"] / rows[it, backend]["seconds"] for it in timed}

@@ -64,7 +64,9 @@ def test_the_readme_charts_figures_of_the_benchmarks_page(tmp_path):
         for folder in (tmp_path, root / "docs")
     )
     assert drawn == stored and "against torch.compile" in drawn
-    measured = (root / "docs" / "benchmarks.md").read_text("utf-8").replace("*", "")
+    measured = "".join((root / "docs" / it).read_text("utf-8") for it in ("benchmarks.md", "fft.md")).replace(
+        "*", ""
+    )
     for label, ratios in chart.read_rows((root / "README.md").read_text("utf-8")):
         for pair in zip(*ratios.values(), strict=True):
             cells = " | ".join(f"{it:.2f}" if it < 10 else f"{it:.0f}" for it in pair)
