@@ -10,7 +10,7 @@ from dataclasses import replace
 from typing import Any
 
 from rawkern._core.device import DeviceInfo
-from rawkern._core.dtypes import FLOAT64, INT64, UINT8, as_dtype
+from rawkern._core.dtypes import INT64, UINT8, as_dtype
 from rawkern._core.plan import View
 from rawkern._core.spec import ArraySpec, array_spec
 from rawkern._graph.graph import ArrayGraph, Node
@@ -20,7 +20,7 @@ from rawkern._loops.host import CannotRoll, Changes
 from rawkern._loops.launches import add_launch, scheduled
 from rawkern._loops.printer import Printer
 from rawkern._loops.statements import Check, Memory, holds
-from rawkern._loops.values import Builder, Value, number, whole
+from rawkern._loops.values import WEAK, Builder, Value, number, whole
 from rawkern._ops.elementwise import FILL
 from rawkern._ops.index import CONCATENATE, SHIFT, STACK
 from rawkern._ops.op import Call, Op
@@ -39,6 +39,28 @@ class _Recipe:
         taken = dict.fromkeys(it for at in own for it in graph.nodes[at].operands if it not in own)
         given = [it for it in taken if graph.nodes[it].call or not self._is_constant(graph.nodes[it])]
         self.operands = sorted(given, key=lambda it: graph.nodes[it].kind in (int, float))  # arrays go first
+        self.words = {
+            it: self._kind_of_word(it) for it in self.operands if graph.nodes[it].kind in (int, float)
+        }
+
+    def _kind_of_word(self, index: int) -> type:
+        """A Python int may have any size. So it is passed as a float, unless it is a shift."""
+        nodes, kinds = self._graph.nodes, set[type]()
+        for user in (nodes[it] for it in self._own if index in nodes[it].operands):
+            assert user.call
+            arrays = {it.dtype.kind for at in user.operands if isinstance(it := nodes[at].kind, ArraySpec)}
+            is_float = user.spec.dtype.kind == "f" or (user.spec.dtype.kind == "b" and arrays == {"f"})
+            if nodes[index].kind is int and user.call.op is SHIFT:
+                kinds.add(int)
+            else:
+                kinds.add(
+                    float
+                    if nodes[index].kind is float or (is_float and user.call.op.name != "ldexp")
+                    else object
+                )
+        if kinds not in ({int}, {float}):
+            raise CannotRoll("an int must be exact")
+        return kinds.pop()
 
     def _is_constant(self, node: Node) -> bool:
         return not isinstance(node.kind, ArraySpec) and (
@@ -51,10 +73,10 @@ class _Recipe:
         views = [*views, plan.allocate(spec.shape, spec.dtype, spec.strides)]
         arrays = [_array(view, slot) for slot, view in enumerate(views)]
         values: dict[int, Any] = dict(zip(self.operands, arrays[:-1], strict=False))
-        for word, index in enumerate(self.operands[len(views) - 1 :]):
-            param = Param(INT64 if nodes[index].kind is int else FLOAT64, word)
+        for word, (index, kind) in enumerate(self.words.items()):
+            param = Param(WEAK[kind], word)
             param.is_on_host = False  # its value is not known when planning
-            values[index] = number(nodes[index].kind, param)  # type: ignore[arg-type]
+            values[index] = number(kind, param)
         for index in self._own:
             operands = [
                 values.get(it, self._graph.constants.get(nodes[it].position)) for it in nodes[index].operands
@@ -113,7 +135,10 @@ def _value(builder: Builder, node: Node, operands: list[Any]) -> Value:
 
 
 JOINED = Op(
-    "joined", lambda plan, *rest: rest[-1].plan(plan, rest[:-1]), jumps_with=tuple(range(MAX_OPERANDS))
+    "joined",
+    lambda plan, *rest: rest[-1].plan(plan, rest[:-1]),
+    jumps_with=tuple(range(MAX_OPERANDS)),
+    words=lambda recipe: recipe.words.values(),
 )
 
 
@@ -176,6 +201,13 @@ def _gathered(
 
 
 def _fused(graph: ArrayGraph, own: list[int], device: DeviceInfo) -> Node | None:
+    try:
+        return _as_one(graph, own, device)
+    except CannotRoll:
+        return None
+
+
+def _as_one(graph: ArrayGraph, own: list[int], device: DeviceInfo) -> Node | None:
     recipe, node = _Recipe(graph, own), graph.nodes[own[-1]]
     assert node.call
     if len(recipe.operands) > MAX_OPERANDS or len({graph.nodes[it].call.options for it in own}) > 1:  # type: ignore[union-attr]
@@ -186,11 +218,8 @@ def _fused(graph: ArrayGraph, own: list[int], device: DeviceInfo) -> Node | None
         for it in kinds
         if it not in (int, float)
     ]
-    try:
-        trial = PlanBuilder(device, node.call.options, specs)
-        recipe.plan(trial, trial.operands)
-    except CannotRoll:
-        return None
+    trial = PlanBuilder(device, node.call.options, specs)
+    recipe.plan(trial, trial.operands)
     return node._replace(
         call=Call(JOINED, (recipe,), node.call.options, (node.spec,)), operands=tuple(recipe.operands)
     )

@@ -133,9 +133,9 @@ class Lowering(Formulas):
         planned, returns_tuple = op.plan(trial, settings)
         results = tuple(self.slot(view.spec) for view in planned)
         self.stages.append(Call(self.line, self.options, op, views, settings, len(self.scalars), results))
-        for word in operands[len(views) :]:
-            is_float = isinstance(word, Weak) and word.kind is float
-            self.scalars.append((host_value(word), dtypes.FLOAT64 if is_float else dtypes.INT64))
+        words = operands[len(views) :]
+        for word, kind in zip(words, op.words(*settings) if op.words else [int] * len(words), strict=True):
+            self.scalars.append((host_value(word), dtypes.FLOAT64 if kind is float else dtypes.INT64))
         found = tuple(map(self.tracer, results))
         return found if returns_tuple else found[0]
 

@@ -126,7 +126,9 @@ def is_scalar(x: Array) -> bool:
     """Whether a fused function holds `x` where NumPy has a scalar, which `+=` rebinds and never changes."""
     if type(x) is Tracer:
         entry = x._trace.record[x._node]
-        return not x.shape and type(entry) is tuple and entry[0].op is not FILL and not _shows_element(entry)
+        if x.shape or type(entry) is not tuple or entry[0].op is FILL or _shows_element(entry):
+            return False
+        return x._trace.maker(x) is not None  # or else it is a view of an argument
     trace = open_trace.get()
     return trace is not None and id(x) in trace.scalars
 

@@ -59,7 +59,7 @@ def items_of(builder: Builder, iterable: Any) -> Items:
         return iterable
     if not isinstance(iterable, Value) or not as_array(iterable).shape:
         raise CannotRoll("it runs over something other than a range or an array")
-    x = builder.named(iterable)
+    builder.held.append(x := builder.named(iterable))
     return Items(x.shape[0], lambda turn: indexing.getitem(builder, x, number(int, turn)))
 
 
@@ -102,7 +102,7 @@ def _extreme(builder: Builder, name: str, operands: list[Any]) -> Any:
     if not others or not all(map(is_number, (best, *others))):
         raise CannotRoll(f"it calls Python's {name} on an array")
     for other in others:
-        kind, is_on_device = joined(f"the result of {name}", type_of(best), type_of(other))
+        kind, is_on_device, _ = both = joined(f"the result of {name}", type_of(best), type_of(other))
         a, b = (as_type(builder, f"the result of {name}", builder.named(it), kind) for it in (best, other))
         if kind is int:
             bound = builder.prover.most if name == "max" else builder.prover.least
@@ -113,7 +113,7 @@ def _extreme(builder: Builder, name: str, operands: list[Any]) -> Any:
             truth = as_value(operate(builder, "gt" if name == "max" else "lt", other, best))
             parts = (select(builder.element(truth)[0], *it) for it in zip(b.at(()), a.at(()), strict=True))
             best = builder.computed(kind, (), lambda _, parts=tuple(parts): parts, truth, a, b)  # type: ignore[misc]
-        best = replace(best, is_on_device=is_on_device) if isinstance(best, Value) else best
+        best = replace(best, is_on_device=is_on_device, mixed=both.mixed) if isinstance(best, Value) else best
     return best
 
 
@@ -231,12 +231,10 @@ def call(builder: Builder, function: Any, args: list[Any], keywords: dict[str, A
     )
     if name not in FUNCTIONS or (is_numpys and (name in CREATING or is_on_host)):
         raise CannotRoll(f"it calls {own or 'an object'}{' on the host' * (name in FUNCTIONS)}")
-    out, result = keywords.pop("out", None), FUNCTIONS[name]
-    return (
-        result(builder, *args, **keywords)
-        if out is None
-        else _into(builder, out, result(builder, *args, **keywords))
-    )
+    out = keywords.pop("out", None)
+    result = FUNCTIONS[name](builder, *args, **keywords)
+    builder.makes_0d |= name.removesuffix("_like") in (*CREATING, "where", "copy") and is_number(result)
+    return result if out is None else _into(builder, out, result)
 
 
 def _into(builder: Builder, out: Any, result: Value) -> Value:

@@ -1,5 +1,7 @@
 """Broadcasting, promotion and conversion, as NumPy does them."""
 
+import itertools
+import operator
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import replace
 from typing import Any
@@ -12,11 +14,13 @@ from rawkern._loops import python_numbers
 from rawkern._loops.expressions import ONE, ZERO, Expr, at_least_zero, both, constant, equal
 from rawkern._loops.formulas import Parts, Typed, applied, cast, result_dtype
 from rawkern._loops.host import CannotRoll
-from rawkern._loops.values import Builder, Indices, Kind, Value, as_value, number
+from rawkern._loops.values import WEAK, Builder, Indices, Kind, Mixed, Value, as_value, number
 from rawkern._ops.elementwise import UFUNCS, WHERE
 from rawkern._ops.op import Op
 from rawkern._scalar.powers import power_shortcut
 from rawkern._scalar.tracer import COMPARISON_OPERATORS, UFUNC_OF_OPERATOR
+
+_TWO_TYPES = "a number has either of two types, and the result depends on which"
 
 
 def as_array(operand: Any) -> Value:
@@ -36,7 +40,7 @@ def match_extents(builder: Builder, a: Expr, b: Expr) -> None:
     if not builder.prover.same(a, b):
         if all(it.count for it in (a - b).free):
             raise CannotRoll("two shapes are not known to match")
-        builder.check(equal(a, b), ValueError, "the lengths of two operands differ by {}", a - b)
+        builder.check(equal(a, b), CannotRoll, "the lengths of two operands differ")
 
 
 def joint_shape(builder: Builder, shapes: Sequence[Indices]) -> Indices:
@@ -72,6 +76,7 @@ def converted(builder: Builder, operand: Any, dtype: DType) -> Value:
     value = as_value(operand)
     if value.dtype.kind == "c" and dtype.kind not in "cb":
         raise CannotRoll("it drops an imaginary part")
+    _check_unrounded(value, dtype)
     if value.kind is float and dtype.kind in "iu":
         value = as_value(python_numbers.to_python(builder, int, value))
     if value.kind is int and dtype.kind in "iu" and dtype != INT64:
@@ -81,7 +86,7 @@ def converted(builder: Builder, operand: Any, dtype: DType) -> Value:
             truth = both(*map(at_least_zero, margins))
             builder.check(truth, OverflowError, f"Python integer {{}} out of bounds for {dtype}", own)
     if value.dtype == dtype:
-        return replace(value, kind=dtype, slot=None)
+        return replace(value, kind=dtype, slot=None, mixed=None)
     source, at = value.dtype, value.at
     return builder.computed(
         dtype, value.shape, lambda index: cast(at(index), source, dtype), value, mask=value.mask
@@ -103,18 +108,45 @@ def mapped(
     return builder.computed(dtype, shape, at, *values, mask=masks[0] if masks else None)
 
 
-def apply(builder: Builder, op: Op, operands: Sequence[Any], *settings: Hashable) -> Value:
+def _check_unrounded(value: Value, dtype: DType) -> None:
+    if value.is_rounded and dtype not in (value.dtype, BOOL):
+        raise CannotRoll(_TWO_TYPES)
+
+
+def _typings(operands: Sequence[Any]) -> list[tuple[Kind, ...]]:
+    """The kinds of some operands: first in the kernel, and then on each other path of the plain loop."""
+    each = (
+        [it.kind, *(it.mixed.kinds if it.mixed else ())] if isinstance(it, Value) else [_kind_of(it)]
+        for it in operands
+    )
+    return list(itertools.product(*each))
+
+
+def _is_python(kinds: Sequence[Kind]) -> bool:
+    return all(isinstance(it, type) for it in kinds)
+
+
+def _signature(op: Op, given: Sequence[Kind]) -> list[DType]:
+    kinds = list(map(promotable, given))
+    if op.name.startswith("logical_"):
+        return [BOOL] * len(kinds)
+    if UFUNCS.get(op.name) is not op:
+        return [BOOL] * (op is WHERE) + [dtypes.result_type(*kinds[op is WHERE :])] * len(kinds)
+    wanted = list(dtypes.ufunc_signature(getattr(np, op.name), kinds))
+    is_exact = op.name in COMPARISON_OPERATORS.values() and wanted[0].kind in "iu"
+    return [INT64] * 2 if is_exact else wanted  # as a Python int is compared exactly
+
+
+def apply(
+    builder: Builder, op: Op, operands: Sequence[Any], *settings: Hashable, is_operator: bool = False
+) -> Value:
     """An elementwise op. A Python number that varies first takes the type that NumPy would give it."""
     given = [it for it in operands if it is not None]
-    kinds = [promotable(it.kind if isinstance(it, Value) else _kind_of(it)) for it in given]
-    if op.name.startswith("logical_"):
-        wanted = [BOOL] * len(kinds)
-    elif UFUNCS.get(op.name) is op:
-        wanted = list(dtypes.ufunc_signature(getattr(np, op.name), kinds))
-        if op.name in COMPARISON_OPERATORS.values() and wanted[0].kind in "iu":
-            wanted = [INT64] * 2  # as a Python int is compared exactly
-    else:
-        wanted = [BOOL] * (op is WHERE) + [dtypes.result_type(*kinds[op is WHERE :])] * len(kinds)
+    kinds, *others = _typings(given)
+    wanted = _signature(op, kinds)
+    for other in (_signature(op, it) for it in others if not (is_operator and _is_python(it))):
+        if other != wanted and not (op.name in COMPARISON_OPERATORS.values() and other[0].kind in "ib"):
+            raise CannotRoll(_TWO_TYPES)
     has_arrays, types = any(isinstance(it, Value) for it in given), iter(wanted)
     typed, values = list[Typed](), list[Value]()
     for at, operand in enumerate(operands):
@@ -130,7 +162,8 @@ def apply(builder: Builder, op: Op, operands: Sequence[Any], *settings: Hashable
                 "integers to the negative power {} are not allowed",
                 exponent,
             )
-        is_ready = isinstance(operand, Value) and not operand.is_weak
+        if is_ready := isinstance(operand, Value) and not operand.is_weak:
+            _check_unrounded(operand, dtype)
         values.append(operand if is_ready else converted(builder, operand, dtype))
         typed.append(values[-1].dtype)
     dtype = result_dtype(op, typed, settings)
@@ -144,11 +177,26 @@ def ufunc(builder: Builder, name: str, *operands: Any) -> Value:
 def operate(builder: Builder, name: str, *operands: Any) -> Any:
     """The operator whose method has this name."""
     if all(map(python_numbers.is_python_number, operands)):
-        return python_numbers.operate(builder, name, *operands)
-    is_power = name == "pow" and not python_numbers.is_python_number(operands[0])
-    if is_power and (shortcut := power_shortcut(as_value(operands[0]).dtype, operands[1])):
-        return ufunc(builder, shortcut, operands[0])
-    return ufunc(builder, UFUNC_OF_OPERATOR[name], *operands)
+        result = python_numbers.operate(builder, name, *operands)
+    else:
+        is_power = name == "pow" and not python_numbers.is_python_number(operands[0])
+        shortcut = is_power and power_shortcut(as_value(operands[0]).dtype, operands[1])
+        op = UFUNCS[shortcut or UFUNC_OF_OPERATOR[name]]
+        result = apply(builder, op, operands[: 1 if shortcut else None], None, is_operator=True)
+    mixed = [it.mixed for it in operands if isinstance(it, Value) and it.mixed]
+    paths = [it for it in _typings(operands) if _is_python(it)] if mixed else []
+    function = getattr(operator, f"__{name}__")
+    kinds = frozenset(type(function(*[kind(1) for kind in it])) for it in paths)  # type: ignore[operator]
+    if not any(it is not result.kind for it in kinds):
+        return result
+    # On those paths Python does the arithmetic, in 64 bits or more. A narrow type will do only for a zero.
+    is_wide = result.dtype in WEAK.values() if result.dtype != BOOL else kinds == {bool}
+    are_zeros = not any(it.width for it in mixed)
+    if not (is_wide or (are_zeros and result.dtype.kind in "ifc")):
+        raise CannotRoll(_TWO_TYPES)
+    keeps_zero = name == "mul" or (name in ("add", "sub", "neg", "abs") and len(mixed) == len(operands))
+    keeps_zero |= name == "truediv" and bool(as_value(operands[0]).mixed)
+    return replace(result, mixed=Mixed(kinds, 0 if are_zeros and keeps_zero else 8))
 
 
 def _kind_of(constant: Any) -> Kind:

@@ -14,8 +14,9 @@ import numpy as np
 from rawkern._loops import calls, elementwise, functions, indexing, python_numbers, reductions
 from rawkern._loops.expressions import FALSE, TRUE, Expr, both, either, negated
 from rawkern._loops.host import CannotRoll
+from rawkern._loops.merges import joined, type_of
 from rawkern._loops.outside import MISSING, Identity, Opaque, Outside
-from rawkern._loops.values import Builder, ShortList, Value, as_value
+from rawkern._loops.values import Builder, ShortList, Value, as_value, number
 from rawkern._python.guards import Wrapper, cell_value
 from rawkern._python.liveness import Liveness
 
@@ -184,11 +185,17 @@ class Evaluator:
             found = self.operate(op, left, right)
         if not ops[1:]:
             return found
-        return _as_bool(
-            self._then(
-                self._truth_of(found), True, lambda: self._truth_of(self._compare(right, ops[1:], nodes[1:]))
-            )
-        )
+        types = [type_of(found)]
+
+        def rest() -> Expr:
+            types.append(type_of(later := self._compare(right, ops[1:], nodes[1:])))
+            return self._truth_of(later)
+
+        truth = self._then(self._truth_of(found), True, rest)
+        kind, is_on_device, _ = each = joined("a comparison", types[0], types[-1])
+        if kind is bool:
+            return _as_bool(truth)
+        return number(kind, truth, is_on_device=is_on_device, mixed=each.mixed)
 
     def _attribute(self, owner: Any, name: str) -> Any:
         if isinstance(owner, Opaque):

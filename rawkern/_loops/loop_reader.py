@@ -2,7 +2,7 @@
 
 import ast
 from collections.abc import Hashable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from rawkern._loops import calls
@@ -36,6 +36,9 @@ class Turns:
     entered: set[str] = field(default_factory=set)  # those whose slots start with their values
     flags: dict[str, Var] = field(default_factory=dict)  # for the others, whether a turn has set them
     unsure: set[str] = field(default_factory=set)  # those that some turn may leave as they were
+    mixed: set[str] = field(
+        default_factory=set
+    )  # the numbers that a turn may set to another type than the slot's
 
 
 class LoopReader(Reader):
@@ -82,6 +85,8 @@ class LoopReader(Reader):
         turns.unsure |= set() if has_turns else own
         frame.values |= dict.fromkeys(own, LOST)
         for name, slot in turns.slots.items():
+            if slot.value.mixed and name not in turns.unsure | turns.mixed:
+                slot.value = replace(slot.value, mixed=None)  # only the first turn sees the other type
             if name in turns.entered or name not in turns.unsure:
                 frame.values[name] = slot.value
             elif name in were_unset:
@@ -97,6 +102,7 @@ class LoopReader(Reader):
 
     def _unrolled(self, node: ast.For, items: Sequence[Any]) -> None:
         self._loops.append(None)
+        self.builder.held += items
         for item in items:
             self._assign(node.target, item)
             self._block(node.body)
@@ -158,6 +164,7 @@ class LoopReader(Reader):
         for name in sorted(names | {it.name for it in turns.slots.values() if it.is_pointer}):
             (value, is_set), slot = as_maybe(name, frame.values[name]), turns.slots.get(name)
             is_same = slot and isinstance(value, Value) and value.memory is slot.value.memory is not None
+            is_same = is_same or (slot and slot.value.mixed and value is slot.value)
             if (is_same or is_set is not TRUE) and (word == "break" or isinstance(turns.node, ast.For)):
                 turns.unsure.add(name)
             if is_set is FALSE:
@@ -188,11 +195,17 @@ class LoopReader(Reader):
         return turns.slots[name]
 
     def _learn(self, turns: Turns, slot: Slot, value: Any) -> None:
-        if is_number(value) and is_number(slot.value):
-            own, both = type_of(slot.value), joined(slot.name, type_of(slot.value), type_of(value))
-            if both[0] is not own[0] or both[1] != own[1]:
-                self._hints[turns.key, slot.name] = both
-                raise Again
+        if not (is_number(value) and (own := slot.type)) or value is slot.value:
+            return
+        both = joined(slot.name, own, new := type_of(value))
+        if new.mixed or new.kind is not own.kind:
+            turns.mixed.add(slot.name)
+        if both.kind is not own.kind:  # the next reading learns what else the turns make of it
+            both = both._replace(paths=own.paths)
+        elif (both.is_on_device, both.mixed) == (own.is_on_device, own.mixed):
+            return
+        self._hints[turns.key, slot.name] = both
+        raise Again
 
     def _find_swaps(self, turns: Turns, moves: list[tuple[Slot, Any]]) -> None:
         """Variables that only take each other's arrays, or those of pointers to them, become pointers."""

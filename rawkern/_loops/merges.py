@@ -2,7 +2,9 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
+
+import numpy as np
 
 from rawkern._core import dtypes
 from rawkern._core.dtypes import part_of
@@ -12,28 +14,52 @@ from rawkern._loops.formulas import cast
 from rawkern._loops.host import CannotRoll
 from rawkern._loops.python_numbers import is_python_number
 from rawkern._loops.statements import Memory, Point, Set
-from rawkern._loops.values import WEAK, Builder, Kind, Value, as_value, number, whole
+from rawkern._loops.values import WEAK, Builder, Kind, Mixed, Value, as_value, number, whole
 
-NumberType = tuple[Kind, bool]  # a kind, and whether the number is on the device in the plain call
+
+class NumberType(NamedTuple):
+    kind: Kind
+    is_on_device: bool  # in the plain call
+    paths: Mixed  # those on which it is a Python number
+
+    @property
+    def mixed(self) -> Mixed | None:
+        return self.paths if any(it is not self.kind for it in self.paths.kinds) else None
 
 
 def is_number(value: Any) -> bool:
     return is_python_number(value) or (isinstance(value, Value) and not value.shape and not value.memory)
 
 
-def type_of(value: Any) -> NumberType:
-    return as_value(value).kind, as_value(value).is_on_device
+def type_of(operand: Any) -> NumberType:
+    value, own = as_value(operand), Mixed(frozenset(), 0)
+    if isinstance(value.kind, type):
+        own = Mixed(frozenset([value.kind]), 8 if type(operand) in (Value, complex) else _width(operand))
+    return NumberType(value.kind, value.is_on_device, _either(own, value.mixed or own))
+
+
+def _width(constant: float) -> int:
+    with np.errstate(over="ignore"):
+        return (
+            next((it for it in (2, 4) if float(np.array(constant, f"f{it}")) == constant), 8)
+            if constant
+            else 0
+        )
+
+
+def _either(a: Mixed, b: Mixed) -> Mixed:
+    return Mixed(a.kinds | b.kinds, max(a.width, b.width))
 
 
 def joined(name: str, a: NumberType, b: NumberType) -> NumberType:
     """The type that serves for both. A Python number takes that of a NumPy scalar, as it does in a sum."""
     weak, other = sorted(
-        (a[0], b[0]), key=lambda it: list(WEAK).index(it) if isinstance(it, type) else len(WEAK)
+        (a.kind, b.kind), key=lambda it: list(WEAK).index(it) if isinstance(it, type) else len(WEAK)
     )
     met = dtypes.result_type(*map(elementwise.promotable, (weak, other))) if isinstance(weak, type) else weak
     if not isinstance(other, type) and met != other:
         raise CannotRoll(f"{name} changes its dtype")
-    return other, a[1] or b[1]
+    return NumberType(other, a.is_on_device or b.is_on_device, _either(a.paths, b.paths))
 
 
 def as_type(builder: Builder, name: str, operand: Any, kind: Kind) -> Value:
@@ -64,6 +90,7 @@ class Slot:
     name: str
     value: Value
     is_pointer: bool = False
+    type: NumberType | None = None
 
 
 class Merger:
@@ -78,12 +105,14 @@ class Merger:
         memory = value.memory
         if not (memory and value.is_whole and memory.roots == {memory} and memory.slot is None):
             return False
-        return sum(memory in it.memory.roots for it in arrays_in(live)) == 1  # type: ignore[union-attr]
+        return sum(memory in it.memory.roots for it in arrays_in([*live, *self._builder.held])) == 1  # type: ignore[union-attr]
 
     def for_number(self, name: str, kind: NumberType) -> Slot:
-        dtype = WEAK[kind[0]] if isinstance(kind[0], type) else kind[0]
+        dtype = WEAK[kind.kind] if isinstance(kind.kind, type) else kind.kind
         parts = [self._builder.variable(constant(0, part_of(dtype))) for _ in range(1 + (dtype.kind == "c"))]
-        return Slot(name, number(kind[0], *parts, is_on_device=kind[1]))
+        return Slot(
+            name, number(kind.kind, *parts, is_on_device=kind.is_on_device, mixed=kind.mixed), type=kind
+        )
 
     def for_array(self, name: str, like: Any, known: Callable[[Var], bool]) -> Slot:
         """`known` says which variables have their values where the slot is made."""

@@ -62,6 +62,7 @@ class LoopProgram:
     scratch_bytes: Expr
     results: list[Result]
     errors: list[Error]  # empty if no check is left
+    may_give_up: bool  # whether one of those left raises CannotRoll
     time: float  # a guess, in nanoseconds. Infinite if a count depends on data.
     counts: dict[Expr, float]  # those that the host works out, with their values for that guess
     description: str
@@ -116,9 +117,13 @@ def _read(reader: LoopReader, source: LoopSource) -> Turns:
     if rebound & liveness.on_error.get(node, Names()):
         raise CannotRoll("it is inside a `try`, and sets a variable that is read after an error")
     turns = reader.loop(node)
+    if reader.builder.errors and rebound & liveness.on_suppressed.get(node, Names()):
+        raise CannotRoll("it is inside a `with`, and sets a variable that is read after an error")
     reader.builder.line = ""
     if reader.builder.frozen & reader.builder.written:
         raise CannotRoll("it stores in an array that a variable shows in some turns and not in others")
+    if reader.builder.makes_0d and reader.builder.updates_scalar:
+        raise CannotRoll("it makes an array with no axes, which `+=` might change")
     if not reader.outside.memories:
         raise CannotRoll("it uses no array")
     assert turns
@@ -166,6 +171,10 @@ class _Compiler:
             printer.scratch_bytes,
             results,
             builder.errors if holds(block, Check) else [],
+            any(
+                isinstance(it, Check) and builder.errors[it.error - 1].kind is CannotRoll
+                for it in walk(block)
+            ),
             schedule.time if is_bounded else math.inf,
             {it.count: schedule.turns(it.counter) for it in open_counts(block)},
             _described(block, schedule.geometry),
@@ -190,7 +199,12 @@ class _Compiler:
             return Result(
                 name, value.kind, None, (self._word(self._reader.merger.shown[memory]),), is_swapped=True
             )
-        is_sure = name not in self._turns.unsure or (not memory and name in self._turns.entered)
+        changes_type = value.is_weak and value.mixed
+        if changes_type and name in self._turns.mixed:
+            raise CannotRoll(f"{name} may be left as either of two Python types")
+        is_sure = name not in self._turns.unsure or (
+            not (memory or changes_type) and name in self._turns.entered
+        )
         flag = None if is_sure else self._word((self._reader.flags | self._turns.flags)[name])
         if memory in builder.borrowed:
             raise CannotRoll(f"{name} is left as a view, or as another name of an array")

@@ -1,6 +1,6 @@
 """Python's own arithmetic, on the numbers in a loop that are no NumPy scalars.
 
-It raises where Python does, and where an int passes 62 bits.
+It raises where Python does. Where an int passes 62 bits the kernel gives up, and Python runs the loop.
 """
 
 import math
@@ -113,6 +113,11 @@ def operate(builder: Builder, name: str, *operands: Any) -> Any:
     if kinds == {bool} and name in ("and", "or"):
         join = both if name == "and" else either
         return _weak(builder, bool, join(*(_real(builder, it, BOOL) for it in values)), *values)
+    if kinds == {int, float} and name in COMPARISON_OPERATORS:
+        (exact,) = (builder.let(builder.element(it)[0]) for it in values if it.kind is int)
+        if builder.magnitude(exact) > 2**53:
+            truth = both(at_least_zero(2**53 - exact), at_least_zero(2**53 + exact))
+            builder.check(truth, CannotRoll, "it compares a float with an int past 53 bits")
     if float in kinds or name == "truediv":
         part = _of_floats(builder, name, *(_real(builder, it, FLOAT64) for it in values))
         return _weak(builder, bool if name in COMPARISON_OPERATORS else float, part, *values)
@@ -127,16 +132,16 @@ def _of_floats(builder: Builder, name: str, *operands: Expr) -> Expr:
             ufunc("not_equal", operands[1], constant(0, FLOAT64)), ZeroDivisionError, "division by zero"
         )
     result = ufunc(UFUNC_OF_OPERATOR[name], *operands)
-    return _finite(builder, result, operands) if name == "pow" else result
+    return _finite(builder, result, operands, CannotRoll) if name == "pow" else result
 
 
-def _finite(builder: Builder, result: Expr, operands: Sequence[Expr]) -> Expr:
+def _finite(builder: Builder, result: Expr, operands: Sequence[Expr], error: type[Exception]) -> Expr:
     """Python raises where finite operands have no finite result."""
     truth = ufunc("isfinite", result := builder.let(result))
     for it in operands:
         truth = either(truth, ufunc("isnan", it))
         truth = either(truth, both(ufunc("isinf", it), negated(ufunc("isnan", result))))
-    builder.check(truth, ValueError, "math domain error, or a result that is out of range")
+    builder.check(truth, error, "math domain error, or a result that is out of range")
     return result
 
 
@@ -161,9 +166,8 @@ def _of_ints(builder: Builder, name: str, a: Expr, b: Expr = ONE) -> Expr:
         if not (prover.proves(b) and prover.proves(61 - b)):
             builder.check(
                 both(at_least_zero(b), at_least_zero(61 - b)),
-                ValueError,
-                "a shift or a power of {} is not from 0 to 61",
-                b,
+                CannotRoll,
+                "a shift or a power is not from 0 to 61",
             )
         power = (
             builder.let(ufunc("left_shift", ONE, b))
@@ -181,12 +185,14 @@ def _of_ints(builder: Builder, name: str, a: Expr, b: Expr = ONE) -> Expr:
         raise CannotRoll(f"it applies {name} to Python ints")
     sizes = builder.magnitude(a), builder.magnitude(b)
     if math.prod(sizes) > MAX_INT if name == "mul" else sum(sizes) > MAX_INT + _SMALL_STEP:
-        _check_range(builder, ufunc(UFUNC_OF_OPERATOR[name], converted(a, FLOAT64), converted(b, FLOAT64)))
+        _check_range(
+            builder, ufunc(UFUNC_OF_OPERATOR[name], converted(a, FLOAT64), converted(b, FLOAT64)), CannotRoll
+        )
     return getattr(operator, name)(a, b)
 
 
-def _check_range(builder: Builder, value: Expr) -> None:
-    builder.check(ufunc("less", ufunc("fabs", value), constant(MAX_INT, FLOAT64)), OverflowError, _TOO_LARGE)
+def _check_range(builder: Builder, value: Expr, error: type[Exception] = OverflowError) -> None:
+    builder.check(ufunc("less", ufunc("fabs", value), constant(MAX_INT, FLOAT64)), error, _TOO_LARGE)
 
 
 def to_python(builder: Builder, kind: type, operand: Any) -> Any:
@@ -198,6 +204,8 @@ def to_python(builder: Builder, kind: type, operand: Any) -> Any:
         raise CannotRoll(f"it converts an array to {kind.__name__}")
     if value.dtype.kind == "c" and kind in (int, float):
         raise CannotRoll(f"it converts a complex number to {kind.__name__}")
+    if value.is_rounded and kind is not bool:
+        raise CannotRoll(f"it converts a number that has either of two types to {kind.__name__}")
     parts = builder.element(value, (as_index(0),) * len(value.shape))
     if value.kind is int and kind is bool:
         return _weak(builder, bool, negated(equal(parts[0], 0)), value)
@@ -218,7 +226,11 @@ def call_math(builder: Builder, name: str, *operands: Any) -> Any:
         and (found := on_host(builder, getattr(math, name), operands)) is not None
     ):
         return found
-    if name not in MATH or (name in ("floor", "ceil", "trunc") and as_value(operands[0]).dtype.kind != "f"):
+    if (
+        name not in MATH
+        or len(operands) != 1 + (name in ("hypot", "atan2", "copysign"))
+        or (name in ("floor", "ceil", "trunc") and as_value(operands[0]).dtype.kind != "f")
+    ):
         raise CannotRoll(f"it calls math.{name}")
     values = [as_value(to_python(builder, float, it)) for it in operands]
     reals = [_real(builder, it, FLOAT64) for it in values]
@@ -227,7 +239,8 @@ def call_math(builder: Builder, name: str, *operands: Any) -> Any:
         return to_python(builder, int, _weak(builder, float, result, *values))
     if result.dtype == BOOL:
         return _weak(builder, bool, result, *values)
-    return _weak(builder, float, _finite(builder, result, reals))
+    error = OverflowError if name in ("exp", "expm1", "sinh", "cosh") else ValueError
+    return _weak(builder, float, _finite(builder, result, reals, error))
 
 
 def _is_nonzero(builder: Builder, divisor: Expr) -> bool:

@@ -16,7 +16,7 @@ from rawkern._loops.expressions import FALSE, TRUE, Expr, Var, facts_of, negated
 from rawkern._loops.host import CannotRoll
 from rawkern._loops.merges import Merger, Slot, as_type, is_number, joined, type_of
 from rawkern._loops.statements import If, Set, declared_in
-from rawkern._loops.values import Builder, ShortList, Value
+from rawkern._loops.values import Builder, ShortList, Value, as_value
 from rawkern._python.exits import with_plain_exits
 from rawkern._python.liveness import Liveness, Names, assigned
 from rawkern._python.source import definition_of, within
@@ -159,8 +159,10 @@ class Reader(Evaluator):
 
     def _assign(self, target: ast.expr, value: Any) -> None:
         if isinstance(target, ast.Name):
-            self.frames[-1].values[target.id] = self.builder.named(value)
-            if len(self.frames) == 1 and target.id in self.flags:
+            values = self.frames[-1].values
+            is_new = value is not values.get(target.id)
+            values[target.id] = self.builder.named(value)
+            if is_new and len(self.frames) == 1 and target.id in self.flags:
                 self.builder.emit(Set(self.flags[target.id], TRUE, False))
         elif isinstance(target, ast.Tuple | ast.List):
             if isinstance(value, Value) and value.shape and value.shape[0].number == len(target.elts):
@@ -188,6 +190,7 @@ class Reader(Evaluator):
         if isinstance(target, ast.Subscript):
             indexing.setitem(builder, x, key, new)
         elif is_number(old):
+            builder.updates_scalar |= not as_value(old).is_weak
             self._assign(target, new)
         else:
             indexing.store(builder, old, new)
@@ -267,7 +270,7 @@ class Reader(Evaluator):
                 values.append(builder.named(way()))
         if not all(map(is_number, values)):
             raise CannotRoll("it chooses between arrays by a value")
-        kind, is_on_device = both = joined("a choice", *map(type_of, values))
+        kind, is_on_device, _ = both = joined("a choice", *map(type_of, values))
         if not made.body and not made.otherwise and all(type_of(it)[0] is kind for it in values):
             parts = [
                 select(truth, *it)
@@ -275,7 +278,7 @@ class Reader(Evaluator):
                     *(builder.element(as_type(builder, "", it, kind)) for it in values), strict=True
                 )
             ]
-            return Value(kind, (), lambda _: tuple(parts), is_on_device=is_on_device)
+            return Value(kind, (), lambda _: tuple(parts), is_on_device=is_on_device, mixed=both.mixed)
         slot = self.merger.for_number("a choice", both)
         for block, value in zip((made.body, made.otherwise), values, strict=True):
             with builder.nested(block):

@@ -42,6 +42,13 @@ class Mask(NamedTuple):
     key: Hashable  # equal for masks that are sure to be equal
 
 
+class Mixed(NamedTuple):
+    """Of a number that has one type in the kernel, and on some paths of the plain loop is a Python number."""
+
+    kinds: frozenset[type]  # the Python types
+    width: int  # the bytes of the least float that holds it on those paths, or 0 if it is zero there
+
+
 @dataclass(frozen=True, eq=False)
 class Value:
     """An array or a number. It is a view of some memory, or else is worked out wherever it is used."""
@@ -58,6 +65,14 @@ class Value:
     slot: int | None = None  # of a number that the host works out
     is_on_device: bool = True  # whether the plain call would have an rk.Array here
     may_be_view: bool = False  # it is worked out, but in the plain call it might share what it reads
+    mixed: Mixed | None = None
+
+    @property
+    def is_rounded(self) -> bool:
+        """Whether the plain loop may have a Python number here with more digits."""
+        return bool(
+            self.mixed and self.dtype.kind in "fc" and self.mixed.width > part_of(self.dtype).itemsize
+        )
 
     @property
     def dtype(self) -> DType:
@@ -113,6 +128,10 @@ class Builder:
         self.written: set[Memory] = set()  # the roots that the user's code stores in
         self.frozen: set[Memory] = set()  # those that it must not, as copies stand in for views of them
         self.borrowed: set[Memory] = set()  # the temporaries among those, which cannot be results
+        self.held: list[Any] = []  # what loops run over, which stays in use whatever becomes of its variable
+        self.makes_0d = self.updates_scalar = (
+            False  # `+=` changes a 0-d array, which is kept as a scalar here
+        )
         self.pinnable: dict[Expr, str] = {}  # by an integer of the host's, its name
         self._pinned: dict[Expr, Expr] = {}
         self.bounds: dict[int, tuple[int, int]] = {}  # by slot, what holds for an integer on every launch
@@ -311,8 +330,12 @@ class Builder:
         if not isinstance(value, Value) or value.memory:
             return value
         if not value.shape:
+            if value.may_be_view:
+                raise CannotRoll("it reshapes an array to no axes")
             parts = map(self.let, self.element(value))
-            return number(value.kind, *parts, slot=value.slot, is_on_device=value.is_on_device)
+            return number(
+                value.kind, *parts, slot=value.slot, is_on_device=value.is_on_device, mixed=value.mixed
+            )
         copy = self.copied(value)
         if value.may_be_view:
             self.frozen |= value.reads | copy.reads

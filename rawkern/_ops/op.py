@@ -1,7 +1,7 @@
 """Op: all that the library knows about one array operation."""
 
 import math
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeAlias
 
@@ -57,6 +57,8 @@ class Op:
     decomposition: Callable[..., Any] | None = None
     # `results(*kinds, *settings)` gives its one result's spec, where asking the planner or formula won't do.
     results: Callable[..., ArraySpec] | None = None
+    # `words(*settings)` says whether its planner takes each number as an int or a float, if not as it is.
+    words: Callable[..., Iterable[type]] | None = None
     writes: tuple[int, ...] = ()  # the operands that it changes
     jumps_with: tuple[int, ...] = ()  # the operands whose last bit can make a float result jump, as in floor
     is_reduction: bool = False  # its one setting is a Reduction, and it can take in elementwise work

@@ -35,6 +35,7 @@ class Liveness:
         self.at_head: dict[ast.AST, Names] = {}
         # By a loop, those that the code around it may read if the loop raises an error.
         self.on_error: dict[ast.AST, Names] = {}
+        self.on_suppressed: dict[ast.AST, Names] = {}  # the same for a `with`, which seldom ends an error
         inner = (it for it in within(list(body)) if isinstance(it, (*SCOPES, ast.GeneratorExp)))
         self._always = loaded(*inner)  # a closure may read these at any time
         self.at_start = self._block(body, at_end, _Jumps(_NONE, _NONE))
@@ -61,6 +62,8 @@ class Liveness:
             case ast.For() | ast.While():
                 return self._loop(it, live, jumps)
             case ast.With():
+                for loop in (inner for inner in within(it.body) if isinstance(inner, ast.For | ast.While)):
+                    self.on_suppressed[loop] = self.on_suppressed.get(loop, _NONE) | live
                 return loaded(*it.items) | self._block(it.body, live, jumps) | live
         # Any other statement may run its blocks in part, or not at all.
         live |= loaded(it)

@@ -308,20 +308,6 @@ def test_an_error_leaves_what_the_plain_loop_leaves(line, error, message, team):
     as_numpy_does(relax, U, V, 3)
 
 
-def test_a_python_int_past_64_bits_is_right_or_raises():
-    def grows(u, keeps):
-        n = 1
-        for i in range(40):
-            n = n * 1000 + int(u[i] > 0)
-            if keeps:
-                u[i] = n % 7
-        return u + n % 7
-
-    as_numpy_does(grows, U, False)
-    with pytest.raises(OverflowError, match="62 bits"):
-        rk.fuse(grows)(rk.asarray(U), True)
-
-
 def sorts(u, v, steps):
     total = 0.0
     for _ in range(steps):

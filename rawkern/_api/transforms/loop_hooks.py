@@ -17,7 +17,7 @@ from rawkern._graph.numbers import HostNumber, peek
 from rawkern._graph.settings import NoKey
 from rawkern._graph.trace import GraphTrace, NeedsMemory, open_trace, tracing
 from rawkern._loops.expressions import interval
-from rawkern._loops.host import GLOBALS, LOCALS, Changes, Table
+from rawkern._loops.host import GLOBALS, LOCALS, CannotRoll, Changes, Table
 from rawkern._loops.program import LoopSource, Reading, read_loop
 from rawkern._python.exits import with_plain_exits
 from rawkern._python.liveness import Liveness, loaded
@@ -202,12 +202,17 @@ class LoopSite(Site):
             call.log.add_plan(rolled.plan(table), f"{self._line}: the loop ends", once=rolled)
             for target in rolled.targets(table):
                 call.log.save(target)
+        saved = [(it, it.copy()) for it in rolled.targets(table)] if rolled.program.may_give_up else []
         try:
             made = rolled(table)
-        except OverflowError:
-            if rolled.targets(table):
+        except (CannotRoll, OverflowError) as error:
+            if not saved and rolled.targets(table):
                 raise
-            return None  # nothing has changed, and Python's ints are as large as they need be
+            for target, before in saved:
+                target[...] = before
+            if call.trace.loops is not None:
+                call.trace.loops[self._line] = f"turn by turn, as {error}"
+            return None  # Python's ints are as large as they need be, and its errors are the plain loop's
         for result in (it for it in rolled.program.results if it.memory and it.name in made):
             call.note_made(array := made[result.name])
             if not array.shape:

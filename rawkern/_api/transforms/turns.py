@@ -11,6 +11,7 @@ from rawkern._api.transforms.fused import Arguments, Replay
 from rawkern._api.transforms.results import Outs
 from rawkern._api.transforms.user_function import FusedFunction
 from rawkern._array import Array
+from rawkern._core.tree import flatten
 from rawkern._graph.numbers import NUMBERS
 from rawkern._graph.settings import NoKey
 from rawkern._graph.trace import GraphTrace, is_scalar
@@ -107,7 +108,10 @@ class Turns:
 
     def run(self) -> None:
         """NoKey means that no turn has run."""
-        count = len(self._turns)
+        count, leaves = len(self._turns), list[Any]()
+        flatten([it for it in self.state.values() if not isinstance(it, Array)], leaves)
+        if any(isinstance(it, Array) and is_scalar(it) for it in leaves):
+            raise NoKey("a container holds a scalar, which a turn would take for an array")
         size = min(PERIOD * (math.isqrt(count) // PERIOD + 1), MAX_GRAPH_TURNS)
         if count >= PERIOD + 4 * size and self._outline.counter not in self._outline.parameters:
             self._run_until(PERIOD)
