@@ -14,6 +14,7 @@ from rawkern._plan.fft.plan import Transform, plan_fft
 from rawkern._plan.fft.tiling import is_smooth, smooth_lengths
 
 sweep = pytest.mark.sweep
+SHORT_PRIMES = (53, 59, 61, 67, 71, 73, 79, 83, 89, 97, 127)  # of Bluestein's, where cuFFT is most exact
 
 
 def assert_each_kind(rows, n, real):
@@ -212,9 +213,31 @@ def test_a_table_made_inside_a_capture_serves_at_once_and_on_any_stream(tables):
 
 def test_the_tables_are_bounded(tables, monkeypatch):
     monkeypatch.setattr(chirps, "MAX_BYTES", 2 * chirps.chirp_for(74, COMPLEX64, 0).nbytes)
-    for n in (73, 74, 71, 1009):
+    for n in (73, 74, 71, 163):
         chirps.chirp_for(n, COMPLEX64, 0)
     assert [key[0] for key in tables] == [74, 71]
+
+
+@sweep
+@pytest.mark.parametrize("n", [*SHORT_PRIMES, 1025])
+@pytest.mark.parametrize("dtype", [COMPLEX64, COMPLEX128], ids=str)
+def test_a_short_table_is_within_rounding_of_exact(backend, n, dtype):
+    """A transform of the chirp would be off by about one epsilon."""
+    table = chirps.chirp_for(n, dtype, 0)
+    j = np.minimum(np.arange(table.shape[1]), table.shape[1] - np.arange(table.shape[1]))
+    chirp = np.exp(4j * np.arctan(np.longdouble(1)) * (j * j % (2 * n)) / n)
+    assert error_of(table[0], chirp) < 0.4
+    assert error_of(table[1], np.fft.fft(chirp * (j < n), norm="forward")) < 0.65
+
+
+@sweep
+def test_a_transform_compiles_together_with_its_tables(tables, monkeypatch):
+    batches, x = [], rk.asarray(signal((3, 151)))
+    monkeypatch.setattr(chirps.parallel, "compile_together", lambda kernels, *_: batches.append(set(kernels)))
+    chirps._compile_with_tables.cache_clear()
+    rk._dispatch.clear()
+    rk.fft.fft(x)
+    assert len(batches[0]) == 3 and batches[0] == set().union(*batches[1:])
 
 
 @pytest.mark.parametrize("device", [H100, T4, pytest.param(A100, marks=sweep)], ids=lambda it: it.name)
@@ -238,7 +261,7 @@ def test_the_oldest_card(backend, n):
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize("n", [37, 61, 64, 127, 1000, 1009, 4096, 6561, 2**20, 2**24, 1000003])
+@pytest.mark.parametrize("n", [37, *SHORT_PRIMES, 64, 1000, 1009, 4096, 6561, 2**20, 2**24, 1000003])
 @pytest.mark.parametrize("dtype", ["c8", "c16"])
 def test_the_error_is_at_most_twice_cuffts(backend, n, dtype):
     cupy, host = pytest.importorskip("cupy"), signal((max(2**16 // n, 1), n), dtype)

@@ -87,7 +87,9 @@ def _transform(
         if later.taken < x.shape[later.axis] and _are_distinct(transforms):
             x = part_along(x, later.axis, slice(later.taken))
     for it in transforms:
-        tables = () if _is_smooth(it.length) else (chirp_for(it.length, it.dtype, x._spec.device),)
+        tables = (
+            () if _is_smooth(it.length) else (chirp_for(it.length, it.dtype, x._spec.device, (x._spec, it)),)
+        )
         x = call(FFT, (x, *tables), it, out=target if it is transforms[-1] else None)
     return x
 

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from rawkern._core.dtypes import FLOAT64, INT64, part_of
+from rawkern._core.dtypes import FLOAT64, INT64, UINT32, UINT64, part_of
 from rawkern._core.plan import View
 from rawkern._core.spec import ArraySpec
 from rawkern._plan.builder import PlanBuilder, next_power_of_two
@@ -18,7 +18,14 @@ from rawkern._plan.fft.work import (
     replaced,
     times,
 )
+from rawkern._plan.reduce.launch import launch_reduce
+from rawkern._plan.reduce.reducers import Fold
 from rawkern._scalar.term import Builder, Term, build_graph
+
+MAX_SUMMED = (
+    2048  # the longest padded length whose spectrum is summed. Any block holds it, so it has one digit.
+)
+FIXED_ONE = 2.0**55  # leaves room for sums up to 256, and a chirp's stay under three times its length's root
 
 
 def padded_length(length: int) -> int:
@@ -30,24 +37,59 @@ def padded_length(length: int) -> int:
     return next(it * unit for it in (9, 10, 12, 16) if it * unit >= 2 * length - 2)
 
 
+def _cosine(turns: Term, whole: Term) -> Term:
+    """cos(2π turns / whole), of unsigned integers. As a sine about its zero, it hardly feels the division."""
+    rest, size = turns.apply("modulo", whole).to(FLOAT64), whole.to(FLOAT64)
+    return ((abs(rest * 4 - size * 2) - size) / (size * 2)).apply("sinpi")
+
+
+def _word(builder: Builder, at: int) -> Term:
+    return builder.add("scalar", INT64, value=at)
+
+
 def plan_chirp(plan: PlanBuilder, like: ArraySpec, length: int) -> View:
-    """Bluestein's two tables: exp(πi j² / length) for j of either sign, and its scrambled spectrum."""
+    """Bluestein's two tables: exp(πi j² / length) for j of either sign, and its scrambled spectrum.
+
+    The plan's words are the length and the padded length, so that lengths share kernels.
+    """
     dtype, padded = like.dtype, padded_length(length)
     table = plan.allocate((2, padded), dtype)
     chirp, spectrum = (table.restride((padded,), (1,), skip=row * padded).parts() for row in (0, 1))
 
     def wave(builder: Builder, values: list[Term]) -> list[Term]:
-        j, length, padded = values
+        j, length, padded = (it.to(UINT64) for it in (values[0], _word(builder, 0), _word(builder, 1)))
         j = (j + j < padded).select(j, padded - j)
-        angle = ((j * j + length).apply("modulo", length + length) - length).to(FLOAT64) / length.to(FLOAT64)
-        return [angle.apply(name).to(part_of(dtype)) for name in ("cospi", "sinpi")]
+        quarters = (j * j).apply("modulo", length * 2) * 2
+        return [_cosine(it, length * 4).to(part_of(dtype)) for it in (quarters, quarters + length * 3)]
 
-    def of_words(builder: Builder, values: list[Term]) -> list[Term]:
-        return wave(builder, [*values, *(builder.add("scalar", INT64, value=at) for at in (0, 1))])
-
-    plan_map(plan, build_graph([INT64], of_words), [positions_along((padded,), 0)], chirp, (0, 1))
-    plan_spectrum(plan, Step(dtype, (padded,), 0, loading(*chirp), KEEP, spectrum))
+    plan_map(plan, build_graph([INT64], wave), [positions_along((padded,), 0)], chirp, (0, 1))
+    if padded <= MAX_SUMMED:
+        _plan_summed_spectrum(plan, chirp[0], spectrum[0], length)
+    else:
+        plan_spectrum(plan, Step(dtype, (padded,), 0, loading(*chirp), KEEP, spectrum))
     return table
+
+
+def _plan_summed_spectrum(plan: PlanBuilder, chirp: View, spectrum: View, length: int) -> None:
+    """Sum a short spectrum in fixed point, with half of a transform's error. The views are real parts.
+
+    The chirp is even, so j and -j share a cosine. Those from `length` on reach no result, and are left out.
+    """
+    real, padded = chirp.dtype, int(chirp.shape[0])
+    shape = (padded, length, 2)
+
+    def term(builder: Builder, values: list[Term]) -> list[Term]:
+        k, j, padded = (it.to(UINT32) for it in (*values[1:], _word(builder, 1)))
+        once = values[0].to(FLOAT64) * _cosine(j * k, padded) * FIXED_ONE
+        return [(j.equals(0) | (j + j).equals(padded)).select(once, once + once).to(INT64)]
+
+    def mean(builder: Builder, values: list[Term]) -> list[Term]:
+        return [(values[0].to(FLOAT64) / (_word(builder, 1).to(FLOAT64) * FIXED_ONE)).to(real)]
+
+    inputs = (chirp.restride(shape, (0, 2, 1)), positions_along(shape, 0), positions_along(shape, 1))
+    lift, finish = build_graph([real, INT64, INT64], term), build_graph([INT64], mean)
+    sums = spectrum.restride((padded, 1, 2), (2, 2, 1))
+    launch_reduce(plan, Fold("add", INT64), lift, finish, inputs, shape, (1,), [sums], (0, 1))
 
 
 def plan_bluestein(plan: PlanBuilder, whole: Step, table: Sequence[View]) -> None:
