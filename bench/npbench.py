@@ -168,15 +168,17 @@ def _peak_memory(row: Row) -> Any:
         return contextlib.nullcontext()
     import cupy
 
+    held: dict[int, int] = {}
+
     class Peak(cupy.cuda.MemoryHook):
-        name, held = "peak", 0
+        name = "peak"
 
-        def malloc_postprocess(self, mem_size: int, **_: Any) -> None:
-            self.held += mem_size
-            row["bytes"] = max(row.get("bytes", 0), self.held)
+        def malloc_postprocess(self, mem_ptr: int, mem_size: int, **_: Any) -> None:
+            held[mem_ptr] = mem_size
+            row["bytes"] = max(row.get("bytes", 0), sum(held.values()))
 
-        def free_postprocess(self, mem_size: int, **_: Any) -> None:
-            self.held -= mem_size
+        def free_postprocess(self, mem_ptr: int, **_: Any) -> None:
+            held.pop(mem_ptr, None)  # what was taken earlier does not count
 
     return Peak()
 
@@ -220,6 +222,8 @@ def _summary(rows: dict[Any, Row], names: list[str], backend: str, peers: list[s
         yield f"  bytes at the peak, beyond those of the unfused call: {', '.join(more) or 'none'}"
     for peer in peers:
         timed = [it for it in right if "seconds" in rows[it, peer] and "seconds" in rows[it, backend]]
+        # A peer that never finished a call may still have been compiling, so its limit is no bound.
+        timed = [it for it in timed if "first" in rows[it, peer] or not rows[it, peer]["cut"]]
         ratios = {it: rows[it, peer]["seconds"] / rows[it, backend]["seconds"] for it in timed}
         slow = ", ".join(f"{it} {ratio:.2f}" for it, ratio in ratios.items() if ratio < 0.9)
         mean = statistics.geometric_mean(ratios.values() or [1])
