@@ -142,5 +142,6 @@ def test_the_examples_in_the_docs_run(page):
     """A page's ```python blocks run as one program. A ```py block is a fragment, or needs several GPUs."""
     text = page.read_text("utf-8")
     exec("\n".join(re.findall(r"```python\n(.*?)```", text, re.DOTALL)), {"np": np, "rk": rk})
-    links = re.findall(r"\]\(([\w./-]+)", re.sub(r"(?s)```.*?```|`.*?`", "", text))  # k[grid](x) is no link
+    prose = re.sub(r"(?s)```.*?```|`.*?`", "", text)  # k[grid](x) is no link
+    links = re.findall(r"\]\((?!https://)([\w./-]+)", prose)
     assert [link for link in links if not (page.parent / link).exists()] == []
