@@ -21,9 +21,12 @@ from rawkern._core.dtypes import FLOAT64, DType
 from rawkern._core.memo import Memo
 from rawkern._core.spec import ArraySpec, Shape, as_axis, as_integers, check_out_shape
 from rawkern._dispatch import call
-from rawkern._ops.fft import FFT
+from rawkern._graph.trace import tracing
+from rawkern._ops.fft import FFT, HARTLEY, UNFOLD
 from rawkern._plan.fft.plan import Kind, Transform, complex_dtype
 from rawkern._plan.fft.tiling import is_smooth
+from rawkern._plan.fft.unfolding import needs_unfolding
+from rawkern._runtime.devices import get_device
 from rawkern.typing import DeviceArray, DTypeLike, Integers, Operand, Real
 
 Norm: TypeAlias = Literal["backward", "ortho", "forward"] | None
@@ -70,6 +73,11 @@ def _are_distinct(transforms: Sequence[Transform]) -> bool:
     return len({it.axis for it in transforms}) == len(transforms)
 
 
+def _is_unfolded(x: ArraySpec, transform: Transform) -> bool:
+    """A fused function keeps the plain transform, which can take in the work around it."""
+    return not tracing() and needs_unfolding(x, transform, get_device(x.device).info.shared_bytes)
+
+
 def _transform(
     x: Array, kind: Kind, inverse: bool, lengths: tuple[int | None, ...], axes: Shape, norm: Norm, out: Any
 ) -> Array:
@@ -87,6 +95,11 @@ def _transform(
         if later.taken < x.shape[later.axis] and _are_distinct(transforms):
             x = part_along(x, later.axis, slice(later.taken))
     for it in transforms:
+        if it.kind == "c2r" and transforms[1:] and _is_unfolded(x._spec, it):
+            # The rebinding frees the half spectrum, before the second call takes its scratch.
+            x = call(UNFOLD, (x,), it, out=target if target is not None and target.dtype == dtype else None)
+            call(HARTLEY, (x,), it)
+            return x if x is target else stored_in(target, x)
         tables = (
             () if _is_smooth(it.length) else (chirp_for(it.length, it.dtype, x._spec.device, (x._spec, it)),)
         )

@@ -156,7 +156,7 @@ def launch_step(plan: PlanBuilder, step: Step) -> None:
     def elements_within(limit: int | None, radix: int) -> int:
         """How many of a butterfly's elements can lie before a position."""
         apart = length // radix * steps[-1]
-        return 0 if limit is None else sum(1 for r in range(radix) if r * apart < limit)
+        return 0 if limit is None else sum(1 for r in range(radix) if r * apart < limit or not apart)
 
     def listed(numbers: Any) -> str:
         return ",".join(str(int(it)) for it in numbers)

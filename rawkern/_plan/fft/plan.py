@@ -13,6 +13,7 @@ from rawkern._core.plan import View, real_views
 from rawkern._core.spec import ArraySpec, Shape, array_spec, dense_strides
 from rawkern._plan.builder import PlanBuilder, cdiv
 from rawkern._plan.fft.bluestein import plan_bluestein
+from rawkern._plan.fft.hartley import plan_real_steps
 from rawkern._plan.fft.launch import Step
 from rawkern._plan.fft.real import plan_half_to_real, plan_real_to_half
 from rawkern._plan.fft.steps import lengths_of, plan_steps
@@ -120,6 +121,8 @@ def plan_transform(
         whole = replace(whole, between=between)
     if chirp:
         plan_bluestein(plan, whole, chirp)
+    elif kind == "r2c":
+        plan_real_steps(plan, whole)
     else:
         plan_steps(plan, whole, (length,) if then else lengths_of(plan, whole))
 

@@ -10,7 +10,7 @@ from rawkern._core.plan import View
 from rawkern._plan.builder import PlanBuilder
 from rawkern._plan.elementwise.maps import plan_map
 from rawkern._plan.fft.launch import Step
-from rawkern._plan.fft.steps import lengths_of, plan_steps, scratch_for
+from rawkern._plan.fft.steps import lengths_of, plan_steps, room_for
 from rawkern._plan.fft.work import (
     KEEP,
     Leaf,
@@ -72,8 +72,7 @@ def plan_real_to_half(plan: PlanBuilder, whole: Step) -> None:
         return
 
     # A map separates them, in place if the result has room. Element `half` is element 0 again.
-    has_room = [it.dtype for it in whole.targets] == [real] * 2
-    held = whole.targets if has_room else scratch_for(plan, replace(whole, shape=whole.targets[0].shape))
+    held = room_for(plan, replace(whole, shape=whole.targets[0].shape))
     plan_steps(plan, replace(halved, after=KEEP, targets=[along(it, axis, half) for it in held]), lengths)
     first, last = ([along(it, axis, 1, start) for it in held] for start in (0, half))
     plan_map(plan, scalar_graph(list, [real] * 2), first, last)

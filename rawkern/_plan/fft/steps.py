@@ -9,11 +9,13 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
+from rawkern._core.dtypes import DType, part_of
 from rawkern._core.plan import View
 from rawkern._core.spec import Shape, dense_strides
 from rawkern._plan.builder import PlanBuilder
 from rawkern._plan.elementwise.maps import Positions
 from rawkern._plan.fft.launch import Step, is_strided, launch_step
+from rawkern._plan.fft.pairs import paired
 from rawkern._plan.fft.tiling import steps_for
 from rawkern._plan.fft.work import KEEP, loading, on_element, positions_along, replaced
 from rawkern._plan.layout import memory_order
@@ -25,13 +27,23 @@ def lengths_of(plan: PlanBuilder, whole: Step) -> Shape:
     return steps_for(whole.shape[whole.axis], whole.dtype.itemsize, plan.device.shared_bytes, across)
 
 
-def scratch_for(plan: PlanBuilder, whole: Step) -> Sequence[View]:
-    """The two parts of an array that holds the lines between launches."""
+def scratch_like(plan: PlanBuilder, whole: Step, shape: Shape, dtype: DType) -> View:
+    """A new array in the memory order of the result."""
     order = memory_order(whole.targets[0].shape, [whole.targets[0].strides])
-    return plan.allocate(whole.shape, whole.dtype, dense_strides(whole.shape, order)).parts()
+    return plan.allocate(shape, dtype, dense_strides(shape, order))
 
 
-class _Digits:
+def room_for(plan: PlanBuilder, whole: Step) -> Sequence[View]:
+    """Where the lines' two parts wait between launches. The result holds as many of them as it can."""
+    real = part_of(whole.dtype)
+    operands, _ = paired([it for it in whole.targets if it.dtype == real and whole.stored is None])
+    own = [part for parts in operands for part in parts]  # with interleaved ones first
+    if len(own) == 1:
+        return [own[0], scratch_like(plan, whole, whole.shape, real)]
+    return own[:2] or scratch_like(plan, whole, whole.shape, whole.dtype).parts()
+
+
+class Digits:
     """The axes that take the place of a long one."""
 
     def __init__(self, whole: Step, lengths: Shape) -> None:
@@ -85,13 +97,9 @@ def plan_steps(plan: PlanBuilder, whole: Step, lengths: Shape, *, scrambled: boo
     if len(lengths) == 1:
         launch_step(plan, replace(whole, positions=positions_along(whole.shape, whole.axis).strides))
         return
-    digits, order = _Digits(whole, lengths), range(len(lengths))
-    targets, real = whole.targets, whole.dtype.itemsize // 2
-    has_room = (
-        whole.stored is None and [(it.dtype.kind, it.dtype.itemsize) for it in targets] == [("f", real)] * 2
-    )
+    digits, order = Digits(whole, lengths), range(len(lengths))
     weights = digits.falling if scrambled or whole.between else digits.rising
-    held = [digits.split(it, weights) for it in (targets if has_room else scratch_for(plan, whole))]
+    held = [digits.split(it, weights) for it in room_for(plan, whole)]
     steps = digits.transform(order, held)
     if whole.between:
         between = whole.between.viewed(lambda it: digits.split(it, weights))
