@@ -7,7 +7,9 @@
 // calculator goes over the rows of the whole batch, and `steps` has each one's step along a row. Bit k of ROWWISE is
 // set if extra k differs between rows. Assumes that WIDTH divides the columns.
 //
-// Constants: epilogue, Extras, Outputs, Index, EXTRA_RANK, EXTRA_LOADS, ROWWISE.
+// With IN_PLACE, `store_run` puts the one result where it read the first extra. So it updates a strided block.
+//
+// Constants: epilogue, Extras, Outputs, Index, EXTRA_RANK, EXTRA_LOADS, ROWWISE, IN_PLACE.
 #pragma once
 #include "lib/operands.cuh"
 #include "lib/offset_calculator.cuh"
@@ -24,10 +26,10 @@ struct EpilogueParams {
 };
 
 // Applies the epilogue to WIDTH neighbouring accumulators. A place past the edge is allowed, and reads the extras at
-// the edge.
+// the edge. Returns the offset in the first extra.
 template <int WIDTH, class Accumulator>
-DEVICE void finish_values(EpilogueParams params, const Accumulator* acc, Index row, Index column,
-                          values_of<Outputs>* results) {
+DEVICE Index finish_values(EpilogueParams params, const Accumulator* acc, Index row, Index column,
+                           values_of<Outputs>* results) {
     Index offsets[EXTRAS], steps[EXTRAS];
     locate<EXTRA_RANK, EXTRAS>(params.first_row + min(row, params.rows - 1), params.offset_calc, offsets);
     column = params.first_column + min(column, params.columns - WIDTH);
@@ -40,6 +42,7 @@ DEVICE void finish_values(EpilogueParams params, const Accumulator* acc, Index r
 #pragma unroll
     for (int i = 0; i < WIDTH; i++)
         results[i] = epilogue(concatenate(Tuple<Accumulator>{acc[i]}, element_each(packs, i)), params.scalars);
+    return offsets[0];
 }
 
 // finish_values, with the results rounded into a Pack for each output.
@@ -55,6 +58,12 @@ template <int WIDTH, int COUNT, class Accumulator>
 DEVICE void store_run(targets_of<Outputs> c, EpilogueParams params, const Accumulator* acc, Index row, Index column) {
 #pragma unroll
     for (int i = 0; i < COUNT; i += WIDTH)
-        if (row < params.rows && column + i < params.columns)
-            store_all(c, row * params.columns + column + i, finish<WIDTH>(params, acc + i, row, column + i));
+        if (row < params.rows && column + i < params.columns) {
+            if constexpr (IN_PLACE) {
+                values_of<Outputs> results[WIDTH];
+                const Index at = finish_values<WIDTH>(params, acc + i, row, column + i, results);
+                store(const_cast<item_type<0, Extras>*>(params.extras.head), at, pack_each<Outputs, WIDTH>(results).head);
+            }
+            else store_all(c, row * params.columns + column + i, finish<WIDTH>(params, acc + i, row, column + i));
+        }
 }

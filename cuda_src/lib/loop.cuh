@@ -5,6 +5,7 @@
 // fold needs no barrier before it.
 #pragma once
 #include "lib/block_reduce.cuh"
+#include "lib/grid_barrier.cuh"
 #include "lib/look_back.cuh"
 
 // The words of `control`: why the kernel must stop, the value that failed a check, how many checks have failed, the
@@ -21,22 +22,12 @@ DEVICE void report(int64* control, int64 error, int64 value) {
     }
 }
 
-// The arrivals of all the blocks add up to the counter's top bit, so that it flips and needs no reset.
 template <int BLOCKS, bool CLUSTERED> DEVICE void sync_grid(int64* control) {
     if constexpr (CLUSTERED) {
         asm volatile("barrier.cluster.arrive;" ::: "memory");
         asm volatile("barrier.cluster.wait;" ::: "memory");
-    } else {
-        __syncthreads();
-        if (threadIdx.x == 0) {
-            const uint32 share = blockIdx.x == 0 ? 0x80000000u - (BLOCKS - 1) : 1;
-            uint32 before, now;
-            asm volatile("atom.release.gpu.global.add.u32 %0, [%1], %2;" : "=r"(before) : "l"(control + ARRIVED), "r"(share) : "memory");
-            do asm volatile("ld.acquire.gpu.global.b32 %0, [%1];" : "=r"(now) : "l"(control + ARRIVED) : "memory");
-            while (int32(before ^ now) >= 0);
-        }
-        __syncthreads();
     }
+    else sync_blocks(control + ARRIVED, BLOCKS);
 }
 
 template <class Function> DEVICE auto of_two(Function function) {

@@ -12,6 +12,7 @@ from rawkern._core.options import Options
 from rawkern._core.plan import Access, Argument, Launch, Plan, Scalar, View, Word
 from rawkern._core.sizes import most, pinned
 from rawkern._core.spec import ArraySpec, Shape, array_spec
+from rawkern._plan.buffers import share_buffers
 
 MAX_GRID = (2**31 - 1, 65535, 65535)
 MAX_PARAMETER_BYTES = 4096
@@ -80,6 +81,7 @@ class PlanBuilder:
         self.operands = [View(slot, spec) for slot, spec in enumerate(operands)]
         self._arrays = list(operands)
         self._launches: list[Launch] = []
+        self.shares_scratch = False  # set by a planner with many temporaries, so that idle ones are reused
 
     def allocate(self, shape: Shape, dtype: DType, strides: Shape | None = None) -> View:
         """A new array, in C order by default. It is scratch unless the planner returns it."""
@@ -166,4 +168,5 @@ class PlanBuilder:
             assert view.slot >= len(self.operands) and view.offset == 0
             self._arrays[view.slot] = view.spec
         slots = tuple(view.slot for view in results)
-        return Plan(tuple(self._arrays), len(self.operands), slots, tuple(self._launches))
+        plan = Plan(tuple(self._arrays), len(self.operands), slots, tuple(self._launches))
+        return share_buffers(plan) if self.shares_scratch else plan

@@ -24,7 +24,7 @@ class Epilogue:
 
     The extras have the result's shape. With `second`, the graph has two outputs, and the second is stored
     there. The caller allocates that array: of any real dtype, aligned to 16 bytes, with the shape and element
-    strides of the result.
+    strides of the result. With `in_place`, the result is its one extra, whose rows may have gaps between them.
     """
 
     graph: Graph
@@ -32,6 +32,7 @@ class Epilogue:
     extras: tuple[View, ...] = ()
     words: tuple[int, ...] = ()
     second: View | None = None
+    in_place: bool = False
 
     @property
     def is_fused(self) -> bool:
@@ -63,6 +64,9 @@ class Epilogue:
 
     def widest(self, result: View) -> int:
         """The most neighbouring results that make a vector in every output."""
+        if self.in_place:
+            axes = zip(result.shape[:-1], result.strides, strict=False)
+            return vector_width(result, (stride for extent, stride in axes if extent > 1))
         return VECTOR_BYTES // max(view.dtype.itemsize for view in self.outputs(result))
 
     def followed_by(self, later: "Epilogue | None") -> "Epilogue":
@@ -106,6 +110,7 @@ class Epilogue:
             "EXTRA_RANK": len(rows),
             "EXTRA_LOADS": "".join(map(access, self.extras, steps)) or "-",
             "ROWWISE": sum(1 << k for k in range(len(extras)) if any(axis.strides[k] for axis in rows)),
+            "IN_PLACE": self.in_place,
         }
         return constants, {
             "extras": [reads(view) for view in extras],

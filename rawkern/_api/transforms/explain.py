@@ -11,11 +11,11 @@ from rawkern._core.options import current_options
 from rawkern._core.plan import Plan
 from rawkern._core.spec import ArraySpec
 from rawkern._dispatch import start_plan
-from rawkern._fusion.buffers import share_buffers
 from rawkern._fusion.costs import bytes_moved
 from rawkern._fusion.planner import Step
 from rawkern._graph.pieces import Pieces
 from rawkern._graph.trace import GraphTrace
+from rawkern._plan.buffers import share_buffers
 from rawkern._scalar.program import run_traced
 
 

@@ -11,7 +11,6 @@ from rawkern._core.options import Options, current_options
 from rawkern._core.options import options as scoped
 from rawkern._core.spec import ArraySpec
 from rawkern._dispatch import bind, call, device_of
-from rawkern._fusion.buffers import share_buffers
 from rawkern._fusion.passes import FusedPlan, plan_graph
 from rawkern._graph.graph import ArrayGraph
 from rawkern._graph.numbers import NUMBERS, HostNumber, exact_value
@@ -20,6 +19,7 @@ from rawkern._graph.pieces import Piece, Pieces, Place
 from rawkern._graph.trace import GraphTrace
 from rawkern._ops.elementwise import COPY_INTO
 from rawkern._ops.op import Layout
+from rawkern._plan.buffers import share_buffers
 from rawkern._runtime.devices import get_device
 from rawkern._scalar.powers import POWERS
 

@@ -121,7 +121,13 @@ def plan_biased(
     product = Product(a, transposed(b), c, dtype, accumulator_dtype, epilogue, precision).folded()
     if suits_dots(product):
         launch_dots(plan, product)
-        return result
+    else:
+        launch_product(plan, product, symmetric)
+    return result
+
+
+def launch_product(plan: PlanBuilder, product: Product, symmetric: bool = False) -> None:
+    """Choose among the matrix kernels. `symmetric` says that b is a."""
     product = product.in_parts()
     if suits_thin(product):
         launch_thin(plan, product)
@@ -131,9 +137,8 @@ def plan_biased(
         launch_wgmma(plan, product)
     else:
         # Only float64's tiles are all square. Folding a batch into the rows leaves no symmetry.
-        by_triangle = symmetric and dtype == FLOAT64 and product.extents[0] == product.extents[1]
+        by_triangle = symmetric and product.dtype == FLOAT64 and product.extents[0] == product.extents[1]
         launch_mma(plan, replace(product, symmetric=by_triangle))
-    return result
 
 
 def _suits_tensor_cores(device: DeviceInfo, product: Product) -> bool:

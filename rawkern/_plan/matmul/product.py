@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from rawkern._core.dtypes import BOOL, INT32, UINT32, UINT64, DType, compute_dtype, is_float, part_of
 from rawkern._core.plan import Access, View
 from rawkern._core.sizes import gcd, least
-from rawkern._core.spec import Shape, dense_strides
+from rawkern._core.spec import Shape
 from rawkern._plan.builder import Parameter, cdiv, reads, struct
 from rawkern._plan.epilogue import Epilogue
 from rawkern._plan.layout import axes_of, merge, offset_calculator, vector_width
@@ -32,6 +32,14 @@ def row_width(view: View) -> int:
 def transposed(view: View) -> View:
     shape, strides = ((*axes[:-2], axes[-1], axes[-2]) for axes in (view.shape, view.strides))
     return view.restride(shape, strides)
+
+
+def as_reals(matrices: View) -> View:
+    """Complex matrices with dense rows as real ones, with twice as many numbers to a row."""
+    if matrices.dtype.kind != "c":
+        return matrices
+    real = matrices.parts()[0]
+    return real.restride((*real.shape[:-1], 2 * real.shape[-1]), (*real.strides[:-1], 1))
 
 
 def reads_parts(operand: View) -> Access:
@@ -62,7 +70,8 @@ def with_axis(view: View, after: int) -> View:
 class Product:
     """`c[..., m, n] = epilogue(sum(a[..., m, :] * b[..., n, :]), extras[..., m, n])`.
 
-    So b is held transposed, and the two operands are alike. c is dense, with the same batch axes.
+    So b is held transposed, and the two operands are alike. c has the same batch axes, and is dense
+    unless the epilogue works in place.
 
     To the kernels, a complex product is a real one with a row for each part of a's rows, and a column for
     each part of b's columns. They join each four sums as they store them. `in_parts` gives that form.
@@ -101,8 +110,7 @@ class Product:
         """With a complex c as real numbers, twice as many to a row."""
         if self.dtype.kind != "c":
             return self
-        shape = (*self.c.shape[:-1], 2 * self.c.shape[-1])
-        return replace(self, c=self.c.restride(shape, dense_strides(shape), dtype=part_of(self.dtype)))
+        return replace(self, c=as_reals(self.c))
 
     def steps(self, operand: View, index: DType) -> Parameter:
         """An operand's strides in real numbers: to the next row that a kernel sees, and along k."""

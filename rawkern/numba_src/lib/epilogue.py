@@ -6,6 +6,8 @@ alone: an element has the same offset in each.
 The extras, such as a bias and a residual, lie as the access string EXTRA_LOADS says (see lib/operands). Their
 offset calculator goes over the rows of the whole batch, and `steps` has each one's step along a row. Bit k of
 ROWWISE is set if extra k differs between rows. Assumes that WIDTH divides the columns.
+
+With IN_PLACE, `store_run` puts the one result where it read the first extra. So it updates a strided block.
 """
 
 from typing import NamedTuple
@@ -55,16 +57,17 @@ def make_finish(
     EXTRA_RANK: int,
     EXTRA_LOADS: str,
     ROWWISE: int,
+    IN_PLACE: bool,
 ) -> Function:
     """`finish(params, acc, row, column, results)` applies the epilogue to WIDTH neighbouring accumulators.
 
-    A place past the edge is allowed, and reads the extras at the edge.
+    A place past the edge is allowed, and reads the extras at the edge. It returns the offset in the first.
     """
     EXTRAS, step_of = len(Extras), make_step_of(Index, EXTRA_LOADS)
     locate = make_locate(Index, EXTRA_RANK, EXTRAS)
 
     @device
-    def finish(params: EpilogueParams, acc: Pointer, row: int, column: int, results: Pointer) -> None:
+    def finish(params: EpilogueParams, acc: Pointer, row: int, column: int, results: Pointer) -> int:
         offsets, steps = registers(Index, EXTRAS), registers(Index, EXTRAS)
         locate(Index(params.first_row + min(Index(row), Index(params.rows - 1))), params.offset_calc, offsets)
         column = Index(params.first_column + min(Index(column), Index(params.columns - WIDTH)))
@@ -74,12 +77,15 @@ def make_finish(
         packs = load_each(params.extras, offsets, steps, WIDTH, EXTRA_LOADS)
         for i in unrolled(WIDTH):
             results[i] = epilogue((acc[i],) + element_each(packs, i), params.scalars)  # noqa: RUF005
+        return offsets[0]
 
     return finish
 
 
 @reused
-def make_store_run(finish: Function, Outputs: Group, Index: Type, WIDTH: int, COUNT: int) -> Function:
+def make_store_run(
+    finish: Function, Outputs: Group, Index: Type, WIDTH: int, COUNT: int, IN_PLACE: bool = False
+) -> Function:
     """`store_run(c, params, acc, row, column)` finishes and stores COUNT neighbours, if in bounds."""
     Results = values_of(Outputs)
 
@@ -89,7 +95,10 @@ def make_store_run(finish: Function, Outputs: Group, Index: Type, WIDTH: int, CO
         for part in unrolled(COUNT // WIDTH):
             at = Index(column + part * WIDTH)
             if Index(row) < params.rows and at < params.columns:
-                finish(params, advance(acc, part * WIDTH), row, at, results)
-                store_all(c, Index(row * params.columns + at), pack_each(c, results, WIDTH))
+                place = finish(params, advance(acc, part * WIDTH), row, at, results)
+                if IN_PLACE:
+                    store_all(params.extras, place, pack_each(c, results, WIDTH))
+                else:
+                    store_all(c, Index(row * params.columns + at), pack_each(c, results, WIDTH))
 
     return store_run

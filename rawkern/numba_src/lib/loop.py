@@ -18,10 +18,10 @@ from rawkern.numba_src.lib.base import (
     int64,
     ptx,
     reused,
-    select,
     unrolled,
 )
 from rawkern.numba_src.lib.block_reduce import WARP, State, make_butterfly, make_combine_row
+from rawkern.numba_src.lib.grid_barrier import sync_blocks
 from rawkern.numba_src.lib.look_back import FETCH_ADD, LOAD_RELAXED, STORE_RELAXED
 
 __all__ = ["make_fold_block", "make_fold_grid", "make_fold_warp", "make_sync_grid", "must_stop", "report"]
@@ -31,8 +31,6 @@ __all__ = ["make_fold_block", "make_fold_grid", "make_fold_warp", "make_sync_gri
 STOP, REPORTED, FAILURES, ARRIVED, SLOTS = 0, 1, 2, 128, 144
 
 _fetch_add, _load, _store = FETCH_ADD[int64], LOAD_RELAXED[int64], STORE_RELAXED[int64]
-_arrive = ptx("atom.release.gpu.global.add.u32 $result, [$at], $share;", returns="r", at="l", share="r")
-_arrived = ptx("ld.acquire.gpu.global.b32 $result, [$at];", returns="r", at="l")
 _cluster_arrive, _cluster_wait = ptx("barrier.cluster.arrive;"), ptx("barrier.cluster.wait;")
 
 
@@ -58,14 +56,7 @@ def make_sync_grid(BLOCKS: int, CLUSTERED: bool) -> Function:
 
     @device
     def sync_grid(control: Pointer) -> None:
-        """The blocks' arrivals add up to the counter's top bit, so that it flips and needs no reset."""
-        cuda.syncthreads()
-        if cuda.threadIdx.x == 0:
-            share = select(cuda.blockIdx.x == 0, int32(-(2**31) - (BLOCKS - 1)), int32(1))
-            before = _arrive(advance(control, ARRIVED), share)
-            while int32(before ^ _arrived(advance(control, ARRIVED))) >= 0:
-                pass
-        cuda.syncthreads()
+        sync_blocks(advance(control, ARRIVED), BLOCKS)
 
     return sync_cluster if CLUSTERED else sync_grid
 

@@ -48,7 +48,9 @@ def build(
     **epilogue: Any,
 ) -> Kernel:
     Accumulator, Loaded, GROUPS = compute_type(Partial), Pack(Partial, WIDTH), THREADS // THREADS_PER_RESULT
-    store_run = make_store_run(make_finish(Index, WIDTH, **epilogue), Outputs, Index, WIDTH, WIDTH)
+    store_run = make_store_run(
+        make_finish(Index, WIDTH, **epilogue), Outputs, Index, WIDTH, WIDTH, epilogue["IN_PLACE"]
+    )
 
     @cuda.jit(launch_bounds=THREADS)
     def gemm_combine(

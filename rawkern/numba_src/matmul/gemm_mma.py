@@ -77,8 +77,10 @@ def build(
     INTERLEAVED = A != B and not B_ALONG_K  # whether two mmas take turns at columns
     assert not SYMMETRIC or TILE_M == TILE_N
     locate = make_locate(Index, RANK, len(BatchStart._fields))
-    store_run = make_store_run(make_finish(Index, WIDTH_C, **epilogue), Outputs, Index, WIDTH_C, 2)
-    store_one = make_store_run(make_finish(Index, 1, **epilogue), Outputs, Index, 1, 1)
+    store_run = make_store_run(
+        make_finish(Index, WIDTH_C, **epilogue), Outputs, Index, WIDTH_C, 2, epilogue["IN_PLACE"]
+    )
+    store_one = make_store_run(make_finish(Index, 1, **epilogue), Outputs, Index, 1, 1, epilogue["IN_PLACE"])
 
     @device
     def fetch(stage: int, depth: int, sources: Group) -> Group:

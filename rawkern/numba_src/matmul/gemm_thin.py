@@ -84,7 +84,7 @@ def build(
     SHUFFLES, FetchedB = TOGETHER.bit_length() - 1, Pack(B, WIDTH_B)
     locate = make_locate(Index, RANK, len(BatchStart._fields))
     load_a, load_b = make_load_if(A, Index, WIDTH_A), make_load_if(B, Index, WIDTH_B)
-    store_run = make_store_run(make_finish(Index, 1, **epilogue), Outputs, Index, 1, 1)
+    store_run = make_store_run(make_finish(Index, 1, **epilogue), Outputs, Index, 1, 1, epilogue["IN_PLACE"])
 
     @device
     def add_terms(

@@ -70,7 +70,9 @@ def build(
     )
     STAGE, PARTS = SIZE_A + SIZE_B, 2 if COMPLEX else 1
     locate = make_locate(Index, RANK, len(BatchStart._fields))
-    store_run = make_store_run(make_finish(Index, WIDTH_C, **epilogue), Outputs, Index, WIDTH_C, RUN)
+    store_run = make_store_run(
+        make_finish(Index, WIDTH_C, **epilogue), Outputs, Index, WIDTH_C, RUN, epilogue["IN_PLACE"]
+    )
 
     @device
     def add_outer_product(acc: Pointer, from_a: Pointer, from_b: Pointer) -> None:

@@ -12,6 +12,10 @@ def _shuffle(code: Code, kind: Type, value: Value, distance: Value) -> Value:
     if isinstance(kind, types.BaseTuple):
         fields = zip(kind, code.items(value), strict=True)
         return code.group(kind, [_shuffle(code, *field, distance) for field in fields])
+    if isinstance(kind, types.Complex):
+        for at, part in enumerate(code.items(value)):
+            value = builder.insert_value(value, _shuffle(code, kind.underlying_float, part, distance), at)
+        return value
     bits = narrow(code, kind, value)
     words = ir.VectorType(I32, max(size_of(kind) // 4, 1))
     padded = ir.IntType(32 * words.count)
