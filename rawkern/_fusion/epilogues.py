@@ -14,7 +14,7 @@ def no_epilogue(call: Call, stage: Map, source: View) -> str:
     The map may see the product reshaped or transposed, if its own result lies in memory the same way.
     """
     (product,), result = call.results, stage.result
-    is_dense = (result.spec.size, result.spec.high) == (
+    is_dense = not stage.within and (result.spec.size, result.spec.high) == (
         product.spec.size,
         result.spec.size * result.dtype.itemsize,
     )

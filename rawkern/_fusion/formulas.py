@@ -63,6 +63,7 @@ class Formulas(Trace):
         # result must have the bits that it has on its own.
         self.line, self.options, self.is_exact = "", options, False
         self._slots, self._reductions = 0, set[int]()
+        self._parts: dict[int, tuple[View, int]] = {}  # by slot: the `within` of the map that makes it
         self._leaves: dict[Leaf, int] = {}
         self._nodes: list[Node] = []
         self._facts: list[_Facts] = []
@@ -297,11 +298,28 @@ class Formulas(Trace):
         self._trim(roots, z.shape)
         for at, (root, part) in enumerate(zip(roots, whole.parts(), strict=True)):
             formula, result = self._formula([root]), self.slot(part.spec)
-            reason = "a product or a transform reads it from memory"
+            reason = "a kernel reads its complex numbers from memory"
             maps.append(Map(self.line, self.options, formula, result, reason, within=(whole, at)))
+            self._parts[result.slot] = whole, at
         maps[0].partner = maps[1]
         self.stages += maps
         z.term = Pair(*(self._load(it.result) for it in maps))  # type: ignore[assignment]
+
+    def interleaved(self, z: Tracer, strides: Shape | None = None) -> list[View]:
+        """The two parts of complex numbers, which lie in one array. If there is none yet, `z` is stored."""
+        leaves = [self._loaded.get(stored_as(term, term.dtype, self._nodes)) for term in z.terms]
+        views = [it for it in leaves if isinstance(it, View) and it.dtype == dtypes.part_of(z.dtype)]
+        if not (len(views) == 2 and self._are_interleaved(*views)):
+            self.store_interleaved(z, strides or dense_strides(z.shape))
+        return [self.in_memory(Tracer(self, term, z.shape), "") for term in z.terms]
+
+    def _are_interleaved(self, real: View, imag: View) -> bool:
+        def place(view: View, back: int) -> tuple[int, int, Shape, Shape]:
+            whole, part = self._parts.get(view.slot, (view, 0))
+            return whole.slot, view.offset + (part - back) * view.dtype.itemsize, view.shape, view.strides
+
+        is_aligned = real.spec.align > real.dtype.itemsize and not any(it % 2 for it in real.strides)
+        return is_aligned and place(real, 0) == place(imag, 1)
 
     def in_memory(self, x: Tracer, reason: str, strides: Shape | None = None) -> View:
         """A view of real numbers that has the elements of `x`. If there is none yet, `x` is stored."""

@@ -47,6 +47,7 @@ class _Job:
     results: tuple[ArraySpec, ...]
     then: tuple[Work, Transform] | None = None
     after: Work = KEEP
+    split: tuple[int, ...] = ()  # the complex results that the stages know as two parts
 
     @property
     def operands(self) -> tuple[Any, ...]:
@@ -61,7 +62,7 @@ def _plan_job(plan: PlanBuilder, *rest: Any) -> tuple[View, ...]:
     before, after, then = job.before.viewed(real), job.after.viewed(real), job.then
     chirp, then = list(map(real, job.chirp)), then and (then[0].viewed(real), then[1])
     plan_transform(plan, job.transform, job.shape, before, after, real_views(*results), chirp, then)
-    return results
+    return tuple(view for at, it in enumerate(results) for view in (it.parts() if at in job.split else (it,)))
 
 
 _JOB = Op("fft", _plan_job)
@@ -172,7 +173,7 @@ def _fit(maps: Sequence[Map], call: Call) -> bool:
         len(leaves) <= MAX_LEAVES
         and all(isinstance(it, View) for it in leaves)
         and all(len(it.formula.graph.nodes) <= MAX_NODES for it in maps)
-        and all(it.options.backend == call.options.backend and not it.within for it in maps)
+        and all(it.options.backend == call.options.backend for it in maps)
     )
 
 
@@ -221,7 +222,7 @@ class _Fuser:
             rounding = Work(lambda builder, values, own, to=view.dtype: [own[0].astype(to)])  # type: ignore[misc]
             works.append(_computing(maker.formula, moved).then(rounding))
             taken += [maker] * (maker not in taken)
-        if _fit(taken, call):
+        if _fit(taken, call) and not any(it.within for it in taken):
             self._change(call, replace(job, before=_side_by_side(works)), taken)
 
     def join_earlier(self, call: Call, device: DeviceInfo) -> None:
@@ -262,8 +263,7 @@ class _Fuser:
         makers = (self._makers.get(view.slot) for it in maps for view in arrays_read(it))
         if any(self.places[it] >= place for it in makers if it):
             return
-        # The two parts of one of the function's complex results go to one array.
-        wholes = {(*self._results[it].maps,) if it in self._results else (it,): None for it in maps}
+        wholes = dict.fromkeys(map(self._sharing_array, maps))
         if sum(map(len, wholes)) > len(maps):
             return
         works = [
@@ -277,15 +277,28 @@ class _Fuser:
         after = _fed_by(_side_by_side(works), result)
         if not after:
             return
-        call.results = tuple(map(self._array_for, wholes))
+        arrays = list(map(self._array_for, wholes))
+        split = tuple(at for at, whole in enumerate(wholes) if whole[0].within)
+        call.results = tuple(
+            view
+            for whole, array in zip(wholes, arrays, strict=True)
+            for view in ([it.result for it in whole] if whole[0].within else [array])
+        )
         self.places[call] = place - 0.5
-        job = replace(_job_of(call), after=after, results=tuple(it.spec for it in call.results))
+        job = replace(_job_of(call), after=after, results=tuple(it.spec for it in arrays), split=split)
         self._change(call, job, [it for it in maps if it not in self._results])
+
+    def _sharing_array(self, stage: Map) -> tuple[Map, ...]:
+        """A map with any other that stores in its array, as the two parts of complex numbers do."""
+        if stage.within:
+            maps = (it for it in self.places if isinstance(it, Map))
+            return tuple(it for it in maps if it.within and it.within[0] is stage.within[0])
+        return tuple(self._results[stage].maps) if stage in self._results else (stage,)
 
     def _array_for(self, maps: Sequence[Map]) -> View:
         """Where a transform stores these maps. A result's maps become copies, which the planner elides."""
         if maps[0] not in self._results:
-            return maps[0].result
+            return maps[0].within[0] if maps[0].within else maps[0].result
         spec = self._results[maps[0]].spec
         array = self._formulas.slot(dense_like([spec], spec.shape, spec.dtype, spec.device))
         for stage, part in zip(maps, real_views(array), strict=True):

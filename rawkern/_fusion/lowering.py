@@ -1,5 +1,6 @@
 """The pass that turns an array graph into stages."""
 
+import itertools
 from collections.abc import Hashable, Sequence
 from typing import Any
 
@@ -11,13 +12,13 @@ from rawkern._core.spec import ArraySpec, array_spec, broadcast_shapes
 from rawkern._fusion.formulas import Formulas
 from rawkern._fusion.fourier import fuse_transforms, lower_transform, shared_operands
 from rawkern._fusion.stages import Call
+from rawkern._fusion.wholes import ON_WHOLES, read_whole, whole_of
 from rawkern._graph.graph import ArrayGraph, Node
 from rawkern._graph.outputs import Output
 from rawkern._graph.rounding import rounded_values
 from rawkern._graph.storage import Fusing, stored_values
 from rawkern._ops.elementwise import UFUNCS
 from rawkern._ops.fft import FFT
-from rawkern._ops.matmul import MATMUL_OF_PARTS
 from rawkern._ops.op import Op, dense_like
 from rawkern._plan.builder import PlanBuilder
 from rawkern._scalar.program import stand_in
@@ -47,12 +48,9 @@ class Lowering(Formulas):
         roots = [output.node for output in outputs]
         live = graph.needed_by(roots)
         stored, exact = stored_values(graph, live, roots, level), rounded_values(graph, live)
-        products = (
-            it for it in map(graph.nodes.__getitem__, live) if it.call and it.call.op is MATMUL_OF_PARTS
-        )
-        multiplied = {graph.base(operand)[0] for it in products for operand in it.operands}
         shared = shared_operands(graph, live)
-        stored, multiplied = stored | shared, multiplied | shared
+        self._read_whole = shared | read_whole(graph, live)
+        stored |= shared
         self._values: dict[int, Any] = {}  # by node
         for index in live:
             node = graph.nodes[index]
@@ -63,10 +61,8 @@ class Lowering(Formulas):
                 self._values |= enumerate(results, index - node.position if node.call else index)
             if index in exact and node.call and not node.is_view:
                 self._values[index] = self.rounded(self._values[index])
-            if index in stored and index in multiplied and node.spec.dtype.kind == "c":
-                self.store_interleaved(self._values[index], node.spec.strides)
-            elif index in stored:
-                self.store(self._values[index], node.spec.strides)
+            if index in stored:
+                self._store_node(index)
 
         self.line, self.is_exact = "", False
         values = [as_tracer(self, self._values[index]) for index in roots]
@@ -110,13 +106,20 @@ class Lowering(Formulas):
             # Only now is a kernel's operand stored, so that its earlier users have computed it for less.
             for at in () if node.is_view or node.is_computed else node.operands:
                 if self._graph.nodes[at].is_computed:
-                    self.store(self._values[at], self._graph.nodes[at].spec.strides)
+                    self._store_node(at)
             return self.apply(node.call.op, [self._values[it] for it in node.operands], *node.call.settings)
         if isinstance(node.kind, ArraySpec):
             return self.tracer(self.inputs[node.position])
         if node.kind is None or node.position in self._graph.constants:
             return self._graph.constants.get(node.position)
         return stand_in(self, node.kind, node.position)
+
+    def _store_node(self, index: int) -> None:
+        value, spec = self._values[index], self._graph.nodes[index].spec
+        if index in self._read_whole and spec.dtype.kind == "c":
+            self.interleaved(value, spec.strides)
+        else:
+            self.store(value, spec.strides)
 
     def _as_weak(self, number: Any) -> Any:
         """A compiled-in number as a formula's operand, where a formula needs a traced one."""
@@ -126,14 +129,19 @@ class Lowering(Formulas):
 
     def _call(self, op: Op, operands: Sequence[Any], settings: tuple[Hashable, ...]) -> Any:
         reason = "a kernel that reads its operands from memory takes it"
-        views = tuple(self.in_memory(it, reason) for it in operands if isinstance(it, Tracer))
+        arrays = [it for it in operands if isinstance(it, Tracer)]
+        parts = [
+            self.interleaved(it) if it.dtype.kind == "c" else [self.in_memory(it, reason)] for it in arrays
+        ]
         # A trial gives the results' layouts. The launches that count are planned once the groups are
         # known, as an epilogue may change them.
-        trial = PlanBuilder(self._device, self.options, [view.spec for view in views])
-        planned, returns_tuple = op.plan(trial, settings)
-        results = tuple(self.slot(view.spec) for view in planned)
-        self.stages.append(Call(self.line, self.options, op, views, settings, len(self.scalars), results))
-        words = operands[len(views) :]
+        specs = [(whole_of(it[0]) if it[1:] else it[0]).spec for it in parts]
+        planned, returns_tuple = op.plan(PlanBuilder(self._device, self.options, specs), settings)
+        results, views = tuple(self.slot(view.spec) for view in planned), tuple(itertools.chain(*parts))
+        are_complex = tuple(len(it) > 1 for it in parts)
+        called, given = (ON_WHOLES, (op, are_complex, settings)) if any(are_complex) else (op, settings)
+        self.stages.append(Call(self.line, self.options, called, views, given, len(self.scalars), results))
+        words = operands[len(arrays) :]
         for word, kind in zip(words, op.words(*settings) if op.words else [int] * len(words), strict=True):
             self.scalars.append((host_value(word), dtypes.FLOAT64 if kind is float else dtypes.INT64))
         found = tuple(map(self.tracer, results))

@@ -6,7 +6,6 @@ import itertools
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from rawkern._api.numpy.complex_parts import call_on_parts
 from rawkern._api.numpy.creation import as_arrays
 from rawkern._api.numpy.inspection import can_cast
 from rawkern._api.numpy.long_joins import join_many
@@ -39,10 +38,8 @@ def _join(op: Op, parts: list[Array], axis: int, out: Any, dtype: Any, casting: 
         if refused := [x.dtype for x in parts if not can_cast(x, dtype, casting)]:
             raise TypeError(f"cannot cast {refused[0]} to {dtype} with casting rule {casting!r}")
         parts = [x.astype(dtype, copy=False) for x in parts]
-    if tracing():  # where complex numbers are two real arrays
-        dtype = joined_dtype([x.dtype for x in parts], dtype)
-        parts = [x.astype(dtype, copy=False) for x in parts] if dtype.kind == "c" else parts
-        return call_on_parts(op, parts, [], axis, dtypes.part_of(dtype), out=out)
+    if tracing():
+        return call(op, parts, axis, joined_dtype([x.dtype for x in parts], dtype), out=out)
     whole = join_many(parts, axis, dtype, op is STACK) if len(parts) > CAPACITIES[0] else None
     if whole is None:
         return call(op, parts, axis, dtype, out=out)

@@ -15,7 +15,6 @@ from rawkern._api.interop.placement import on_operands_gpu
 from rawkern._api.interop.reports import call_and_wait
 from rawkern._api.interop.transfer import read_host, refuse_masked
 from rawkern._api.numpy.assignment import bits_of, without_leading_ones
-from rawkern._api.numpy.complex_parts import call_on_parts
 from rawkern._api.numpy.creation import arange, asarray, full, upload_if_list
 from rawkern._api.numpy.elementwise import copy
 from rawkern._api.numpy.views import reshape
@@ -133,8 +132,6 @@ def gather(picks: Picks, out: Array | None = None) -> Array:
             _check_extremes(picks, bool(is_bad))
         return items
     check(picks)
-    if tracing():
-        return call_on_parts(GATHER, [table], indices, selection, out=out)
     return call(GATHER, (table, *indices), selection, out=out)
 
 

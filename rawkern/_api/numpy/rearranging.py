@@ -163,8 +163,8 @@ def _shifted(
     if spec.dtype.kind == "c":
         numbers = [spec.dtype.type(it) for it in constants]
         reals, imags = [it.real for it in numbers], [it.imag for it in numbers]
-        # The kernel has one number for both parts, and a fused function holds the parts apart.
-        if tracing() or any(a.tobytes() != b.tobytes() for a, b in zip(reals, imags, strict=True)):
+        # The kernel has one number for both parts.
+        if any(a.tobytes() != b.tobytes() for a, b in zip(reals, imags, strict=True)):
             return joined(
                 _shifted(x.real, shape, moves, mode, reals), _shifted(x.imag, shape, moves, mode, imags)
             )
