@@ -45,6 +45,13 @@ class View:
         real = self.restride(self.shape, tuple(2 * it for it in self.strides), dtype=part_of(self.dtype))
         return real, real.restride(real.shape, real.strides, skip=1)
 
+    def as_reals(self) -> "View":
+        """Real numbers as they are, and complex ones with their two parts as one more axis."""
+        if self.dtype.kind != "c":
+            return self
+        real = self.parts()[0]
+        return real.restride((*real.shape, 2), (*real.strides, 1))
+
 
 def real_views(*views: View) -> list[View]:
     """The views, with each complex one as its two parts."""

@@ -65,6 +65,9 @@ PRIMITIVES: dict[str, Primitive] = {
         "__int_as_float((__float_as_uint({0}) + 4096) & ~8191u)",
         "libdevice.int_as_float(int32((libdevice.float_as_int({0}) + 4096) & -8192))",
     ),
+    # Between a float32 and the uint32 of its bits. Their nodes name the result's type, as for "convert".
+    "float32_of_bits": Primitive("same", "__uint_as_float({0})", "libdevice.int_as_float(int32({0}))"),
+    "bits_of_float32": Primitive("same", "__float_as_uint({0})", "libdevice.float_as_int({0})"),
     "fast_logistic": _helper("fast_logistic"),
     "unsigned_power": _helper("unsigned_power", 2),
     "unsigned_gcd": _helper("unsigned_gcd", 2),

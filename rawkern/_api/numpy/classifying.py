@@ -7,15 +7,16 @@ from typing import Any
 import ml_dtypes
 import numpy as np
 
-from rawkern._api.numpy.complex_parts import joined
 from rawkern._api.numpy.creation import zeros_like
 from rawkern._api.numpy.elementwise import result_type
-from rawkern._api.operands import as_operand, as_target, holds_device_array, stored_in
+from rawkern._api.operands import as_operand, as_target, holds_device_array
 from rawkern._api.transforms.operation import pick, scalar_function
 from rawkern._array import Array
 from rawkern._core import dtypes
 from rawkern._core.dtypes import BOOL, FLOAT64
 from rawkern._graph.numbers import NUMBERS
+from rawkern._scalar.term import Pair
+from rawkern._scalar.tracer import Tracer
 from rawkern.typing import ArrayLike, DeviceArray, DTypeLike, Operand, Real
 
 
@@ -72,8 +73,12 @@ _LARGEST = {it: float(ml_dtypes.finfo(it).max) for it in dtypes.ALL if dtypes.is
 
 @scalar_function
 def _replace_specials(x: Any, nan: Any, high: Any, low: Any) -> Any:
-    found = pick(np.isnan(x), nan, pick(np.isinf(x), pick(x > 0, high, low), x))
-    return found.astype(x.dtype)
+    parts: list[Any] = [Tracer(x.trace, term, x.shape) for term in x.terms]
+    found = [pick(np.isnan(it), nan, pick(np.isinf(it), pick(it > 0, high, low), it)) for it in parts]
+    terms = [it.astype(parts[0].dtype).term for it in found]
+    return Tracer(
+        x.trace, Pair(*terms) if terms[1:] else terms[0], np.broadcast_shapes(*(it.shape for it in found))
+    )
 
 
 @scalar_function
@@ -105,11 +110,7 @@ def nan_to_num(
     if repr(nan) == "0.0" and posinf is neginf is None and real is z.dtype:  # the usual call, and not -0.0
         return _make_finite(z, out=None if copy else z)
     numbers = [real.type(it) if isinstance(it, int | float) else it for it in given]
-    if z.dtype.kind != "c":
-        return _replace_specials(z, *numbers, out=None if copy else z)
-    return stored_in(
-        None if copy else z, joined(*(_replace_specials(it, *numbers) for it in (z.real, z.imag)))
-    )
+    return _replace_specials(z, *numbers, out=None if copy else z)
 
 
 def promote_types(type1: DTypeLike, type2: DTypeLike, /) -> dtypes.DType:

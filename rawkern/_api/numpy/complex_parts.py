@@ -1,8 +1,7 @@
-"""The parts of complex numbers. No kernel knows the type: each works on real views of the two parts."""
+"""The parts of complex numbers. Most kernels do not know the type, and work on real views of the two."""
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Sequence
 from typing import Any
 
 import numpy as np
@@ -13,9 +12,8 @@ from rawkern._api.transforms.fused import Fused
 from rawkern._api.transforms.operation import Operation
 from rawkern._array import Array
 from rawkern._core.spec import check_out_shape
-from rawkern._dispatch import call, view
+from rawkern._dispatch import view
 from rawkern._ops.elementwise import AS_ARRAY, COMPLEX
-from rawkern._ops.op import Op
 from rawkern._ops.views import PART
 from rawkern.typing import DeviceArray
 
@@ -49,27 +47,6 @@ def angle(z: DeviceArray, deg: bool = False) -> Array:
     """
     radians = _angle(as_operand(z))
     return np.rad2deg(radians) if deg else radians
-
-
-def _call_on_parts(op: Op, settings: tuple[Hashable, ...], count: int, *operands: Any) -> Array:
-    values, others = operands[: len(operands) - count], operands[len(operands) - count :]
-    return joined(*(call(op, [*map(part, values), *others], *settings) for part in (real, imag)))
-
-
-_on_parts = Fused(_call_on_parts)
-
-
-def call_on_parts(
-    op: Op,
-    values: Sequence[Array],
-    others: Sequence[Array],
-    *settings: Hashable,
-    out: Array | None = None,
-) -> Array:
-    """Run an operation that is linear in `values`: on complex ones, once for each of the two parts."""
-    if not is_complex(*values):
-        return call(op, (*values, *others), *settings, out=out)
-    return exactly(_on_parts, op, settings, len(others), *values, *others, out=out)
 
 
 def exactly(fused: Fused, *arguments: Any, out: Array | None) -> Array:

@@ -116,7 +116,7 @@ def _reduce_complex(reduction: Reduction, z: Any, *masks: Any) -> Any:
     if name != "prod":
         refuse_complex(name, [z.dtype])
     z = np.where(masks[0], z, 1) if masks else z
-    product = joined(*(call(COMPLEX_PRODUCT, (z.real, z.imag), plain, part) for part in range(2)))
+    product = joined(*call(COMPLEX_PRODUCT, (z.real, z.imag), plain))
     return product if reduction.setting is None else product * reduction.setting
 
 

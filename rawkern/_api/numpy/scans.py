@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from typing import Any
 
-from rawkern._api.numpy.complex_parts import call_on_parts, exactly, is_complex
+from rawkern._api.numpy.complex_parts import exactly
 from rawkern._api.numpy.concatenation import concatenate
 from rawkern._api.numpy.creation import ones_like
 from rawkern._api.numpy.views import moveaxis, reshape
 from rawkern._api.operands import as_operand, as_out
 from rawkern._api.transforms.fused import Fused
 from rawkern._array import Array
-from rawkern._core.dtypes import as_dtype, check_same_kind, result_type
+from rawkern._core.dtypes import COMPLEX128, as_dtype, check_same_kind, result_type
 from rawkern._core.spec import as_axis, check_out_shape
 from rawkern._dispatch import call
 from rawkern._ops.scan import SCAN, SCAN_IN_PLACE
@@ -33,7 +33,11 @@ def _scan(name: str, a: Any, axis: Any, dtype: Any, out: Any, include_initial: b
             _check_flat_out(x, target, scan)
         x = reshape(x, -1)
     if "c" in (it.kind for it in (x.dtype, scan.dtype, scan.stored) if it is not None):
-        return exactly(_scan_complex, x, scan, out=target)
+        wide = x.dtype if target is None else result_type(x.dtype, target.dtype)
+        x = x.astype(wide if scan.dtype is None else scan.dtype, copy=False)
+        scan = scan._replace(dtype=x.dtype, stored=None)
+        if name == "prod" and x.dtype == COMPLEX128:
+            return exactly(_products_by_doubling, x, scan, out=target)
     if target is None or include_initial or not _is_in_place(x, target, scan):
         return call(SCAN, (x,), scan, out=target)
     call(SCAN_IN_PLACE, (target,), scan)
@@ -41,12 +45,9 @@ def _scan(name: str, a: Any, axis: Any, dtype: Any, out: Any, include_initial: b
 
 
 @Fused
-def _scan_complex(z: Any, scan: Scan) -> Any:
-    """Scan complex numbers: sums part by part, and products by Hillis and Steele's doubling."""
-    wide = z.dtype if scan.stored is None else result_type(z.dtype, scan.stored)
-    z, axis = z.astype(wide if scan.dtype is None else scan.dtype), scan.axis
-    if scan.name == "sum" or not is_complex(z):
-        return call_on_parts(SCAN, [z], [], scan._replace(dtype=None, stored=None))
+def _products_by_doubling(z: Any, scan: Scan) -> Any:
+    """Hillis and Steele's scan, for numbers that are too wide for the kernels' state."""
+    axis = scan.axis
     z = moveaxis(z, axis, 0)
     for bit in range(max(len(z) - 1, 0).bit_length()):
         z = concatenate([z[: 2**bit], z[2**bit :] * z[: -(2**bit)]])

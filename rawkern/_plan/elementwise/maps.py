@@ -4,7 +4,7 @@ import math
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 
-from rawkern._core.dtypes import INT64, DType
+from rawkern._core.dtypes import INT64, DType, part_of
 from rawkern._core.plan import Access, Scalar, View, Word, real_views
 from rawkern._core.sizes import gcd
 from rawkern._core.spec import (
@@ -25,7 +25,7 @@ from rawkern._plan.builder import (
 from rawkern._plan.layout import Axis, axes_of, index_dtype, merge, offset_calculator, vector_width
 from rawkern._scalar.graph import Graph
 from rawkern._scalar.program import trace_function
-from rawkern._scalar.term import Pair, Term, scalar_graph
+from rawkern._scalar.term import Pair, Term, build_graph, scalar_graph
 
 THREADS = 256
 BYTES_IN_FLIGHT = 32  # the loads that a thread starts before it waits
@@ -54,9 +54,8 @@ def plan_copy(plan: PlanBuilder, target: View, source: View) -> None:
 
 
 def _plan_complex_copy(plan: PlanBuilder, target: View, source: View) -> None:
-    if target.dtype.kind == source.dtype.kind:  # with the two parts as one more axis
-        parts = (view.parts()[0] for view in (target, source))
-        plan_copy(plan, *(it.restride((*it.shape, 2), (*it.strides, 1)) for it in parts))
+    if target.dtype.kind == source.dtype.kind:
+        plan_copy(plan, target.as_reals(), source.as_reals())
         return
     sources, targets = real_views(source), real_views(target)
 
@@ -69,6 +68,11 @@ def _plan_complex_copy(plan: PlanBuilder, target: View, source: View) -> None:
 
 def plan_fill(plan: PlanBuilder, target: View, value: float) -> None:
     """Set every element to a number that is part of the kernel."""
+    if target.dtype.kind == "c":
+        real = part_of(target.dtype)
+        parts = build_graph([], lambda builder, _: [builder.constant(it, real) for it in (value, 0)])
+        plan_map(plan, parts, [], target.parts())
+        return
     plan_map(
         plan, trace_function(lambda: target.dtype.type(value), []).graph([0], [target.dtype])[0], [], [target]
     )
@@ -76,10 +80,7 @@ def plan_fill(plan: PlanBuilder, target: View, value: float) -> None:
 
 def plan_set_bits(plan: PlanBuilder, target: View) -> None:
     """Give every element, or both parts of a complex one, the bits of the call's word."""
-    if target.dtype.kind == "c":
-        real = target.parts()[0]
-        target = real.restride((*real.shape, 2), (*real.strides, 1))
-    bits = target.as_bits()
+    bits = target.as_reals().as_bits()
     graph, _, words = trace_function(lambda word: word, [bits.dtype]).graph([0], [bits.dtype])
     plan_map(plan, graph, [], [bits], words)
 

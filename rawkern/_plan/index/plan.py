@@ -140,9 +140,7 @@ def _by_mode(mode: str, *, reports: bool = False, word: DType | None = None) -> 
 
 def as_moved(view: View, operation: int) -> View:
     """What the kernel takes: bits, except in a float sum, and complex numbers as an axis of two parts."""
-    if view.dtype.kind == "c":
-        real = view.parts()[0]
-        view = real.restride((*real.shape, 2), (*real.strides, 1))
+    view = view.as_reals()
     return view if operation == ADD and dtypes.is_float(view.dtype) else view.as_bits()
 
 

@@ -57,8 +57,7 @@ def plan_reduction(plan: PlanBuilder, x: View, call: Reduction) -> View:
 
 def plan_complex_sum(plan: PlanBuilder, z: View, call: Reduction) -> View:
     """A sum or a mean of complex numbers. Their two parts are one more axis, which is kept."""
-    real = z.parts()[0]
-    found = _plan(plan, real.restride((*z.shape, 2), (*real.strides, 1)), None, call)
+    found = _plan(plan, z.as_reals(), None, call)
     assert found.strides[-1] == 1
     return found.restride(found.shape[:-1], tuple(it // 2 for it in found.strides[:-1]), dtype=z.dtype)
 
@@ -156,9 +155,8 @@ def _plan(plan: PlanBuilder, x: View, where: View | None, call: Reduction) -> Vi
     return without_axes(result, call.axes, call.keepdims)
 
 
-def plan_complex_product(plan: PlanBuilder, real: View, imag: View, call: Reduction, part: int) -> View:
-    """One part of the product of the complex numbers that have these parts."""
-    both = scalar_graph(list, [real.dtype] * 2)
-    reducer = ComplexProduct(real.dtype, part)
-    (result,) = plan_reduce(plan, reducer, both, [real, imag], real.shape, call.axes, [[real.dtype]])
-    return without_axes(result, call.axes, call.keepdims)
+def plan_complex_product(plan: PlanBuilder, real: View, imag: View, call: Reduction) -> tuple[View, ...]:
+    """The two parts of the product of the complex numbers that have these parts."""
+    both, reducer = scalar_graph(list, [real.dtype] * 2), ComplexProduct(real.dtype)
+    parts = plan_reduce(plan, reducer, both, [real, imag], real.shape, call.axes, [[real.dtype]] * 2)
+    return tuple(without_axes(it, call.axes, call.keepdims) for it in parts)

@@ -83,10 +83,10 @@ class Length(Fold):
 
 
 class ComplexProduct(Reducer):
-    """Multiplies complex numbers, given as two parts, and yields one part of the product."""
+    """Multiplies complex numbers, given as two parts."""
 
-    def __init__(self, dtype: DType, part: int) -> None:
-        self.dtypes, self.identity, self.part = (dtype, dtype), (1, 0), part
+    def __init__(self, dtype: DType) -> None:
+        self.dtypes, self.identity = (dtype, dtype), (1, 0)
 
     def lift(self, values: Sequence[Term]) -> State:
         return values
@@ -95,7 +95,7 @@ class ComplexProduct(Reducer):
         return (Pair(*a) * Pair(*b)).parts
 
     def finish(self, state: State, setting: Term) -> Sequence[Term]:
-        return [state[self.part]]
+        return state
 
 
 class Mean(Reducer):

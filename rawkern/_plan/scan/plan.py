@@ -4,7 +4,7 @@ import math
 from collections.abc import Hashable
 from typing import NamedTuple
 
-from rawkern._core.dtypes import BOOL, INT64, DType, compute_dtype, is_float, unsigned
+from rawkern._core.dtypes import BOOL, COMPLEX64, INT64, DType, compute_dtype, is_float, unsigned
 from rawkern._core.plan import Argument, Scalar, View
 from rawkern._core.spec import VECTOR_BYTES, dense_strides
 from rawkern._plan.builder import PlanBuilder, cdiv, int32, next_power_of_two, reads, writes
@@ -20,7 +20,8 @@ from rawkern._plan.layout import (
 )
 from rawkern._plan.reduce.launch import plan_reduce
 from rawkern._plan.reduce.plan import Reduction, recipe_for
-from rawkern._plan.reduce.reducers import Fold
+from rawkern._plan.reduce.reducers import Fold, Reducer
+from rawkern._plan.scan.packed import PackedFold
 from rawkern._scalar.term import scalar_graph
 
 THREADS, WARP_BITS = 256, 5
@@ -43,12 +44,16 @@ class Scan(NamedTuple):
 
 
 def plan_scan(plan: PlanBuilder, x: View, scan: Scan) -> View:
-    """Plan a running sum or product, whose result keeps the memory order of `x`."""
+    """Plan a running sum or product, whose result keeps the memory order of `x`.
+
+    Complex numbers keep their dtype, and those of complex128 can only be added.
+    """
     axis, initial = scan.axis, int(scan.include_initial)
     before, after = x.shape[:axis], x.shape[axis + 1 :]
     shape = (*before, x.shape[axis] + initial, *after)
     strides = dense_strides(shape, memory_order(x.shape, [x.strides]))
-    dtype = recipe_for(x.spec, None, Reduction(scan.name, (), False, scan.dtype, scan.stored)).dtype
+    reduction = Reduction(scan.name, (), False, scan.dtype, scan.stored)
+    dtype = x.dtype if x.dtype.kind == "c" else recipe_for(x.spec, None, reduction).dtype
     result = plan.allocate(shape, dtype, strides)
     if initial:
         plan_fill(plan, result.restride((*before, 1, *after), strides), int(scan.name == "prod"))
@@ -61,18 +66,29 @@ def plan_scan_in_place(plan: PlanBuilder, x: View, scan: Scan) -> None:
 
 
 def _scan_into(plan: PlanBuilder, source: View, target: View, scan: Scan) -> None:
-    dtype, adds = target.dtype, scan.name == "sum"
+    adds = scan.name == "sum"
+    fold: Reducer
+    if target.dtype == COMPLEX64:
+        fold, source, target = PackedFold(adds), source.as_bits(), target.as_bits()
+    else:
+        assert adds or target.dtype.kind != "c"
+        source, target = source.as_reals(), target.as_reals()
+        fold = _fold(target.dtype, adds)
+    if source.spec.size:
+        _Scanner(plan, fold, source, target, scan.axis).launch()
+
+
+def _fold(dtype: DType, adds: bool) -> Fold:
     ufuncs = ("maximum", "minimum") if dtype == BOOL else ("add", "multiply")
     state = compute_dtype(dtype) if is_float(dtype) else unsigned(max(dtype.itemsize, 4))
     identity = -0.0 if adds else 1  # adding 0.0 would turn -0.0 into 0.0
     fold = Fold(ufuncs[not adds], state, identity)
     fold.identity = (identity,)
-    if source.spec.size:
-        _Scanner(plan, fold, source, target, scan.axis).launch()
+    return fold
 
 
 class _Scanner:
-    def __init__(self, plan: PlanBuilder, fold: Fold, source: View, target: View, axis: int) -> None:
+    def __init__(self, plan: PlanBuilder, fold: Reducer, source: View, target: View, axis: int) -> None:
         self.plan, self.fold, self.source, self.target = plan, fold, source, target
         self.state = fold.dtypes[0]
         strides = [source.strides, target.strides]
