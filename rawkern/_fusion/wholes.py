@@ -8,7 +8,6 @@ from rawkern._core.plan import View
 from rawkern._core.spec import ArraySpec
 from rawkern._graph.graph import ArrayGraph
 from rawkern._ops.fft import FFT
-from rawkern._ops.matmul import MATMUL_OF_PARTS
 from rawkern._ops.op import Op
 from rawkern._plan.builder import PlanBuilder
 
@@ -18,9 +17,7 @@ def read_whole(graph: ArrayGraph, live: Sequence[int]) -> set[int]:
     found = set[int]()
     for node in map(graph.nodes.__getitem__, live):
         op = node.call and node.call.op
-        if op is MATMUL_OF_PARTS:
-            found.update(node.operands)
-        elif op and op.takes_complex and op is not FFT and not node.is_computed:
+        if op and op.takes_complex and op is not FFT and not node.is_computed:
             kinds = ((at, graph.nodes[at].kind) for at in node.operands)
             found.update(at for at, it in kinds if isinstance(it, ArraySpec) and it.dtype.kind == "c")
     return {graph.base(it)[0] for it in found}

@@ -7,7 +7,6 @@ from rawkern._plan.matmul.plan import (
     plan_gram,
     plan_matmul,
     plan_matmul_as,
-    plan_matmul_of_parts,
 )
 
 MATMUL = Op("matmul", plan_matmul, takes_epilogue=True)
@@ -15,4 +14,3 @@ BIASED_MATMUL = Op("biased_matmul", plan_biased, takes_epilogue=True)
 MATMUL_AS = Op("matmul", plan_matmul_as, takes_epilogue=True)
 GRAM = Op("matmul", plan_gram, takes_epilogue=True)
 COMPLEX_MATMUL = Op("matmul", plan_complex_matmul, takes_complex=True)
-MATMUL_OF_PARTS = Op("matmul", plan_matmul_of_parts)  # in a fused function, whose kernels take real arrays

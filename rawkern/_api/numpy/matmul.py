@@ -24,7 +24,7 @@ from rawkern._core.dtypes import (
 from rawkern._core.options import current_options
 from rawkern._dispatch import call
 from rawkern._graph.trace import Tracer, tracing
-from rawkern._ops.matmul import COMPLEX_MATMUL, GRAM, MATMUL, MATMUL_AS, MATMUL_OF_PARTS
+from rawkern._ops.matmul import COMPLEX_MATMUL, GRAM, MATMUL, MATMUL_AS
 from rawkern._ops.views import TRANSPOSE
 from rawkern._scalar.functions import widened
 from rawkern.typing import DeviceArray, DTypeLike
@@ -113,10 +113,7 @@ def _widens(x: Array, y: Array, out: Array | None, dtype: Any) -> bool:
 def _complex_product(x: Array, y: Array, out: Array | None) -> Array:
     if current_options().precision != "ieee" and result_type(x, y) == COMPLEX64:
         return exactly(_by_real_products, x, y, out=out)
-    if not tracing():
-        return call(COMPLEX_MATMUL, (x, y), out=out)
-    x, y = (astype(it, result_type(x, y), copy=False) for it in (x, y))
-    return call(MATMUL_OF_PARTS, (x.real, x.imag, y.real, y.imag), out=out)
+    return call(COMPLEX_MATMUL, (x, y), out=out)
 
 
 @Fused

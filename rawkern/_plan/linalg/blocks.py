@@ -3,6 +3,7 @@
 A view here has the shape (batch, rows, columns), and sizes that are plain numbers.
 """
 
+import math
 from collections.abc import Callable, Hashable, Sequence
 
 from rawkern._core.dtypes import INT64, DType, part_of
@@ -94,6 +95,18 @@ def diagonal_numbers(view: View) -> Positions:
 def set_identity(plan: PlanBuilder, target: View) -> None:
     places = diagonal_numbers(target), part_numbers(target)
     map_parts(plan, target, lambda diagonal, part: diagonal.equals(0) & part.equals(0), *places)
+
+
+def copy_unless_failed(
+    plan: PlanBuilder, target: View, source: View, info: View, lower: bool = False
+) -> None:
+    """Copy matrices, or their `lower` triangles with zeros above. One whose `info` is not 0 becomes NaN."""
+
+    def kept(x: Term, failed: Term, diagonal: Term) -> Term:
+        return failed.equals(0).select((diagonal > 0).select(x.like(0), x) if lower else x, x.like(math.nan))
+
+    each = info.restride((*info.shape, 1, 1, 1), (*info.strides, 0, 0, 0))
+    map_parts(plan, target, kept, by_parts(source), each, diagonal_numbers(target))
 
 
 def conjugate(plan: PlanBuilder, view: View) -> View:

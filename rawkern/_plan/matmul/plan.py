@@ -9,7 +9,7 @@ from rawkern._core.dtypes import BYTES, FLOAT32, FLOAT64, HALVES, DType
 from rawkern._core.plan import View
 from rawkern._core.spec import Shape, broadcast_shapes
 from rawkern._plan.builder import PlanBuilder
-from rawkern._plan.elementwise.maps import plan_converted, plan_map
+from rawkern._plan.elementwise.maps import plan_converted
 from rawkern._plan.epilogue import Activation, Epilogue, broadcast, trace_epilogue
 from rawkern._plan.matmul.dots import launch_dots, suits_dots
 from rawkern._plan.matmul.mma import launch_mma, widens_bytes
@@ -18,7 +18,6 @@ from rawkern._plan.matmul.product import Product, accumulator_dtype_for, runs_al
 from rawkern._plan.matmul.thin import launch_thin, suits_thin
 from rawkern._plan.matmul.tiled import launch_tiled
 from rawkern._plan.matmul.wgmma import launch_wgmma, suits_wgmma
-from rawkern._scalar.term import scalar_graph
 
 MIN_MULTIPLIES = 32**3  # in one matrix: below it, a tensor core's tile is nearly all padding
 MIN_FLOAT64_MULTIPLIES = 16**3
@@ -53,25 +52,6 @@ def plan_complex_matmul(plan: PlanBuilder, a: View, b: View) -> View:
         for it in (a, b)
     )
     return plan_matmul(plan, a, b)
-
-
-def plan_matmul_of_parts(plan: PlanBuilder, *parts: View) -> View:
-    """Plan a complex product from each operand's real and imaginary part, as a fused function holds them."""
-
-    def interleaved(real: View, imag: View) -> View:
-        dtype = dtypes.result_type(real.dtype, dtypes.COMPLEX64)
-        follows = (imag.slot, imag.offset - real.offset, imag.strides) == (
-            real.slot,
-            real.dtype.itemsize,
-            real.strides,
-        )
-        if follows and not any(it % 2 for it in real.strides):
-            return real.restride(real.shape, tuple(it // 2 for it in real.strides), dtype=dtype)
-        whole = plan.allocate(real.shape, dtype)
-        plan_map(plan, scalar_graph(list, [real.dtype] * 2), [real, imag], whole.parts())
-        return whole
-
-    return plan_complex_matmul(plan, interleaved(*parts[:2]), interleaved(*parts[2:]))
 
 
 def plan_biased(

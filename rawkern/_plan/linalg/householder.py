@@ -1,0 +1,96 @@
+"""Householder QR, and products with its reflectors.
+
+Reflector k is `1 - tau[k] * outer(y[:, k], conj(y[:, k]))`, where `y` has ones on its diagonal and zeros
+above. A run of them multiplies to `1 - y @ inverse(s) @ adjoint(y)`. There `s` is the upper triangle of
+`adjoint(y) @ y` with `1 / tau` on its diagonal, which is known as the UT transform.
+"""
+
+import operator
+
+from rawkern._core.dtypes import INT64
+from rawkern._core.plan import View
+from rawkern._plan.builder import PlanBuilder, struct
+from rawkern._plan.elementwise.maps import plan_fill
+from rawkern._plan.linalg import blocks
+from rawkern._plan.linalg.blocks import (
+    block,
+    by_parts,
+    conjugate,
+    first_part,
+    fixed,
+    map_parts,
+    product,
+    set_identity,
+    subtract_product,
+    workspace,
+    writes_numbers,
+)
+from rawkern._plan.linalg.slabs import Slabs
+from rawkern._plan.linalg.triangular import solve_in_place
+from rawkern._plan.matmul.product import with_axis
+
+RUN = 128  # the most reflectors that are applied at once
+
+
+def reflect(plan: PlanBuilder, y: View, tau: View, c: View, *, adjoint: bool) -> None:
+    """`c = q @ c`, or `adjoint(q) @ c`, where q is the product of the reflectors. `tau` is (batch, count)."""
+    starts = range(0, y.shape[-1], RUN)
+    for first in starts if adjoint else reversed(starts):
+        rows, run = slice(first, None), slice(first, first + RUN)
+        _reflect_run(plan, block(y, rows, run), block(with_axis(tau, 0), run), block(c, rows), adjoint)
+
+
+def _reflect_run(plan: PlanBuilder, y: View, tau: View, c: View, adjoint: bool) -> None:
+    if 0 in c.shape:
+        return
+    turned = blocks.adjoint(plan, y)
+    gram, weights = product(plan, turned, y), product(plan, turned, c)
+    solve_in_place(plan, gram, weights, adjoint, conjugate(plan, tau) if adjoint else tau)
+    subtract_product(plan, c, y, weights)
+
+
+def plan_householder(plan: PlanBuilder, a: View, scales: View, steps: int) -> tuple[View, View, View]:
+    """Reduce the first `steps` columns of `a / scales` to a triangle, and reflect the others with them.
+
+    Returns an array with that on and above its diagonal, `y` and `tau`. Below the diagonal, the first holds
+    nothing of use in those columns. `scales` is real, and brings each column's largest entry near 1.
+    """
+    a, scales = fixed(a), fixed(scales)
+    batch, m, n = a.shape
+    work, y = (workspace(plan, (batch, m, it), a.dtype) for it in (n, steps))
+    tau = plan.allocate((batch, steps), a.dtype)
+    map_parts(plan, work, operator.truediv, by_parts(a), with_axis(scales, 0))
+    slabs = Slabs(plan, work)
+    if steps > slabs.width:  # a panel stores the zeros in its own square only
+        plan_fill(plan, by_parts(block(y, slice(steps))), 0)
+
+    def factor(first: int, stop: int, reach: int) -> None:
+        """Reduce the columns from `first` to `stop`, and reflect those up to `reach`."""
+        while first < stop:
+            is_leaf = stop - first <= slabs.width
+            cut = stop if is_leaf else first + first_part(stop - first, slabs.width, RUN)
+            rows, done = slice(first, None), slice(first, cut)
+            reflectors = block(y, rows, done)
+            if is_leaf:
+                strides = struct(INT64, matrix=y.strides[0], row=y.strides[1])
+                own = {"y": writes_numbers(reflectors), "tau": writes_numbers(tau), "strides_y": strides}
+                slabs.launch("qr_panel", block(work, rows, done), first, steps, own)  # type: ignore[arg-type]
+            else:
+                factor(first, cut, cut)
+            later = block(work, rows, slice(cut, reach))
+            _reflect_run(plan, reflectors, block(with_axis(tau, 0), done), later, True)
+            first = cut
+
+    factor(0, steps, n)
+    return work, y, tau
+
+
+def plan_form_q(plan: PlanBuilder, y: View, tau: View, columns: int) -> View:
+    """The first `columns` of the reflectors' product. A run leaves the columns before its own as they are."""
+    y, tau = fixed(y), fixed(tau)
+    q = plan.allocate((*y.shape[:-1], columns), y.dtype)
+    set_identity(plan, q)
+    for first in reversed(range(0, y.shape[-1], RUN)):
+        rest, run = slice(first, None), slice(first, first + RUN)
+        _reflect_run(plan, block(y, rest, run), block(with_axis(tau, 0), run), block(q, rest, rest), False)
+    return q

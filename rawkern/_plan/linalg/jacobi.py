@@ -1,0 +1,41 @@
+"""Eigenvalues and singular values of matrices that fit on chip."""
+
+from rawkern._core.device import DeviceInfo
+from rawkern._core.dtypes import DType, part_of
+from rawkern._core.plan import View
+from rawkern._core.sizes import pinned
+from rawkern._plan.builder import PlanBuilder, cdiv, next_power_of_two, writes
+from rawkern._plan.linalg.blocks import reads_numbers, writes_numbers
+from rawkern._plan.linalg.teams import STATIC_BYTES, WARP, bits_of, choose_lanes, launch_teams
+
+MAX_COLUMNS = 64
+
+
+def suits_jacobi(device: DeviceInfo, m: int, n: int, dtype: DType) -> bool:
+    """A matrix that is more than twice as tall as wide is better reduced to its triangle first."""
+    room = device.shared_bytes - STATIC_BYTES
+    return n <= MAX_COLUMNS and m <= max(2 * n, WARP) and n * (m + n + 2) * dtype.itemsize <= room
+
+
+def plan_jacobi(plan: PlanBuilder, a: View, hermitian: bool, vectors: bool) -> tuple[View, ...]:
+    """Returns the values and, with `vectors`, `v`. For singular values, `a @ v` then follows."""
+    batch, (m, n) = a.shape[0], pinned(a.shape[1:])
+    values = plan.allocate((batch, n), part_of(a.dtype))
+    v_stored, w_stored = n * vectors, m * (vectors and not hermitian)
+    v, w = (plan.allocate((batch, rows, n), a.dtype) for rows in (v_stored, w_stored))
+    v_rows, pairs = n if hermitian else v_stored, next_power_of_two(cdiv(n, 2))
+    pitch = (m + v_rows + 1) | 1
+    lanes = choose_lanes(plan, batch, n * pitch, a.dtype, pairs * min(cdiv(m, 4), WARP))
+    rows = {"rows": m, "v_rows": v_rows, "v_stored": v_stored, "w_stored": w_stored}
+    launch_teams(
+        plan,
+        "jacobi_team",
+        {"a": reads_numbers(a), "values": writes(values), "w": writes_numbers(w), "v": writes_numbers(v)},
+        {"a": (a, 1, pitch)},
+        {**rows, "columns": n, "pitch": pitch, "group_bits": bits_of(min(lanes // pairs, WARP))},
+        numbers=n * pitch,
+        lanes=lanes,
+        work=16 * n * n * (m + v_rows),
+        constants={"HERMITIAN": hermitian},
+    )
+    return (values, v, w)[: 1 + bool(v_stored) + bool(w_stored)]
