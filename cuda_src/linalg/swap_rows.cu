@@ -1,4 +1,5 @@
-// For each matrix of a batch: swap rows k and pivots[k], for k from `first` to `stop` in turn, in place.
+// For each matrix of a batch: swap rows k and pivots[k], for k from `first` to `stop` in turn, in place. With
+// `backwards` the last swap comes first, which undoes them.
 //
 // Algorithm: a gather. The swaps are taken a warp's worth at a time, and each row that they touch is traced back through
 // them to the row whose entries it gets.
@@ -23,14 +24,15 @@ extern "C" __global__ void __launch_bounds__(THREADS) swap_rows(Real* a, const i
         // Trace the rows. Past the last swap, the first one's rows stand in.
         const int32 count = min(WARP, int32(extents.stop) - first);
         if (thread < WARP) {
-            const int32 row = first + (thread < count ? thread : 0), pivot = pivots[matrix * extents.steps + row];
+            const int32 k = first + (thread < count ? thread : 0);
+            const int32 row = extents.backwards ? extents.first + extents.stop - 1 - k : k, pivot = pivots[matrix * extents.steps + row];
             targets[thread] = row, targets[WARP + thread] = pivot >= 0 && pivot < extents.rows ? pivot : row;
         }
         __syncthreads();
         if (thread < 2 * WARP) {
             int32 row = targets[thread];
             for (int32 k = count - 1; k >= 0; k--)
-                row = row == first + k ? targets[WARP + k] : row == targets[WARP + k] ? first + k : row;
+                row = row == targets[k] ? targets[WARP + k] : row == targets[WARP + k] ? targets[k] : row;
             sources[thread] = row;
         }
         __syncthreads();

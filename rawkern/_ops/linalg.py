@@ -7,7 +7,7 @@ from rawkern._ops.op import Op
 from rawkern._plan.builder import PlanBuilder
 from rawkern._plan.elementwise.maps import plan_interleaved
 from rawkern._plan.linalg.cholesky import plan_cholesky
-from rawkern._plan.linalg.householder import plan_form_q, plan_householder
+from rawkern._plan.linalg.householder import plan_form_q, plan_householder, plan_reflected
 from rawkern._plan.linalg.jacobi import plan_jacobi
 from rawkern._plan.linalg.lu import plan_lu, plan_solve, plan_swapped
 from rawkern._plan.linalg.triangular import plan_solve_triangular
@@ -30,5 +30,6 @@ SWAPPED = _op("swap_rows", plan_swapped)
 SOLVE_TRIANGULAR = _op("solve_triangular", plan_solve_triangular)
 CHOLESKY = _op("cholesky", plan_cholesky)
 HOUSEHOLDER = _op("householder", plan_householder)
+REFLECTED = _op("reflect", plan_reflected)
 FORM_Q = _op("form_q", plan_form_q)
 JACOBI = _op("jacobi", plan_jacobi)

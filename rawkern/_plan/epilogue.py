@@ -24,7 +24,7 @@ class Epilogue:
 
     The extras have the result's shape. With `second`, the graph has two outputs, and the second is stored
     there. The caller allocates that array: of any real dtype, aligned to 16 bytes, with the shape and element
-    strides of the result. With `in_place`, the result is its one extra, whose rows may have gaps between them.
+    strides of the result. With `in_place`, the result is its one extra, which may be a strided block.
     """
 
     graph: Graph

@@ -10,7 +10,7 @@ import operator
 from rawkern._core.dtypes import INT64
 from rawkern._core.plan import View
 from rawkern._plan.builder import PlanBuilder, struct
-from rawkern._plan.elementwise.maps import plan_fill
+from rawkern._plan.elementwise.maps import plan_converted, plan_fill
 from rawkern._plan.linalg import blocks
 from rawkern._plan.linalg.blocks import (
     block,
@@ -49,14 +49,13 @@ def _reflect_run(plan: PlanBuilder, y: View, tau: View, c: View, adjoint: bool) 
     subtract_product(plan, c, y, weights)
 
 
-def plan_householder(plan: PlanBuilder, a: View, scales: View, steps: int) -> tuple[View, View, View]:
-    """Reduce the first `steps` columns of `a / scales` to a triangle, and reflect the others with them.
+def plan_householder(plan: PlanBuilder, a: View, scales: View) -> tuple[View, View, View]:
+    """Reduce `a / scales` to a triangle. `scales` is real, and brings each column's largest entry near 1.
 
-    Returns an array with that on and above its diagonal, `y` and `tau`. Below the diagonal, the first holds
-    nothing of use in those columns. `scales` is real, and brings each column's largest entry near 1.
+    Returns an array with the triangle on and above its diagonal, `y` and `tau`.
     """
     a, scales = fixed(a), fixed(scales)
-    batch, m, n = a.shape
+    (batch, m, n), steps = a.shape, min(a.shape[1:])
     work, y = (workspace(plan, (batch, m, it), a.dtype) for it in (n, steps))
     tau = plan.allocate((batch, steps), a.dtype)
     map_parts(plan, work, operator.truediv, by_parts(a), with_axis(scales, 0))
@@ -83,6 +82,12 @@ def plan_householder(plan: PlanBuilder, a: View, scales: View, steps: int) -> tu
 
     factor(0, steps, n)
     return work, y, tau
+
+
+def plan_reflected(plan: PlanBuilder, y: View, tau: View, c: View, adjoint: bool) -> View:
+    result = plan_converted(plan, fixed(c), c.dtype)
+    reflect(plan, fixed(y), fixed(tau), result, adjoint=adjoint)
+    return result
 
 
 def plan_form_q(plan: PlanBuilder, y: View, tau: View, columns: int) -> View:

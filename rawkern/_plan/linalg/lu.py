@@ -55,11 +55,11 @@ def plan_solve(plan: PlanBuilder, a: View, b: View) -> tuple[View, View]:
     return x, info
 
 
-def plan_swapped(plan: PlanBuilder, b: View, pivots: View) -> View:
-    """`b` with its rows swapped as int32 `pivots` say."""
+def plan_swapped(plan: PlanBuilder, b: View, pivots: View, backwards: bool) -> View:
+    """`b` with its rows swapped as int32 `pivots` say or, `backwards`, with that undone."""
     x = plan_converted(plan, fixed(b), b.dtype)
     dense = pivots if pivots.spec.contiguous else plan_converted(plan, pivots, INT32)
-    _swap_rows(plan, x, dense, 0, pivots.shape[-1], 0)
+    _swap_rows(plan, x, dense, 0, pivots.shape[-1], 0, backwards)
     return x
 
 
@@ -113,10 +113,18 @@ def _factor(plan: PlanBuilder, a: View, pivots: View, info: View) -> None:
     factor(0, steps, a.shape[-1])
 
 
-def _swap_rows(plan: PlanBuilder, a: View, pivots: View, first: int, stop: int, skipped: int) -> None:
+def _swap_rows(
+    plan: PlanBuilder, a: View, pivots: View, first: int, stop: int, skipped: int, backwards: bool = False
+) -> None:
     (batch, rows, columns), (stride, pitch, _) = a.shape, a.strides
     layout = {"batch": batch, "rows": rows, "columns": columns, "stride": stride, "pitch": pitch}
-    swaps = {"steps": pivots.shape[-1], "first": first, "stop": stop, "skipped": skipped}
+    swaps = {
+        "steps": pivots.shape[-1],
+        "first": first,
+        "stop": stop,
+        "skipped": skipped,
+        "backwards": int(backwards),
+    }
     plan.launch(
         "swap_rows",
         {**number_constants(a.dtype), "THREADS": THREADS},

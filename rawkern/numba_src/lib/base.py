@@ -23,7 +23,7 @@ from rawkern.numba_src.lib.llvm.elements import (
     select,
     size_of,
 )
-from rawkern.numba_src.lib.llvm.loops import unrolled
+from rawkern.numba_src.lib.llvm.loops import strided, unrolled
 from rawkern.numba_src.lib.llvm.memory import (
     Pack,
     advance,
@@ -74,6 +74,7 @@ __all__ = [
     "shared_address",
     "size_of",
     "store",
+    "strided",
     "sum_type",
     "uint8",
     "uint32",

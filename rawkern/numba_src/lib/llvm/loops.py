@@ -1,4 +1,4 @@
-"""`for i in unrolled(n)`, the twin of C's `#pragma unroll`."""
+"""Loops that count in int32: `unrolled`, the twin of C's `#pragma unroll`, and `strided`."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -75,3 +75,45 @@ def _add_latch(builder: ir.IRBuilder, index: Value, slot: Value) -> None:
 
     builder.branch = lambda target: jump(routed(target))
     builder.cbranch = lambda test, if_true, if_false: fork(test, routed(if_true), routed(if_false))
+
+
+_STRIDED_STATE = ir.ArrayType(I32, 3)  # the next index, the stop and the step
+
+
+class _Strided(types.SimpleIteratorType):
+    pass
+
+
+@register_model(_Strided)
+class _StridedModel(models.PrimitiveModel):
+    def __init__(self, manager: Any, kind: Type) -> None:
+        super().__init__(manager, kind, _STRIDED_STATE.as_pointer())
+
+
+@builtin
+def strided(start: Type, stop: Type, step: Type) -> Definition:
+    """`range` in int32, for a positive step. Numba's own starts with a division, to count its turns."""
+
+    def emit(code: Code, *given: Value) -> Value:
+        with code.builder.goto_entry_block():
+            state = code.builder.alloca(_STRIDED_STATE)
+        for at, (value, kind) in enumerate(zip(given, (start, stop, step), strict=True)):
+            code.builder.store(
+                code.cast(value, kind, types.int32), code.builder.gep(state, [I32(0), I32(at)])
+            )
+        return state
+
+    return _Strided("strided", types.int32), emit
+
+
+lower_builtin("getiter", _Strided)(_getiter)
+
+
+@lower_builtin("iternext", _Strided)
+def _next_strided(context: Any, builder: ir.IRBuilder, signature: Any, values: Sequence[Value]) -> Value:
+    slots = [builder.gep(values[0], [I32(0), I32(field)]) for field in range(3)]
+    index, stop, step = map(builder.load, slots)
+    builder.store(builder.add(index, step, flags=["nsw"]), slots[0])
+    pair = context.make_helper(builder, signature.return_type)
+    pair.first, pair.second = index, builder.icmp_signed("<", index, stop)
+    return pair._getvalue()
