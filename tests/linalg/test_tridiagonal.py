@@ -8,6 +8,7 @@ import rawkern as rk
 from rawkern import _dispatch
 from rawkern._core.spec import array_spec
 from rawkern._ops.op import Op
+from rawkern._plan.linalg import tridiagonal as reduction
 from rawkern._plan.linalg.eigh import plan_eigh
 
 EIGH = Op("large_eigh", planner=plan_eigh, takes_complex=True)
@@ -110,6 +111,14 @@ def test_several_levels_of_products(backend, dtype, n):
 
 
 @sweep
+def test_full_blocks_and_more_of_them_than_a_warp_has_lanes(backend, monkeypatch):
+    monkeypatch.setattr(reduction, "MIN_THREADS", reduction.MAX_THREADS)
+    monkeypatch.setattr(reduction, "MIN_BLOCK_ROWS", 1)
+    with posing_as(75, sm_count=35):
+        check(37, "float64", "random")
+
+
+@sweep
 @pytest.mark.parametrize("arch", [75, 80])
 def test_older_cards(arch):
     with posing_as(arch):
@@ -129,6 +138,16 @@ def test_results_repeat_and_the_values_need_no_vectors():
     with rk.sim.configure(sm_count=5, seed=2):
         np.testing.assert_array_equal(eigh(a)[1], vectors)
         np.testing.assert_array_equal(eigh(a, vectors=False), [values])
+
+
+def test_a_graph_replays():
+    first, second = (matrices(13, "float64")[name][None] for name in ("ones", "random"))
+    operand, expected = rk.asarray(first), eigh(second)
+    graph = rk.capture(lambda: _dispatch.call(EIGH, [operand], True))
+    graph()
+    operand[...] = rk.asarray(second)
+    for found, wanted in zip(graph(), expected, strict=True):
+        np.testing.assert_array_equal(rk.asnumpy(found), wanted)
 
 
 def test_a_diagonal_matrix_is_exact():
