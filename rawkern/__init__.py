@@ -141,6 +141,7 @@ from rawkern._api.numpy.grids import (
 from rawkern._api.numpy.histograms import histogram, histogram2d, histogram_bin_edges, histogramdd
 from rawkern._api.numpy.inspection import Device, can_cast, finfo, iinfo, isdtype
 from rawkern._api.numpy.inspection import NamespaceInfo as __array_namespace_info__
+from rawkern._api.numpy.linalg.least_squares import polyfit
 from rawkern._api.numpy.matmul import matmul
 from rawkern._api.numpy.moments import (
     average,
@@ -307,8 +308,8 @@ __all__ = [  # noqa: RUF022
     "nanmedian", "nanmin", "nanpercentile", "nanprod", "nanquantile", "nanstd", "nansum", "nanvar", "ndarray",
     "ndim", "ndindex", "negative", "newaxis", "next_power_of_2", "nextafter", "nn", "nonzero", "not_equal",
     "number", "ogrid", "ones", "ones_like", "options", "outer", "packbits", "pad", "partition", "percentile",
-    "permute_dims", "pi", "piecewise", "pinned_empty", "place", "poly", "polyadd", "polyder", "polyint",
-    "polymul", "polysub", "polyval", "positive", "pow", "power", "printoptions", "prod", "profile",
+    "permute_dims", "pi", "piecewise", "pinned_empty", "place", "poly", "polyadd", "polyder", "polyfit",
+    "polyint", "polymul", "polysub", "polyval", "positive", "pow", "power", "printoptions", "prod", "profile",
     "promote_types", "ptp", "put", "put_along_axis", "putmask", "quantile", "r_", "rad2deg", "radians",
     "random", "ravel", "ravel_multi_index", "real", "real_if_close", "reciprocal", "remainder", "repeat",
     "require", "reshape", "resize", "result_type", "right_shift", "rint", "roll", "rollaxis", "rot90",

@@ -6,10 +6,11 @@
 //
 // A block owns a slab (see slab.cuh), and a thread owns one column in some of its rows. The panel is read once. r goes to
 // its top triangle, and y, with its ones and zeros, to an array of its own. The panel starts at row `first` of a matrix
-// with `steps` values of tau. Assumes that each column of that matrix began with a largest entry near 1: no square then
-// overflows, and a column whose squares underflow counts as zero.
+// with `steps` values of tau. Assumes that each column of that matrix began with a largest entry near 1, so that no
+// square overflows.
 //
 // Constants: those of slab.cuh.
+#include "linalg/reflector.cuh"
 #include "linalg/slab.cuh"
 
 extern "C" __global__ void __launch_bounds__(THREADS)
@@ -43,21 +44,16 @@ qr_panel(Real* a, Real* exchange, int64* counters, Panel panel, Real* y, Real* t
             sum = combine_column<THREADS>(add, sum, slots, across);
         }
 
-        // Make the reflector that takes (alpha, the rest) to (beta, 0).
-        const Number alpha = shuffle_xor(top, column ^ k);
-        const Real rest = shuffle_xor(real_part(sum), column ^ k), total = squared(alpha) + rest;
-        const bool reflects = !(total < TINY) && (rest != 0 || imag_part(alpha) != 0);
-        const Real beta = !reflects ? real_part(alpha) : real_part(alpha) < 0 ? sqrt(total) : -sqrt(total);
-        const Number weight = reflects ? divided(Number(beta) - alpha, Number(beta)) : Number(0);
-        const Number scale = reflects ? divided(Number(1), alpha - Number(beta)) : Number(0);
+        // Make the reflector, from what the thread of column k has.
+        const Reflector h = reflector_for(shuffle_xor(top, column ^ k), shuffle_xor(real_part(sum), column ^ k));
         __syncwarp();
 
         // Apply it to the later columns.
-        const Number change = conj(weight) * (top + conj(scale) * sum), factor = scale * change;
-        if (has_top && below == 0) entry(slab, k, column) = column == k ? Number(beta) : top - change;
+        const Number change = conj(h.tau) * (top + conj(h.scale) * sum), factor = h.scale * change;
+        if (has_top && below == 0) entry(slab, k, column) = column == k ? h.beta : top - change;
         if (column == k) {
-            own_scale = scale;
-            if (has_top && below == 0) numbers(tau)[slab.matrix * panel.steps + panel.first + k] = weight;
+            own_scale = h.scale;
+            if (has_top && below == 0) numbers(tau)[slab.matrix * panel.steps + panel.first + k] = h.tau;
         }
         else for (int32 row = start; row < stop; row += down) entry(slab, row, column) -= entry(slab, row, k) * factor;
         __syncthreads();

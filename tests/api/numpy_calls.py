@@ -11,7 +11,33 @@ METHODS = """
 """
 SHARES = "[0, 0.1, 0.125, 0.25, 0.375, 0.5, 0.625, 0.93, 1]"
 
+SQUARES = "m; m.astype('c16') + 1j * m.T; g[:, :4]; x[..., :3]; k.reshape(3, 3); m[:0, :0]; x[:0, :, :3]; g; v; m.astype('f2')"
+MATRICES = "m; g; g.T; z; x; k.reshape(3, 3); g[:0]; g[:, :0]; x[:0]; v"
+DEFINITE = "(g @ g.T); (z @ z.conj().mT); m[:0, :0]; g; (-g @ g.T)"
+
 MORE_FUNCTIONS = {
+    # Linear algebra
+    **dict.fromkeys(("linalg.det", "linalg.slogdet", "linalg.inv", "linalg.eigvalsh"), SQUARES),
+    **dict.fromkeys(("linalg.qr", "linalg.svdvals", "linalg.pinv"), MATRICES),
+    "linalg.cholesky": f"{DEFINITE}; z @ z.conj().mT, upper=True",
+    "linalg.cond": "m; g; x[..., :3], 1; m, 'fro'; m, 'nuc'; m, -2; m, -np.inf; g, 1; m[:0]; m * 0; m * 0, 1; m * np.nan, 1",
+    "linalg.cross": "x[..., :3], v[:3]; x, z, axis=1; x[..., :2], v[:2]",
+    "linalg.diagonal": "x; x, offset=-1",
+    "linalg.lstsq": "g.T, d[:5]; g, m; m, v; g.T, g.T, 0.5; z[0].T, v; g[:0], d[:0]; g[:, :0], d[:4]; g.T, g.T[:, :0]; "
+    "m[:, [0, 1, 0]], v; g.T, d[:5], -1; x, v; g, d",
+    "linalg.matrix_norm": "x; x, ord=2; z, ord='nuc', keepdims=True; g, ord=-2; g, ord=-1; g[:0], ord=2; g, ord=3",
+    "linalg.matrix_power": "m, 0; m, 1; m, 3; x[..., :3], 6; g[:, :4], -2; k.reshape(3, 3), 5; g, 2; m, 1.5",
+    "linalg.matrix_rank": "m; x; m[:, [0, 1, 0]]; g, 1.5; x, v[2:]; x, rtol=0.5; g @ g.T, hermitian=True; v; v * 0; g, 1, rtol=1",
+    "linalg.multi_dot": "[g, g.T]; [v, g, g.T, m]; [g.T, m, m, v]; [v, m, v]; [m]; [m, x, m]; [m, g, g]",
+    "linalg.outer": "v, d; m, v",
+    "linalg.solve": "m, v; m, g; x[..., :3], v[:3]; g[:, :4], z.mT; x[:, None, :, :3], x[..., :2]; m, g[:, :0]; "
+    "m[:0, :0], v[:0]; m, d; m * 0, v; g, v; m, x; m, v[0]",
+    "linalg.svd": "g, compute_uv=False; m + m.T, compute_uv=False, hermitian=True; g[:0]; x[:0]; g[:, :0], False; w",
+    "linalg.tensorinv": "g[:, :4].reshape(2, 2, 4); g[:, :4].reshape(4, 2, 2), 1; m, 0; x, 1",
+    "linalg.tensorsolve": "g[:, :4].reshape(2, 2, 4), v.reshape(2, 2); g[:, :4].reshape(2, 4, 2), v, (0, 2); x, v",
+    "linalg.trace": "x; n, offset=1, dtype='f8'",
+    "polyfit": "d, k, 2; d, k, 3, full=True; d, k, 1, w=abs(d), cov=True; d[:4], g, 1, cov='unscaled'; "
+    "d[:4], g, 1, cov=True; v, v, 1; d, k, -1; d, v, 1; g, g, 1; d[:2], d[:2], 1, cov=True",
     # Keywords that take other routes than the plain call
     **dict.fromkeys(
         ("nansum", "nanmin", "nanmax"), "w, 1, initial=0.5, where=g > 0; k, where=k > 0, initial=2"
@@ -158,6 +184,13 @@ MORE_FUNCTIONS = {
     "vdot": "z, x; k, k; v, d",
 }
 MORE_EXPRESSIONS = {
+    # A vector's sign is free.
+    "linalg.eigh": "[abs(it) for it in xp.linalg.eigh(z[..., :3], 'U')]; xp.linalg.eigh(m[:0, :0]); xp.linalg.eigh(m, 'X')",
+    "linalg.svd": "[abs(it) for it in xp.linalg.svd(z, False)]; [abs(it) for it in xp.linalg.svd(m + m.T, hermitian=True)]",
+    "linalg.qr": "xp.linalg.qr(g.T, 'complete'); xp.linalg.qr(z, 'r'); xp.linalg.qr(z.mT, 'raw'); xp.linalg.qr(g, 'raw'); "
+    "xp.linalg.qr(g[:, :0], 'complete'); xp.linalg.qr(g, 'half')",
+    "linalg.pinv": "xp.linalg.pinv(m[:, [0, 1, 0]]); xp.linalg.pinv(x, v[2:] / 3); xp.linalg.pinv(g, rtol=None); "
+    "xp.linalg.pinv(m + m.T, hermitian=True); xp.linalg.pinv(g, 0.1, rtol=0.1)",
     "Array.argpartition": "d[d.argpartition(3)][3]",
     "Array.choose": "at.choose([5, 6])",
     "Array.compress": "g.compress([0, 1], 0)",

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 
@@ -13,7 +13,6 @@ from rawkern._api.numpy.reductions import reduce_by
 from rawkern._api.numpy.selection import ranked
 from rawkern._api.numpy.views import as_rows, diagonal, reshape
 from rawkern._api.operands import as_operand, as_out, shape_of, stored_in
-from rawkern._api.transforms.fused import Fused
 from rawkern._api.transforms.operation import Operation, scalar_function
 from rawkern._array import Array
 from rawkern._core import dtypes
@@ -203,63 +202,3 @@ def array_equal(a1: Operand, a2: Operand, equal_nan: bool = False) -> bool:
         equal_nan: count two NaNs as equal.
     """
     return shape_of(a1) == shape_of(a2) and not holds_anywhere(_differs(a1, a2, equal_nan=bool(equal_nan)))
-
-
-def _norm_of(x: Any, axes: Any, keepdims: bool, ord: Any) -> Any:
-    (order,) = ord
-    x = abs(x if dtypes.is_float(dtypes.part_of(x.dtype)) else x.astype(float))
-    if order in (None, "fro") or (order == 2 and len(axes) == 1):
-        return np.sqrt((x * x).sum(axes, keepdims=keepdims))
-    if len(axes) == 2:
-        x = x.sum(axes[abs(order) != 1], keepdims=True)
-    if len(axes) == 2 or abs(order) == math.inf:
-        return x.max(axes, keepdims=keepdims, initial=0) if order > 0 else x.min(axes, keepdims=keepdims)
-    if order == 0:
-        return (x != 0).astype(x.dtype).sum(axes, keepdims=keepdims)
-    return (x**order).sum(axes, keepdims=keepdims) ** (1 / order)
-
-
-_norm = Fused(_norm_of)
-
-
-def norm(
-    x: DeviceArray, ord: float | Literal["fro"] | None = None, axis: Axes = None, keepdims: bool = False
-) -> Array:
-    """Compute the norms of vectors or of matrices. NumPy's orders that need singular values are missing.
-
-    Args:
-        x: the array.
-        ord: any number for vectors; "fro", ±1 or ±inf for matrices. None is Euclidean.
-        axis: one axis for vectors, two for matrices, or None for all of `x`.
-        keepdims: keep the reduced axes, with extent 1.
-    """
-    x = as_operand(x)
-    axes = as_axes(axis, x.ndim)
-    count = len(axes)
-    is_vectors = count == 1 and not isinstance(ord, str)
-    if not (
-        is_vectors
-        or (count == 2 and ord in (None, "fro", 1, -1, math.inf, -math.inf))
-        or (ord is axis is None)
-    ):
-        raise ValueError(
-            f"there is no norm of order {ord!r} over {count} axes; for one by singular values, use CuPy"
-        )
-    if (ord is None or ord == "fro" or ord == 2) and x.dtype.kind != "c":
-        return reduce_by("norm", x, axis, None, None, keepdims)
-    return _norm(x, axes, bool(keepdims), (ord if ord is None or isinstance(ord, str) else float(ord),))
-
-
-def vector_norm(x: DeviceArray, /, *, axis: Axes = None, keepdims: bool = False, ord: float = 2) -> Array:
-    """Compute the norms of vectors, which may lie along several axes.
-
-    Args:
-        x: the array.
-        axis: one axis, several, or None for all.
-        keepdims: keep the reduced axes, with extent 1.
-        ord: any number, or ±inf.
-    """
-    x = as_operand(x)
-    axes = as_axes(axis, x.ndim)
-    found = norm(as_rows(x, axes), ord, -1)
-    return reshape(found, reduced_shape(x.shape, axes, keepdims=True)) if keepdims else found

@@ -16,11 +16,11 @@ from rawkern._plan.linalg.blocks import (
     working_copy,
     writes_numbers,
 )
-from rawkern._plan.linalg.teams import choose_lanes, fits_a_tile, launch_teams
+from rawkern._plan.linalg.teams import MAX_TEAM_EXTENT, choose_lanes, fits_a_tile, launch_teams
 from rawkern._plan.linalg.triangular import solve_in_place
 from rawkern._plan.matmul.product import transposed
 
-LEAF, MAX_TEAM_EXTENT = 64, 128
+LEAF = 64
 LARGEST_PART = 512  # the depth of the products that update the rest of the matrix
 
 
@@ -30,11 +30,11 @@ def plan_cholesky(plan: PlanBuilder, a: View) -> tuple[View, View]:
     What is above the diagonal of `a` is carried along, and never mixes with the rest.
     """
     factor, info, n = plan.allocate(a.shape, a.dtype), plan.allocate(a.shape[:1], INT32), pinned(a.shape[-1])
-    if n <= MAX_TEAM_EXTENT and fits_a_tile(plan, n * (n + 1), a.dtype):
+    if n <= MAX_TEAM_EXTENT and fits_a_tile(plan.device, n * (n + 1), a.dtype):
         _launch_teams(plan, a, factor, info, 0)
         return factor, info
     work = working_copy(plan, fixed(a))
-    leaf = LEAF if fits_a_tile(plan, LEAF * (LEAF + 1), a.dtype) else LEAF // 2
+    leaf = LEAF if fits_a_tile(plan.device, LEAF * (LEAF + 1), a.dtype) else LEAF // 2
 
     def halve(first: int, stop: int) -> None:
         while stop - first > leaf:

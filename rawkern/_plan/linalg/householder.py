@@ -16,6 +16,7 @@ from rawkern._plan.linalg.blocks import (
     block,
     by_parts,
     conjugate,
+    diagonal_numbers,
     first_part,
     fixed,
     map_parts,
@@ -50,10 +51,7 @@ def _reflect_run(plan: PlanBuilder, y: View, tau: View, c: View, adjoint: bool) 
 
 
 def plan_householder(plan: PlanBuilder, a: View, scales: View) -> tuple[View, View, View]:
-    """Reduce `a / scales` to a triangle. `scales` is real, and brings each column's largest entry near 1.
-
-    Returns an array with the triangle on and above its diagonal, `y` and `tau`.
-    """
+    """Returns the triangle, `y` and `tau`. The real `scales` are near each column's largest entry."""
     a, scales = fixed(a), fixed(scales)
     (batch, m, n), steps = a.shape, min(a.shape[1:])
     work, y = (workspace(plan, (batch, m, it), a.dtype) for it in (n, steps))
@@ -81,7 +79,10 @@ def plan_householder(plan: PlanBuilder, a: View, scales: View) -> tuple[View, Vi
             first = cut
 
     factor(0, steps, n)
-    return work, y, tau
+    r = plan.allocate((batch, steps, n), a.dtype)
+    inputs = by_parts(block(work, slice(steps))), with_axis(scales, 0), diagonal_numbers(r)
+    map_parts(plan, r, lambda x, scale, diagonal: (diagonal < 0).select(x.like(0), x * scale), *inputs)
+    return r, y, tau
 
 
 def plan_reflected(plan: PlanBuilder, y: View, tau: View, c: View, adjoint: bool) -> View:

@@ -6,15 +6,14 @@ from rawkern._core.plan import View
 from rawkern._core.sizes import pinned
 from rawkern._plan.builder import PlanBuilder, cdiv, next_power_of_two, writes
 from rawkern._plan.linalg.blocks import reads_numbers, writes_numbers
-from rawkern._plan.linalg.teams import STATIC_BYTES, WARP, bits_of, choose_lanes, launch_teams
+from rawkern._plan.linalg.teams import WARP, bits_of, choose_lanes, fits_a_tile, launch_teams
 
 MAX_COLUMNS = 64
 
 
 def suits_jacobi(device: DeviceInfo, m: int, n: int, dtype: DType) -> bool:
     """A matrix that is more than twice as tall as wide is better reduced to its triangle first."""
-    room = device.shared_bytes - STATIC_BYTES
-    return n <= MAX_COLUMNS and m <= max(2 * n, WARP) and n * (m + n + 2) * dtype.itemsize <= room
+    return n <= MAX_COLUMNS and m <= max(2 * n, WARP) and fits_a_tile(device, n * (m + n + 2), dtype)
 
 
 def plan_jacobi(plan: PlanBuilder, a: View, hermitian: bool, vectors: bool) -> tuple[View, ...]:

@@ -5,6 +5,7 @@ from rawkern._core.plan import View
 from rawkern._core.sizes import pinned
 from rawkern._plan.builder import PlanBuilder, cdiv, reads, struct, writes
 from rawkern._plan.elementwise.maps import plan_converted, plan_copy
+from rawkern._plan.epilogue import broadcast
 from rawkern._plan.linalg.blocks import (
     block,
     copy_unless_failed,
@@ -12,15 +13,22 @@ from rawkern._plan.linalg.blocks import (
     fixed,
     number_constants,
     reads_numbers,
+    set_identity,
     subtract_product,
     workspace,
     writes_numbers,
 )
 from rawkern._plan.linalg.slabs import THREADS, Slabs, batch_grid
-from rawkern._plan.linalg.teams import WARP, across_bits, choose_lanes, fits_a_tile, launch_teams
+from rawkern._plan.linalg.teams import (
+    MAX_TEAM_EXTENT,
+    WARP,
+    across_bits,
+    choose_lanes,
+    fits_a_tile,
+    launch_teams,
+)
 from rawkern._plan.linalg.triangular import solve_in_place
 
-MAX_TEAM_EXTENT = 128
 LARGEST_PART = 512  # the depth of the products that update the rest of the matrix
 
 
@@ -37,18 +45,25 @@ def plan_lu(plan: PlanBuilder, a: View) -> tuple[View, View, View]:
     return lu, pivots, info
 
 
-def plan_solve(plan: PlanBuilder, a: View, b: View) -> tuple[View, View]:
-    """Returns the solutions, which are NaN for a singular matrix, and `info`."""
-    x, info = plan.allocate(b.shape, b.dtype), plan.allocate(b.shape[:1], INT32)
-    if _suits_teams(plan, a, b.shape[-1]):
+def plan_solve(plan: PlanBuilder, a: View, b: View | None = None) -> tuple[View, View]:
+    """Returns the solutions, which are NaN for a singular matrix, and `info`. With no `b` it inverts."""
+    x, info = plan.allocate((b or a).shape, a.dtype), plan.allocate(a.shape[:1], INT32)
+    if _suits_teams(plan, a, x.shape[-1]):
+        if b is None:
+            b = plan.allocate((1, *a.shape[1:]), a.dtype)
+            set_identity(plan, b)
+            b = broadcast(b, a.shape)
         _launch_teams(plan, a, b, x, info, info)
         return x, info
     # With b to the right of a, the factorisation is its forward substitution too.
-    batch, n, count = pinned(b.shape)
+    batch, n, count = pinned(x.shape)
     both = workspace(plan, (batch, n, n + count), a.dtype)
     left, right = block(both, columns=slice(n)), block(both, columns=slice(n, None))
     plan_copy(plan, left, fixed(a))
-    plan_copy(plan, right, fixed(b))
+    if b is None:
+        set_identity(plan, right)
+    else:
+        plan_copy(plan, right, fixed(b))
     _factor(plan, both, plan.allocate((batch, n), INT32), info)
     solve_in_place(plan, left, right, False, "own")
     copy_unless_failed(plan, x, right, info)
@@ -65,7 +80,7 @@ def plan_swapped(plan: PlanBuilder, b: View, pivots: View, backwards: bool) -> V
 
 def _suits_teams(plan: PlanBuilder, a: View, count: int) -> bool:
     _, m, n = a.shape
-    return max(m, n, count) <= MAX_TEAM_EXTENT and fits_a_tile(plan, m * (n + count + 1), a.dtype)
+    return max(m, n, count) <= MAX_TEAM_EXTENT and fits_a_tile(plan.device, m * (n + count + 1), a.dtype)
 
 
 def _launch_teams(plan: PlanBuilder, a: View, b: View | None, result: View, pivots: View, info: View) -> None:

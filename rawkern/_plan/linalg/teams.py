@@ -3,6 +3,7 @@
 import math
 from collections.abc import Hashable, Mapping
 
+from rawkern._core.device import DeviceInfo
 from rawkern._core.dtypes import INT32, DType
 from rawkern._core.plan import Access, Scalar, View
 from rawkern._core.sizes import least, pinned
@@ -12,6 +13,7 @@ from rawkern._plan.layout import axes_of, index_dtype, offset_calculator
 from rawkern._plan.linalg.blocks import number_constants
 
 WARP, THREADS, MAX_THREADS = 32, 128, 512  # a block of several teams has THREADS
+MAX_TEAM_EXTENT = 128  # a larger matrix is faster by blocks
 BYTES_PER_LANE = 256  # of shared memory: more would leave an SM too few threads to hide its waits
 BUSY_LANES = 512  # on each SM: a batch with fewer gets larger teams
 STATIC_BYTES = 1024  # the most shared memory that a kernel declares itself
@@ -20,8 +22,8 @@ STATIC_BYTES = 1024  # the most shared memory that a kernel declares itself
 Tiled = tuple[View, int, int]
 
 
-def fits_a_tile(plan: PlanBuilder, numbers: int, dtype: DType) -> bool:
-    return numbers * dtype.itemsize <= plan.device.shared_bytes - STATIC_BYTES
+def fits_a_tile(device: DeviceInfo, numbers: int, dtype: DType) -> bool:
+    return numbers * dtype.itemsize <= device.shared_bytes - STATIC_BYTES
 
 
 def bits_of(count: int) -> int:
@@ -68,7 +70,12 @@ def launch_teams(
         in_tiles = (*(spacing * it for it in dense_strides(shape)), *steps)
         matrix = (-1, -2) if abs(view.strides[-1]) <= abs(view.strides[-2]) else (-2, -1)
         order = (*matrix, *reversed(range(len(shape))))
-        return offset_calculator(axes_of(view.shape, [view.strides, in_tiles], order), index)
+        axes = axes_of(view.shape, [view.strides, in_tiles], order)
+        if 0 in view.shape:  # nothing is copied, and so nothing is divided
+            return [
+                Scalar(0, index) for _ in offset_calculator([it._replace(extent=1) for it in axes], index)
+            ]
+        return offset_calculator(axes, index)
 
     plan.launch(
         name,

@@ -31,7 +31,7 @@ def plan_solve_triangular(plan: PlanBuilder, t: View, b: View, lower: bool, diag
 def solve_in_place(plan: PlanBuilder, t: View, b: View, lower: bool, diagonal: Diagonal) -> None:
     """`b = inverse(t) @ b`. The other triangle of `t` does not count."""
     n = t.shape[-1]
-    leaf = LEAF if fits_a_tile(plan, LEAF * (LEAF + CHUNK + 1), t.dtype) else LEAF // 2
+    leaf = LEAF if fits_a_tile(plan.device, LEAF * (LEAF + CHUNK + 1), t.dtype) else LEAF // 2
 
     def part(rows: slice) -> tuple[View, View, Diagonal]:
         own = block(diagonal, rows) if isinstance(diagonal, View) else diagonal

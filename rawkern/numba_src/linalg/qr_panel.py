@@ -8,7 +8,7 @@ its products with the later columns.
 A block owns a slab (see slab.py), and a thread owns one column in some of its rows. The panel is read once. r
 goes to its top triangle, and y, with its ones and zeros, to an array of its own. The panel starts at row
 `first` of a matrix with `steps` values of tau. Assumes that each column of that matrix began with a largest
-entry near 1: no square then overflows, and a column whose squares underflow counts as zero.
+entry near 1, so that no square overflows.
 """
 
 from numba import cuda
@@ -29,19 +29,13 @@ from rawkern.numba_src.lib.block_reduce import make_combine_column
 from rawkern.numba_src.lib.grid_barrier import sync_blocks
 from rawkern.numba_src.lib.llvm.threads import shuffle_xor
 from rawkern.numba_src.lib.number import add, arithmetic_of
+from rawkern.numba_src.linalg.reflector import make_reflector_for
 from rawkern.numba_src.linalg.slab import first_post, make_slabs
 
 
 def build(*, Real: Type, COMPLEX: bool, ON_CHIP: bool, THREADS: int) -> Kernel:
     own, combine_column = arithmetic_of(Real, COMPLEX), make_combine_column(add, THREADS)
-    Number, TINY, numbers, squared, divided, root = (
-        own.Number,
-        own.TINY,
-        own.numbers,
-        own.squared,
-        own.divided,
-        own.root,
-    )
+    Number, numbers, reflector_for = own.Number, own.numbers, make_reflector_for(Real, COMPLEX)
     take_slab, row_of, copy_slab = make_slabs(Real, COMPLEX, ON_CHIP, THREADS)
 
     @cuda.jit(launch_bounds=THREADS)
@@ -89,12 +83,10 @@ def build(*, Real: Type, COMPLEX: bool, ON_CHIP: bool, THREADS: int) -> Kernel:
                         summed += posts[other * width + column]
                 summed = combine_column(summed, slots, across)
 
-            # Make the reflector that takes (alpha, the rest) to (beta, 0).
-            alpha, rest = shuffle_xor(top, column ^ k), shuffle_xor(summed.real, column ^ k)
-            total, beta, weight, scale = squared(alpha) + rest, Number(alpha.real), Number(0), Number(0)
-            if not total < Real(TINY) and (rest != Real(0) or alpha.imag != Real(0)):
-                beta = Number(root(total) if alpha.real < Real(0) else -root(total))
-                weight, scale = divided(beta - alpha, beta), divided(Number(1), alpha - beta)
+            # Make the reflector, from what the thread of column k has.
+            beta, weight, scale = reflector_for(
+                shuffle_xor(top, column ^ k), shuffle_xor(summed.real, column ^ k)
+            )
             cuda.syncwarp()
 
             # Apply it to the later columns.

@@ -1,0 +1,226 @@
+"""What depends on a matrix's numerical rank: least squares, the pseudo-inverse and the rank itself."""
+
+from __future__ import annotations
+
+import operator
+import warnings
+from typing import Any, Literal
+
+import numpy as np
+from numpy.linalg import LinAlgError
+
+from rawkern._api.interop.placement import on_operands_gpu
+from rawkern._api.numpy.building import vander
+from rawkern._api.numpy.creation import asarray, astype, empty, zeros
+from rawkern._api.numpy.linalg.matrices import (
+    adjoint,
+    as_floats,
+    as_matrices,
+    by_parts,
+    epsilon,
+    times,
+)
+from rawkern._api.numpy.linalg.norms import norm
+from rawkern._api.numpy.linalg.orthogonal import Reflectors
+from rawkern._api.numpy.linalg.solvers import inv
+from rawkern._api.numpy.linalg.spectral import svd
+from rawkern._api.operands import as_operand
+from rawkern._api.transforms.operation import pick, scalar_function
+from rawkern._array import Array
+from rawkern._core.dtypes import FLOAT64, INT32, INT64, part_of, result_type
+from rawkern.typing import ArrayLike, Operand
+
+_LEFT_OUT: Any = vars(np)["_NoValue"]
+_unknown_if_nan = scalar_function(lambda rank, value: pick(value == value, rank, -1))
+
+
+@scalar_function
+def _over_kept(x: Any, value: Any, largest: Any, cutoff: Any) -> Any:
+    """`x` over a singular value, or 0 if that is too small to keep."""
+    return by_parts(lambda part: pick(value <= cutoff * largest, 0, part / value), x)
+
+
+def _resolving(x: Array, cutoff: Any) -> Array:
+    """`x` in a precision whose rounding is under the relative `cutoff`, if double precision is one.
+
+    NumPy works in double precision throughout. In single, its cutoffs would keep noise as singular values.
+    """
+    is_enough = isinstance(cutoff, int | float) and cutoff >= epsilon(x.dtype) * max(x.shape[-2:])
+    return x if is_enough else astype(x, result_type(x.dtype, FLOAT64), copy=False)
+
+
+def _per_matrix(tolerance: Any) -> Any:
+    """A number, or an array of one for each matrix, that broadcasts to their singular values."""
+    return (
+        float(tolerance)
+        if isinstance(tolerance, int | float | np.number)
+        else as_operand(tolerance)[..., None]
+    )
+
+
+@on_operands_gpu
+def lstsq(
+    a: Operand, b: Operand, rcond: float | None = None, *, check: bool = True
+) -> tuple[Array, Array, Array, Array]:
+    """Find the `x` of least norm among those that bring `a @ x` nearest to `b`.
+
+    Returns `x`, the sums of squared residuals, the rank of `a`, and its singular values. As in NumPy, the
+    residuals are empty unless `a` is tall and of full rank.
+
+    Args:
+        a: one matrix.
+        b: a vector, or a column for each problem.
+        rcond: singular values up to this share of the largest count as zero. By default it is float64's
+            epsilon times the longer side of `a`.
+        check: wait for the device, and raise `LinAlgError` if `a` is not finite. Otherwise that gives NaN,
+            and a tall matrix has residuals whatever its rank.
+    """
+    given, right = as_floats(a, b)
+    if given.ndim != 2 or right.ndim not in (1, 2) or len(right) != len(given):
+        raise LinAlgError(
+            f"Incompatible dimensions: lstsq cannot take shapes {given.shape} and {right.shape}"
+        )
+    (m, n), dtype, real = given.shape, given.dtype, part_of(given.dtype)
+    cutoff = epsilon(FLOAT64) * max(m, n) if rcond is None else float(rcond)
+    cutoff = cutoff if rcond is None or 0 < cutoff < 1 else epsilon(FLOAT64) / 2  # as in LAPACK
+    x = _resolving(given, cutoff)
+    columns = astype(right if right.ndim == 2 else right[:, None], x.dtype, copy=False)
+    if not x.size:
+        solution, rest, rank, values = (
+            zeros((n, columns.shape[1]), dtype),
+            columns,
+            zeros((), INT32),
+            empty(0),
+        )
+    else:
+        rest = columns[:0]
+        if m > n:
+            reflectors = Reflectors(x[None])
+            columns = reflectors.apply(columns[None], adjoint=True)[0]
+            x, columns, rest = reflectors.r[0], columns[:n], columns[n:]
+        u, values, vh = svd(x, full_matrices=False, check=check)
+        solution = times(
+            adjoint(vh), _over_kept(times(adjoint(u), columns), values[:, None], values[0], cutoff)
+        )
+        rank = (values > cutoff * values[0]).sum(dtype=INT32)
+    residuals = norm(rest, axis=0) ** 2 if m > n and (not check or int(rank) == n) else empty(0)
+    solution = astype(solution if right.ndim == 2 else solution[:, 0], dtype, copy=False)
+    return solution, astype(residuals, real, copy=False), rank, astype(values, real, copy=False)
+
+
+@on_operands_gpu
+def pinv(
+    a: Operand,
+    rcond: Operand | None = None,
+    hermitian: bool = False,
+    *,
+    rtol: Operand | None = _LEFT_OUT,
+    check: bool = True,
+) -> Array:
+    """Compute the Moore–Penrose pseudo-inverses of the matrices `a`.
+
+    Args:
+        a: matrices of any shape.
+        rcond, rtol: two names for the share of the largest singular value up to which the others count as
+            zero. It may be one for each matrix, and is 1e-15 by default. An `rtol` of None is the epsilon of
+            `a` times its longer side.
+        hermitian, check: as for `svd`.
+    """
+    x = as_matrices(a)
+    if rcond is not None and rtol is not _LEFT_OUT:
+        raise ValueError("`rtol` and `rcond` can't be both set.")
+    if rcond is None:
+        rcond = 1e-15 if rtol is _LEFT_OUT else epsilon(x.dtype) * max(x.shape[-2:]) if rtol is None else rtol
+    if not x.size:
+        return x.mT.copy()
+    cutoff = _per_matrix(rcond)
+    u, values, vh = svd(_resolving(x, cutoff), full_matrices=False, hermitian=hermitian, check=check)
+    cutoff = cutoff if isinstance(cutoff, float) else astype(cutoff, values.dtype)[..., None]
+    kept = _over_kept(adjoint(u), values[..., None], values[..., :1, None], cutoff)
+    return astype(times(adjoint(vh), kept), x.dtype, copy=False)
+
+
+@on_operands_gpu
+def matrix_rank(
+    A: Operand,
+    tol: Operand | None = None,
+    hermitian: bool = False,
+    *,
+    rtol: Operand | None = None,
+    check: bool = True,
+) -> Array:
+    """Count the singular values of matrices that are above a tolerance.
+
+    Args:
+        A: matrices, or a vector.
+        tol: the tolerance, which may be one for each matrix.
+        rtol: the same as a share of the largest singular value. By default it is the epsilon of `A` times its
+            longer side.
+        hermitian: as for `svd`.
+        check: wait for the device, and raise `LinAlgError` for a matrix that is not finite. Otherwise its
+            rank is -1.
+    """
+    if tol is not None and rtol is not None:
+        raise ValueError("`tol` and `rtol` can't be both set.")
+    x = as_operand(A)
+    if x.ndim < 2:
+        return (x != 0).any().astype(INT64)
+    x = as_matrices(x)
+    if not x.size:
+        return zeros(x.shape[:-2], INT64)
+    share = epsilon(x.dtype) * max(x.shape[-2:]) if rtol is None else _per_matrix(rtol)
+    values = svd(
+        _resolving(x, share if tol is None else 0), compute_uv=False, hermitian=hermitian, check=check
+    )
+    rank = (values > (values[..., :1] * share if tol is None else _per_matrix(tol))).sum(-1)
+    return rank if check else _unknown_if_nan(rank, values[..., 0])
+
+
+@on_operands_gpu
+def polyfit(
+    x: ArrayLike,
+    y: ArrayLike,
+    deg: int,
+    rcond: float | None = None,
+    full: bool = False,
+    w: ArrayLike | None = None,
+    cov: bool | Literal["unscaled"] = False,
+) -> Any:
+    """Fit a polynomial by least squares, and return its coefficients. This waits for the device.
+
+    Args:
+        x, y: the points. `y` may have a column for each fit.
+        deg: the degree.
+        rcond: as for `lstsq`. By default it is the epsilon of `x` times the number of points.
+        full: also return the residuals, rank and singular values of the scaled problem, and `rcond`.
+        w: a weight for each point's residual, such as one over its standard deviation.
+        cov: also return the coefficients' covariance. It is scaled by the residuals, unless "unscaled".
+    """
+    points, heights, count = asarray(x) + 0.0, asarray(y) + 0.0, operator.index(int(deg)) + 1
+    if count < 1:
+        raise ValueError(f"expected deg >= 0, not {deg}")
+    if points.ndim != 1 or not points.size or heights.ndim not in (1, 2) or len(heights) != len(points):
+        raise TypeError(
+            f"expected a vector x and a y of its length, not shapes {points.shape} and {heights.shape}"
+        )
+    rcond = len(points) * epsilon(points.dtype) if rcond is None else rcond
+    powers, each = vander(points, count), (..., None)[: heights.ndim]
+    if w is not None:
+        weights = asarray(w) + 0.0
+        if weights.shape != points.shape:
+            raise TypeError(f"expected a weight for each of {len(points)} points, not shape {weights.shape}")
+        powers, heights = powers * weights[:, None], heights * weights[each]
+    lengths = norm(powers, axis=0)
+    powers = powers / lengths
+    found, residuals, rank, values = lstsq(powers, heights, rcond)
+    found = found / lengths[each]
+    if full:
+        return found, residuals, rank, values, rcond
+    if int(rank) != count:
+        warnings.warn("Polyfit may be poorly conditioned", np.exceptions.RankWarning, stacklevel=3)
+    if not cov:
+        return found
+    if cov != "unscaled" and len(points) <= count:
+        raise ValueError("the number of data points must exceed order to scale the covariance matrix")
+    spread = (inv(times(powers.mT, powers)) / (lengths[:, None] * lengths))[each]
+    return found, spread if cov == "unscaled" else spread * (residuals / (len(points) - count))
