@@ -46,6 +46,20 @@ def same(function, kernel, inputs, sass, **more):
     return Case(kernel, function, function, inputs, sass, **more)
 
 
+def factorisation(kernel, function, shape):
+    """Of float32 matrices with a heavy diagonal, which are well conditioned, and definite if square."""
+
+    def run(a):
+        return function(a + 30 * np.eye(*shape[-2:], dtype=a.dtype, like=a))
+
+    return same(run, kernel, [(shape, F32)], ("FFMA", "LDS"), ulps=16)
+
+
+def solved(a):
+    """With more columns than a team takes."""
+    return np.linalg.solve(a, np.tile(a[::-1], 2))
+
+
 def convolution(kernel, images, filters, dtype, sass, stride=1, **more):
     """Of shapes that have their channels last."""
 
@@ -293,6 +307,18 @@ CASES = {
     ),
     "fft": same(
         lambda x: abs(np.fft.rfft(x)), "fft_stockham", [((5, 720), F32)], ("LDG.E.64", "STS.64"), ulps=4
+    ),
+    "small solve": factorisation("lu_team", lambda a: np.linalg.solve(a, a[..., :2] ** 2), (40, 5, 5)),
+    "small cholesky": factorisation("cholesky_team", np.linalg.cholesky, (9, 12, 12)),
+    "small qr": factorisation("qr_team", lambda a: np.linalg.qr(a).Q, (9, 12, 7)),
+    "jacobi": factorisation("jacobi_team", np.linalg.svdvals, (9, 12, 7)),
+    "lu panel": factorisation("lu_panel", solved, (70, 70)),
+    "row swaps": factorisation("swap_rows", solved, (70, 70))._replace(sass=("LDG", "STG")),
+    "triangular solve": factorisation("triangular_team", solved, (70, 70)),
+    "qr panel": factorisation("qr_panel", lambda a: np.linalg.qr(a, "r"), (600, 9)),
+    "tridiagonal panel": factorisation("tridiagonal_panel", np.linalg.eigvalsh, (66, 66)),
+    "merged spectra": factorisation("merge_spectra", np.linalg.eigvalsh, (66, 66))._replace(
+        sass=("FFMA", "SHFL")
     ),
     "uniform": Case(
         "random_philox",

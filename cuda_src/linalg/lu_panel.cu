@@ -10,7 +10,7 @@
 #include "linalg/pivots.cuh"
 #include "linalg/slab.cuh"
 
-extern "C" __global__ void __launch_bounds__(THREADS)
+extern "C" __global__ void __launch_bounds__(THREADS, 2)
 lu_panel(Real* a, Real* exchange, int64* counters, Panel panel, int32* pivots, int32* info, int32* posted) {
     extern __shared__ __align__(16) uint8 memory[];
     __shared__ Candidate slots[2][WARP];

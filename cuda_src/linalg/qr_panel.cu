@@ -13,7 +13,7 @@
 #include "linalg/reflector.cuh"
 #include "linalg/slab.cuh"
 
-extern "C" __global__ void __launch_bounds__(THREADS)
+extern "C" __global__ void __launch_bounds__(THREADS, 2)
 qr_panel(Real* a, Real* exchange, int64* counters, Panel panel, Real* y, Real* tau, StridesY strides_y) {
     extern __shared__ __align__(16) uint8 memory[];
     __shared__ Number slots[THREADS];

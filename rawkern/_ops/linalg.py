@@ -2,6 +2,7 @@
 
 from rawkern._ops.op import Op
 from rawkern._plan.linalg.cholesky import plan_cholesky
+from rawkern._plan.linalg.eigh import plan_eigh
 from rawkern._plan.linalg.householder import plan_form_q, plan_householder, plan_reflected
 from rawkern._plan.linalg.jacobi import plan_jacobi
 from rawkern._plan.linalg.lu import plan_lu, plan_solve, plan_swapped
@@ -18,4 +19,4 @@ HOUSEHOLDER = Op("householder", plan_householder, takes_complex=True)
 REFLECTED = Op("reflect", plan_reflected, takes_complex=True)
 FORM_Q = Op("form_q", plan_form_q, takes_complex=True)
 JACOBI = Op("jacobi", plan_jacobi, takes_complex=True)
-EIGH = JACOBI
+EIGH = Op("eigh", plan_eigh, takes_complex=True)

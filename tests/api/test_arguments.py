@@ -95,7 +95,7 @@ def test_numpys_defaults_mean_what_they_do_there():
         (lambda x: rk.abs(x.view("c8"), dtype="f8", casting="unsafe"), TypeError, "convert them first"),
         (lambda x: rk.sum(None), TypeError, "an array on the device, not NoneType$"),
         (lambda x: rk.busday_count, AttributeError, "numpy.busday_count is not in rawkern.*rk.ascupy"),
-        (lambda x: rk.linalg.inv, AttributeError, "numpy.linalg.inv is not in rawkern"),
+        (lambda x: rk.linalg.eig, AttributeError, "numpy.linalg.eig is not in rawkern"),
         (lambda x: rk.random.PCG64, AttributeError, "numpy.random.PCG64 is not in rawkern.*default_rng"),
         (lambda x: rk.put([1, 2], 0, 5), TypeError, "only an array on the device can be changed"),
         (

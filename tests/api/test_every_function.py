@@ -26,7 +26,7 @@ READ_VALUES = (
     "xp.histogram",
     "xp.insert",
 )
-READ_VALUES += ("xp.nanarg",)
+READ_VALUES += ("xp.nanarg", "xp.polyfit")
 OTHER = rk.Device(1)
 # NumPy's results are read-only or, with a warning, writeable. The manual lists these.
 OTHER_WRITEABILITY = ("xp.imag(x)", "x.imag", "xp.broadcast_arrays(x, v)")

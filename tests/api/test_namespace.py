@@ -203,7 +203,7 @@ def test_these_functions_fuse():
 @pytest.mark.parametrize(
     ("action", "error", "message"),
     [
-        (np.linalg.inv, TypeError, "numpy.linalg.inv is not in rawkern.*rk.ascupy"),
+        (np.linalg.eig, TypeError, "numpy.linalg.eig is not in rawkern.*rk.ascupy"),
         (np.spacing, TypeError, "the ufunc spacing is not in rawkern"),
         (lambda x: rk.concat([x, x.T]), ValueError, r"\(3, 4\) \(4, 3\) must match but for axis 0"),
         (lambda x: rk.concat([x, x[0]], axis=1), ValueError, "must match"),
@@ -215,7 +215,7 @@ def test_these_functions_fuse():
         (lambda x: rk.split(x, 2), ValueError, "2 equal parts"),
         (lambda x: rk.pad(x, 1, "mode"), ValueError, "not 'mode'"),
         (lambda x: rk.pad(x, ((1, 1), (1, -1))), ValueError, "negative"),
-        (lambda x: rk.linalg.norm(x, 2), ValueError, "singular values"),
+        (lambda x: rk.linalg.norm(x, 3), ValueError, "no norm of order 3"),
         (lambda x: rk.einsum("ij,jk", x, x), ValueError, "do not fit"),
         (lambda x: rk.einsum("ij->k", x), ValueError, "must name axes"),
         (lambda x: rk.einsum("i", x), ValueError, r"shape \(3, 4\)"),
@@ -360,7 +360,7 @@ LACKED = {
     "show_config": "it describes how NumPy was built",
     "poly1d": "a class that NumPy keeps for old programs: the `poly` functions take vectors",
     "polynomial": "a package of classes for the host",
-    **dict.fromkeys(("polyfit", "roots"), "needs factorisations, which rawkern lacks"),
+    "roots": "needs the eigenvalues of an unsymmetric matrix",
 }
 
 

@@ -134,7 +134,7 @@ rk.nn.attention(x, x, x).reshap()  # attr-defined
 rk.random.default_rng(0).normal(size=3).reshap()  # attr-defined
 rk.sqrt.reduce(x)  # attr-defined
 rk.busday_count(x, x)  # attr-defined
-rk.linalg.inv(x)  # attr-defined
+rk.linalg.eig(x)  # attr-defined
 rk.add(x)  # call-arg
 rk.zeros(3, dtpye=rk.float32)  # call-arg
 rk.sum(np.ones(3))  # arg-type

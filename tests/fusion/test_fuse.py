@@ -102,7 +102,7 @@ def test_astype_rounds_inside_a_function(backend):
     [
         (lambda x: x if x > 0 else -x, "rk.where"),
         (math.sqrt, "NumPy's functions"),
-        (lambda x: np.linalg.det(x), "numpy.linalg.det"),
+        (lambda x: np.linalg.eig(x), "numpy.linalg.eig"),
         (lambda x: np.spacing(x), "the ufunc spacing"),
         (lambda x: x + np.ones(3), "upload it with rk.asarray"),
         (lambda x: x[x.argmax()], 'mode="clip"'),

@@ -76,3 +76,30 @@ print("right")
 
 def test_scipys_transforms_and_fftconvolve():
     assert run_python(TRANSFORMS, SCIPY_ARRAY_API="1").stdout.split() == ["right"]
+
+
+ESTIMATORS = """
+import numpy as np, sklearn
+from sklearn.decomposition import PCA
+from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
+from sklearn.linear_model import Ridge
+from support import assert_close, kernels_run, sample
+
+sklearn.set_config(array_api_dispatch=True)
+labels = np.arange(60) % 3
+x = sample((60, 7), float) * np.arange(1, 8) + labels[:, None] * np.arange(7) % 4
+for function in (
+    lambda x, y: PCA(3, svd_solver="full").fit_transform(x),
+    lambda x, y: PCA(3, svd_solver="covariance_eigh").fit_transform(x),
+    lambda x, y: Ridge(solver="svd").fit(x, y).predict(x),
+    lambda x, y: LinearDiscriminantAnalysis().fit(x, y).predict_proba(x),
+):
+    found, kernels = kernels_run(function, rk.asarray(x), rk.asarray(labels))
+    assert type(found) is rk.Array and "jacobi_team" in kernels
+    assert_close(found, function(x, labels), ulps=500, scale=1)
+print("right")
+"""
+
+
+def test_pca_ridge_and_discriminant_analysis():
+    assert run_python(ESTIMATORS, SCIPY_ARRAY_API="1").stdout.split() == ["right"]

@@ -134,13 +134,11 @@ def test_the_unsymmetric_eigenproblem_is_handed_over():
 def test_plain_fused_and_replayed_calls_agree(name, dtype):
     call, (first, second) = EVERY[name], definite((2, 3), 6, dtype)
     x = rk.asarray(first)
-    with rk.capture() as graph:
-        replayed = call(x, check=False)
+    graph = rk.capture(call, x, check=False)
     x[...] = rk.asarray(second)
-    graph.launch()
     plain = leaves(call(x))
     np.testing.assert_array_equal(rk.asnumpy(x), second)
-    for found, expected in zip(leaves(replayed), plain, strict=True):
+    for found, expected in zip(leaves(graph()), plain, strict=True):
         np.testing.assert_array_equal(found, expected, strict=True)
     for fused in (rk.fuse(lambda a: call(a + 0)), rk.fuse(lambda a: call(a, check=False), strict=True)):
         for found, expected in zip(leaves(fused(x)), plain, strict=True):
@@ -151,8 +149,8 @@ def test_plain_fused_and_replayed_calls_agree(name, dtype):
 
 def test_a_check_is_refused_where_the_host_cannot_wait():
     x = rk.eye(2)
-    with pytest.raises(RuntimeError, match="check=False"), rk.capture():
-        linalg.inv(x)
+    with pytest.raises(RuntimeError, match="check=False"):
+        rk.capture(linalg.inv, x)
     with pytest.raises(rk.TraceError, match="check=False"):
         rk.fuse(linalg.cholesky, strict=True)(x)
 
@@ -178,7 +176,7 @@ def test_a_determinant_overflows_only_if_its_value_does(dtype):
     np.testing.assert_allclose(wide(linalg.det(rk.asarray(a))), -3, 1e-6 if dtype == "float32" else 1e-12)
     assert wide(linalg.det(rk.asarray(a[2:, :2]))) == np.inf
     assert linalg.det(rk.asarray([[1, 2], [3, 4]], dtype)).item() == pytest.approx(
-        -2, 2 * np.finfo(dtype).eps
+        -2, 2 * float(np.finfo(dtype).eps)
     )
     assert [it.item() for it in linalg.slogdet(rk.ones((3, 3), dtype))] == [0, -np.inf]
 

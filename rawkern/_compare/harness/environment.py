@@ -13,6 +13,8 @@ _PEERS = {
     "PyTorch": ["torch"],
     "Triton": ["triton"],
     "cuBLAS": ["nvidia-cublas", "nvidia-cublas-cu12"],
+    "cuFFT": ["nvidia-cufft", "nvidia-cufft-cu12"],
+    "cuSOLVER": ["nvidia-cusolver", "nvidia-cusolver-cu12"],
     "cuDNN": ["nvidia-cudnn-cu13", "nvidia-cudnn-cu12"],
 }
 

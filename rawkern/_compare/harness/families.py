@@ -19,6 +19,7 @@ _FIRST_WORDS = {
     CONVOLUTION: ("conv", "pool"),
     ATTENTION: ("attention",),
     "Fourier transforms": ("fft",),
+    "Linear algebra": ("linalg",),
     "Fused NumPy": ("numpy", "loop"),
     "Block programs": ("jit",),
     "Whole programs": ("example",),

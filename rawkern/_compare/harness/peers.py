@@ -83,9 +83,7 @@ def installed() -> dict[str, Any]:
     peers["CuPy"] = cupy
     if _is_installed("cublas"):
         peers["cuBLAS"] = _Cublas(cupy)
-    if _is_installed("curand"):
-        peers["cuRAND"] = cupy
-    return peers
+    return peers | {name: cupy for name in ("cuRAND", "cuFFT", "cuSOLVER") if _is_installed(name.lower())}
 
 
 def release_memory(peers: dict[str, Any]) -> None:

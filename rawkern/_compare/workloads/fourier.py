@@ -49,7 +49,7 @@ def _trial(
 ) -> Trial:
     """`function` is NumPy source. `reference` gives the `checked` part of its result."""
     run, reference = functools.partial(ours or function, *inputs), functools.cache(reference)
-    calls = {"CuPy": functools.partial(function, *map(rk.ascupy, inputs))} if "CuPy" in installed else {}
+    calls = {"CuPy": functools.partial(function, *map(rk.ascupy, inputs))} if "cuFFT" in installed else {}
 
     def error_of(call: Callable[[], Any]) -> Callable[[], float]:
         return lambda: _error(rk.asarray(call())[checked], reference())

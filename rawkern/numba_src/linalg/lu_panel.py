@@ -36,7 +36,7 @@ def build(*, Real: Type, COMPLEX: bool, ON_CHIP: bool, THREADS: int) -> Kernel:
     take_slab, row_of, copy_slab = make_slabs(Real, COMPLEX, ON_CHIP, THREADS)
     SLOT_WORDS = 4 * WARP
 
-    @cuda.jit(launch_bounds=THREADS)
+    @cuda.jit(launch_bounds=(THREADS, 2))
     def lu_panel(
         a: Pointer,
         exchange: Pointer,

@@ -38,7 +38,7 @@ def build(*, Real: Type, COMPLEX: bool, ON_CHIP: bool, THREADS: int) -> Kernel:
     Number, numbers, reflector_for = own.Number, own.numbers, make_reflector_for(Real, COMPLEX)
     take_slab, row_of, copy_slab = make_slabs(Real, COMPLEX, ON_CHIP, THREADS)
 
-    @cuda.jit(launch_bounds=THREADS)
+    @cuda.jit(launch_bounds=(THREADS, 2))
     def qr_panel(
         a: Pointer,
         exchange: Pointer,

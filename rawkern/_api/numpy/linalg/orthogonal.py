@@ -97,6 +97,6 @@ def qr(a: Operand, mode: str = "reduced") -> Any:
         if mode == "raw":
             r = _with_rows(reflectors.r, m)
             r[..., :inner] += tril(reflectors.y, -1)
-            return unstacked(r, batch).mT, unstacked(reflectors.tau, batch)
+            return unstacked(r, batch).mT.copy(), unstacked(reflectors.tau, batch)
         q, r = reflectors.q(columns) if columns else x, _with_rows(reflectors.r, inner)
     return QRResult(unstacked(q, batch), unstacked(r, batch)) if columns else unstacked(r, batch)

@@ -39,7 +39,7 @@ from rawkern.typing import Operand
 
 
 class EighResult(NamedTuple):
-    """Eigenvalues from the least up, and a column of unit length for each."""
+    """The `eigenvalues` from the least up, and in `eigenvectors` a column of unit length for each."""
 
     eigenvalues: Array
     eigenvectors: Array
