@@ -115,6 +115,7 @@ OURS = {
     "nn.attention": "x[None], x[None], x[None], causal=True",
     "nn.attention_backward": "*[x[None]] * 5, x[None, ..., 0]",
     "nn.conv2d": "x[None], x[:, :2, None, :2], v[:2]",
+    "nn.conv_transpose2d": "x[None], x[:, :2, None, :2], v[:2]; x[None], x[:, :2, None, :2], None, 2",
     "nn.cross_entropy": "x, n[..., 0]",
     "nn.dropout": "x, 0.5, seed=1",
     "nn.linear": "x, m, v, activation='relu'",

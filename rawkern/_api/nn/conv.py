@@ -16,7 +16,7 @@ from rawkern._plan.conv.plan import Settings
 from rawkern.typing import Activation, DeviceArray, Integers
 
 
-def _pair(name: str, value: Any) -> Shape:
+def as_pair(name: str, value: Any) -> Shape:
     """Read one integer or two as a (height, width) pair."""
     if type(value) is int:
         return value, value
@@ -59,16 +59,16 @@ def conv2d(
     """
     if not hasattr(groups, "__index__"):
         raise TypeError(f"groups must be an integer, not {groups!r}")
-    pairs = _pair("stride", stride), _pair("padding", padding), _pair("dilation", dilation)
+    pairs = as_pair("stride", stride), as_pair("padding", padding), as_pair("dilation", dilation)
     operands = [as_operand(x), as_operand(w), *([] if bias is None else [as_operand(bias)])]
     settings = Settings(*pairs, operator.index(groups), as_activation(activation, *operands))
     return call(CONV if bias is None else BIASED_CONV, operands, settings)
 
 
 def _pool(op: Op, x: Any, size: Any, stride: Any, padding: Any) -> Array:
-    size = _pair("size", size)
-    stride = size if stride is None else _pair("stride", stride)
-    return call(op, (as_operand(x),), size, stride, _pair("padding", padding))
+    size = as_pair("size", size)
+    stride = size if stride is None else as_pair("stride", stride)
+    return call(op, (as_operand(x),), size, stride, as_pair("padding", padding))
 
 
 def max_pool2d(
