@@ -1,7 +1,7 @@
 """GPU kernels in CUDA C and in Numba, behind one NumPy-style API.
 
-The public API is this module, `fft`, `language`, `lib`, `linalg`, `nn`, `random`, `special`, `testing`,
-`tree`, `array_api`, `distributed`, `dask`, `einops`, `sim` and `typing`. Everything else is private.
+The public API is this module, `fft`, `language`, `lib`, `linalg`, `nn`, `optim`, `random`, `special`,
+`testing`, `tree`, `array_api`, `distributed`, `dask`, `einops`, `sim` and `typing`. All else is private.
 """
 
 # ruff: noqa: F401, F403, F405
@@ -21,6 +21,7 @@ from rawkern import (
     lib,
     linalg,
     nn,
+    optim,
     random,
     sim,
     special,
@@ -307,13 +308,13 @@ __all__ = [  # noqa: RUF022
     "multiply", "nan", "nan_to_num", "nanargmax", "nanargmin", "nancumprod", "nancumsum", "nanmax", "nanmean",
     "nanmedian", "nanmin", "nanpercentile", "nanprod", "nanquantile", "nanstd", "nansum", "nanvar", "ndarray",
     "ndim", "ndindex", "negative", "newaxis", "next_power_of_2", "nextafter", "nn", "nonzero", "not_equal",
-    "number", "ogrid", "ones", "ones_like", "options", "outer", "packbits", "pad", "partition", "percentile",
-    "permute_dims", "pi", "piecewise", "pinned_empty", "place", "poly", "polyadd", "polyder", "polyfit",
-    "polyint", "polymul", "polysub", "polyval", "positive", "pow", "power", "printoptions", "prod", "profile",
-    "promote_types", "ptp", "put", "put_along_axis", "putmask", "quantile", "r_", "rad2deg", "radians",
-    "random", "ravel", "ravel_multi_index", "real", "real_if_close", "reciprocal", "remainder", "repeat",
-    "require", "reshape", "resize", "result_type", "right_shift", "rint", "roll", "rollaxis", "rot90",
-    "round", "row_stack", "s_", "save", "save_safetensors", "savetxt", "savez", "savez_compressed",
+    "number", "ogrid", "ones", "ones_like", "optim", "options", "outer", "packbits", "pad", "partition",
+    "percentile", "permute_dims", "pi", "piecewise", "pinned_empty", "place", "poly", "polyadd", "polyder",
+    "polyfit", "polyint", "polymul", "polysub", "polyval", "positive", "pow", "power", "printoptions", "prod",
+    "profile", "promote_types", "ptp", "put", "put_along_axis", "putmask", "quantile", "r_", "rad2deg",
+    "radians", "random", "ravel", "ravel_multi_index", "real", "real_if_close", "reciprocal", "remainder",
+    "repeat", "require", "reshape", "resize", "result_type", "right_shift", "rint", "roll", "rollaxis",
+    "rot90", "round", "row_stack", "s_", "save", "save_safetensors", "savetxt", "savez", "savez_compressed",
     "searchsorted", "select", "set_options", "set_printoptions", "setdiff1d", "seterr", "setxor1d", "shape",
     "shares_memory", "short", "sign", "signbit", "signedinteger", "sim", "sin", "sinc", "single", "sinh",
     "size", "sort", "sort_complex", "special", "split", "sqrt", "square", "squeeze", "stack", "std",
@@ -328,7 +329,9 @@ __all__ = [  # noqa: RUF022
 
 for _module in (
     globals(),
-    *map(vars, (distributed, fft, language, lib.stride_tricks, linalg, nn, random, sim, special, tree)),
+    *map(
+        vars, (distributed, fft, language, lib.stride_tricks, linalg, nn, optim, random, sim, special, tree)
+    ),
 ):
     _pickling.publish(_module)
 

@@ -10,7 +10,7 @@ from support import posing_as, sample
 
 import rawkern as rk
 from rawkern._compare.references import conv as conv_reference
-from rawkern._compare.references import philox
+from rawkern._compare.references import optim, philox
 from rawkern._compare.references.attention import attention
 from rawkern._compare.workloads import fused
 from rawkern._compare.workloads import norm as layers
@@ -100,6 +100,21 @@ def masked_attention(mask, sass):
         sass,
         arch=90,
     )
+
+
+def adamw_case(kernel, sass):
+    """Of one clipped step, for enough arrays to take the large table."""
+    settings = {"lr": 0.5, "eps": 0.01, "clip_norm": 1.0}
+    cuts = [it**3 for it in range(1, 20)]
+
+    def run(x, grad):
+        rk.optim.AdamW(np.split(x, cuts), **settings).step(np.split(grad, cuts))
+        return x
+
+    def reference(x, grad):
+        return optim.adamw([x], [[grad]], **settings)[0]
+
+    return Case(kernel, run, reference, [((9001,), BF16)] * 2, sass, 1)
 
 
 F64, F32, BF16, F16 = rk.float64, rk.float32, rk.bfloat16, rk.float16
@@ -305,6 +320,8 @@ CASES = {
     "widened attention gradient": attention_case(
         "attention_backward_tiled", F32, 50, 32, ("DMMA", WIDENS), 90
     ),
+    "gradient norm": adamw_case("squares_many", ("LD.E.128", "SHFL")),
+    "adamw": adamw_case("update_many", (LOADS, STORES, "LD.E.64", "ST.E.64")),
     "fft": same(
         lambda x: abs(np.fft.rfft(x)), "fft_stockham", [((5, 720), F32)], ("LDG.E.64", "STS.64"), ulps=4
     ),

@@ -372,6 +372,6 @@ def test_the_names_that_numpy_and_cupy_share_are_ours_or_have_a_reason():
 
 def test_the_reference_has_every_public_name():
     page = (Path(__file__).parents[2] / "docs" / "api.md").read_text("utf-8")
-    modules = (rk.fft, rk.nn, rk.linalg, rk.random, rk.distributed, rk.sim)
+    modules = (rk.fft, rk.nn, rk.linalg, rk.optim, rk.random, rk.distributed, rk.sim)
     names = [name for name in dir(rk) if name[0] != "_"] + [name for it in modules for name in it.__all__]
     assert [name for name in names if not re.search(rf"[`.]{name}\b|\b{name}\.", page)] == []

@@ -34,6 +34,7 @@ VARIADIC |= {
     "savetxt",
 }
 MODULES = (rk.fft, rk.nn, rk.linalg, rk.random, rk.special, rk.distributed, rk.language, rk.sim, rk.tree)
+MODULES += (rk.optim,)
 MADE_BY_FUNCTIONS = (rk.Array, rk.Graph, rk.UniqueAllResult, rk.UniqueCountsResult, rk.UniqueInverseResult)
 
 

@@ -16,7 +16,7 @@ import numpy as np
 
 import rawkern as rk
 
-MODULES = ("", ".nn", ".linalg", ".random", ".language", ".distributed", ".sim")
+MODULES = ("", ".nn", ".linalg", ".optim", ".random", ".language", ".distributed", ".sim")
 # Special methods that every class has, or that say nothing of what a program may do.
 PLUMBING = {*dir(object), "__module__", "__slots__", "__weakref__", "__dict__", "__annotations__"}
 DTYPES = (

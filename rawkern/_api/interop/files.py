@@ -134,7 +134,8 @@ frombuffer = _reader("frombuffer", "Read a vector from bytes on the host")
 fromiter = _reader("fromiter", "Gather a vector from an iterable")
 
 
-def _named_leaves(branch: Any, path: str) -> Iterator[tuple[str, Any]]:
+def named_leaves(branch: Any, path: str) -> Iterator[tuple[str, Any]]:
+    """The leaves of a tree, each with its keys after `path`, joined by dots."""
     if branch is None:
         return
     if (found := tree.contents(branch)) is None:
@@ -142,7 +143,7 @@ def _named_leaves(branch: Any, path: str) -> Iterator[tuple[str, Any]]:
         return
     names: Any = found[0] or getattr(branch, "_fields", ()) or range(len(found[1]))
     for name, child in zip(names, found[1], strict=True):
-        yield from _named_leaves(child, f"{path}.{name}" if path else str(name))
+        yield from named_leaves(child, f"{path}.{name}" if path else str(name))
 
 
 def save_safetensors(path: FileName, tree: object, metadata: dict[str, str] | None = None) -> None:
@@ -152,7 +153,7 @@ def save_safetensors(path: FileName, tree: object, metadata: dict[str, str] | No
     """
     from safetensors.numpy import save_file
 
-    leaves = list(_named_leaves(tree, ""))
+    leaves = list(named_leaves(tree, ""))
     named = {name: np.asarray(on_host(it), order="C") for name, it in leaves}
     if len(named) < len(leaves) or "" in named:
         raise ValueError("each array needs a name of its own: pass a dict whose keys differ as text")

@@ -18,6 +18,7 @@ _FIRST_WORDS = {
     MATRICES: ("matmul", "linear"),
     CONVOLUTION: ("conv", "pool"),
     ATTENTION: ("attention",),
+    "Optimizers": ("adamw",),
     "Fourier transforms": ("fft",),
     "Linear algebra": ("linalg",),
     "Fused NumPy": ("numpy", "loop"),
