@@ -2,6 +2,7 @@
 
 from rawkern._api.nn.activations import gelu, relu, sigmoid, silu
 from rawkern._api.nn.attention import attention, attention_backward
+from rawkern._api.nn.batch_norm import batch_norm
 from rawkern._api.nn.conv import avg_pool2d, conv2d, max_pool2d
 from rawkern._api.nn.conv_transpose import conv_transpose2d
 from rawkern._api.nn.layers import cross_entropy, dropout, layer_norm, logsumexp, rms_norm, rope
@@ -12,6 +13,7 @@ __all__ = [
     "attention",
     "attention_backward",
     "avg_pool2d",
+    "batch_norm",
     "conv2d",
     "conv_transpose2d",
     "cross_entropy",

@@ -114,6 +114,7 @@ OURS = {
     "linalg.solve_triangular": "m, v; m, x.mT, 'T', check=False",
     "nn.attention": "x[None], x[None], x[None], causal=True",
     "nn.attention_backward": "*[x[None]] * 5, x[None, ..., 0]",
+    "nn.batch_norm": "x, v[:3], abs(v[1:]); x, v[:3], m[0, 1:], g[0, :3], d[:3], True",
     "nn.conv2d": "x[None], x[:, :2, None, :2], v[:2]",
     "nn.conv_transpose2d": "x[None], x[:, :2, None, :2], v[:2]; x[None], x[:, :2, None, :2], None, 2",
     "nn.cross_entropy": "x, n[..., 0]",
