@@ -56,7 +56,10 @@ def first_part(extent: int, leaf: int, largest: int) -> int:
 
 
 def workspace(plan: PlanBuilder, shape: Shape, dtype: DType) -> View:
-    """A temporary whose rows are aligned for the products. It shares memory with those that are idle."""
+    """A temporary whose rows are aligned for the products. It shares memory with those that are idle.
+
+    It cannot be a result: a fused function takes those to have no gaps between their rows.
+    """
     plan.shares_scratch = True
     return allocate_rows(plan, shape, dtype)
 

@@ -54,8 +54,8 @@ def plan_householder(plan: PlanBuilder, a: View, scales: View) -> tuple[View, Vi
     """Returns the triangle, `y` and `tau`. The real `scales` are near each column's largest entry."""
     a, scales = fixed(a), fixed(scales)
     (batch, m, n), steps = a.shape, min(a.shape[1:])
-    work, y = (workspace(plan, (batch, m, it), a.dtype) for it in (n, steps))
-    tau = plan.allocate((batch, steps), a.dtype)
+    work = workspace(plan, a.shape, a.dtype)
+    y, tau = plan.allocate((batch, m, steps), a.dtype), plan.allocate((batch, steps), a.dtype)
     map_parts(plan, work, operator.truediv, by_parts(a), with_axis(scales, 0))
     slabs = Slabs(plan, work)
     if steps > slabs.width:  # a panel stores the zeros in its own square only
