@@ -11,7 +11,7 @@
 // Constants: HERMITIAN, and those of team.cuh.
 #include "linalg/team.cuh"
 
-constexpr int MAX_SWEEPS = 64;
+constexpr int MAX_SWEEPS = 128;  // ten are usual, but 64 rows of very different sizes take about 70
 
 // A pair of columns gives the Hermitian matrix [[alpha, gamma], [conj(gamma), beta]], which a rotation makes diagonal.
 using Gram = Tuple<Real, Real, Number>;

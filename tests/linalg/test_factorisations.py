@@ -165,6 +165,12 @@ def test_svd(shape, dtype, backend):
         assert_small((alone - np.linalg.svdvals(wide(a)))[:, None], size(wide(a)), a, name)
 
 
+@pytest.mark.sweep
+def test_jacobi_converges_on_rows_of_very_different_sizes(backend):
+    a = np.geomspace(1, 1e-140, 64)[:, None] * noise((64, 64), "float64")
+    assert_small((wide(rk.linalg.svdvals(rk.asarray(a))) - np.linalg.svdvals(a))[None], size(a), a, "svdvals")
+
+
 @pytest.mark.parametrize("trans", ["N", "T", "C"])
 @cases([((9, 3), "complex64"), ((70, 35), "float64")], [(1, 1), (64, 32), (200, 1)])
 def test_solves_with_factors(shape, dtype, trans, backend):

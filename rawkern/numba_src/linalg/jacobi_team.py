@@ -31,7 +31,7 @@ from rawkern.numba_src.lib.block_reduce import WARP, make_butterfly, make_combin
 from rawkern.numba_src.lib.number import Value, add, arithmetic_of
 from rawkern.numba_src.linalg.team import make_teamwork, sync_team
 
-MAX_SWEEPS = 64
+MAX_SWEEPS = 128  # ten are usual, but 64 rows of very different sizes take about 70
 
 
 @device
