@@ -47,9 +47,10 @@ DEVICE Real squared(Complex a) { return a.real * a.real + a.imag * a.imag; }
 DEVICE Real magnitude(Real a) { return fabs(a); }
 DEVICE Real magnitude(Complex a) { return fabs(a.real) + fabs(a.imag); }
 
-// Smith's division forms no square, which could overflow.
+// Smith's division forms no square, which could overflow. Its sums could too, so the largest numbers are halved.
 DEVICE Real divided(Real a, Real b) { return a / b; }
 DEVICE Complex divided(Complex a, Complex b) {
+    if (isinf(magnitude(a) + magnitude(b))) a = scaled(a, 0.5f), b = scaled(b, 0.5f);
     if (fabs(b.imag) > fabs(b.real)) a = {a.imag, -a.real}, b = {b.imag, -b.real};
     const Real ratio = b.imag / b.real, size = b.real + b.imag * ratio;
     return {(a.real + a.imag * ratio) / size, (a.imag - a.real * ratio) / size};

@@ -57,7 +57,9 @@ def arithmetic_of(Real: Type, COMPLEX: bool) -> Arithmetic:
 
     @device
     def divided(a: Value, b: Value) -> Value:
-        """Smith's division forms no square, which could overflow."""
+        """Smith's division forms no square, which could overflow. Near overflow, its sums are halved."""
+        if magnitude(a) + magnitude(b) == Real(math.inf):
+            a, b = scaled(a, Real(0.5)), scaled(b, Real(0.5))
         if abs(b.imag) > abs(b.real):
             a, b = complex(a.imag, -a.real), complex(b.imag, -b.real)
         slope = ratio(b.imag, b.real)
