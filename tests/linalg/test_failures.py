@@ -147,6 +147,12 @@ def test_plain_fused_and_replayed_calls_agree(name, dtype):
             )
 
 
+def test_reflectors_of_an_odd_width_pass_between_the_pieces_of_a_fused_function():
+    a = noise((6, 3), "float64")
+    found = rk.fuse(lambda x: linalg.qr(x, "raw"))(rk.asarray(a))
+    np.testing.assert_allclose(leaves(found)[0], np.linalg.qr(a, "raw")[0], atol=1e-13)
+
+
 def test_a_check_is_refused_where_the_host_cannot_wait():
     x = rk.eye(2)
     with pytest.raises(RuntimeError, match="check=False"):
@@ -190,6 +196,28 @@ def test_single_precision_finds_the_rank_that_numpy_does(shape):
     solution, _, rank, _ = linalg.lstsq(x, rk.asarray(b))
     assert_close(solution, np.linalg.lstsq(a.astype(float), b)[0], dtype="float32", ulps=2)
     assert int(rank) == int(linalg.matrix_rank(x)) == 1
+
+
+def test_unchecked_residuals_count_what_a_deficient_rank_leaves():
+    _, residuals, rank, _ = linalg.lstsq(rk.ones((5, 2)), rk.arange(5.0), check=False)
+    assert (int(rank), residuals.item()) == (1, pytest.approx(10))
+
+
+def test_a_singular_value_that_overflows_gives_nan_and_not_a_zero_solution():
+    a = rk.full((2, 2), 1e308)
+    assert all(np.isnan(it).all() for it in leaves([linalg.pinv(a), linalg.lstsq(a, a[0])[0]]))
+
+
+@pytest.mark.parametrize("scale", [1e-25, 1e25])
+def test_a_condition_number_does_not_depend_on_the_scale(scale):
+    a = definite((), 3, "float32")
+    assert linalg.cond(rk.asarray(a * scale), "fro").item() == pytest.approx(np.linalg.cond(a, "fro"), 1e-5)
+
+
+@pytest.mark.twins
+def test_the_largest_complex_numbers_divide(backend):
+    a, b = (rk.asarray([[it]], "complex64") for it in (3e38 + 3e38j, 3e38j))
+    assert linalg.solve(a, b).item() == pytest.approx(0.5 + 0.5j)
 
 
 def test_polyfit_warns_of_a_deficient_rank():

@@ -11,6 +11,7 @@ from numpy.linalg import LinAlgError
 
 from rawkern._api.interop.placement import on_operands_gpu
 from rawkern._api.numpy.building import vander
+from rawkern._api.numpy.concatenation import concatenate
 from rawkern._api.numpy.creation import asarray, astype, empty, zeros
 from rawkern._api.numpy.linalg.matrices import (
     adjoint,
@@ -36,8 +37,8 @@ _unknown_if_nan = scalar_function(lambda rank, value: pick(value == value, rank,
 
 @scalar_function
 def _over_kept(x: Any, value: Any, largest: Any, cutoff: Any) -> Any:
-    """`x` over a singular value, or 0 if that is too small to keep."""
-    return by_parts(lambda part: pick(value <= cutoff * largest, 0, part / value), x)
+    """`x` over a singular value, or 0 if that is too small to keep. It is NaN if the largest overflowed."""
+    return by_parts(lambda part: pick(value <= cutoff * largest, 0 * largest, part / value), x)
 
 
 def _resolving(x: Array, cutoff: Any) -> Array:
@@ -99,10 +100,11 @@ def lstsq(
             columns = reflectors.apply(columns[None], adjoint=True)[0]
             x, columns, rest = reflectors.r[0], columns[:n], columns[n:]
         u, values, vh = svd(x, full_matrices=False, check=check)
-        solution = times(
-            adjoint(vh), _over_kept(times(adjoint(u), columns), values[:, None], values[0], cutoff)
-        )
-        rank = (values > cutoff * values[0]).sum(dtype=INT32)
+        along, is_kept = times(adjoint(u), columns), values > cutoff * values[0]
+        solution = times(adjoint(vh), _over_kept(along, values[:, None], values[0], cutoff))
+        rank = is_kept.sum(dtype=INT32)
+        if m > n and not check:  # what lies along a vector that is not kept stays unexplained too
+            rest = concatenate([rest, along * ~is_kept[:, None]])
     residuals = norm(rest, axis=0) ** 2 if m > n and (not check or int(rank) == n) else empty(0)
     solution = astype(solution if right.ndim == 2 else solution[:, 0], dtype, copy=False)
     return solution, astype(residuals, real, copy=False), rank, astype(values, real, copy=False)

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.linalg import LinAlgError
 
 from rawkern._api.interop.placement import on_operands_gpu
-from rawkern._api.numpy.linalg.matrices import as_matrices
+from rawkern._api.numpy.linalg.matrices import as_matrices, scaled_down, scales_of
 from rawkern._api.numpy.linalg.solvers import inv
 from rawkern._api.numpy.linalg.spectral import svdvals
 from rawkern._api.numpy.reductions import reduce_by
@@ -104,9 +104,12 @@ def cond(x: Operand, p: NormOrder = None) -> Array:
     matrices = as_matrices(x, square=p not in (None, 2, -2))
     if 0 in matrices.shape[-2:]:
         raise LinAlgError("cond is not defined on empty arrays")
+    scaled = scaled_down(
+        matrices, scales_of(matrices, (-2, -1))
+    )  # or a norm could overflow, and not the ratio
     if p in (None, 2, -2):
-        values = svdvals(matrices, check=False)
+        values = svdvals(scaled, check=False)
         ratio = values[..., -1] / values[..., 0] if p == -2 else values[..., 0] / values[..., -1]
     else:
-        ratio = matrix_norm(matrices, ord=p) * matrix_norm(inv(matrices, check=False), ord=p)
+        ratio = matrix_norm(scaled, ord=p) * matrix_norm(inv(scaled, check=False), ord=p)
     return _infinite_if_singular(ratio, matrices)
