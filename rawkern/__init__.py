@@ -31,6 +31,7 @@ from rawkern import (
 )
 from rawkern._api import missing as _missing
 from rawkern._api import pickling as _pickling
+from rawkern._api.gradients.transforms import checkpoint, custom_vjp, grad, stop_gradient, value_and_grad, vjp
 from rawkern._api.interop import numpy_dispatch as _numpy_dispatch
 from rawkern._api.interop.copying import copyto, pinned_empty
 from rawkern._api.interop.exchange import ascupy
@@ -325,6 +326,7 @@ __all__ = [  # noqa: RUF022
     "ulonglong", "union1d", "unique", "unique_all", "unique_counts", "unique_inverse", "unique_values",
     "unpackbits", "unravel_index", "unsignedinteger", "unstack", "unwrap", "ushort", "vander", "var", "vdot",
     "vecdot", "vecmat", "vectorize", "vsplit", "vstack", "where", "zeros", "zeros_like",
+    "checkpoint", "custom_vjp", "grad", "stop_gradient", "value_and_grad", "vjp",
 ]  # fmt: skip
 
 for _module in (

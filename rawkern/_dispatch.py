@@ -52,7 +52,7 @@ def view(op: Op, x: Array, *settings: Hashable) -> Array:
     """The view of `x` that an op describes."""
     trace = active_trace.get()
     # Once a call runs in pieces, a view of memory is no node, so that a piece serves for every offset.
-    if type(trace) is GraphTrace and not (trace.flushes and type(x) is Array):
+    if type(trace) is GraphTrace and not (trace.flushes and type(x) is Array and not trace.tape):
         return trace.apply(op, (x,), settings)
     key = (op, x._spec, x._address % VECTOR_BYTES, settings)
     spec, offset = _views.get(key) or _views.keep(key, _lay_out(op, x, settings))

@@ -337,6 +337,13 @@ CASES = {
     "merged spectra": factorisation("merge_spectra", np.linalg.eigvalsh, (66, 66))._replace(
         sass=("FFMA", "SHFL")
     ),
+    "embedding gradient": Case(
+        "sum_rows",
+        lambda table, rows, g: rk.vjp(lambda it: rk.take(it, rows, 0, mode="wrap"), table)[1](g)[0],
+        lambda table, rows, g: (rows % 13 == np.arange(13)[:, None]) @ g,
+        [((13, 40), BF16), ((70,), rk.int32), ((70, 40), BF16)],
+        (LOADS, STORES),
+    ),
     "uniform": Case(
         "random_philox",
         lambda: rk.random.default_rng(1).random(5000, F32),

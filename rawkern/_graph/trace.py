@@ -1,5 +1,6 @@
 """Recording array operations in place of running them."""
 
+import functools
 import operator
 import weakref
 from collections.abc import Callable, Sequence
@@ -102,6 +103,35 @@ def tracing() -> "GraphTrace | None":
     return trace if type(trace) is GraphTrace else None
 
 
+def active_tape() -> Any:
+    """The tape of the function that is being differentiated, if one is."""
+    trace = active_trace.get()
+    return trace.tape if type(trace) is GraphTrace else None
+
+
+def is_differentiated(*values: Any) -> bool:
+    """Whether a gradient is being taken through one of them."""
+    tape = active_tape()
+    return bool(tape) and any(it.is_active(x) for it in tape.chain() for x in values)
+
+
+def refuse_gradient(what: str, values: Any, *, may_write: bool = False) -> None:
+    """Called before `what`, which uses the arrays in a tree where no tape can follow it."""
+    if tape := active_tape():
+        tape.refuse(what, values, may_write)
+
+
+def has_own_rule(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Have a tape take a function of the library as one op. Its results must be new arrays."""
+
+    @functools.wraps(function)
+    def whole(*operands: Any) -> Any:
+        tape = active_tape()
+        return tape.call(whole, operands) if tape else function(*operands)
+
+    return whole
+
+
 def flush_trace(problem: str = NO_MEMORY, *, waits: bool = False) -> None:
     """Called before anything that a graph cannot hold. See `GraphTrace.flush`."""
     if type(trace := active_trace.get()) is GraphTrace:
@@ -110,6 +140,12 @@ def flush_trace(problem: str = NO_MEMORY, *, waits: bool = False) -> None:
 
 def untraced(function: Callable[..., Any], *args: Any, **keywords: Any) -> Any:
     """Call a function for real, once the work that has been recorded so far has been launched."""
+    refuse_gradient("a function that cannot be traced", (args, keywords))
+    return for_decisions(function, *args, **keywords)
+
+
+def for_decisions(function: Callable[..., Any], *args: Any, **keywords: Any) -> Any:
+    """`untraced`, for a function that only counts or finds elements. So it loses no gradient."""
     if trace := tracing():
         trace.flush()
         for x in (*args, *keywords.values()) if trace.save else ():
@@ -149,6 +185,9 @@ class GraphTrace:
     save: Callable[[Array], None] | None = None  # under `explain`, told of an array that may change
     strict = False  # the host may not wait for a value
     flushes = 0
+    # While a function is differentiated, each call and store goes to its tape, which passes it on.
+    tape: Any = None
+    differentiations = 0  # the forward and backward passes that are running, and need the trace to go on
 
     def __init__(
         self, *, has_host_numbers: bool = False, keeps_lines: bool = False, copies_foreign: bool = False
@@ -192,6 +231,8 @@ class GraphTrace:
 
     def apply(self, op: Op, operands: Sequence[Any], settings: Settings = ()) -> Any:
         """Record a call, and return its results as tracers."""
+        if self.tape:
+            return self.tape.apply(op, operands, fix(settings))
         if len(self._tracers) > MAX_NODES:
             self.flush(too_long().args[0])
         record, options = self.record, current_scope.get().options
@@ -264,6 +305,9 @@ class GraphTrace:
 
     def store(self, target: Array, value: Any) -> None:
         """`target[...] = value`. A tracer whose elements no other array shows just gets a new node."""
+        if self.tape:
+            self.tape.store(target, value)
+            return
         if (
             isinstance(value, Array)
             and value._spec is target._spec

@@ -2,6 +2,7 @@
 
 from rawkern._ops.op import Op
 from rawkern._plan.index.borders import plan_shift, plan_triangle
+from rawkern._plan.index.embedding import plan_sum_rows
 from rawkern._plan.index.histogram import plan_equal_bins, plan_highest, plan_histogram
 from rawkern._plan.index.interpolation import plan_interpolate
 from rawkern._plan.index.join import plan_concatenate, plan_join_words, plan_stack
@@ -33,6 +34,7 @@ SCATTER = Op("scatter", plan_scatter, writes=(0,), takes_complex=True)
 SCATTER_ADD = Op("scatter_add", plan_scatter_add, writes=(0,), takes_complex=True)
 SCATTER_WORD = Op("scatter_word", plan_scatter_word, writes=(0,))
 SCATTER_ADD_WORD = Op("scatter_add_word", plan_scatter_add_word, writes=(0,))
+SUM_ROWS = Op("sum_rows", plan_sum_rows)
 EQUAL_BINS = Op("equal_bins", plan_equal_bins)
 INTERPOLATE = Op("interpolate", plan_interpolate)
 HISTOGRAM = Op("histogram", plan_histogram, writes=(0,))

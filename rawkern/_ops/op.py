@@ -64,6 +64,7 @@ class Op:
     is_reduction: bool = False  # its one setting is a Reduction, and it can take in elementwise work
     takes_epilogue: bool = False  # its planner has the keyword `then`
     takes_complex: bool = False  # said of its planner
+    spells_out: bool = False  # its formula is written in array ops, through which its gradient is taken
 
     def __repr__(self) -> str:
         return f"<op {self.name}>"

@@ -47,7 +47,18 @@ _PURE = {
 _IMPURE_IN_NUMPY = ("save", "array2string", "array_repr", "array_str", "empty")
 _PURE_IN_RAWKERN = ("rawkern._api.numpy.", "rawkern._api.nn.", "rawkern._jit.", "rawkern.tree")
 _DECORATORS = ("contextlib", "rawkern._api.interop.placement")
-_PURE_ELSEWHERE_IN_RAWKERN = ("cdiv", "fuse", "get_options", "next_power_of_2", "options")
+_PURE_ELSEWHERE_IN_RAWKERN = (
+    "cdiv",
+    "fuse",
+    "get_options",
+    "next_power_of_2",
+    "options",
+    "checkpoint",
+    "grad",
+    "stop_gradient",
+    "value_and_grad",
+    "vjp",
+)
 
 
 def is_pure(value: Any) -> bool:

@@ -142,6 +142,8 @@ def hand_over(x: Array, state: ordering.StreamState) -> None:
     if trace := tracing():
         if trace.save:
             raise TraceError("explain cannot follow a function that hands an array to another library")
+        if trace.differentiations:
+            raise TraceError("an array cannot be handed to another library while a gradient is taken")
         # The call goes on plainly, as recorded work could see what that library writes later.
         trace.flush()
         active_trace.set(None)

@@ -13,7 +13,7 @@ from rawkern._api.operands import as_operand
 from rawkern._array import Array, make_array
 from rawkern._core.dtypes import DType, as_dtype
 from rawkern._core.spec import VECTOR_BYTES, ArraySpec, Shape, dense_strides, interned_spec
-from rawkern._graph.trace import flush_trace, tracing, untraced
+from rawkern._graph.trace import flush_trace, refuse_gradient, tracing, untraced
 from rawkern._ops.creation import EMPTY
 from rawkern._runtime import ordering, staging
 from rawkern._runtime.devices import current_index, get_device
@@ -114,6 +114,7 @@ def asnumpy(x: ArrayLike, order: OrderOrKeep = "C") -> np.ndarray:
         refuse_masked(x)
         return read_host(x, order=order)
     if tracing():
+        refuse_gradient("a value that is read on the host", x)
         flush_trace(
             "a strict function cannot read an array on the host: to choose by it, write rk.where", waits=True
         )

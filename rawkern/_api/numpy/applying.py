@@ -12,13 +12,15 @@ import numpy as np
 
 from rawkern._api.interop.placement import on_operands_gpu
 from rawkern._api.numpy.concatenation import stack
-from rawkern._api.numpy.creation import as_arrays
+from rawkern._api.numpy.creation import as_arrays, full
+from rawkern._api.numpy.rearranging import broadcast_arrays
 from rawkern._api.numpy.views import expand_dims, moveaxis, reshape
 from rawkern._api.operands import as_operand
 from rawkern._api.transforms.operation import Operation
 from rawkern._array import Array
 from rawkern._core.dtypes import DType, part_of
-from rawkern._core.spec import as_axis, as_integers
+from rawkern._core.spec import as_axis, as_integers, broadcast_shapes
+from rawkern._graph.trace import is_differentiated
 from rawkern._ops.op import Op
 from rawkern._plan.elementwise.formula import trace_formula
 from rawkern._scalar.graph import Graph
@@ -116,6 +118,19 @@ def vectorize(
         given: dict[Any, Any] = dict(enumerate(args)) | keywords
         names = [name for name in given if name not in plain]
         arrays, is_tuple = as_arrays([given[name] for name in names]), False
+
+        if is_differentiated(*arrays):  # the tape must see its operations
+            bound = given | dict(zip(names, broadcast_arrays(*arrays), strict=True))
+            found = pyfunc(*[bound.pop(at) for at in range(len(args))], **bound)
+            shape, each = (
+                broadcast_shapes(*(it.shape for it in arrays)),
+                found if type(found) is tuple else [found],
+            )
+            kinds: Any = otypes or [None] * len(each)
+            made = tuple(
+                full(shape, it, kind and np.dtype(kind)) for it, kind in zip(each, kinds, strict=True)
+            )
+            return made if type(found) is tuple else made[0]
 
         def formula(*elements: Any) -> Any:
             nonlocal is_tuple

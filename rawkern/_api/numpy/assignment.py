@@ -36,7 +36,7 @@ def getitem(x: Array, index: Any) -> Array:
         entries: tuple[Any, ...] = (index,)
     elif not _BASIC.issuperset(map(type, entries := index if isinstance(index, tuple) else (index,))):
         entries = tuple([it if type(it) in _BASIC else _as_integer(it) for it in entries])
-    if type(trace := _trace()) is GraphTrace and not (trace.flushes and type(x) is Array):
+    if type(trace := _trace()) is GraphTrace and not (trace.flushes and type(x) is Array and not trace.tape):
         return view(SLICE, x, *[_bounds(it) if type(it) is slice else it for it in entries])
     spec, part = x._spec, _new(Array)
     if type(index) is int and spec.shape and 0 <= index < spec.shape[0] and spec.size:  # the commonest

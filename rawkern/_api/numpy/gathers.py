@@ -25,7 +25,7 @@ from rawkern._core.dtypes import INT64, UINT64
 from rawkern._core.spec import Shape, as_axis, broadcast_strides
 from rawkern._dispatch import call
 from rawkern._graph.numbers import NUMBERS
-from rawkern._graph.trace import flush_trace, tracing
+from rawkern._graph.trace import active_tape, flush_trace, tracing
 from rawkern._ops.index import (
     CHECK_INDICES,
     CHECKED_GATHER,
@@ -125,7 +125,7 @@ def check(picks: Picks) -> None:
 def gather(picks: Picks, out: Array | None = None) -> Array:
     """Copy the picked elements. The kernel checks the indices as it goes, unless it could spoil `out`."""
     table, indices, selection, unchecked = picks
-    if unchecked and out is None:
+    if unchecked and out is None and not active_tape():
         flush_trace(_NO_TRACED_CHECK, waits=True)
         items, is_bad = call_and_wait(_CHECKING, CHECKED_GATHER, (table, *indices), selection)
         if is_bad or not items._spec.size:

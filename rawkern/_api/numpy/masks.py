@@ -9,14 +9,14 @@ from rawkern._api.interop.transfer import allocate, new_spec
 from rawkern._api.numpy.assignment import bits_of
 from rawkern._api.numpy.creation import full
 from rawkern._api.numpy.elementwise import where
-from rawkern._api.numpy.gathers import as_items
+from rawkern._api.numpy.gathers import as_items, take
 from rawkern._api.numpy.views import at_least
 from rawkern._api.operands import check_writeable
 from rawkern._array import Array, may_overlap
 from rawkern._core.dtypes import INT64
 from rawkern._core.spec import broadcast_strides
 from rawkern._dispatch import call
-from rawkern._graph.trace import flush_trace, tracing, untraced
+from rawkern._graph.trace import active_tape, flush_trace, for_decisions, is_differentiated, tracing, untraced
 from rawkern._ops.index import (
     ARGWHERE,
     COMPRESS,
@@ -55,7 +55,7 @@ def waits_for_shape(function: _Function) -> _Function:
         if not tracing():
             return function(*args, **keywords)
         await_shape()
-        return untraced(function, *args, **keywords)
+        return function(*args, **keywords) if active_tape() else untraced(function, *args, **keywords)
 
     return cast(_Function, plainly)
 
@@ -86,7 +86,7 @@ def find(mask: Array, packed: Packed, arrays: int = 1) -> tuple[Array, ...]:
     if not packed.total:
         return tuple(allocate((0,), INT64) for _ in range(arrays))
     if tracing():
-        return untraced(find, mask, packed, arrays)
+        return for_decisions(find, mask, packed, arrays)
     return call(NONZERO, (mask, packed.bits), new_spec((packed.total,), INT64), arrays)
 
 
@@ -102,6 +102,8 @@ def compress(x: Array, packed: Packed) -> Array:
     """`x[mask]`, for a mask of the same shape."""
     if not packed.total:
         return allocate((0,), x.dtype)
+    if is_differentiated(x):
+        return take(x, find(x, packed)[0], mode="clip")
     if tracing():
         return untraced(compress, x, packed)
     return call(COMPRESS, (x, packed.bits), new_spec((packed.total,), x.dtype))
@@ -118,7 +120,9 @@ def expand(x: Array, packed: Packed, value: Any) -> None:
     check_writeable(x._spec)
     items = as_items(x, 1, value)
     broadcast_strides(items._spec, (packed.total,))
-    if packed.total:
+    if is_differentiated(x, items):
+        x[find(x, packed, x.ndim)] = items
+    elif packed.total:
         call(EXPAND, (x, items.copy() if may_overlap(items, x) else items, packed.bits))
 
 

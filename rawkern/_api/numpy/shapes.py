@@ -20,8 +20,9 @@ from rawkern._api.numpy.views import at_least, flip, moveaxis, swapaxes
 from rawkern._api.operands import as_operand, as_target, is_device_array, shape_of
 from rawkern._array import Array, restride
 from rawkern._core.spec import Shape, as_axes, as_axis, as_integers, as_shape
-from rawkern._graph.trace import flush_trace
+from rawkern._graph.trace import active_tape, flush_trace
 from rawkern._ops.views import WINDOWS
+from rawkern._scalar.trace import TraceError
 from rawkern.typing import ArrayLike, Axes, DeviceArray, DTypeLike, Integers, Operand, OrderOrKeep
 
 
@@ -169,6 +170,10 @@ def as_strided(
         subok: ignored, as there are no subclasses.
         writeable: False makes it read-only.
     """
+    if active_tape():
+        raise TraceError(
+            "a gradient cannot follow as_strided: use sliding_window_view, or an array of indices"
+        )
     flush_trace()
     array = as_target(x)
     extents = array.shape if shape is None else as_shape(shape)

@@ -2,7 +2,7 @@
 
 import contextlib
 from collections.abc import Callable, Hashable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from types import FunctionType
 from typing import Any
 
@@ -29,6 +29,7 @@ class _Traced:
 
     graph: Graph
     dtype: DType
+    function: Callable[[Any], Any] = field(compare=False)  # which a gradient runs on arrays
 
     def __call__(self, x: Tracer) -> Tracer:
         (result,) = replay(x.trace, self.graph, [x.term])
@@ -80,4 +81,4 @@ def _trace(function: Callable[[Any], Any], operands: tuple[Array, ...]) -> _Trac
     graph, _, words = program.graph([0], [program.results[0].dtype])
     if words:
         raise TraceError("an activation cannot give rawkern's functions numbers alone here: use NumPy's")
-    return _Traced(graph, program.results[0].dtype)
+    return _Traced(graph, program.results[0].dtype, function)

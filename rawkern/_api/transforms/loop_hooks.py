@@ -87,7 +87,7 @@ class LoopSite(Site):
         table = [dict(variables), names]
         variables.clear()  # or the frame would keep every array in it alive
         trace, self._turns = tracing() or open_trace.get(), 0
-        if trace is None or trace.runner is None:
+        if trace is None or trace.runner is None or trace.differentiations:
             return None
         call = trace.runner if isinstance(trace.runner, OpenCall) else None
         if call and self._reuse.is_poor:

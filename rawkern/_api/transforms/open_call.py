@@ -87,7 +87,11 @@ class OpenCall:
 
     def stop_if_poor(self) -> None:
         """Between two pieces: run the rest of the call plainly, if planning its pieces does not pay."""
-        if self._reuse and self._reuse.is_poor and not (self.log or self.trace.strict):
+        if (
+            self._reuse
+            and self._reuse.is_poor
+            and not (self.log or self.trace.strict or self.trace.differentiations)
+        ):
             active_trace.set(None)
 
     def note_made(self, x: Array) -> None:

@@ -17,7 +17,7 @@ from rawkern._core.spec import ArraySpec, broadcast_strides, same_strides
 from rawkern._dispatch import Plans, call
 from rawkern._graph.numbers import NUMBERS, number_type
 from rawkern._graph.trace import GraphTrace, Tracer, stray_tracer
-from rawkern._ops.elementwise import COPY_INTO, FORMULA
+from rawkern._ops.elementwise import COPY_INTO, FORMULA, WHERE
 from rawkern._ops.op import Op
 from rawkern._plan.elementwise.formula import trace_formula
 from rawkern._python.purity import Pure
@@ -27,7 +27,6 @@ from rawkern._scalar.program import active_trace
 from rawkern._scalar.tracer import Traced
 
 _scope, _trace = current_scope.get, active_trace.get
-pick: Callable[[Any, Any, Any], Any] = functions.where  # `where`, inside a scalar function
 _USUAL = AS_THEY_ARE.difference(LISTS)
 
 
@@ -137,9 +136,16 @@ class Operation(Fused, Pure):
         return pickling.reduce_builtin(self)
 
 
+def pick(condition: Any, x: Any, y: Any) -> Any:
+    """`where`, inside a scalar function. Under a gradient, that runs on arrays."""
+    if any(isinstance(it, Traced) for it in (condition, x, y)):
+        return functions.where(condition, x, y)
+    return _trace().apply(WHERE, (condition, x, y))
+
+
 def scalar_function(formula: Callable[..., Any], **settings: Hashable) -> Operation:
     """Make one kernel of a function of single elements. Unlike a Fused one, it plans once for many shapes."""
-    return Operation(Op(formula.__name__.strip("_"), formula=formula), "", **settings)
+    return Operation(Op(formula.__name__.strip("_"), formula=formula, spells_out=True), "", **settings)
 
 
 @on_operands_gpu

@@ -29,6 +29,7 @@ from rawkern._api.operands import as_operand
 from rawkern._api.transforms.operation import pick, scalar_function
 from rawkern._array import Array
 from rawkern._core.dtypes import FLOAT64, INT32, INT64, part_of, result_type
+from rawkern._graph.trace import has_own_rule, is_differentiated
 from rawkern.typing import ArrayLike, Operand
 
 _LEFT_OUT: Any = vars(np)["_NoValue"]
@@ -93,6 +94,10 @@ def lstsq(
             zeros((), INT32),
             empty(0),
         )
+    elif is_differentiated(x, columns):  # the singular vectors have no gradient where two values are equal
+        solution = times(pseudo_inverse(x, cutoff, False, check), columns)
+        rest, values = columns - times(x, solution), svd(x, compute_uv=False, check=False)
+        rank = (values > cutoff * values[0]).sum(dtype=INT32)
     else:
         rest = columns[:0]
         if m > n:
@@ -135,7 +140,11 @@ def pinv(
         rcond = 1e-15 if rtol is _LEFT_OUT else epsilon(x.dtype) * max(x.shape[-2:]) if rtol is None else rtol
     if not x.size:
         return x.mT.copy()
-    cutoff = _per_matrix(rcond)
+    return pseudo_inverse(x, _per_matrix(rcond), hermitian, check)
+
+
+@has_own_rule
+def pseudo_inverse(x: Array, cutoff: Any, hermitian: bool, check: bool) -> Array:
     u, values, vh = svd(_resolving(x, cutoff), full_matrices=False, hermitian=hermitian, check=check)
     cutoff = cutoff if isinstance(cutoff, float) else astype(cutoff, values.dtype)[..., None]
     kept = _over_kept(adjoint(u), values[..., None], values[..., :1, None], cutoff)

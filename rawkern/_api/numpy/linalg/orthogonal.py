@@ -12,6 +12,7 @@ from rawkern._api.numpy.views import broadcast_to, diagonal
 from rawkern._api.transforms.operation import pick, scalar_function
 from rawkern._array import Array
 from rawkern._dispatch import call
+from rawkern._graph.trace import has_own_rule, is_differentiated
 from rawkern._ops.linalg import FORM_Q, HOUSEHOLDER, REFLECTED, SMALL_QR
 from rawkern._plan.linalg.small_qr import suits_small_qr
 from rawkern._runtime.devices import get_device
@@ -56,6 +57,19 @@ def orthonormal(x: Array, columns: int) -> Array:
     return q
 
 
+def _factors(x: Array, columns: int, rows: int) -> tuple[Array, Array]:
+    """So many `columns` of q, which may be none, and `rows` of r."""
+    if _is_small(x, columns):
+        return call(SMALL_QR, (x,), columns, rows, False)
+    reflectors = Reflectors(x)
+    return reflectors.q(columns) if columns else x, _with_rows(reflectors.r, rows)
+
+
+@has_own_rule
+def thin_qr(x: Array) -> tuple[Array, Array]:
+    return _factors(x, min(x.shape[1:]), min(x.shape[1:]))
+
+
 def _with_rows(r: Array, rows: int) -> Array:
     return r if r.shape[1] == rows else pad(r, ((0, 0), (0, rows - r.shape[1]), (0, 0)))
 
@@ -90,13 +104,10 @@ def qr(a: Operand, mode: str = "reduced") -> Any:
         r = empty((*batch, inner, n), x.dtype)
         return r if mode == "r" else QRResult(identities(batch, m, inner, x), r)
     x, columns = stacked(x), 0 if mode == "r" else inner
-    if mode != "raw" and _is_small(x, columns):
-        q, r = call(SMALL_QR, (x,), columns, inner, False)
-    else:
+    if mode == "raw":
         reflectors = Reflectors(x)
-        if mode == "raw":
-            r = _with_rows(reflectors.r, m)
-            r[..., :inner] += tril(reflectors.y, -1)
-            return unstacked(r, batch).mT.copy(), unstacked(reflectors.tau, batch)
-        q, r = reflectors.q(columns) if columns else x, _with_rows(reflectors.r, inner)
+        r = _with_rows(reflectors.r, m)
+        r[..., :inner] += tril(reflectors.y, -1)
+        return unstacked(r, batch).mT.copy(), unstacked(reflectors.tau, batch)
+    q, r = thin_qr(x) if inner <= n and is_differentiated(x) else _factors(x, columns, inner)
     return QRResult(unstacked(q, batch), unstacked(r, batch)) if columns else unstacked(r, batch)

@@ -32,9 +32,11 @@ from rawkern._array import Array
 from rawkern._core.dtypes import part_of
 from rawkern._core.spec import Shape
 from rawkern._dispatch import call
+from rawkern._graph.trace import has_own_rule, is_differentiated
 from rawkern._ops.linalg import EIGH, JACOBI
 from rawkern._plan.linalg.jacobi import suits_jacobi
 from rawkern._runtime.devices import get_device
+from rawkern._scalar.trace import TraceError
 from rawkern.typing import Operand
 
 
@@ -96,6 +98,11 @@ def _singular(x: Array, columns: int) -> Sequence[Array]:
     values, *found = (it[..., : n - 1 : -1] for it in _eigen(doubled, bool(columns)))
     halves = (both[:, rows] for both in found for rows in (slice(n), slice(n, None)))
     return _not_negative(values), *(orthonormal(it, n) for it in halves)
+
+
+@has_own_rule
+def thin_svd(x: Array) -> tuple[Array, ...]:
+    return tuple(_singular(x, x.shape[-1]))
 
 
 def _finish(found: Sequence[Array], scales: Array, batch: Shape, check: bool, what: str) -> list[Array]:
@@ -166,7 +173,15 @@ def _svd(x: Array, full: bool, vectors: bool, check: bool) -> list[Array]:
         return [empty((*batch, min(m, n)), part_of(x.dtype)), *sides]
     tall = stacked(x if m >= n else x.mT)
     scales = scales_of(tall, (1, 2))
-    values, *found = _singular(scaled_down(tall, scales), vectors * (max(m, n) if full else min(m, n)))
+    tall, columns = scaled_down(tall, scales), vectors * (max(m, n) if full else min(m, n))
+    if not is_differentiated(tall):
+        values, *found = _singular(tall, columns)
+    elif columns <= min(m, n):
+        values, *found = thin_svd(tall)[: 3 if vectors else 1]
+    else:
+        raise TraceError(
+            "the further vectors of a matrix that is not square have no gradient: pass full_matrices=False"
+        )
     if found:
         u, vh = found[0], adjoint(found[1])
         found = [u, vh] if m >= n else [vh.mT, u.mT]

@@ -1,0 +1,1 @@
+"""Reverse-mode gradients: the tape, a rule for each op, and the public transforms."""

@@ -1,0 +1,156 @@
+"""The gradients of factorisations and solves. Each operand has one batch axis.
+
+The formulas are from Giles, "Collected matrix derivative results" (2008), and for complex numbers from Wan
+and Zhang, "Automatic differentiation for complex valued SVD" (2019).
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from rawkern._api.gradients.rules import RESULT, Step, adjoint, apply, expansion, rule
+from rawkern._api.numpy.concatenation import concatenate
+from rawkern._api.numpy.creation import eye, zeros
+from rawkern._api.numpy.linalg import least_squares, orthogonal, spectral
+from rawkern._api.numpy.linalg.matrices import times
+from rawkern._api.numpy.rearranging import tril, triu
+from rawkern._api.numpy.views import diagonal
+from rawkern._ops.linalg import CHOLESKY, EIGH, JACOBI, LU, SOLVE, SOLVE_TRIANGULAR, SWAPPED
+
+where: Any = np.where
+
+
+def _left_divided(t: Any, b: Any, lower: bool, diagonal: str = "own") -> Any:
+    """`inverse(t) @ b`, for a triangle."""
+    return apply(SOLVE_TRIANGULAR, (t, b), lower, diagonal)
+
+
+def _right_divided(b: Any, t: Any, lower: bool, diagonal: str = "own") -> Any:
+    """`b @ inverse(t)`."""
+    return _left_divided(t.mT, b.mT, not lower, diagonal).mT
+
+
+def _on_diagonal(matrices: Any) -> Any:
+    return eye(matrices.shape[-1], dtype=bool)
+
+
+def _or_zeros(g: Any, like: Any) -> Any:
+    return zeros(like.shape, like.dtype) if g is None else g
+
+
+@rule(SOLVE, reads=[0, RESULT])
+def _solve(step: Step, gs: Sequence[Any]) -> list[Any]:
+    by_b = apply(SOLVE, (adjoint(step.operands[0]), gs[0]))[0]
+    return [-times(by_b, adjoint(step.result[0])) if step.wanted[0] else None, by_b]
+
+
+@rule(SOLVE_TRIANGULAR, reads=[0, RESULT])
+def _solve_triangular(step: Step, g: Any) -> list[Any]:
+    lower, ones = step.settings[0], step.settings[1] == "ones"
+    by_b = _left_divided(adjoint(step.operands[0]), g, not lower, step.settings[1])
+    by_t = -times(by_b, adjoint(step.result))
+    return [tril(by_t, -ones) if lower else triu(by_t, int(ones)), by_b]
+
+
+@rule(SWAPPED, reads=[1])
+def _swapped(step: Step, g: Any) -> list[Any]:
+    return [apply(SWAPPED, (g, step.operands[1]), not step.settings[0])]
+
+
+@rule(LU, reads=[RESULT])
+def _lu(step: Step, gs: Sequence[Any]) -> list[Any]:
+    """The factors of a square come first. Any further rows or columns are solves with those."""
+    (lu, pivots, _), g, k = step.result, gs[0], min(step.result[0].shape[1:])
+    square, below, beside = lu[:, :k, :k], lu[:, k:, :k], lu[:, :k, k:]
+    turned, by_square, rest = adjoint(square), g[:, :k, :k], []
+    if below.size:
+        rest = [_right_divided(g[:, k:], turned, True)]
+        by_square = by_square - triu(times(adjoint(below), rest[0]))
+    if beside.size:
+        rest = [_left_divided(turned, g[:, :, k:], False, "ones")]
+        by_square = by_square - tril(times(rest[0], adjoint(beside)), -1)
+    lower = where(_on_diagonal(square), 1, tril(square))
+    inner = tril(times(adjoint(lower), tril(by_square, -1)), -1) + triu(times(triu(by_square), tril(turned)))
+    found = _right_divided(_left_divided(turned, inner, False, "ones"), turned, True)
+    return [apply(SWAPPED, (concatenate([found, *rest], 1 if below.size else 2), pivots), True)]
+
+
+@rule(CHOLESKY, reads=[RESULT])
+def _cholesky(step: Step, gs: Sequence[Any]) -> list[Any]:
+    """Only the lower triangle is read, so it has all of the gradient."""
+    factor = step.result[0]
+    inner = tril(times(adjoint(factor), gs[0]))
+    inner = where(_on_diagonal(inner), inner.real, inner + adjoint(inner))
+    found = _right_divided(_left_divided(adjoint(factor), inner, False), factor, True)
+    return [where(_on_diagonal(found), found.real / 2, tril(found))]
+
+
+@expansion(EIGH, JACOBI)
+def _with_vectors(x: Any, *settings: bool) -> Any:
+    if settings[-1]:
+        return NotImplemented
+    return apply(JACOBI if settings[1:] else EIGH, (x,), *settings[:-1], True)[:1]
+
+
+def _gaps(values: Any) -> Any:
+    """Each column's value less each row's, and 1 on the diagonal."""
+    gaps = values[:, None] - values[..., None]
+    return where(_on_diagonal(gaps), 1, gaps)
+
+
+def _over_gaps(x: Any, gaps: Any) -> Any:
+    """Equal values are harmless where nothing depends on how their vectors are chosen."""
+    return where(_on_diagonal(gaps), 0, x / where((x == 0) & (gaps == 0), 1, gaps))
+
+
+@rule(EIGH, JACOBI, reads=[RESULT])
+def _eigh(step: Step, gs: Sequence[Any]) -> list[Any]:
+    (values, v), (by_values, by_v) = step.result, gs
+    if by_v is None:
+        return [times(v * by_values[:, None], adjoint(v))]
+    turns = times(adjoint(v), by_v)
+    inner = _over_gaps((turns - adjoint(turns)) / 2, _gaps(values))
+    inner = where(_on_diagonal(inner), _or_zeros(by_values, values)[:, None], inner)
+    return [times(times(v, inner), adjoint(v))]
+
+
+@rule(spectral.thin_svd, reads=[RESULT])
+def _svd(step: Step, gs: Sequence[Any]) -> list[Any]:
+    """For a matrix that is not wide."""
+    (s, u, v), (by_s, by_u, by_v) = step.result, gs
+    if by_u is None and by_v is None:
+        return [times(u * by_s[:, None], adjoint(v))]
+    projected, turns = times(adjoint(u), _or_zeros(by_u, u)), times(adjoint(v), _or_zeros(by_v, v))
+    left, right = projected - adjoint(projected), turns - adjoint(turns)
+    inner = _over_gaps(left * s[:, None] + s[..., None] * right, _gaps(s * s))
+    own = _or_zeros(by_s, s)
+    own = own + diagonal(left, 0, 1, 2) / (2 * s) if u.dtype.kind == "c" else own
+    found = times(u, where(_on_diagonal(inner), own[:, None], inner))
+    if by_u is not None and u.shape[1] > u.shape[2]:
+        found = found + (by_u - times(u, projected)) / s[:, None]
+    return [times(found, adjoint(v))]
+
+
+@rule(orthogonal.thin_qr, reads=[0, RESULT])
+def _qr(step: Step, gs: Sequence[Any]) -> list[Any]:
+    """For a matrix of full rank. The further columns of a wide one are only multiplied by q."""
+    (q, r), k = step.result, step.result[0].shape[-1]
+    by_q, by_r = _or_zeros(gs[0], q), triu(_or_zeros(gs[1], r))
+    if is_wide := r.shape[-1] > k:
+        by_q = by_q + times(step.operands[0][..., k:], adjoint(by_r[..., k:]))
+    inner = tril(times(r[..., :k], adjoint(by_r[..., :k])) - times(adjoint(by_q), q))
+    inner = where(_on_diagonal(inner), inner.real, inner + adjoint(inner))
+    found = _right_divided(by_q + times(q, inner), adjoint(r[..., :k]), True)
+    return [concatenate([found, times(q, by_r[..., k:])], -1) if is_wide else found]
+
+
+@rule(least_squares.pseudo_inverse, reads=[0, RESULT])
+def _pinv(step: Step, g: Any) -> list[Any]:
+    """Golub and Pereyra's, which holds while the rank stays the same."""
+    a, x = step.operands[0], step.result
+    turned = adjoint(x)
+    found = times(times(turned, g), turned)
+    outer = times(adjoint(g), times(x, turned))
+    inner = times(times(turned, x), adjoint(g))
+    return [outer - times(a, times(x, outer)) + inner - times(times(inner, x), a) - found]

@@ -1,0 +1,34 @@
+"""The plan for an embedding's gradient, which repeats bit for bit."""
+
+from rawkern._core.plan import View
+from rawkern._core.sizes import least
+from rawkern._plan.builder import MAX_GRID, PlanBuilder, cdiv, int64, reads, writes
+from rawkern._plan.elementwise.maps import plan_converted, plan_fill
+from rawkern._plan.layout import vector_width
+from rawkern._plan.sort.plan import plan_argsort
+
+THREADS = 64
+
+
+def plan_sum_rows(plan: PlanBuilder, items: View, rows: View, extent: int) -> View:
+    """Add each row of `items` to the row of a new table that int64 `rows` names. All are below `extent`."""
+    items, rows = (it if it.spec.contiguous else plan_converted(plan, it, it.dtype) for it in (items, rows))
+    (count, columns), order = items.shape, plan_argsort(plan, rows, 0, "ascending")
+    table, width = plan.allocate((extent, columns), items.dtype), vector_width(items, [columns])
+    plan_fill(plan, table, 0)
+    plan.launch(
+        "sum_rows",
+        {"Element": items.dtype, "WIDTH": width, "THREADS": THREADS},
+        {
+            "items": reads(items),
+            "rows": reads(rows),
+            "order": reads(order),
+            "table": writes(table),
+            "count": int64(count),
+            "columns": int64(columns),
+        },
+        grid=(count, least(cdiv(columns, THREADS * width), MAX_GRID[1])),
+        threads=THREADS,
+        work=items.spec.size,
+    )
+    return table
