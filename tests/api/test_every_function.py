@@ -5,11 +5,13 @@ import dataclasses
 import functools
 import inspect
 import pkgutil
+import re
 import warnings
 from types import SimpleNamespace
 
 import numpy as np
 import pytest
+from differences import assert_gradient
 from every_function import CALLS, COMPOSED, LAYOUTS, NOT_OF_ARRAYS, OURS, operands, results
 from numpy_calls import FROM_NOTHING
 from support import H100, on_the_simulator, refused
@@ -203,3 +205,40 @@ def test_generators_and_fused_functions_stay_on_their_gpu():
     with refused(ValueError, "different GPUs"):
         generator.normal(here)
     assert rk.__array_namespace_info__().devices() == [rk.Device(0), OTHER]
+
+
+# They read values on the host, or are differentiated by a shape parameter. The manual lists them.
+NO_GRADIENT = "histogram|as_strided|attention_backward|tobytes|special.(chdtr|gammainc|stdtr|betainc|fdtr)"
+
+
+@pytest.mark.sweep
+@pytest.mark.parametrize("text", list({name: text for text, name in reversed(CALLS.items())}.values()))
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+def test_the_first_call_of_each_function_has_its_gradient(text):
+    hosts = {
+        name: it for name, it in operands("C", np.asarray).items() if re.search(rf"(?<![.'])\b{name}\b", text)
+    }
+    floats = {
+        name: it.astype(np.result_type(it, float)) for name, it in hosts.items() if it.dtype.kind in "fc"
+    }
+    if (
+        not floats
+        or "empty" in text
+        or re.search(NO_GRADIENT, text)
+        or (CALLS[text] not in OURS and numpys_error(text))
+    ):
+        pytest.skip("it has no gradient")
+    if CALLS[text].startswith("special.") or isinstance(
+        getattr(np, CALLS[text], None), np.ufunc
+    ):  # in its domain
+        floats = {
+            name: it if name == "z" else abs(it) % 1 * 0.7 + 0.15 + ("arccosh" in text)
+            for name, it in floats.items()
+        }
+
+    def call(*given):
+        arrays = {name: rk.asarray(it) for name, it in hosts.items()} | dict(zip(floats, given, strict=True))
+        return results(text, rk, arrays), given
+
+    # Arrays that share a seed have equal elements, which would be ties.
+    assert_gradient(call, *(it * (1 + at / 100) for at, it in enumerate(floats.values())))

@@ -18,6 +18,7 @@ import numpy as np
 import pytest
 import resnet
 import tiny_models
+import wave_speed
 from checkpoint import CheckpointError
 from library import Library
 from PIL import Image
@@ -157,6 +158,12 @@ def test_heat_decays_a_sine_at_its_exact_rate(arrays):
     start, decay = np.outer(wave, wave), 1 - 8 * heat.RATE * np.sin(np.pi / 66) ** 2
     found = arrays.fuse(heat.evolve)(arrays.asarray(start.astype(np.float32)), 5)
     assert error(found, start * decay**5) < 4 * eps(np.float32)
+
+
+def test_the_wave_speed_is_recovered():
+    pluck = np.sin(np.linspace(0, np.pi, 16)) ** 3
+    observed = rk.asarray(wave_speed.record(0.62, pluck, 16))
+    assert wave_speed.recover(0.55, rk.asarray(pluck), observed, 4) == pytest.approx(0.62, abs=1e-6)
 
 
 def test_flow(arrays):

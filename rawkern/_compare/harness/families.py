@@ -18,7 +18,7 @@ _FIRST_WORDS = {
     MATRICES: ("matmul", "linear"),
     CONVOLUTION: ("conv", "pool"),
     ATTENTION: ("attention",),
-    "Optimizers": ("adamw",),
+    "Gradients, optimizers": ("grad", "adamw"),
     "Fourier transforms": ("fft",),
     "Linear algebra": ("linalg",),
     "Fused NumPy": ("numpy", "loop"),

@@ -50,7 +50,7 @@ def resnet50() -> list[Layer]:
     return list(dict.fromkeys(layers))
 
 
-def _channels_last(shape: Shape, dtype: DType, seed: int) -> Any:
+def channels_last(shape: Shape, dtype: DType, seed: int) -> Any:
     count, channels, height, width = shape
     drawn = rk.random.default_rng(seed).standard_normal((count, height, width, channels), dtype)
     return drawn.transpose(0, 3, 1, 2)
@@ -75,8 +75,8 @@ def _convolution(
 ) -> Workload:
     def prepare(small: bool, installed: Mapping[str, Any]) -> Trial:
         edge, channels, filters, taps, stride, groups = layer.shrunk() if small else layer
-        x = _channels_last((2 if small else images, channels, edge, edge), dtype, 0)
-        w = _channels_last((filters, channels // groups, taps, taps), dtype, 1)
+        x = channels_last((2 if small else images, channels, edge, edge), dtype, 0)
+        w = channels_last((filters, channels // groups, taps, taps), dtype, 1)
         settings: dict[str, Any] = {"stride": stride, "padding": taps // 2, "groups": groups}
 
         def run() -> Any:
@@ -98,7 +98,7 @@ def _convolution(
 def _pooling(name: str, function: str, layer: Layer) -> Workload:
     def prepare(small: bool, installed: Mapping[str, Any]) -> Trial:
         edge, channels, _, taps, stride, _ = layer.shrunk() if small else layer
-        x = _channels_last((2 if small else BATCH, channels, edge, edge), BFLOAT16, 0)
+        x = channels_last((2 if small else BATCH, channels, edge, edge), BFLOAT16, 0)
 
         def bound(module: Any, *operands: Any) -> Callable[..., Any]:
             pool = getattr(module, function)

@@ -1,0 +1,104 @@
+"""The workloads of backward passes, in bfloat16. Each is checked against the same gradient in float64."""
+
+import functools
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any
+
+import rawkern as rk
+from rawkern._compare.harness.workload import Trial, Workload, tolerance_for
+from rawkern._compare.workloads.conv import BATCH, Layer, channels_last, resnet50
+from rawkern._core.dtypes import BFLOAT16, FLOAT64, is_float
+
+# Given whether to be small: a function, its arguments, those to differentiate by, and PyTorch's function.
+Setup = Callable[[bool], tuple[Callable[..., Any], Sequence[rk.Array], Sequence[int], Callable[..., Any]]]
+
+
+def _draw(*shape: int, seed: int = 0) -> rk.Array:
+    return rk.random.default_rng(seed).standard_normal(shape, BFLOAT16)
+
+
+def _prepare(setup: Setup, peer: str, small: bool, installed: Mapping[str, Any]) -> Trial:
+    function, given, chosen, theirs = setup(small)
+    g = function(*given)
+    g[...] = _draw(*g.shape, seed=9)
+
+    @rk.fuse
+    def backward(g: rk.Array, *arrays: rk.Array) -> tuple[rk.Array, ...]:
+        """The forward pass is dropped, as nothing reads its result."""
+
+        def of_chosen(*primals: rk.Array) -> rk.Array:
+            return function(
+                *(primals[chosen.index(at)] if at in chosen else it for at, it in enumerate(arrays))
+            )
+
+        return rk.vjp(of_chosen, *(arrays[at] for at in chosen))[1](g)
+
+    def error() -> float:
+        wide = backward(*(it.astype(FLOAT64) if is_float(it.dtype) else it for it in (g, *given)))
+        pairs = zip(backward(g, *given), wide, strict=True)
+        return float(rk.stack([rk.linalg.norm(found - it) / rk.linalg.norm(it) for found, it in pairs]).max())
+
+    calls = {}
+    if torch := installed.get("PyTorch"):
+        torch.backends.cudnn.benchmark = True
+        tensors = [torch.from_dlpack(it).requires_grad_(at in chosen) for at, it in enumerate(given)]
+        y, wanted = theirs(torch.nn.functional, *tensors), [tensors[at] for at in chosen]
+        calls[peer] = functools.partial(
+            torch.autograd.grad, y, wanted, torch.from_dlpack(g).to(y.dtype), True
+        )
+    nbytes = sum(it.nbytes for it in (g, *given, *backward(g, *given)))
+    return Trial(functools.partial(backward, g, *given), error, calls, nbytes)
+
+
+def _conv(layer: Layer, by: int, small: bool) -> Any:
+    edge, channels, filters, taps, stride, _ = layer.shrunk() if small else layer
+    channels, filters = (min(it, 8) if small else it for it in (channels, filters))
+    x = channels_last((2 if small else BATCH, channels, edge, edge), BFLOAT16, 0)
+    w = channels_last((filters, channels, taps, taps), BFLOAT16, 1)
+
+    def convolve(module: Any, x: Any, w: Any) -> Any:
+        return module.conv2d(x, w, stride=stride, padding=taps // 2)
+
+    return lambda x, w: rk.nn.conv2d(x, w, stride=stride, padding=taps // 2), [x, w], (by,), convolve
+
+
+def _norm(name: str, length: int, small: bool) -> Any:
+    rows, length = (24, 96) if small else (2**28 // length, length)
+    given = [_draw(rows, length), *(_draw(length, seed=it) for it in range(1, 2 + (name == "layer_norm")))]
+
+    def theirs(module: Any, x: Any, *others: Any) -> Any:
+        return getattr(module, name)(x, (length,), *others)
+
+    return getattr(rk.nn, name), given, tuple(range(len(given))), theirs
+
+
+def _by_labels(is_embedding: bool, classes: int, small: bool) -> Any:
+    count, classes, width = (
+        (24, 96, 64) if small else (32768 if is_embedding else 2**28 // classes, classes, 768)
+    )
+    labels = rk.random.default_rng(1).integers(classes, size=count)
+    if is_embedding:
+        ours = lambda table, rows: rk.take(table, rows, 0, mode="clip")  # noqa: E731
+        return (
+            ours,
+            [_draw(classes, width), labels],
+            (0,),
+            lambda module, table, rows: module.embedding(rows, table),
+        )
+    theirs = lambda module, *given: module.cross_entropy(*given, reduction="none")  # noqa: E731
+    return rk.nn.cross_entropy, [_draw(count, classes), labels], (0,), theirs
+
+
+def workloads() -> Iterator[Workload]:
+    def workload(name: str, ceiling: str, setup: Any, *settings: Any) -> Workload:
+        prepare = functools.partial(
+            _prepare, functools.partial(setup, *settings), "PyTorch" if ceiling == "copy" else ceiling
+        )
+        return Workload(f"grad-{name}", prepare, tolerance_for(BFLOAT16), ceiling, "queued")
+
+    for by, name in enumerate(("input", "weights")):
+        yield from (workload(f"conv-{name}-{it.name}", "cuDNN", _conv, it, by) for it in resnet50())
+    for name in ("layer_norm", "rms_norm"):
+        yield from (workload(f"{name.replace('_', '-')}-{it}", "copy", _norm, name, it) for it in (768, 4096))
+    yield from (workload(f"cross-entropy-{it}", "copy", _by_labels, False, it) for it in (50257, 50304))
+    yield workload("embedding", "copy", _by_labels, True, 50257)
