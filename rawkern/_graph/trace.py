@@ -140,7 +140,7 @@ def flush_trace(problem: str = NO_MEMORY, *, waits: bool = False) -> None:
 
 def untraced(function: Callable[..., Any], *args: Any, **keywords: Any) -> Any:
     """Call a function for real, once the work that has been recorded so far has been launched."""
-    refuse_gradient("a function that cannot be traced", (args, keywords))
+    refuse_gradient("a function that cannot be traced", (args, keywords), may_write=True)
     return for_decisions(function, *args, **keywords)
 
 

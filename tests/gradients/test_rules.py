@@ -109,6 +109,7 @@ CASES = [
     case("norms", lambda x, w, b: (nn.layer_norm(x, w, b), nn.layer_norm(x, bias=b), nn.rms_norm(x, w)), real(3, 4), real(4), real(4, seed=1), quick=True),
     case("rope", lambda x, c, s: [nn.rope(nn.dropout(x, 0.3, seed=1), c, s, interleaved=it) for it in (False, True)], real(2, 3, 4), real(3, 2), real(3, 2, seed=1)),
     case("conv", lambda x, w, b: nn.conv2d(x, w, b, stride=2, padding=1, activation="silu"), real(2, 2, 6, 5), real(3, 2, 3, 2), real(3), quick=True),
+    case("pointwise conv", lambda x, w: nn.conv2d(x, w, stride=(2, 3)) ** 2, real(2, 3, 4, 7), real(5, 3, 1, 1)),
     case("grouped conv", lambda x, w: nn.conv2d(x, w, stride=(1, 3), padding=(3, 0), dilation=(2, 1), groups=2) ** 2, real(2, 4, 5, 7), real(6, 2, 2, 2)),
     case("pools", lambda x: (nn.max_pool2d(x, 3, stride=2, padding=1), nn.avg_pool2d(x, (2, 3), padding=1) ** 2), real(1, 2, 5, 6)),
     *(

@@ -193,6 +193,18 @@ def test_vjp_pulls_back_again_and_again_whatever_has_changed():
     assert_gradient(lambda x, g: rk.vjp(np.sin, x)[1](g * x), X, Y)
 
 
+def test_a_second_pull_back_finds_nothing_of_the_first():
+    def filled(x):
+        cells = rk.zeros(2)
+        cells[0] = x
+        early = cells.sum()
+        cells[1] = x
+        return early + cells[1]
+
+    pull_back = rk.vjp(filled, 1.0)[1]
+    assert [float(pull_back(1.0)[0]) for _ in range(2)] == [2, 2]
+
+
 def test_an_array_from_outside_may_be_changed_or_stored_in():
     state, scratch = rk.asarray(Y), rk.zeros(6)
 

@@ -66,7 +66,7 @@ def _scatter_add_word(step: Step, g: Any) -> list[Any]:
 @rule(ops.SCATTER_WORD, ops.SCATTER, reads=later_operands)
 def _scatter_constants(step: Step, g: Any) -> list[Any]:
     indices = step.operands[2:] if step.op is ops.SCATTER else step.operands[1:-1]
-    rest = g.copy()
+    rest = g.copy("K")
     apply(ops.SCATTER, (rest, zeros((), g.dtype), *indices), *step.settings)
     return [rest]
 

@@ -114,7 +114,7 @@ class Place(NamedTuple):
         if not (self.path and self.cell.has_gradient):
             return self.cell.take()
         part = self.cell.part(self.path)
-        g = part.copy()
+        g = part.copy("K")
         part[...] = 0
         return g
 

@@ -97,7 +97,11 @@ def _conv(step: Step, g: Any) -> list[Any]:
         sides = zip(x.shape[2:], w.shape[2:], stride, padding, dilation, strict=True)
         unread = tuple((n + 2 * p - d * (k - 1) - 1) % s for n, k, s, p, d in sides)
         found[0] = conv_transpose2d(g, w, None, stride, padding, unread, groups, dilation)
-    if step.wanted[1]:  # a convolution too, in which the batch and the channels change places
+    if step.wanted[1] and (*w.shape[2:], *padding, groups) == (1, 1, 0, 0, 1):  # a product over the pixels
+        pixels = (it.transpose(0, 2, 3, 1) for it in (g, x[..., :: stride[0], :: stride[1]]))
+        by_filter, by_channel = (it.reshape(math.prod(it.shape[:3]), it.shape[3]) for it in pixels)
+        found[1] = (by_filter.T @ by_channel)[..., None, None]
+    elif step.wanted[1]:  # a convolution too, in which the batch and the channels change places
         batch, channels = x.shape[0], w.shape[1]
         images = x.reshape(batch, groups, channels, *x.shape[2:]).transpose(2, 1, 0, 3, 4)
         images = images.reshape(channels, groups * batch, *x.shape[2:])

@@ -216,7 +216,7 @@ class Tape:
         else:
             place.cell.region = None
         if source or place.cell.is_active:
-            place.cell.is_active = True
+            self._activate(place.cell)
             self.add_entry(functools.partial(_pass_on, place, source))
 
     def call(self, function: Callable[..., Any], operands: Sequence[Any]) -> Any:
@@ -252,7 +252,7 @@ class Tape:
         made = [held(it, RESULT in reads) for it in (results if is_several else [results])]
         settings = (*settings, self.in_formula) if getattr(op, "formula", None) else settings
         for place in places:
-            place.cell.is_active = is_inexact(place.spec.dtype)
+            self._activate(place.cell)
 
         def backward(is_last: bool) -> None:
             gs = tuple(it.take() for it in places)
@@ -271,6 +271,12 @@ class Tape:
                 current_scope.reset(token)
 
         self.add_entry(backward)
+
+    def _activate(self, cell: Cell) -> None:
+        """What it held until now was constant. That part's gradient is dropped, so no later pass finds it."""
+        if not cell.is_active and is_inexact(cell.spec.dtype):
+            cell.is_active = True
+            self.add_entry(lambda is_last: cell.take())
 
     def add_entry(self, backward: Callable[[bool], None]) -> None:
         """`backward` is told whether its pass is the last."""

@@ -47,6 +47,10 @@ def _flatten(value: Any) -> tuple[list[Any], tree.Structure]:
     return leaves, tree.flatten(value, leaves)
 
 
+def _copy(x: Array) -> Array:
+    return x.copy("K")
+
+
 def _mapped(function: Callable[[Array], Any], value: Any) -> Any:
     """A tree with the function applied to its arrays."""
     leaves, structure = _flatten(value)
@@ -196,10 +200,10 @@ def vjp(fun: Callable[..., Any], *primals: Any, has_aux: bool = False) -> tuple[
         passes.append(done := _Pass(fun, given, has_aux))
         done.tape.copy_kept()  # as the caller may change any of its arrays before the backward pass
         returned, done.value, done.aux = (done.value, done.aux), None, None
-        return _mapped(lambda it: it.copy("K"), returned)
+        return _mapped(_copy, returned)
 
     def pull_back(cotangents: Any) -> tuple[Any, ...]:
-        pulled = _run_open(lambda given: _mapped(Array.copy, passes[0].pull_back(given, False)), cotangents)
+        pulled = _run_open(lambda given: _mapped(_copy, passes[0].pull_back(given, False)), cotangents)
         return tuple(pulled)
 
     value, aux = _run_open(forward, *primals)
