@@ -227,3 +227,11 @@ def test_scratch_is_at_most_three_times_the_input(shape, dtype):
     for name in names:
         keywords = {} if name in ("qr", "det") else {"check": False}
         assert -1 < scratch_of(getattr(rk.linalg, name), shape, dtype, **keywords) <= 3, name
+
+
+def test_sizes_past_32_bits_are_planned_or_refused():
+    with dry_run.staged(H100):
+        huge = rk.empty((2, 50000, 50000), "float32")
+        rk.linalg.cholesky(huge[:1, :9, :9], check=False)
+        with pytest.raises(ValueError, match="too many rows"):
+            rk.linalg.lu_factor(huge.reshape(-1, 1), check=False)

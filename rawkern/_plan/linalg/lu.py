@@ -107,6 +107,8 @@ def _launch_teams(plan: PlanBuilder, a: View, b: View | None, result: View, pivo
 
 def _factor(plan: PlanBuilder, a: View, pivots: View, info: View) -> None:
     """Factor in place, by halving the columns. A panel's swaps reach all other columns at once."""
+    if a.shape[1] >= 2**31:
+        raise ValueError(f"too many rows for int32 pivots: the shape is {a.shape[1:]}")
     slabs, steps = Slabs(plan, a), min(a.shape[1:])
 
     def factor(first: int, stop: int, reach: int) -> None:

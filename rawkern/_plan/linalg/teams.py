@@ -70,7 +70,9 @@ def launch_teams(
         in_tiles = (*(spacing * it for it in dense_strides(shape)), *steps)
         matrix = (-1, -2) if abs(view.strides[-1]) <= abs(view.strides[-2]) else (-2, -1)
         order = (*matrix, *reversed(range(len(shape))))
-        axes = axes_of(view.shape, [view.strides, in_tiles], order)
+        # No step is taken along an axis of one element, so its stride need not fit the index.
+        strides = tuple(it if extent > 1 else 0 for extent, it in zip(view.shape, view.strides, strict=True))
+        axes = axes_of(view.shape, [strides, in_tiles], order)
         if 0 in view.shape:  # nothing is copied, and so nothing is divided
             return [
                 Scalar(0, index) for _ in offset_calculator([it._replace(extent=1) for it in axes], index)
