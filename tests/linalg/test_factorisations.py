@@ -17,10 +17,12 @@ from hard_matrices import (
     size,
     wide,
 )
-from support import H100, kernels_run, posing_as
+from support import H100, kernels_run, make_plan, posing_as
 
 import rawkern as rk
 from rawkern._compare.harness import dry_run
+from rawkern._core.spec import array_spec
+from rawkern._ops import linalg as ops
 
 pytestmark = pytest.mark.usefixtures("_roomy")
 
@@ -235,3 +237,17 @@ def test_sizes_past_32_bits_are_planned_or_refused():
         rk.linalg.cholesky(huge[:1, :9, :9], check=False)
         with pytest.raises(ValueError, match="too many rows"):
             rk.linalg.lu_factor(huge.reshape(-1, 1), check=False)
+
+
+def test_the_results_of_blocked_plans_are_dense_as_a_fused_function_assumes():
+    a, row = (array_spec(it, np.dtype("float32")) for it in ((2, 131, 131), (2, 131)))
+    for op, specs, *settings in [
+        *((it, [a]) for it in (ops.LU, ops.SOLVE, ops.CHOLESKY)),
+        (ops.SOLVE_TRIANGULAR, [a, a], True, "own"),
+        (ops.HOUSEHOLDER, [a, array_spec((2, 1, 131), a.dtype)]),
+        (ops.REFLECTED, [a, row, a], True),
+        (ops.FORM_Q, [a, row], 131),
+        (ops.EIGH, [a], True),
+    ]:
+        plan = make_plan(op.planner, specs, *settings)
+        assert all(plan.arrays[slot].contiguous for slot in plan.results), op
