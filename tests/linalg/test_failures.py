@@ -220,6 +220,12 @@ def test_the_largest_complex_numbers_divide(backend):
     assert linalg.solve(a, b).item() == pytest.approx(0.5 + 0.5j)
 
 
+@pytest.mark.parametrize("shape", [(300, 9), pytest.param((300, 70), marks=pytest.mark.sweep)])
+def test_the_default_cutoff_of_pinv_is_above_the_rounding(shape):
+    with rk.sim.configure(limit=2**27):
+        assert_close(linalg.pinv(rk.ones(shape)), np.full(shape[::-1], 1 / np.prod(shape)), ulps=300)
+
+
 def test_polyfit_warns_of_a_deficient_rank():
     with pytest.warns(np.exceptions.RankWarning) as caught:
         rk.polyfit([1, 1, 1], [1, 2, 3], 1)

@@ -129,15 +129,17 @@ def pinv(
     Args:
         a: matrices of any shape.
         rcond, rtol: two names for the share of the largest singular value up to which the others count as
-            zero. It may be one for each matrix, and is 1e-15 by default. An `rtol` of None is the epsilon of
-            `a` times its longer side.
+            zero. It may be one for each matrix. By default it is float64's epsilon times the longer side of
+            `a`, and at least NumPy's 1e-15. An `rtol` of None takes the epsilon of `a` instead.
         hermitian, check: as for `svd`.
     """
     x = as_matrices(a)
     if rcond is not None and rtol is not _LEFT_OUT:
         raise ValueError("`rtol` and `rcond` can't be both set.")
-    if rcond is None:
-        rcond = 1e-15 if rtol is _LEFT_OUT else epsilon(x.dtype) * max(x.shape[-2:]) if rtol is None else rtol
+    if rcond is None and rtol is _LEFT_OUT:  # 1e-15 alone would keep rounding errors as singular values
+        rcond = max(1e-15, epsilon(FLOAT64) * max(x.shape[-2:]))
+    elif rcond is None:
+        rcond = epsilon(x.dtype) * max(x.shape[-2:]) if rtol is None else rtol
     if not x.size:
         return x.mT.copy()
     return pseudo_inverse(x, _per_matrix(rcond), hermitian, check)
