@@ -58,8 +58,9 @@ def _logsumexp(step: Step, g: Any) -> list[Any]:
 def _cross_entropy(step: Step, g: Any) -> list[Any]:
     x, labels = step.operands[0], step.operands[1][..., None]
     slopes = _probabilities(x, -1) - (arange(x.shape[-1]) == labels.astype(INT64))
-    weights = where((labels >= 0) & (labels < x.shape[-1]), g[..., None], math.nan)
-    return [where(labels == step.settings[0], 0, weights * slopes)]
+    is_ignored = labels == step.settings[0]
+    weights = where(is_ignored | ((labels >= 0) & (labels < x.shape[-1])), g[..., None], math.nan)
+    return [where(is_ignored, 0, weights * slopes)]
 
 
 @rule(NORM, reads=all_operands)
