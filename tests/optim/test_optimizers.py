@@ -200,6 +200,12 @@ def test_inside_a_fused_function(way):
     assert results[0][0] == (8 - 2**-10 if way == "loop" else 6)
 
 
+def test_a_step_cannot_be_differentiated():
+    optimizer = SGD(rk.ones(2))
+    with pytest.raises(rk.TraceError, match="has no gradient"):
+        rk.grad(lambda x: optimizer.step(x) or x.sum())(rk.ones(2))
+
+
 def test_each_step_may_have_its_own_stream():
     hosts, streams = drawn(), [rk.Stream() for _ in range(3)]
     params = uploaded(hosts[0])

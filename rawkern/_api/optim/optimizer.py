@@ -22,9 +22,10 @@ from rawkern._api.transforms.fused import Fused
 from rawkern._array import Array
 from rawkern._core.dtypes import FLOAT32, FLOAT64, INT64, is_float
 from rawkern._dispatch import device_of
-from rawkern._graph.trace import untraced
+from rawkern._graph.trace import active_tape, untraced
 from rawkern._plan.optim.plan import plan_squares
 from rawkern._plan.optim.rules import Rule
+from rawkern._scalar.trace import TraceError
 from rawkern.typing import DeviceArray
 
 
@@ -155,6 +156,10 @@ class Optimizer:
 
         With `clip_norm` it returns the norm that the gradients had, as a 0-d array.
         """
+        if active_tape():
+            raise TraceError(
+                "an optimizer's step has no gradient: call it outside the differentiated function"
+            )
         # A fused function's work so far is launched first. `explain` is told of what will change.
         changed = self._count, *self._params.arrays, *(it.lines for it in self._groups)
         return untraced(lambda *_: self._step(grads), *changed)
