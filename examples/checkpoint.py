@@ -35,7 +35,7 @@ class Settings:
     """A JSON file's fields."""
 
     def __init__(self, path: Path) -> None:
-        self._path, self._fields = path, _read(path, lambda: json.loads(path.read_bytes()))
+        self._path, self._fields = path, read_file(path, lambda: json.loads(path.read_bytes()))
         if not isinstance(self._fields, dict):
             raise CheckpointError(path, "it holds no JSON object")
 
@@ -78,7 +78,7 @@ class Checkpoint:
             self._path, paths = index, [self.folder / name for name in dict.fromkeys(shards)]
         self._tensors: dict[str, tuple[Path, rk.Array]] = {}  # those not yet taken, each with its file
         for path in paths:
-            arrays = _read(path, functools.partial(rk.load_safetensors, path, dtype))
+            arrays = read_file(path, functools.partial(rk.load_safetensors, path, dtype))
             self._tensors |= {name.removeprefix(prefix): (path, x) for name, x in arrays.items()}
 
     def tensor(self, name: str, shape: tuple[int, ...]) -> rk.Array:
@@ -106,22 +106,19 @@ class Checkpoint:
         return (f"{name}.{n}" for n in range(count))
 
     def tokenizer(self) -> Tokenizer:
-        """Without the padding and truncation that training may have left in the file."""
         path, words = self.folder / "tokenizer.json", self.config.get("vocab_size", int)
-        tokenizer = _read(path, lambda: Tokenizer.from_str(path.read_text("utf-8-sig")))
+        tokenizer = read_tokenizer(path)
         # A model may have some spare rows, and may lack those of added tokens.
         size = tokenizer.get_vocab_size()
         if size < 0.9 * words or tokenizer.get_vocab_size(with_added_tokens=False) > words:
             raise CheckpointError(path, f"it is another model's, with {size} tokens where this has {words}")
-        tokenizer.no_padding()
-        tokenizer.no_truncation()
         return tokenizer
 
     def expect_mean_pooling(self) -> None:
         """Refuse a sentence-transformers model that makes a sentence's vector in any other way."""
         path = self.folder / "modules.json"
         for module in (
-            _read(path, lambda: [*map(dict, json.loads(path.read_bytes()))]) if path.exists() else ()
+            read_file(path, lambda: [*map(dict, json.loads(path.read_bytes()))]) if path.exists() else ()
         ):
             kind = str(module.get("type")).rpartition(".")[2]
             if kind not in ("Transformer", "Pooling", "Normalize"):
@@ -130,6 +127,14 @@ class Checkpoint:
             others = ("cls_token", "max_tokens", "mean_sqrt_len_tokens", "weightedmean_tokens", "lasttoken")
             wanted = {f"pooling_mode_{mode}": False for mode in others}
             Settings(path).expect(**wanted, pooling_mode_mean_tokens=True, pooling_mode="mean")
+
+
+def read_tokenizer(path: Path) -> Tokenizer:
+    """Without the padding and truncation that training may have left in the file."""
+    tokenizer = read_file(path, lambda: Tokenizer.from_str(path.read_text("utf-8-sig")))
+    tokenizer.no_padding()
+    tokenizer.no_truncation()
+    return tokenizer
 
 
 def _folder_of(model: str | Path) -> Path:
@@ -145,7 +150,7 @@ def _folder_of(model: str | Path) -> Path:
         raise CheckpointError(model, cause) from error
 
 
-def _read(path: Path, reader: Callable[[], Any]) -> Any:
+def read_file(path: Path, reader: Callable[[], Any]) -> Any:
     if not path.is_file():
         raise CheckpointError(path, "there is no such file")
     with path.open("rb") as file:

@@ -3,9 +3,10 @@
 python examples/gpt2.py "The GPU said" --tokens 40 --temperature 0.8
 """
 
-from collections.abc import Sequence
+import itertools
+from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, NamedTuple
 
 import numpy as np
 import typer
@@ -13,6 +14,11 @@ from checkpoint import Checkpoint
 from command import Backend, Model, Precision, check_text, run
 
 import rawkern as rk
+
+# The fields of config.json that may not vary, and the layers of a block.
+VARIANT = {"model_type": "gpt2", "activation_function": "gelu_new", "tie_word_embeddings": True}
+VARIANT |= {"scale_attn_weights": True, "scale_attn_by_inverse_layer_idx": False}
+BLOCK = ("ln_1", "attn.c_attn", "attn.c_proj", "ln_2", "mlp.c_fc", "mlp.c_proj")
 
 
 @rk.fuse
@@ -30,38 +36,64 @@ def sample(logits: Any, uniform: Any, temperature: float) -> Any:
     return (logits - temperature * np.log(-np.log(uniform))).argmax(-1)
 
 
+class Config(NamedTuple):
+    """The fields of config.json that may vary."""
+
+    vocab_size: int
+    n_positions: int
+    n_embd: int
+    n_inner: int
+    n_head: int
+    n_layer: int
+    layer_norm_epsilon: float = 1e-5
+
+    def shapes(self) -> Iterator[tuple[str, tuple[int, ...]]]:
+        """Every tensor's name and shape."""
+        width, inner = self.n_embd, self.n_inner
+        yield from (("wte.weight", (self.vocab_size, width)), ("wpe.weight", (self.n_positions, width)))
+        block = [(width,), (width, 3 * width), (width, width), (width,), (width, inner), (inner, width)]
+        layers = (
+            (f"h.{n}.{name}", it) for n in range(self.n_layer) for name, it in zip(BLOCK, block, strict=True)
+        )
+        for name, shape in itertools.chain(layers, [("ln_f", (width,))]):
+            yield from ((f"{name}.weight", shape), (f"{name}.bias", shape[-1:]))
+
+
+def read_model(files: Checkpoint) -> tuple[Config, dict[str, rk.Array]]:
+    fields = files.config
+    fields.expect(**VARIANT)
+    width = fields.get("n_embd", int)
+    config = Config(
+        fields.get("vocab_size", int),
+        fields.get("n_positions", int),
+        width,
+        fields.get("n_inner", int, 4 * width),
+        fields.divisor("n_head", width),
+        fields.get("n_layer", int),
+        fields.get("layer_norm_epsilon", float),
+    )
+    files.numbered("h", config.n_layer)  # which refuses a file with more
+    return config, {name: files.tensor(name, shape) for name, shape in config.shapes()}
+
+
+def block_names(n: int) -> list[str]:
+    """A block's tensors: the first norm's two, the two that make q, k and v, and those of `finish_block`."""
+    return [f"h.{n}.{layer}.{part}" for layer in BLOCK for part in ("weight", "bias")]
+
+
 class GPT2:
     def __init__(self, model: str | Path, dtype: Any = rk.bfloat16) -> None:
-        self.files = files = Checkpoint(model, "transformer.", dtype)
-        config = files.config
-        config.expect(model_type="gpt2", activation_function="gelu_new", tie_word_embeddings=True)
-        config.expect(scale_attn_weights=True, scale_attn_by_inverse_layer_idx=False)
-        width, self.context = config.get("n_embd", int), config.get("n_positions", int)
-        self.heads = config.divisor("n_head", width)
-        inner, self.eps = config.get("n_inner", int, 4 * width), config.get("layer_norm_epsilon", float)
-
-        def norm(name: str) -> tuple[rk.Array, rk.Array]:
-            return files.layer(name, (width,), width)
-
-        def linear(name: str, inputs: int, outputs: int) -> tuple[rk.Array, rk.Array]:
-            """One token's product is fastest with each output's weights together."""
-            weight, bias = files.layer(name, (inputs, outputs), outputs)
-            return weight.copy("F"), bias
-
-        self.words = files.tensor("wte.weight", (config.get("vocab_size", int), width))
-        self.places = files.tensor("wpe.weight", (self.context, width))
+        self.files = Checkpoint(model, "transformer.", dtype)
+        config, weights = read_model(self.files)
+        width, self.context = config.n_embd, config.n_positions
+        self.heads, self.eps = config.n_head, config.layer_norm_epsilon
+        self.words, self.places = weights["wte.weight"], weights["wpe.weight"]
+        # One token's product is fastest with each output's weights together.
         self.blocks = [
-            (
-                norm(f"{at}.ln_1"),
-                linear(f"{at}.attn.c_attn", width, 3 * width),
-                *linear(f"{at}.attn.c_proj", width, width),
-                *norm(f"{at}.ln_2"),
-                *linear(f"{at}.mlp.c_fc", width, inner),
-                *linear(f"{at}.mlp.c_proj", inner, width),
-            )
-            for at in files.numbered("h", config.get("n_layer", int))
+            [rk.asarray(weights.pop(name), order="F") for name in block_names(n)]
+            for n in range(config.n_layer)
         ]
-        self.norm = norm("ln_f")
+        self.norm = weights["ln_f.weight"], weights["ln_f.bias"]
         self.caches = rk.empty((len(self.blocks), self.context, 2 * width), dtype)  # keys, then values
 
     def __call__(self, tokens: rk.Array, positions: rk.Array) -> rk.Array:
@@ -71,13 +103,13 @@ class GPT2:
         """
         x = rk.take(self.words, tokens, 0, mode="clip") + rk.take(self.places, positions, 0, mode="clip")
         (count, width), length = x.shape, positions[-1:] + 1
-        for (norm, projection, *rest), cache in zip(self.blocks, self.caches, strict=True):
-            qkv = rk.nn.linear(rk.nn.layer_norm(x, *norm, eps=self.eps), *projection)
+        for block, cache in zip(self.blocks, self.caches, strict=True):
+            qkv = rk.nn.linear(rk.nn.layer_norm(x, *block[:2], eps=self.eps), *block[2:4])
             rk.put_along_axis(cache, positions[:, None], qkv[:, width:], 0, mode="clip")
             q = qkv[:, :width].reshape(1, count, self.heads, -1).swapaxes(1, 2)
             k, v = cache.reshape(1, self.context, 2, self.heads, -1).transpose(2, 0, 3, 1, 4)
             attended = rk.nn.attention(q, k, v, causal=True, kv_lengths=length)
-            x = finish_block(x, attended.swapaxes(1, 2).reshape(count, width), self.eps, *rest)
+            x = finish_block(x, attended.swapaxes(1, 2).reshape(count, width), self.eps, *block[4:])
         # GPT-2's logits lie near -100, where bfloat16 has steps of 0.5.
         return rk.nn.layer_norm(x[-1:], *self.norm, eps=self.eps).astype(rk.float32) @ self.words.T
 
