@@ -108,8 +108,6 @@ class Fused:
         made = program(
             arrays + captured, derived, [outs.arrays[at] for at in results.out_order] if outs else []
         )
-        if results.structure is None and made:
-            return made[0]
         return results.tree(made, derived[len(derived) - len(results.others) :])
 
     def _with_fixed(self, key: list[Any], numbers: list[Any]) -> Hashable:

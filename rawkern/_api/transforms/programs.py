@@ -43,6 +43,7 @@ class Program:
         device = device_of([*graph.inputs, *filter(None, graph.outs)])
         self.run = bind(device, share_buffers(fused.plan), len(fused.plan.results) != 1)
         self.words, self._in_place, self._placements = fused.words, fused.in_place, fused.placements
+        self._with_outs = [at for at, out in enumerate(graph.outs) if out]
         self._is_given = [output.out is not None for output in fused.outputs]
         # Whether the results are just the outputs, in their order.
         self.is_direct = fused.placements == list(map(Placement, range(len(fused.outputs))))
@@ -80,7 +81,7 @@ class Program:
         self, inputs: list[Array], numbers: Sequence[Any], outs: list[Array]
     ) -> list[Array]:
         results = self._without_outs(inputs, numbers, [])
-        for at, target in zip((at for at, out in enumerate(self.graph.outs) if out), outs, strict=True):
+        for at, target in zip(self._with_outs, outs, strict=True):
             call(COPY_INTO, (target, results[at]))
             results[at] = target
         return results

@@ -104,6 +104,8 @@ class Results:
             self.out_specs = tuple(None if at is None else outs.key[1 + at] for at in places)
 
     def tree(self, arrays: Sequence[Array], others: Sequence[Any]) -> Any:
+        if self.structure is None:  # such as the None of a function that only stores
+            return (others or arrays)[0]
         made, rest = iter(arrays), iter(others)
         return tree.unflatten(
             self.structure, (next(made if leaf is _ARRAY else rest) for leaf in self.leaves)
