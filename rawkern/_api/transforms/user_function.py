@@ -136,7 +136,7 @@ class FusedFunction(Fused, Wrapper):
             if not isinstance(leaf, Array):
                 return leaf
             base = trace.maker(leaf, start)
-            is_shared = base in returned
+            is_shared = base in returned or not leaf._spec.writeable
             returned.add(base)
             return leaf.copy("K") if is_shared else leaf
 
