@@ -93,6 +93,11 @@ CASES = [
     case("embedding", lambda x: x[AT] ** 2, real(3, 40), quick=True),
     case("borders", lambda x: [np.pad(x, 2, it) ** 2 for it in ("constant", "reflect")] + [np.roll(x, 1, 1), np.triu(x)], real(3, 4), quick=True),
     case("interp", lambda x, at, y: np.interp(x, np.sort(at), y), real(9), real(4, seed=1), real(4, seed=2)),
+    case("nan_to_num", lambda z, x: np.nan_to_num(np.where(z.real > 0, z, np.nan), nan=x[0], posinf=7), complex_(4), real(1)),
+    # Smooth functions, at points where the library's formula takes a short cut
+    case("tied and unweighted exponents", lambda a, b: rk.special.logsumexp(a, b=b), np.zeros(3), np.array([1.0, 0, 3]), quick=True),
+    case("equal steps", lambda f, x: np.gradient(f, x), real(4), np.arange(4.0)),
+    case("sinc at 0", np.sinc, np.zeros(1)),
     case("vectorize", rk.vectorize(lambda p, q: (p * np.sin(q), 2.0)), real(3), real(2, 1)),
     case("bincount", lambda x: np.bincount(rk.asarray([2, 0, 2]), x) ** 2, real(3)),
     case("matmul", lambda a, b: (a @ b, a[0, 0] @ b, a @ b[:, 0], b @ b.T, b.T @ a.mT), real(2, 3, 4), real(4, 2), quick=True),
@@ -141,6 +146,7 @@ def test_against_differences(function, hosts, order):
     [
         {"causal": True},
         pytest.param({"mask": real(3, 5) > -0.5, "softcap": 2.0, "dropout": 0.3, "seed": 4}, marks=sweep),
+        pytest.param({"causal": True, "query_offset": np.array([2**41, -1])}, marks=sweep),
         pytest.param({"window": (1, 0), "kv_lengths": np.array([4, 0]), "return_lse": True}, marks=sweep),
     ],
 )
@@ -180,6 +186,11 @@ def test_attention_to_a_row_that_a_finite_mask_hides():
 )
 def test_ties_and_kinks_are_pytorchs(function, expected):
     assert rk.grad(lambda x: function(x).sum())(rk.asarray([-1.0, 0, 2, 2])).tolist() == expected
+
+
+@sweep
+def test_a_complex_determinant_that_is_real_and_goes_by_logarithms():
+    assert_gradient(lambda a: linalg.det(a * rk.asarray([1e160, 1e-160])), real(2, 2) + 0j)
 
 
 def test_a_complex_gradient_points_uphill():

@@ -121,7 +121,7 @@ def _scores(q: Any, k: Any, v: Any, given: dict[str, Any], settings: Settings) -
         else len(keys)
     )
     offset = (
-        given["query_offset"].astype(INT64).reshape(-1, 1, 1, 1)
+        given["query_offset"].astype(INT64).clip(-(2**31), 2**31).reshape(-1, 1, 1, 1)
         if "query_offset" in given
         else settings.query_offset
     )

@@ -23,7 +23,7 @@ from rawkern._core import dtypes
 from rawkern._core.dtypes import BOOL, FLOAT64
 from rawkern._core.spec import as_axes, as_axis
 from rawkern._dispatch import call
-from rawkern._graph.trace import tracing
+from rawkern._graph.trace import is_differentiated, tracing
 from rawkern._ops.index import INTERPOLATE
 from rawkern.typing import ArrayLike, Axes, Operand, Real
 
@@ -77,7 +77,9 @@ def _derivative(f: Array, spacing: Any, edge_order: int) -> Array:
     if is_even:
         middle = _slope(f[:-2], f[2:], 2.0 * steps, out=middle)
     else:
-        middle = _middle_slope(*triples(0, len(f) - 2), (steps == steps[0]).all(), out=middle)
+        # The short formula would hide how the slope depends on the middle coordinate.
+        all_equal = not is_differentiated(steps) and (steps == steps[0]).all()
+        middle = _middle_slope(*triples(0, len(f) - 2), all_equal, out=middle)
     if edge_order == 2:
         first = _parabolas_slope(*triples(0, 1), at=0, out=first)
         last = _parabolas_slope(*triples(len(f) - 3, 1), at=2, out=last)

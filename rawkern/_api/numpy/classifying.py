@@ -7,6 +7,7 @@ from typing import Any
 import ml_dtypes
 import numpy as np
 
+from rawkern._api.numpy.complex_parts import by_parts
 from rawkern._api.numpy.creation import zeros_like
 from rawkern._api.numpy.elementwise import result_type
 from rawkern._api.operands import as_operand, as_target, holds_device_array
@@ -15,8 +16,6 @@ from rawkern._array import Array
 from rawkern._core import dtypes
 from rawkern._core.dtypes import BOOL, FLOAT64
 from rawkern._graph.numbers import NUMBERS
-from rawkern._scalar.term import Pair
-from rawkern._scalar.tracer import Tracer
 from rawkern.typing import ArrayLike, DeviceArray, DTypeLike, Operand, Real
 
 
@@ -73,12 +72,12 @@ _LARGEST = {it: float(ml_dtypes.finfo(it).max) for it in dtypes.ALL if dtypes.is
 
 @scalar_function
 def _replace_specials(x: Any, nan: Any, high: Any, low: Any) -> Any:
-    parts: list[Any] = [Tracer(x.trace, term, x.shape) for term in x.terms]
-    found = [pick(np.isnan(it), nan, pick(np.isinf(it), pick(it > 0, high, low), it)) for it in parts]
-    terms = [it.astype(parts[0].dtype).term for it in found]
-    return Tracer(
-        x.trace, Pair(*terms) if terms[1:] else terms[0], np.broadcast_shapes(*(it.shape for it in found))
-    )
+    def replaced(part: Any) -> Any:
+        return pick(np.isnan(part), nan, pick(np.isinf(part), pick(part > 0, high, low), part)).astype(
+            part.dtype
+        )
+
+    return by_parts(replaced, x)
 
 
 @scalar_function

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,8 @@ from rawkern._core.spec import check_out_shape
 from rawkern._dispatch import view
 from rawkern._ops.elementwise import AS_ARRAY, COMPLEX
 from rawkern._ops.views import PART
+from rawkern._scalar.term import Pair
+from rawkern._scalar.tracer import Tracer
 from rawkern.typing import DeviceArray
 
 _zero = Fused(lambda x: np.where(True, x.dtype.type(0), x).copy(c_or_f(x)))
@@ -56,3 +59,18 @@ def exactly(fused: Fused, *arguments: Any, out: Array | None) -> Array:
         return result
     check_out_shape(out.shape, result.shape)
     return _copy(result, out=out)
+
+
+def parts_of(x: Any) -> list[Any]:
+    """A real array or traced element alone, or the two parts of a complex one."""
+    if isinstance(x, Tracer):
+        return [Tracer(x.trace, term, x.shape) for term in x.terms]
+    return [x.real, x.imag] if x.dtype.kind == "c" else [x]
+
+
+def by_parts(function: Callable[[Any], Any], x: Any) -> Any:
+    """Apply a real function to real numbers, or to each part of complex ones."""
+    parts = list(map(function, parts_of(x)))
+    if isinstance(x, Tracer) and parts[1:]:
+        return Tracer(x.trace, Pair(parts[0].term, parts[1].term), parts[0].shape)
+    return joined(*parts) if parts[1:] else parts[0]

@@ -93,7 +93,8 @@ def round(x: Operand, /, decimals: int = 0, out: DeviceArray | None = None) -> A
 @scalar_function
 def _sinc(x: Any) -> Any:
     angle = math.pi * x
-    return pick(np.equal(angle, 0), 1, np.sin(angle) / pick(np.equal(angle, 0), 1, angle))
+    is_small = abs(angle) < 1e-4  # there the series is as exact, and its derivatives do not cancel
+    return pick(is_small, 1 - angle * angle / 6, np.sin(angle) / pick(is_small, 1, angle))
 
 
 def sinc(x: Operand) -> Array:

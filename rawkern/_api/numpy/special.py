@@ -176,7 +176,10 @@ def _counted(a: Any, b: Any) -> Any:
 @scalar_function
 def _terms(a: Any, b: Any, peak: Any) -> Any:
     """The terms of the sum over exp(peak): those at the peak, and the others."""
-    is_peak, weight = np.equal(a, peak), b * np.exp(pick(np.equal(a, peak), 0, a - peak))
+    # Only what is not finite is set aside, as a term at the peak, or with no weight, still has a gradient.
+    is_peak = np.equal(a, peak)
+    power = np.exp(pick(is_peak & np.isinf(a), 0, a - peak))
+    weight = b * pick(np.equal(b, 0) & ~np.isfinite(power), 0, power)
     return pick(is_peak, weight, 0), pick(is_peak, 0, weight)
 
 
@@ -221,9 +224,8 @@ def logsumexp(
     exponents = astype(
         exponents if exponents.ndim else exponents[None], dtypes.compute_dtype(dtype), copy=False
     )
-    if b is not None:
-        exponents = _counted(exponents, weights)
-    peak = exponents.max(axis, keepdims=True, initial=-math.inf)
+    counted = exponents if b is None else _counted(exponents, weights)
+    peak = counted.max(axis, keepdims=True, initial=-math.inf)
     main, rest = (it.sum(axis, keepdims=keepdims) for it in _terms(exponents, weights, peak))
     size, sign = _log_of_sum(peak.reshape(main.shape), main, rest, signed=bool(return_sign))
     size = astype(size, dtype, copy=False)

@@ -11,13 +11,13 @@ from numpy.linalg import LinAlgError
 
 from rawkern._api.interop.placement import on_operands_gpu
 from rawkern._api.numpy.building import vander
+from rawkern._api.numpy.complex_parts import by_parts
 from rawkern._api.numpy.concatenation import concatenate
 from rawkern._api.numpy.creation import asarray, astype, empty, zeros
 from rawkern._api.numpy.linalg.matrices import (
     adjoint,
     as_floats,
     as_matrices,
-    by_parts,
     epsilon,
     times,
 )

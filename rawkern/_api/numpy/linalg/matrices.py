@@ -8,7 +8,7 @@ import numpy as np
 from numpy.linalg import LinAlgError
 
 from rawkern._api.interop.transfer import asnumpy
-from rawkern._api.numpy.complex_parts import joined
+from rawkern._api.numpy.complex_parts import by_parts
 from rawkern._api.numpy.creation import as_arrays, astype
 from rawkern._api.numpy.masks import holds_anywhere
 from rawkern._api.numpy.matmul import matmul
@@ -23,8 +23,6 @@ from rawkern._core.spec import Shape, broadcast_shapes
 from rawkern._graph.trace import flush_trace
 from rawkern._runtime import ordering
 from rawkern._runtime.devices import get_device
-from rawkern._scalar.term import Pair
-from rawkern._scalar.tracer import Tracer
 
 
 def as_floats(*given: Any) -> list[Array]:
@@ -73,21 +71,6 @@ def times(a: Array, b: Array) -> Array:
     """`a @ b` in full precision, whatever the option says."""
     with options(precision="ieee"):
         return matmul(a, b)
-
-
-def parts_of(x: Any) -> list[Any]:
-    """A real array or traced element alone, or the two parts of a complex one."""
-    if isinstance(x, Tracer):
-        return [Tracer(x.trace, term, x.shape) for term in x.terms]
-    return [x.real, x.imag] if x.dtype.kind == "c" else [x]
-
-
-def by_parts(function: Callable[[Any], Any], x: Any) -> Any:
-    """Apply a real function to real numbers, or to each part of complex ones."""
-    parts = list(map(function, parts_of(x)))
-    if isinstance(x, Tracer) and parts[1:]:
-        return Tracer(x.trace, Pair(parts[0].term, parts[1].term), parts[0].shape)
-    return joined(*parts) if parts[1:] else parts[0]
 
 
 @Fused

@@ -11,11 +11,11 @@ import numpy as np
 from numpy.linalg import LinAlgError
 
 from rawkern._api.interop.placement import on_operands_gpu
+from rawkern._api.numpy.complex_parts import by_parts
 from rawkern._api.numpy.creation import arange, eye, ones, zeros
 from rawkern._api.numpy.linalg.matrices import (
     as_floats,
     as_matrices,
-    by_parts,
     check_matrices,
     raise_if_any,
     solve_stacks,
@@ -95,7 +95,8 @@ def _determinants(lu: Any, pivots: Any, rows: Any, as_log: bool) -> Any:
         return (sign + 0).astype(lu.dtype), total.astype(dtypes.part_of(lu.dtype))
     # The plain product rounds less, if no part of it can overflow.
     is_safe = abs(logs).sum(-1) < MAX_LOG
-    by_logs = by_parts(lambda part: np.where(part == 0, 0, part * np.exp(total)), sign)
+    size = np.exp(total)  # 0 stays 0 even if this overflows. Otherwise it is a product, with its gradient.
+    by_logs = by_parts(lambda part: np.where((part == 0) & ~np.isfinite(size), 0, part * size + 0), sign)
     return np.where(is_safe, entries.prod(-1), by_logs).astype(lu.dtype)
 
 

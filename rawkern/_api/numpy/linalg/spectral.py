@@ -12,13 +12,13 @@ from typing import Any, Literal, NamedTuple, overload
 import numpy as np
 
 from rawkern._api.interop.placement import on_operands_gpu
+from rawkern._api.numpy.complex_parts import parts_of
 from rawkern._api.numpy.creation import arange, empty, zeros
 from rawkern._api.numpy.gathers import take_along_axis
 from rawkern._api.numpy.linalg.matrices import (
     adjoint,
     as_matrices,
     nan_where,
-    parts_of,
     raise_if_any,
     scaled_down,
     scales_of,
