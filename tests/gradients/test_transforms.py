@@ -86,6 +86,15 @@ def test_of_several_values_for_one_place_the_stored_one_has_the_gradient():
     np.testing.assert_array_equal(rk.asnumpy(found), float(value) == X)
 
 
+def test_a_store_by_indices_into_booleans_is_a_constant():
+    def loss(x):
+        flags = rk.zeros(2, bool)
+        flags[[1]] = x[:1]
+        return (flags * x).sum()
+
+    assert rk.grad(loss)(rk.ones(2)).tolist() == [0, 1]
+
+
 def test_a_checkpoint_draws_the_same_again():
     assert_gradient(with_draws, X, Y)
 
@@ -205,6 +214,55 @@ def test_a_second_pull_back_finds_nothing_of_the_first():
     assert [float(pull_back(1.0)[0]) for _ in range(2)] == [2, 2]
 
 
+def test_a_pull_back_that_fails_leaves_nothing_for_the_next():
+    def backward(_, g):
+        if (g < 0).any():
+            raise KeyError
+        return (g,)
+
+    picky = rk.custom_vjp(lambda x: x)
+    picky.defvjp(lambda x: (x, None), backward)
+    pull_back = rk.vjp(lambda x: picky(x) + x, 1.0)[1]
+    with pytest.raises(KeyError):
+        pull_back(-1.0)
+    assert float(pull_back(1.0)[0]) == 2
+
+
+def test_a_number_is_pulled_back_on_the_gpu_of_the_forward_pass(two_devices):
+    with rk.sim.use_device(1):
+        x = rk.ones(2)
+    assert rk.vjp(rk.sum, x)[1](1.0)[0].device == x.device
+
+
+def test_a_value_that_escapes_from_vjp_may_be_changed():
+    escaped = []
+    pull_back = rk.vjp(lambda x: escaped.append(2 * x) or escaped[0] * x, 1.0)[1]
+    escaped[0][...] = 7
+    assert float(pull_back(1.0)[0]) == 4
+
+
+def test_an_in_place_operator_changes_a_0d_argument_and_rebinds_a_number():
+    def loss(x):
+        before = x
+        x += 1
+        return before * before
+
+    assert [float(rk.grad(loss)(it)) for it in (rk.ones(()), 1.0)] == [4, 2]
+
+
+def test_a_gradient_inside_a_fused_function_may_be_stored_in():
+    assert rk.fuse(lambda x: rk.grad(rk.sum)(x).__imul__(2))(rk.ones(2)).tolist() == [2, 2]
+
+
+def test_a_checkpoint_replays_a_store_in_the_last_view_of_an_array():
+    def loss(x):
+        y = (x * 2).reshape(2, 3)[::-1]
+        y[...] = x.reshape(2, 3)
+        return (y.reshape(-1) ** 2).sum()
+
+    assert_close(rk.grad(rk.checkpoint(loss))(rk.asarray(X)), 2 * X)
+
+
 def test_an_array_from_outside_may_be_changed_or_stored_in():
     state, scratch = rk.asarray(Y), rk.zeros(6)
 
@@ -244,6 +302,21 @@ def test_a_kernel_needs_a_custom_vjp():
     assert float(rk.grad(rk.grad(lambda x: own(2, x, 0.0)))(2.0)) == 24
 
 
+def test_the_arrays_of_a_custom_backward_pass_are_its_own():
+    scratch, weights = rk.empty(2), rk.ones(2)
+
+    def backward(kept, g):
+        assert g.flags.c_contiguous  # as a kernel may need
+        g *= kept
+        kept[:], scratch[:] = 0, g
+        return (scratch,)
+
+    scaled = rk.custom_vjp(lambda x: x * weights)
+    scaled.defvjp(lambda x: (x * weights, weights), backward)
+    found = rk.grad(lambda x: (x * weights + scaled(2 * x) + 3 * scaled(x)).sum())(rk.ones(2))
+    assert found.tolist() == [6, 6]
+
+
 def test_a_custom_vjp_that_would_lose_a_gradient_is_refused():
     def with_passes(forward, backward=lambda _, g: (g,)):
         function = rk.custom_vjp(lambda x: x)
@@ -274,6 +347,8 @@ def test_a_custom_vjp_that_would_lose_a_gradient_is_refused():
         ),
         (lambda x: rk.asarray(x.tolist()).sum(), rk.TraceError, "read on the host"),
         (lambda x: x.view(rk.int64).view(float).sum(), rk.TraceError, "a view of float64 as int64"),
+        (lambda x: np.sin(x, out=rk.zeros(6, int).view(float)).sum(), rk.TraceError, "a view of int64 as"),
+        (lambda x: rk.optim.SGD(rk.zeros(6), lr=1).step(x), rk.TraceError, "an optimizer's step"),
         (lambda x: rk.lib.stride_tricks.as_strided(x).sum(), rk.TraceError, "as_strided"),
         (lambda x: np.from_dlpack(x, device="cpu").sum(), rk.TraceError, "gradient"),
         (lambda x: setattr(x, "shape", (2, 3)) or x.sum(), rk.TraceError, "shape was set"),

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from rawkern._api.gradients.cells import gathered_back, positions
+from rawkern._api.gradients.cells import gathered_back, is_inexact, positions
 from rawkern._api.gradients.rules import Step, apply, expansion, later_operands, rule
 from rawkern._api.numpy import fft
 from rawkern._api.numpy.creation import arange, zeros
@@ -75,7 +75,7 @@ def _scatter_constants(step: Step, g: Any) -> list[Any]:
 def _scatter(x: Any, items: Any, *rest: Any) -> Any:
     """Of the items for one element, only the one that is stored has a gradient. So choose it first."""
     *indices, selection = rest
-    if not active_tape().is_active(items):
+    if not (active_tape().is_active(items) and is_inexact(x.dtype)):
         return NotImplemented
     numbers = positions(array_spec(selected_shape(x._spec, [it._spec for it in indices], selection), INT64))
     winners = zeros(x.shape, INT64)

@@ -9,11 +9,11 @@ from typing import Any
 
 import numpy as np
 
-from rawkern._api.gradients.rules import RESULT, Step, adjoint, apply, expansion, rule
+from rawkern._api.gradients.rules import RESULT, Step, apply, expansion, or_zeros, rule
 from rawkern._api.numpy.concatenation import concatenate
-from rawkern._api.numpy.creation import eye, zeros
+from rawkern._api.numpy.creation import eye
 from rawkern._api.numpy.linalg import least_squares, orthogonal, spectral
-from rawkern._api.numpy.linalg.matrices import times
+from rawkern._api.numpy.linalg.matrices import adjoint, times
 from rawkern._api.numpy.rearranging import tril, triu
 from rawkern._api.numpy.views import diagonal
 from rawkern._ops.linalg import CHOLESKY, EIGH, JACOBI, LU, SOLVE, SOLVE_TRIANGULAR, SWAPPED
@@ -33,10 +33,6 @@ def _right_divided(b: Any, t: Any, lower: bool, diagonal: str = "own") -> Any:
 
 def _on_diagonal(matrices: Any) -> Any:
     return eye(matrices.shape[-1], dtype=bool)
-
-
-def _or_zeros(g: Any, like: Any) -> Any:
-    return zeros(like.shape, like.dtype) if g is None else g
 
 
 @rule(SOLVE, reads=[0, RESULT])
@@ -111,7 +107,7 @@ def _eigh(step: Step, gs: Sequence[Any]) -> list[Any]:
         return [times(v * by_values[:, None], adjoint(v))]
     turns = times(adjoint(v), by_v)
     inner = _over_gaps((turns - adjoint(turns)) / 2, _gaps(values))
-    inner = where(_on_diagonal(inner), _or_zeros(by_values, values)[:, None], inner)
+    inner = where(_on_diagonal(inner), or_zeros(by_values, values)[:, None], inner)
     return [times(times(v, inner), adjoint(v))]
 
 
@@ -121,10 +117,10 @@ def _svd(step: Step, gs: Sequence[Any]) -> list[Any]:
     (s, u, v), (by_s, by_u, by_v) = step.result, gs
     if by_u is None and by_v is None:
         return [times(u * by_s[:, None], adjoint(v))]
-    projected, turns = times(adjoint(u), _or_zeros(by_u, u)), times(adjoint(v), _or_zeros(by_v, v))
+    projected, turns = times(adjoint(u), or_zeros(by_u, u)), times(adjoint(v), or_zeros(by_v, v))
     left, right = projected - adjoint(projected), turns - adjoint(turns)
     inner = _over_gaps(left * s[:, None] + s[..., None] * right, _gaps(s * s))
-    own = _or_zeros(by_s, s)
+    own = or_zeros(by_s, s)
     own = own + diagonal(left, 0, 1, 2) / (2 * s) if u.dtype.kind == "c" else own
     found = times(u, where(_on_diagonal(inner), own[:, None], inner))
     if by_u is not None and u.shape[1] > u.shape[2]:
@@ -136,7 +132,7 @@ def _svd(step: Step, gs: Sequence[Any]) -> list[Any]:
 def _qr(step: Step, gs: Sequence[Any]) -> list[Any]:
     """For a matrix of full rank. The further columns of a wide one are only multiplied by q."""
     (q, r), k = step.result, step.result[0].shape[-1]
-    by_q, by_r = _or_zeros(gs[0], q), triu(_or_zeros(gs[1], r))
+    by_q, by_r = or_zeros(gs[0], q), triu(or_zeros(gs[1], r))
     if is_wide := r.shape[-1] > k:
         by_q = by_q + times(step.operands[0][..., k:], adjoint(by_r[..., k:]))
     inner = tril(times(r[..., :k], adjoint(by_r[..., :k])) - times(adjoint(by_q), q))

@@ -6,11 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from rawkern._api.gradients.rules import RESULT, Step, adjoint, apply, expansion, rule, the_other_factor
+from rawkern._api.gradients.rules import RESULT, Step, apply, expansion, rule, the_other_factor
 from rawkern._api.nn.conv import conv2d
 from rawkern._api.nn.conv_transpose import conv_transpose2d
 from rawkern._api.numpy.convolution import correlate
 from rawkern._api.numpy.creation import ones, zeros
+from rawkern._api.numpy.linalg.matrices import adjoint
 from rawkern._api.numpy.rearranging import pad
 from rawkern._core.dtypes import compute_dtype
 from rawkern._ops import conv, elementwise

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from rawkern._api.gradients.rules import RESULT, Step, all_operands, apply, conj, expansion, rule
+from rawkern._api.gradients.rules import RESULT, Step, all_operands, apply, conj, expansion, or_zeros, rule
 from rawkern._api.numpy.complex_parts import joined
 from rawkern._api.numpy.concatenation import concatenate
 from rawkern._api.numpy.creation import ones_like, zeros
@@ -89,9 +89,7 @@ def _sum(step: Step, g: Any) -> list[Any]:
 @rule(COMPLEX_PRODUCT, reads=[0, 1])
 def _complex_product(step: Step, gs: Sequence[Any]) -> list[Any]:
     z, axes = joined(*step.operands), step.settings[0].axes
-    g = joined(
-        *(zeros(it.shape, it.dtype) if g is None else g for g, it in zip(gs, step.result, strict=True))
-    )
+    g = joined(*map(or_zeros, gs, step.result))
     found = g.reshape(reduced_shape(z.shape, axes)) * conj(_products_of_others(z, axes))
     return [found.real, found.imag]
 

@@ -6,6 +6,7 @@ A rule is written in array ops, so that a backward pass fuses, and can itself be
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple, TypeAlias, TypeVar
 
+from rawkern._api.numpy.creation import zeros
 from rawkern._graph.trace import tracing
 from rawkern._ops.op import Op
 from rawkern._scalar.trace import TraceError
@@ -82,8 +83,9 @@ def conj(x: Any) -> Any:
     return x.conj() if getattr(x, "dtype", None) is not None and x.dtype.kind == "c" else x
 
 
-def adjoint(x: Any) -> Any:
-    return conj(x).mT
+def or_zeros(g: Any, like: Any) -> Any:
+    """The gradient of one of several results, which is None if nothing depends on it."""
+    return zeros(like.shape, like.dtype) if g is None else g
 
 
 def no_gradient(what: str) -> TraceError:

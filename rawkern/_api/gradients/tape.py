@@ -14,10 +14,12 @@ from typing import Any
 from rawkern._api.gradients.cells import Cell, Kept, Place, ViewStep, check_view, is_inexact
 from rawkern._api.gradients.regions import Region
 from rawkern._api.gradients.rules import EXPANSIONS, RESULT, RULES, Rule, Step, apply, no_gradient
+from rawkern._api.numpy.assignment import assign
 from rawkern._array import Array, may_overlap
 from rawkern._core import tree
 from rawkern._core.options import current_scope
 from rawkern._graph.trace import GraphTrace, Tracer, flush_trace, tracing
+from rawkern._ops.elementwise import FILL
 from rawkern._ops.op import Op, Settings
 from rawkern._scalar.trace import TraceError
 
@@ -30,6 +32,7 @@ class Tape:
         self._entries: list[Callable[[bool], None]] = []
         self._places: dict[int, tuple[Any, Place]] = {}  # by an array's id: a weak reference, and its place
         self._outside: list[Cell] = []
+        self._cells: list[Cell] = []  # all of them, those from outside too
 
     @contextlib.contextmanager
     def recording(self, trace: GraphTrace) -> Iterator[None]:
@@ -59,6 +62,7 @@ class Tape:
         cell = Cell(x, is_outside=True)
         self._refuse_aliases(cell, [it for it in self._outside if it.is_active])
         self._outside.append(cell)
+        self._cells.append(cell)
         return self._put(x, Place(cell))
 
     def _put(self, x: Array, place: Place) -> Place:
@@ -70,6 +74,7 @@ class Tape:
         """Give an array that has just been made its cell."""
         cell = self._put(x, Place(Cell(x))).cell
         cell.is_active, cell.region = is_active and is_inexact(x.dtype), self.region
+        self._cells.append(cell)
         return cell
 
     def is_active(self, x: Any) -> bool:
@@ -121,22 +126,26 @@ class Tape:
     def _before_write(self, target: Array, is_active: bool) -> Place:
         place = self.place_of(target)
         cells = [place.cell]
+        for step in place.path if is_active else ():
+            check_view(step)
         if place.cell.outside is not None:
             if is_active and not place.cell.is_active:
                 flush_trace()  # so that every array from outside has an address
-            cells = [it for it in self._outside if _may_share(it, place.cell)]
-            if is_active and not place.cell.is_active:
                 self._refuse_aliases(place.cell, self._outside)
+            cells = [it for it in self._outside if _may_share(it, place.cell)]
         self.copy_kept(cells)
         place.cell.stores += 1
         return place
 
     def copy_kept(self, cells: Sequence[Cell] | None = None) -> None:
-        """Protect the values that are kept of some cells, by default those from outside, from a write."""
-        for cell in self._outside if cells is None else cells:
-            while cell.kept:
-                kept = cell.kept.pop()
-                kept.value = self.aside(kept.value.copy, "K")
+        """Protect the values that are kept of some cells, by default of all, from a write."""
+        for cell in self._cells if cells is None else cells:
+            copies: dict[int, Array] = {}  # several rules may read one array
+            for kept, x in [(it, it.value) for it in cell.kept]:
+                if id(x) not in copies:
+                    copies[id(x)] = self.aside(x.copy, "K")
+                kept.value = copies[id(x)]
+            cell.kept.clear()
 
     def refuse(self, what: str, values: Any, may_write: bool = False) -> None:
         """Called before `what`, which uses the arrays in a tree where no tape can follow it."""
@@ -211,8 +220,10 @@ class Tape:
         # If it was the last view of its memory, it has become a new array.
         is_new = type(target) is Tracer and target._node != node
         place = Place(self.new_cell(target, False)) if is_new else place
-        if self.region and type(logged[0]) is Place:
-            self.region.log(_store, logged, [place.cell] * is_new)
+        if self.region and is_new:
+            self.region.log(lambda it: apply(FILL, (it,), place.spec), logged[1:], [place.cell])
+        elif self.region and type(logged[0]) is Place:
+            self.region.log(assign, logged)
         else:
             place.cell.region = None
         if source or place.cell.is_active:
@@ -273,7 +284,7 @@ class Tape:
         self.add_entry(backward)
 
     def _activate(self, cell: Cell) -> None:
-        """What it held until now was constant. That part's gradient is dropped, so no later pass finds it."""
+        """What it held until now was constant. That part's gradient is dropped, which frees its memory."""
         if not cell.is_active and is_inexact(cell.spec.dtype):
             cell.is_active = True
             self.add_entry(lambda is_last: cell.take())
@@ -285,20 +296,20 @@ class Tape:
     def run_backward(self, *, is_last: bool) -> None:
         """The last pass lets go of each entry's values as soon as it has used them."""
         entries = self._entries if is_last else self._entries.copy()
-        for _, place in list(self._places.values()) if is_last else ():
-            place.cell.kept.clear()
+        for cell in self._cells if is_last else ():
+            cell.kept.clear()
         while entries:
             entries.pop()(is_last)
+
+    def drop_gradients(self) -> None:
+        """End a backward pass, however far it has come, so that the next finds nothing of it."""
+        for cell in self._cells:
+            cell.take()
 
 
 def _again(op: Op, settings: Settings, older: Sequence[int], *operands: Any) -> Any:
     """What is `older` than a checkpoint, such as a generator's state, must not be written twice."""
     return apply(op, [it.copy("K") if at in older else it for at, it in enumerate(operands)], *settings)
-
-
-def _store(target: Array, value: Any) -> Array:
-    target[...] = value
-    return target
 
 
 def _pass_on(place: Place, source: Place | None, is_last: bool) -> None:

@@ -12,19 +12,21 @@ from typing import Any
 
 from rawkern._api import pickling
 from rawkern._api.gradients import arrays, elementwise, layers, linalg, products, reductions  # noqa: F401
-from rawkern._api.gradients.cells import Cell, is_inexact
+from rawkern._api.gradients.cells import is_inexact
 from rawkern._api.gradients.regions import Region
-from rawkern._api.gradients.rules import Rule, Step
+from rawkern._api.gradients.rules import Rule, Step, apply, or_zeros
 from rawkern._api.gradients.tape import Tape
-from rawkern._api.numpy.creation import ones, zeros
+from rawkern._api.numpy.creation import ones
 from rawkern._api.operands import as_operand, is_device_array
 from rawkern._api.transforms.programs import Programs
 from rawkern._api.transforms.user_function import FusedFunction
 from rawkern._array import Array
 from rawkern._core import tree
 from rawkern._graph.numbers import NUMBERS
-from rawkern._graph.trace import GraphTrace, active_tape, tracing
+from rawkern._graph.trace import GraphTrace, active_tape, is_scalar, tracing
+from rawkern._ops.elementwise import FILL
 from rawkern._python.guards import Wrapper
+from rawkern._runtime.devices import get_device
 from rawkern._scalar.trace import TraceError
 
 # `rk.grad(f)(x)` makes a new function on each call, and must not plan anew.
@@ -75,7 +77,8 @@ class _Pass:
 
     def __init__(self, function: Callable[..., Any], primals: Sequence[Any], has_aux: bool) -> None:
         self.tape, (leaves, self._structure) = Tape(), _flatten(tuple(primals))
-        copies = [None if it is None else _as_primal(it).copy("K") for it in leaves]
+        self.device = get_device()
+        copies = [None if it is None else _copy_of_primal(it) for it in leaves]
         self._cells = [None if it is None else self.tape.new_cell(it, True) for it in copies]
         with _pinned() as trace, self.tape.recording(trace):
             returned = function(*tree.unflatten(self._structure, iter(copies)))
@@ -100,23 +103,23 @@ class _Pass:
                     f"{place.spec.dtype} and shape {place.spec.shape}"
                 )
         with _pinned():
-            for place, g in pairs:
-                if place.cell.is_active:
-                    place.add(g)
-            self.tape.run_backward(is_last=is_last)
-            return tree.unflatten(self._structure, (it and _gradient_of(it) for it in self._cells))
+            try:
+                for place, g in pairs:
+                    if place.cell.is_active:
+                        place.add(g)
+                self.tape.run_backward(is_last=is_last)
+                found = (it and or_zeros(it.take(), it.spec) for it in self._cells)
+                return tree.unflatten(self._structure, found)
+            finally:
+                self.tape.drop_gradients()
 
 
-def _as_primal(leaf: Any) -> Array:
+def _copy_of_primal(leaf: Any) -> Array:
+    """`+=` changes the copy of an array, even of a 0-d one, and rebinds that of a number."""
     x = as_operand(leaf)
     if not is_inexact(x.dtype):
         raise TypeError(f"only floating-point and complex arguments have gradients, and one is of {x.dtype}")
-    return x
-
-
-def _gradient_of(cell: Cell) -> Array:
-    g = cell.take()
-    return zeros(cell.spec.shape, cell.spec.dtype) if g is None else g
+    return _copy(x) if x.shape or isinstance(leaf, NUMBERS) or is_scalar(x) else apply(FILL, (x,), x._spec)
 
 
 class _Gradient(Wrapper):
@@ -198,36 +201,33 @@ def vjp(fun: Callable[..., Any], *primals: Any, has_aux: bool = False) -> tuple[
 
     def forward(*given: Any) -> Any:
         passes.append(done := _Pass(fun, given, has_aux))
-        done.tape.copy_kept()  # as the caller may change any of its arrays before the backward pass
+        done.tape.copy_kept()  # the caller may change any array that it can reach before the backward pass
         returned, done.value, done.aux = (done.value, done.aux), None, None
         return _mapped(_copy, returned)
 
     def pull_back(cotangents: Any) -> tuple[Any, ...]:
-        pulled = _run_open(lambda given: _mapped(_copy, passes[0].pull_back(given, False)), cotangents)
-        return tuple(pulled)
+        with passes[0].device.activate():  # a cotangent may be a number, which names no GPU
+            return tuple(_run_open(lambda it: _mapped(_copy, passes[0].pull_back(it, False)), cotangents))
 
     value, aux = _run_open(forward, *primals)
     return (value, pull_back, aux) if has_aux else (value, pull_back)
 
 
-def _detached(tape: Tape, x: Array) -> Array:
-    """A copy that is a constant to one tape."""
-    copy = tape.aside(x.copy, "K")
+def _detached(tape: Tape, x: Array, copied: Callable[[Array], Array] = _copy) -> Array:
+    """A copy that is a constant to one tape, and that no checkpoint makes again."""
+    copy = tape.aside(copied, x)
     tape.new_cell(copy, False).region = None
     return copy
 
 
+def _stopped(x: Array) -> Array:
+    tape = active_tape()
+    return _detached(tape, x, _stopped) if tape else _copy(x)
+
+
 def stop_gradient(x: Any) -> Any:
     """Return a copy of the tree `x`, through which no gradient flows."""
-
-    def stopped(x: Array, tape: Tape | None) -> Array:
-        if tape is None:
-            return x.copy("K")
-        copy = tape.aside(stopped, x, tape.outer)
-        tape.new_cell(copy, False).region = None
-        return copy
-
-    return _mapped(lambda it: stopped(it, active_tape()), x)
+    return _mapped(_stopped, x)
 
 
 class custom_vjp:
@@ -281,10 +281,8 @@ class custom_vjp:
         (forward, backward), settings = self._passes, [args[at] for at in self._settings]
         tape.refuse("an argument in nondiff_argnums", settings)
         given = [_detached(tape, it) if tape.is_active(it) else it for it in leaves]
-        cells, rest = (
-            [tape.place_of(it).cell for it in given if isinstance(it, Array)],
-            iter(tree.unflatten(structure, iter(given))),
-        )
+        cells = [tape.place_of(it).cell for it in given if isinstance(it, Array)]
+        rest = iter(tree.unflatten(structure, iter(given)))
         stores = sum(it.stores for it in cells)
         value, residuals = forward(
             *(it if at in self._settings else next(rest) for at, it in enumerate(args))
@@ -298,25 +296,27 @@ class custom_vjp:
                 "a custom_vjp reads a differentiated array that is none of its arguments: pass it in"
             )
         results = tuple(_detached(tape, it) for it in outputs if isinstance(it, Array))
+        sizes = [getattr(it, "shape", None) for it in leaves]
+        are_arrays = [isinstance(it, Array) for it in outputs]
 
         def pull_back(step: Step, gs: tuple[Any, ...]) -> Sequence[Any]:
+            # The user's code gets arrays of its own, laid out like the results. A total may be broadcast or
+            # shared, and a kept value may be another rule's too.
             filled = (
-                zeros(it.shape, it.dtype) if g is None else g for g, it in zip(gs, step.result, strict=True)
+                apply(FILL, (0 if g is None else g,), it) for g, it in zip(gs, step.result, strict=True)
             )
             cotangent = tree.unflatten(returned, (next(filled) if it else None for it in are_arrays))
-            found = backward(*settings, tree.unflatten(held, iter(step.operands[len(sizes) :])), cotangent)
+            saved = _mapped(_copy, tree.unflatten(held, iter(step.operands[len(sizes) :])))
+            found = backward(*settings, saved, cotangent)
             gradients = list(tree.flatten_like(structure, found, "what bwd returns", spread_none=True))
             for g, size, is_wanted in zip(gradients, sizes, step.wanted, strict=False):
                 if is_wanted and g is not None and as_operand(g).shape != size:
                     raise ValueError(
                         f"bwd returns a gradient of shape {as_operand(g).shape} for an argument of {size}"
                     )
-            return [None if g is None else as_operand(g) for g in gradients]
+            # It may return a buffer that its next call fills again.
+            return [None if g is None else _copy(as_operand(g)) for g in gradients]
 
-        sizes, are_arrays = (
-            [getattr(it, "shape", None) for it in leaves],
-            [isinstance(it, Array) for it in outputs],
-        )
         own = Rule(pull_back, lambda wanted: range(len(sizes), len(wanted)))
         tape.record(None, own, leaves + kept, (), results, list(map(tape.place_of, results)))
         made = iter(results)
