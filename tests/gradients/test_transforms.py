@@ -164,6 +164,15 @@ def test_trees_aux_and_numbers():
     assert found["layers"][0].w.dtype == rk.float32
 
 
+@pytest.mark.parametrize("order", ["C", "F"])
+def test_a_gradient_has_its_arguments_memory_order(order):
+    x, w = rk.asarray(sample((5, 3), float)), rk.asarray(sample((2, 3), float).copy(order))
+    found, launched = kernels_run(rk.grad(lambda w: np.sin(x @ w.T).sum()), w)
+    assert found.strides == w.strides and launched[-1].startswith("gemm")
+    assert rk.grad(lambda w: (w.reshape(6) ** 2).sum())(w).strides == w.strides
+    assert_close(found, np.cos(rk.asnumpy(x @ w.T)).T @ rk.asnumpy(x), ulps=8, scale=1)
+
+
 def test_nested_gradients_keep_their_variables_apart():
     assert float(rk.grad(lambda x: x * rk.grad(lambda y: x + y)(1.0))(1.0)) == 1
     assert_close(rk.grad(rk.grad(rk.grad(rk.sin)))(0.5), -np.cos(0.5))

@@ -14,7 +14,7 @@ from rawkern._api.numpy.creation import arange, zeros, zeros_like
 from rawkern._api.numpy.indexing import add_at
 from rawkern._array import Array
 from rawkern._core.dtypes import DType, is_float, part_of
-from rawkern._core.spec import ArraySpec, as_axes
+from rawkern._core.spec import ArraySpec, as_axes, same_strides
 from rawkern._ops.elementwise import FILL
 from rawkern._ops.op import Op, Settings
 from rawkern._ops.views import BROADCAST, DIAGONAL, PART, REINTERPRET, RESHAPE, SLICE, TRANSPOSE, WINDOWS
@@ -135,6 +135,11 @@ def fitted(g: Any, spec: ArraySpec) -> Array:
         g = g.sum(axes, keepdims=True) if axes else g
         g = apply(BROADCAST, (g.reshape(g.shape[max(extra, 0) :]),), spec.shape)
     return g.astype(spec.dtype, copy=False)
+
+
+def laid_out(g: Array, spec: ArraySpec) -> Array:
+    """A gradient in its argument's memory order, in which an optimizer needs no copy of it."""
+    return g if same_strides(spec.shape, spec.strides, g._spec.strides) else apply(FILL, (g,), spec)
 
 
 def _has_inverse(step: ViewStep) -> bool:

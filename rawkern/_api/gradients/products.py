@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from rawkern._api.gradients.rules import RESULT, Step, apply, expansion, rule, the_other_factor
+from rawkern._api.gradients.rules import RESULT, Step, apply, conj, expansion, rule, the_other_factor
 from rawkern._api.nn.conv import conv2d
 from rawkern._api.nn.conv_transpose import conv_transpose2d
 from rawkern._api.numpy.convolution import correlate
@@ -55,7 +55,11 @@ def _matmul(step: Step, g: Any) -> list[Any]:
         rows = a[None] if is_row else a
         if b.ndim <= 2 < rows.ndim:  # one product sums over the batch too
             rows, g = (it.reshape(math.prod(it.shape[:-1]), it.shape[-1]) for it in (rows, g))
-        found[1] = (adjoint(rows) @ g)[(..., 0) if is_column else ...]
+        steps = getattr(b, "_spec", b).strides
+        is_transposed = not is_column and abs(steps[-2]) < abs(steps[-1])  # then so is its gradient
+        found[1] = ((g.mT @ conj(rows)).mT if is_transposed else adjoint(rows) @ g)[
+            (..., 0) if is_column else ...
+        ]
     return found
 
 

@@ -12,7 +12,7 @@ from typing import Any
 
 from rawkern._api import pickling
 from rawkern._api.gradients import arrays, elementwise, layers, linalg, products, reductions  # noqa: F401
-from rawkern._api.gradients.cells import is_inexact
+from rawkern._api.gradients.cells import is_inexact, laid_out
 from rawkern._api.gradients.regions import Region
 from rawkern._api.gradients.rules import Rule, Step, apply, or_zeros
 from rawkern._api.gradients.tape import Tape
@@ -108,7 +108,7 @@ class _Pass:
                     if place.cell.is_active:
                         place.add(g)
                 self.tape.run_backward(is_last=is_last)
-                found = (it and or_zeros(it.take(), it.spec) for it in self._cells)
+                found = (it and laid_out(or_zeros(it.take(), it.spec), it.spec) for it in self._cells)
                 return tree.unflatten(self._structure, found)
             finally:
                 self.tape.drop_gradients()
