@@ -20,7 +20,7 @@ VARIADIC = {"broadcast_arrays", "capture", "einsum", "map", "meshgrid", "reshape
 VARIADIC |= {"rand", "randn"}
 VARIADIC |= {"options", "set_options"}  # which take other names only to list the right ones
 VARIADIC |= {"apply_along_axis", "atleast_1d", "atleast_2d", "atleast_3d", "common_type", "fromfunction"}
-VARIADIC |= {"gradient", "ix_", "piecewise", "savez", "savez_compressed"}
+VARIADIC |= {"gradient", "ix_", "piecewise", "savez", "savez_compressed", "vjp"}
 # These pass their arguments on to NumPy's.
 VARIADIC |= {
     "array2string",

@@ -8,7 +8,7 @@ import inspect
 import itertools
 import operator
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 from rawkern._api import pickling
 from rawkern._api.gradients import arrays, elementwise, layers, linalg, products, reductions  # noqa: F401
@@ -29,6 +29,7 @@ from rawkern._python.guards import Wrapper
 from rawkern._runtime.devices import get_device
 from rawkern._scalar.trace import TraceError
 
+_Tree = TypeVar("_Tree")
 # `rk.grad(f)(x)` makes a new function on each call, and must not plan anew.
 _programs = Programs()
 
@@ -191,7 +192,7 @@ def value_and_grad(
     return _fused(_Gradient(fn, argnums, has_aux, True))
 
 
-def vjp(fun: Callable[..., Any], *primals: Any, has_aux: bool = False) -> tuple[Any, ...]:
+def vjp(fun: Callable[..., Any], *primals: object, has_aux: bool = False) -> tuple[Any, ...]:
     """Call `fun(*primals)`, and return its result and the function that pulls a cotangent back through it.
 
     That function takes a tree like the result, and returns a tuple with a gradient for each of `primals`.
@@ -225,7 +226,7 @@ def _stopped(x: Array) -> Array:
     return _detached(tape, x, _stopped) if tape else _copy(x)
 
 
-def stop_gradient(x: Any) -> Any:
+def stop_gradient(x: _Tree) -> _Tree:
     """Return a copy of the tree `x`, through which no gradient flows."""
     return _mapped(_stopped, x)
 
