@@ -173,6 +173,14 @@ def test_jacobi_converges_on_rows_of_very_different_sizes(backend):
     assert_small((wide(rk.linalg.svdvals(rk.asarray(a))) - np.linalg.svdvals(a))[None], size(a), a, "svdvals")
 
 
+def test_a_large_svd_has_orthonormal_vectors_for_its_zeros():
+    ((name, a),) = batches(general(65, 65, "float32"), "float32", ("deficient",))
+    u, s, vh = map(wide, rk.linalg.svd(rk.asarray(a)))
+    assert_orthonormal(u, a, name)
+    assert_orthonormal(vh, a, name)
+    assert_small(u * s[:, None] @ vh - a, size(wide(a)), a, name)
+
+
 @pytest.mark.parametrize("trans", ["N", "T", "C"])
 @cases([((9, 3), "complex64"), ((70, 35), "float64")], [(1, 1), (64, 32), (200, 1)])
 def test_solves_with_factors(shape, dtype, trans, backend):
