@@ -18,6 +18,8 @@ from collections.abc import Iterator
 from types import CodeType
 from typing import Any
 
+from rawkern._python.source import parse
+
 LOOP = "_rawkern_loop"  # the caller puts it among the function's builtins
 _BODY, _ITEM = "_rawkern_body", "_rawkern_item"
 _SCOPES = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef, ast.Lambda)
@@ -29,7 +31,7 @@ def with_loops_as_calls(code: CodeType, filename: str) -> CodeType:
     linecache.checkcache(filename)
     try:
         with warnings.catch_warnings(action="ignore"):  # the import has shown them
-            module = ast.parse("".join(linecache.getlines(filename)))
+            module = parse("".join(linecache.getlines(filename)))
             if _compiled_like(code, module) != code:
                 return code
             for node in ast.walk(module):
@@ -71,7 +73,7 @@ def _transform(function: ast.FunctionDef) -> None:
         names = _bound_in(function.body)
         _Loops().generic_visit(function)
         # This keeps the names local to the function, where only a loop's body now sets them.
-        function.body.append(ast.parse(f"if False: {' = '.join(names or ['_'])} = None").body[0])
+        function.body.append(parse(f"if False: {' = '.join(names or ['_'])} = None").body[0])
 
 
 def _bound_in(statements: list[Any]) -> list[str]:
@@ -125,7 +127,7 @@ class _Loops(ast.NodeTransformer):
         self.generic_visit(node)
         declaration = f"nonlocal {names}" if names else "pass"
         template = f"def {_BODY}({_ITEM}):\n {declaration}\n _ = {_ITEM}\n{LOOP}(_, {_BODY})"
-        statements: Any = ast.parse(template).body
+        statements: Any = parse(template).body
         for made in (it for statement in statements for it in ast.walk(statement)):
             ast.copy_location(made, node.iter)
         statements[0].body[1].targets = [node.target]

@@ -6,7 +6,7 @@ from types import CodeType
 from typing import Any, NamedTuple
 
 from rawkern._python.liveness import Liveness, Names, assigned
-from rawkern._python.source import SCOPES, Definition, parsed_at, within
+from rawkern._python.source import SCOPES, Definition, parse, parsed_at, within
 
 _NOT_OUTLINED = (
     *SCOPES,
@@ -50,7 +50,7 @@ def outlined(owner: Definition, loop: ast.For | ast.While, liveness: Liveness) -
     own = {*code.co_varnames, *code.co_cellvars, *code.co_freevars}
     parameters = tuple(sorted(Liveness(body).at_start & own))
     function: Any = ast.copy_location(
-        ast.parse(f"def _rawkern_turn({', '.join(parameters)}): pass").body[0], loop
+        parse(f"def _rawkern_turn({', '.join(parameters)}): pass").body[0], loop
     )
     function.body = body
     definition = Definition(owner.compiled(function), function, owner.imports)

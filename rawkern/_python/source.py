@@ -6,6 +6,8 @@ import ast
 import copy
 import functools
 import linecache
+import os
+import threading
 import warnings
 from collections.abc import Hashable, Iterator
 from types import CodeType
@@ -13,6 +15,17 @@ from typing import Any, NamedTuple
 
 SCOPES = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef, ast.Lambda)
 COMPREHENSIONS = (ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
+
+_parsing = threading.RLock()
+os.register_at_fork(
+    before=_parsing.acquire, after_in_parent=_parsing.release, after_in_child=_parsing.release
+)
+
+
+def parse(text: str) -> ast.Module:
+    """`ast.parse`, in one thread at a time. Python 3.11 raises SystemError if two overlap."""
+    with _parsing:
+        return ast.parse(text)
 
 
 class Definition(NamedTuple):
@@ -25,7 +38,7 @@ class Definition(NamedTuple):
     def compiled(self, node: ast.FunctionDef) -> CodeType:
         """The code of a function that has the same closure."""
         code = self.code
-        outer: Any = ast.parse(f"def outer({', '.join(code.co_freevars)}): pass").body[0]
+        outer: Any = parse(f"def outer({', '.join(code.co_freevars)}): pass").body[0]
         outer.body = [node]
         module = ast.fix_missing_locations(ast.Module([*self.imports, outer], []))
         with warnings.catch_warnings(action="ignore"):  # the import has shown them
@@ -45,7 +58,7 @@ def within(nodes: list[Any], skipped: tuple[type, ...] = SCOPES) -> Iterator[ast
 
 def parsed_at(text: str, place: ast.AST) -> list[Any]:
     """New statements, which a traceback shows at the line of another node."""
-    statements = ast.parse(text).body
+    statements = parse(text).body
     for made in (it for statement in statements for it in ast.walk(statement)):
         ast.copy_location(made, place)
     return statements
@@ -59,7 +72,7 @@ def _inner(code: CodeType) -> CodeType:
 def _parsed(text: str) -> tuple[dict[int, list[Any]], list[ast.stmt]]:
     """A file's functions by their first lines, and its imports."""
     with warnings.catch_warnings(action="ignore"):
-        module = ast.parse(text)
+        module = parse(text)
     functions: dict[int, list[Any]] = {}
     for node in ast.walk(module):
         if isinstance(node, ast.FunctionDef | ast.Lambda):
@@ -92,7 +105,7 @@ def definition_of(code: CodeType) -> Definition | None:
 
 def _as_definition(written: ast.FunctionDef | ast.Lambda) -> ast.FunctionDef:
     """Under a name that its body does not use, and without what is worked out when it is defined."""
-    node: Any = ast.copy_location(ast.parse("def _rawkern_function(): pass").body[0], written)
+    node: Any = ast.copy_location(parse("def _rawkern_function(): pass").body[0], written)
     node.args = copy.deepcopy(written.args)
     node.args.defaults, node.args.kw_defaults = [], [None] * len(written.args.kwonlyargs)
     for argument in (it for it in ast.walk(node.args) if isinstance(it, ast.arg)):

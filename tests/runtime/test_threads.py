@@ -1,7 +1,9 @@
 """Threads and forks: none waits for another without need, and none spoils another's capture."""
 
+import gc
 import subprocess
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -9,6 +11,7 @@ import pytest
 from support import busy, on_the_simulator, python_command
 
 import rawkern as rk
+from rawkern._python import source
 from rawkern._runtime import ordering
 from rawkern._runtime.devices import get_device
 from rawkern._runtime.shared import shared_by
@@ -142,3 +145,20 @@ def test_a_forked_child_works_on_the_simulator_and_raises_on_a_gpu():
     ran = subprocess.run(**python_command(FORKS), timeout=5 * PATIENCE)
     expected = "2.0" if get_device().simulated else "CUDA cannot be used in a process that was forked"
     assert ran.stdout.count(expected) == 30 and not ran.returncode, ran.stdout + ran.stderr
+
+
+def test_two_threads_read_source_at_once():
+    """The collector's callback hands over to the other thread in the middle of each parse."""
+    text, thresholds = "x = [[1, 2], [3, 4]]\n" * 300, gc.get_threshold()
+
+    def read(depth):
+        return read(depth - 1) if depth else len(source._parsed.__wrapped__(text)[1])
+
+    gc.callbacks.append(lambda phase, info: time.sleep(1e-4))
+    gc.set_threshold(500)
+    try:
+        with ThreadPoolExecutor(2) as pool:
+            assert list(pool.map(read, range(8))) == [0] * 8
+    finally:
+        gc.callbacks.pop()
+        gc.set_threshold(*thresholds)
