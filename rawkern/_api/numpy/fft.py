@@ -21,7 +21,7 @@ from rawkern._core.dtypes import FLOAT64, DType
 from rawkern._core.memo import Memo
 from rawkern._core.spec import ArraySpec, Shape, as_axis, as_integers, check_out_shape
 from rawkern._dispatch import call
-from rawkern._graph.trace import active_tape, tracing
+from rawkern._graph.trace import tracing
 from rawkern._ops.fft import FFT, HARTLEY, UNFOLD
 from rawkern._plan.fft.plan import Kind, Transform, complex_dtype
 from rawkern._plan.fft.tiling import is_smooth
@@ -95,7 +95,7 @@ def _transform(
         if later.taken < x.shape[later.axis] and _are_distinct(transforms):
             x = part_along(x, later.axis, slice(later.taken))
     for it in transforms:
-        if it.kind == "c2r" and transforms[1:] and _is_unfolded(x._spec, it) and not active_tape():
+        if it.kind == "c2r" and transforms[1:] and _is_unfolded(x._spec, it):
             # The rebinding frees the half spectrum, before the second call takes its scratch.
             x = call(UNFOLD, (x,), it, out=target if target is not None and target.dtype == dtype else None)
             call(HARTLEY, (x,), it)
