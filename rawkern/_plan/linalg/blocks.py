@@ -15,7 +15,7 @@ from rawkern._plan.elementwise.maps import Positions, plan_converted, plan_copy,
 from rawkern._plan.epilogue import Epilogue
 from rawkern._plan.matmul.operands import allocate_rows, fastest_last
 from rawkern._plan.matmul.plan import launch_product
-from rawkern._plan.matmul.product import Product, as_reals, reads_parts, runs_along_k, transposed
+from rawkern._plan.matmul.product import Product, as_real_rows, reads_parts, runs_along_k, transposed
 from rawkern._scalar.term import Term, scalar_graph
 
 ALL = slice(None)
@@ -26,11 +26,7 @@ def number_constants(dtype: DType) -> dict[str, Hashable]:
     return {"Real": part_of(dtype), "COMPLEX": dtype.kind == "c"}
 
 
-def reads_numbers(view: View) -> Access:
-    return reads_parts(view)
-
-
-def writes_numbers(view: View) -> Access:
+def writes_parts(view: View) -> Access:
     return Access(reads_parts(view).view, True)
 
 
@@ -130,7 +126,7 @@ def adjoint(plan: PlanBuilder, view: View) -> View:
 def _multiply(
     plan: PlanBuilder, c: View, a: View, b: View, formula: Callable[..., Sequence[Term]], in_place: bool
 ) -> None:
-    real, extras = part_of(c.dtype), (as_reals(c),) if in_place else ()
+    real, extras = part_of(c.dtype), (as_real_rows(c),) if in_place else ()
     epilogue = Epilogue(scalar_graph(formula, [real] * (1 + in_place)), real, extras, in_place=in_place)
     a, b = (it if it.spec.align >= it.dtype.itemsize else plan_converted(plan, it, it.dtype) for it in (a, b))
     plan.shares_scratch = True

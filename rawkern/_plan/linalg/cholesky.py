@@ -11,14 +11,13 @@ from rawkern._plan.linalg.blocks import (
     copy_unless_failed,
     first_part,
     fixed,
-    reads_numbers,
     subtract_product,
     working_copy,
-    writes_numbers,
+    writes_parts,
 )
 from rawkern._plan.linalg.teams import MAX_TEAM_EXTENT, choose_lanes, fits_a_tile, launch_teams
 from rawkern._plan.linalg.triangular import solve_in_place
-from rawkern._plan.matmul.product import transposed
+from rawkern._plan.matmul.product import reads_parts, transposed
 
 LEAF = 64
 LARGEST_PART = 512  # the depth of the products that update the rest of the matrix
@@ -59,7 +58,7 @@ def _launch_teams(plan: PlanBuilder, a: View, factor: View, info: View, first: i
     launch_teams(
         plan,
         "cholesky_team",
-        {"a": reads_numbers(a), "l": writes_numbers(factor), "info": writes(info)},
+        {"a": reads_parts(a), "l": writes_parts(factor), "info": writes(info)},
         {"a": (a, pitch, 1), "l": (factor, pitch, 1)},
         {"rows": n, "pitch": pitch, "first": first},
         numbers=n * pitch,

@@ -24,7 +24,7 @@ from rawkern._plan.linalg.blocks import (
     set_identity,
     subtract_product,
     workspace,
-    writes_numbers,
+    writes_parts,
 )
 from rawkern._plan.linalg.slabs import Slabs
 from rawkern._plan.linalg.triangular import solve_in_place
@@ -70,7 +70,7 @@ def plan_householder(plan: PlanBuilder, a: View, scales: View) -> tuple[View, Vi
             reflectors = block(y, rows, done)
             if is_leaf:
                 strides = struct(INT64, matrix=y.strides[0], row=y.strides[1])
-                own = {"y": writes_numbers(reflectors), "tau": writes_numbers(tau), "strides_y": strides}
+                own = {"y": writes_parts(reflectors), "tau": writes_parts(tau), "strides_y": strides}
                 slabs.launch("qr_panel", block(work, rows, done), first, steps, own)  # type: ignore[arg-type]
             else:
                 factor(first, cut, cut)

@@ -5,8 +5,9 @@ from rawkern._core.dtypes import DType, part_of
 from rawkern._core.plan import View
 from rawkern._core.sizes import pinned
 from rawkern._plan.builder import PlanBuilder, cdiv, next_power_of_two, writes
-from rawkern._plan.linalg.blocks import reads_numbers, writes_numbers
+from rawkern._plan.linalg.blocks import writes_parts
 from rawkern._plan.linalg.teams import WARP, bits_of, choose_lanes, fits_a_tile, launch_teams
+from rawkern._plan.matmul.product import reads_parts
 
 MAX_COLUMNS = 64
 
@@ -29,7 +30,7 @@ def plan_jacobi(plan: PlanBuilder, a: View, hermitian: bool, vectors: bool) -> t
     launch_teams(
         plan,
         "jacobi_team",
-        {"a": reads_numbers(a), "values": writes(values), "w": writes_numbers(w), "v": writes_numbers(v)},
+        {"a": reads_parts(a), "values": writes(values), "w": writes_parts(w), "v": writes_parts(v)},
         {"a": (a, 1, pitch)},
         {**rows, "columns": n, "pitch": pitch, "group_bits": bits_of(min(lanes // pairs, WARP))},
         numbers=n * pitch,

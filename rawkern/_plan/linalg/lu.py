@@ -12,11 +12,10 @@ from rawkern._plan.linalg.blocks import (
     first_part,
     fixed,
     number_constants,
-    reads_numbers,
     set_identity,
     subtract_product,
     workspace,
-    writes_numbers,
+    writes_parts,
 )
 from rawkern._plan.linalg.slabs import THREADS, Slabs, batch_grid
 from rawkern._plan.linalg.teams import (
@@ -28,6 +27,7 @@ from rawkern._plan.linalg.teams import (
     launch_teams,
 )
 from rawkern._plan.linalg.triangular import solve_in_place
+from rawkern._plan.matmul.product import reads_parts
 
 LARGEST_PART = 512  # the depth of the products that update the rest of the matrix
 
@@ -91,9 +91,9 @@ def _launch_teams(plan: PlanBuilder, a: View, b: View | None, result: View, pivo
         plan,
         "lu_team",
         {
-            "a": reads_numbers(a),
-            "b": reads_numbers(b or a),
-            "result": writes_numbers(result),
+            "a": reads_parts(a),
+            "b": reads_parts(b or a),
+            "result": writes_parts(result),
             "pivots": writes(pivots),
             "info": writes(info),
         },
@@ -145,7 +145,7 @@ def _swap_rows(
     plan.launch(
         "swap_rows",
         {**number_constants(a.dtype), "THREADS": THREADS},
-        {"a": writes_numbers(a), "pivots": reads(pivots), "extents": struct(INT64, **layout, **swaps)},
+        {"a": writes_parts(a), "pivots": reads(pivots), "extents": struct(INT64, **layout, **swaps)},
         grid=batch_grid(cdiv(columns - skipped, WARP), batch),
         threads=THREADS,
         work=batch * (stop - first) * columns,

@@ -6,7 +6,7 @@ from rawkern._core.dtypes import INT32, INT64
 from rawkern._core.plan import View
 from rawkern._plan.builder import MAX_GRID, Parameter, PlanBuilder, cdiv, struct, writes
 from rawkern._plan.elementwise.maps import plan_fill
-from rawkern._plan.linalg.blocks import number_constants, writes_numbers
+from rawkern._plan.linalg.blocks import number_constants, writes_parts
 from rawkern._plan.linalg.teams import WARP, bits_of
 
 THREADS = 256
@@ -51,8 +51,8 @@ class Slabs:
             name,
             {**number_constants(panel.dtype), "ON_CHIP": on_chip, "THREADS": threads},
             {
-                "a": writes_numbers(panel),
-                "exchange": writes_numbers(self._exchange),
+                "a": writes_parts(panel),
+                "exchange": writes_parts(self._exchange),
                 "counters": writes(self._counters),
                 "panel": struct(
                     INT64, batch=batch, stride=stride, pitch=pitch, first=first, steps=steps, **sizes

@@ -5,8 +5,9 @@ from rawkern._core.dtypes import DType
 from rawkern._core.plan import View
 from rawkern._core.sizes import pinned
 from rawkern._plan.builder import PlanBuilder
-from rawkern._plan.linalg.blocks import reads_numbers, writes_numbers
+from rawkern._plan.linalg.blocks import writes_parts
 from rawkern._plan.linalg.teams import MAX_TEAM_EXTENT, choose_lanes, fits_a_tile, launch_teams
+from rawkern._plan.matmul.product import reads_parts
 
 
 def suits_small_qr(device: DeviceInfo, m: int, n: int, columns: int, dtype: DType) -> bool:
@@ -21,7 +22,7 @@ def plan_small_qr(plan: PlanBuilder, a: View, columns: int, rows: int, positive:
     launch_teams(
         plan,
         "qr_team",
-        {"a": reads_numbers(a), "q": writes_numbers(q), "r": writes_numbers(r)},
+        {"a": reads_parts(a), "q": writes_parts(q), "r": writes_parts(r)},
         {"a": (a, pitch, 1), "q": (q, pitch, 1), "r": (r, pitch, 1)},
         {
             "rows": m,

@@ -9,11 +9,11 @@ from rawkern._plan.linalg.blocks import (
     block,
     first_part,
     fixed,
-    reads_numbers,
     subtract_product,
-    writes_numbers,
+    writes_parts,
 )
 from rawkern._plan.linalg.teams import across_bits, choose_lanes, fits_a_tile, launch_teams
+from rawkern._plan.matmul.product import reads_parts
 
 LEAF, CHUNK = 64, 32  # the most rows, and columns of b, that a team takes
 LARGEST_PART = 1024
@@ -70,9 +70,9 @@ def _launch_leaf(plan: PlanBuilder, t: View, b: View, diagonal: Diagonal) -> Non
             plan,
             "triangular_team",
             {
-                "t": reads_numbers(triangle),
-                "reciprocals": reads_numbers(reciprocals),
-                "b": writes_numbers(columns),
+                "t": reads_parts(triangle),
+                "reciprocals": reads_parts(reciprocals),
+                "b": writes_parts(columns),
             },
             {"t": (triangle, pitch, 1), "reciprocals": (reciprocals, pitch + 1, 0), "b": (columns, pitch, 1)},
             {

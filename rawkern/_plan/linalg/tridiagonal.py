@@ -11,7 +11,7 @@ from rawkern._plan.linalg.blocks import (
     subtract_product,
     working_copy,
     workspace,
-    writes_numbers,
+    writes_parts,
 )
 
 PANEL = 32  # a column for each lane of a warp
@@ -56,7 +56,7 @@ def tridiagonalise(plan: PlanBuilder, source: View, counter: View) -> Tridiagona
             "tridiagonal_panel",
             number_constants(dtype) | constants,
             {
-                "arrays": {name: writes_numbers(view) for name, view in arrays.items()},
+                "arrays": {name: writes_parts(view) for name, view in arrays.items()},
                 "counter": writes(counter),
                 "panel": struct(INT32, n=n, pitch=a.strides[1], first=first, width=width, members=members),
             },

@@ -34,7 +34,7 @@ def transposed(view: View) -> View:
     return view.restride(shape, strides)
 
 
-def as_reals(matrices: View) -> View:
+def as_real_rows(matrices: View) -> View:
     """Complex matrices with dense rows as real ones, with twice as many numbers to a row."""
     if matrices.dtype.kind != "c":
         return matrices
@@ -110,7 +110,7 @@ class Product:
         """With a complex c as real numbers, twice as many to a row."""
         if self.dtype.kind != "c":
             return self
-        return replace(self, c=as_reals(self.c))
+        return replace(self, c=as_real_rows(self.c))
 
     def steps(self, operand: View, index: DType) -> Parameter:
         """An operand's strides in real numbers: to the next row that a kernel sees, and along k."""
