@@ -327,6 +327,7 @@ CASES = {
     ),
     "small solve": factorisation("lu_team", lambda a: np.linalg.solve(a, a[..., :2] ** 2), (40, 5, 5)),
     "small cholesky": factorisation("cholesky_team", np.linalg.cholesky, (9, 12, 12)),
+    "cholesky panel": factorisation("cholesky_panel", np.linalg.cholesky, (130, 130)),
     "small qr": factorisation("qr_team", lambda a: np.linalg.qr(a).Q, (9, 12, 7)),
     "jacobi": factorisation("jacobi_team", np.linalg.svdvals, (9, 12, 7)),
     "lu panel": factorisation("lu_panel", solved, (70, 70)),

@@ -10,3 +10,12 @@ DEVICE int32 count_earlier(uint32 lanes) { return __popc(lanes & ~(~0u << thread
 
 // The word that another lane holds.
 DEVICE int32 from_lane(int32 word, int lane) { return __shfl_sync(0xFFFFFFFF, word, lane); }
+
+// The largest of the lanes' words: one instruction from sm_80 on.
+DEVICE uint32 largest_in_warp(uint32 word) {
+#if __CUDA_ARCH__ >= 800
+    return __reduce_max_sync(0xFFFFFFFF, word);
+#else
+    return butterfly([](uint32 a, uint32 b) { return max(a, b); }, word, 1, WARP);
+#endif
+}

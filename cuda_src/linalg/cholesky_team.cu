@@ -2,10 +2,9 @@
 //
 // Algorithm: the left-looking Cholesky factorisation.
 //
-// A team (see team.cuh) owns a matrix, and its lanes share the rows. a is read once and l written once, and they may be
-// the same memory. Only the lower triangle of a counts, and l gets zeros above it. If a leading minor is not positive
-// definite, l is NaN and `info` gets its order. For a block that starts at row `first` of a larger matrix, that is added,
-// and an earlier failure is kept.
+// A team (see team.cuh) owns a matrix, and its lanes share the rows. a is read once and l written once. Only the
+// lower triangle of a counts, and l gets zeros above it. If a leading minor is not positive definite, l is NaN and `info`
+// gets its order, or else 0.
 //
 // Constants: those of team.cuh.
 #include "linalg/team.cuh"
@@ -31,7 +30,7 @@ cholesky_team(const Real* a, Real* l, int32* info, CalcA calc_a, CalcL calc_l, T
 
         // Divide it by the pivot's root. The pivot stays as it is until all have read it.
         const Real pivot = real_part(tile[k * pitch + k]), factor = 1 / sqrt(pivot);
-        if (!(pivot > 0) && !failed) failed = extents.first + k + 1;
+        if (!(pivot > 0) && !failed) failed = k + 1;
         for (int32 row = k + 1 + team.lane; row < n; row += team.lanes)
             tile[row * pitch + k] = scaled(tile[row * pitch + k], factor), tile[k * pitch + row] = 0;
         sync_team(team);
@@ -41,6 +40,6 @@ cholesky_team(const Real* a, Real* l, int32* info, CalcA calc_a, CalcL calc_l, T
     // Store.
     sync_team(team);
     if (failed) fill_with_nan(team, tile, pitch, n, n);
-    if (team.is_live && team.lane == 0 && (extents.first == 0 || info[team.matrix] == 0)) info[team.matrix] = failed;
+    if (team.is_live && team.lane == 0) info[team.matrix] = failed;
     copy_out(team, 0, l, calc_l);
 }

@@ -9,8 +9,14 @@
 // each row was swapped with.
 //
 // Constants: those of team.cuh.
-#include "linalg/pivots.cuh"
 #include "linalg/team.cuh"
+
+using Candidate = Tuple<Real, int32>;  // for the pivot: a magnitude, and where it is
+
+// The larger, and of equal ones the first. NaN is never chosen over a number.
+constexpr auto better = [](Candidate a, Candidate b) {
+    return b.head > a.head || (b.head == a.head && b.tail.head < a.tail.head) ? b : a;
+};
 
 DEVICE Number dot(const Number* row, const Number* column, int32 pitch, int32 count) {
     Number sum = 0;

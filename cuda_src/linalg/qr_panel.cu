@@ -5,7 +5,7 @@
 // products with the later columns.
 //
 // A block owns a slab (see slab.cuh), and a thread owns one column in some of its rows. The panel is read once. r goes to
-// its top triangle, and y, with its ones and zeros, to an array of its own. The panel starts at row `first` of a matrix
+// its top triangle, and y, with its ones and zeros, to `spill`. The panel starts at row `first` of a matrix
 // with `steps` values of tau. Assumes that each column of that matrix began with a largest entry near 1, so that no
 // square overflows.
 //
@@ -14,33 +14,36 @@
 #include "linalg/slab.cuh"
 
 extern "C" __global__ void __launch_bounds__(THREADS, 2)
-qr_panel(Real* a, Real* exchange, int64* counters, Panel panel, Real* y, Real* tau, StridesY strides_y) {
+qr_panel(Real* a, Real* spill, int64* posts, Panel panel, Real* tau) {
     extern __shared__ __align__(16) uint8 memory[];
-    __shared__ Number slots[THREADS];
+    __shared__ Number slots[THREADS], shares[2 * WARP];
     const int32 width = panel.width, blocks = gridDim.x, across = 1 << panel.across_bits;
     const int32 column = threadIdx.x & (across - 1), below = threadIdx.x >> panel.across_bits, down = THREADS >> panel.across_bits;
-    const Slab slab = take_slab(memory, a, panel, width);
+    Number* const gathered = carve<Number>(memory, 0);  // row k, and then each block's sums
+    const Slab slab = take_slab(gathered + (blocks + 1) * width, a, spill, panel, width);
+    await_earlier_kernels();
     if (slab.matrix >= panel.batch) return;
-    copy_slab<false>(slab, panel);
+    load_slab(slab, panel);
 
     Number own_scale = 0;  // which turns what is left of this thread's column into y
     for (int32 k = 0; k < width; k++) {
         // Multiply column k by each later one, below row k.
         const bool takes_part = column >= k && column < width, has_top = takes_part && blockIdx.x == 0;
         const int32 start = (blockIdx.x == 0 ? k + 1 : 0) + below, stop = takes_part ? slab.height : 0;
-        Number sum = 0, top = has_top ? entry(slab, k, column) : Number(0);
-        for (int32 row = start; row < stop; row += down) sum += conj(entry(slab, row, k)) * entry(slab, row, column);
+        Number sum = 0, top = has_top ? row_of(slab, k)[column] : Number(0);
+        for (int32 row = start; row < stop; row += down) sum += conj(row_of(slab, row)[k]) * row_of(slab, row)[column];
         sum = combine_column<THREADS>(add, sum, slots, across);
 
         // Add up the blocks.
         if (blocks > 1) {
-            Number* const posts = numbers(exchange) + first_post(slab, k) * width;
-            if (takes_part && below == 0) posts[blockIdx.x * width + column] = sum;
-            if (has_top && below == 0) posts[blocks * width + column] = top;
-            sync_blocks(counters + slab.matrix, blocks);
+            if (column < width && below == 0) shares[column] = top, shares[width + column] = sum;
+            __syncthreads();
+            const int32 words = width * sizeof(Number) / 4, skipped = blockIdx.x > 0;
+            all_gather(slab, posts, panel.first + k + 1, shares + skipped * width, (blockIdx.x + skipped) * words,
+                       (2 - skipped) * words, gathered, (blocks + 1) * words);
             sum = 0;
-            if (takes_part) top = posts[blocks * width + column];
-            for (int32 other = below; other < blocks && takes_part; other += down) sum += posts[other * width + column];
+            if (takes_part) top = gathered[column];
+            for (int32 other = below; other < blocks && takes_part; other += down) sum += gathered[(other + 1) * width + column];
             sum = combine_column<THREADS>(add, sum, slots, across);
         }
 
@@ -50,21 +53,20 @@ qr_panel(Real* a, Real* exchange, int64* counters, Panel panel, Real* y, Real* t
 
         // Apply it to the later columns.
         const Number change = conj(h.tau) * (top + conj(h.scale) * sum), factor = h.scale * change;
-        if (has_top && below == 0) entry(slab, k, column) = column == k ? h.beta : top - change;
+        if (has_top && below == 0) row_of(slab, k)[column] = column == k ? h.beta : top - change;
         if (column == k) {
             own_scale = h.scale;
             if (has_top && below == 0) numbers(tau)[slab.matrix * panel.steps + panel.first + k] = h.tau;
         }
-        else for (int32 row = start; row < stop; row += down) entry(slab, row, column) -= entry(slab, row, k) * factor;
+        else for (int32 row = start; row < stop; row += down) row_of(slab, row)[column] -= row_of(slab, row)[k] * factor;
         __syncthreads();
     }
 
     // Store.
-    Number* const reflectors = numbers(y) + slab.matrix * strides_y.matrix + slab.top * strides_y.row;
     for (int32 row = below; row < slab.height && column < width; row += down) {
-        const Number value = entry(slab, row, column);
+        const Number value = row_of(slab, row)[column];
         const bool is_above = blockIdx.x == 0 && row <= column;
         if (is_above) slab.home[row * panel.pitch + column] = value;
-        reflectors[row * strides_y.row + column] = is_above ? Number(Real(row == column)) : value * own_scale;
+        slab.spill[row * panel.spill_pitch + column] = is_above ? Number(Real(row == column)) : value * own_scale;
     }
 }

@@ -7,9 +7,8 @@ above. A run of them multiplies to `1 - y @ inverse(s) @ adjoint(y)`. There `s` 
 
 import operator
 
-from rawkern._core.dtypes import INT64
 from rawkern._core.plan import View
-from rawkern._plan.builder import PlanBuilder, struct
+from rawkern._plan.builder import PlanBuilder
 from rawkern._plan.elementwise.maps import plan_converted, plan_fill
 from rawkern._plan.linalg import blocks
 from rawkern._plan.linalg.blocks import (
@@ -69,9 +68,9 @@ def plan_householder(plan: PlanBuilder, a: View, scales: View) -> tuple[View, Vi
             rows, done = slice(first, None), slice(first, cut)
             reflectors = block(y, rows, done)
             if is_leaf:
-                strides = struct(INT64, matrix=y.strides[0], row=y.strides[1])
-                own = {"y": writes_parts(reflectors), "tau": writes_parts(tau), "strides_y": strides}
-                slabs.launch("qr_panel", block(work, rows, done), first, steps, own)  # type: ignore[arg-type]
+                slabs.launch(
+                    "qr_panel", block(work, rows, done), reflectors, first, steps, {"tau": writes_parts(tau)}
+                )
             else:
                 factor(first, cut, cut)
             later = block(work, rows, slice(cut, reach))

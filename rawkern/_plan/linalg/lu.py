@@ -30,6 +30,7 @@ from rawkern._plan.linalg.triangular import solve_in_place
 from rawkern._plan.matmul.product import reads_parts
 
 LARGEST_PART = 512  # the depth of the products that update the rest of the matrix
+CACHED_BYTES = 24 * 2**20  # so much stays in L2, and so may be updated after every panel
 
 
 def plan_lu(plan: PlanBuilder, a: View) -> tuple[View, View, View]:
@@ -74,7 +75,7 @@ def plan_swapped(plan: PlanBuilder, b: View, pivots: View, backwards: bool) -> V
     """`b` with its rows swapped as int32 `pivots` say or, `backwards`, with that undone."""
     x = plan_converted(plan, fixed(b), b.dtype)
     dense = pivots if pivots.spec.contiguous else plan_converted(plan, pivots, INT32)
-    _swap_rows(plan, x, dense, 0, pivots.shape[-1], 0, backwards)
+    _swap_rows(plan, x, dense, 0, pivots.shape[-1], backwards=backwards)
     return x
 
 
@@ -109,21 +110,25 @@ def _factor(plan: PlanBuilder, a: View, pivots: View, info: View) -> None:
     """Factor in place, by halving the columns. A panel's swaps reach all other columns at once."""
     if a.shape[1] >= 2**31:
         raise ValueError(f"too many rows for int32 pivots: the shape is {a.shape[1:]}")
-    slabs, steps = Slabs(plan, a), min(a.shape[1:])
+    (batch, rows, _), steps = a.shape, min(a.shape[1:])
+    slabs = Slabs(plan, a, in_registers=True)
+    # A slab has one more column, for the places of its rows.
+    spill = a if slabs.on_chip else plan.allocate((batch, rows, min(slabs.width, steps) + 1), a.dtype)
+    own = {"pivots": writes(pivots), "info": writes(info)}
 
     def factor(first: int, stop: int, reach: int) -> None:
         """Factor the columns from `first` to `stop`, and bring those up to `reach` up to date."""
         while first < stop:
-            is_leaf = stop - first <= slabs.width
-            cut = stop if is_leaf else first + first_part(stop - first, slabs.width, LARGEST_PART)
+            is_cached = batch * (rows - first) * (reach - first) * a.dtype.itemsize <= CACHED_BYTES
+            size = slabs.width if is_cached else first_part(stop - first, slabs.width, LARGEST_PART)
+            cut = min(first + size, stop)
             done, below, later = slice(first, cut), slice(cut, None), slice(cut, reach)
-            if is_leaf:
-                own = {"pivots": writes(pivots), "info": writes(info), "posted": slabs.posted}
-                slabs.launch("lu_panel", block(a, slice(first, None), done), first, steps, own)
-                _swap_rows(plan, a, pivots, first, cut, cut - first)
+            if size == slabs.width:
+                slabs.launch("lu_panel", block(a, slice(first, None), done), spill, first, steps, own)
+                _swap_rows(plan, a, pivots, first, cut, reach)
             else:
                 factor(first, cut, cut)
-            solve_in_place(plan, block(a, done, done), block(a, done, later), True, "ones")
+                solve_in_place(plan, block(a, done, done), block(a, done, later), True, "ones")
             subtract_product(plan, block(a, below, later), block(a, below, done), block(a, done, later))
             first = cut
 
@@ -131,8 +136,10 @@ def _factor(plan: PlanBuilder, a: View, pivots: View, info: View) -> None:
 
 
 def _swap_rows(
-    plan: PlanBuilder, a: View, pivots: View, first: int, stop: int, skipped: int, backwards: bool = False
+    plan: PlanBuilder, a: View, pivots: View, first: int, stop: int, reach: int = 0, backwards: bool = False
 ) -> None:
+    """With a `reach`, the swaps are those of a panel, and the columns up to it get their rows of u."""
+    skipped = stop - first if reach else 0
     (batch, rows, columns), (stride, pitch, _) = a.shape, a.strides
     layout = {"batch": batch, "rows": rows, "columns": columns, "stride": stride, "pitch": pitch}
     swaps = {
@@ -140,6 +147,7 @@ def _swap_rows(
         "first": first,
         "stop": stop,
         "skipped": skipped,
+        "reach": reach,
         "backwards": int(backwards),
     }
     plan.launch(
@@ -149,4 +157,5 @@ def _swap_rows(
         grid=batch_grid(cdiv(columns - skipped, WARP), batch),
         threads=THREADS,
         work=batch * (stop - first) * columns,
+        pdl=True,
     )

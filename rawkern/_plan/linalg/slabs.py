@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from rawkern._core.dtypes import INT32, INT64
+from rawkern._core.dtypes import INT64
 from rawkern._core.plan import View
 from rawkern._plan.builder import MAX_GRID, Parameter, PlanBuilder, cdiv, struct, writes
 from rawkern._plan.elementwise.maps import plan_fill
@@ -10,9 +10,12 @@ from rawkern._plan.linalg.blocks import number_constants, writes_parts
 from rawkern._plan.linalg.teams import WARP, bits_of
 
 THREADS = 256
-MIN_HEIGHT, LONE_HEIGHT = 256, 512  # of a slab, and of a panel that is not worth a barrier between blocks
-MIN_WIDTH = 4  # a panel that does not fit on chip at this width stays in global memory
-STATIC_BYTES = 8192  # the most shared memory that a kernel declares itself
+WIDTHS = (WARP, 16, 8, 4)  # a panel that does not fit on chip at any of them stays in global memory
+LONE_HEIGHT = 512  # a panel of so few rows is not worth a wait between blocks
+MIN_HEIGHT, FEW_BLOCKS = 256, 16  # a slab's rows. Past so many blocks, slabs grow as far as they fit.
+HELD_BYTES, MAX_HELD_ROWS = 512, 8  # in the registers of one thread
+BID_BYTES = 16  # that a block may post besides a row
+STATIC_BYTES = 9216  # the most shared memory that a kernel declares itself
 
 
 def batch_grid(blocks: int, batch: int) -> tuple[int, int, int]:
@@ -22,46 +25,73 @@ def batch_grid(blocks: int, batch: int) -> tuple[int, int, int]:
 
 
 class Slabs:
-    """Launches the panels of one batch of matrices, which are at most `width` columns wide."""
+    """Launches the panels of one batch of matrices, which are at most `width` columns wide.
 
-    def __init__(self, plan: PlanBuilder, matrices: View) -> None:
-        self._plan, (batch, rows, _) = plan, matrices.shape
-        self._most = max(plan.device.sm_count // batch, 1) if rows > LONE_HEIGHT else 1  # blocks for a panel
-        room = (plan.device.shared_bytes - STATIC_BYTES) // matrices.dtype.itemsize
-        fitting = [it for it in (WARP, 16, 8, MIN_WIDTH) if self._height(rows) * (it + 1) <= room]
-        self.width, self._room = fitting[0] if fitting else 2 * MIN_WIDTH, room
-        posts = 2 * batch * (self._most + 1) if self._most > 1 else 1
-        self.posted = writes(plan.allocate((posts,), INT32))
-        self._exchange = plan.allocate((posts, self.width), matrices.dtype)
-        self._counters = plan.allocate((batch if self._most > 1 else 1,), INT64)
-        if self._most > 1:
-            plan_fill(plan, self._counters, 0)
+    `in_registers` says that the kernel holds its rows there too, if the panels are `on_chip`.
+    """
+
+    def __init__(self, plan: PlanBuilder, matrices: View, *, in_registers: bool = False) -> None:
+        self._plan, self._in_registers, self._itemsize = plan, in_registers, matrices.dtype.itemsize
+        batch, rows, _ = matrices.shape
+        self._most = max(plan.device.sm_count // batch, 1)  # blocks for a panel
+        fitting = [it for it in WIDTHS if cdiv(rows, self._most) <= self._room(it)]
+        self.on_chip, self.width = bool(fitting), fitting[0] if fitting else WIDTHS[-2]
+        is_shared = self._height(rows) < rows
+        # Two turns of words, each of which carries 4 bytes.
+        self._posts = plan.allocate(
+            (is_shared * batch * self._posted_bytes(self._most, self.width) // 2 + 1,), INT64
+        )
+        if is_shared:
+            plan_fill(plan, self._posts, 0)
+
+    def _posted_bytes(self, blocks: int, width: int) -> int:
+        return (blocks + 1) * (width * self._itemsize + BID_BYTES)
+
+    def _held_rows(self, width: int) -> int:
+        return min(HELD_BYTES // (width * self._itemsize), MAX_HELD_ROWS)
+
+    def _room(self, width: int) -> int:
+        """The most rows that a block can have on chip."""
+        free = self._plan.device.shared_bytes - STATIC_BYTES - self._posted_bytes(self._most, width)
+        rows = free // ((width + 1) * self._itemsize)
+        return min(rows, THREADS * self._held_rows(width)) if self._in_registers else rows
 
     def _height(self, rows: int) -> int:
-        return rows if rows <= LONE_HEIGHT else max(cdiv(rows, self._most), MIN_HEIGHT)
+        room = self._room(self.width) if self.on_chip else rows
+        if rows <= min(room, room if self._in_registers and self.on_chip else LONE_HEIGHT):
+            return rows
+        return max(min(max(cdiv(rows, FEW_BLOCKS), MIN_HEIGHT), room, 4 * MIN_HEIGHT), cdiv(rows, self._most))
 
-    def launch(self, name: str, panel: View, first: int, steps: int, own: Mapping[str, Parameter]) -> None:
+    def launch(
+        self, name: str, panel: View, spill: View, first: int, steps: int, own: Mapping[str, Parameter]
+    ) -> None:
         """Factor a panel that starts at row `first` of `steps`. The kernel's `own` arguments come last."""
         (batch, rows, width), (stride, pitch, _) = panel.shape, panel.strides
         height = self._height(rows)
-        blocks, on_chip = cdiv(rows, height), height * (width | 1) <= self._room
-        threads = WARP if rows * width <= 4 * WARP else THREADS
+        blocks, threads = cdiv(rows, height), WARP if rows * width <= 4 * WARP and rows <= WARP else THREADS
         sizes = {"rows": rows, "width": width, "height": height, "across_bits": bits_of(width)}
+        layout = {
+            "stride": stride,
+            "pitch": pitch,
+            "spill_stride": spill.strides[0],
+            "spill_pitch": spill.strides[1],
+        }
+        held = {"WIDTH": self.width, "ROWS": self._held_rows(self.width)} if self._in_registers else {}
+        slab_bytes = self.on_chip * height * ((width + 1) | 1) * self._itemsize
         self._plan.launch(
             name,
-            {**number_constants(panel.dtype), "ON_CHIP": on_chip, "THREADS": threads},
+            {**number_constants(panel.dtype), "ON_CHIP": self.on_chip, "THREADS": threads, **held},
             {
                 "a": writes_parts(panel),
-                "exchange": writes_parts(self._exchange),
-                "counters": writes(self._counters),
-                "panel": struct(
-                    INT64, batch=batch, stride=stride, pitch=pitch, first=first, steps=steps, **sizes
-                ),
+                "spill": writes_parts(spill),
+                "posts": writes(self._posts),
+                "panel": struct(INT64, batch=batch, first=first, steps=steps, **layout, **sizes),
                 **own,
             },
             grid=batch_grid(blocks, batch),
             threads=threads,
-            shared_bytes=on_chip * height * (width | 1) * panel.dtype.itemsize,
+            shared_bytes=self._posted_bytes(blocks, self.width) + slab_bytes,
             work=panel.spec.size * cdiv(width, 8),
+            pdl=blocks == 1,
             is_cooperative=blocks > 1,
         )

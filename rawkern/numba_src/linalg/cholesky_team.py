@@ -2,10 +2,9 @@
 
 Algorithm: the left-looking Cholesky factorisation.
 
-A team (see team.py) owns a matrix, and its lanes share the rows. a is read once and l written once, and they
-may be the same memory. Only the lower triangle of a counts, and l gets zeros above it. If a leading minor is
-not positive definite, l is NaN and `info` gets its order. For a block that starts at row `first` of a larger
-matrix, that is added, and an earlier failure is kept.
+A team (see team.py) owns a matrix, and its lanes share the rows. a is read once and l written once. Only
+the lower triangle of a counts, and l gets zeros above it. If a leading minor is not positive definite, l is
+NaN and `info` gets its order, or else 0.
 """
 
 from numba import cuda
@@ -44,7 +43,7 @@ def build(*, Real: Type, COMPLEX: bool, Index: Type, RANK: int, MAX_THREADS: int
             pivot = own_row[k].real
             factor = ratio(Real(1), root(pivot))
             if not pivot > Real(0) and not failed:
-                failed = int32(extents.first + k + 1)
+                failed = int32(k + 1)
             for row in strided(k + 1 + team.lane, n, team.lanes):
                 at = int32(row * pitch + k)
                 tile[at], own_row[row] = scaled(tile[at], factor), Number(0)
@@ -56,7 +55,7 @@ def build(*, Real: Type, COMPLEX: bool, Index: Type, RANK: int, MAX_THREADS: int
         sync_team(team)
         if failed:
             fill_with_nan(team, tile, pitch, n, n)
-        if team.is_live and team.lane == 0 and (extents.first == 0 or info[team.matrix] == 0):
+        if team.is_live and team.lane == 0:
             info[team.matrix] = failed
         copy_out(team, int32(0), lower, calc_l)
 

@@ -25,10 +25,18 @@ from rawkern.numba_src.lib.base import (
     strided,
     uint8,
 )
-from rawkern.numba_src.lib.block_reduce import WARP
+from rawkern.numba_src.lib.block_reduce import WARP, make_combine_row
 from rawkern.numba_src.lib.number import Value, arithmetic_of
-from rawkern.numba_src.linalg.pivots import best_of, better
 from rawkern.numba_src.linalg.team import DIVIDES, make_teamwork, sync_team
+
+
+@device
+def better(a: Group, b: Group) -> Group:
+    """Of two magnitudes with their rows, the larger or else the first. NaN is never chosen over a number."""
+    return b if b[0] > a[0] or (b[0] == a[0] and b[1] < a[1]) else a
+
+
+best_of = make_combine_row(better, 1)
 
 
 def build(*, Real: Type, COMPLEX: bool, Index: Type, RANK: int, MAX_THREADS: int) -> Kernel:

@@ -1,9 +1,8 @@
 """Slabs: the rows of a tall panel, shared out among the blocks along x. The batch lies along y and z.
 
-A block holds `height` rows in shared memory or, without ON_CHIP, works on them where they lie. The first
-block has the panel's top square. Several blocks must be a cooperative launch: they meet at a barrier once for
-each column, and pass rows of numbers through `exchange`. That has a row for each block and one more, twice
-over, so that a block which runs ahead overwrites nothing that another still reads.
+A block holds `height` rows in shared memory or, without ON_CHIP, in their place in the array `spill`. The
+first block has the panel's top square. Several blocks must be a cooperative launch, as they wait for each
+other at every column.
 """
 
 from typing import NamedTuple
@@ -20,62 +19,99 @@ from rawkern.numba_src.lib.base import (
     device,
     int32,
     int64,
+    registers,
     reused,
+    select,
     strided,
+    uint32,
+    unrolled,
 )
+from rawkern.numba_src.lib.look_back import LOAD_RELAXED, STORE_RELAXED
 from rawkern.numba_src.lib.number import arithmetic_of
+
+LOADS, POLLS = 16, 5  # the loads that a thread has in flight
+load_relaxed, store_relaxed = LOAD_RELAXED[int64], STORE_RELAXED[int64]
 
 
 class Slab(NamedTuple):
     rows: Pointer  # where the block works
-    home: Pointer  # the same rows in global memory
+    home: Pointer  # its rows of the panel
+    spill: Pointer  # and of `spill`
     pitch: int
     matrix: int
     top: int
     height: int
 
 
-@device
-def first_post(slab: Slab, k: int) -> int:
-    """The first of the rows of `exchange` that column k uses."""
-    return (2 * slab.matrix + (k & 1)) * (cuda.gridDim.x + 1)
-
-
 @reused
 def make_slabs(Real: Type, COMPLEX: bool, ON_CHIP: bool, THREADS: int) -> tuple[Function, ...]:
-    """Returns `take_slab`, `row_of` and `copy_slab`."""
+    """Returns `take_slab`, `row_of`, `load_slab` and `all_gather`."""
     own, Offset = arithmetic_of(Real, COMPLEX), int32 if ON_CHIP else int64
     Number, numbers = own.Number, own.numbers
 
     @device
-    def take_slab(memory: Pointer, a: Pointer, panel: Group, pitch: int) -> Slab:
-        matrix, top = (
-            int64(cuda.blockIdx.z) * cuda.gridDim.y + cuda.blockIdx.y,
-            cuda.blockIdx.x * panel.height,
-        )
+    def take_slab(on_chip: Pointer, a: Pointer, spill: Pointer, panel: Group, pitch: int) -> Slab:
+        matrix = int64(cuda.blockIdx.z) * cuda.gridDim.y + cuda.blockIdx.y
+        top = cuda.blockIdx.x * panel.height
         home = advance(numbers(a), matrix * panel.stride + top * panel.pitch)
-        rows, height = (
-            carve(memory, 0, Number) if ON_CHIP else home,
-            int32(min(panel.height, panel.rows - top)),
-        )
-        return Slab(rows, home, Offset(pitch if ON_CHIP else panel.pitch), matrix, top, height)
+        spilled = advance(numbers(spill), matrix * panel.spill_stride + top * panel.spill_pitch)
+        rows, height = on_chip if ON_CHIP else spilled, int32(min(panel.height, panel.rows - top))
+        return Slab(rows, home, spilled, Offset(pitch if ON_CHIP else panel.spill_pitch), matrix, top, height)
 
     @device
     def row_of(slab: Slab, row: int) -> Pointer:
         return advance(slab.rows, Offset(row * slab.pitch))
 
     @device
-    def copy_slab(slab: Slab, panel: Group, out: bool) -> None:
-        """Copies the slab in or, with `out`, back. 2 ** across_bits neighbouring threads share a row."""
-        column = int32(cuda.threadIdx.x & ((1 << panel.across_bits) - 1))
-        if ON_CHIP and column < panel.width:
-            for row in strided(
-                cuda.threadIdx.x >> panel.across_bits, slab.height, THREADS >> panel.across_bits
-            ):
-                if out:
-                    slab.home[row * panel.pitch + column] = row_of(slab, row)[column]
-                else:
-                    row_of(slab, row)[column] = slab.home[row * panel.pitch + column]
+    def load_slab(slab: Slab, panel: Group) -> None:
+        """2 ** across_bits neighbouring threads share a row."""
+        column, down = (
+            int32(cuda.threadIdx.x & ((1 << panel.across_bits) - 1)),
+            int32(THREADS >> panel.across_bits),
+        )
+        values, stop = registers(Number, LOADS), select(column < panel.width, slab.height, 0)
+        for first in strided(cuda.threadIdx.x >> panel.across_bits, stop, LOADS * down):
+            for i in unrolled(LOADS):
+                values[i] = slab.home[min(int32(first + i * down), int32(stop - 1)) * panel.pitch + column]
+            for i in unrolled(LOADS):
+                if int32(first + i * down) < stop:
+                    row_of(slab, int32(first + i * down))[column] = values[i]
         cuda.syncthreads()
 
-    return take_slab, row_of, copy_slab
+    @device
+    def all_gather(
+        slab: Slab,
+        posts: Pointer,
+        turn: int,
+        own: Pointer,
+        start: int,
+        count: int,
+        gathered: Pointer,
+        total: int,
+    ) -> None:
+        """Give every block all `total` words in `gathered`, which like `own` is shared memory.
+
+        This block has `count` of them in `own`, for the places from `start` on. A word travels through
+        `posts` with the number of its `turn`, from 1, as a tag. So it needs no fence, and no barrier but the
+        wait for itself. `posts` starts as zeros. Odd and even turns use different halves of it, so that a
+        block which runs ahead overwrites nothing that another still reads.
+        """
+        half, words = advance(posts, (2 * slab.matrix + (turn & 1)) * total), registers(int64, POLLS)
+        for at in strided(cuda.threadIdx.x, count, THREADS):
+            store_relaxed(advance(half, start + at), int64(turn) << 32 | carve(own, 0, uint32)[at])
+        for first in strided(cuda.threadIdx.x, total, POLLS * THREADS):
+            is_late = True
+            while is_late:
+                is_late = False
+                for i in unrolled(POLLS):
+                    words[i] = int64(turn) << 32
+                    if int32(first + i * THREADS) < int32(total):
+                        words[i] = load_relaxed(advance(half, first + i * THREADS))
+                for i in unrolled(POLLS):
+                    is_late |= int32(words[i] >> 32) != int32(turn)
+            for i in unrolled(POLLS):
+                if int32(first + i * THREADS) < int32(total):
+                    carve(gathered, 0, int32)[first + i * THREADS] = int32(words[i])
+        cuda.syncthreads()
+
+    return take_slab, row_of, load_slab, all_gather
