@@ -329,10 +329,14 @@ CASES = {
     "small cholesky": factorisation("cholesky_team", np.linalg.cholesky, (9, 12, 12)),
     "cholesky panel": factorisation("cholesky_panel", np.linalg.cholesky, (130, 130)),
     "small qr": factorisation("qr_team", lambda a: np.linalg.qr(a).Q, (9, 12, 7)),
+    "small eigh": factorisation("eigh_team", np.linalg.eigvalsh, (9, 12, 12)),
     "jacobi": factorisation("jacobi_team", np.linalg.svdvals, (9, 12, 7)),
     "lu panel": factorisation("lu_panel", solved, (70, 70)),
     "row swaps": factorisation("swap_rows", solved, (70, 70))._replace(sass=("LDG", "STG")),
-    "triangular solve": factorisation("triangular_team", solved, (70, 70)),
+    "triangular solve": factorisation("triangular_leaf", solved, (70, 70)),
+    "small triangular solve": factorisation(
+        "triangular_team", lambda a: np.linalg.solve(a, np.tile(a, 27)), (70, 5, 5)
+    ),
     "qr panel": factorisation("qr_panel", lambda a: np.linalg.qr(a, "r"), (600, 9)),
     "tridiagonal panel": factorisation("tridiagonal_panel", np.linalg.eigvalsh, (66, 66)),
     "merged spectra": factorisation("merge_spectra", np.linalg.eigvalsh, (66, 66))._replace(

@@ -53,6 +53,13 @@ DEVICE packs_of<Outputs, WIDTH> finish(EpilogueParams params, const Accumulator*
     return pack_each<Outputs, WIDTH>(results);
 }
 
+template <int WIDTH, class Params> DEVICE void store_in_place(Params params, Index at, const values_of<Outputs>* results) {
+    if constexpr (IN_PLACE * WIDTH > 0) {
+        const auto pack = pack_each<Outputs, WIDTH>(results).head;
+        store(const_cast<typename decltype(pack)::Element*>(params.extras.head), at, pack);
+    }
+}
+
 // Finishes and stores COUNT neighbouring results, WIDTH at a time, but for those past the edge.
 template <int WIDTH, int COUNT, class Accumulator>
 DEVICE void store_run(targets_of<Outputs> c, EpilogueParams params, const Accumulator* acc, Index row, Index column) {
@@ -61,8 +68,7 @@ DEVICE void store_run(targets_of<Outputs> c, EpilogueParams params, const Accumu
         if (row < params.rows && column + i < params.columns) {
             if constexpr (IN_PLACE) {
                 values_of<Outputs> results[WIDTH];
-                const Index at = finish_values<WIDTH>(params, acc + i, row, column + i, results);
-                store(const_cast<item_type<0, Extras>*>(params.extras.head), at, pack_each<Outputs, WIDTH>(results).head);
+                store_in_place<WIDTH>(params, finish_values<WIDTH>(params, acc + i, row, column + i, results), results);
             }
             else store_all(c, row * params.columns + column + i, finish<WIDTH>(params, acc + i, row, column + i));
         }

@@ -1,6 +1,5 @@
 // For each small matrix a of a batch: a unitary v that makes the columns of w = a @ v orthogonal, and their lengths from
-// the largest down, which are the singular values. With HERMITIAN, v makes v.conj().T @ w diagonal instead, and that
-// gives the eigenvalues from the least up.
+// the largest down, which are the singular values.
 //
 // Algorithm: one-sided Jacobi. A sweep rotates every pair of columns, in the order of a round-robin tournament.
 //
@@ -8,7 +7,7 @@
 // tile by that of v, which has `v_rows` rows: none if only singular values are wanted. Each array moves once. Assumes
 // that a is finite, with a largest entry near 1, and no wider than it is tall. If the sweeps run out, the values are NaN.
 //
-// Constants: HERMITIAN, and those of team.cuh.
+// Constants: those of team.cuh.
 #include "linalg/team.cuh"
 
 constexpr int MAX_SWEEPS = 128;  // ten are usual, but 64 rows of very different sizes take about 70
@@ -22,13 +21,7 @@ constexpr auto add_grams = [](Gram a, Gram b) {
 DEVICE Gram gram_of(const Number* x, const Number* y, int32 m, int32 first, int32 step) {
     Real alpha = 0, beta = 0;
     Number gamma = 0;
-    for (int32 i = first; i < m; i += step) {
-        if (HERMITIAN) {
-            alpha += real_part(conj(x[m + i]) * x[i]), beta += real_part(conj(y[m + i]) * y[i]);
-            gamma += scaled(conj(x[m + i]) * y[i] + conj(x[i]) * y[m + i], 0.5f);
-        }
-        else alpha += squared(x[i]), beta += squared(y[i]), gamma += conj(x[i]) * y[i];
-    }
+    for (int32 i = first; i < m; i += step) alpha += squared(x[i]), beta += squared(y[i]), gamma += conj(x[i]) * y[i];
     return {alpha, beta, gamma};
 }
 
@@ -47,12 +40,12 @@ DEVICE void rotate(Number* x, Number* y, int32 rows, int32 first, int32 step, Re
     }
 }
 
-// A column's eigenvalue, as a Rayleigh quotient, or its length, with no underflow.
+// A column's length, with no underflow.
 DEVICE Real value_of(const Number* x, int32 m) {
-    Real sum = 0, size = HERMITIAN ? 0 : TINY;
-    for (int32 i = 0; i < m; i++) size = HERMITIAN ? size + squared(x[m + i]) : max(size, magnitude(x[i]));
-    for (int32 i = 0; i < m; i++) sum += HERMITIAN ? real_part(conj(x[m + i]) * x[i]) : squared(divided(x[i], Number(size)));
-    return HERMITIAN ? sum / size : size * sqrt(sum);
+    Real sum = 0, size = TINY;
+    for (int32 i = 0; i < m; i++) size = max(size, magnitude(x[i]));
+    for (int32 i = 0; i < m; i++) sum += squared(divided(x[i], Number(size)));
+    return size * sqrt(sum);
 }
 
 extern "C" __global__ void __launch_bounds__(MAX_THREADS)
@@ -72,7 +65,7 @@ jacobi_team(const Real* a, Real* values, Real* w, Real* v, CalcA calc_a, Teams t
     const int32 rounds = (n - 1) | 1, pairs = (n + 1) / 2;
     bool rotated = true;
     for (int32 sweep = 0; sweep < MAX_SWEEPS && __syncthreads_or(rotated); sweep++) {
-        const Real tolerance = EPSILON * (1 + Real(sweep) / 8) * (HERMITIAN ? 1 : sqrt(Real(m)));
+        const Real tolerance = EPSILON * (1 + Real(sweep) / 8) * sqrt(Real(m));
         rotated = false;
         for (int32 round = 0; round < rounds; round++) {
             for (int32 first = 0; first < pairs; first += groups) {
@@ -82,9 +75,9 @@ jacobi_team(const Real* a, Real* values, Real* w, Real* v, CalcA calc_a, Teams t
                 Number *const x = tile + p * pitch, *const y = tile + (behind < 0 ? behind + rounds : behind) * pitch;
                 Gram gram = butterfly(add_grams, gram_of(x, y, plays ? m : 0, place, group), 1, group);
                 const Real alpha = get<0>(gram), beta = get<1>(gram);
-                const Real scale = HERMITIAN ? fabs(alpha) + fabs(beta) + EPSILON * n : sqrt(alpha) * sqrt(beta);
+                const Real scale = sqrt(alpha) * sqrt(beta);
                 __syncwarp();
-                if (magnitude(get<2>(gram)) > tolerance * scale && (HERMITIAN || min(alpha, beta) > TINY)) {
+                if (magnitude(get<2>(gram)) > tolerance * scale && min(alpha, beta) > TINY) {
                     rotate(x, y, m + v_rows, place, group, beta - alpha, get<2>(gram));
                     rotated = true;
                 }
@@ -107,10 +100,10 @@ jacobi_team(const Real* a, Real* values, Real* w, Real* v, CalcA calc_a, Teams t
         int32 rank = 0;
         for (int32 other = 0; other < n; other++) {
             const Real theirs = real_part(tile[other * pitch + m + v_rows]);
-            rank += (HERMITIAN ? theirs < value : theirs > value) || (theirs == value && other < column);
+            rank += theirs > value || (theirs == value && other < column);
         }
         values[team.matrix * n + rank] = failed ? real_part(not_a_number()) : value;
-        for (int32 row = 0; row < extents.w_stored; row++) numbers(w)[(team.matrix * m + row) * n + rank] = x[row];
-        for (int32 row = 0; row < extents.v_stored; row++) numbers(v)[(team.matrix * n + row) * n + rank] = x[m + row];
+        for (int32 row = 0; row < extents.w_rows; row++) numbers(w)[(team.matrix * m + row) * n + rank] = x[row];
+        for (int32 row = 0; row < v_rows; row++) numbers(v)[(team.matrix * n + row) * n + rank] = x[m + row];
     }
 }

@@ -12,34 +12,38 @@
 //
 // Constants: WIDTH, ROWS, and those of slab.cuh.
 #include "lib/ballot.cuh"
+#include "linalg/divisor.cuh"
 #include "linalg/slab.cuh"
 
-constexpr int GROUP = 8;  // the columns between two checks for the panel's end
-constexpr int32 NOWHERE = 0x7FFFFFFF;
-
-// A row's bid to be the pivot. Magnitudes are in the order of their bits, in which NaN is the largest.
-struct Bid { int64 bits; int32 place, bidder; };
-struct alignas(16) Offer { Bid bid; Number entries[WIDTH]; };
+// A row's bid to be the pivot. Magnitudes are in the order of their bits, in which NaN is the largest. `precedence` is
+// the complement of the row's place, so that the first of equal rows wins. All zeros is no bid.
+struct alignas(16) Bid { uint32 high, low, precedence, bidder; };
+struct Offer { Bid bid; Number entries[WIDTH]; };
 constexpr int OFFER_WORDS = sizeof(Offer) / 4;
 
-DEVICE bool beats(Bid a, Bid b) { return a.bits > b.bits || (a.bits == b.bits && a.place < b.place); }
+DEVICE Bid better(Bid a, Bid b) {
+    const uint64 left = uint64(a.high) << 32 | a.low, right = uint64(b.high) << 32 | b.low;
+    return (left > right) | ((left == right) & (a.precedence > b.precedence)) ? a : b;
+}
 
-// The warp's largest magnitude, and of equal ones the first place.
-DEVICE Bid best_in_warp(Bid bid) {
-    uint64 bits = largest_in_warp(bid.bits >> 8 * (sizeof(Real) - 4));
-    if (sizeof(Real) == 8) bits = bits << 32 | largest_in_warp(bid.bits >> 32 == bits ? bid.bits : 0);
-    const int32 place = ~largest_in_warp(bid.bits == bits ? ~bid.place : 0);
-    return {int64(bits), place, bid.bidder};
+// Whether this lane has the warp's best bid. If no lane has a bid, all do.
+DEVICE bool wins(Bid bid) {
+    bool leads = bid.high == largest_in_warp(bid.high);
+    if (sizeof(Real) == 8) leads &= bid.low == largest_in_warp(leads ? bid.low : 0);
+    return bid.precedence == largest_in_warp(leads ? bid.precedence : 0);
+}
+
+DEVICE Bid bid_in(const Offer* offers, int32 at) {
+    const Bid bid = offers[at].bid;
+    return {bid.high, bid.low, bid.precedence, uint32(at)};
 }
 
 DEVICE const Offer* best_of(const Offer* offers, int32 count) {
-    Bid own = {0, NOWHERE, 0};
+    Bid own = bid_in(offers, min(int32(threadIdx.x % WARP), count - 1));
 #pragma unroll 1
-    for (int32 at = threadIdx.x % WARP; at < count; at += WARP) {
-        const Bid bid = {offers[at].bid.bits, offers[at].bid.place, at};
-        if (beats(bid, own)) own = bid;
-    }
-    return offers + largest_in_warp(own.place == best_in_warp(own).place ? own.bidder : 0);
+    for (int32 first = WARP; first < count; first += WARP)
+        own = better(own, bid_in(offers, min(first + int32(threadIdx.x % WARP), count - 1)));
+    return offers + largest_in_warp(wins(own) ? own.bidder : 0);
 }
 
 extern "C" __global__ void __launch_bounds__(THREADS, 1)
@@ -53,41 +57,43 @@ lu_panel(Real* a, Real* spill, int64* posts, Panel panel, int32* pivots, int32* 
     if (slab.matrix >= panel.batch) return;
     load_slab(slab, panel);
 
-    // Take this thread's rows.
-    const int32 rows = ON_CHIP ? ROWS : (slab.height + THREADS - 1) / THREADS;
+    // Take this thread's rows. Those past the end have the place -1.
+    const int32 rows = ON_CHIP ? ROWS : (slab.height - thread + THREADS - 1) / THREADS;
     Number held[ROWS * WIDTH];
-    const auto place_of = [&](int32 row) -> int32& { return *reinterpret_cast<int32*>(row_of(slab, row) + width); };
+    int32 places[ROWS];
+    const auto kept_place = [&](int32 row) -> int32& { return *reinterpret_cast<int32*>(row_of(slab, row) + width); };
+    const auto place_of = [&](int32 r) -> int32& { return ON_CHIP ? places[r] : kept_place(r * THREADS + thread); };
     const auto rest_of = [&](int32 r, int32 k) { return ON_CHIP ? held + r * WIDTH : row_of(slab, r * THREADS + thread) + k; };
 #pragma unroll
     for (int32 r = 0; r < rows; r++) {
         const int32 row = r * THREADS + thread;
-        if (row < slab.height) place_of(row) = slab.top + row;
+        place_of(r) = row < slab.height ? slab.top + row : -1;
 #pragma unroll
-        for (int j = 0; j < WIDTH * ON_CHIP; j++) held[r * WIDTH + j] = row < slab.height && j < width ? row_of(slab, row)[j] : Number(0);
+        for (int j = 0; j < WIDTH * ON_CHIP; j++) held[r * WIDTH + j] = row_of(slab, min(row, slab.height - 1))[min(j, width - 1)];
     }
+    __syncthreads();
 
-    int32 failed = 0;
-    for (int32 k = 0; k < width; k++) {
+    // Every branch in this loop would add to the time of a column, so there are few.
+    Number* diagonal = slab.home + thread;
+    int32 failed = 0, own_pivot = 0;
+    for (int32 k = 0; k < width; k++, diagonal += panel.pitch + 1) {
         // Offer the warp's best row.
         const int32 left = width - k;
-        Bid own = {0, NOWHERE, -1};
+        Bid own = {};
 #pragma unroll
         for (int32 r = 0; r < rows; r++) {
-            const int32 row = r * THREADS + thread, place = row < slab.height ? place_of(row) : -1;
-            if (place < k) continue;
-            const Bid bid = {int64(narrow<Real>(magnitude(rest_of(r, k)[0])) << 1 >> 1), place, r};
-            if (beats(bid, own)) own = bid;
+            const uint64 bits = narrow<Real>(magnitude(rest_of(r, k)[0]));
+            const uint32 mask = place_of(r) >= k ? ~0u : 0, high = bits >> 8 * (sizeof(Real) - 4) & 0x7FFFFFFF;
+            own = better(own, {high & mask, sizeof(Real) == 8 ? uint32(bits) & mask : 0, ~place_of(r) & mask, uint32(r)});
         }
         Offer* const offer = &offers[k & 1][thread / WARP];
-        if (own.place == best_in_warp(own).place) {
-            if (own.bidder >= 0 || thread % WARP == 0) offer->bid = own;
+        if (wins(own) && (own.precedence || thread % WARP == 0)) {
+            offer->bid = own;
 #pragma unroll
             for (int32 r = 0; r < rows; r++)
 #pragma unroll
-                for (int j = 0; j < WIDTH; j++) {
-                    if (r != own.bidder || (j >= left && (j % GROUP == 0 || !ON_CHIP))) break;
-                    offer->entries[j] = rest_of(r, k)[j];
-                }
+                for (int j = 0; j < WIDTH; j++)
+                    if (r == own.bidder && (ON_CHIP || j < left)) offer->entries[j] = rest_of(r, k)[j];
         }
         __syncthreads();
 
@@ -97,41 +103,49 @@ lu_panel(Real* a, Real* spill, int64* posts, Panel panel, int32* pivots, int32* 
             all_gather(slab, posts, panel.first + k + 1, best, blockIdx.x * OFFER_WORDS, OFFER_WORDS, gathered, blocks * OFFER_WORDS);
             best = best_of(gathered, blocks);
         }
-        const int32 chosen = best->bid.place;
+        const int32 chosen = ~best->bid.precedence;
+        const Number shared = best->entries[thread % WIDTH];
         Number upper[WIDTH];
 #pragma unroll
         for (int j = 0; j < WIDTH; j++) upper[j] = best->entries[j];
-        const Real size = magnitude(upper[0]);
-        if (size == 0 && !failed) failed = panel.first + k + 1;
-        if (blockIdx.x == 0 && thread < left) slab.home[k * panel.pitch + k + thread] = best->entries[thread];
-        if (blockIdx.x == 0 && thread == 0) pivots[slab.matrix * panel.steps + panel.first + k] = panel.first + chosen;
+        const bool is_zero = magnitude(upper[0]) == 0;
+        const Divisor pivot = divisor_of(is_zero ? Number(1) : upper[0]);
+        if (is_zero && !failed) failed = panel.first + k + 1;
+        if (blockIdx.x == 0 && thread < left) *diagonal = shared;
+        if (thread == k) own_pivot = chosen;
 
-        // Swap the places, and eliminate. A product with the reciprocal, corrected once, is as good as a quotient.
-        const bool is_safe = size > TINY && size < 1 / TINY;
-        const Number reciprocal = divided(Number(1), upper[0]);
+        // Swap the places, and eliminate. What a row holds in registers after it was chosen does not matter.
 #pragma unroll
         for (int32 r = 0; r < rows; r++) {
-            const int32 row = r * THREADS + thread, place = row < slab.height ? place_of(row) : -1;
-            if (place == chosen || place == k) place_of(row) = chosen + k - place;
-            if (place < k || place == chosen) continue;
+            int32& place = place_of(r);
+            place = place == chosen ? k : place == k ? chosen : place;
             Number* const rest = rest_of(r, k);
-            Number factor = rest[0] * reciprocal;
-            factor += (rest[0] - factor * upper[0]) * reciprocal;
-            if (!is_safe) factor = size == 0 ? Number(0) : divided(rest[0], upper[0]);
-            row_of(slab, row)[k] = factor;
+            const Number factor = over(rest[0], pivot);
+            if (place > k) row_of(slab, r * THREADS + thread)[k] = factor;
 #pragma unroll
-            for (int j = 1; j < WIDTH; j++) {
-                if (j >= left && (j % GROUP == 0 || !ON_CHIP)) break;
-                rest[j - ON_CHIP] = rest[j] - factor * upper[j];
-            }
+            for (int j = 1; j < WIDTH; j++)
+                if (ON_CHIP || j < left) rest[j - ON_CHIP] = rest[j] - factor * upper[j];
         }
     }
+    if (blockIdx.x == 0 && thread < width) pivots[slab.matrix * panel.steps + panel.first + thread] = panel.first + own_pivot;
 
     // Store each row of l at its place.
+#pragma unroll
+    for (int32 r = 0; r < ROWS * ON_CHIP; r++)
+        if (places[r] >= 0) kept_place(r * THREADS + thread) = places[r];
     __syncthreads();
-    const int32 column = thread & ((1 << panel.across_bits) - 1);
-#pragma unroll 4
-    for (int32 row = thread >> panel.across_bits; row < slab.height; row += THREADS >> panel.across_bits)
-        if (column < min(width, place_of(row))) slab.home[(place_of(row) - slab.top) * panel.pitch + column] = row_of(slab, row)[column];
+    const int32 column = min(thread & ((1 << panel.across_bits) - 1), width), down = THREADS >> panel.across_bits;
+    for (int32 first = thread >> panel.across_bits; first < slab.height; first += LOADS * down) {
+        Number values[LOADS];
+        int32 targets[LOADS];
+#pragma unroll
+        for (int i = 0; i < LOADS; i++) {
+            const int32 row = min(first + i * down, slab.height - 1);
+            values[i] = row_of(slab, row)[column], targets[i] = kept_place(row);
+        }
+#pragma unroll
+        for (int i = 0; i < LOADS; i++)
+            if (column < min(width, targets[i])) slab.home[(targets[i] - slab.top) * panel.pitch + column] = values[i];
+    }
     if (blockIdx.x == 0 && thread == 0 && (panel.first == 0 || info[slab.matrix] == 0)) info[slab.matrix] = failed;
 }

@@ -18,12 +18,6 @@ constexpr auto better = [](Candidate a, Candidate b) {
     return b.head > a.head || (b.head == a.head && b.tail.head < a.tail.head) ? b : a;
 };
 
-DEVICE Number dot(const Number* row, const Number* column, int32 pitch, int32 count) {
-    Number sum = 0;
-    for (int32 i = 0; i < count; i++) sum += row[i] * column[i * pitch];
-    return sum;
-}
-
 extern "C" __global__ void __launch_bounds__(MAX_THREADS)
 lu_team(const Real* a, const Real* b, Real* result, int32* pivots, int32* info, CalcA calc_a, CalcB calc_b,
         CalcResult calc_result, Teams teams, Extents extents) {

@@ -10,15 +10,6 @@
 #include "linalg/reflector.cuh"
 #include "linalg/team.cuh"
 
-// Multiplies the column x by 1 - tau * outer(y, conj(y)), where y is 1 and then `scale` times the rest of a column.
-DEVICE void reflect(Number* x, const Number* y, int32 pitch, int32 rows, Number tau, Number scale) {
-    Number sum = 0;
-    for (int32 row = 1; row < rows; row++) sum += conj(y[row * pitch]) * x[row * pitch];
-    const Number change = tau * (x[0] + conj(scale) * sum), factor = scale * change;
-    x[0] -= change;
-    for (int32 row = 1; row < rows; row++) x[row * pitch] -= y[row * pitch] * factor;
-}
-
 extern "C" __global__ void __launch_bounds__(MAX_THREADS)
 qr_team(const Real* a, Real* q, Real* r, CalcA calc_a, CalcQ calc_q, CalcR calc_r, Teams teams, Extents extents) {
     extern __shared__ __align__(16) uint8 memory[];
@@ -48,7 +39,7 @@ qr_team(const Real* a, Real* q, Real* r, CalcA calc_a, CalcQ calc_q, CalcR calc_
         for (int32 row = 1; row < m - k; row++) rest += squared(corner[row * pitch]);
         const Reflector h = reflector_for(corner[0], rest);
         for (int32 column = 1 + team.lane; column < n - k; column += team.lanes)
-            reflect(corner + column, corner, pitch, m - k, conj(h.tau), h.scale);
+            reflect(corner + column, pitch, corner, pitch, m - k, conj(h.tau), h.scale);
         sync_team(team);
         for (int32 row = team.lane; row < m - k; row += team.lanes)
             corner[row * pitch] = row ? corner[row * pitch] * h.scale : h.beta;
@@ -61,7 +52,7 @@ qr_team(const Real* a, Real* q, Real* r, CalcA calc_a, CalcQ calc_q, CalcR calc_
         const bool flips = extents.positive && column < steps && real_part(tile[column * (pitch + 1)]) < 0;
         for (int32 row = 0; row < m; row++) tile[row * pitch + n + column] = Real(row != column ? 0 : flips ? -1 : 1);
         for (int32 k = min(column, steps - 1); k >= 0; k--)
-            reflect(tile + k * pitch + n + column, tile + k * (pitch + 1), pitch, m - k, taus[k], Number(1));
+            reflect(tile + k * pitch + n + column, pitch, tile + k * (pitch + 1), pitch, m - k, taus[k], Number(1));
     }
     sync_team(team);
 

@@ -42,15 +42,14 @@ DEVICE void load_slab(Slab slab, Panel panel) {
 }
 
 // Gives every block all `total` words in `gathered`, of which this one has `count` in `own`, for the places from `start`
-// on. Both are shared memory.
+// on: at most one for each thread. Both are shared memory.
 //
 // A word travels through `posts` with the number of its `turn`, from 1, as a tag. So it needs no fence, and no barrier
 // but the wait for itself. `posts` starts as zeros. Odd and even turns use different halves of it, so that a block which
 // runs ahead overwrites nothing that another still reads.
 DEVICE void all_gather(Slab slab, int64* posts, int32 turn, const void* own, int32 start, int32 count, void* gathered, int32 total) {
     posts += (2 * slab.matrix + (turn & 1)) * total;
-    for (int32 at = threadIdx.x; at < count; at += THREADS)
-        store_relaxed(posts + start + at, int64(turn) << 32 | static_cast<const uint32*>(own)[at]);
+    if (threadIdx.x < count) store_relaxed(posts + start + threadIdx.x, int64(turn) << 32 | static_cast<const uint32*>(own)[threadIdx.x]);
     for (int32 first = threadIdx.x; first < total; first += POLLS * THREADS) {
         int64 words[POLLS];
         for (bool is_late = true; is_late;) {

@@ -11,6 +11,7 @@
 #include "lib/offset_calculator.cuh"
 
 constexpr int LOADS = 4;  // that a thread has in flight
+constexpr int FEW_LANES = 2;
 enum Diagonal { DIVIDES, IS_ONE, MULTIPLIES };
 
 struct Team {
@@ -31,6 +32,19 @@ DEVICE Team join_team(uint8* memory, Teams teams) {
 DEVICE void sync_team(Team team) {
     if (team.lanes > WARP) __syncthreads();
     else __syncwarp();
+}
+
+// sync_team, which also tells whether `test` holds for any thread that takes part in it.
+DEVICE bool any_beside(Team team, bool test) {
+    if (team.lanes > WARP) return __syncthreads_or(test);
+    __syncwarp();
+    return __any_sync(0xFFFFFFFF, test);
+}
+
+DEVICE Number dot(const Number* row, const Number* column, int32 pitch, int32 count) {
+    Number sum = 0;
+    for (int32 i = 0; i < count; i++) sum += row[i] * column[i * pitch];
+    return sum;
 }
 
 // Copies the block's matrices to `start` in their tiles. They can be read after a barrier.
@@ -68,10 +82,24 @@ DEVICE void fill_with_nan(Team team, Number* matrix, int32 pitch, int32 rows, in
 
 // Forward substitution: b = inverse(t) @ b, for a lower triangle t of n rows and `count` columns of b. Both step by
 // `pitch` from row to row, and t by `step` along one. With both negative, it is back substitution. 2 ** across_bits
-// lanes share the columns. Whoever brings a row up to date last also divides it, so that a row takes one barrier.
+// lanes share the columns. Whoever brings a row up to date last also divides it, so that a row takes one barrier. If
+// that leaves FEW_LANES for each column, one does it alone, with no barrier and no stores but its results.
 DEVICE void substitute(Team team, const Number* t, Number* b, int32 pitch, int32 step, int32 n, int32 count,
                        int32 across_bits, int32 diagonal) {
     const int32 across = 1 << across_bits, down = team.lanes >> across_bits, below = team.lane >> across_bits;
+    const auto finished = [&](int32 row, Number value) {
+        const Number entry = t[row * (pitch + step)];
+        return diagonal == DIVIDES ? divided(value, entry) : diagonal == MULTIPLIES ? value * entry : value;
+    };
+    if (down <= FEW_LANES) {
+        for (int32 column = team.lane; column < count; column += team.lanes)
+            for (int32 row = 0; row < n; row++) {
+                Number value = b[row * pitch + column];
+                for (int32 i = 0; i < row; i++) value -= t[row * pitch + i * step] * b[i * pitch + column];
+                b[row * pitch + column] = finished(row, value);
+            }
+        return sync_team(team);
+    }
     for (int32 next = 0; next < n; next++) {
         for (int32 column = team.lane & (across - 1); column < count; column += across) {
             if (next > 0) {
@@ -79,10 +107,7 @@ DEVICE void substitute(Team team, const Number* t, Number* b, int32 pitch, int32
                 for (int32 row = next + below; row < n; row += down)
                     b[row * pitch + column] -= t[row * pitch + (next - 1) * step] * known;
             }
-            if (below == 0 && diagonal != IS_ONE) {
-                const Number entry = t[next * (pitch + step)], value = b[next * pitch + column];
-                b[next * pitch + column] = diagonal == DIVIDES ? divided(value, entry) : value * entry;
-            }
+            if (below == 0) b[next * pitch + column] = finished(next, b[next * pitch + column]);
         }
         sync_team(team);
     }

@@ -23,7 +23,7 @@
 
 using StagedA = Staged<A, TILE_M, THREADS, A_ALONG_K, COMPLEX, COPY_A>;
 using StagedB = Staged<B, TILE_N, THREADS, B_ALONG_K, COMPLEX, COPY_B, A>;
-constexpr int PARTS = COMPLEX ? 2 : 1;
+constexpr int PARTS = COMPLEX ? 2 : 1, GROUP = ACCUMULATORS < 16 ? ACCUMULATORS : 16;
 constexpr bool INTERLEAVED = StagedB::WIDENS && !B_ALONG_K;  // whether two mmas take turns at columns
 static_assert(!SYMMETRIC || TILE_M == TILE_N);
 
@@ -55,6 +55,26 @@ gemm_mma(const A* a, const B* b, targets_of<Outputs> c, sources_of<Extras> extra
     const Index height = M / PARTS;
     const EpilogueParams params = {extras, extra_calc, extra_steps, scalars, tile.batch * height, 0, height, N};
     c = advance_each(c, tile.batch * height * N);
+    if constexpr (IN_PLACE && !COMPLEX) {
+        // A load cannot pass a store to the same array, so a group's loads all go first.
+#pragma unroll
+        for (int first = 0; first < ACCUMULATORS; first += GROUP) {
+            values_of<Outputs> results[GROUP];
+            Index places[GROUP];
+#pragma unroll
+            for (int i = 0; i < GROUP; i += WIDTH_C) {
+                const auto [y, x] = pair_in_tile((first + i) / 2);
+                const sum_type<A> run[2] = {sum_type<A>(acc[first + i]), sum_type<A>(acc[first + (i | 1)])};
+                places[i] = finish_values<WIDTH_C>(params, run, top + y, left + x + i % 2, results + i);
+            }
+#pragma unroll
+            for (int i = 0; i < GROUP; i += WIDTH_C) {
+                const auto [y, x] = pair_in_tile((first + i) / 2);
+                if (top + y < M && left + x + i % 2 < N) store_in_place<WIDTH_C>(params, places[i], results + i);
+            }
+        }
+        return;
+    }
 #pragma unroll
     for (int pair = 0; pair < ACCUMULATORS / 2; pair++) {
         auto [y, x] = pair_in_tile(pair);

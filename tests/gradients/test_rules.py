@@ -23,7 +23,7 @@ WITHOUT = {
     "pack_firsts pack_mask right_shift search signbit",
     "they take no array of floats": "as_array chirp draw empty full generate",
     "under a gradient, other ops do their work": "checked_gather complex_sum compress compress_into copy_into "
-    "expand fill_where form_q formula hartley householder join_words reflected scan_in_place set_bits "
+    "expand fill_where form_q formula hartley householder jacobi join_words reflected scan_in_place set_bits "
     "small_qr store unfold",
     "they raise": "attention_backward equal_bins sample",
 }

@@ -1,4 +1,4 @@
-"""The eigensolver for large matrices: reduction to tridiagonal form, divide and conquer, and the way back."""
+"""The eigensolvers: reduction to tridiagonal form, QL or divide and conquer, and the way back."""
 
 import numpy as np
 import pytest
@@ -7,11 +7,12 @@ from support import A100, H100, T4, make_plan, posing_as
 import rawkern as rk
 from rawkern import _dispatch
 from rawkern._core.spec import array_spec
+from rawkern._ops import linalg as ops
 from rawkern._ops.op import Op
 from rawkern._plan.linalg import tridiagonal as reduction
-from rawkern._plan.linalg.eigh import plan_eigh
+from rawkern._plan.linalg.eigh import plan_large_eigh
 
-EIGH = Op("large_eigh", planner=plan_eigh, takes_complex=True)
+EIGH = Op("large_eigh", planner=plan_large_eigh, takes_complex=True)
 DTYPES = ["float32", "float64", "complex64", "complex128"]
 sweep = pytest.mark.sweep
 
@@ -58,8 +59,8 @@ def matrices(n, dtype):
     return {name: (a / (abs(a).max() or 1)).astype(dtype) for name, a in found.items()}
 
 
-def eigh(a, vectors=True):
-    return [rk.asnumpy(it) for it in _dispatch.call(EIGH, [rk.asarray(a)], vectors)]
+def eigh(a, vectors=True, op=EIGH):
+    return [rk.asnumpy(it) for it in _dispatch.call(op, [rk.asarray(a)], vectors)]
 
 
 def errors(a, values, vectors):
@@ -74,9 +75,9 @@ def errors(a, values, vectors):
     )
 
 
-def check(n, dtype, *names):
+def check(n, dtype, *names, op=EIGH):
     cases = {name: a for name, a in matrices(n, dtype).items() if name in names or not names}
-    values, vectors = eigh(np.stack(list(cases.values())))
+    values, vectors = eigh(np.stack(list(cases.values())), op=op)
     assert (values.dtype, vectors.dtype) == (np.finfo(dtype).dtype, dtype)
     assert (np.diff(values) >= 0).all()
     for (name, a), *pair in zip(cases.items(), values, vectors, strict=True):
@@ -178,6 +179,17 @@ def test_a_matrix_that_is_not_finite_ends_and_harms_no_other(bad):
 
 @pytest.mark.parametrize("device", [H100, A100, T4], ids=lambda device: device.name)
 def test_a_large_plan_has_few_launches_and_grids_that_fit(device):
-    plan = make_plan(plan_eigh, [array_spec((1, 3000, 3000), np.dtype("float64"))], True, device=device)
+    plan = make_plan(plan_large_eigh, [array_spec((1, 3000, 3000), np.dtype("float64"))], True, device=device)
     assert len(plan.launches) < 600
     assert all(it.grid[0] <= device.sm_count for it in plan.launches if it.is_cooperative)
+
+
+@pytest.mark.twins(n=12)
+@pytest.mark.parametrize(
+    ("n", "dtype"),
+    [(2, "float32"), (12, "complex64"), (23, "float64")]
+    + [pytest.param(n, dtype, marks=sweep) for n in (3, 5, 33, 64) for dtype in DTYPES],
+)
+def test_hard_matrices_on_chip(backend, n, dtype):
+    with rk.sim.configure(limit=2**27):
+        check(n, dtype, op=ops.EIGH)

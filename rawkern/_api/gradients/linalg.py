@@ -16,7 +16,7 @@ from rawkern._api.numpy.linalg import least_squares, orthogonal, spectral
 from rawkern._api.numpy.linalg.matrices import adjoint, times
 from rawkern._api.numpy.rearranging import tril, triu
 from rawkern._api.numpy.views import diagonal
-from rawkern._ops.linalg import CHOLESKY, EIGH, JACOBI, LU, SOLVE, SOLVE_TRIANGULAR, SWAPPED
+from rawkern._ops.linalg import CHOLESKY, EIGH, LU, SOLVE, SOLVE_TRIANGULAR, SWAPPED
 
 where: Any = np.where
 
@@ -82,11 +82,9 @@ def _cholesky(step: Step, gs: Sequence[Any]) -> list[Any]:
     return [where(_on_diagonal(found), found.real / 2, tril(found))]
 
 
-@expansion(EIGH, JACOBI)
-def _with_vectors(x: Any, *settings: bool) -> Any:
-    if settings[-1]:
-        return NotImplemented
-    return apply(JACOBI if settings[1:] else EIGH, (x,), *settings[:-1], True)[:1]
+@expansion(EIGH)
+def _with_vectors(x: Any, vectors: bool) -> Any:
+    return NotImplemented if vectors else apply(EIGH, (x,), True)[:1]
 
 
 def _gaps(values: Any) -> Any:
@@ -100,7 +98,7 @@ def _over_gaps(x: Any, gaps: Any) -> Any:
     return where(_on_diagonal(gaps), 0, x / where((x == 0) & (gaps == 0), 1, gaps))
 
 
-@rule(EIGH, JACOBI, reads=[RESULT])
+@rule(EIGH, reads=[RESULT])
 def _eigh(step: Step, gs: Sequence[Any]) -> list[Any]:
     (values, v), (by_values, by_v) = step.result, gs
     if by_v is None:

@@ -10,6 +10,7 @@ from rawkern._compare.harness.workload import Call
 
 COPY_BYTES = 2**30
 _ROUNDS, _TURN_SECONDS, _MOST_CALLS = 5, 0.01, 10
+_SLOW_SECONDS, _FAR_BEHIND = 0.1, 10
 
 
 def device_seconds(call: Call, count: int = 1) -> list[float]:
@@ -69,13 +70,18 @@ class HostWatch:
 
 
 def race(calls: Mapping[str, Call], clock: str) -> dict[str, float]:
-    """Each contender's median time in seconds. The order of their turns rotates."""
+    """Each contender's median time in seconds. The order of their turns rotates.
+
+    One that is slow, and far behind the fastest, is timed only once.
+    """
     measure = CLOCKS[clock]
-    counts = {}
+    once = {}
     for name, call in calls.items():
         call()
-        counts[name] = min(max(int(_TURN_SECONDS / measure(call, 1)[0]), 1), _MOST_CALLS)
-    names, times = list(calls), {name: list[float]() for name in calls}
+        once[name] = measure(call, 1)[0]
+    counts = {name: min(max(int(_TURN_SECONDS / it), 1), _MOST_CALLS) for name, it in once.items()}
+    names = [name for name, it in once.items() if it <= max(_SLOW_SECONDS, _FAR_BEHIND * min(once.values()))]
+    times = {name: [] if name in names else [it] for name, it in once.items()}
     for first in range(_ROUNDS):
         for name in names[first % len(names) :] + names[: first % len(names)]:
             times[name] += measure(calls[name], counts[name])

@@ -25,6 +25,8 @@ _LARGE = {
     "eigh": [(it, it) for it in (1024, 2048, 4096)],
 }
 _CHECKED_MATRICES = 64
+# The slower peer for a batch past 32 rows: by 200 times for `eigh`, and by 2 for `svd`.
+_LOOPS_FOR_SECONDS = {"eigh": "PyTorch", "svd": "CuPy"}
 
 # By name: the call, of a module and of `a` and `b`. Then two arrays that must agree, of `a`, `b` and its
 # results. `b` has one column, so that checking costs far less than factoring.
@@ -61,11 +63,18 @@ def _prepare(name: str, shape: Shape, dtype: DType, small: bool, installed: Mapp
         return float(np.linalg.norm(found - expected) / np.linalg.norm(expected))
 
     peers = {"CuPy": installed.get("cuSOLVER"), "PyTorch": installed.get("PyTorch")}
+    if a.ndim == 3 and n > 32:
+        peers.pop(_LOOPS_FOR_SECONDS.get(name, ""), None)
     calls = {
         peer: functools.partial(function, module, *map(module.from_dlpack, (a, b)))
         for peer, module in peers.items()
         if module
     }
+    if name == "eigh" and "PyTorch" in calls:
+        try:
+            calls["PyTorch"]()
+        except RuntimeError:  # it asks for half a megabyte for each matrix
+            del calls["PyTorch"]
     run, errors = (
         functools.partial(function, rk, a, b),
         {k: functools.partial(error_of, v) for k, v in calls.items()},

@@ -1,4 +1,4 @@
-"""Eigenvalues and singular values of matrices that fit on chip."""
+"""Singular values of matrices that fit on chip."""
 
 from rawkern._core.device import DeviceInfo
 from rawkern._core.dtypes import DType, part_of
@@ -17,16 +17,16 @@ def suits_jacobi(device: DeviceInfo, m: int, n: int, dtype: DType) -> bool:
     return n <= MAX_COLUMNS and m <= max(2 * n, WARP) and fits_a_tile(device, n * (m + n + 2), dtype)
 
 
-def plan_jacobi(plan: PlanBuilder, a: View, hermitian: bool, vectors: bool) -> tuple[View, ...]:
-    """Returns the values and, with `vectors`, `v`. For singular values, `a @ v` then follows."""
+def plan_jacobi(plan: PlanBuilder, a: View, vectors: bool) -> tuple[View, ...]:
+    """Returns the values and, with `vectors`, `v` and `a @ v`."""
     batch, (m, n) = a.shape[0], pinned(a.shape[1:])
     values = plan.allocate((batch, n), part_of(a.dtype))
-    v_stored, w_stored = n * vectors, m * (vectors and not hermitian)
-    v, w = (plan.allocate((batch, rows, n), a.dtype) for rows in (v_stored, w_stored))
-    v_rows, pairs = n if hermitian else v_stored, next_power_of_two(cdiv(n, 2))
+    v_rows, w_rows = n * vectors, m * vectors
+    v, w = (plan.allocate((batch, rows, n), a.dtype) for rows in (v_rows, w_rows))
+    pairs = next_power_of_two(cdiv(n, 2))
     pitch = (m + v_rows + 1) | 1
     lanes = choose_lanes(plan, batch, n * pitch, a.dtype, pairs * min(cdiv(m, 4), WARP))
-    rows = {"rows": m, "v_rows": v_rows, "v_stored": v_stored, "w_stored": w_stored}
+    rows = {"rows": m, "v_rows": v_rows, "w_rows": w_rows}
     launch_teams(
         plan,
         "jacobi_team",
@@ -36,6 +36,5 @@ def plan_jacobi(plan: PlanBuilder, a: View, hermitian: bool, vectors: bool) -> t
         numbers=n * pitch,
         lanes=lanes,
         work=16 * n * n * (m + v_rows),
-        constants={"HERMITIAN": hermitian},
     )
-    return (values, v, w)[: 1 + bool(v_stored) + bool(w_stored)]
+    return (values, v, w) if vectors else (values,)

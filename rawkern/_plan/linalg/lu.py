@@ -58,8 +58,9 @@ def plan_solve(plan: PlanBuilder, a: View, b: View | None = None) -> tuple[View,
         return x, info
     # With b to the right of a, the factorisation is its forward substitution too.
     batch, n, count = pinned(x.shape)
-    both = workspace(plan, (batch, n, n + count), a.dtype)
-    left, right = block(both, columns=slice(n)), block(both, columns=slice(n, None))
+    # Products store pairs of columns, so there may be one to spare, which mixes with no other.
+    both = workspace(plan, (batch, n, 2 * cdiv(n + count, 2)), a.dtype)
+    left, right = block(both, columns=slice(n)), block(both, columns=slice(n, n + count))
     plan_copy(plan, left, fixed(a))
     if b is None:
         set_identity(plan, right)

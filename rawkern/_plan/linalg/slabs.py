@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 from rawkern._core.dtypes import INT64
 from rawkern._core.plan import View
-from rawkern._plan.builder import MAX_GRID, Parameter, PlanBuilder, cdiv, struct, writes
+from rawkern._plan.builder import MAX_GRID, Parameter, PlanBuilder, cdiv, next_power_of_two, struct, writes
 from rawkern._plan.elementwise.maps import plan_fill
 from rawkern._plan.linalg.blocks import number_constants, writes_parts
 from rawkern._plan.linalg.teams import WARP, bits_of
@@ -76,7 +76,8 @@ class Slabs:
             "spill_stride": spill.strides[0],
             "spill_pitch": spill.strides[1],
         }
-        held = {"WIDTH": self.width, "ROWS": self._held_rows(self.width)} if self._in_registers else {}
+        held_rows = min(max(next_power_of_two(cdiv(height, THREADS)), 2), self._held_rows(self.width))
+        held = {"WIDTH": self.width, "ROWS": held_rows} if self._in_registers else {}
         slab_bytes = self.on_chip * height * ((width + 1) | 1) * self._itemsize
         self._plan.launch(
             name,

@@ -1,7 +1,7 @@
 """Launching the kernels in which a team of threads holds a small matrix in shared memory."""
 
 import math
-from collections.abc import Hashable, Mapping
+from collections.abc import Mapping
 
 from rawkern._core.device import DeviceInfo
 from rawkern._core.dtypes import INT32, DType
@@ -53,7 +53,6 @@ def launch_teams(
     numbers: int,
     lanes: int,
     work: int,
-    constants: Mapping[str, Hashable] | None = None,
 ) -> None:
     """Launch a team for each matrix of the views in `tiled`, whose tile holds `numbers`.
 
@@ -83,7 +82,6 @@ def launch_teams(
         name,
         {
             **number_constants(dtype),
-            **(constants or {}),
             "Index": index,
             "RANK": len(shape) + 2,
             "MAX_THREADS": MAX_THREADS,

@@ -2,20 +2,28 @@
 
 from typing import Literal, TypeAlias
 
+from rawkern._core.dtypes import INT64
 from rawkern._core.plan import View
-from rawkern._plan.builder import PlanBuilder, next_power_of_two
+from rawkern._plan.builder import PlanBuilder, cdiv, next_power_of_two, struct
 from rawkern._plan.elementwise.maps import plan_converted
 from rawkern._plan.linalg.blocks import (
     block,
     first_part,
     fixed,
+    number_constants,
     subtract_product,
     writes_parts,
 )
-from rawkern._plan.linalg.teams import across_bits, choose_lanes, fits_a_tile, launch_teams
+from rawkern._plan.linalg.slabs import THREADS, batch_grid
+from rawkern._plan.linalg.teams import WARP, across_bits, choose_lanes, fits_a_tile, launch_teams
 from rawkern._plan.matmul.product import reads_parts
 
-LEAF, CHUNK = 64, 32  # the most rows, and columns of b, that a team takes
+LEAF, WARP_COLUMNS = 64, 4  # the most rows of a leaf, and the columns that a warp takes if there are many
+TEAM_ROWS, CHUNK = (
+    16,
+    32,
+)  # a triangle of so few rows would leave a warp idle, and a team takes so many columns
+MANY_COLUMNS = 8192  # in the whole batch: enough for teams to fill the card
 LARGEST_PART = 1024
 
 # What stands on a triangle's diagonal: its own entries, ones, or the inverses of a column of numbers.
@@ -31,7 +39,7 @@ def plan_solve_triangular(plan: PlanBuilder, t: View, b: View, lower: bool, diag
 def solve_in_place(plan: PlanBuilder, t: View, b: View, lower: bool, diagonal: Diagonal) -> None:
     """`b = inverse(t) @ b`. The other triangle of `t` does not count."""
     n = t.shape[-1]
-    leaf = LEAF if fits_a_tile(plan.device, LEAF * (LEAF + CHUNK + 1), t.dtype) else LEAF // 2
+    leaf = LEAF if fits_a_tile(plan.device, LEAF * (LEAF + 1), t.dtype) else LEAF // 2
 
     def part(rows: slice) -> tuple[View, View, Diagonal]:
         own = block(diagonal, rows) if isinstance(diagonal, View) else diagonal
@@ -40,7 +48,11 @@ def solve_in_place(plan: PlanBuilder, t: View, b: View, lower: bool, diagonal: D
     if 0 in b.shape:
         return
     if n <= leaf:
-        _launch_leaf(plan, *part(slice(None, None, 1 if lower else -1)))
+        flipped = part(slice(None, None, 1 if lower else -1))
+        if n <= TEAM_ROWS and b.shape[0] * b.shape[2] > MANY_COLUMNS:
+            _launch_teams(plan, *flipped)
+        else:
+            _launch_leaf(plan, *flipped, leaf)
         return
     cut = first_part(n, leaf, max(LARGEST_PART, n // 8 // leaf * leaf))
     first, second = (slice(cut), slice(cut, None))[:: 1 if lower else -1]
@@ -51,7 +63,35 @@ def solve_in_place(plan: PlanBuilder, t: View, b: View, lower: bool, diagonal: D
             subtract_product(plan, block(b, second), block(t, second, first), columns)
 
 
-def _launch_leaf(plan: PlanBuilder, t: View, b: View, diagonal: Diagonal) -> None:
+def _launch_leaf(plan: PlanBuilder, t: View, b: View, diagonal: Diagonal, leaf: int) -> None:
+    batch, n, count = b.shape
+    own = t.restride((batch, n), (t.strides[0], t.strides[1] + t.strides[2]))
+    entries, warps = diagonal if isinstance(diagonal, View) else own, THREADS // WARP
+    columns = 1 if batch * count <= warps * plan.device.sm_count else WARP_COLUMNS
+    steps = [dict(zip(("matrix", "row", "column"), it.strides, strict=False)) for it in (t, entries, b)]
+    flags = {"is_unit": int(diagonal == "ones"), "is_turned": int(abs(t.strides[1]) < abs(t.strides[2]))}
+    constants = {"ROWS": leaf // WARP, "COLUMNS": columns, "DIVIDES": diagonal == "own", "THREADS": THREADS}
+    plan.launch(
+        "triangular_leaf",
+        number_constants(t.dtype) | constants,
+        {
+            "t": reads_parts(t),
+            "diagonal": reads_parts(entries),
+            "b": writes_parts(b),
+            "steps_t": struct(INT64, **steps[0]),
+            "steps_diagonal": struct(INT64, matrix=steps[1]["matrix"], row=steps[1]["row"]),
+            "steps_b": struct(INT64, **steps[2]),
+            "extents": struct(INT64, batch=batch, rows=n, count=count, **flags),
+        },
+        grid=batch_grid(cdiv(count, warps * columns), batch),
+        threads=THREADS,
+        shared_bytes=leaf * (leaf + 1) * t.dtype.itemsize,
+        work=b.spec.size * cdiv(n, 16),
+        pdl=True,
+    )
+
+
+def _launch_teams(plan: PlanBuilder, t: View, b: View, diagonal: Diagonal) -> None:
     """The columns of `b` go in chunks, as one more batch axis. Those left over take a second launch."""
     batch, n, total = b.shape
     for start, chunks, count in ((0, total // CHUNK, CHUNK), (total - total % CHUNK, 1, total % CHUNK)):

@@ -9,7 +9,7 @@ from rawkern._core.plan import Scalar, View
 from rawkern._core.spec import VECTOR_BYTES
 from rawkern._plan.builder import PlanBuilder, cdiv, writes
 from rawkern._plan.layout import index_dtype
-from rawkern._plan.matmul.cost import Cost, choose
+from rawkern._plan.matmul.cost import CHUNK_STEP, MIN_CHUNK, Cost, choose
 from rawkern._plan.matmul.operands import (
     SPLIT_TF32,
     aligned,
@@ -138,6 +138,8 @@ def launch_mma(plan: PlanBuilder, product: Product) -> None:
     costs = {it: cost(it) for it in fitting if it.tile_m == it.tile_n or not product.symmetric}
     tiling, chunk = choose(plan.device, product, costs)
     tile_m, tile_n, warp_m, warp_n, stages, blocks_per_sm, _ = tiling
+    if warp_m == warp_n == 16 and blocks_per_sm * MIN_CHUNK <= chunk < product.extents[2]:
+        chunk = cdiv(chunk, blocks_per_sm * CHUNK_STEP) * CHUNK_STEP  # more parts hide each other's waits
     pitch_a, pitch_b = (product.parts * pitch_of(fastest_last(view)) for view in (a, b))
     with split_k(plan, replace(product, a=a, b=b), chunk) as part:
         # A pointer steps over a whole tile, even one that reaches past the operand.

@@ -25,6 +25,7 @@ class Arithmetic(NamedTuple):
     divided: Function
     ratio: Function  # of two Reals. Numba's `/` branches on a divisor of 0.
     root: Function
+    inverse_root: Function
     not_a_number: Function
 
 
@@ -80,5 +81,6 @@ def arithmetic_of(Real: Type, COMPLEX: bool) -> Arithmetic:
         divided if COMPLEX else ratio,
         ratio,
         libdevice.sqrtf if is_single else libdevice.sqrt,
+        libdevice.rsqrtf if is_single else libdevice.rsqrt,
         not_a_number,
     )

@@ -12,7 +12,6 @@ addresses, and each moves once. Nothing above the diagonal counts, or is stored.
 """
 
 from numba import cuda
-from numba.cuda import libdevice
 
 from rawkern.numba_src.lib.base import (
     Group,
@@ -21,7 +20,6 @@ from rawkern.numba_src.lib.base import (
     Type,
     advance,
     carve,
-    float32,
     int32,
     int64,
     registers,
@@ -34,12 +32,8 @@ from rawkern.numba_src.lib.pdl import await_earlier_kernels
 
 
 def build(*, Real: Type, COMPLEX: bool, WIDTH: int, THREADS: int) -> Kernel:
-    own, rsqrt, TOPS = (
-        arithmetic_of(Real, COMPLEX),
-        libdevice.rsqrtf if Real == float32 else libdevice.rsqrt,
-        2 * WIDTH,
-    )
-    Number, numbers, scaled = own.Number, own.numbers, own.scaled
+    own, TOPS = arithmetic_of(Real, COMPLEX), 2 * WIDTH
+    Number, numbers, scaled, inverse_root = own.Number, own.numbers, own.scaled, own.inverse_root
 
     @cuda.jit(launch_bounds=THREADS)
     def cholesky_panel(a: Pointer, lower: Pointer, info: Pointer, panel: Group) -> None:
@@ -67,7 +61,7 @@ def build(*, Real: Type, COMPLEX: bool, WIDTH: int, THREADS: int) -> Kernel:
                 top[int32(thread - k)] = rest[0]
             cuda.syncthreads()
             pivot = top[0].real
-            scale = rsqrt(pivot)
+            scale = inverse_root(pivot)
             if not pivot > Real(0) and not failed:
                 failed = int32(panel.first + k + 1)
             entry = scaled(select(thread == k, Number(pivot), rest[0]), scale)

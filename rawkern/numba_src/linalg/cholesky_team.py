@@ -17,7 +17,7 @@ from rawkern.numba_src.linalg.team import make_teamwork, sync_team
 def build(*, Real: Type, COMPLEX: bool, Index: Type, RANK: int, MAX_THREADS: int) -> Kernel:
     own = arithmetic_of(Real, COMPLEX)
     Number, scaled, ratio, root = own.Number, own.scaled, own.ratio, own.root
-    join_team, copy_in, copy_out, fill_with_nan, _ = make_teamwork(Real, COMPLEX, Index, RANK)
+    join_team, copy_in, copy_out, fill_with_nan, *_ = make_teamwork(Real, COMPLEX, Index, RANK)
 
     @cuda.jit(launch_bounds=MAX_THREADS)
     def cholesky_team(

@@ -1,7 +1,6 @@
 """For each small matrix a of a batch: a unitary v that makes the columns of w = a @ v orthogonal.
 
-Their lengths, from the largest down, are the singular values. With HERMITIAN, v makes v.conj().T @ w diagonal
-instead, and that gives the eigenvalues from the least up.
+Their lengths, from the largest down, are the singular values.
 
 Algorithm: one-sided Jacobi. A sweep rotates every pair of columns, in the order of a round-robin tournament.
 
@@ -40,8 +39,8 @@ def add_grams(a: Group, b: Group) -> Group:
     return a[0] + b[0], a[1] + b[1], a[2] + b[2]
 
 
-def build(*, Real: Type, COMPLEX: bool, HERMITIAN: bool, Index: Type, RANK: int, MAX_THREADS: int) -> Kernel:
-    Number, EPSILON, TINY, numbers, scaled, squared, magnitude, divided, ratio, root, not_a_number = (
+def build(*, Real: Type, COMPLEX: bool, Index: Type, RANK: int, MAX_THREADS: int) -> Kernel:
+    Number, EPSILON, TINY, numbers, scaled, squared, magnitude, divided, ratio, root, _, not_a_number = (
         arithmetic_of(Real, COMPLEX)
     )
     join_team, copy_in, *_ = make_teamwork(Real, COMPLEX, Index, RANK)
@@ -51,17 +50,7 @@ def build(*, Real: Type, COMPLEX: bool, HERMITIAN: bool, Index: Type, RANK: int,
     def gram_of(x: Pointer, y: Pointer, m: int, first: int, step: int) -> Group:
         alpha, beta, gamma = Real(0), Real(0), Number(0)
         for i in strided(first, m, step):
-            if HERMITIAN:
-                p, q = x[int32(m + i)], y[int32(m + i)]
-                alpha += (p.conjugate() * x[i]).real
-                beta += (q.conjugate() * y[i]).real
-                gamma += scaled(p.conjugate() * y[i] + x[i].conjugate() * q, Real(0.5))
-            else:
-                alpha, beta, gamma = (
-                    alpha + squared(x[i]),
-                    beta + squared(y[i]),
-                    gamma + x[i].conjugate() * y[i],
-                )
+            alpha, beta, gamma = alpha + squared(x[i]), beta + squared(y[i]), gamma + x[i].conjugate() * y[i]
         return alpha, beta, gamma
 
     @device
@@ -82,13 +71,13 @@ def build(*, Real: Type, COMPLEX: bool, HERMITIAN: bool, Index: Type, RANK: int,
 
     @device
     def value_of(x: Pointer, m: int) -> float:
-        """A column's eigenvalue, as a Rayleigh quotient, or its length, with no underflow."""
-        total, size = Real(0), Real(0 if HERMITIAN else TINY)
+        """A column's length, with no underflow."""
+        total, size = Real(0), Real(TINY)
         for i in strided(0, m, 1):
-            size = size + squared(x[m + i]) if HERMITIAN else max(size, magnitude(x[i]))
+            size = max(size, magnitude(x[i]))
         for i in strided(0, m, 1):
-            total += (x[m + i].conjugate() * x[i]).real if HERMITIAN else squared(divided(x[i], Number(size)))
-        return ratio(total, size) if HERMITIAN else size * root(total)
+            total += squared(divided(x[i], Number(size)))
+        return size * root(total)
 
     @cuda.jit(launch_bounds=MAX_THREADS)
     def jacobi_team(
@@ -111,7 +100,7 @@ def build(*, Real: Type, COMPLEX: bool, HERMITIAN: bool, Index: Type, RANK: int,
             if not cuda.syncthreads_or(rotated):
                 break
             tolerance = Real(EPSILON) * (Real(1) + Real(sweep) * Real(0.125))
-            tolerance, rotated = tolerance if HERMITIAN else tolerance * root(Real(m)), int32(0)
+            tolerance, rotated = tolerance * root(Real(m)), int32(0)
             for turn in strided(0, rounds, 1):
                 for first in strided(0, pairs, groups):
                     pair = int32(first + (team.lane >> extents.group_bits))
@@ -121,13 +110,9 @@ def build(*, Real: Type, COMPLEX: bool, HERMITIAN: bool, Index: Type, RANK: int,
                     x = advance(tile, int32(p * pitch))
                     y = advance(tile, int32(select(behind >= 0, behind, behind + rounds) * pitch))
                     alpha, beta, gamma = butterfly(gram_of(x, y, select(plays, m, 0), place, group), 1, group)
-                    scale = (
-                        abs(alpha) + abs(beta) + Real(EPSILON) * Real(n)
-                        if HERMITIAN
-                        else root(alpha) * root(beta)
-                    )
+                    scale = root(alpha) * root(beta)
                     cuda.syncwarp()
-                    if magnitude(gamma) > tolerance * scale and (HERMITIAN or min(alpha, beta) > Real(TINY)):
+                    if magnitude(gamma) > tolerance * scale and min(alpha, beta) > Real(TINY):
                         rotate(x, y, rows, place, group, beta - alpha, gamma)
                         rotated = int32(1)
                 sync_team(team)
@@ -147,12 +132,12 @@ def build(*, Real: Type, COMPLEX: bool, HERMITIAN: bool, Index: Type, RANK: int,
             value = x[rows].real
             for other in strided(0, n, 1):
                 theirs = tile[int32(other * pitch + rows)].real
-                if (theirs < value if HERMITIAN else theirs > value) or (theirs == value and other < column):
+                if theirs > value or (theirs == value and other < column):
                     rank = int32(rank + 1)
             values[team.matrix * n + rank] = not_a_number().real if failed else value
-            for row in strided(0, extents.w_stored, 1):
+            for row in strided(0, extents.w_rows, 1):
                 numbers(w)[(team.matrix * m + row) * n + rank] = x[row]
-            for row in strided(0, extents.v_stored, 1):
+            for row in strided(0, v_rows, 1):
                 numbers(v)[(team.matrix * n + row) * n + rank] = x[m + row]
 
     return jacobi_team

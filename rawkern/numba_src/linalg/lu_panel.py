@@ -14,6 +14,7 @@ The panel is read once and written once. It starts at row `first` of a matrix wi
 from typing import NamedTuple
 
 from numba import cuda
+from numba.cuda import types
 
 from rawkern.numba_src.lib.ballot import largest_in_warp
 from rawkern.numba_src.lib.base import (
@@ -26,6 +27,7 @@ from rawkern.numba_src.lib.base import (
     device,
     int32,
     int64,
+    load,
     registers,
     select,
     strided,
@@ -37,65 +39,75 @@ from rawkern.numba_src.lib.block_reduce import WARP, WARP_BITS
 from rawkern.numba_src.lib.llvm.elements import to_bits
 from rawkern.numba_src.lib.number import arithmetic_of
 from rawkern.numba_src.lib.pdl import await_earlier_kernels
-from rawkern.numba_src.linalg.slab import Slab, make_slabs
+from rawkern.numba_src.linalg.divisor import make_division
+from rawkern.numba_src.linalg.slab import LOADS, Slab, make_slabs
 
-GROUP = 8  # the columns between two checks for the panel's end
-NOWHERE = 0x7FFFFFFF
-BID_BYTES = 16  # an offer is a bid's bits and place, and then its row
+BID_BYTES = 16  # an offer is a bid, and then its row
 
 
 class Bid(NamedTuple):
-    """A row's bid to be the pivot. Magnitudes are in the order of their bits, in which NaN is the largest."""
+    """A row's bid to be the pivot. Magnitudes are in the order of their bits, in which NaN is the largest.
 
-    bits: int
-    place: int
+    `precedence` is the complement of the row's place, so that the first of equal rows wins. All zeros is no
+    bid.
+    """
+
+    high: int
+    low: int
+    precedence: int
     bidder: int
 
 
-@device
-def beats(a: Bid, b: Bid) -> bool:
-    return (a.bits > b.bits) | ((a.bits == b.bits) & (a.place < b.place))
+BidType = types.NamedUniTuple(uint32, 4, Bid)
 
 
 @device
-def bid_in(offer: Pointer, bidder: int) -> Bid:
-    return Bid(carve(offer, 0, int64)[0], carve(offer, 8, int32)[0], int32(bidder))
+def better(a: Bid, b: Bid) -> Bid:
+    left, right = int64(a.high) << 32 | a.low, int64(b.high) << 32 | b.low
+    return select((left > right) | ((left == right) & (a.precedence > b.precedence)), a, b)
 
 
 def build(*, Real: Type, COMPLEX: bool, ON_CHIP: bool, THREADS: int, WIDTH: int, ROWS: int) -> Kernel:
-    own = arithmetic_of(Real, COMPLEX)
-    Number, TINY, magnitude, divided = own.Number, own.TINY, own.magnitude, own.divided
+    own, (divisor_of, over) = arithmetic_of(Real, COMPLEX), make_division(Real, COMPLEX)
+    Number, magnitude, IS_WIDE, SHIFT = own.Number, own.magnitude, Real.bitwidth == 64, int(ON_CHIP)
     take_slab, row_of, load_slab, all_gather = make_slabs(Real, COMPLEX, ON_CHIP, THREADS)
-    WARPS, OFFER_BYTES, IS_WIDE = (
-        THREADS // WARP,
-        BID_BYTES + WIDTH * Number.bitwidth // 8,
-        Real.bitwidth == 64,
-    )
+    WARPS, OFFER_BYTES = THREADS // WARP, BID_BYTES + WIDTH * Number.bitwidth // 8
     OFFER_WORDS, OFFERS_BYTES, HELD = OFFER_BYTES // 4, 2 * WARPS * OFFER_BYTES, ROWS * WIDTH
-    SHIFT, UNSIGNED = int(ON_CHIP), 2 ** (Real.bitwidth - 1) - 1
 
     @device
-    def best_place(bid: Bid) -> int:
-        """That of the warp's largest magnitude, and of equal ones the first."""
-        bits = int64(largest_in_warp(bid.bits >> 32 if IS_WIDE else bid.bits))
+    def wins(bid: Bid) -> bool:
+        """Whether this lane has the warp's best bid. If no lane has a bid, all do."""
+        leads = bid.high == largest_in_warp(bid.high)
         if IS_WIDE:
-            bits = bits << 32 | largest_in_warp(select(bid.bits >> 32 == bits, uint32(bid.bits), 0))
-        return int32(~int32(largest_in_warp(select(bid.bits == bits, int32(~bid.place), 0))))
+            leads &= bid.low == largest_in_warp(select(leads, bid.low, 0))
+        return bid.precedence == largest_in_warp(select(leads, bid.precedence, 0))
+
+    @device
+    def bid_in(offers: Pointer, at: int) -> Bid:
+        words = load(carve(offers, int32(at * OFFER_BYTES), uint32), 0, 4)
+        return Bid(words[0], words[1], words[2], uint32(at))
 
     @device
     def best_of(offers: Pointer, count: int) -> Pointer:
-        best = Bid(int64(0), int32(NOWHERE), int32(0))
-        for at in strided(cuda.threadIdx.x & (WARP - 1), count, WARP):
-            bid = bid_in(advance(offers, int32(at * OFFER_BYTES)), at)
-            best = select(beats(bid, best), bid, best)
+        lane, last = int32(cuda.threadIdx.x & (WARP - 1)), int32(count - 1)
+        best = bid_in(offers, min(lane, last))
+        for first in strided(WARP, count, WARP):
+            best = better(best, bid_in(offers, min(int32(first + lane), last)))
         return advance(
-            offers,
-            int32(largest_in_warp(select(best.place == best_place(best), best.bidder, 0)) * OFFER_BYTES),
+            offers, int32(int32(largest_in_warp(select(wins(best), best.bidder, 0))) * OFFER_BYTES)
         )
 
     @device
-    def place_of(slab: Slab, row: int, width: int) -> Pointer:
+    def kept_place(slab: Slab, row: int, width: int) -> Pointer:
         return carve(advance(row_of(slab, row), width), 0, int32)
+
+    @device
+    def own_row(slab: Slab, held: Pointer, places: Pointer, r: int, k: int, width: int) -> Group:
+        """Pointers to a row from column k on, and to its place."""
+        if ON_CHIP:
+            return advance(held, r * WIDTH), advance(places, r)
+        row = int32(r * THREADS + cuda.threadIdx.x)
+        return advance(row_of(slab, row), k), kept_place(slab, row, width)
 
     @cuda.jit(launch_bounds=(THREADS, 1))
     def lu_panel(
@@ -115,42 +127,47 @@ def build(*, Real: Type, COMPLEX: bool, ON_CHIP: bool, THREADS: int, WIDTH: int,
             return
         load_slab(slab, panel)
 
-        # Take this thread's rows.
-        rows = ROWS if ON_CHIP else (slab.height + THREADS - 1) // THREADS
-        held, upper = registers(Number, HELD), registers(Number, WIDTH)
+        # Take this thread's rows. Those past the end have the place -1.
+        rows, last = (
+            ROWS if ON_CHIP else (slab.height - thread + THREADS - 1) // THREADS,
+            int32(slab.height - 1),
+        )
+        held, upper, places = registers(Number, HELD), registers(Number, WIDTH), registers(int32, ROWS)
         for r in unrolled(rows):
             row = int32(r * THREADS + thread)
-            if row < slab.height:
-                place_of(slab, row, width)[0] = int32(slab.top + row)
+            own_row(slab, held, places, r, 0, width)[1][0] = int32(select(row <= last, slab.top + row, -1))
             for j in unrolled(WIDTH * SHIFT):
-                held[r * WIDTH + j] = row_of(slab, row)[j] if row < slab.height and j < width else Number(0)
+                held[r * WIDTH + j] = row_of(slab, min(row, last))[min(j, int32(width - 1))]
+        cuda.syncthreads()
 
-        failed = int32(0)
+        # Every branch in this loop would add to the time of a column, so there are few.
+        diagonal, failed, own_pivot, nothing = advance(slab.home, thread), int32(0), int32(0), uint32(0)
         for k in strided(0, width, 1):
             # Offer the warp's best row.
-            left, mine = int32(width - k), Bid(int64(0), int32(NOWHERE), int32(-1))
+            left, mine = int32(width - k), Bid(nothing, nothing, nothing, nothing)
             for r in unrolled(rows):
-                row = int32(r * THREADS + thread)
-                place = place_of(slab, row, width)[0] if row < slab.height else int32(-1)
-                if place >= k:
-                    entry = held[r * WIDTH] if ON_CHIP else row_of(slab, row)[k]
-                    bid = Bid(to_bits(magnitude(entry)) & UNSIGNED, place, r)
-                    mine = select(beats(bid, mine), bid, mine)
+                rest, place = own_row(slab, held, places, r, k, width)
+                bits, mask = to_bits(magnitude(rest[0])), select(place[0] >= k, -1, 0)
+                high, low = (bits >> 32, bits) if IS_WIDE else (bits, int64(0))
+                mine = better(
+                    mine,
+                    Bid(
+                        uint32(high & 0x7FFFFFFF & mask),
+                        uint32(low & mask),
+                        uint32(~place[0] & mask),
+                        uint32(r),
+                    ),
+                )
             turn = advance(offers, int32((k & 1) * WARPS * OFFER_BYTES))
             offer = advance(turn, int32((thread >> WARP_BITS) * OFFER_BYTES))
-            if mine.place == best_place(mine):
-                if mine.bidder >= 0 or thread & (WARP - 1) == 0:
-                    carve(offer, 0, int64)[0], carve(offer, 8, int32)[0] = mine.bits, mine.place
+            if wins(mine) & ((mine.precedence != nothing) | (thread & (WARP - 1) == 0)):
+                carve(offer, 0, BidType)[0] = mine
                 for r in unrolled(rows):
-                    rest = (
-                        advance(held, r * WIDTH)
-                        if ON_CHIP
-                        else advance(row_of(slab, r * THREADS + thread), k)
-                    )
-                    for j in unrolled(WIDTH):
-                        if r != mine.bidder or (j >= left and (j % GROUP == 0 or not ON_CHIP)):
-                            break
-                        carve(offer, BID_BYTES, Number)[j] = rest[j]
+                    rest, _ = own_row(slab, held, places, r, k, width)
+                    if uint32(r) == mine.bidder:
+                        for j in unrolled(WIDTH):
+                            if ON_CHIP or j < left:
+                                carve(offer, BID_BYTES, Number)[j] = rest[j]
             cuda.syncthreads()
 
             # Choose among the warps, and then among the blocks. That is row k of u.
@@ -159,44 +176,48 @@ def build(*, Real: Type, COMPLEX: bool, ON_CHIP: bool, THREADS: int, WIDTH: int,
                 start, total = cuda.blockIdx.x * OFFER_WORDS, blocks * OFFER_WORDS
                 all_gather(slab, posts, panel.first + k + 1, best, start, OFFER_WORDS, gathered, total)
                 best = best_of(gathered, blocks)
-            chosen, entries = bid_in(best, 0).place, carve(best, BID_BYTES, Number)
+            chosen, entries = int32(~bid_in(best, 0).precedence), carve(best, BID_BYTES, Number)
+            shared = entries[thread & (WIDTH - 1)]
             for j in unrolled(WIDTH):
                 upper[j] = entries[j]
-            size = magnitude(upper[0])
-            if size == Real(0) and not failed:
-                failed = int32(panel.first + k + 1)
-            if is_first and thread < left:
-                slab.home[k * panel.pitch + k + thread] = entries[thread]
-            if is_first and thread == 0:
-                pivots[slab.matrix * panel.steps + panel.first + k] = int32(panel.first + chosen)
+            is_zero = magnitude(upper[0]) == Real(0)
+            pivot = divisor_of(select(is_zero, Number(1), upper[0]))
+            failed = select(is_zero & (failed == 0), int32(panel.first + k + 1), failed)
+            if is_first & (thread < left):
+                diagonal[0] = shared
+            diagonal, own_pivot = advance(diagonal, panel.pitch + 1), select(thread == k, chosen, own_pivot)
 
-            # Swap the places, and eliminate. A product with the reciprocal, corrected once, is as good as a
-            # quotient.
-            is_safe, reciprocal = Real(TINY) < size < Real(1 / TINY), divided(Number(1), upper[0])
+            # Swap the places, and eliminate. What a row holds in registers after it was chosen does not
+            # matter.
             for r in unrolled(rows):
-                row = int32(r * THREADS + thread)
-                place = place_of(slab, row, width)[0] if row < slab.height else int32(-1)
-                if (place == chosen) | (place == k):
-                    place_of(slab, row, width)[0] = int32(chosen + k - place)
-                if place >= k and place != chosen:
-                    rest = advance(held, r * WIDTH) if ON_CHIP else advance(row_of(slab, row), k)
-                    factor = rest[0] * reciprocal
-                    factor += (rest[0] - factor * upper[0]) * reciprocal
-                    if not is_safe:
-                        factor = Number(0) if size == Real(0) else divided(rest[0], upper[0])
-                    row_of(slab, row)[k] = factor
-                    for j in unrolled(WIDTH - 1):
-                        if j + 1 >= left and ((j + 1) % GROUP == 0 or not ON_CHIP):
-                            break
+                rest, place = own_row(slab, held, places, r, k, width)
+                place[0] = select(place[0] == chosen, k, select(place[0] == k, chosen, place[0]))
+                factor = over(rest[0], pivot)
+                if place[0] > k:
+                    row_of(slab, int32(r * THREADS + thread))[k] = factor
+                for j in unrolled(WIDTH - 1):
+                    if ON_CHIP or j + 1 < left:
                         rest[j + 1 - SHIFT] = rest[j + 1] - factor * upper[j + 1]
+        if is_first and thread < width:
+            pivots[slab.matrix * panel.steps + panel.first + thread] = int32(panel.first + own_pivot)
 
         # Store each row of l at its place.
+        for r in unrolled(ROWS * SHIFT):
+            if places[r] >= 0:
+                kept_place(slab, int32(r * THREADS + thread), width)[0] = places[r]
         cuda.syncthreads()
-        column = int32(thread & ((1 << panel.across_bits) - 1))
-        for row in strided(thread >> panel.across_bits, slab.height, THREADS >> panel.across_bits):
-            place = place_of(slab, row, width)[0]
-            if column < min(width, place):
-                slab.home[(place - slab.top) * panel.pitch + column] = row_of(slab, row)[column]
+        column, down = (
+            min(int32(thread & ((1 << panel.across_bits) - 1)), width),
+            int32(THREADS >> panel.across_bits),
+        )
+        values, targets = registers(Number, LOADS), registers(int32, LOADS)
+        for first in strided(thread >> panel.across_bits, slab.height, LOADS * down):
+            for i in unrolled(LOADS):
+                row = min(int32(first + i * down), last)
+                values[i], targets[i] = row_of(slab, row)[column], kept_place(slab, row, width)[0]
+            for i in unrolled(LOADS):
+                if column < min(width, targets[i]):
+                    slab.home[(targets[i] - slab.top) * panel.pitch + column] = values[i]
         if is_first and thread == 0 and (panel.first == 0 or info[slab.matrix] == 0):
             info[slab.matrix] = failed
 

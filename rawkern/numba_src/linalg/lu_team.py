@@ -26,7 +26,7 @@ from rawkern.numba_src.lib.base import (
     uint8,
 )
 from rawkern.numba_src.lib.block_reduce import WARP, make_combine_row
-from rawkern.numba_src.lib.number import Value, arithmetic_of
+from rawkern.numba_src.lib.number import arithmetic_of
 from rawkern.numba_src.linalg.team import DIVIDES, make_teamwork, sync_team
 
 
@@ -41,16 +41,9 @@ best_of = make_combine_row(better, 1)
 
 def build(*, Real: Type, COMPLEX: bool, Index: Type, RANK: int, MAX_THREADS: int) -> Kernel:
     own, Candidate = arithmetic_of(Real, COMPLEX), types.Tuple([Real, int32])
-    Number, magnitude, divided = own.Number, own.magnitude, own.divided
-    join_team, copy_in, copy_out, fill_with_nan, substitute = make_teamwork(Real, COMPLEX, Index, RANK)
+    magnitude, divided = own.magnitude, own.divided
+    join_team, copy_in, copy_out, fill_with_nan, substitute, dot = make_teamwork(Real, COMPLEX, Index, RANK)
     SLOT_WORDS = 2 * WARP
-
-    @device
-    def dot(row: Pointer, column: Pointer, pitch: int, count: int) -> Value:
-        total = Number(0)
-        for i in strided(0, count, 1):
-            total += row[i] * column[int32(i * pitch)]
-        return total
 
     @cuda.jit(launch_bounds=MAX_THREADS)
     def lu_team(

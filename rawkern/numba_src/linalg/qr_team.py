@@ -16,36 +16,25 @@ from rawkern.numba_src.lib.base import (
     Pointer,
     Type,
     advance,
-    device,
     float32,
     int32,
     select,
     strided,
     uint8,
 )
-from rawkern.numba_src.lib.number import Value, arithmetic_of
-from rawkern.numba_src.linalg.reflector import make_reflector_for
+from rawkern.numba_src.lib.number import arithmetic_of
+from rawkern.numba_src.linalg.reflector import make_reflect, make_reflector_for
 from rawkern.numba_src.linalg.team import make_teamwork, sync_team
 
 
 def build(*, Real: Type, COMPLEX: bool, Index: Type, RANK: int, MAX_THREADS: int) -> Kernel:
     own, reflector_for = arithmetic_of(Real, COMPLEX), make_reflector_for(Real, COMPLEX)
     Number, TINY, scaled, squared, ratio = own.Number, own.TINY, own.scaled, own.squared, own.ratio
+    reflect = make_reflect(Real, COMPLEX)
     join_team, copy_in, copy_out, *_ = make_teamwork(Real, COMPLEX, Index, RANK)
     ldexp, ilogb = (
         (libdevice.ldexpf, libdevice.ilogbf) if Real == float32 else (libdevice.ldexp, libdevice.ilogb)
     )
-
-    @device
-    def reflect(x: Pointer, y: Pointer, pitch: int, rows: int, tau: Value, scale: Value) -> None:
-        """Multiplies the column x by 1 - tau * outer(y, conj(y)), where y is (1, scale * y[1:])."""
-        total = Number(0)
-        for at in strided(pitch, rows * pitch, pitch):
-            total += y[at].conjugate() * x[at]
-        change = tau * (x[0] + scale.conjugate() * total)
-        x[0], factor = x[0] - change, scale * change
-        for at in strided(pitch, rows * pitch, pitch):
-            x[at] -= y[at] * factor
 
     @cuda.jit(launch_bounds=MAX_THREADS)
     def qr_team(
@@ -86,7 +75,7 @@ def build(*, Real: Type, COMPLEX: bool, Index: Type, RANK: int, MAX_THREADS: int
                 rest += squared(corner[at])
             beta, tau, scale = reflector_for(corner[0], rest)
             for column in strided(1 + team.lane, n - k, team.lanes):
-                reflect(advance(corner, column), corner, pitch, m - k, tau.conjugate(), scale)
+                reflect(advance(corner, column), pitch, corner, pitch, m - k, tau.conjugate(), scale)
             sync_team(team)
             for at in strided(team.lane * pitch, (m - k) * pitch, team.lanes * pitch):
                 corner[at] = corner[at] * scale if at else beta
@@ -103,7 +92,7 @@ def build(*, Real: Type, COMPLEX: bool, Index: Type, RANK: int, MAX_THREADS: int
             for later in strided(0, last + 1, 1):
                 k = int32(last - later)
                 corner = advance(tile, int32(k * (pitch + 1)))
-                reflect(advance(x, int32(k * pitch)), corner, pitch, m - k, taus[k], Number(1))
+                reflect(advance(x, int32(k * pitch)), pitch, corner, pitch, m - k, taus[k], Number(1))
         sync_team(team)
 
         # Finish r, and store.

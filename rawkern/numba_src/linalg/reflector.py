@@ -4,7 +4,7 @@ Its conjugate transpose takes the column to a real (beta, 0), and y is (1, scale
 underflow counts as zero, and so needs none.
 """
 
-from rawkern.numba_src.lib.base import Function, Group, Type, device, reused
+from rawkern.numba_src.lib.base import Function, Group, Pointer, Type, device, int32, reused, strided
 from rawkern.numba_src.lib.number import Value, arithmetic_of
 
 
@@ -23,3 +23,21 @@ def make_reflector_for(Real: Type, COMPLEX: bool) -> Function:
         return beta, divided(beta - alpha, beta), divided(Number(1), alpha - beta)
 
     return reflector_for
+
+
+@reused
+def make_reflect(Real: Type, COMPLEX: bool) -> Function:
+    Number = arithmetic_of(Real, COMPLEX).Number
+
+    @device
+    def reflect(x: Pointer, pitch: int, y: Pointer, step: int, rows: int, tau: Value, scale: Value) -> None:
+        """Multiplies the column x by 1 - tau * outer(y, conj(y)), where y is (1, scale * y[1:])."""
+        total = Number(0)
+        for row in strided(1, rows, 1):
+            total += y[int32(row * step)].conjugate() * x[int32(row * pitch)]
+        change = tau * (x[0] + scale.conjugate() * total)
+        x[0], factor = x[0] - change, scale * change
+        for row in strided(1, rows, 1):
+            x[int32(row * pitch)] -= y[int32(row * step)] * factor
+
+    return reflect

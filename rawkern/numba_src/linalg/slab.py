@@ -91,13 +91,14 @@ def make_slabs(Real: Type, COMPLEX: bool, ON_CHIP: bool, THREADS: int) -> tuple[
     ) -> None:
         """Give every block all `total` words in `gathered`, which like `own` is shared memory.
 
-        This block has `count` of them in `own`, for the places from `start` on. A word travels through
-        `posts` with the number of its `turn`, from 1, as a tag. So it needs no fence, and no barrier but the
-        wait for itself. `posts` starts as zeros. Odd and even turns use different halves of it, so that a
-        block which runs ahead overwrites nothing that another still reads.
+        This block has `count` of them in `own`, at most one for each thread, for the places from `start` on.
+        A word travels through `posts` with the number of its `turn`, from 1, as a tag. So it needs no fence,
+        and no barrier but the wait for itself. `posts` starts as zeros. Odd and even turns use different
+        halves of it, so that a block which runs ahead overwrites nothing that another still reads.
         """
         half, words = advance(posts, (2 * slab.matrix + (turn & 1)) * total), registers(int64, POLLS)
-        for at in strided(cuda.threadIdx.x, count, THREADS):
+        at = cuda.threadIdx.x
+        if at < int32(count):
             store_relaxed(advance(half, start + at), int64(turn) << 32 | carve(own, 0, uint32)[at])
         for first in strided(cuda.threadIdx.x, total, POLLS * THREADS):
             is_late = True

@@ -25,11 +25,12 @@ from rawkern.numba_src.lib.base import (
     unrolled,
 )
 from rawkern.numba_src.lib.block_reduce import WARP
-from rawkern.numba_src.lib.number import arithmetic_of
+from rawkern.numba_src.lib.number import Value, arithmetic_of
 from rawkern.numba_src.lib.offset_calculator import STRIDES_AT, make_locate
 
 LOADS = 4  # that a thread has in flight
 OFFSETS = 2 * LOADS
+FEW_LANES = 2
 DIVIDES, IS_ONE, MULTIPLIES = range(3)
 
 
@@ -51,6 +52,7 @@ class Teamwork(NamedTuple):
     copy_out: Function
     fill_with_nan: Function
     substitute: Function
+    dot: Function
 
 
 @device
@@ -59,6 +61,15 @@ def sync_team(team: Team) -> None:
         cuda.syncthreads()
     else:
         cuda.syncwarp()
+
+
+@device
+def any_beside(team: Team, test: bool) -> bool:
+    """sync_team, which also tells whether `test` holds for any thread that takes part in it."""
+    if team.lanes > WARP:
+        return cuda.syncthreads_or(int32(test)) != 0
+    cuda.syncwarp()
+    return cuda.any_sync(-1, test)
 
 
 @reused
@@ -108,6 +119,23 @@ def make_teamwork(Real: Type, COMPLEX: bool, Index: Type, RANK: int) -> Teamwork
                 matrix[row * pitch + column] = not_a_number()
 
     @device
+    def dot(row: Pointer, column: Pointer, pitch: int, count: int) -> Value:
+        total = Number(0)
+        for i in strided(0, count, 1):
+            total += row[i] * column[int32(i * pitch)]
+        return total
+
+    @device
+    def finished(value: Value, entry: Value, diagonal: int) -> Value:
+        return (
+            divided(value, entry)
+            if diagonal == DIVIDES
+            else value * entry
+            if diagonal == MULTIPLIES
+            else value
+        )
+
+    @device
     def substitute(
         team: Team,
         t: Pointer,
@@ -123,10 +151,20 @@ def make_teamwork(Real: Type, COMPLEX: bool, Index: Type, RANK: int) -> Teamwork
 
         Both step by `pitch` from row to row, and t by `step` along one. With both negative, it is back
         substitution. 2 ** across_bits lanes share the columns. Whoever brings a row up to date last also
-        divides it, so that a row takes one barrier.
+        divides it, so that a row takes one barrier. If that leaves FEW_LANES for each column, one does it
+        alone, with no barrier and no stores but its results.
         """
         across, down, below = 1 << across_bits, team.lanes >> across_bits, team.lane >> across_bits
-        for following in range(n):
+        if down <= FEW_LANES:
+            for column in strided(team.lane, count, team.lanes):
+                for row in strided(0, n, 1):
+                    value = b[int32(row * pitch + column)]
+                    for i in strided(0, row, 1):
+                        value -= t[int32(row * pitch + i * step)] * b[int32(i * pitch + column)]
+                    b[int32(row * pitch + column)] = finished(value, t[int32(row * (pitch + step))], diagonal)
+            sync_team(team)
+            return
+        for following in strided(0, n, 1):
             for column in strided(team.lane & (across - 1), count, across):
                 if following > 0:
                     known = b[int32((following - 1) * pitch + column)]
@@ -134,9 +172,9 @@ def make_teamwork(Real: Type, COMPLEX: bool, Index: Type, RANK: int) -> Teamwork
                         b[int32(row * pitch + column)] -= (
                             t[int32(row * pitch + (following - 1) * step)] * known
                         )
-                if below == 0 and diagonal != IS_ONE:
+                if below == 0:
                     entry, at = t[int32(following * (pitch + step))], int32(following * pitch + column)
-                    b[at] = divided(b[at], entry) if diagonal == DIVIDES else b[at] * entry
+                    b[at] = finished(b[at], entry, diagonal)
             sync_team(team)
 
-    return Teamwork(join_team, copy_in, copy_out, fill_with_nan, substitute)
+    return Teamwork(join_team, copy_in, copy_out, fill_with_nan, substitute, dot)

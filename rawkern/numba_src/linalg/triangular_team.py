@@ -14,7 +14,7 @@ from rawkern.numba_src.linalg.team import MULTIPLIES, make_teamwork
 
 
 def build(*, Real: Type, COMPLEX: bool, Index: Type, RANK: int, MAX_THREADS: int) -> Kernel:
-    join_team, copy_in, copy_out, _, substitute = make_teamwork(Real, COMPLEX, Index, RANK)
+    join_team, copy_in, copy_out, _, substitute, _ = make_teamwork(Real, COMPLEX, Index, RANK)
 
     @cuda.jit(launch_bounds=MAX_THREADS)
     def triangular_team(

@@ -36,7 +36,7 @@ from rawkern.numba_src.lib.base import (
 from rawkern.numba_src.lib.epilogue import EpilogueParams, make_finish, make_store_run
 from rawkern.numba_src.lib.llvm.threads import shuffle_xor
 from rawkern.numba_src.lib.offset_calculator import make_locate
-from rawkern.numba_src.lib.operands import advance_each
+from rawkern.numba_src.lib.operands import advance_each, pack_each, store_all, values_of
 from rawkern.numba_src.lib.pdl import await_earlier_kernels
 from rawkern.numba_src.lib.staged import make_staged
 from rawkern.numba_src.lib.staged_product import make_staged_product
@@ -77,10 +77,9 @@ def build(
     INTERLEAVED = A != B and not B_ALONG_K  # whether two mmas take turns at columns
     assert not SYMMETRIC or TILE_M == TILE_N
     locate = make_locate(Index, RANK, len(BatchStart._fields))
-    store_run = make_store_run(
-        make_finish(Index, WIDTH_C, **epilogue), Outputs, Index, WIDTH_C, 2, epilogue["IN_PLACE"]
-    )
-    store_one = make_store_run(make_finish(Index, 1, **epilogue), Outputs, Index, 1, 1, epilogue["IN_PLACE"])
+    finish, IN_PLACE = make_finish(Index, WIDTH_C, **epilogue), epilogue["IN_PLACE"]
+    store_run = make_store_run(finish, Outputs, Index, WIDTH_C, 2, IN_PLACE)
+    store_one = make_store_run(make_finish(Index, 1, **epilogue), Outputs, Index, 1, 1, IN_PLACE)
 
     @device
     def fetch(stage: int, depth: int, sources: Group) -> Group:
@@ -94,6 +93,8 @@ def build(
     multiply_stages, pair_in_tile, ACCUMULATORS = make_staged_product(
         fetch, (staged_a, staged_b), split_tf32, A, Sum, Index, TILE_N, WARP_M, WARP_N, STAGES, PLANES
     )
+
+    GROUP, Results, BY_GROUPS = min(ACCUMULATORS, 16), values_of(Outputs), IN_PLACE and not COMPLEX
 
     @cuda.jit(launch_bounds=(THREADS, BLOCKS_PER_SM))
     def gemm_mma(
@@ -132,6 +133,22 @@ def build(
         height = Index(M >> 1) if COMPLEX else M
         params = EpilogueParams(extras, extra_calc, extra_steps, scalars, tile.batch * height, 0, height, N)
         c = advance_each(c, Index(tile.batch * height * N))
+        if BY_GROUPS:  # a load cannot pass a store to the same array, so a group's loads all go first
+            results, places = registers(Results, GROUP), registers(Index, GROUP)
+            for group in unrolled(ACCUMULATORS // GROUP):
+                for part in unrolled(GROUP // WIDTH_C):
+                    i, at = part * WIDTH_C, group * GROUP + part * WIDTH_C
+                    y, x = pair_in_tile(at >> 1)
+                    run[0], run[1] = acc[at], acc[at | 1]
+                    places[i] = finish(
+                        params, run, Index(top + y), Index(left + x + (i & 1)), advance(results, i)
+                    )
+                for part in unrolled(GROUP // WIDTH_C):
+                    i = part * WIDTH_C
+                    y, x = pair_in_tile((group * GROUP + i) >> 1)
+                    if Index(top + y) < M and Index(left + x + (i & 1)) < N:
+                        store_all(extras, places[i], pack_each(c, advance(results, i), WIDTH_C))
+            return
         for pair in unrolled(ACCUMULATORS // 2):
             y, x = pair_in_tile(pair)
             row, column = Index(top + y), Index(left + x)

@@ -14,6 +14,8 @@ from rawkern._api.numpy.building import vander
 from rawkern._api.numpy.complex_parts import by_parts
 from rawkern._api.numpy.concatenation import concatenate
 from rawkern._api.numpy.creation import asarray, astype, empty, zeros
+from rawkern._api.numpy.elementwise import where
+from rawkern._api.numpy.linalg.factored import solve_triangular
 from rawkern._api.numpy.linalg.matrices import (
     adjoint,
     as_floats,
@@ -87,6 +89,13 @@ def lstsq(
     cutoff = cutoff if rcond is None or 0 < cutoff < 1 else epsilon(FLOAT64) / 2  # as in LAPACK
     x = _resolving(given, cutoff)
     columns = astype(right if right.ndim == 2 else right[:, None], x.dtype, copy=False)
+
+    def finished(
+        found: Array, residuals: Array, rank: Array, values: Array
+    ) -> tuple[Array, Array, Array, Array]:
+        found = astype(found if right.ndim == 2 else found[:, 0], dtype, copy=False)
+        return found, astype(residuals, real, copy=False), rank, astype(values, real, copy=False)
+
     if not x.size:
         solution, rest, rank, values = (
             zeros((n, columns.shape[1]), dtype),
@@ -104,15 +113,20 @@ def lstsq(
             reflectors = Reflectors(x[None])
             columns = reflectors.apply(columns[None], adjoint=True)[0]
             x, columns, rest = reflectors.r[0], columns[:n], columns[n:]
+            direct = solve_triangular(x, columns, check=False)
+        if m > n and check:  # a triangle of full rank needs no singular vectors
+            squares, values = norm(rest, axis=0) ** 2, svd(x, compute_uv=False)
+            if int(rank := (values > cutoff * values[0]).sum(dtype=INT32)) == n:
+                return finished(direct, squares, rank, values)
         u, values, vh = svd(x, full_matrices=False, check=check)
         along, is_kept = times(adjoint(u), columns), values > cutoff * values[0]
         solution = times(adjoint(vh), _over_kept(along, values[:, None], values[0], cutoff))
         rank = is_kept.sum(dtype=INT32)
         if m > n and not check:  # what lies along a vector that is not kept stays unexplained too
             rest = concatenate([rest, along * ~is_kept[:, None]])
-    residuals = norm(rest, axis=0) ** 2 if m > n and (not check or int(rank) == n) else empty(0)
-    solution = astype(solution if right.ndim == 2 else solution[:, 0], dtype, copy=False)
-    return solution, astype(residuals, real, copy=False), rank, astype(values, real, copy=False)
+            solution = where(rank == n, direct, solution)
+    has_residuals = m > n and (not check or int(rank) == n)
+    return finished(solution, norm(rest, axis=0) ** 2 if has_residuals else empty(0), rank, values)
 
 
 @on_operands_gpu

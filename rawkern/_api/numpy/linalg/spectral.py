@@ -1,7 +1,6 @@
 """Eigenvalues of Hermitian matrices, and singular values.
 
-Each matrix is first scaled by a power of two, so that no square overflows. One that fits on chip then goes to
-Jacobi's method.
+Each matrix is first scaled by a power of two, so that no square overflows.
 """
 
 from __future__ import annotations
@@ -73,15 +72,11 @@ def _suits_jacobi(x: Array) -> bool:
     return suits_jacobi(get_device(x._spec.device).info, x.shape[1], x.shape[2], x.dtype)
 
 
-def _eigen(x: Array, vectors: bool) -> Sequence[Array]:
-    return call(JACOBI, (x,), True, vectors) if _suits_jacobi(x) else call(EIGH, (x,), vectors)
-
-
 def _singular(x: Array, columns: int) -> Sequence[Array]:
     """The singular values of matrices that are not wide and, unless `u` has 0 `columns`, `u` and `v`."""
     batch, m, n = x.shape
     if _suits_jacobi(x):
-        values, *found = call(JACOBI, (x,), False, bool(columns))
+        values, *found = call(JACOBI, (x,), bool(columns))
         return (values, orthonormal(found[1], columns), found[0]) if found else (values,)
     if m > n:
         reflectors = Reflectors(x)
@@ -95,7 +90,7 @@ def _singular(x: Array, columns: int) -> Sequence[Array]:
     # smallest s mix with those for -s. Making each half orthonormal, from the largest s down, undoes that.
     doubled = zeros((batch, 2 * n, 2 * n), x.dtype)
     doubled[:, :n, n:], doubled[:, n:, :n] = x, adjoint(x)
-    values, *found = (it[..., : n - 1 : -1] for it in _eigen(doubled, bool(columns)))
+    values, *found = (it[..., : n - 1 : -1] for it in call(EIGH, (doubled,), bool(columns)))
     halves = (both[:, rows] for both in found for rows in (slice(n), slice(n, None)))
     return _not_negative(values), *(orthonormal(it, n) for it in halves)
 
@@ -128,7 +123,7 @@ def _eigh(a: Any, triangle: str, vectors: bool, check: bool) -> list[Array]:
     whole = _from_lower(stacked(x if triangle.upper() == "L" else adjoint(x)))
     scales = scales_of(whole, (1, 2))
     whole = scaled_down(whole, scales)
-    return _finish(_eigen(whole, vectors), scales, x.shape[:-2], check, "Eigenvalues")
+    return _finish(call(EIGH, (whole,), vectors), scales, x.shape[:-2], check, "Eigenvalues")
 
 
 @on_operands_gpu
