@@ -32,12 +32,18 @@ from rawkern._plan.matmul.product import with_axis
 RUN = 128  # the most reflectors that are applied at once
 
 
-def reflect(plan: PlanBuilder, y: View, tau: View, c: View, *, adjoint: bool) -> None:
-    """`c = q @ c`, or `adjoint(q) @ c`, where q is the product of the reflectors. `tau` is (batch, count)."""
+def reflect(
+    plan: PlanBuilder, y: View, tau: View, c: View, *, adjoint: bool, is_identity: bool = False
+) -> None:
+    """`c = q @ c`, or `adjoint(q) @ c`, where q is the product of the reflectors. `tau` is (batch, count).
+
+    If c `is_identity`, a run leaves the columns before its own as they are.
+    """
     starts = range(0, y.shape[-1], RUN)
     for first in starts if adjoint else reversed(starts):
         rows, run = slice(first, None), slice(first, first + RUN)
-        _reflect_run(plan, block(y, rows, run), block(with_axis(tau, 0), run), block(c, rows), adjoint)
+        changed = block(c, rows, rows) if is_identity else block(c, rows)
+        _reflect_run(plan, block(y, rows, run), block(with_axis(tau, 0), run), changed, adjoint)
 
 
 def _reflect_run(plan: PlanBuilder, y: View, tau: View, c: View, adjoint: bool) -> None:
@@ -91,11 +97,9 @@ def plan_reflected(plan: PlanBuilder, y: View, tau: View, c: View, adjoint: bool
 
 
 def plan_form_q(plan: PlanBuilder, y: View, tau: View, columns: int) -> View:
-    """The first `columns` of the reflectors' product. A run leaves the columns before its own as they are."""
+    """The first `columns` of the reflectors' product."""
     y, tau = fixed(y), fixed(tau)
     q = plan.allocate((*y.shape[:-1], columns), y.dtype)
     set_identity(plan, q)
-    for first in reversed(range(0, y.shape[-1], RUN)):
-        rest, run = slice(first, None), slice(first, first + RUN)
-        _reflect_run(plan, block(y, rest, run), block(with_axis(tau, 0), run), block(q, rest, rest), False)
+    reflect(plan, y, tau, q, adjoint=False, is_identity=True)
     return q
