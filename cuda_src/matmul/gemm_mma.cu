@@ -55,7 +55,7 @@ gemm_mma(const A* a, const B* b, targets_of<Outputs> c, sources_of<Extras> extra
     const Index height = M / PARTS;
     const EpilogueParams params = {extras, extra_calc, extra_steps, scalars, tile.batch * height, 0, height, N};
     c = advance_each(c, tile.batch * height * N);
-    if constexpr (IN_PLACE && !COMPLEX) {
+    if constexpr (IN_PLACE && !COMPLEX && !SYMMETRIC) {
         // A load cannot pass a store to the same array, so a group's loads all go first.
 #pragma unroll
         for (int first = 0; first < ACCUMULATORS; first += GROUP) {

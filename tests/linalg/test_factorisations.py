@@ -82,8 +82,8 @@ def test_lu_factor(shape, dtype, backend):
 
 @pytest.mark.twins(shape=(19, 19))
 @cases(
-    [((1, 1), "float64"), ((3, 3), "float32"), ((19, 19), "complex64"), ((139, 139), "float64")],
-    [(it, it) for it in (2, 8, 32, 48, 65, 128, 200)],
+    [((1, 1), "float64"), ((3, 3), "float32"), ((19, 19), "complex64"), ((203, 203), "float64")],
+    [(it, it) for it in (2, 8, 32, 48, 65, 128, 139, 200)],
 )
 def test_cholesky_reads_one_triangle(shape, dtype, backend):
     for (name, a), upper in zip(batches(definite(shape[0], dtype), dtype), itertools.cycle([False, True])):

@@ -94,7 +94,11 @@ def build(
         fetch, (staged_a, staged_b), split_tf32, A, Sum, Index, TILE_N, WARP_M, WARP_N, STAGES, PLANES
     )
 
-    GROUP, Results, BY_GROUPS = min(ACCUMULATORS, 16), values_of(Outputs), IN_PLACE and not COMPLEX
+    GROUP, Results, BY_GROUPS = (
+        min(ACCUMULATORS, 16),
+        values_of(Outputs),
+        IN_PLACE and not (COMPLEX or SYMMETRIC),
+    )
 
     @cuda.jit(launch_bounds=(THREADS, BLOCKS_PER_SM))
     def gemm_mma(
