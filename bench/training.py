@@ -77,7 +77,7 @@ def describe(launch: Launch) -> str:
 
 
 def print_profile(model: str, backend: str) -> None:
-    """Each kind of launch of one step. Timing each by itself adds a few microseconds to it."""
+    """Each kind of launch of one step. Timing one by itself adds a few microseconds."""
     with rk.options(backend=backend):
         step = JOBS[model]().step
         step()
@@ -86,7 +86,8 @@ def print_profile(model: str, backend: str) -> None:
     times = defaultdict(list)
     for record in profile.launches:
         times[describe(record._launch)].append(record.seconds or 0.0)
-    print(f"{model} in {backend}: {len(profile.launches)} launches, {sum(map(sum, times.values())) * 1e3:.2f} ms")
+    total = sum(map(sum, times.values()))
+    print(f"{model} in {backend}: {len(profile.launches)} launches, {total * 1e3:.2f} ms")
     for name, each in sorted(times.items(), key=lambda it: -sum(it[1])):
         print(f"{sum(each) * 1e3:7.3f} ms = {len(each):3} × {sum(each) / len(each) * 1e6:7.1f} µs  {name}")
 

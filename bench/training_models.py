@@ -57,7 +57,8 @@ def resnet_loss(params: Any, running: Any, images: Any, labels: Any) -> Any:
     def layer(name: str, x: Any, stride: int = 1) -> Any:
         filters = params[name]
         x = rk.nn.conv2d(x, filters, stride=stride, padding=filters.shape[-1] // 2)
-        return rk.nn.batch_norm(x, *running[name], params[f"{name}.scale"], params[f"{name}.shift"], True)
+        mean, variance = running[name]
+        return rk.nn.batch_norm(x, mean, variance, params[f"{name}.scale"], params[f"{name}.shift"], True)
 
     x = rk.nn.max_pool2d(rk.nn.relu(layer("stem", images, 2)), 3, stride=2, padding=1)
     for name, _, _, stride in resnet_blocks():
@@ -76,7 +77,9 @@ def resnet_job(batch: int = 256, edge: int = 224) -> Job:
 
     for name, shape in resnet_filters():
         params[name] = draw(shape, math.sqrt(2 / math.prod(shape[1:]))).transpose(0, 3, 1, 2)
-        params[f"{name}.scale"], params[f"{name}.shift"] = (rk.full(shape[0], it, rk.float32) for it in (1, 0))
+        params[f"{name}.scale"], params[f"{name}.shift"] = (
+            rk.full(shape[0], it, rk.float32) for it in (1, 0)
+        )
         running[name] = rk.zeros(shape[0], rk.float32), rk.ones(shape[0], rk.float32)
     params["classifier"] = draw((CLASSES, WIDTHS[-1]), 0.02)
     params["classifier.bias"] = rk.zeros(CLASSES, rk.bfloat16)

@@ -1,4 +1,4 @@
-"""The same training steps under `torch.compile`: float32 parameters, autocast to bfloat16, fused optimizers."""
+"""The same steps under `torch.compile`: float32 parameters, autocast to bfloat16, fused optimizers."""
 
 from collections.abc import Callable
 from typing import Any
@@ -34,7 +34,9 @@ def _gpt2_loss(params: dict[str, Any], tokens: Any) -> Any:
 def _resnet_loss(params: dict[str, Any], running: dict[str, Any], images: Any, labels: Any) -> Any:
     def layer(name: str, x: Any, stride: int = 1) -> Any:
         x = functional.conv2d(x, params[name], None, stride, params[name].shape[-1] // 2)
-        return functional.batch_norm(x, *running[name], params[f"{name}.scale"], params[f"{name}.shift"], True)
+        return functional.batch_norm(
+            x, *running[name], params[f"{name}.scale"], params[f"{name}.shift"], True
+        )
 
     x = functional.max_pool2d(layer("stem", images, 2).relu(), 3, 2, 1)
     for name, _, _, stride in _BLOCKS:

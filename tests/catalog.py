@@ -5,6 +5,7 @@ simulator against the GPU and under compute-sanitizer all go through this list.
 from collections.abc import Callable
 from typing import NamedTuple
 
+import backward
 import numpy as np
 from support import posing_as, sample
 
@@ -115,6 +116,29 @@ def adamw_case(kernel, sass):
         return optim.adamw([x], [[grad]], **settings)[0]
 
     return Case(kernel, run, reference, [((9001,), BF16)] * 2, sass, 1)
+
+
+def gradient_case(kernel, function, reference, inputs, sass, **more):
+    """The first input is the cotangent, and the second is differentiated. Images have their channels last."""
+
+    def turned(arrays):
+        return [it.transpose(0, 3, 1, 2) if it.ndim == 4 else it for it in arrays]
+
+    def run(*arrays):
+        g, x, *others = turned(arrays)
+        return backward.pulled_back(lambda it: function(it, *others), g, x)[0]
+
+    return Case(kernel, run, lambda *hosts: reference(*turned(hosts)), inputs, sass, **more)
+
+
+def pool_gradient(kernel, sass):
+    return gradient_case(
+        kernel,
+        lambda x: rk.nn.max_pool2d(x, 3, stride=2, padding=1),
+        lambda g, x: backward.max_pool(g, x, 3, 2, 1),
+        [((2, 7, 6, 24), BF16), ((2, 13, 11, 24), BF16)],
+        sass,
+    )
 
 
 F64, F32, BF16, F16 = rk.float64, rk.float32, rk.bfloat16, rk.float16
@@ -307,6 +331,38 @@ CASES = {
         (LOADS, "MUFU.EX2"),
         8,
     ),
+    "layer norm's gradient": gradient_case(
+        "norm_backward",
+        rk.nn.layer_norm,
+        lambda g, x, weight, bias: backward.norm(g, x, weight)[0],
+        [((41, 768), BF16)] * 2 + [((768,), BF16)] * 2,
+        (LOADS, STORES, "CCTL.E.PF2"),
+    ),
+    "cross-entropy's gradient": gradient_case(
+        "cross_entropy_gradient",
+        rk.nn.cross_entropy,
+        backward.cross_entropy,
+        [((9,), F32), ((9, 1001), BF16), ((9,), rk.uint8)],
+        (LOADS, STORES, "MUFU.EX2"),
+    ),
+    "filters' gradient": gradient_case(
+        "conv_weights_wgmma",
+        lambda w, x: rk.nn.conv2d(x, w, padding=1),
+        lambda g, w, x: backward.filters(g, x, 3, padding=1),
+        [((5, 13, 11, 64), BF16), ((64, 3, 3, 64), BF16), ((5, 13, 11, 64), BF16)],
+        ("HGMMA", "UTMALDG.4D.IM2COL"),
+        arch=90,
+    ),
+    "images' gradient": gradient_case(
+        "conv_wgmma",
+        lambda x, w: rk.nn.conv2d(x, w, stride=2),
+        lambda g, x, w: backward.images(g, x, w, 2),
+        [((3, 6, 5, 64), BF16), ((3, 12, 10, 72), BF16), ((64, 2, 2, 72), BF16)],
+        ("HGMMA", "STSM", STORES),
+        arch=90,
+    ),
+    "pool's winners": pool_gradient("pool_argmax", (LOADS, STORES)),
+    "pool's gradient": pool_gradient("pool_spread", (LOADS, STORES)),
     "attention": attention_case("attention_wgmma", BF16, 200, 128, ("HGMMA", "UTMALDG", "UTMASTG"), 90),
     "padded attention": masked_attention(lambda xp, bias: xp.arange(200) < 150, ("HGMMA",)),
     "biased attention": masked_attention(lambda xp, bias: bias, ("HGMMA", "LDGSTS")),

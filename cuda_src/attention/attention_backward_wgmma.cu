@@ -56,14 +56,14 @@ DEVICE void start_from_shared(float* acc, uint32 weights, uint32 tile) {
                                        tile_descriptor(tile, TILE, slice, false), true);
 }
 
-// An input's `steps` say how far a batch and a head move along the last axis of its tensor map.
+// An array's `steps` say how far a batch and a head move along the last axis of its tensor map.
 extern "C" __global__ void __launch_bounds__(THREADS, 1)
 attention_backward_wgmma(const __grid_constant__ TensorMap q, const __grid_constant__ TensorMap dout,
                          const __grid_constant__ TensorMap k, const __grid_constant__ TensorMap v,
                          const __grid_constant__ TensorMap stats, const __grid_constant__ TensorMap dk,
                          const __grid_constant__ TensorMap dv, float* dq, StepsQ steps_q, StepsDout steps_dout,
                          StepsK steps_k, StepsV steps_v, Arrays arrays, Sizes sizes, Masking masking, Factors factors,
-                         int64 seed) {
+                         int64 seed, StepsDk steps_dk, StepsDv steps_dv) {
     extern __shared__ __align__(1024) uint8 memory[];
     const uint32 shared = shared_address(memory), barriers = shared + BARRIERS_AT;
     const AttentionParams params = {arrays, sizes, masking, factors, seed};
@@ -176,8 +176,10 @@ attention_backward_wgmma(const __grid_constant__ TensorMap q, const __grid_const
         const float scales[4] = {factors.scale, factors.scale, factors.kept_scale, factors.kept_scale};
         const uint32 buffers = shared + (WIDE ? Q_AT + warp * STAGING_BYTES : staging);
         if (WIDE) sync_at(CONSUMERS_MET, CONSUMER_THREADS);
-        store_rows<COLUMNS>(&dk, acc_dk, scales, warp_top, WIDE * half * COLUMNS, matrix, buffers);
-        store_rows<COLUMNS>(&dv, acc_dv, scales + 2, warp_top, WIDE * half * COLUMNS, matrix, buffers);
+        const int left = WIDE * half * COLUMNS, of_dk = batch * steps_dk.batch + own_head * steps_dk.head;
+        const int of_dv = batch * steps_dv.batch + own_head * steps_dv.head;
+        store_rows<COLUMNS>(&dk, acc_dk, scales, warp_top, left, of_dk, buffers);
+        store_rows<COLUMNS>(&dv, acc_dv, scales + 2, warp_top, left, of_dv, buffers);
         tma_wait<0>();
     }
 }

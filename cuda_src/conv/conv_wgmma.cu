@@ -5,14 +5,15 @@
 // Blocks are persistent, and take TILE_M pixels of TILE_N filters of one group in turn. For each 128 bytes of
 // channels and each tap, one producer thread fills a stage: TMA's im2col mode gathers the pixels and supplies
 // the padding. Each of the CONSUMERS warpgroups owns SLABS slabs of 64 pixels. So x is read once for each tap
-// and column of tiles, and w once for each row, mostly from L2. Results leave by TMA through each warp's
-// BUFFERS boxes, or straight from registers if BUFFERS is 0. With two PLANES (tf32x3), low parts follow all
+// and column of tiles, and w once for each row, mostly from L2. Results leave through each warp's BUFFERS
+// boxes, by TMA if MAPPED_Y, or straight from registers if BUFFERS is 0. With two PLANES (tf32x3), low parts follow all
 // of x's images, and each filter's taps.
 //
-// Constants: Input, WIDTH_C, TILE_M, TILE_N, SLICES, PLANES, CONSUMERS, STAGES, BUFFERS, OUT_BOX, and those of the
-// epilogue.
+// Constants: Input, WIDTH_C, TILE_M, TILE_N, SLICES, PLANES, CONSUMERS, STAGES, BUFFERS, MAPPED_Y, OUT_BOX, and those
+// of the epilogue.
 #include "conv/im2col.cuh"
 #include "conv/patches.cuh"
+#include "lib/pdl.cuh"
 #include "lib/tiles.cuh"
 #include "lib/wgmma_tile.cuh"
 
@@ -85,11 +86,40 @@ DEVICE int multiply_tile(float* acc, Pipeline ring, int position, int count, uin
     return position;
 }
 
-// Finishes and stores a warp's 16 x OUT_BOX results, whose corner is (top, left): by TMA, or from registers.
+// Finishes and stores a warp's 16 x 64 halves where the pixels of y lie apart, so that TMA cannot. Through a buffer,
+// eight lanes write each pixel's 128 bytes.
+template <class Targets>
+DEVICE void store_apart(Targets y, EpilogueParams params, const float* acc, int top, int left, uint8* buffer,
+                        const Pixels& pixels) {
+    packs_of<Outputs, 2> pairs[BOX / 4];
+#pragma unroll
+    for (int i = 0; i < BOX / 4; i++) {
+        const auto [row, column] = pair_at(i, top, left);
+        pairs[i] = finish<2>(params, acc + 2 * i, row, column);
+    }
+    static_for<length<Targets>>([&](auto k) {
+        uint32 words[BOX / 4];
+#pragma unroll
+        for (int i = 0; i < BOX / 4; i++) words[i] = get<k.value>(pairs[i]).words[0];
+        __syncwarp();
+        store_fragments(shared_address(buffer), words);
+        __syncwarp();
+#pragma unroll
+        for (int i = 0; i < 4; i++) {
+            const int row = 4 * i + threadIdx.x % 32 / 8, chunk = threadIdx.x % 8, filter = left + 8 * chunk;
+            const auto results = load<8>(carve<item_type<k.value, Outputs>>(buffer, swizzled(row, chunk)), 0);
+            if (top + row < params.rows && filter < params.columns)
+                store(get<k.value>(y), locate_place(top + row, pixels).other + params.first_column + filter, results);
+        }
+    });
+}
+
+// Finishes and stores a warp's 16 x OUT_BOX results, whose corner is (top, left).
 template <class Targets>
 DEVICE void store_box(const Targets& y, EpilogueParams params, const float* acc, int group, int top, int left,
                       Staging<BUFFERS_AT, BUFFERS>& staging, const Pixels& pixels, Index step) {
-    if constexpr (BUFFERS) tma_store_box(y, params, acc, group, top, left, staging);
+    if constexpr (MAPPED_Y) tma_store_box(y, params, acc, group, top, left, staging);
+    else if constexpr (BUFFERS > 0) store_apart(y, params, acc, top, left, staging.buffer(), pixels);
     else {
 #pragma unroll
         for (int i = 0; i < OUT_BOX / 4; i++) {
@@ -102,7 +132,7 @@ DEVICE void store_box(const Targets& y, EpilogueParams params, const float* acc,
 
 extern "C" __global__ void __launch_bounds__(THREADS, 1)
 conv_wgmma(const __grid_constant__ TensorMap x, const __grid_constant__ TensorMap w,
-           const __grid_constant__ choose<BUFFERS != 0, maps_of<Outputs>, targets_of<Outputs>> y,
+           const __grid_constant__ choose<MAPPED_Y, maps_of<Outputs>, targets_of<Outputs>> y,
            sources_of<Extras> extras, ExtraCalc extra_calc, ExtraSteps extra_steps, Scalars scalars, Pixels pixels,
            Tiling tiling, Extents extents, Image image, Steps steps, Window window, MapSteps map_steps,
            int32 stage_count, int32 tile_count) {
@@ -113,6 +143,7 @@ conv_wgmma(const __grid_constant__ TensorMap x, const __grid_constant__ TensorMa
     int position = 0;
     if (threadIdx.x == CONSUMERS * WARPGROUP) prefetch_map(&x), prefetch_map(&w);
     open_pipeline(ring, CONSUMER_WARPS);
+    await_earlier_kernels();
 
     if (warp >= CONSUMER_WARPS) {
         // Produce. For x, the offset calculator gives an image's number.
@@ -131,21 +162,25 @@ conv_wgmma(const __grid_constant__ TensorMap x, const __grid_constant__ TensorMa
         Staging<BUFFERS_AT, BUFFERS> staging = {memory, warp, 0};
         float acc[ACCUMULATORS];
         for (int index = blockIdx.x; index < tile_count; index += gridDim.x) {
-            // Multiply.
             const Tile tile = place_tile(index, tiling);
+            const int top = tile.row * TILE_M + first_row + warp % 4 * 16;
+            const EpilogueParams params = {extras, extra_calc, extra_steps, scalars, 0, tile.batch * N, extents.pixels,
+                                           N};
+#pragma unroll
+            for (int slab = 0; slab < SLABS; slab++)
+                prefetch_extras<TILE_N>(params, top + slab * WGMMA_M, tile.column * TILE_N);
+
+            // Multiply.
             const uint32 own_x = shared + first_row * SWIZZLE_BYTES;
             position = multiply_tile(acc, ring, position, stage_count, own_x, shared + W_AT);
 
             // Finish and store.
-            const int top = tile.row * TILE_M + first_row + warp % 4 * 16;
-            const EpilogueParams params = {extras, extra_calc, extra_steps, scalars, 0, tile.batch * N, extents.pixels,
-                                           N};
 #pragma unroll
             for (int at = 0; at < SLABS * TILE_N; at += OUT_BOX) {
                 const int row = top + at / TILE_N * WGMMA_M, column = tile.column * TILE_N + at % TILE_N;
                 store_box(y, params, acc + at / 2, tile.batch, row, column, staging, pixels, steps.y_filter);
             }
         }
-        if (BUFFERS) tma_wait<0>();
+        if (MAPPED_Y) tma_wait<0>();
     }
 }

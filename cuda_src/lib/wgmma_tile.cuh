@@ -5,6 +5,7 @@
 #pragma once
 #include "lib/epilogue.cuh"
 #include "lib/pipeline.cuh"
+#include "lib/prefetch.cuh"
 #include "lib/wgmma.cuh"
 
 constexpr int BUFFER_BYTES = 16 * SWIZZLE_BYTES;
@@ -39,6 +40,24 @@ template <class T, int SLABS, int N, int SLICES, bool A_ALONG_K, bool B_ALONG_K>
         for (int i = 0; i < ACCUMULATORS; i++) acc[i] += terms[i];
     }
 };
+
+// Prefetches what the epilogue of a warp's 16 x COLUMNS results will read of full-size extras, such as a residual.
+// Otherwise each box of results would wait for memory in turn.
+template <int COLUMNS> DEVICE void prefetch_extras(EpilogueParams params, int top, int left) {
+    Index offsets[EXTRAS];
+    const Index row = min(Index(top + threadIdx.x % 16), params.rows - 1);
+    locate<EXTRA_RANK, EXTRAS>(params.first_row + row, params.offset_calc, offsets);
+    static_for<EXTRAS>([&](auto k) {
+        constexpr int LINE = LINE_BYTES / sizeof(item_type<k.value, Extras>);
+        if (!(ROWWISE >> k.value & 1 && EXTRA_LOADS[k.value] == 'v')) return;
+#pragma unroll
+        for (int at = 0; at < COLUMNS; at += 2 * LINE) {
+            const int own = at + threadIdx.x % 32 / 16 * LINE;
+            if (own < COLUMNS && left + own < params.columns)
+                prefetch(get<k.value>(params.extras) + (offsets[k.value] + params.first_column + left + own));
+        }
+    });
+}
 
 // A warp's BUFFERS staging buffers, which it fills in rotation. Those of all warps start at byte AT of `memory`.
 template <int AT, int BUFFERS> struct Staging {

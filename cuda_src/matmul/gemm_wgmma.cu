@@ -139,6 +139,15 @@ gemm_wgmma(const __grid_constant__ TensorMap a, const __grid_constant__ TensorMa
         Staging<BUFFERS_AT, BUFFERS> staging = {memory, warp, 0};
         Accumulator acc[ACCUMULATORS], terms[ACCUMULATORS];
         for (int index = first_tile + consumer * clusters; index < tile_count; index += TILES_AT_ONCE * clusters) {
+            if constexpr (ROWWISE != 0) {
+                const Tile tile = place_tile(index, tiling);
+                const EpilogueParams params = {extras, extra_calc, extra_steps, scalars, tile.batch * extents.rows, 0,
+                                               extents.rows, extents.columns};
+                const int top = (tile.row * CLUSTER + rank) * TILE_M + first_slab * WGMMA_M + warp % 4 * 16;
+#pragma unroll
+                for (int slab = 0; slab < SLABS; slab++)
+                    prefetch_extras<TILE_N>(params, top + slab * WGMMA_M, tile.column * TILE_N);
+            }
             if (PING_PONG && index != first_tile) {
                 position = skip_stages(ring, position, (depth + TILE_K - 1) / TILE_K);
                 wait_for_turn(consumer);

@@ -1,4 +1,5 @@
-// The softmax of rows that are held in registers: the body of softmax_block and softmax_cluster.
+// The softmax of rows that are held in registers: the body of softmax_block, softmax_cluster and
+// cross_entropy_gradient.
 //
 // A lane owns VECTORS vectors, a group's width apart, and ENDS single elements of the row's ends. It finds the
 // normaliser of its own logits, so that the group synchronises only once. Halves stay packed, and are widened anew on
@@ -14,9 +15,13 @@
 // Where a row starts in each array.
 struct Offsets { Index x, y; };
 
-template <int CLUSTER, bool COLUMNS>
+// What makes a row the gradient of a cross-entropy: its label's place or one of these two, its weight, and its loss.
+constexpr int32 NO_CLASS = -1, IGNORED = -2;
+template <class Real> struct Labelled { int32 place; Real weight, *loss; };
+
+template <int CLUSTER, bool COLUMNS, bool LABELLED = false>
 DEVICE void held_softmax(const Element* x, Element* y, const OffsetCalc& offset_calc, Index rows, int32 count,
-                         Index stride_x, Index stride_y) {
+                         Index stride_x, Index stride_y, Labelled<compute_type<Element>> label = {}) {
     using Real = compute_type<Element>;
     constexpr int THREADS_PER_ROW = LANES * CLUSTER, ROWS_PER_BLOCK = THREADS / LANES;
     constexpr int SLOTS = COLUMNS ? THREADS : THREADS / WARP * CLUSTER;
@@ -51,6 +56,11 @@ DEVICE void held_softmax(const Element* x, Element* y, const OffsetCalc& offset_
         const int at = end_index(lane + e * THREADS_PER_ROW, head, body);
         ends[e] = at < count ? read(x, offsets.x + at) : nothing;
     }
+    // The lane that holds the label's logit. Lane 0 stands in if there is none.
+    const int in_body = label.place - head, in_ends = in_body < 0 ? label.place : label.place - body;
+    const uint32 holder = label.place < 0 ? 0 : uint32(in_body) < body ? in_body / WIDTH : in_ends;
+    const bool has_label = LABELLED && row < rows && holder % THREADS_PER_ROW == lane;
+    const Real picked = has_label && label.place >= 0 ? read(x, offsets.x + label.place * step_x) : 0;
     sync_cluster<CLUSTER>();
 
     // The lane's normaliser.
@@ -77,23 +87,28 @@ DEVICE void held_softmax(const Element* x, Element* y, const OffsetCalc& offset_
     if constexpr (COLUMNS) whole = combine_column<THREADS>(merge, whole, slots, ROWS_PER_BLOCK);
     else whole = combine_row<CLUSTER>(merge, whole, slots, LANES);
     maximum = get<0>(whole), total = get<1>(whole);
-    const Real scale = LOG ? log(total) : 1 / total;
+    const Real undefined = from_bits<float32>(0x7FC00000), weight = label.place == NO_CLASS ? undefined : label.weight;
+    const Real scale = LOG ? log(total) : (LABELLED ? weight : 1) / total;
     const auto normalise = [&](Real logit) {
         return LOG ? logit - maximum - scale : exponential(logit - maximum) * scale;
     };
+    const bool is_ignored = LABELLED && label.place == IGNORED;
 
     // Normalise and store.
 #pragma unroll
     for (int v = 0; v < VECTORS; v++) {
         packs[v] = keep_packed(packs[v]);
 #pragma unroll
-        for (int i = 0; i < WIDTH; i++) values[i] = normalise(packs[v][i]);
+        for (int i = 0; i < WIDTH; i++) values[i] = is_ignored ? 0 : normalise(packs[v][i]);
         if (v * THREADS_PER_ROW * WIDTH < left)
             store(target, v * THREADS_PER_ROW * WIDTH * step_y, make_pack<Element, WIDTH>(values));
     }
 #pragma unroll
     for (int e = 0; e < ENDS; e++) {
         const int at = end_index(lane + e * THREADS_PER_ROW, head, body);
-        if (at < count) write(y, offsets.y + at, normalise(ends[e]));
+        if (at < count) write(y, offsets.y + at, is_ignored ? 0 : normalise(ends[e]));
     }
+    if (!has_label) return;
+    *label.loss = is_ignored ? 0 : label.place < 0 ? undefined : maximum - picked + log(total);
+    if (label.place >= 0) write(y, offsets.y + label.place * step_y, (exponential(picked - maximum) / total - 1) * weight);
 }

@@ -11,6 +11,7 @@ from rawkern._core.options import Options
 from rawkern._core.spec import ArraySpec, array_spec, broadcast_shapes
 from rawkern._fusion.formulas import Formulas
 from rawkern._fusion.fourier import fuse_transforms, lower_transform, shared_operands
+from rawkern._fusion.logits import with_padded_logits, with_shared_losses
 from rawkern._fusion.stages import Call
 from rawkern._fusion.wholes import ON_WHOLES, read_whole, whole_of
 from rawkern._graph.graph import ArrayGraph, Node
@@ -52,8 +53,13 @@ class Lowering(Formulas):
         self._read_whole = shared | read_whole(graph, live)
         stored |= shared
         self._values: dict[int, Any] = {}  # by node
+        is_whole = level is Fusing.ALL
+        padded = with_padded_logits(graph, live, roots, device) if is_whole else {}
+        live, losses = with_shared_losses(graph, live) if is_whole else (live, {})
         for index in live:
-            node = graph.nodes[index]
+            node = padded.get(index, graph.nodes[index])
+            if index in losses:
+                self._values[index] = self._values[losses[index]]
             self.is_exact, self._fuses = index in exact, level is not Fusing.NOTHING or node.unit >= 0
             if index not in self._values:
                 found = self._lower(node)

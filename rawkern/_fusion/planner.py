@@ -9,6 +9,7 @@ from rawkern._core.spec import Shape
 from rawkern._fusion.epilogues import over_product
 from rawkern._fusion.groups import Domain, Group, Inner, Partition
 from rawkern._fusion.lowering import Lowering
+from rawkern._fusion.order import in_early_order
 from rawkern._fusion.stages import Call, Formula, Leaf, Map, Reduce, arrays_read, extents, is_copy, steps
 from rawkern._plan.builder import PlanBuilder
 from rawkern._plan.elementwise.maps import plan_map
@@ -72,8 +73,9 @@ class FusedPlanner:
             self._outs |= zip(maps, whole.parts() if whole and len(maps) > 1 else [whole], strict=True)
             wholes.append(whole)
         self._partition = Partition(lowering.stages, list(self._outs))
+        self._groups = in_early_order(self._partition)
         self.steps: list[Step] = []
-        for group in self._partition.groups:
+        for group in self._groups:
             with plan.part(group.options, group.call.first_word if group.call and not group.maps else 0):
                 if group.call:
                     self._plan_call(group.call, group)
@@ -95,7 +97,7 @@ class FusedPlanner:
             launch.writes_to(out.slot) for launch in launches[:-1]
         ):
             return False
-        last = self._partition.groups[-1]
+        last = self._groups[-1]
         if last.call and len(last.maps) + last.keeps_product > 1:  # it may load again for its second result
             return False
         for reader in self._partition.readers.get(source.slot, ()):

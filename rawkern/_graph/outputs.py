@@ -52,7 +52,7 @@ def place_outputs(graph: ArrayGraph, level: Fusing) -> tuple[list[Output], list[
         is_small_part = own.size * own.dtype.itemsize < whole.high and uses[base] == 1 and base not in costly
         if not own.writeable or (is_small_part and level is Fusing.ALL):
             return False
-        if any(_overlap((own, offset), other) for other in shown[base]):
+        if any(overlap((own, offset), other) for other in shown[base]):
             return False
         shown[base].append((own, offset))
         return True
@@ -73,7 +73,7 @@ def place_outputs(graph: ArrayGraph, level: Fusing) -> tuple[list[Output], list[
     return outputs, placements
 
 
-def _overlap(*views: tuple[ArraySpec, int]) -> bool:
+def overlap(*views: tuple[ArraySpec, int]) -> bool:
     """Whether two views of one allocation, each at its offset, may have an element in common."""
 
     class Addresses:

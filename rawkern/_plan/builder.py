@@ -101,6 +101,7 @@ class PlanBuilder:
         pdl: bool = False,
         source: Source | None = None,
         is_cooperative: bool = False,
+        may_overwrite: bool = False,
     ) -> None:
         """Add a launch. `arguments` are in the kernel's order: a list is an array, and a dict a struct.
 
@@ -127,8 +128,20 @@ class PlanBuilder:
         threads, shared_bytes = pinned((threads, shared_bytes))
         pdl = pdl and self.device.arch >= 90
         backend = self.options.backend
-        launch = Launch(kernel, backend, values, (x, y, z), threads, shared_bytes, work, pdl)
-        self._launches.append(replace(launch, is_cooperative=True) if is_cooperative else launch)
+        launch = Launch(
+            kernel,
+            backend,
+            values,
+            (x, y, z),
+            threads,
+            shared_bytes,
+            work,
+            pdl,
+            None,
+            is_cooperative,
+            may_overwrite,
+        )
+        self._launches.append(launch)
 
     @property
     def launch_count(self) -> int:

@@ -11,7 +11,7 @@ from support import assert_close, sample
 
 import rawkern as rk
 from rawkern import linalg, nn
-from rawkern._api.gradients.rules import EXPANSIONS, RULES
+from rawkern._api.gradients.rules import CONSTANT, EXPANSIONS, RULES
 from rawkern._ops.op import Op
 
 sweep = pytest.mark.sweep
@@ -25,7 +25,7 @@ WITHOUT = {
     "under a gradient, other ops do their work": "checked_gather complex_sum compress compress_into copy_into "
     "expand fill_where form_q formula hartley householder jacobi join_words reflected scan_in_place set_bits "
     "small_qr store unfold",
-    "they raise": "attention_backward equal_bins sample",
+    "they raise": "attention_backward attention_backward_laid_out equal_bins sample",
 }
 
 
@@ -35,7 +35,7 @@ def test_every_op_has_a_rule_or_a_reason():
         for name, value in vars(importlib.import_module(f"rawkern._ops.{module.name}")).items():
             named = value if isinstance(value, dict) else {name.lower(): value}
             found |= {name: op for name, op in named.items() if isinstance(op, Op)}
-    has_one = RULES.keys() | EXPANSIONS.keys()
+    has_one = RULES.keys() | EXPANSIONS.keys() | CONSTANT
     lacking = {name for name, op in found.items() if not (op in has_one or op.layout or op.decomposition)}
     assert sorted(lacking - set(" ".join(WITHOUT.values()).split())) == []
 
@@ -116,7 +116,10 @@ CASES = [
     case("conv", lambda x, w, b: nn.conv2d(x, w, b, stride=2, padding=1, activation="silu"), real(2, 2, 6, 5), real(3, 2, 3, 2), real(3), quick=True),
     case("pointwise conv", lambda x, w: nn.conv2d(x, w, stride=(2, 3)) ** 2, real(2, 3, 4, 7), real(5, 3, 1, 1)),
     case("grouped conv", lambda x, w: nn.conv2d(x, w, stride=(1, 3), padding=(3, 0), dilation=(2, 1), groups=2) ** 2, real(2, 4, 5, 7), real(6, 2, 2, 2)),
-    case("pools", lambda x: (nn.max_pool2d(x, 3, stride=2, padding=1), nn.avg_pool2d(x, (2, 3), padding=1) ** 2), real(1, 2, 5, 6)),
+    case("transposed conv", lambda x, w, b: nn.conv_transpose2d(x, w, b, (2, 1), 1, (1, 2), 2, (1, 3)) ** 2, real(2, 4, 3, 4), real(4, 1, 3, 2), real(2)),
+    case("batch norm", lambda x, w, b: (nn.batch_norm(x, None, None, w, b, True), nn.batch_norm(x, None, None, training=True), nn.batch_norm(x, b, w * w + 1, w)), real(3, 2, 4), real(2), real(2, seed=1)),
+    case("residual norm", lambda x, w: x * nn.rms_norm(x, w), real(3, 4), real(4)),
+    case("pools", lambda x: (nn.max_pool2d(x, 3, stride=2, padding=1) ** 2, nn.avg_pool2d(x, (2, 3), padding=1) ** 2), real(1, 2, 5, 6)),
     *(
         case(f"{name} of {make.__name__}", function, *(make(*shape, seed=at) for at, shape in enumerate(shapes)), quick=make is real and name in ("solve", "svd"))
         for make in (real, complex_)

@@ -4,8 +4,10 @@ A gradient for all of a cell is a plain sum, which fuses. One for a part is adde
 slices costs only what it touches.
 """
 
+import itertools
 import math
 import weakref
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from rawkern._api.gradients.rules import apply, no_gradient
@@ -15,6 +17,7 @@ from rawkern._api.numpy.indexing import add_at
 from rawkern._array import Array
 from rawkern._core.dtypes import DType, is_float, part_of
 from rawkern._core.spec import ArraySpec, as_axes, same_strides
+from rawkern._graph.outputs import overlap
 from rawkern._ops.elementwise import FILL
 from rawkern._ops.op import Op, Settings
 from rawkern._ops.views import BROADCAST, DIAGONAL, PART, REINTERPRET, RESHAPE, SLICE, TRANSPOSE, WINDOWS
@@ -109,6 +112,15 @@ class Place(NamedTuple):
         else:
             self.cell.add(g)
 
+    def take_whole(self) -> Any:
+        """The gradient so far, if this is all of the cell, for a kernel to add to. Otherwise None."""
+        return None if self.path else self.cell.take()
+
+    @property
+    def offset(self) -> int:
+        """In bytes, from the cell's first element."""
+        return sum(it.op.layout(it.source, *it.settings).offset for it in self.path)  # type: ignore[misc]
+
     def take(self) -> Any:
         """The gradient of these elements, which a store has set. What they held before has none yet."""
         if not (self.path and self.cell.has_gradient):
@@ -117,6 +129,20 @@ class Place(NamedTuple):
         g = part.copy("K")
         part[...] = 0
         return g
+
+
+def make_up_cell(places: Sequence[Place | None]) -> bool:
+    """Whether some places show each element of one dense cell exactly once."""
+    known = [it for it in places if it]
+    if len(known) < len(places) or len({it.cell for it in known}) > 1:
+        return False
+    whole, pairs = known[0].cell.spec, itertools.combinations(known, 2)
+    return (
+        all(it.spec.dtype == whole.dtype and not any(step.repeats for step in it.path) for it in known)
+        and sum(it.spec.size for it in known) == whole.size > 0
+        and (whole.low, whole.high) == (0, whole.size * whole.dtype.itemsize)
+        and not any(overlap((a.spec, a.offset), (b.spec, b.offset)) for a, b in pairs)
+    )
 
 
 def check_view(step: ViewStep) -> None:

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from rawkern._api.gradients.rules import RESULT, Step, apply, conj, expansion, no_gradient, rule
+from rawkern._api.gradients.rules import RESULT, Step, apply, conj, expansion, no_gradient, rule, spec_of
 from rawkern._api.numpy import special
 from rawkern._api.numpy.elementwise import erfc
 from rawkern._array import Array
@@ -208,7 +208,7 @@ _CHOOSING = ("maximum", "minimum", "fmax", "fmin", "relu", "heaviside", "nan_whe
 def _as_result(x: Any, y: Any) -> Any:
     """An operand as an array, in the precision that the op computed in."""
     if not isinstance(x, Array):
-        return apply(FILL, (x,), array_spec((), y.dtype, device=getattr(y, "_spec", y).device))
+        return apply(FILL, (x,), array_spec((), y.dtype, device=spec_of(y).device))
     return x.astype(y.dtype, copy=False)
 
 

@@ -1,4 +1,4 @@
-"""The gradients of softmax, the norms, losses, dropout, rope and attention."""
+"""The gradients of softmax, losses, dropout, rope and attention."""
 
 import math
 from collections.abc import Sequence
@@ -6,20 +6,32 @@ from typing import Any
 
 import numpy as np
 
-from rawkern._api.gradients.rules import RESULT, Step, all_operands, apply, expansion, later_operands, rule
+from rawkern._api.gradients.cells import make_up_cell
+from rawkern._api.gradients.rules import (
+    RESULT,
+    Step,
+    all_operands,
+    apply,
+    expansion,
+    later_operands,
+    rule,
+    wide,
+)
 from rawkern._api.nn.layers import logsumexp
 from rawkern._api.nn.softmax import softmax
 from rawkern._api.numpy.concatenation import concatenate
 from rawkern._api.numpy.creation import arange, eye, zeros
 from rawkern._api.numpy.rearranging import repeat
 from rawkern._api.numpy.views import broadcast_to
-from rawkern._core.dtypes import BOOL, FLOAT32, INT64, compute_dtype
+from rawkern._core.dtypes import BOOL, FLOAT32, INT64
 from rawkern._core.spec import reduced_shape
-from rawkern._ops.attention import ATTENTION, ATTENTION_BACKWARD
+from rawkern._dispatch import device_of
+from rawkern._ops.attention import ATTENTION, ATTENTION_BACKWARD_LAID_OUT
 from rawkern._ops.elementwise import DROPOUT, ROPE
-from rawkern._ops.norm import CROSS_ENTROPY, LOGSUMEXP, NORM, SOFTMAX
+from rawkern._ops.norm import CROSS_ENTROPY, CROSS_ENTROPY_GRADIENT, LOGSUMEXP, SOFTMAX
 from rawkern._ops.op import Op
 from rawkern._plan.attention.rules import OPEN, Settings
+from rawkern._plan.norm.softmax import holds_rows
 
 where: Any = np.where
 MAX_HEAD_SIZE = 256
@@ -28,20 +40,16 @@ MAX_HEAD_SIZE = 256
 _FUSED_ATTENTION = Op("attention", ATTENTION.planner)
 
 
-def _wide(x: Any) -> Any:
-    return x.astype(compute_dtype(x.dtype), copy=False)
-
-
 def _probabilities(x: Any, axes: Any) -> Any:
     """A softmax in the working precision, which fuses with what follows."""
-    x = _wide(x)
+    x = wide(x)
     powers = np.exp(x - x.max(axes, keepdims=True, initial=-math.inf))
     return powers / powers.sum(axes, keepdims=True)
 
 
 @rule(SOFTMAX, reads=[RESULT])
 def _softmax(step: Step, g: Any) -> list[Any]:
-    (axis, is_log), y, g = step.settings, _wide(step.result), _wide(g)
+    (axis, is_log), y, g = step.settings, wide(step.result), wide(g)
     axes = (axis,) if y.ndim else ()
     return [
         g - np.exp(y) * g.sum(axes, keepdims=True) if is_log else y * (g - (g * y).sum(axes, keepdims=True))
@@ -56,22 +64,20 @@ def _logsumexp(step: Step, g: Any) -> list[Any]:
 
 @rule(CROSS_ENTROPY, reads=[0, 1])
 def _cross_entropy(step: Step, g: Any) -> list[Any]:
-    x, labels = step.operands[0], step.operands[1][..., None]
+    (x, labels), (ignored,) = step.operands, step.settings
+    if x.size and holds_rows(device_of([x._spec]).info, x.shape[-1], x.dtype):
+        return [apply(CROSS_ENTROPY_GRADIENT, (x, labels, g), ignored)[0]]
+    return [_composed_cross_entropy(x, labels, g, ignored)[0]]
+
+
+@expansion(CROSS_ENTROPY_GRADIENT)
+def _composed_cross_entropy(x: Any, labels: Any, g: Any, ignored: int) -> tuple[Any, None]:
+    """Only the fuser takes the op's second result."""
+    labels = labels[..., None]
     slopes = _probabilities(x, -1) - (arange(x.shape[-1]) == labels.astype(INT64))
-    is_ignored = labels == step.settings[0]
+    is_ignored = labels == ignored
     weights = where(is_ignored | ((labels >= 0) & (labels < x.shape[-1])), g[..., None], math.nan)
-    return [where(is_ignored, 0, weights * slopes)]
-
-
-@rule(NORM, reads=all_operands)
-def _norm(step: Step, g: Any) -> list[Any]:
-    (x, *others), (names, is_centred, eps), g = step.operands, step.settings, _wide(g)
-    x = _wide(x) - _wide(x).mean(-1, keepdims=True) if is_centred else _wide(x)
-    scale = 1 / np.sqrt((x * x).mean(-1, keepdims=True) + eps)
-    normal, weighted = x * scale, g * others[0] if "weight" in names else g
-    by_x = weighted - normal * (weighted * normal).mean(-1, keepdims=True)
-    by_x = by_x - weighted.mean(-1, keepdims=True) if is_centred else by_x
-    return [by_x * scale, *(g * normal if it == "weight" else g for it in names)]
+    return where(is_ignored, 0, weights * slopes), None
 
 
 @rule(DROPOUT, reads=later_operands)
@@ -86,7 +92,7 @@ def _rope(step: Step, g: Any) -> list[Any]:
     if not any(step.wanted[1:]):
         return [turned_back]
     parts = (np.s_[..., ::2], np.s_[..., 1::2]) if is_interleaved else (np.s_[..., :half], np.s_[..., half:])
-    x0, x1, g0, g1 = (_wide(it[part]) for it in (x, g) for part in parts)
+    x0, x1, g0, g1 = (wide(it[part]) for it in (x, g) for part in parts)
     return [turned_back, g0 * x0 + g1 * x1, g1 * x0 - g0 * x1]
 
 
@@ -130,8 +136,8 @@ def _scores(q: Any, k: Any, v: Any, given: dict[str, Any], settings: Settings) -
     if mask is not None:
         is_visible = is_visible & (mask if mask.dtype == BOOL else mask != -math.inf)
     is_used = is_visible.any(-2)[..., None]  # a key that no query sees may hold anything
-    k, v = (where(is_used, repeat(_wide(it), heads // it.shape[1], 1), 0) for it in (k, v))
-    scores = _wide(q) @ k.mT * (1 / math.sqrt(max(size, 1)) if settings.scale is None else settings.scale)
+    k, v = (where(is_used, repeat(wide(it), heads // it.shape[1], 1), 0) for it in (k, v))
+    scores = wide(q) @ k.mT * (1 / math.sqrt(max(size, 1)) if settings.scale is None else settings.scale)
     scores = settings.softcap * np.tanh(scores / settings.softcap) if settings.softcap else scores
     scores = scores if mask is None or mask.dtype == BOOL else scores + mask.astype(scores.dtype)
     return where(is_visible, scores, -math.inf), v
@@ -152,5 +158,11 @@ def _kept(scores: Any, given: dict[str, Any], seed: Any, settings: Settings) -> 
 
 @rule(_FUSED_ATTENTION, reads=lambda wanted: [RESULT, *all_operands(wanted)])
 def _fused_attention(step: Step, gs: Sequence[Any]) -> Sequence[Any]:
-    q, k, v, *rest = step.operands
-    return apply(ATTENTION_BACKWARD, (gs[0], q, k, v, *step.result, *rest), step.settings[0])
+    """Where q, k and v are the parts of one array, the kernels store the parts of its gradient."""
+    (q, k, v, *rest), places = step.operands, step.sources[:3]
+    operands = (gs[0], q, k, v, *step.result, *rest)
+    if not make_up_cell(places):
+        return apply(ATTENTION_BACKWARD_LAID_OUT, operands, None, step.settings[0])
+    cell, parts = places[0].cell, tuple((it.offset, it.spec.strides) for it in places)
+    cell.add(apply(ATTENTION_BACKWARD_LAID_OUT, operands, (cell.spec, parts), step.settings[0]))
+    return []

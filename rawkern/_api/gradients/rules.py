@@ -7,11 +7,13 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 from rawkern._api.numpy.creation import zeros
+from rawkern._core.dtypes import compute_dtype
+from rawkern._core.spec import ArraySpec
 from rawkern._graph.trace import tracing
 from rawkern._ops.op import Op
 from rawkern._scalar.trace import TraceError
 
-RESULT = -1  # among the operands that a rule reads, its op's result
+RESULT, SECOND_RESULT = -1, -2  # among the operands that a rule reads: all of its op's results, or that one
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 Reads: TypeAlias = Callable[[Sequence[bool]], Iterable[int]]
@@ -25,6 +27,7 @@ class Step(NamedTuple):
     settings: tuple[Any, ...]
     result: Any  # a tuple if there are several
     wanted: Sequence[bool]  # for each operand, whether it needs a gradient
+    sources: Sequence[Any]  # for each operand, the Place where its gradient adds up, or None
 
 
 class Rule(NamedTuple):
@@ -43,6 +46,8 @@ class Rule(NamedTuple):
 RULES: dict[Any, Rule] = {}
 # `expand(*operands, *settings)` does an op's work by other ops. NotImplemented leaves it to a rule.
 EXPANSIONS: dict[Op, Callable[..., Any]] = {}
+# The ops whose results count as constants, as the rule of what uses them has their share too.
+CONSTANT: set[Op] = set()
 
 
 def rule(*ops: Any, reads: Iterable[int] | Reads = ()) -> Callable[[_Function], _Function]:
@@ -77,6 +82,16 @@ def apply(op: Op, operands: Sequence[Any], *settings: Any) -> Any:
     trace = tracing()
     assert trace
     return trace.apply(op, operands, settings)
+
+
+def spec_of(x: Any) -> ArraySpec:
+    """Of an operand, whether or not its rule reads it."""
+    return getattr(x, "_spec", x)
+
+
+def wide(x: Any) -> Any:
+    """In the working precision."""
+    return x.astype(compute_dtype(x.dtype), copy=False)
 
 
 def conj(x: Any) -> Any:

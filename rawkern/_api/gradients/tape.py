@@ -13,7 +13,17 @@ from typing import Any
 
 from rawkern._api.gradients.cells import Cell, Kept, Place, ViewStep, check_view, is_inexact
 from rawkern._api.gradients.regions import Region
-from rawkern._api.gradients.rules import EXPANSIONS, RESULT, RULES, Rule, Step, apply, no_gradient
+from rawkern._api.gradients.rules import (
+    CONSTANT,
+    EXPANSIONS,
+    RESULT,
+    RULES,
+    SECOND_RESULT,
+    Rule,
+    Step,
+    apply,
+    no_gradient,
+)
 from rawkern._api.numpy.assignment import assign
 from rawkern._array import Array, may_overlap
 from rawkern._core import tree
@@ -165,7 +175,7 @@ class Tape:
     def apply(self, op: Op, operands: Sequence[Any], settings: Settings) -> Any:
         if op.layout:
             return self._view(op, operands[0], settings)
-        wanted = list(map(self.is_active, operands))
+        wanted = [self.is_active(it) and op not in CONSTANT for it in operands]
         if any(wanted) and (results := self._expanded(op, operands, settings)) is not NotImplemented:
             return results
         logged = self._for_replay(operands, op.writes)
@@ -260,7 +270,10 @@ class Tape:
 
         is_several, scope = type(results) is tuple, current_scope.get()
         given = [held(it, at in reads) for at, it in enumerate(operands)]
-        made = [held(it, RESULT in reads) for it in (results if is_several else [results])]
+        made = [
+            held(it, RESULT in reads or (at == 1 and SECOND_RESULT in reads))
+            for at, it in enumerate(results if is_several else [results])
+        ]
         settings = (*settings, self.in_formula) if getattr(op, "formula", None) else settings
         for place in places:
             self._activate(place.cell)
@@ -271,7 +284,7 @@ class Tape:
                 return
             values, found = ([it.value if type(it) is Kept else it for it in each] for each in (given, made))
             step, token = (
-                Step(op, values, settings, tuple(found) if is_several else found[0], wanted),
+                Step(op, values, settings, tuple(found) if is_several else found[0], wanted, sources),
                 current_scope.set(scope),
             )
             try:

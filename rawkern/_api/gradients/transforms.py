@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeVar
 
 from rawkern._api import pickling
-from rawkern._api.gradients import arrays, elementwise, layers, linalg, products, reductions  # noqa: F401
+from rawkern._api.gradients import arrays, elementwise, images, layers, linalg, norms, products, reductions  # noqa: F401
 from rawkern._api.gradients.cells import is_inexact, laid_out
 from rawkern._api.gradients.regions import Region
 from rawkern._api.gradients.rules import Rule, Step, apply, or_zeros

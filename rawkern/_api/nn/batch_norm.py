@@ -11,14 +11,10 @@ from rawkern._api.operands import as_operand, as_target, check_writeable
 from rawkern._api.transforms.fused import Fused
 from rawkern._array import Array
 from rawkern._core.dtypes import compute_dtype, is_float
-from rawkern._dispatch import device_of
+from rawkern._dispatch import call, device_of
+from rawkern._graph.trace import has_own_rule
+from rawkern._ops.norm import BATCH_MOMENTS
 from rawkern.typing import DeviceArray
-
-
-@Fused
-def _statistics(x: Any) -> tuple[Any, Any]:
-    axes, real = (0, *range(2, x.ndim)), compute_dtype(x.dtype)
-    return x.mean(axes, real), x.var(axes, real)
 
 
 @Fused
@@ -26,14 +22,26 @@ def _blended(running: Any, batch: Any, kept: float, gain: float) -> Any:
     return kept * running.astype(compute_dtype(running.dtype)) + gain * batch
 
 
-@Fused
-def _normalised(x: Any, mean: Any, variance: Any, weight: Any, bias: Any, eps: float) -> Any:
-    def by_channel(vector: Any) -> Any:
-        return vector.astype(compute_dtype(x.dtype)).reshape(len(vector), *[1] * (x.ndim - 2))
+def by_channel(vector: Any, x: Any) -> Any:
+    return vector.astype(compute_dtype(x.dtype)).reshape(len(vector), *[1] * (x.ndim - 2))
 
-    scale = 1 / np.sqrt(by_channel(variance) + eps)
-    y = (x - by_channel(mean)) * (scale if weight is None else scale * by_channel(weight))
-    return (y if bias is None else y + by_channel(bias)).astype(x.dtype)
+
+@Fused
+def _scaled(x: Any, mean: Any, scale: Any, weight: Any, bias: Any) -> Any:
+    scale = by_channel(scale, x) if weight is None else by_channel(scale, x) * by_channel(weight, x)
+    y = (x - by_channel(mean, x)) * scale
+    return (y if bias is None else y + by_channel(bias, x)).astype(x.dtype)
+
+
+@Fused
+def _by_running_moments(x: Any, mean: Any, variance: Any, weight: Any, bias: Any, eps: float) -> Any:
+    return _scaled(x, mean, 1 / np.sqrt(variance.astype(compute_dtype(x.dtype)) + eps), weight, bias)
+
+
+@has_own_rule
+def by_own_moments(x: Any, mean: Any, scale: Any, weight: Any, bias: Any, eps: float) -> Any:
+    """The mean and the scale are constants to a tape. The rule knows that they come of `x` and `eps`."""
+    return _scaled(x, mean, scale, weight, bias)
 
 
 def batch_norm(
@@ -70,7 +78,7 @@ def batch_norm(
         raise ValueError("batch_norm takes both running_mean and running_var or, in training, neither")
     _check(x, [*running, *(it for it in (weight, bias) if it is not None)], momentum, eps)
     if not training:
-        return _normalised(x, *running, weight, bias, float(eps))
+        return _by_running_moments(x, *running, weight, bias, float(eps))
     for it in running:
         check_writeable(it._spec)
     if not x.size:
@@ -78,10 +86,10 @@ def batch_norm(
     count = x.size // x.shape[1]
     if count == 1:
         raise ValueError(f"batch_norm needs more than one value in a channel to train, not shape {x.shape}")
-    statistics = _statistics(x)
-    for target, batch, unbias in zip(running, statistics, (1, count / (count - 1)), strict=False):
+    mean, variance, scale = call(BATCH_MOMENTS, (x,), float(eps))
+    for target, batch, unbias in zip(running, (mean, variance), (1, count / (count - 1)), strict=False):
         _blended(target, batch, 1 - float(momentum), float(momentum) * unbias, out=target)
-    return _normalised(x, *statistics, weight, bias, float(eps))
+    return by_own_moments(x, mean, scale, weight, bias, float(eps))
 
 
 def _check(x: Array, vectors: list[Array], momentum: float, eps: float) -> None:

@@ -1,49 +1,18 @@
-"""Transposed convolution, as one dense convolution for each phase of the stride.
-
-Along an axis, tap k carries pixel i to result `i * stride - padding + k * dilation`. So the results that are
-equal modulo the stride, a phase, hear from the same taps, and are an ordinary convolution of the images with
-those taps reversed. No multiply is spent on zeros between the pixels.
-"""
+"""Transposed convolution."""
 
 from __future__ import annotations
 
-import itertools
-import math
 import operator
-from collections.abc import Iterator
-from typing import NamedTuple
 
-from rawkern._api.nn.conv import as_pair, conv2d
-from rawkern._api.numpy.creation import empty_like
+from rawkern._api.nn.conv import as_pair
 from rawkern._api.operands import as_operand
 from rawkern._array import Array
 from rawkern._core import dtypes
 from rawkern._core.spec import Shape
+from rawkern._dispatch import call
+from rawkern._ops.conv import CONV_TRANSPOSE
+from rawkern._plan.conv.plan import Settings
 from rawkern.typing import DeviceArray, Integers
-
-
-class _Phase(NamedTuple):
-    """Along one axis, the convolution that gives every `stride`-th result."""
-
-    results: slice
-    taps: slice
-    dilation: int
-    padding: int
-    kept: slice  # of the convolution's results: it pads both ends alike, so there may be some to spare
-
-
-def _phases(
-    pixels: int, taps: int, results: int, stride: int, padding: int, dilation: int
-) -> Iterator[_Phase]:
-    """Those that have a tap and a result."""
-    common = math.gcd(stride, dilation)
-    period, spacing = stride // common, dilation // common  # between a phase's taps, and their pixels
-    for last in range(max(taps - period, 0), taps):
-        shift, phase = divmod(last * dilation - padding, stride)  # result j starts from pixel j - shift
-        if count := len(range(phase, results, stride)):
-            pad = max(shift, count - shift + last // period * spacing - pixels, 0)
-            kept = slice(pad - shift, pad - shift + count)
-            yield _Phase(slice(phase, None, stride), slice(last, None, -period), spacing, pad, kept)
 
 
 def conv_transpose2d(
@@ -80,29 +49,8 @@ def conv_transpose2d(
     settings = as_pair("stride", stride), as_pair("padding", padding), as_pair("dilation", dilation)
     _check_operands(x, w, bias, groups)
     size = _result_size(x.shape[2:], w.shape[2:], *settings, as_pair("output_padding", output_padding))
-    shape = (x.shape[0], groups * w.shape[1], *size)
-    phases = list(itertools.product(*map(_phases, x.shape[2:], w.shape[2:], size, *settings)))
-    by_group = w.reshape(groups, w.shape[0] // groups, *w.shape[1:]).swapaxes(1, 2)
-    filters = by_group.reshape(shape[1], *by_group.shape[2:])
-
-    def convolved(down: _Phase, across: _Phase) -> Array:
-        taps = filters[:, :, down.taps, across.taps]
-        pads, spacings = (down.padding, across.padding), (down.dilation, across.dilation)
-        return conv2d(x, taps, bias, padding=pads, dilation=spacings, groups=groups)
-
-    dtype = dtypes.result_type(x.dtype, w.dtype)
-    dtype = dtype if bias is None else dtypes.result_type(dtype, bias.dtype)
-    is_covered = len(phases) == math.prod(map(min, settings[0], size))
-    if is_covered and len(phases) == 1:
-        down, across = phases[0]
-        whole = convolved(down, across)
-        return whole if whole.shape == shape else whole[:, :, down.kept, across.kept].copy("K")
-    y = empty_like(x, dtype, shape=shape)
-    if not is_covered:
-        y[...] = 0 if bias is None else bias[:, None, None]
-    for down, across in phases:
-        y[:, :, down.results, across.results] = convolved(down, across)[:, :, down.kept, across.kept]
-    return y
+    operands = [x, w] if bias is None else [x, w, bias]
+    return call(CONV_TRANSPOSE, operands, Settings(*settings, groups, None), size)
 
 
 def _check_operands(x: Array, w: Array, bias: Array | None, groups: int) -> None:

@@ -7,7 +7,7 @@ from typing import Any
 import rawkern as rk
 from rawkern._compare.harness.workload import Trial, Workload, tolerance_for
 from rawkern._compare.workloads.conv import BATCH, Layer, channels_last, resnet50
-from rawkern._core.dtypes import BFLOAT16, FLOAT64, is_float
+from rawkern._core.dtypes import BFLOAT16, FLOAT32, FLOAT64, is_float
 
 # Given whether to be small: a function, its arguments, those to differentiate by, and PyTorch's function.
 Setup = Callable[[bool], tuple[Callable[..., Any], Sequence[rk.Array], Sequence[int], Callable[..., Any]]]
@@ -24,7 +24,7 @@ def _prepare(setup: Setup, peer: str, small: bool, installed: Mapping[str, Any])
 
     @rk.fuse
     def backward(g: rk.Array, *arrays: rk.Array) -> tuple[rk.Array, ...]:
-        """The forward pass is dropped, as nothing reads its result."""
+        """The forward pass is dropped, but for a batch norm's moments and a max pool's winners."""
 
         def of_chosen(*primals: rk.Array) -> rk.Array:
             return function(
@@ -42,10 +42,14 @@ def _prepare(setup: Setup, peer: str, small: bool, installed: Mapping[str, Any])
     if torch := installed.get("PyTorch"):
         torch.backends.cudnn.benchmark = True
         tensors = [torch.from_dlpack(it).requires_grad_(at in chosen) for at, it in enumerate(given)]
-        y, wanted = theirs(torch.nn.functional, *tensors), [tensors[at] for at in chosen]
-        calls[peer] = functools.partial(
-            torch.autograd.grad, y, wanted, torch.from_dlpack(g).to(y.dtype), True
-        )
+        cotangent = torch.from_dlpack(g)
+        if peer == "cuDNN":  # which autograd would keep waiting for the host
+            calls[peer] = functools.partial(
+                theirs, torch.ops.aten, cotangent, *(it.detach() for it in tensors)
+            )
+        else:
+            y, wanted = theirs(torch.nn.functional, *tensors), [tensors[at] for at in chosen]
+            calls[peer] = functools.partial(torch.autograd.grad, y, wanted, cotangent.to(y.dtype), True)
     nbytes = sum(it.nbytes for it in (g, *given, *backward(g, *given)))
     return Trial(functools.partial(backward, g, *given), error, calls, nbytes)
 
@@ -56,10 +60,11 @@ def _conv(layer: Layer, by: int, small: bool) -> Any:
     x = channels_last((2 if small else BATCH, channels, edge, edge), BFLOAT16, 0)
     w = channels_last((filters, channels, taps, taps), BFLOAT16, 1)
 
-    def convolve(module: Any, x: Any, w: Any) -> Any:
-        return module.conv2d(x, w, stride=stride, padding=taps // 2)
+    def cudnn(aten: Any, *tensors: Any) -> Any:
+        settings = [stride] * 2, [taps // 2] * 2, [1, 1], False, [0, 0], 1
+        return aten.convolution_backward(*tensors, None, *settings, [by == 0, by == 1, False])
 
-    return lambda x, w: rk.nn.conv2d(x, w, stride=stride, padding=taps // 2), [x, w], (by,), convolve
+    return lambda x, w: rk.nn.conv2d(x, w, stride=stride, padding=taps // 2), [x, w], (by,), cudnn
 
 
 def _norm(name: str, length: int, small: bool) -> Any:
@@ -70,6 +75,25 @@ def _norm(name: str, length: int, small: bool) -> Any:
         return getattr(module, name)(x, (length,), *others)
 
     return getattr(rk.nn, name), given, tuple(range(len(given))), theirs
+
+
+def _images(name: str, edge: int, channels: int, small: bool) -> Any:
+    """A batch norm in training, or a pool as after ResNet's stem."""
+    x = channels_last(
+        (2, 8, 6, 6) if small else (2**28 // (channels * edge**2), channels, edge, edge), BFLOAT16, 0
+    )
+
+    if name == "batch_norm":
+        given = [x, *(_draw(x.shape[1], seed=it).astype(FLOAT32) for it in (1, 2))]
+        theirs = lambda module, x, w, b: module.batch_norm(x, None, None, w, b, True)  # noqa: E731
+        return lambda x, w, b: rk.nn.batch_norm(x, None, None, w, b, True), given, (0, 1, 2), theirs
+    pool = getattr(rk.nn, name)
+    return (
+        lambda x: pool(x, 3, stride=2, padding=1),
+        [x],
+        (0,),
+        lambda module, x: getattr(module, name)(x, 3, 2, 1),
+    )
 
 
 def _by_labels(is_embedding: bool, classes: int, small: bool) -> Any:
@@ -101,4 +125,6 @@ def workloads() -> Iterator[Workload]:
     for name in ("layer_norm", "rms_norm"):
         yield from (workload(f"{name.replace('_', '-')}-{it}", "copy", _norm, name, it) for it in (768, 4096))
     yield from (workload(f"cross-entropy-{it}", "copy", _by_labels, False, it) for it in (50257, 50304))
+    yield workload("batch-norm", "copy", _images, "batch_norm", 56, 64)
+    yield from (workload(f"{it}-pool", "copy", _images, f"{it}_pool2d", 112, 64) for it in ("max", "avg"))
     yield workload("embedding", "copy", _by_labels, True, 50257)

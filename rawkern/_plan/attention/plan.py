@@ -1,16 +1,17 @@
 """Plans for attention and its gradients."""
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 from rawkern._core import dtypes
 from rawkern._core.plan import View
-from rawkern._core.spec import ArraySpec, Shape, dense_strides
+from rawkern._core.spec import VECTOR_BYTES, ArraySpec, Shape, dense_strides
 from rawkern._plan.attention import tiled, wgmma
 from rawkern._plan.attention.masks import has_one_row, shows
 from rawkern._plan.attention.rules import Problem
 from rawkern._plan.builder import PlanBuilder, cdiv
-from rawkern._plan.elementwise.maps import plan_fill, plan_map
+from rawkern._plan.elementwise.maps import plan_copy, plan_fill, plan_map
 from rawkern._plan.layout import memory_order
 from rawkern._plan.reduce.launch import plan_reduce
 from rawkern._plan.reduce.reducers import Fold
@@ -98,15 +99,62 @@ def plan_attention_backward(
             raise ValueError(f"{name} must have shape {wanted}, not {view.shape}")
         if not dtypes.is_float(view.dtype):
             raise TypeError(f"{name} must be a floating-point array, not {view.dtype}")
-    if 0 in (*shape, problem.keys):
-        return tuple(_filled(plan, view.shape, problem.dtype, 0) for view in (q, k, v))
     gradients = tuple(plan.allocate(view.shape, problem.dtype) for view in (q, k, v))
+    _plan_gradients(plan, problem, (dout, q, k, v, out, lse), gradients)
+    return gradients
+
+
+def plan_backward_laid_out(plan: PlanBuilder, *given: Any) -> View | tuple[View, ...]:
+    """`plan_attention_backward` for a tape, with one more setting ahead of the Settings.
+
+    None gives each gradient its operand's order of axes. Otherwise it is the spec of one array, with the
+    offset and the strides of q, k and v in it, and the result is the gradient of that array.
+    """
+    *views, joint, settings = given
+    operands = views[1:4]
+    problem = Problem(*operands, views[6:], settings)  # type: ignore[call-arg]
+    if joint is None:
+        orders = (dense_strides(it.shape, (*row_order(it.spec), 3)) for it in operands)
+        gradients = tuple(map(plan.allocate, (it.shape for it in operands), [problem.dtype] * 3, orders))
+    else:
+        whole = plan.allocate(joint[0].shape, problem.dtype, joint[0].strides)
+        gradients = tuple(
+            whole.restride(it.shape, strides, skip=offset // it.dtype.itemsize)
+            for it, (offset, strides) in zip(operands, joint[1], strict=True)
+        )
+    _plan_gradients(plan, problem, views[:6], gradients)
+    return whole if joint else gradients
+
+
+def _plan_gradients(
+    plan: PlanBuilder, problem: Problem, views: Sequence[View], gradients: Sequence[View]
+) -> None:
+    """A gradient that the kernel cannot store where it lies goes through an array in C order."""
+    dout, q, k, v, out, lse = views
+    if 0 in (*dout.shape, problem.keys):
+        for view in gradients:
+            plan_fill(plan, view, 0)
+        return
     k, v = _without_hidden(plan, problem, [k, v])
     inputs = [problem.in_vectors(plan, view) for view in (q, dout, k, v)]
     hopper = wgmma.suits_wgmma(plan, problem, inputs)
+
+    def target_for(view: View) -> View:
+        rows = problem.as_vectors(view) if hopper else None
+        if rows and wgmma.suits_wgmma(plan, problem, [rows]):
+            return rows
+        return (
+            view
+            if view.spec.contiguous and view.spec.align == VECTOR_BYTES
+            else plan.allocate(view.shape, view.dtype)
+        )
+
+    targets = list(map(target_for, gradients))
     launch = wgmma.launch_backward_wgmma if hopper else tiled.launch_backward_tiled
-    launch(plan, problem, inputs, _plan_stats(plan, problem, dout, out, lse), gradients)
-    return gradients
+    launch(plan, problem, inputs, _plan_stats(plan, problem, dout, out, lse), targets)
+    for view, target in zip(gradients, targets, strict=True):
+        if target.slot != view.slot:
+            plan_copy(plan, view, target)
 
 
 def _plan_stats(plan: PlanBuilder, problem: Problem, dout: View, out: View, lse: View) -> View:

@@ -116,8 +116,8 @@ class Problem:
         products = self.matrices * self.queries * self.keys * (self.size + self.value_size)
         return products // (128 if tensor_cores else 16)
 
-    def in_vectors(self, plan: PlanBuilder, x: View) -> View:
-        """`x` with contiguous rows of whole aligned vectors: itself, or a copy padded with zeros."""
+    def as_vectors(self, x: View) -> View | None:
+        """`x`, if it has contiguous rows of whole aligned vectors."""
         vector, size = VECTOR_BYTES // self.dtype.itemsize, x.shape[3]
         steps = [stride if extent > 1 else 0 for stride, extent in zip(x.strides, x.shape[:3], strict=False)]
         aligned = x.spec.align == VECTOR_BYTES and not any(
@@ -131,6 +131,13 @@ class Problem:
             and (steps[2] >= size or x.shape[2] == 1)
         ):
             return x.restride(x.shape, (*steps[:2], steps[2] or size, 1))
+        return None
+
+    def in_vectors(self, plan: PlanBuilder, x: View) -> View:
+        """`x` as vectors: itself, or a copy padded with zeros."""
+        if own := self.as_vectors(x):
+            return own
+        vector, size = VECTOR_BYTES // self.dtype.itemsize, x.shape[3]
         padded = plan.allocate((*x.shape[:3], max(cdiv(size, vector), 1) * vector), self.dtype)
         if padded.shape != x.shape:
             plan_fill(plan, padded, 0)

@@ -139,6 +139,7 @@ def launch_backward_wgmma(
     sources, steps = _sources(
         dict(zip(("q", "dout", "k", "v"), zip(inputs, boxes, strict=True), strict=True))
     )
+    (map_dk, steps_dk), (map_dv, steps_dv) = (_map(view, WARP_ROWS) for view in (dk, dv))
     of_stats = TensorMapLayout(
         4, stats.shape[::-1], (4 * stats.strides[1], 4 * stats.strides[0]), (tile, 1, 2), 0
     )
@@ -148,11 +149,13 @@ def launch_backward_wgmma(
         {
             **sources,
             "stats": reads(stats, of_stats),
-            "dk": _target(dk),
-            "dv": _target(dv),
+            "dk": writes(dk, map_dk),
+            "dv": writes(dv, map_dv),
             "dq": writes(acc_dq),
             **steps,
             **problem.arguments,
+            "steps_dk": steps_dk,
+            "steps_dv": steps_dv,
         },
         grid=problem.batch * problem.shared_heads * cdiv(problem.keys, keys),
         threads=3 * WARPGROUP,
@@ -163,7 +166,8 @@ def launch_backward_wgmma(
     # Round dq into place: the whole groups of rows, and then the rest.
     whole, rest = divmod(problem.queries, WARP_ROWS)
     for first, count, rows in ((0, whole, WARP_ROWS), (whole, 1, rest)):
-        shape = (problem.matrices, count, problem.size // 8, rows, 8)
-        strides = (problem.queries * problem.size, WARP_ROWS * problem.size, 8, problem.size, 1)
-        source = acc_dq.restride(shape, acc_dq.strides, skip=first * acc_dq.strides[1])
-        plan_copy(plan, dq.restride(shape, strides, skip=first * strides[1]), source)
+        shape, (*outer, pitch, _) = (*dq.shape[:2], count, problem.size // 8, rows, 8), dq.strides
+        held = (problem.heads * acc_dq.strides[0], *acc_dq.strides)
+        source = acc_dq.restride(shape, held, skip=first * acc_dq.strides[1])
+        strides = (*outer, WARP_ROWS * pitch, 8, pitch, 1)
+        plan_copy(plan, dq.restride(shape, strides, skip=first * WARP_ROWS * pitch), source)

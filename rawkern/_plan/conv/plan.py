@@ -4,7 +4,7 @@ import math
 from typing import NamedTuple
 
 from rawkern._core import dtypes
-from rawkern._core.dtypes import FLOAT32
+from rawkern._core.dtypes import FLOAT32, DType
 from rawkern._core.plan import View
 from rawkern._core.spec import Shape
 from rawkern._plan.builder import PlanBuilder
@@ -15,6 +15,7 @@ from rawkern._plan.conv.tiled import launch_tiled
 from rawkern._plan.conv.wgmma import launch_wgmma, suits_wgmma
 from rawkern._plan.conv.window import (
     CHANNELS_LAST,
+    Window,
     WindowFold,
     allocate_result,
     launch_fold,
@@ -60,16 +61,31 @@ def plan_conv(
         raise ValueError(f"conv2d takes filters of shape (O, I, H, W), not {w.shape}")
     window = make_window("conv2d", x.shape, w.shape[2:], stride, padding, dilation)
     _check_channels(x.shape, w.shape, bias, groups)
-    dtype, depth = dtypes.result_type(x.dtype, w.dtype), math.prod(w.shape[1:])
-    accumulator_dtype = accumulator_dtype_for(dtype, depth)
-    bias = bias and bias.restride((*bias.shape, 1, 1), (*bias.strides, 0, 0))
-    epilogue = trace_epilogue(accumulator_dtype, dtype, bias, activation).followed_by(then)
+    epilogue = epilogue_for(x, w.dtype, math.prod(w.shape[1:]), bias, activation, then)
     y = allocate_result(plan, x, w.shape[0], window, epilogue.dtype)
     epilogue.check(y)
     epilogue = epilogue.viewed(lambda view: permuted(broadcast(view, y.shape), CHANNELS_LAST))
-    if not y.spec.size:
-        return y
+    if y.spec.size:
+        launch_conv(plan, x, w, y, window, groups, epilogue)
+    return y
 
+
+def epilogue_for(
+    x: View, other: DType, depth: int, bias: View | None, activation: Activation | None, then: Epilogue | None
+) -> Epilogue:
+    """What follows sums of up to `depth` products of x and an `other` dtype. Each filter has a bias."""
+    dtype, bias = (
+        dtypes.result_type(x.dtype, other),
+        bias and bias.restride((*bias.shape, 1, 1), (*bias.strides, 0, 0)),
+    )
+    return trace_epilogue(accumulator_dtype_for(dtype, depth), dtype, bias, activation).followed_by(then)
+
+
+def launch_conv(
+    plan: PlanBuilder, x: View, w: View, y: View, window: Window, groups: int, epilogue: Epilogue
+) -> None:
+    """Choose among the kernels. y may be every so many rows and columns of a dense array."""
+    dtype, accumulator_dtype = dtypes.result_type(x.dtype, w.dtype), epilogue.graph.inputs[0]
     channels, images = w.shape[1], permuted(x, CHANNELS_LAST)
     images = images.restride(
         (groups, *images.shape[:3], channels), (channels * x.strides[1], *images.strides)
@@ -84,7 +100,6 @@ def plan_conv(
         launch_fold(plan, WindowFold(combine, epilogue, accumulator_dtype), window, x, y, w)
     else:
         _launch(plan, conv)
-    return y
 
 
 def _suits_fold(conv: Convolution) -> bool:

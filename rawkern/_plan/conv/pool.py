@@ -21,7 +21,7 @@ from rawkern._plan.epilogue import Epilogue
 from rawkern._scalar.term import scalar_graph
 
 
-def _window(name: str, x: View, size: Shape, stride: Shape, padding: Shape) -> Window:
+def pool_window(name: str, x: View, size: Shape, stride: Shape, padding: Shape) -> Window:
     """Check a pooling window, every position of which must cover a pixel of the image."""
     window = make_window(name, x.shape, size, stride, padding, (1, 1))
     if any(2 * slide.padding > slide.taps for slide in window):
@@ -36,7 +36,7 @@ def _as_numbers(view: View) -> View:
 
 
 def plan_max_pool(plan: PlanBuilder, x: View, size: Shape, stride: Shape, padding: Shape) -> View:
-    window = _window("max_pool2d", x, size, stride, padding)
+    window = pool_window("max_pool2d", x, size, stride, padding)
     result = allocate_result(plan, x, x.shape[1], window, x.dtype)
     if result.spec.size:
         x, y = _as_numbers(x), _as_numbers(result)
@@ -49,7 +49,7 @@ def plan_max_pool(plan: PlanBuilder, x: View, size: Shape, stride: Shape, paddin
 
 
 def plan_avg_pool(plan: PlanBuilder, x: View, size: Shape, stride: Shape, padding: Shape) -> View:
-    window = _window("avg_pool2d", x, size, stride, padding)
+    window = pool_window("avg_pool2d", x, size, stride, padding)
     result = allocate_result(plan, x, x.shape[1], window, x.dtype if dtypes.is_float(x.dtype) else FLOAT64)
     if result.spec.size:
         held = dtypes.compute_dtype(result.dtype)

@@ -21,8 +21,8 @@ class Convolution:
     """For each group, a product of y's pixels by filters, over the window's taps and the group's channels.
 
     x has the axes (group, image, row, column, channel), and w (filter, row, column, channel). y has the
-    user's (image, filter, row, column), and is dense in one layout or the other. The epilogue's extras
-    have their channels last.
+    user's (image, filter, row, column), and is dense in one layout or the other, or is one phase of such
+    an array. The epilogue's extras have their channels last.
     """
 
     x: View

@@ -12,7 +12,7 @@ from rawkern._core.sizes import gcd
 from rawkern._core.spec import VECTOR_BYTES, Shape
 from rawkern._plan.builder import PlanBuilder, cdiv, int32, reads, struct, writes
 from rawkern._plan.conv.problem import Convolution, embedded
-from rawkern._plan.conv.window import Slide
+from rawkern._plan.conv.window import CHANNELS_LAST, Slide, Window, permuted
 from rawkern._plan.elementwise.maps import plan_converted, plan_copy, plan_map
 from rawkern._plan.matmul.operands import SPLIT_TF32, allocate_rows
 from rawkern._plan.matmul.wgmma import box_columns
@@ -48,15 +48,16 @@ TILINGS = {
 }
 
 
-def suits_wgmma(device: DeviceInfo, conv: Convolution) -> bool:
-    def fits(it: Slide) -> bool:
-        return it.stride <= MAX_STRIDE and max(it.padding, abs(it.padding - it.reach)) <= MAX_CORNER
+def suits_im2col(it: Slide) -> bool:
+    return it.stride <= MAX_STRIDE and max(it.padding, abs(it.padding + it.extra - it.reach)) <= MAX_CORNER
 
+
+def suits_wgmma(device: DeviceInfo, conv: Convolution) -> bool:
     counts = (*conv.extents, *conv.x.shape, conv.y.shape[1], conv.tile_count(64, 64))
     return (
         device.has_wgmma
         and conv.dtype.itemsize <= 4
-        and all(map(fits, conv.window))
+        and all(map(suits_im2col, conv.window))
         and max(counts) <= MAX_COORDINATE
     )
 
@@ -67,7 +68,9 @@ def launch_wgmma(plan: PlanBuilder, conv: Convolution, planes: int) -> None:
     x, w, (down, across) = conv.x, conv.w, conv.window
     (pixels, filters, _), (groups, images, height, width, channels) = conv.extents, x.shape
     tiling = min(TILINGS[planes], key=lambda it: conv.estimate(plan.device, it.tile_m, it.tile_n) / it.speed)
-    if not all(_is_mappable_result(view, filters) for view in conv.outputs):
+    in_vectors = all(_is_in_vectors(view, filters) for view in conv.outputs)
+    mapped_y = in_vectors and permuted(conv.y, CHANNELS_LAST).spec.contiguous
+    if not (mapped_y or (in_vectors and all(view.dtype in HALVES for view in conv.outputs))):
         tiling = tiling._replace(buffers=0)
     tile_m, tile_n, consumers, stages, buffers, _ = tiling
 
@@ -79,13 +82,8 @@ def launch_wgmma(plan: PlanBuilder, conv: Convolution, planes: int) -> None:
     else:
         shape = (channels, width, height, planes * groups * images)
         map_steps = struct(INT32, group_channels=0, group_images=images, plane_images=groups * images)
-    corners = Im2col(
-        (-across.padding, -down.padding),
-        (across.padding - across.reach, down.padding - down.reach),
-        (across.stride, down.stride),
-    )
     taps, tf32 = down.taps * across.taps, conv.dtype == FLOAT32 and planes == 1
-    map_x = replace(_tensor_map(x.dtype, shape, x.strides[3:0:-1], (tile_m,)), tf32=tf32, im2col=corners)
+    map_x = replace(im2col_map(x, shape, conv.window, tile_m), tf32=tf32)
     shape_w, strides_w = (channels, groups * filters, planes * taps), (w.strides[0], _tap_stride(w))
     map_w = replace(_tensor_map(w.dtype, shape_w, strides_w, (tile_n, 1)), tf32=tf32)
     layout_y = (filters, pixels, groups), (groups * filters, filters), (WARP_ROWS, 1)
@@ -101,6 +99,7 @@ def launch_wgmma(plan: PlanBuilder, conv: Convolution, planes: int) -> None:
         "CONSUMERS": consumers,
         "STAGES": stages,
         "BUFFERS": buffers,
+        "MAPPED_Y": mapped_y,
         "OUT_BOX": box_columns(conv.outputs),
     }
     count = conv.tile_count(tile_m, tile_n)
@@ -110,7 +109,7 @@ def launch_wgmma(plan: PlanBuilder, conv: Convolution, planes: int) -> None:
         {
             "x": reads(x, map_x),
             "w": reads(w, map_w),
-            "y": [writes(y, _tensor_map(y.dtype, *layout_y) if buffers else None) for y in conv.outputs],
+            "y": [writes(y, _tensor_map(y.dtype, *layout_y) if mapped_y else None) for y in conv.outputs],
             **arguments,
             "window": struct(
                 INT32,
@@ -128,11 +127,12 @@ def launch_wgmma(plan: PlanBuilder, conv: Convolution, planes: int) -> None:
         threads=(consumers + 1) * WARPGROUP,
         shared_bytes=tiling.shared_bytes(planes),
         work=cdiv(conv.multiplies, 128),
+        pdl=True,
     )
 
 
-def _is_mappable_result(y: View, filters: int) -> bool:
-    """Whether TMA can store y, whose groups have so many filters each."""
+def _is_in_vectors(y: View, filters: int) -> bool:
+    """Whether y, whose groups have so many filters each, can be stored 16 bytes at a time."""
     in_vectors = y.strides[1] == 1 and filters * y.dtype.itemsize % VECTOR_BYTES == 0
     return in_vectors and y.dtype in (*HALVES, FLOAT32)
 
@@ -147,6 +147,15 @@ def _tensor_map(dtype: DType, shape: Shape, strides: Shape, box: Shape) -> Tenso
         for extent, stride in zip(shape[1:], strides, strict=True)
     )
     return TensorMapLayout(dtype.itemsize, shape, tuple(steps), (ROW_BYTES // dtype.itemsize, *box), 128)
+
+
+def im2col_map(x: View, shape: Shape, window: Window, pixels: int) -> TensorMapLayout:
+    """Describe images, of a `shape` that has the channels first, with boxes of so many windows' `pixels`."""
+    lower, upper, strides = zip(
+        *((-it.padding, it.padding + it.extra - it.reach, it.stride) for it in reversed(window)), strict=True
+    )
+    layout = _tensor_map(x.dtype, shape, x.strides[3:0:-1], (pixels,))
+    return replace(layout, im2col=Im2col(lower, upper, strides))
 
 
 def _tap_stride(w: View) -> int:
@@ -168,46 +177,57 @@ def _mappable(view: View, dtype: DType, axes: list[tuple[int, int]]) -> bool:
     return dense and all(0 < step < MAX_STRIDE_BYTES and step % VECTOR_BYTES == 0 for step in steps)
 
 
-def _mapped(plan: PlanBuilder, conv: Convolution) -> Convolution:
-    """Replace operands that TMA cannot read by copies with their channels last and padded."""
-    channel_bytes, across = conv.channels * conv.dtype.itemsize, conv.window[1]
-    if conv.groups == 1 and channel_bytes <= SLICE_BYTES and across.taps > 1 and across.dilation == 1:
-        conv = _with_wide_pixels(plan, conv)
-    x, w, dtype = conv.x, conv.w, conv.dtype
+def _copied(plan: PlanBuilder, view: View, dtype: DType) -> View:
+    target = allocate_rows(plan, view.shape, dtype)
+    plan_copy(plan, target, view)
+    return target
 
-    def copied(view: View) -> View:
-        target = allocate_rows(plan, view.shape, dtype)
-        plan_copy(plan, target, view)
-        return target
+
+def mapped_images(plan: PlanBuilder, x: View, dtype: DType) -> View:
+    """The images or, if TMA cannot read them, a copy with its channels last and padded."""
+    is_mappable = _mappable(x, dtype, list(zip(x.shape[1:4], x.strides[1:4], strict=True)))
+    return x if is_mappable else _copied(plan, x, dtype)
+
+
+def _mapped(plan: PlanBuilder, conv: Convolution) -> Convolution:
+    """Replace operands that TMA cannot read by copies."""
+    x, w, window, dtype = conv.x, conv.w, conv.window, conv.dtype
+    if suits_wide_pixels(x, dtype, window):
+        down, across = window
+        x, window = wide_pixels(plan, x, dtype, window)
+        columns = cdiv(across.taps, across.stride) * across.stride
+        w = embedded(plan, w, (w.shape[0], down.taps, columns, x.shape[-1] // across.taps), dtype)
+        w = w.restride((w.shape[0], down.taps, 1, x.shape[-1]), w.strides)
 
     # No wgmma may reach into the next group's channels: a NaN there would survive a weight of zero.
+    channel_bytes = conv.channels * dtype.itemsize
     whole = channel_bytes % (ROW_BYTES if channel_bytes > ROW_BYTES else SLICE_BYTES) == 0
     apart = conv.groups == 1 or (whole and conv.channels < x.strides[1])
-    if not apart or not _mappable(x, dtype, list(zip(x.shape[1:4], x.strides[1:4], strict=True))):
-        x = copied(x)
+    x = mapped_images(plan, x, dtype) if apart else _copied(plan, x, dtype)
     if not _mappable(w, dtype, [(w.shape[0], w.strides[0]), (math.prod(w.shape[1:3]), _tap_stride(w))]):
-        w = copied(w)
-    return replace(conv, x=x, w=w)
+        w = _copied(plan, w, dtype)
+    return replace(conv, x=x, w=w, window=window)
 
 
-def _with_wide_pixels(plan: PlanBuilder, conv: Convolution) -> Convolution:
-    """Turn each row of a window into one tap with all its channels, for images with few channels.
+def suits_wide_pixels(x: View, dtype: DType, window: Window) -> bool:
+    has_few_channels = x.shape[0] == 1 and x.shape[-1] * dtype.itemsize <= SLICE_BYTES
+    return has_few_channels and window[1].taps > 1 and window[1].dilation == 1
+
+
+def wide_pixels(plan: PlanBuilder, x: View, dtype: DType, window: Window) -> tuple[View, Window]:
+    """Turn each row of a window into one tap with all its channels, which may be padded.
 
     x is copied once, with its padding at left and right. The wide pixels then overlap in that copy.
     """
-    (down, across), (_, images, height, _, channels), dtype = conv.window, conv.x.shape, conv.dtype
+    (down, across), (_, images, height, _, channels) = window, x.shape
     per_vector = VECTOR_BYTES // dtype.itemsize
     multiple = per_vector // gcd(per_vector, across.stride)
-    held = cdiv(channels, multiple) * multiple
-    width, wide = cdiv(across.padded, across.stride) * across.stride, across.taps * held
-    x = embedded(plan, conv.x, (1, images, height, width, held), dtype, across.padding * held)
-    filters, columns = conv.w.shape[0], cdiv(across.taps, across.stride) * across.stride
-    w = embedded(plan, conv.w, (filters, down.taps, columns, held), dtype)
-    return replace(
-        conv,
-        x=x.restride((1, images, height, across.results, wide), (*x.strides[:3], across.stride * held, 1)),
-        w=w.restride((filters, down.taps, 1, wide), w.strides),
-        window=(down, Slide(across.results, 1, 1, 0, 1)),
+    held, width = cdiv(channels, multiple) * multiple, cdiv(across.padded, across.stride) * across.stride
+    x = embedded(plan, x, (1, images, height, width, held), dtype, across.padding * held)
+    shape = (1, images, height, across.results, across.taps * held)
+    return x.restride(shape, (*x.strides[:3], across.stride * held, 1)), (
+        down,
+        Slide(across.results, 1, 1, 0, 1),
     )
 
 

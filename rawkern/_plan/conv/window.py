@@ -33,6 +33,7 @@ class Slide(NamedTuple):
     stride: int
     padding: int
     dilation: int
+    extra: int = 0  # how much more padding comes after the image than before it
 
     @property
     def reach(self) -> int:
@@ -41,7 +42,7 @@ class Slide(NamedTuple):
 
     @property
     def padded(self) -> int:
-        return self.extent + 2 * self.padding
+        return self.extent + 2 * self.padding + self.extra
 
     @property
     def results(self) -> int:

@@ -4,7 +4,7 @@ import math
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 
-from rawkern._core.dtypes import INT64, DType, part_of
+from rawkern._core.dtypes import FLOAT32, HALVES, INT64, DType, part_of
 from rawkern._core.plan import Access, Scalar, View, Word, real_views
 from rawkern._core.sizes import gcd
 from rawkern._core.spec import (
@@ -31,6 +31,7 @@ THREADS = 256
 BYTES_IN_FLIGHT = 32  # the loads that a thread starts before it waits
 TILE_ELEMENTS, TILE_EDGE = 4096, 64
 TILE_BYTES = 32 * 1024  # of all inputs together, before padding
+MANY_REPEATS = 64
 HEAVY_NODES = 48  # a longer function is not unrolled, as it hides its own loads
 
 
@@ -102,6 +103,22 @@ def pointers_to(inputs: Sequence[View | Positions], stand_in: View) -> list[Acce
     return [reads(it if isinstance(it, View) else stand_in.restride((), (), dtype=INT64)) for it in inputs]
 
 
+def without_wide_parameters(views: dict[int, View], outer: Sequence[Axis]) -> dict[int, View]:
+    """Leave out float32 parameters, as of each channel, among halves. They come from the cache.
+
+    So they should not halve the vectors of what comes from memory. They repeat along an `outer` axis.
+    """
+    halves = {k: it for k, it in views.items() if it.dtype in HALVES}
+    if not halves:
+        return views
+    others = {k: it for k, it in views.items() if k not in halves}
+    are_cached = all(
+        it.dtype == FLOAT32 and any(not axis.strides[k] and axis.extent >= MANY_REPEATS for axis in outer)
+        for k, it in others.items()
+    )
+    return halves if are_cached else views
+
+
 def plan_map(
     plan: PlanBuilder,
     graph: Graph,
@@ -170,15 +187,16 @@ class _Map:
     def access(self, k: int, axis: int, width: int) -> str:
         if k not in self.views:
             return "i"
-        if width == 1 or self.own_width(k, axis) >= width:
+        if width == 1 or self.own_width(k, axis) >= min(width, VECTOR_BYTES // self.views[k].dtype.itemsize):
             return "v"
         return "b" if self.axes[axis].strides[k] == 0 else "g"
 
     def launch_strided(self) -> None:
         inputs, outputs = range(self.input_count), range(self.input_count, len(self.operands))
-        width = self.width(0, outputs, list(self.views))
+        views = without_wide_parameters(self.views, self.axes[1:])
+        width = self.width(0, outputs, list(views))
         # Views of one array, as in a stencil, mostly bring in the same bytes.
-        moving = {it.slot: it for k, it in self.views.items() if k in inputs and self.axes[0].strides[k]}
+        moving = {it.slot: it for k, it in views.items() if k in inputs and self.axes[0].strides[k]}
         streamed = sum(view.dtype.itemsize for view in moving.values())
         unroll = min(next_power_of_two(cdiv(BYTES_IN_FLIGHT, max(streamed * width, VECTOR_BYTES // 2))), 4)
         # A small array is spread over more blocks.

@@ -115,9 +115,13 @@ def _distinct(view: View) -> View:
     return view.restride((*batch, *view.shape[-2:]), view.strides)
 
 
+def padded_strides(shape: Shape, dtype: DType) -> Shape:
+    return dense_strides((*shape[:-1], _padded(shape[-1], dtype)))
+
+
 def allocate_rows(plan: PlanBuilder, shape: Shape, dtype: DType) -> View:
-    padded = (*shape[:-1], _padded(shape[-1], dtype))
-    return plan.allocate(padded, dtype).restride(shape, dense_strides(padded))
+    whole = plan.allocate((*shape[:-1], _padded(shape[-1], dtype)), dtype)
+    return whole.restride(shape, whole.strides)
 
 
 def _pad_rows(plan: PlanBuilder, target: View, source: View) -> None:

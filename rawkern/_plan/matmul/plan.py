@@ -13,7 +13,7 @@ from rawkern._plan.elementwise.maps import plan_converted
 from rawkern._plan.epilogue import Activation, Epilogue, broadcast, trace_epilogue
 from rawkern._plan.matmul.dots import launch_dots, suits_dots
 from rawkern._plan.matmul.mma import launch_mma, widens_bytes
-from rawkern._plan.matmul.operands import fastest_last, is_aligned, is_dense
+from rawkern._plan.matmul.operands import allocate_rows, fastest_last, is_aligned, is_dense
 from rawkern._plan.matmul.product import Product, accumulator_dtype_for, runs_along_k, transposed, with_axis
 from rawkern._plan.matmul.thin import launch_thin, suits_thin
 from rawkern._plan.matmul.tiled import launch_tiled
@@ -42,6 +42,17 @@ def plan_matmul_as(
 def plan_gram(plan: PlanBuilder, a: View, *, then: Epilogue | None = None) -> View:
     """Plan `then(a @ a.mT)`."""
     return plan_biased(plan, a, transposed(a), None, None, then=then, symmetric=True)
+
+
+def plan_padded_matmul(plan: PlanBuilder, a: View, b: View, activation: None = None) -> View:
+    """Plan `a @ b` for halves on Hopper, into rows that are padded so that TMA can store and load them."""
+    c = allocate_rows(plan, (*a.shape[:-1], b.shape[1]), a.dtype)
+    b, epilogue = (
+        transposed(broadcast(b, a.shape[:-2] + b.shape)),
+        trace_epilogue(FLOAT32, c.dtype, None, None),
+    )
+    launch_wgmma(plan, Product(a, b, c, c.dtype, FLOAT32, epilogue).folded(), may_split=False)
+    return c
 
 
 def plan_complex_matmul(plan: PlanBuilder, a: View, b: View) -> View:

@@ -4,7 +4,7 @@ import contextlib
 from collections.abc import Iterator
 from dataclasses import replace
 
-from rawkern._core.dtypes import HALVES
+from rawkern._core.dtypes import HALVES, compute_dtype
 from rawkern._core.plan import Scalar, View
 from rawkern._core.sizes import gcd
 from rawkern._core.spec import VECTOR_BYTES
@@ -32,23 +32,24 @@ def split_k(plan: PlanBuilder, product: Product, chunk: int) -> Iterator[Product
     a, b = (view.restride((parts, *view.shape), (0, *view.strides)) for view in (product.a, product.b))
     unchanged = Epilogue(scalar_graph(list, [product.accumulator_dtype]), partials.dtype)
     yield replace(product, a=a, b=b, c=partials, epilogue=unchanged, chunk=chunk)
-    _combine(plan, product, partials)
+    combine_parts(plan, partials, product.c, product.epilogue)
 
 
-def _combine(plan: PlanBuilder, product: Product, partials: View) -> None:
-    c, parts = product.c, partials.shape[0]
-    width = gcd(c.shape[-1], VECTOR_BYTES // product.accumulator_dtype.itemsize, product.epilogue.widest(c))
+def combine_parts(plan: PlanBuilder, partials: View, c: View, epilogue: Epilogue) -> None:
+    """Add up dense copies of c, which lie along the first axis of `partials`, and finish them."""
+    parts, outputs = partials.shape[0], epilogue.outputs(c)
+    width = gcd(c.shape[-1], VECTOR_BYTES // compute_dtype(partials.dtype).itemsize, epilogue.widest(c))
     index, group_size = (
-        index_dtype([partials, *product.outputs, *product.epilogue.extras]),
+        index_dtype([partials, *outputs, *epilogue.extras]),
         THREADS_PER_RESULT if parts > THREADS_PER_RESULT else 1,
     )
-    constants, extras = product.epilogue.parameters(c, index, width, by_element=True)
+    constants, extras = epilogue.parameters(c, index, width, by_element=True)
     constants |= {"Partial": partials.dtype, "Index": index}
     extents = {"size": Scalar(c.spec.size, index), "parts": int32(parts)}
     plan.launch(
         "gemm_combine",
         constants | {"WIDTH": width, "THREADS_PER_RESULT": group_size, "THREADS": THREADS},
-        {"partials": reads(partials), "c": [*map(writes, product.outputs)], **extras, **extents},
+        {"partials": reads(partials), "c": [*map(writes, outputs)], **extras, **extents},
         grid=cdiv(c.spec.size, width * THREADS // group_size),
         threads=THREADS,
         shared_bytes=THREADS * VECTOR_BYTES,

@@ -80,10 +80,10 @@ def suits_wgmma(device: DeviceInfo, product: Product) -> bool:
     return all(reuse >= MIN_REUSE or (runs_along_k(view) and product.planes == 1) for view, reuse in uses)
 
 
-def launch_wgmma(plan: PlanBuilder, product: Product) -> None:
+def launch_wgmma(plan: PlanBuilder, product: Product, may_split: bool = True) -> None:
     a, b = (_readable(plan, product, view) for view in (product.a, product.b))
     tiling, chunk = choose(plan.device, product, _costs(plan.device, product))
-    with split_k(plan, replace(product, a=a, b=b), chunk) as part:
+    with split_k(plan, replace(product, a=a, b=b), chunk if may_split else product.extents[2]) as part:
         _launch(plan, part, tiling, cdiv(product.multiplies * product.planes**2, 128))
 
 
@@ -141,6 +141,7 @@ def _launch(plan: PlanBuilder, product: Product, tiling: Tiling, work: int) -> N
         "CLUSTER": cluster,
         "BUFFERS": buffers,
         "MAPPED_C": mapped_c,
+        "WIDTH_C": 2 if mapped_c else constants["WIDTH_C"],  # even where padded rows have an odd length
         "OUT_BOX": box_columns(outputs),
         "PLANES": planes,
         "A_ALONG_K": views[0] is a,

@@ -1,15 +1,17 @@
 """Plans for softmax and log_softmax: a row in registers where it fits, and two passes where it does not."""
 
 import math
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
 from rawkern._core import dtypes
+from rawkern._core.device import DeviceInfo
 from rawkern._core.dtypes import FLOAT64, DType, compute_dtype
 from rawkern._core.plan import Scalar, View
-from rawkern._core.spec import dense_strides
-from rawkern._plan.builder import PlanBuilder, cdiv, int32, reads, writes
+from rawkern._core.spec import VECTOR_BYTES, dense_strides
+from rawkern._plan.builder import Parameter, PlanBuilder, cdiv, int32, reads, writes
 from rawkern._plan.elementwise.maps import plan_copy, plan_map
 from rawkern._plan.layout import (
     Axis,
@@ -39,10 +41,7 @@ def plan_softmax(plan: PlanBuilder, x: View, axis: int, log: bool) -> View:
     if x.dtype != dtype:
         plan_copy(plan, y, x)
         x = y
-    strides = [x.strides, y.strides]
-    (along,) = merge(axes_of(x.shape, strides, [axis] if x.shape else []), 2)
-    rows = merge(axes_of(x.shape, strides, (other for other in reversed(order) if other != axis)), 2)
-    if not _plan_held(plan, x, y, along, rows, log):
+    if not launch_held(plan, x, y, axis, order, log):
         _plan_two_passes(plan, x, y, axis, log)
     return y
 
@@ -56,8 +55,33 @@ def _width(x: View, along: Axis, rows: Sequence[Axis]) -> tuple[int, bool]:
     return (alike, True) if aligned < alike and along.extent >= 2 * MIN_LANES * alike else (aligned, False)
 
 
-def _plan_held(plan: PlanBuilder, x: View, y: View, along: Axis, rows: list[Axis], log: bool) -> bool:
+class Variant(NamedTuple):
+    """Another kernel that is built on `held_softmax`, with what it takes besides, given the index type."""
+
+    name: str
+    parameters: Callable[[DType], tuple[dict[str, Hashable], dict[str, Parameter]]]
+    views: Sequence[View]
+
+
+def holds_rows(device: DeviceInfo, count: int, dtype: DType) -> bool:
+    """Whether rows of so many elements fit in registers, if x and y are dense."""
+    vectors = count * dtype.itemsize // VECTOR_BYTES
+    return bool(row_layout(device, vectors, 8 if dtype == FLOAT64 else 4, MAX_REGISTERS - END_REGISTERS))
+
+
+def launch_held(
+    plan: PlanBuilder,
+    x: View,
+    y: View,
+    axis: int,
+    order: Sequence[int],
+    log: bool,
+    variant: Variant | None = None,
+) -> bool:
     """Launch a kernel that holds each row in registers, if the rows are short enough."""
+    strides = [x.strides, y.strides]
+    (along,) = merge(axes_of(x.shape, strides, [axis] if x.shape else []), 2)
+    rows = merge(axes_of(x.shape, strides, (other for other in reversed(order) if other != axis)), 2)
     count, itemsize = along.extent, y.dtype.itemsize
     width, ragged = _width(x, along, rows)
     # Addresses of single elements and exponentials in float64 take about as many registers again.
@@ -74,7 +98,7 @@ def _plan_held(plan: PlanBuilder, x: View, y: View, along: Axis, rows: list[Axis
     size, row_count = layout.lanes * layout.cluster, math.prod(axis.extent for axis in rows)
     # A group with a lane for each element of a longer head starts its vectors on a cache line.
     align = LINE_BYTES // itemsize if size * itemsize >= 2 * LINE_BYTES else width
-    index = index_dtype([x, y], row_count)
+    index = index_dtype([x, y, *(variant.views if variant else ())], row_count)
     constants: dict[str, Hashable] = {
         "Element": y.dtype,
         "Index": index,
@@ -88,9 +112,12 @@ def _plan_held(plan: PlanBuilder, x: View, y: View, along: Axis, rows: list[Axis
         "ENDS": cdiv(align + width - 2, size) if ragged else 0,
         "BLOCKS": layout.blocks_per_sm(layout.vectors * registers + OTHER_REGISTERS),
     }
+    name = "softmax_cluster" if layout.cluster > 1 else "softmax_block"
+    constants |= {"CLUSTER": layout.cluster} if layout.cluster > 1 or variant else {"COLUMNS": columns}
+    more_constants, more_arguments = variant.parameters(index) if variant else ({}, {})
     plan.launch(
-        "softmax_cluster" if layout.cluster > 1 else "softmax_block",
-        constants | ({"CLUSTER": layout.cluster} if layout.cluster > 1 else {"COLUMNS": columns}),
+        variant.name if variant else name,
+        constants | more_constants,
         {
             "x": reads(x),
             "y": writes(y),
@@ -99,10 +126,12 @@ def _plan_held(plan: PlanBuilder, x: View, y: View, along: Axis, rows: list[Axis
             "count": int32(count),
             "stride_x": Scalar(along.strides[0], index),
             "stride_y": Scalar(along.strides[1], index),
+            **more_arguments,
         },
         grid=layout.grid(row_count),
         threads=layout.threads,
         work=y.spec.size,
+        may_overwrite=variant is not None,
     )
     return True
 

@@ -12,7 +12,7 @@ from rawkern._core.plan import Scalar, View, Word
 from rawkern._core.sizes import least, most
 from rawkern._core.spec import VECTOR_BYTES, Shape, dense_strides, reduced_shape
 from rawkern._plan.builder import MAX_GRID, PlanBuilder, cdiv, int32, int64, next_power_of_two, writes
-from rawkern._plan.elementwise.maps import Positions, pointers_to, strides_over
+from rawkern._plan.elementwise.maps import Positions, pointers_to, strides_over, without_wide_parameters
 from rawkern._plan.layout import (
     Axis,
     axes_of,
@@ -177,7 +177,8 @@ class _Pass:
         """The widest vector along an axis, if alignment allows."""
         if axis.strides[self.leader] != 1:
             return 1
-        width = VECTOR_BYTES // max(view.dtype.itemsize for view in self.views.values())
+        views = without_wide_parameters(self.views, self.reduced) if axis is self.kept[0] else self.views
+        width = VECTOR_BYTES // max(view.dtype.itemsize for view in views.values())
         return min(width, POSITIONS // VECTOR_LOADS) if self.has_positions else width
 
     def aligned_width(self, k: int, axis: Axis) -> int:
@@ -187,7 +188,9 @@ class _Pass:
     def access(self, k: int, axis: Axis, width: int) -> str:
         if k not in self.views:
             return "i"
-        if width == 1 or self.aligned_width(k, axis) >= width:
+        if width == 1 or self.aligned_width(k, axis) >= least(
+            width, VECTOR_BYTES // self.views[k].dtype.itemsize
+        ):
             return "v"
         return "g" if axis.strides[k] else "b"
 

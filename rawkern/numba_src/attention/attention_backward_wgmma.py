@@ -159,6 +159,8 @@ def build(*, DEPTH: int, TILE: int, STAGES: int, **shared: Any) -> Kernel:
         masking: Group,
         factors: Group,
         seed: int,
+        steps_dk: Group,
+        steps_dv: Group,
     ) -> None:
         """An input's `steps` say how far a batch and a head move along the last axis of its tensor map."""
         grid_constant_tensor_maps()
@@ -333,8 +335,10 @@ def build(*, DEPTH: int, TILE: int, STAGES: int, **shared: Any) -> Kernel:
             buffers = shared + (int32(Q_AT + warp * STAGING_BYTES) if WIDE else staging)
             if WIDE:
                 sync_at(CONSUMERS_MET, CONSUMER_THREADS)
-            store_rows(dk, acc_dk, scales, warp_top, WIDE * half * COLUMNS, matrix, buffers)
-            store_rows(dv, acc_dv, advance(scales, 2), warp_top, WIDE * half * COLUMNS, matrix, buffers)
+            of_dk = int32(batch * steps_dk.batch + own_head * steps_dk.head)
+            of_dv = int32(batch * steps_dv.batch + own_head * steps_dv.head)
+            store_rows(dk, acc_dk, scales, warp_top, WIDE * half * COLUMNS, of_dk, buffers)
+            store_rows(dv, acc_dv, advance(scales, 2), warp_top, WIDE * half * COLUMNS, of_dv, buffers)
             tma_wait(0)
 
     return attention_backward_wgmma

@@ -5,9 +5,9 @@ Algorithm: implicit GEMM, persistent and with warp specialization, fed by TMA's 
 Blocks are persistent, and take TILE_M pixels of TILE_N filters of one group in turn. For each 128 bytes of
 channels and each tap, one producer thread fills a stage: TMA's im2col mode gathers the pixels and supplies
 the padding. Each of the CONSUMERS warpgroups owns SLABS slabs of 64 pixels. So x is read once for each tap
-and column of tiles, and w once for each row, mostly from L2. Results leave by TMA through each warp's
-BUFFERS boxes, or straight from registers if BUFFERS is 0. With two PLANES (tf32x3), low parts follow all
-of x's images, and each filter's taps.
+and column of tiles, and w once for each row, mostly from L2. Results leave through each warp's BUFFERS
+boxes, by TMA if MAPPED_Y, or straight from registers if BUFFERS is 0. With two PLANES (tf32x3), low parts
+follow all of x's images, and each filter's taps.
 """
 
 from typing import Any
@@ -27,15 +27,19 @@ from rawkern.numba_src.lib.base import (
     device,
     float32,
     int32,
+    load,
+    pack_halves,
     registers,
     shared_address,
     size_of,
+    store,
     uint8,
     unrolled,
 )
 from rawkern.numba_src.lib.epilogue import EpilogueParams, make_finish
 from rawkern.numba_src.lib.llvm.ptx import grid_constant_tensor_maps
-from rawkern.numba_src.lib.operands import advance_each
+from rawkern.numba_src.lib.operands import advance_each, values_of
+from rawkern.numba_src.lib.pdl import await_earlier_kernels
 from rawkern.numba_src.lib.pipeline import (
     Pipeline,
     acquire_stage,
@@ -46,20 +50,30 @@ from rawkern.numba_src.lib.pipeline import (
     wait_full,
 )
 from rawkern.numba_src.lib.tiles import place_tile
-from rawkern.numba_src.lib.tma import SWIZZLE_BYTES, prefetch_map, tma_load, tma_wait
+from rawkern.numba_src.lib.tma import SWIZZLE_BYTES, prefetch_map, swizzled, tma_load, tma_wait
 from rawkern.numba_src.lib.wgmma import (
+    BOX,
     WARPGROUP,
     WGMMA_M,
     fence_operands,
     grow_registers,
     pair_at,
     shrink_registers,
+    store_fragments,
     warp_index,
     wgmma_commit,
     wgmma_fence,
     wgmma_wait,
 )
-from rawkern.numba_src.lib.wgmma_tile import BUFFER_BYTES, Slabs, Staging, make_slabs, make_tma_store_box
+from rawkern.numba_src.lib.wgmma_tile import (
+    BUFFER_BYTES,
+    Slabs,
+    Staging,
+    make_prefetch_extras,
+    make_slabs,
+    make_staging,
+    make_tma_store_box,
+)
 
 
 def make_load_tile(CHANNELS: int, PLANES: int, W_AT: int, PLANE_BYTES: int) -> Function:
@@ -149,8 +163,62 @@ def make_multiply_tile(own: Slabs, ACCUMULATORS: int, PLANES: int, PLANE_BYTES: 
     return multiply_tile
 
 
+def make_store_apart(finish: Function, Outputs: Group, Index: Type, AT: int, BUFFERS: int) -> Function:
+    """`store_apart` finishes and stores a warp's 16 x 64 halves where y's pixels lie apart, so TMA cannot.
+
+    Through a buffer, eight lanes write each pixel's 128 bytes.
+    """
+    Results, ACCUMULATORS, PAIRS, LAST = values_of(Outputs), BOX // 2, BOX // 4, len(Outputs) - 1
+    locate_place = make_patches(Index).locate_place
+
+    def make_store_output(K: int) -> Function:
+        T, (buffer_of, _) = Outputs[K], make_staging(Outputs[K], AT, BUFFERS)
+
+        @device
+        def store_output(
+            y: Group, params: EpilogueParams, results: Pointer, corner: Group, staging: Staging, pixels: Group
+        ) -> None:
+            (_, top, left), buffer, words = corner, buffer_of(staging), registers(int32, PAIRS)
+            for i in unrolled(PAIRS):
+                words[i] = pack_halves(T, results[2 * i][K], results[2 * i + 1][K])
+            cuda.syncwarp()
+            store_fragments(shared_address(buffer), words, BOX, 0)
+            cuda.syncwarp()
+            for i in unrolled(4):
+                row, chunk = int32(4 * i + (cuda.threadIdx.x >> 3 & 3)), int32(cuda.threadIdx.x & 7)
+                pixel, filter = Index(top + row), Index(left + 8 * chunk)
+                pack = load(buffer, int32(swizzled(row, chunk) >> 1), 8)
+                if pixel < params.rows and filter < params.columns:
+                    store(y[K], Index(locate_place(pixel, pixels).other + params.first_column + filter), pack)
+
+        return store_output
+
+    store_first, store_last = make_store_output(0), make_store_output(LAST)
+
+    @device
+    def store_apart(
+        y: Group, params: EpilogueParams, acc: Pointer, corner: Group, staging: Staging, layout: Group
+    ) -> None:
+        results = registers(Results, ACCUMULATORS)
+        for i in unrolled(PAIRS):
+            row, column = pair_at(i, corner[1], corner[2])
+            finish(params, advance(acc, 2 * i), row, column, advance(results, 2 * i))
+        store_first(y, params, results, corner, staging, layout[0])
+        if LAST > 0:
+            store_last(y, params, results, corner, staging, layout[0])
+
+    return store_apart
+
+
 def make_store_box(
-    finish: Function, Outputs: Group, Index: Type, WIDTH_C: int, OUT_BOX: int, AT: int, BUFFERS: int
+    finish: Function,
+    Outputs: Group,
+    Index: Type,
+    WIDTH_C: int,
+    OUT_BOX: int,
+    AT: int,
+    BUFFERS: int,
+    MAPPED_Y: bool,
 ) -> Function:
     """`store_box` finishes and stores a warp's 16 x OUT_BOX results, whose corner is (top, left)."""
     store_pixel = make_store_pixel(finish, Outputs, Index, WIDTH_C, 2)
@@ -173,7 +241,9 @@ def make_store_box(
             row, column = pair_at(i, top, left)
             store_pixel(y, params, advance(acc, 2 * i), row, column, pixels, step)
 
-    return by_tma if BUFFERS else direct
+    return (
+        by_tma if MAPPED_Y else make_store_apart(finish, Outputs, Index, AT, BUFFERS) if BUFFERS else direct
+    )
 
 
 def build(
@@ -189,6 +259,7 @@ def build(
     CONSUMERS: int,
     STAGES: int,
     BUFFERS: int,
+    MAPPED_Y: bool,
     OUT_BOX: int,
     **epilogue: Any,
 ) -> Kernel:
@@ -208,7 +279,8 @@ def build(
     own = make_slabs(Input, SLABS, TILE_N, SLICES, True, True)
     multiply_tile = make_multiply_tile(own, ACCUMULATORS, PLANES, PLANE_BYTES)
     finish = make_finish(Index, WIDTH_C, **epilogue)
-    store_box = make_store_box(finish, Outputs, Index, WIDTH_C, OUT_BOX, BUFFERS_AT, BUFFERS)
+    prefetch_extras = make_prefetch_extras(Index, TILE_N, **epilogue)
+    store_box = make_store_box(finish, Outputs, Index, WIDTH_C, OUT_BOX, BUFFERS_AT, BUFFERS, MAPPED_Y)
 
     @cuda.jit(launch_bounds=(THREADS, 1))
     def conv_wgmma(
@@ -239,6 +311,7 @@ def build(
             prefetch_map(x)
             prefetch_map(w)
         open_pipeline(ring, CONSUMER_WARPS)
+        await_earlier_kernels()
 
         if warp >= CONSUMER_WARPS:
             # Produce. For x, the offset calculator gives an image's number.
@@ -261,15 +334,18 @@ def build(
             staging.turn[0] = 0
             acc = registers(float32, ACCUMULATORS)
             while index < tile_count:
-                # Multiply.
                 tile, own_x = place_tile(index, tiling), shared + first_row * SWIZZLE_BYTES
-                position = multiply_tile(acc, ring, position, stage_count, own_x, shared + W_AT)
-
-                # Finish and store.
                 top = tile.row * TILE_M + first_row + (warp & 3) * 16
                 params = EpilogueParams(
                     extras, extra_calc, extra_steps, scalars, 0, int32(tile.batch * N), M, N
                 )
+                for slab in unrolled(SLABS):
+                    prefetch_extras(params, top + slab * WGMMA_M, tile.column * TILE_N)
+
+                # Multiply.
+                position = multiply_tile(acc, ring, position, stage_count, own_x, shared + W_AT)
+
+                # Finish and store.
                 for box in unrolled(SLABS * TILE_N // OUT_BOX):
                     slab, left = divmod(box * OUT_BOX, TILE_N)
                     place = tile.batch, int32(top + slab * WGMMA_M), int32(tile.column * TILE_N + left)
@@ -277,7 +353,7 @@ def build(
                         y, params, advance(acc, box * OUT_BOX // 2), place, staging, (pixels, steps.y_filter)
                     )
                 index = int32(index + cuda.gridDim.x)
-            if BUFFERS:
+            if MAPPED_Y:
                 tma_wait(0)
 
     return conv_wgmma

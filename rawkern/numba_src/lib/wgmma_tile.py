@@ -27,7 +27,9 @@ from rawkern.numba_src.lib.base import (
     unrolled,
 )
 from rawkern.numba_src.lib.epilogue import EpilogueParams
+from rawkern.numba_src.lib.offset_calculator import make_locate
 from rawkern.numba_src.lib.operands import values_of
+from rawkern.numba_src.lib.prefetch import LINE_BYTES, prefetch
 from rawkern.numba_src.lib.tma import (
     SWIZZLE_BYTES,
     fence_async_proxy,
@@ -90,6 +92,44 @@ def make_slabs(T: Type, SLABS: int, N: int, SLICES: int, A_ALONG_K: bool, B_ALON
             acc[i] += terms[i]
 
     return Slabs(multiply_boxes, add_planes)
+
+
+def make_prefetch_extras(
+    Index: Type, COLUMNS: int, *, Extras: Group, EXTRA_RANK: int, EXTRA_LOADS: str, ROWWISE: int, **_: Any
+) -> Function:
+    """`prefetch_extras(params, top, left)` prefetches full-size extras, such as a residual.
+
+    That is what the epilogue of a warp's 16 x COLUMNS results will read. Otherwise each box of results would
+    wait for memory in turn.
+    """
+    EXTRAS, locate = len(Extras), make_locate(Index, EXTRA_RANK, len(Extras))
+    chosen = [k for k in range(EXTRAS) if ROWWISE >> k & 1 and EXTRA_LOADS[k] == "v"]
+
+    def make_prefetch_from(K: int, *others: int) -> Function:
+        LINE, HAS_OTHERS = LINE_BYTES // size_of(Extras[K]), bool(others)
+        TURNS, prefetch_others = -(-COLUMNS // (2 * LINE)), make_prefetch_from(*others) if others else None
+
+        @device
+        def prefetch_from(params: EpilogueParams, offsets: Pointer, left: int) -> None:
+            for turn in unrolled(TURNS):
+                own = int32((2 * turn + (cuda.threadIdx.x >> 4 & 1)) * LINE)
+                if own < COLUMNS and Index(left + own) < params.columns:
+                    prefetch(advance(params.extras[K], Index(offsets[K] + params.first_column + left + own)))
+            if HAS_OTHERS:
+                prefetch_others(params, offsets, left)  # type: ignore[misc]
+
+        return prefetch_from
+
+    HAS_ANY, prefetch_all = bool(chosen), make_prefetch_from(*chosen or [0])
+
+    @device
+    def prefetch_extras(params: EpilogueParams, top: int, left: int) -> None:
+        if HAS_ANY:
+            offsets, row = registers(Index, EXTRAS), Index(top + (cuda.threadIdx.x & 15))
+            locate(Index(params.first_row + min(row, Index(params.rows - 1))), params.offset_calc, offsets)
+            prefetch_all(params, offsets, left)
+
+    return prefetch_extras
 
 
 class Staging(NamedTuple):

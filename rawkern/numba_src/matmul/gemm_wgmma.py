@@ -86,6 +86,7 @@ from rawkern.numba_src.lib.wgmma import (
 from rawkern.numba_src.lib.wgmma_tile import (
     BUFFER_BYTES,
     Staging,
+    make_prefetch_extras,
     make_slabs,
     make_staging,
     make_tma_store_box,
@@ -213,6 +214,7 @@ def build(
     load_a, load_b = make_load_boxes(BOXES_A, A_ALONG_K, 1), make_load_boxes(BOXES_B, B_ALONG_K, CLUSTER)
     multiply_boxes, add_planes = make_slabs(A, SLABS, TILE_N, 4, A_ALONG_K, B_ALONG_K)
     finish = make_finish(Index, WIDTH_C, **epilogue)
+    prefetch_extras, HAS_ROWS = make_prefetch_extras(Index, TILE_N, **epilogue), epilogue["ROWWISE"] != 0
     if MAPPED_C:
         put_box = make_tma_store_box(finish, Outputs, OUT_BOX, BUFFERS_AT, BUFFERS)
     else:
@@ -276,6 +278,14 @@ def build(
             staging.turn[0] = 0
             first_tile, index = index, int32(index + consumer * clusters)
             while index < tile_count:
+                if HAS_ROWS:
+                    tile, rows, columns = place_tile(index, tiling), extents.rows, extents.columns
+                    ahead = EpilogueParams(
+                        extras, extra_calc, extra_steps, scalars, tile.batch * rows, 0, rows, columns
+                    )
+                    top = (tile.row * CLUSTER + rank) * TILE_M + first_slab * WGMMA_M + (warp & 3) * 16
+                    for slab in unrolled(SLABS):
+                        prefetch_extras(ahead, top + slab * WGMMA_M, tile.column * TILE_N)
                 if PING_PONG and index != first_tile:
                     position = skip_stages(ring, position, split(depth + TILE_K - 1, TILE_K)[0])
                     wait_for_turn(consumer)

@@ -1,4 +1,4 @@
-"""The softmax of rows that are held in registers: the body of softmax_block and softmax_cluster.
+"""The softmax of rows in registers: the body of softmax_block, softmax_cluster and cross_entropy_gradient.
 
 A lane owns VECTORS vectors, a group's width apart, and ENDS single elements of the row's ends. It finds the
 normaliser of its own logits, so that the group synchronises only once. Halves stay packed, and are widened
@@ -27,6 +27,7 @@ from rawkern.numba_src.lib.base import (
     read,
     registers,
     reused,
+    select,
     size_of,
     store,
     uint8,
@@ -38,6 +39,8 @@ from rawkern.numba_src.lib.llvm.operands import values_of
 from rawkern.numba_src.lib.normaliser import arithmetic_of, make_merge_normalisers
 from rawkern.numba_src.lib.offset_calculator import make_locate
 from rawkern.numba_src.lib.row import end_index, keep_packed, make_split_row
+
+NO_CLASS, IGNORED = -1, -2  # in place of a label's place
 
 
 class Offsets(NamedTuple):
@@ -62,7 +65,9 @@ def make_held_softmax(
     ALIGN: int,
     ENDS: int,
     LOG: bool,
+    LABELLED: bool = False,
 ) -> Function:
+    """If LABELLED, a row is the gradient of a cross-entropy, and `label` has its place, weight and loss."""
     Real, Held = compute_type(Element), Pack(Element, WIDTH)
     Normaliser = values_of([Real, Real])
     THREADS_PER_ROW, ROWS_PER_BLOCK, END_REGISTERS = LANES * CLUSTER, THREADS // LANES, ENDS + 1
@@ -78,7 +83,14 @@ def make_held_softmax(
 
     @device
     def held_softmax(
-        x: Pointer, y: Pointer, offset_calc: Group, rows: int, count: int, stride_x: int, stride_y: int
+        x: Pointer,
+        y: Pointer,
+        offset_calc: Group,
+        rows: int,
+        count: int,
+        stride_x: int,
+        stride_y: int,
+        label: Group,
     ) -> None:
         slots = carve(cuda.shared.array(SLOT_BYTES, uint8, alignment=16), 0, Normaliser)
         thread, block = cuda.threadIdx.x, cuda.blockIdx.x
@@ -109,6 +121,16 @@ def make_held_softmax(
         for e in unrolled(ENDS):
             at = end_index(int32(lane + e * THREADS_PER_ROW), head, body)
             ends[e] = read(x, Index(offsets.x + at)) if at < count else nothing
+        weight, is_ignored = Real(1), False
+        if LABELLED:
+            # The lane that holds the label's logit. Lane 0 stands in if there is none.
+            place, weight, loss = label
+            in_body = int32(place - head)
+            in_ends = place if in_body < 0 else int32(place - body)
+            holder = int32(0 if place < 0 else in_body // WIDTH if 0 <= in_body < body else in_ends)
+            has_label = row < rows and holder & (THREADS_PER_ROW - 1) == lane
+            picked = read(x, Index(offsets.x + place * step_x)) if has_label and place >= 0 else Real(0)
+            weight, is_ignored = Real(math.nan) if place == NO_CLASS else weight, place == IGNORED
         if CLUSTER > 1:
             sync_cluster()
 
@@ -128,18 +150,30 @@ def make_held_softmax(
 
         # The row's normaliser.
         maximum, total = combine((maximum, total), slots, ROWS_PER_BLOCK if COLUMNS else LANES)
-        scale = math.log(total) if LOG else Real(1) / total
+        scale = math.log(total) if LOG else weight / total
 
         # Normalise and store.
         for v in unrolled(VECTORS):
             packs[v] = keep_packed(packs[v])
             for i in unrolled(WIDTH):
-                values[i] = normalise(packs[v][i], maximum, scale)
+                values[i] = select(is_ignored, Real(0), normalise(packs[v][i], maximum, scale))
             if v * THREADS_PER_ROW * WIDTH < left:
                 store(target, Index(v * THREADS_PER_ROW * WIDTH * step_y), make_pack(Element, values, WIDTH))
         for e in unrolled(ENDS):
             at = end_index(int32(lane + e * THREADS_PER_ROW), head, body)
             if at < count:
-                write(y, Index(offsets.y + at), normalise(ends[e], maximum, scale))
+                write(
+                    y, Index(offsets.y + at), select(is_ignored, Real(0), normalise(ends[e], maximum, scale))
+                )
+        if LABELLED:
+            if has_label and place >= 0:
+                loss[0] = maximum - picked + math.log(total)
+                write(
+                    y,
+                    Index(offsets.y + place * step_y),
+                    (exponential(picked - maximum) / total - Real(1)) * weight,
+                )
+            elif has_label:
+                loss[0] = Real(0) if is_ignored else Real(math.nan)
 
     return held_softmax

@@ -21,6 +21,6 @@ def build(*, THREADS: int, BLOCKS: int, **constants: Any) -> Kernel:
     def softmax_block(
         x: Pointer, y: Pointer, offset_calc: Group, rows: int, count: int, stride_x: int, stride_y: int
     ) -> None:
-        held_softmax(x, y, offset_calc, rows, count, stride_x, stride_y)
+        held_softmax(x, y, offset_calc, rows, count, stride_x, stride_y, ())
 
     return softmax_block

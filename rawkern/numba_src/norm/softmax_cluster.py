@@ -22,6 +22,6 @@ def build(*, THREADS: int, BLOCKS: int, CLUSTER: int, **constants: Any) -> Kerne
         x: Pointer, y: Pointer, offset_calc: Group, rows: int, count: int, stride_x: int, stride_y: int
     ) -> None:
         cluster_dims(CLUSTER)
-        held_softmax(x, y, offset_calc, rows, count, stride_x, stride_y)
+        held_softmax(x, y, offset_calc, rows, count, stride_x, stride_y, ())
 
     return softmax_cluster
