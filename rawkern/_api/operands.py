@@ -17,6 +17,7 @@ from rawkern._ops.elementwise import AS_ARRAY, COPY
 from rawkern._scalar.program import run_traced
 from rawkern._scalar.tracer import Traced
 
+LEFT_OUT: Any = vars(np)["_NoValue"]  # NumPy's default for an argument where None has a meaning
 LISTS = (list, tuple, range)
 _PLAIN_NUMBERS = frozenset({bool, int, float, complex})
 _NEVER_ARRAYS = frozenset({bool, int, float, str, tuple, list, dict, type(None)})

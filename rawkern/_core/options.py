@@ -89,7 +89,14 @@ def options(
     """
     changes = _given(backend, precision, reduced_precision_reduction)
     overrides = current_scope.get().overrides | _check(changes | unknown)
-    token = current_scope.set(_scopes.setdefault(frozenset(overrides.items()), _Scope(overrides)))
+    with in_scope(_scopes.setdefault(frozenset(overrides.items()), _Scope(overrides))):
+        yield
+
+
+@contextlib.contextmanager
+def in_scope(scope: _Scope) -> Iterator[None]:
+    """Go back, for a while, to the options of a value of `current_scope`."""
+    token = current_scope.set(scope)
     try:
         yield
     finally:

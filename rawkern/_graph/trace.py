@@ -141,11 +141,11 @@ def flush_trace(problem: str = NO_MEMORY, *, waits: bool = False) -> None:
 def untraced(function: Callable[..., Any], *args: Any, **keywords: Any) -> Any:
     """Call a function for real, once the work that has been recorded so far has been launched."""
     refuse_gradient("a function that cannot be traced", (args, keywords), may_write=True)
-    return for_decisions(function, *args, **keywords)
+    return unchecked(function, *args, **keywords)
 
 
-def for_decisions(function: Callable[..., Any], *args: Any, **keywords: Any) -> Any:
-    """`untraced`, for a function that only counts or finds elements. So it loses no gradient."""
+def unchecked(function: Callable[..., Any], *args: Any, **keywords: Any) -> Any:
+    """`untraced`, for a function that only counts or finds elements, or after a `refuse_gradient`."""
     if trace := tracing():
         trace.flush()
         for x in (*args, *keywords.values()) if trace.save else ():
@@ -187,6 +187,7 @@ class GraphTrace:
     flushes = 0
     # While a function is differentiated, each call and store goes to its tape, which passes it on.
     tape: Any = None
+    recorders: tuple[Any, ...] = ()  # the tapes whose functions are running, the outermost first
     differentiations = 0  # the forward and backward passes that are running, and need the trace to go on
 
     def __init__(
@@ -218,7 +219,10 @@ class GraphTrace:
         """
         if self.runner is None or (waits and self.strict):
             raise TraceError(problem)
+        launched = self.live_tracers() if self.recorders else ()
         self.runner(self, waits)
+        for tape in self.recorders:
+            tape.reserve(launched)
         self.flushes += 1
         if self.record:
             self._clear()

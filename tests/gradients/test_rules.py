@@ -11,7 +11,7 @@ from support import assert_close, sample
 
 import rawkern as rk
 from rawkern import linalg, nn
-from rawkern._api.gradients.rules import CONSTANT, EXPANSIONS, RULES
+from rawkern._api.gradients.rules import CONSTANT, EXPANSIONS, RULES, load_rules
 from rawkern._ops.op import Op
 
 sweep = pytest.mark.sweep
@@ -35,6 +35,7 @@ def test_every_op_has_a_rule_or_a_reason():
         for name, value in vars(importlib.import_module(f"rawkern._ops.{module.name}")).items():
             named = value if isinstance(value, dict) else {name.lower(): value}
             found |= {name: op for name, op in named.items() if isinstance(op, Op)}
+    load_rules()
     has_one = RULES.keys() | EXPANSIONS.keys() | CONSTANT
     lacking = {name for name, op in found.items() if not (op in has_one or op.layout or op.decomposition)}
     assert sorted(lacking - set(" ".join(WITHOUT.values()).split())) == []
@@ -115,6 +116,7 @@ CASES = [
     case("rope", lambda x, c, s: [nn.rope(nn.dropout(x, 0.3, seed=1), c, s, interleaved=it) for it in (False, True)], real(2, 3, 4), real(3, 2), real(3, 2, seed=1)),
     case("conv", lambda x, w, b: nn.conv2d(x, w, b, stride=2, padding=1, activation="silu"), real(2, 2, 6, 5), real(3, 2, 3, 2), real(3), quick=True),
     case("pointwise conv", lambda x, w: nn.conv2d(x, w, stride=(2, 3)) ** 2, real(2, 3, 4, 7), real(5, 3, 1, 1)),
+    case("pointwise conv, channels last", lambda x, w: nn.conv2d(x.transpose(0, 3, 1, 2), w) ** 2, real(2, 3, 4, 7), real(5, 7, 1, 1)),
     case("grouped conv", lambda x, w: nn.conv2d(x, w, stride=(1, 3), padding=(3, 0), dilation=(2, 1), groups=2) ** 2, real(2, 4, 5, 7), real(6, 2, 2, 2)),
     case("transposed conv", lambda x, w, b: nn.conv_transpose2d(x, w, b, (2, 1), 1, (1, 2), 2, (1, 3)) ** 2, real(2, 4, 3, 4), real(4, 1, 3, 2), real(2)),
     case("batch norm", lambda x, w, b: (nn.batch_norm(x, None, None, w, b, True), nn.batch_norm(x, None, None, training=True), nn.batch_norm(x, b, w * w + 1, w)), real(3, 2, 4), real(2), real(2, seed=1)),
@@ -194,6 +196,23 @@ def test_ties_and_kinks_are_pytorchs(function, expected):
 @sweep
 def test_a_complex_determinant_that_is_real_and_goes_by_logarithms():
     assert_gradient(lambda a: linalg.det(a * rk.asarray([1e160, 1e-160])), real(2, 2) + 0j)
+
+
+@pytest.mark.parametrize("make", [real, pytest.param(complex_, marks=sweep)])
+def test_the_gradient_of_a_determinant_is_its_cofactors_at_any_rank(make):
+    a = np.stack([make(4, 4, seed=it) for it in range(7)])
+    a[1, :, 0], a[2, 3], a[3, :, 2], a[4], a[5], a[6] = 0, a[2, 1], 0, np.eye(4, k=1), 1, 0
+    minors = [[np.delete(np.delete(a, i, 1), j, 2) for j in range(4)] for i in range(4)]
+    cofactors = np.linalg.det(minors).transpose(2, 0, 1) * (-1) ** np.add.outer(range(4), range(4))
+    slopes = rk.grad(lambda it: linalg.det(it).real.sum())
+    np.testing.assert_allclose(rk.asnumpy(slopes(rk.asarray(a))), cofactors.conj(), atol=1e-13)
+
+
+@sweep
+def test_a_singular_determinant_has_no_finite_second_gradient():
+    slopes = rk.grad(linalg.det)
+    assert not rk.isfinite(rk.grad(lambda a: slopes(a)[0, 0])(rk.ones((2, 2)))).all()
+    assert slopes(rk.zeros((1, 1))).tolist() == [[1]]
 
 
 def test_a_complex_gradient_points_uphill():

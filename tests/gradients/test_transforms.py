@@ -2,6 +2,7 @@
 
 import dataclasses
 import pickle
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -389,3 +390,35 @@ def test_a_gradient_pickles_by_public_names():
     pickled = pickle.dumps(rk.value_and_grad(rk.checkpoint(np.multiply), 1))
     assert b"rawkern._" not in pickled
     assert [float(it) for it in pickle.loads(pickled)(3.0, 2.0)] == [6, 3]
+
+
+@pytest.mark.parametrize("work", [lambda y: y * 2, lambda y: y[1:].sum(), rk.asnumpy, lambda y: y.fill(0)])
+@pytest.mark.parametrize("is_outside", [False, True])
+def test_another_thread_cannot_use_a_differentiated_value_that_has_memory(work, is_outside):
+    outside, escaped = rk.zeros(3), []
+
+    def loss(x, handed=lambda y: y):
+        y = x * 3
+        if is_outside:
+            outside[...], y = y, outside
+        escaped.append(given := handed(y))
+        assert bool(y[0] > 0)  # the host waits, and every value gets its memory
+        with ThreadPoolExecutor() as pool:
+            pool.submit(work, given).result()
+        return y.sum()
+
+    with pytest.raises(rk.TraceError, match="on another thread"):
+        rk.grad(loss)(rk.ones(3))
+    assert rk.grad(loss)(rk.ones(3), rk.stop_gradient).tolist() == [3, 3, 3]
+    with ThreadPoolExecutor() as pool:
+        assert pool.submit(escaped[0].tolist).result() == [3, 3, 3]
+
+
+def test_a_view_that_another_thread_took_is_no_constant():
+    def loss(x):
+        assert bool(x[0] > 0)
+        with ThreadPoolExecutor() as pool:
+            return pool.submit(lambda: x[1:]).result().sum()
+
+    with pytest.raises(rk.TraceError, match="on another thread"):
+        rk.grad(loss)(rk.ones(3))

@@ -1,8 +1,11 @@
 """examples/train_gpt2.py, on a tiny model."""
 
 import re
+import shutil
+import subprocess
 import unicodedata
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import gpt2
 import numpy as np
@@ -11,7 +14,7 @@ import train_gpt2
 import training_files
 from host_nccl import HostNccl
 from scipy.special import log_softmax
-from support import on_the_simulator
+from support import LOOPBACK, on_the_simulator, python_command
 from tiny_models import Reference
 from train_gpt2 import Recipe, Trainer, train
 
@@ -90,6 +93,31 @@ def test_two_ranks_follow_one(tmp_path, monkeypatch):
     np.testing.assert_equal(first, second)
     assert first[0] == pytest.approx(train(alone, BYTES, tmp_path / "one", 9), 2e-3)
     assert relative_error(first[1], moments(alone)) < 0.05
+
+
+@pytest.mark.gpu
+@pytest.mark.skipif(not shutil.which("mpirun"), reason="needs MPI")
+def test_two_ranks_from_mpirun_follow_one(text, tmp_path):
+    """NCCL refuses two ranks on one GPU, unless it takes them to be on different hosts."""
+    settings = SIZES | {"length": 8, "batch": 4, "steps": 4, "lr": 0.02, "dtype": "float32"}
+    script = (
+        f"import os, sys; sys.path.append({str(Path(train_gpt2.__file__).parent)!r})\n"
+        "import train_gpt2; from mpi4py import MPI; from pathlib import Path\n"
+        "os.environ['NCCL_HOSTID'] = f'host{MPI.COMM_WORLD.rank}'\n"
+        f"train_gpt2.main(Path({str(text)!r}), Path({str(tmp_path / 'two')!r}), mpi=True, **{settings})"
+    )
+    command = python_command(
+        script, **LOOPBACK, OMPI_ALLOW_RUN_AS_ROOT="1", OMPI_ALLOW_RUN_AS_ROOT_CONFIRM="1"
+    )
+    ran = subprocess.run(**command | {"args": ["mpirun", "-n", "2", *command["args"]]}, timeout=120)
+    assert ran.returncode == 0, ran.stderr
+    train_gpt2.main(text, tmp_path / "one", **settings)
+    one, two = (rk.load_safetensors(tmp_path / it / training_files.PROGRESS) for it in ("one", "two"))
+    moments = [
+        np.concatenate([rk.asnumpy(x) for name, x in it.items() if "exp_avg." in name], None)
+        for it in (two, one)
+    ]
+    assert relative_error(*moments) < 1e-3
 
 
 @pytest.mark.parametrize(

@@ -11,11 +11,11 @@ import numpy as np
 
 from rawkern._api.gradients.rules import RESULT, Step, apply, expansion, or_zeros, rule
 from rawkern._api.numpy.concatenation import concatenate
-from rawkern._api.numpy.creation import eye
-from rawkern._api.numpy.linalg import least_squares, orthogonal, spectral
+from rawkern._api.numpy.creation import arange, eye
+from rawkern._api.numpy.linalg import least_squares, orthogonal, solvers, spectral
 from rawkern._api.numpy.linalg.matrices import adjoint, times
 from rawkern._api.numpy.rearranging import tril, triu
-from rawkern._api.numpy.views import diagonal
+from rawkern._api.numpy.views import broadcast_to, diagonal
 from rawkern._ops.linalg import CHOLESKY, EIGH, LU, SOLVE, SOLVE_TRIANGULAR, SWAPPED
 
 where: Any = np.where
@@ -70,6 +70,30 @@ def _lu(step: Step, gs: Sequence[Any]) -> list[Any]:
     inner = tril(times(adjoint(lower), tril(by_square, -1)), -1) + triu(times(triu(by_square), tril(turned)))
     found = _right_divided(_left_divided(turned, inner, False, "ones"), turned, True)
     return [apply(SWAPPED, (concatenate([found, *rest], 1 if below.size else 2), pivots), True)]
+
+
+@rule(solvers.determinants, reads=[0])
+def _determinants(step: Step, g: Any) -> list[Any]:
+    """The cofactors, from those of LU's upper triangle, with no division by a pivot of 0.
+
+    If that triangle is singular, its adjugate is one cofactor times its two null vectors. With ones for those
+    pivots, they are the inverse's column at the first such pivot, and its row at the last.
+    """
+    lu, pivots, _ = apply(LU, step.operands)
+    at, is_zero = arange(lu.shape[-1]), diagonal(lu, 0, 1, 2) == 0
+    is_first = (at == where(is_zero, at, len(at)).min(1, keepdims=True))[:, None]
+    is_last = (at == where(is_zero, at, -1).max(1, keepdims=True))[..., None]
+    identities = broadcast_to(eye(len(at), dtype=lu.dtype), lu.shape)
+    inverse = _left_divided(where(_on_diagonal(lu) & is_zero[:, None], 1, lu), identities, False)
+    column, row = (
+        where(it, inverse, 0).sum(axis, keepdims=True) for it, axis in ((is_first, 2), (is_last, 1))
+    )
+    factor = solvers.determinants(where(is_last, is_first, triu(lu))) * where(pivots == at, 1, -1).prod(1)
+    adjugate = (
+        where(is_zero.any(1)[:, None, None], column * row, inverse) * factor.astype(lu.dtype)[:, None, None]
+    )
+    found = _left_divided(adjoint(lu), adjoint(adjugate) * g[:, None, None], False, "ones")
+    return [apply(SWAPPED, (found, pivots), True)]
 
 
 @rule(CHOLESKY, reads=[RESULT])

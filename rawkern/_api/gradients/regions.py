@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from rawkern._api.gradients.cells import Cell, Kept, Place
 from rawkern._array import Array
-from rawkern._core.options import current_scope
+from rawkern._core.options import current_scope, in_scope
 
 
 class _Call(NamedTuple):
@@ -48,11 +48,8 @@ class Region:
             return x
 
         for call in calls:
-            token = current_scope.set(call.scope)
-            try:
+            with in_scope(call.scope):
                 results = call.function(*map(found, call.operands))
-            finally:
-                current_scope.reset(token)
             for it in call.operands:
                 if type(it) is Place and last_uses[it.cell] is call:
                     made.pop(it.cell, None)

@@ -3,6 +3,8 @@
 A rule is written in array ops, so that a backward pass fuses, and can itself be differentiated.
 """
 
+import functools
+import importlib
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple, TypeAlias, TypeVar
 
@@ -48,6 +50,13 @@ RULES: dict[Any, Rule] = {}
 EXPANSIONS: dict[Op, Callable[..., Any]] = {}
 # The ops whose results count as constants, as the rule of what uses them has their share too.
 CONSTANT: set[Op] = set()
+
+
+@functools.cache
+def load_rules() -> None:
+    """Fill the tables. A program that takes no gradient is spared the time."""
+    for family in ("arrays", "elementwise", "images", "layers", "linalg", "norms", "products", "reductions"):
+        importlib.import_module(f"{__package__}.{family}")
 
 
 def rule(*ops: Any, reads: Iterable[int] | Reads = ()) -> Callable[[_Function], _Function]:

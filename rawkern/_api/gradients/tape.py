@@ -8,7 +8,7 @@ outer one, which gives gradients of gradients.
 import contextlib
 import functools
 import weakref
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 from rawkern._api.gradients.cells import Cell, Kept, Place, ViewStep, check_view, is_inexact
@@ -27,11 +27,17 @@ from rawkern._api.gradients.rules import (
 from rawkern._api.numpy.assignment import assign
 from rawkern._array import Array, may_overlap
 from rawkern._core import tree
-from rawkern._core.options import current_scope
+from rawkern._core.options import current_scope, in_scope
 from rawkern._graph.trace import GraphTrace, Tracer, flush_trace, tracing
 from rawkern._ops.elementwise import FILL
 from rawkern._ops.op import Op, Settings
+from rawkern._runtime.reservations import Reservation
 from rawkern._scalar.trace import TraceError
+
+ON_ANOTHER_THREAD = (
+    "a value that is being differentiated was used on another thread, where its gradient cannot be followed: "
+    "do that work on the calling thread, or hand over rk.stop_gradient(x)"
+)
 
 
 class Tape:
@@ -43,14 +49,22 @@ class Tape:
         self._places: dict[int, tuple[Any, Place]] = {}  # by an array's id: a weak reference, and its place
         self._outside: list[Cell] = []
         self._cells: list[Cell] = []  # all of them, those from outside too
+        self._reservation = Reservation(ON_ANOTHER_THREAD)
 
     @contextlib.contextmanager
     def recording(self, trace: GraphTrace) -> Iterator[None]:
-        self.outer, trace.tape = trace.tape, self
+        self.outer, trace.tape, trace.recorders = trace.tape, self, (*trace.recorders, self)
         try:
-            yield
+            with self._reservation.held():
+                yield
         finally:
-            trace.tape = self.outer
+            trace.tape, trace.recorders = self.outer, trace.recorders[:-1]
+
+    def reserve(self, arrays: Iterable[Any]) -> None:
+        """Keep other threads from the differentiated arrays that have memory, as no tape sees their work."""
+        for x in arrays:
+            if type(x) is Array and (known := self._places.get(id(x))) and known[1].cell.is_active:
+                self._reservation.add(x._buffer)
 
     def aside(self, function: Callable[..., Any], *args: Any) -> Any:
         """Call a function where only the outer tapes see it."""
@@ -70,7 +84,12 @@ class Tape:
                 raise no_gradient("an array whose shape was set in place")
             return known[1]
         cell = Cell(x, is_outside=True)
-        self._refuse_aliases(cell, [it for it in self._outside if it.is_active])
+        stored_in = [it for it in self._outside if it.is_active]
+        self._refuse_aliases(cell, stored_in)
+        if type(x) is Array and x._buffer in self._reservation:  # a view takes no launch, so any thread can
+            apart = (it.outside for it in stored_in if type(it.outside) is Array)
+            if all(it._buffer is not x._buffer for it in apart):
+                raise TraceError(ON_ANOTHER_THREAD)
         self._outside.append(cell)
         self._cells.append(cell)
         return self._put(x, Place(cell))
@@ -85,6 +104,7 @@ class Tape:
         cell = self._put(x, Place(Cell(x))).cell
         cell.is_active, cell.region = is_active and is_inexact(x.dtype), self.region
         self._cells.append(cell)
+        self.reserve([x])
         return cell
 
     def is_active(self, x: Any) -> bool:
@@ -194,6 +214,7 @@ class Tape:
             if op not in RULES:
                 raise no_gradient(op.name.replace("_", " "))
             self.record(op, RULES[op], operands, settings, results, places)
+            self.reserve(operands[at] for at in op.writes)
         return results
 
     def _view(self, op: Op, x: Array, settings: Settings) -> Array:
@@ -239,6 +260,7 @@ class Tape:
         if source or place.cell.is_active:
             self._activate(place.cell)
             self.add_entry(functools.partial(_pass_on, place, source))
+            self.reserve([target])
 
     def call(self, function: Callable[..., Any], operands: Sequence[Any]) -> Any:
         """Call one of the library's functions that has a rule of its own. Its results are new arrays."""
@@ -283,16 +305,11 @@ class Tape:
             if all(it is None for it in gs):
                 return
             values, found = ([it.value if type(it) is Kept else it for it in each] for each in (given, made))
-            step, token = (
-                Step(op, values, settings, tuple(found) if is_several else found[0], wanted, sources),
-                current_scope.set(scope),
-            )
-            try:
+            step = Step(op, values, settings, tuple(found) if is_several else found[0], wanted, sources)
+            with in_scope(scope):
                 for source, g in zip(sources, rule.backward(step, gs if is_several else gs[0]), strict=False):
                     if source and g is not None:
                         source.add(g)
-            finally:
-                current_scope.reset(token)
 
         self.add_entry(backward)
 

@@ -11,10 +11,9 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeVar
 
 from rawkern._api import pickling
-from rawkern._api.gradients import arrays, elementwise, images, layers, linalg, norms, products, reductions  # noqa: F401
 from rawkern._api.gradients.cells import is_inexact, laid_out
 from rawkern._api.gradients.regions import Region
-from rawkern._api.gradients.rules import Rule, Step, apply, or_zeros
+from rawkern._api.gradients.rules import Rule, Step, apply, load_rules, or_zeros
 from rawkern._api.gradients.tape import Tape
 from rawkern._api.numpy.creation import ones
 from rawkern._api.operands import as_operand, is_device_array
@@ -77,6 +76,7 @@ class _Pass:
     """A forward pass, from which gradients can be pulled back."""
 
     def __init__(self, function: Callable[..., Any], primals: Sequence[Any], has_aux: bool) -> None:
+        load_rules()
         self.tape, (leaves, self._structure) = Tape(), _flatten(tuple(primals))
         self.device = get_device()
         copies = [None if it is None else _copy_of_primal(it) for it in leaves]

@@ -17,7 +17,7 @@ from rawkern._array import Array, may_overlap
 from rawkern._core import dtypes
 from rawkern._core.dtypes import UINT8, DType
 from rawkern._core.spec import Shape, as_shape, check_out_shape
-from rawkern._graph.trace import refuse_gradient, tracing, untraced
+from rawkern._graph.trace import refuse_gradient, tracing, unchecked
 from rawkern._runtime import ordering
 from rawkern._runtime.devices import get_device
 from rawkern._runtime.graphs import Closable
@@ -172,7 +172,7 @@ class Communicator(Closable):
         if tracing():
             refuse_gradient("a collective", source)
             refuse_gradient("a collective", (result, out), may_write=True)
-            return untraced(self._exchange, source, result, out, start)
+            return unchecked(self._exchange, source, result, out, start)
         self._check_open()
         out = as_out(out) if result else None
         for array in (source, out):

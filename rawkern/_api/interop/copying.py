@@ -17,7 +17,7 @@ from rawkern._array import Array
 from rawkern._core import dtypes
 from rawkern._core.dtypes import DType
 from rawkern._core.spec import Shape, array_spec, as_shape, broadcast_strides
-from rawkern._graph.trace import refuse_gradient, tracing, untraced
+from rawkern._graph.trace import refuse_gradient, tracing, unchecked
 from rawkern._runtime import ordering
 from rawkern._runtime.devices import get_device
 from rawkern._scalar.tracer import kind_of
@@ -157,7 +157,7 @@ def _queue(x: Array, host: np.ndarray, uploads: bool) -> Array:
     """Queue a copy to or from pinned memory, which is tracked so that it outlives the copy."""
     if tracing():
         refuse_gradient("a copy to or from the host", x, may_write=uploads)
-        return untraced(_queue, x, host, uploads)
+        return unchecked(_queue, x, host, uploads)
     device = get_device(x._spec.device)
     state = ordering.current_state(device)
     bounds = host.ctypes.data, host.ctypes.data + host.nbytes

@@ -12,6 +12,7 @@ from rawkern._api.nn.activations import sigmoid
 from rawkern._api.numpy import elementwise, products, special, vectors
 from rawkern._api.numpy.matmul import matmul
 from rawkern._api.numpy.ufunc import ufuncs
+from rawkern._api.operands import LEFT_OUT
 from rawkern._array import Array
 from rawkern._graph.trace import tracing
 from rawkern._ops.elementwise import SPECIAL
@@ -22,7 +23,6 @@ from rawkern._scalar.tracer import TRACED_FUNCTIONS, TRACED_UFUNCS, ufunc_name
 _TAKE_LIKE = {"arange", "array", "asanyarray", "asarray", "ascontiguousarray"}
 _TAKE_LIKE |= {"asfortranarray", "empty", "eye", "full", "identity", "ones", "require", "tri", "zeros"}
 _TAKE_LIKE |= {"frombuffer", "fromfile", "fromfunction", "fromiter", "fromstring", "genfromtxt", "loadtxt"}
-_LEFT_OUT = vars(np)["_NoValue"]
 _functions: dict[Any, Callable[..., Any]] = {}
 _ufuncs: dict[str, Callable[..., Any]] = {
     **ufuncs,
@@ -47,7 +47,7 @@ def _missing(name: str) -> TypeError:
 
 def _given(keywords: dict[str, Any]) -> dict[str, Any]:
     """Drop NumPy's mark for an argument left out, which wrappers pass on and which would count as true."""
-    return {name: it for name, it in keywords.items() if it is not _LEFT_OUT} if keywords else keywords
+    return {name: it for name, it in keywords.items() if it is not LEFT_OUT} if keywords else keywords
 
 
 def _without_defaults(name: str, keywords: dict[str, Any]) -> dict[str, Any]:

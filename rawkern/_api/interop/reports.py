@@ -11,7 +11,7 @@ from rawkern._core.device import Device
 from rawkern._core.dtypes import INT64
 from rawkern._core.spec import array_spec
 from rawkern._dispatch import call
-from rawkern._graph.trace import flush_trace, for_decisions, tracing
+from rawkern._graph.trace import flush_trace, tracing, unchecked
 from rawkern._ops.op import Op
 from rawkern._runtime import ordering
 from rawkern._runtime.buffers import Buffer
@@ -33,7 +33,7 @@ def call_and_wait(what: str, op: Op, operands: Sequence[Array], *settings: Hasha
     """
     if tracing():
         flush_trace(f"{what} is not possible in a strict function", waits=True)
-        return for_decisions(call_and_wait, what, op, operands, *settings)
+        return unchecked(call_and_wait, what, op, operands, *settings)
     device = get_device(operands[0]._spec.device)
     state = ordering.current_state(device)
     state.refuse_in_capture(what)

@@ -13,7 +13,7 @@ from rawkern._api.operands import as_operand
 from rawkern._array import Array, make_array
 from rawkern._core.dtypes import DType, as_dtype
 from rawkern._core.spec import VECTOR_BYTES, ArraySpec, Shape, dense_strides, interned_spec
-from rawkern._graph.trace import flush_trace, refuse_gradient, tracing, untraced
+from rawkern._graph.trace import flush_trace, refuse_gradient, tracing, unchecked
 from rawkern._ops.creation import EMPTY
 from rawkern._runtime import ordering, staging
 from rawkern._runtime.devices import current_index, get_device
@@ -23,6 +23,8 @@ from rawkern.typing import ArrayLike, OrderOrKeep
 _SMALL_SPAN = 2**16
 _LARGE_SPAN = 2**20  # past this, a GPU changes the order: the host is slow at that
 _NUMBERS = frozenset({bool, int, float, complex})
+
+NO_HOST_READ = "a strict function cannot read an array on the host: to choose by it, write rk.where"
 
 
 def new_spec(shape: Shape, dtype: DType, strides: Shape | None = None) -> ArraySpec:
@@ -115,10 +117,8 @@ def asnumpy(x: ArrayLike, order: OrderOrKeep = "C") -> np.ndarray:
         return read_host(x, order=order)
     if tracing():
         refuse_gradient("a value that is read on the host", x)
-        flush_trace(
-            "a strict function cannot read an array on the host: to choose by it, write rk.where", waits=True
-        )
-        return untraced(asnumpy, x, order)
+        flush_trace(NO_HOST_READ, waits=True)
+        return unchecked(asnumpy, x, order)
     x = as_operand(x)
     device = get_device(x._spec.device)
     state = ordering.current_state(device)

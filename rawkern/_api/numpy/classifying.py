@@ -106,7 +106,8 @@ def nan_to_num(
         return z.copy("K") if copy else z
     largest = _LARGEST[real]
     given = nan, largest if posinf is None else posinf, -largest if neginf is None else neginf
-    if repr(nan) == "0.0" and posinf is neginf is None and real is z.dtype:  # the usual call, and not -0.0
+    is_zero = not isinstance(nan, Array) and repr(nan) == "0.0"  # and not -0.0
+    if is_zero and posinf is neginf is None and real is z.dtype:  # the usual call
         return _make_finite(z, out=None if copy else z)
     numbers = [real.type(it) if isinstance(it, int | float) else it for it in given]
     return _replace_specials(z, *numbers, out=None if copy else z)

@@ -16,7 +16,7 @@ from rawkern._array import Array, may_overlap
 from rawkern._core.dtypes import INT64
 from rawkern._core.spec import broadcast_strides
 from rawkern._dispatch import call
-from rawkern._graph.trace import active_tape, flush_trace, for_decisions, is_differentiated, tracing, untraced
+from rawkern._graph.trace import active_tape, flush_trace, is_differentiated, tracing, unchecked, untraced
 from rawkern._ops.index import (
     ARGWHERE,
     COMPRESS,
@@ -86,7 +86,7 @@ def find(mask: Array, packed: Packed, arrays: int = 1) -> tuple[Array, ...]:
     if not packed.total:
         return tuple(allocate((0,), INT64) for _ in range(arrays))
     if tracing():
-        return for_decisions(find, mask, packed, arrays)
+        return unchecked(find, mask, packed, arrays)
     return call(NONZERO, (mask, packed.bits), new_spec((packed.total,), INT64), arrays)
 
 

@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from rawkern._api.interop.transfer import asnumpy
+from rawkern._api.interop.transfer import NO_HOST_READ, asnumpy
 from rawkern._api.operands import as_operand
 from rawkern._array import Array, restride
 from rawkern._core.dtypes import BFLOAT16, BOOL, COMPLEX128, FLOAT64, INT64
-from rawkern._graph.trace import Tracer, tracing
+from rawkern._graph.trace import Tracer, flush_trace, tracing, unchecked
 from rawkern.typing import DeviceArray
 
 
@@ -20,7 +20,8 @@ def _shown(x: Array) -> tuple[np.ndarray, bool]:
         long = summarised and extent > 2 * edge
         shape += [2, edge] if long else [extent]
         strides += [(extent - edge) * stride, stride] if long else [stride]
-    host = asnumpy(restride(x, tuple(shape), tuple(strides)))
+    flush_trace(NO_HOST_READ, waits=True)
+    host = unchecked(asnumpy, restride(x, tuple(shape), tuple(strides)))  # text carries no gradient
     host = host.reshape([min(extent, 2 * edge) if summarised else extent for extent in x.shape])
     return host.astype(np.float32) if x.dtype == BFLOAT16 else host, summarised
 

@@ -14,7 +14,7 @@ from rawkern._array import Array
 from rawkern._core.kernel import Source
 from rawkern._core.plan import Access, Argument
 from rawkern._dispatch import bind
-from rawkern._graph.trace import refuse_gradient, tracing, untraced
+from rawkern._graph.trace import refuse_gradient, tracing, unchecked
 from rawkern._plan.builder import MAX_GRID, PlanBuilder
 from rawkern._runtime.devices import get_device
 from rawkern._scalar.trace import TraceError
@@ -33,7 +33,7 @@ def launch_untraced(launch: Callable[..., None], *args: Any, **keywords: Any) ->
     if trace.save:  # `explain` could not take back what the kernel writes
         raise TraceError("explain cannot follow a function that launches a kernel of its own")
     refuse_gradient("a kernel of your own", (args, keywords), may_write=True)
-    untraced(launch, *args, **keywords)
+    unchecked(launch, *args, **keywords)
 
 
 def as_extents(given: Any, what: str) -> Extents:

@@ -27,14 +27,13 @@ from rawkern._api.numpy.linalg.norms import norm
 from rawkern._api.numpy.linalg.orthogonal import Reflectors
 from rawkern._api.numpy.linalg.solvers import inv
 from rawkern._api.numpy.linalg.spectral import svd
-from rawkern._api.operands import as_operand
+from rawkern._api.operands import LEFT_OUT, as_operand
 from rawkern._api.transforms.operation import pick, scalar_function
 from rawkern._array import Array
 from rawkern._core.dtypes import FLOAT64, INT32, INT64, part_of, result_type
 from rawkern._graph.trace import has_own_rule, is_differentiated
 from rawkern.typing import ArrayLike, Operand
 
-_LEFT_OUT: Any = vars(np)["_NoValue"]
 _unknown_if_nan = scalar_function(lambda rank, value: pick(value == value, rank, -1))
 
 
@@ -135,7 +134,7 @@ def pinv(
     rcond: Operand | None = None,
     hermitian: bool = False,
     *,
-    rtol: Operand | None = _LEFT_OUT,
+    rtol: Operand | None = LEFT_OUT,
     check: bool = True,
 ) -> Array:
     """Compute the Moore–Penrose pseudo-inverses of the matrices `a`.
@@ -148,9 +147,9 @@ def pinv(
         hermitian, check: as for `svd`.
     """
     x = as_matrices(a)
-    if rcond is not None and rtol is not _LEFT_OUT:
+    if rcond is not None and rtol is not LEFT_OUT:
         raise ValueError("`rtol` and `rcond` can't be both set.")
-    if rcond is None and rtol is _LEFT_OUT:  # 1e-15 alone would keep rounding errors as singular values
+    if rcond is None and rtol is LEFT_OUT:  # 1e-15 alone would keep rounding errors as singular values
         rcond = max(1e-15, epsilon(FLOAT64) * max(x.shape[-2:]))
     elif rcond is None:
         rcond = epsilon(x.dtype) * max(x.shape[-2:]) if rtol is None else rtol

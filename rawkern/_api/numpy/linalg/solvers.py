@@ -31,6 +31,7 @@ from rawkern._core import dtypes
 from rawkern._core.dtypes import FLOAT64
 from rawkern._core.spec import broadcast_shapes
 from rawkern._dispatch import call
+from rawkern._graph.trace import has_own_rule
 from rawkern._ops.linalg import CHOLESKY, LU, SOLVE
 from rawkern.typing import Operand
 
@@ -100,14 +101,19 @@ def _determinants(lu: Any, pivots: Any, rows: Any, as_log: bool) -> Any:
     return np.where(is_safe, entries.prod(-1), by_logs).astype(lu.dtype)
 
 
+@has_own_rule
+def determinants(x: Array) -> Array:
+    lu, pivots, _ = call(LU, (x,))
+    return _determinants(lu, pivots, arange(x.shape[-1]), False)
+
+
 @on_operands_gpu
 def det(a: Operand) -> Array:
     """Compute the determinants of the square matrices `a`."""
     x = as_matrices(a, square=True)
     if not x.size:
         return ones(x.shape[:-2], x.dtype)
-    lu, pivots, _ = call(LU, (stacked(x),))
-    return unstacked(_determinants(lu, pivots, arange(x.shape[-1]), False), x.shape[:-2])
+    return unstacked(determinants(stacked(x)), x.shape[:-2])
 
 
 @on_operands_gpu

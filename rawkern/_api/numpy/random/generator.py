@@ -18,7 +18,7 @@ from rawkern._api.operands import as_operand, as_out, is_device_array, stored_in
 from rawkern._array import Array
 from rawkern._core.dtypes import FLOAT64, INT64, UINT8, UINT64
 from rawkern._dispatch import device_of
-from rawkern._graph.trace import refuse_gradient, tracing, untraced
+from rawkern._graph.trace import refuse_gradient, tracing, unchecked
 from rawkern._plan.builder import cdiv
 from rawkern._runtime.devices import has_several
 from rawkern._scalar import distributions, laws
@@ -40,9 +40,11 @@ def at_home(method: _Method) -> _Method:
     def placed(self: Generator, *args: Any, **keywords: Any) -> Any:
         if tracing():
             refuse_gradient(
-                "a draw, unlike `loc + scale * standard_normal()`,", (args, keywords), may_write=True
+                "a draw, unlike `loc + scale * standard_normal()`,",
+                (self._state, args, keywords),
+                may_write=True,
             )
-            return untraced(
+            return unchecked(
                 lambda _, *given, **named: placed(self, *given, **named), self._state, *args, **keywords
             )
         return (on_its_gpu if has_several() else method)(self, *args, **keywords)
