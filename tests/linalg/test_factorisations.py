@@ -23,6 +23,7 @@ import rawkern as rk
 from rawkern._compare.harness import dry_run
 from rawkern._core.spec import array_spec
 from rawkern._ops import linalg as ops
+from rawkern._plan.linalg import cholesky
 
 pytestmark = pytest.mark.usefixtures("_roomy")
 
@@ -259,3 +260,32 @@ def test_the_results_of_blocked_plans_are_dense_as_a_fused_function_assumes():
     ]:
         plan = make_plan(op.planner, specs, *settings)
         assert all(plan.arrays[slot].contiguous for slot in plan.results), op
+
+
+def test_cholesky_in_several_strips(monkeypatch):
+    monkeypatch.setattr(cholesky, "STRIP", 64)
+    a = np.stack([definite(141, "complex128")[it] for it in ("graded", "clustered")])
+    lower = wide(rk.linalg.cholesky(rk.asarray(a)))
+    assert_small(lower @ adjoint(lower) - a, size(a), a, "strips")
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize(("n", "dtype"), [(1301, "float64"), (1101, "float32"), (645, "complex128")])
+def test_a_matrix_that_many_blocks_share_is_right_and_repeats_in_a_graph(n, dtype, backend):
+    a, b = (noise(it, dtype).astype(dtype) for it in ((1, n, n), (1, n, 3)))
+    h = a @ adjoint(a) / n + np.eye(n, dtype=dtype)
+
+    def factor(a, b, h):
+        linalg = rk.linalg
+        return linalg.solve(a, b, check=False), linalg.cholesky(h, check=False), *linalg.eigh(h, check=False)
+
+    operands = [rk.asarray(it) for it in (a, b, h)]
+    x, lower, values, vectors = plain = [wide(it) for it in factor(*operands)]
+    assert_solves(a, x, b, "solve")
+    assert_small(lower @ adjoint(lower) - h, size(h), h, "cholesky")
+    assert_small(h @ vectors - vectors * values[:, None], size(h), h, "eigh")
+    assert_orthonormal(vectors, h, "eigh")
+    assert_qr(a, "qr")
+    graph = rk.capture(factor, *operands)
+    for _ in range(5):
+        assert all((wide(found) == it).all() for found, it in zip(graph(), plain, strict=True))
