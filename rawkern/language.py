@@ -1,11 +1,24 @@
 """What an `rk.jit` kernel is written with, under Triton's names: `import rawkern.language as rl`."""
 
+import sys as _sys
 from builtins import range as static_range
 
 from ml_dtypes import bfloat16
+from ml_dtypes import float8_e5m2 as float8e5  # only to compare with: no array has it
 from numpy import bool_ as int1
 from numpy import float16, float32, float64, int8, int16, int32, int64, uint8, uint16, uint32, uint64
 
+from rawkern._jit.atomics import (
+    atomic_and,
+    atomic_cas,
+    atomic_max,
+    atomic_min,
+    atomic_or,
+    atomic_xchg,
+    atomic_xor,
+    debug_barrier,
+)
+from rawkern._jit.hints import assume, max_contiguous, multiple_of, range, static_assert
 from rawkern._jit.operations import (
     arange,
     argmax,
@@ -13,6 +26,8 @@ from rawkern._jit.operations import (
     atomic_add,
     cdiv,
     constexpr,
+    cumprod,
+    cumsum,
     full,
     load,
     max,
@@ -25,17 +40,26 @@ from rawkern._jit.operations import (
     sum,
     where,
     zeros,
+    zeros_like,
 )
 from rawkern._jit.operations import unary as _unary
+from rawkern._jit.random import rand, randint, randn
+from rawkern._jit.tiles import broadcast_to, dot, make_tensor_descriptor, tensor_descriptor, trans
 from rawkern._jit.values import Block as _Block
 
 __all__ = [  # noqa: RUF022
-    "constexpr", "program_id", "num_programs", "arange", "full", "zeros", "cdiv", "static_range",
-    "load", "store", "atomic_add", "sum", "max", "min", "argmax", "argmin", "where", "maximum", "minimum",
+    "constexpr", "program_id", "num_programs", "arange", "full", "zeros", "zeros_like", "broadcast_to",
+    "load", "store", "make_tensor_descriptor", "tensor_descriptor", "dot", "trans",
+    "atomic_add", "atomic_max", "atomic_min", "atomic_and", "atomic_or", "atomic_xor", "atomic_xchg",
+    "atomic_cas", "debug_barrier", "rand", "randint", "randn",
+    "sum", "max", "min", "argmax", "argmin", "cumsum", "cumprod", "where", "maximum", "minimum", "cdiv",
     "exp", "exp2", "log", "log2", "sqrt", "rsqrt", "sin", "cos", "erf", "sigmoid", "abs", "floor", "ceil",
+    "range", "static_range", "static_assert", "assume", "multiple_of", "max_contiguous",
     "int1", "int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64",
-    "float16", "bfloat16", "float32", "float64",
+    "float8e5", "float16", "bfloat16", "float32", "float64",
 ]  # fmt: skip
+
+math = _sys.modules[__name__]  # `rl.math.exp2` is `rl.exp2`
 
 
 def exp(x: _Block | float) -> _Block:

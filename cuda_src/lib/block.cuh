@@ -1,72 +1,48 @@
-// The statements of rk.jit's kernels, on one thread's COUNT elements of a block.
-//
-// `items` has an offset, a mask and a value for each element. Each WIDTH of them are neighbours in one aligned vector,
-// and share their mask unless RAGGED.
+// What rk.jit's kernels are printed on. Its compiler knows every layout, and so needs few helpers.
 #pragma once
 #include "lib/block_reduce.cuh"
+#include "lib/cp_async.cuh"
+#include "lib/mma.cuh"
+#include "lib/philox.cuh"
+#include "lib/pipeline.cuh"
+#include "lib/wgmma.cuh"
 
-template <class T> using Access = Tuple<int64, boolean, compute_type<T>>;
-
-template <int K, class Results> DEVICE auto result(Results results) { return get<K>(results); }
-
-// Whether a vector's every element is enabled. Its values go to `values`.
-template <int WIDTH, bool RAGGED, class Each, class Value> DEVICE bool gather_vector(const Each* items, Value* values) {
-    bool whole = get<1>(items[0]);
-#pragma unroll
-    for (int i = 0; i < WIDTH; i++) {
-        values[i] = get<2>(items[i]);
-        if constexpr (RAGGED) whole &= get<1>(items[i]);
-    }
-    return whole;
+// `store` to an array. NVRTC splits a Pack into its words, and after some sums of offsets does not join them again.
+template <class T, int WIDTH> DEVICE void store_whole(T* pointer, int64 offset, Pack<T, WIDTH> pack) {
+    const auto* words = pack.words;
+    if constexpr (sizeof(pack) == 16 && sizeof(T) < 8)
+        asm volatile("st.global.v4.b32 [%0], {%1, %2, %3, %4};"
+                     ::"l"(pointer + offset), "r"(words[0]), "r"(words[1]), "r"(words[2]), "r"(words[3]) : "memory");
+    else store(pointer, offset, pack);
 }
 
-// Loads the enabled elements. They stay packed, so that nothing waits for a load until its first use.
-template <int COUNT, int WIDTH, bool RAGGED, class T>
-DEVICE void load_items(const T* pointer, const Access<T>* items, Pack<T, WIDTH>* packs) {
-#pragma unroll
-    for (int k = 0; k < COUNT / WIDTH; k++, items += WIDTH) {
-        compute_type<T> values[WIDTH];
-        if (gather_vector<WIDTH, RAGGED>(items, values)) packs[k] = load<WIDTH>(pointer, get<0>(items[0]));
-        else {
-            if constexpr (RAGGED) {
-#pragma unroll
-                for (int i = 0; i < WIDTH; i++)
-                    if (get<1>(items[i])) values[i] = read(pointer, get<0>(items[0]) + i);
-            }
-            packs[k] = make_pack<T, WIDTH>(values);
-        }
-    }
+template <int K> DEVICE uint32 philox_word(uint64 counter, uint64 key) {
+    const PhiloxWords words = philox(counter, 0, key, 10);
+    return get<K>(words);
 }
 
-template <int COUNT, int WIDTH, bool RAGGED, class T> DEVICE void store_items(T* pointer, const Access<T>* items) {
-#pragma unroll
-    for (int k = 0; k < COUNT / WIDTH; k++, items += WIDTH) {
-        compute_type<T> values[WIDTH];
-        if (gather_vector<WIDTH, RAGGED>(items, values)) store(pointer, get<0>(items[0]), make_pack<T, WIDTH>(values));
-        else if constexpr (RAGGED) {
-#pragma unroll
-            for (int i = 0; i < WIDTH; i++)
-                if (get<1>(items[i])) write(pointer, get<0>(items[0]) + i, values[i]);
-        }
-    }
+// Picks one lane of a whole warp. The assembler then keeps what that lane does in uniform registers.
+DEVICE bool elect_one() {
+    uint32 chosen;
+    asm volatile("{ .reg .pred p; elect.sync _|p, 0xFFFFFFFF; selp.b32 %0, 1, 0, p; }" : "=r"(chosen));
+    return chosen;
 }
 
-template <int COUNT, class T> DEVICE void add_items(T* pointer, const Access<T>* items, T* old) {
-    using Added = choose<is_same<T, int64>, uint64, T>;
-#pragma unroll
-    for (int i = 0; i < COUNT; i++) {
-        old[i] = 0;
-        if (get<1>(items[i]))
-            old[i] = atomicAdd(reinterpret_cast<Added*>(pointer + get<0>(items[i])), get<2>(items[i]));
-    }
+// The larger or the smaller of two values, or NaN if either is: one instruction from sm_80 on.
+DEVICE float maximum_float32(float a, float b) {
+#if __CUDA_ARCH__ >= 800
+    asm("max.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
+    return a;
+#else
+    return a > b || a != a ? a : b;
+#endif
 }
 
-// Reduces over the block, and gives every thread the result. `slots` is shared memory for a value from each warp.
-template <int COUNT, int THREADS, class Function, class T>
-DEVICE void reduce_items(Function function, const Tuple<T>* items, T* slots, T* total) {
-    const auto combine = [=](T a, T b) { return function(Tuple<T, T>{a, b}, 0).head; };
-    T state = items[0].head;
-#pragma unroll
-    for (int i = 1; i < COUNT; i++) state = combine(state, items[i].head);
-    total[0] = combine_row<1>(combine, state, slots, THREADS);
+DEVICE float minimum_float32(float a, float b) {
+#if __CUDA_ARCH__ >= 800
+    asm("min.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
+    return a;
+#else
+    return a < b || a != a ? a : b;
+#endif
 }

@@ -110,9 +110,11 @@ def compile_text(
     launch_bounds: Any,
     arch: int,
     output: Output,
+    map_count: int = 0,
 ) -> Binary:
-    """Compile a generated kernel, which takes a pointer for each array and then a tuple of words."""
+    """Compile a generated kernel, which takes a pointer for each array, any tensor maps, and its words."""
     from rawkern.numba_src.lib.llvm.elements import element_type
+    from rawkern.numba_src.lib.llvm.ptx import tensor_map
 
     # isort: split
     from numba import cuda
@@ -121,7 +123,7 @@ def compile_text(
     names: dict[str, Any] = {}
     exec(text, names)
     pointers = [types.CPointer(element_type(dtype)) for dtype in arrays]
-    signature = types.void(*pointers, types.Tuple([types.int64] * word_count))
+    signature = types.void(*pointers, *[tensor_map] * map_count, types.Tuple([types.int64] * word_count))
     return compile_jit(cuda.jit(launch_bounds=launch_bounds)(names[name]), signature, arch, output)
 
 

@@ -60,6 +60,12 @@ class Intervals:
         self.require(slot, INT64)
         return slot
 
+    def either(self, a: int, b: int) -> int:
+        """The slot of an int that is one of two."""
+        slot = self.new_slot()
+        self.steps.append(lambda state: state.update({slot: _hull(state[a], state[b])}))
+        return slot
+
     def require(self, slot: int, dtype: DType) -> None:
         line, limits = user_line(), np.iinfo(dtype)
         low, high = limits.min, limits.max

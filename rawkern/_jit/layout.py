@@ -1,133 +1,163 @@
-"""From a trace to a program: what is needed at all, vector widths, threads and barriers."""
+"""Where a block's elements are: linear layouts over threads and registers, and swizzled shared tiles.
 
-import functools
-from collections.abc import Sequence
+Extents are powers of two. So an element is known by one number, with its column in the low 16 bits and its
+row above, and a layout only says which bit of that number each bit of an index supplies.
+"""
 
-from rawkern._core.dtypes import DType
-from rawkern._core.spec import VECTOR_BYTES
-from rawkern._jit.alignment import Alignment, Fact
-from rawkern._jit.program import BlockProgram, Formula, Statement, walk
-from rawkern._jit.values import BlockTrace
-from rawkern._scalar.graph import Graph, Node
+from typing import NamedTuple, TypeAlias
 
-WARP, USUAL_THREADS, MAX_THREADS = 32, 128, 1024
-MOST_PER_THREAD = 256
-# The elements of the longest block that a thread aims for. A reduction's cost goes by threads.
-PER_THREAD, PER_REDUCING_THREAD = 8, 16
+Plane: TypeAlias = tuple[int, int]  # rows and columns
+Bits: TypeAlias = tuple[int, ...]
 
-_BARRIER = Statement("barrier", Formula(Graph((), (), ()), ()))
+SCALAR: Plane = (1, 1)
+WARP, LANE_BITS = 32, 5
+ROW = 1 << 16
+UNITS = (ROW, 1)  # one step along each axis
+SWIZZLE_BYTES, TILE_ALIGNMENT = 128, 1024
 
 
-def lay_out(
-    trace: BlockTrace, arrays: Sequence[tuple[DType, int]], words: Sequence[Fact], threads: int | None
-) -> BlockProgram:
-    """Spread a traced kernel's blocks over threads.
+def size_of(shape: Plane) -> int:
+    return shape[0] * shape[1]
 
-    `arrays` has each argument's dtype and alignment in bytes.
+
+def log2(count: int) -> int:
+    return count.bit_length() - 1
+
+
+def bits_along(axis: int, stop: int, start: int = 1) -> Bits:
+    """The bits of steps along an axis, from `start` up to but without `stop`."""
+    return tuple(UNITS[axis] << at for at in range(log2(start), log2(stop)))
+
+
+def coordinate(element: int, axis: int) -> int:
+    return divmod(element, ROW)[axis]
+
+
+def mirrored(element: int) -> int:
+    return element // ROW + element % ROW * ROW
+
+
+def mask_of(shape: Plane) -> int:
+    return (shape[0] - 1) * ROW + shape[1] - 1
+
+
+class Layout(NamedTuple):
+    """The element's bit for each bit of a register's index, and of a thread's.
+
+    Threads that differ only in bits that supply 0 hold copies of the same elements.
     """
-    statements = tuple(_with_known(words, it) for it in _needed(trace.statements))
-    alignment = functools.cache(functools.partial(Alignment, trace.variables, statements, words))
 
-    def widest(access: Statement) -> int:
-        dtype, align = arrays[access.array]
-        width = min(align // dtype.itemsize, access.length)
-        while width > 1 and alignment(width).of(access.formula)[0].step != 1:
-            width //= 2
-        return width
+    registers: Bits
+    threads: Bits
 
-    def run_for(length: int) -> int:
-        accesses = [it for it in walk(statements) if it.op in ("load", "store") and it.length == length]
-        # Past two vectors for a thread, a warp's access would have wide gaps.
-        limits = [2 * VECTOR_BYTES // arrays[it.array][0].itemsize for it in accesses]
-        return min([max(map(widest, accesses), default=1), *limits])
+    @property
+    def size(self) -> int:
+        """The elements that each thread holds."""
+        return 1 << len(self.registers)
 
-    runs = {length: run_for(length) for length in sorted({1, *(it.length for it in trace.variables)})}
-    longest = max((it.length for it in walk(statements)), default=1)
-    if threads is None:
-        reduces = any(it.op == "reduce" and it.length > 1 for it in walk(statements))
-        aim = longest // max(PER_REDUCING_THREAD if reduces else PER_THREAD, runs[longest])
-        threads = min(max(aim, min(USUAL_THREADS, longest // runs[longest]), WARP), MAX_THREADS)
-    if longest > threads * MOST_PER_THREAD:
-        raise ValueError(
-            f"a block of {longest} needs num_warps of {longest // MOST_PER_THREAD // WARP} or more"
+    @property
+    def copies(self) -> int:
+        """The bits of a thread's index that are 0 in the first holder of each element."""
+        return sum(1 << at for at, bit in enumerate(self.threads) if not bit)
+
+    def flipped(self, does: bool = True) -> "Layout":
+        return Layout(*(tuple(map(mirrored, bits)) for bits in self)) if does else self
+
+    def sliced(self, shape: Plane) -> "Layout":
+        """The layout of a row, a column or a scalar that broadcasts to this one without moving."""
+        mask = mask_of(shape)
+        return Layout(
+            tuple(it for it in self.registers if it & mask), tuple(it & mask for it in self.threads)
         )
-    runs = {length: max(min(run, length // threads), 1) for length, run in runs.items()}
 
-    def vectorised(statement: Statement) -> Statement:
-        if statement.op not in ("load", "store"):
-            return statement._replace(body=tuple(map(vectorised, statement.body)))
-        width = min(widest(statement), runs[statement.length])
-        ragged = width > 1 and alignment(width).of(statement.formula)[1].step != 0
-        return statement._replace(width=width, ragged=ragged)
+    def run(self, axis: int) -> int:
+        """How many neighbours along an axis one thread holds."""
+        return _run(self.registers, axis)
 
-    ordered = _with_barriers(tuple(map(vectorised, statements)), [])
-    dtypes = tuple(dtype for dtype, _ in arrays)
-    return BlockProgram(dtypes, len(words), tuple(trace.variables), ordered, threads, tuple(runs.items()))
+    def warp_run(self, axis: int) -> int:
+        """How many neighbours along an axis a warp moves in one access."""
+        return _run((*bits_along(axis, self.run(axis)), *self.threads[:LANE_BITS]), axis)
 
-
-def _with_known(words: Sequence[Fact], statement: Statement) -> Statement:
-    """Put a constant in place of each of a statement's scalars whose value is known."""
-    graph, variables = statement.formula
-    nodes = tuple(
-        Node("constant", it.dtype, value=known)
-        if it.op == "scalar" and (known := words[it.value].value) is not None
-        else it
-        for it in graph.nodes
-    )
-    body = tuple(_with_known(words, it) for it in statement.body)
-    return statement._replace(
-        formula=Formula(Graph(graph.inputs, nodes, graph.outputs), variables), body=body
-    )
+    def led_by(self, axis: int) -> "Layout":
+        """The same elements for each thread, with its neighbours along an axis in neighbouring registers."""
+        first = bits_along(axis, self.run(axis))
+        return Layout((*first, *(it for it in self.registers if it not in first)), self.threads)
 
 
-def _needed(statements: Sequence[Statement]) -> tuple[Statement, ...]:
-    """Without the work on which no write depends. A loop carries many a variable that nothing reads."""
-    live: set[int] = set()
-
-    def kept(statement: Statement) -> Statement | None:
-        chosen = [at for at, target in enumerate(statement.targets) if target in live]
-        if statement.op == "loop":
-            return statement._replace(body=tuple(filter(None, map(kept, statement.body))))
-        if statement.op == "assign" and chosen:
-            targets = tuple(statement.targets[at] for at in chosen)
-            return statement._replace(formula=statement.formula.part(chosen), targets=targets)
-        return statement if chosen or statement.op in ("store", "atomic_add") else None
-
-    while True:
-        needed = tuple(filter(None, map(kept, statements)))
-        read = {variable for statement in walk(needed) for variable in statement.formula.variables}
-        if read <= live:
-            return needed
-        live |= read
+def _run(bits: Bits, axis: int) -> int:
+    run = 1
+    while run < ROW and run * UNITS[axis] in bits:
+        run *= 2
+    return run
 
 
-def _clash(earlier: Statement, later: Statement, same_turn: bool) -> bool:
-    """Whether the order of two accesses matters, and different threads may make them."""
-    if earlier.array != later.array or (earlier.op == later.op and (later.op != "store" or earlier is later)):
-        return False
-    if earlier.length == later.length == 1 and "load" not in (earlier.op, later.op):
-        return False  # the first thread makes both
-    # Vectors show that the offsets are consecutive, so one thread has each address in both.
-    return not (same_turn and later.width > 1 and earlier.formula.part([0]) == later.formula.part([0]))
+def _padded(bits: Bits, threads: int) -> Bits:
+    return (*bits, *[0] * log2(threads))[: log2(threads)]
 
 
-def _with_barriers(
-    statements: Sequence[Statement], pending: list[tuple[Statement, bool]]
-) -> tuple[Statement, ...]:
-    """Add the barriers that keep the threads' accesses in the program's order.
+def blocked(shape: Plane, axis: int, run: int, threads: int) -> Layout:
+    """The coalesced layout: threads take turns along `axis`, at up to `run` neighbours each."""
+    bits = (*bits_along(axis, shape[axis]), *bits_along(1 - axis, shape[1 - axis]))
+    own = log2(max(min(run, shape[axis], size_of(shape) // threads), 1))
+    return Layout((*bits[:own], *bits[own + log2(threads) :]), _padded(bits[own:], threads))
 
-    `pending` has the accesses since the last barrier, and whether no loop's edge has come since.
+
+def patches(shape: Plane, threads: int) -> Layout:
+    """A layout for multiply-adds. A thread's patch is near square, so that it uses each operand often."""
+    down = across = 1
+    while down * across < min(threads, size_of(shape)):
+        down, across = (2 * down, across) if shape[0] // down > shape[1] // across else (down, 2 * across)
+    run = min(4, shape[1] // across)
+    spread = (*bits_along(1, run * across, run), *bits_along(0, down))
+    bits = (*bits_along(1, shape[1]), *bits_along(0, shape[0]))
+    return Layout(tuple(it for it in bits if it not in spread), _padded(spread, threads))
+
+
+def fragments(shape: Plane, down: int, across: int, threads: int) -> Layout:
+    """The tensor cores' accumulators, for a grid of warps. Pairs of halves in a left operand lie alike.
+
+    Warps take turns at 16 rows, and each has one stretch of the columns.
     """
-    ordered = []
-    for statement in statements:
-        if statement.op == "loop":
-            accesses = [*(it for it, _ in pending), *(it for it in walk(statement.body) if it.array >= 0)]
-            pending[:] = [(access, False) for access in accesses]
-            statement = statement._replace(body=_with_barriers(statement.body, pending.copy()))
-        elif statement.array >= 0:
-            if any(_clash(earlier, statement, same_turn) for earlier, same_turn in pending):
-                ordered.append(_BARRIER)
-                pending.clear()
-            pending.append((statement, True))
-        ordered.append(statement)
-    return tuple(ordered)
+    rows, columns = shape
+    lanes = (2, 4, *bits_along(0, 8))
+    warps = (*bits_along(0, 16 * down, 16), *bits_along(1, columns, columns // across))
+    registers = (1, 8 * ROW, *bits_along(1, columns // across, 8), *bits_along(0, rows, 16 * down))
+    return Layout(registers, _padded((*lanes, *warps), threads))
+
+
+class Tile(NamedTuple):
+    """A block in shared memory, as TMA writes one and wgmma reads one.
+
+    Memory runs along the axis `minor`, in lines of `span` bytes. Longer lines are cut into strips, which lie
+    one after another. The swizzle permutes the 16-byte pieces of each line, against bank conflicts.
+    """
+
+    shape: Plane
+    itemsize: int
+    minor: int = 1
+    ring: int = -1
+    start: int = 0
+
+    @property
+    def span(self) -> int:
+        return min(self.shape[self.minor] * self.itemsize, SWIZZLE_BYTES)
+
+    @property
+    def strip_bytes(self) -> int:
+        return self.shape[1 - self.minor] * self.span
+
+    @property
+    def nbytes(self) -> int:
+        return size_of(self.shape) * self.itemsize
+
+    def flipped(self, does: bool = True) -> "Tile":
+        return self._replace(shape=self.shape[::-1], minor=1 - self.minor) if does else self
+
+    def offset(self, element: int) -> int:
+        """An element's place in bytes, before the swizzle."""
+        strip, byte = divmod(coordinate(element, self.minor) * self.itemsize, self.span)
+        return strip * self.strip_bytes + coordinate(element, 1 - self.minor) * self.span + byte
+
+    def swizzled(self, element: int) -> int:
+        offset = self.offset(element)
+        return offset ^ (offset // SWIZZLE_BYTES % max(self.span // 16, 1) * 16)

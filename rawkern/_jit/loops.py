@@ -1,4 +1,4 @@
-"""`for i in range(...)` in a block program: whether it is rolled or runs turn by turn.
+"""A loop in a block program: whether it is rolled or runs turn by turn.
 
 A rolled loop's body is traced a few times and stands for every turn, which is right only if the body is
 closed. Any other runs once for each turn, as in Python, which takes bounds that are known when compiling.
@@ -12,29 +12,40 @@ from collections.abc import Callable, Iterable, Iterator
 from types import FrameType
 from typing import Any
 
-from rawkern._jit.rolling import Lost, Rolling
-from rawkern._jit.values import Pointer, current_trace, is_integer, shape_of
-from rawkern._python.guards import BodyGuards, cell_value
+import numpy as np
+
+from rawkern._jit.merging import Cells, is_traced, truth_of
+from rawkern._jit.operations import full
+from rawkern._jit.python_numbers import MODEST
+from rawkern._jit.rolling import Rolling
+from rawkern._jit.values import current_trace, is_integer, shape_of
+from rawkern._python.control_flow import PREFIX
+from rawkern._python.guards import BodyGuards
 from rawkern._scalar.trace import TraceError
 from rawkern._scalar.tracer import Traced
 
 ALWAYS_UNROLLED, MOST_UNROLLED = 8, 1024
-_UNSET = object()
+MOST_STAGES = 32
+_FLAG = "the condition"
 
 
-def block_range(kernel: Any, *bounds: Any) -> "range | _Range":
+def block_range(*bounds: Any, stages: int = 0) -> "range | _Range":
     """`range` inside a kernel."""
     if not 1 <= len(bounds) <= 3 or not all(is_integer(it) and not shape_of(it) for it in bounds):
         raise TraceError("range takes one to three integer scalars: use // or .to(rl.int32) on a float")
     start, stop, step = (0, *bounds, 1) if len(bounds) == 1 else (*bounds, 1)[:3]
     if not isinstance(step, Traced) and step == 0:
         raise TraceError("the step of a range must not be zero")
-    known = None if any(isinstance(bound, Traced) for bound in bounds) else range(*bounds)
-    is_short = known is not None and len(known) <= ALWAYS_UNROLLED
-    return known if known is not None and is_short else _Range(kernel, (start, stop, step), known)
+    turns = None if any(isinstance(bound, Traced) for bound in bounds) else range(*bounds)
+    is_short = turns is not None and len(turns) <= ALWAYS_UNROLLED and not stages
+    return (
+        turns
+        if turns is not None and is_short
+        else _Range(current_trace().function, (start, stop, step), turns, stages)
+    )
 
 
-def run_loop(items: Iterable[Any], body: Any) -> None:
+def run_for(items: Iterable[Any], body: Any) -> None:
     """Run a `for` statement that has been transformed. `body` has the loop's variables in its closure."""
     if type(items) is not _Range or not _roll(items, body):
         for item in items.unrolled() if type(items) is _Range else items:
@@ -46,42 +57,57 @@ def _roll(items: "_Range", body: Any) -> bool:
     guards = BodyGuards(body, (), _is_traced, carries_cells=True)
     if not items.may_roll(guards):
         return False
-    cells = dict(zip(body.__code__.co_freevars, body.__closure__ or (), strict=True))
-    for name, cell in guards.cells:  # which the functions that it calls set
-        if not any(cell is it for it in cells.values()):
-            cells[f"{name} ({len(cells)})" if name in cells else name] = cell
-
-    def read() -> dict[str, Any]:
-        return {
-            name: value for name, cell in cells.items() if (value := cell_value(cell, _UNSET)) is not _UNSET
-        }
-
-    def write(values: dict[str, Any]) -> None:
-        for name, value in values.items():
-            cells[name].cell_contents = value
-
-    before, rolling = read(), Rolling(current_trace(), items.bounds, read, write, guards)
+    trace, cells = current_trace(), Cells([body], guards)
+    rolling = Rolling(trace, items.bounds, cells.read, cells.write, guards, items.stages)
+    could_unroll, trace.can_unroll = trace.can_unroll, items.can_unroll
     try:
-        for counter in rolling.turns(f"{body.__code__.co_filename}:{body.__code__.co_firstlineno}"):
+        for counter in rolling.turns(_place(body)):
             body(counter)
     except Exception:  # a body may do with a Python int much that it cannot do with a run-time value
         if not items.can_unroll:
             raise
     else:
         return True
+    finally:
+        trace.can_unroll = could_unroll
     rolling.undo()
-    for name in read().keys() - before.keys():
-        del cells[name].cell_contents
+    cells.restore(rolling.before)
     return False
 
 
+def run_while(test: Any, body: Any) -> None:
+    """Run a transformed `while` statement: as Python does, until its test is a run-time value."""
+    while not isinstance(goes_on := test(), Traced):
+        if not goes_on:
+            return
+        body()
+    trace, guards = current_trace(), BodyGuards(body, [test], _is_traced, carries_cells=True)
+    if guards.reason:
+        raise TraceError(f"this loop's body cannot stand for every turn, as {guards.reason}")
+    cells, flag = Cells([body, test], guards), {_FLAG: truth_of(trace, goes_on)}
+
+    def write(values: dict[str, Any]) -> None:
+        flag[_FLAG] = values[_FLAG]
+        cells.write({name: value for name, value in values.items() if name != _FLAG})
+
+    bounds = (0, full((), MODEST, np.int32), 1)  # as for any number of turns that only the device knows
+    rolling = Rolling(trace, bounds, lambda: cells.read() | flag, write, guards, flag=_FLAG)
+    for _ in rolling.turns(_place(body)):
+        body()
+        flag[_FLAG] = truth_of(trace, test())
+
+
+def _place(body: Any) -> str:
+    return f"{body.__code__.co_filename}:{body.__code__.co_firstlineno}"
+
+
 def _is_traced(value: Any) -> bool:
-    return isinstance(value, Traced | Pointer | Lost | _Range)
+    return is_traced(value) or isinstance(value, _Range)
 
 
 class _Range:
-    def __init__(self, kernel: Any, bounds: tuple[Any, ...], known: range | None) -> None:
-        self._kernel, self.bounds, self._known = kernel, bounds, known
+    def __init__(self, kernel: Any, bounds: tuple[Any, ...], known: range | None, stages: int) -> None:
+        self._kernel, self.bounds, self._known, self.stages = kernel, bounds, known, stages
         self.can_unroll = known is not None and len(known) <= MOST_UNROLLED
 
     def may_roll(self, guards: BodyGuards) -> bool:
@@ -101,10 +127,13 @@ class _Range:
         frame = sys._getframe(1)
         if not _starts_for_statement(frame):
             return iter(self.unrolled())
-        guards = BodyGuards(self._kernel, frame.f_locals.values(), _is_traced, carries_cells=False)
+        values = [it for name, it in frame.f_locals.items() if not name.startswith(PREFIX)]
+        guards = BodyGuards(self._kernel, values, _is_traced, carries_cells=False)
         if not self.may_roll(guards):
             return iter(self.unrolled())
-        rolling = Rolling(current_trace(), self.bounds, lambda: dict(frame.f_locals), _setter(frame), guards)
+        rolling = Rolling(
+            current_trace(), self.bounds, lambda: dict(frame.f_locals), _setter(frame), guards, self.stages
+        )
         return rolling.turns(f"{frame.f_code.co_filename}:{frame.f_lineno}")
 
     def __len__(self) -> int:

@@ -6,66 +6,38 @@ new. That run is the loop.
 """
 
 from collections.abc import Callable, Iterator
-from types import MethodType
-from typing import Any, NamedTuple
+from typing import Any
 
-import numpy as np
-
-from rawkern._core.dtypes import INT32, INT64, UINT64, DType
+from rawkern._core.dtypes import BOOL, INT64, compute_dtype
 from rawkern._core.spec import Shape
 from rawkern._jit.intervals import Carried
-from rawkern._jit.program import Statement, Variable, walk
+from rawkern._jit.merging import Kind, Lost, are_alike, is_same, joined_kind, out_of_reach
+from rawkern._jit.program import walk
 from rawkern._jit.python_numbers import (
-    DTYPES,
     Number,
     is_proved,
     is_wide,
     marked,
     number_of,
-    python_type,
     slot_of,
 )
 from rawkern._jit.values import (
     Block,
     BlockTrace,
     Pointer,
-    length_of,
     number_in,
     shape_of,
 )
 from rawkern._python.guards import BodyGuards
 from rawkern._scalar.trace import TraceError
-from rawkern._scalar.tracer import Traced, Tracer, Weak, as_term
-
-
-class _Kind(NamedTuple):
-    """How a loop holds a variable."""
-
-    dtype: DType
-    shape: Shape
-    number: Number | None = None  # if it stays a Python number. Its slot is not used.
-
-
-def _is_same(a: Any, b: Any) -> bool:
-    if isinstance(a, Tracer) and isinstance(b, Tracer):
-        return (a.term.index, a.dtype, a.shape, number_of(a)) == (
-            b.term.index,
-            b.dtype,
-            b.shape,
-            number_of(b),
-        )
-    return _identity(a) == _identity(b)
-
-
-def _identity(value: Any) -> Any:
-    """A number or a string counts by its value, and anything else by its identity."""
-    if isinstance(value, float | str) or type(value) is int:
-        return type(value), value if type(value) is int else repr(value)
-    return (id(value.__self__), id(value.__func__)) if type(value) is MethodType else id(value)
+from rawkern._scalar.tracer import Traced, Weak, as_term
 
 
 class Rolling:
-    """`read` and `write` get and set the variables that the body can reach, by name."""
+    """`read` and `write` get and set the variables that the body can reach, by name.
+
+    A `while` names its `flag`, the variable that says whether to go on. Its bounds serve only for proofs.
+    """
 
     def __init__(
         self,
@@ -74,11 +46,14 @@ class Rolling:
         read: Callable[[], dict[str, Any]],
         write: Callable[[dict[str, Any]], None],
         guards: BodyGuards,
+        stages: int = 0,
+        flag: str = "",
     ) -> None:
+        self._stages, self._flag = stages, flag
         self.trace, self._bounds, self._guards = trace, bounds, guards
         self._read, self._write = read, write
         self.before = read()
-        self.kinds: dict[str, _Kind | None] = {}  # None for what changes but cannot be carried
+        self.kinds: dict[str, Kind | None] = {}  # None for what changes but cannot be carried
         self._outer: tuple[list[Any], ...] = (trace.statements, trace.intervals.steps, trace.open_loops)
         self._lengths, self._visible = list(map(len, self._outer)), trace.visible.copy()
         # A narrow counter serves where the kernel's own indices are narrow. Others may pass its range.
@@ -107,9 +82,9 @@ class Rolling:
         outer, outer_steps, _ = self._outer
         start, stop, step = (as_term(trace, bound, self.dtype) for bound in self._bounds)
         trace.open_loops.append(place)
-        reductions = []  # their lengths, in each run
+        reductions = []  # their shapes, in each run
         while True:
-            (counter,) = trace.emit("assign", [start], 1, [Variable("computed", self.dtype, 1)])
+            counter = trace.compute("assign", [start], (), self.dtype)
             entering = self.before | {name: self._hold(name, self.before[name]) for name in self.kinds}
             inside, trace.statements, intervals.steps = trace.visible.copy(), [], []
             self._write(entering)
@@ -117,7 +92,7 @@ class Rolling:
             yield marked(counter, counted)
             trace.check_loops_ended(place)
             leaving = self._read()
-            reductions.append([it.length for it in walk(trace.statements) if it.op == "reduce"])
+            reductions.append([it.shape for it in walk(trace.statements) if it.op == "reduce"])
             if not self._learn(entering, leaving, visible):
                 break
             self._rewind()
@@ -139,20 +114,15 @@ class Rolling:
         ]
         intervals.loop([slot_of(intervals, it) for it in self._bounds], counted.slot, slots, body_steps)
 
-        # Blocks go first, as they may read the scalars' old values.
-        carried = {name: number_in(entering[name]).term for name, kind in self.kinds.items() if kind}
-        updates = [(counter, counter + step)]
-        updates += [
-            (term, as_term(trace, number_in(leaving[name]), term.dtype)) for name, term in carried.items()
-        ]
-        numbers = {term.index: trace.formula([term]).variables[0] for term, _ in updates}
-        lengths = {index: trace.variables[number].length for index, number in numbers.items()}
-        for length in sorted(set(lengths.values()), reverse=True):
-            group = [(numbers[old.index], new) for old, new in updates if lengths[old.index] == length]
-            trace.emit("assign", [new for _, new in group], length, targets=tuple(it for it, _ in group))
+        updates = [self._update(counter, counter + step, ())]
+        for name, kind in self.kinds.items():
+            if kind:
+                new = as_term(trace, number_in(leaving[name]), kind.dtype)
+                updates.append(self._update(number_in(entering[name]).term, new, kind.shape))
         body, trace.statements, trace.visible = tuple(trace.statements), outer, inside
         rising, falling = (step > 0) & (counter < stop), (step < 0) & (counter > stop)
-        outer.append(Statement("loop", trace.formula([rising | falling]), body=body))
+        goes_on = as_term(trace, entering[self._flag], BOOL) if self._flag else rising | falling
+        trace.emit("loop", [goes_on], body=body, other=tuple(updates), depth=self._stages)
 
         # Copies, so that what the body computed from the carried values is out of reach.
         first = len(trace.variables)
@@ -160,24 +130,24 @@ class Rolling:
         trace.visible = visible | {it for it in trace.visible if it >= first}
         self._write(results)
 
+    def _update(self, old: Any, new: Any, shape: Shape) -> Any:
+        (target,) = self.trace.variables_of(old.index)
+        return self.trace.statement("assign", [new], shape, target=target)
+
     def _hold(self, name: str, value: Any, is_result: bool = False) -> Any:
         """A new variable that starts as `value`, or one that nothing may read."""
         trace, kind, like = self.trace, self.kinds[name], self.before[name]
         if kind is None:
-            block = Block(trace, trace.variable(Variable("computed", INT32, 1)), ())
-            trace.visible.discard(len(trace.variables) - 1)
-            return block if isinstance(like, Traced | int | float) else Lost(name)
-        variable = Variable("computed", kind.dtype, length_of(kind.shape))
-        (term,) = trace.emit(
-            "assign", [as_term(trace, number_in(value), kind.dtype)], variable.length, [variable]
-        )
+            return out_of_reach(trace, name, like)
+        start = as_term(trace, number_in(value), kind.dtype)
+        term = trace.compute("assign", [start], kind.shape, compute_dtype(kind.dtype)).to(kind.dtype)
         if kind.number:
             own = number_of(value) if is_result else kind.number._replace(slot=trace.intervals.new_slot())
             return marked(term, own or kind.number)
         block = Block(trace, term, kind.shape)
         if not is_result:
             vars(block)["first"] = name, like  # for `isinstance`
-        return Pointer(like.array, like.dtype, block) if isinstance(like, Pointer) else block
+        return Pointer(like.array, like.element, block) if isinstance(like, Pointer) else block
 
     def _learn(self, entering: dict[str, Any], leaving: dict[str, Any], visible: set[int]) -> bool:
         """Note what a run of the body changed. Returns whether any of that is news."""
@@ -188,13 +158,13 @@ class Rolling:
                 )
         known = self.kinds.copy()
         for name, value in entering.items():
-            if known.get(name, True) and not _is_same(value, leaving.get(name)):
+            if known.get(name, True) and not is_same(value, leaving.get(name)):
                 self.kinds[name] = self._join(self.before[name], value, leaving.get(name), visible)
                 if self._may_tell_apart(self.before[name], leaving.get(name), self.kinds[name]):
                     raise first_turn_differs(name)
         return known != self.kinds
 
-    def _may_tell_apart(self, first: Any, new: Any, kind: _Kind | None) -> bool:
+    def _may_tell_apart(self, first: Any, new: Any, kind: Kind | None) -> bool:
         """Whether the body might find, with `is`, a difference that no stand-in can show."""
         if first is None or new is None:
             return self._guards.compares_none
@@ -202,27 +172,10 @@ class Rolling:
             return self._guards.compares_identity and not isinstance(first, Traced | Pointer | Lost)
         return self._guards.compares_identity and type(first) is bool
 
-    def _join(self, first: Any, old: Any, new: Any, visible: set[int]) -> _Kind | None:
-        if len({value.array if isinstance(value, Pointer) else None for value in (first, old, new)}) > 1:
-            return None
-        first, old, new = map(number_in, (first, old, new))
-        if not all(isinstance(it, Traced | int | float | np.number | np.bool_) for it in (first, new)):
-            return None
-        if not (self.trace.reaches(first, visible) and self.trace.reaches(new, self.trace.visible)):
-            return None
-        if len({shape_of(old), shape_of(new)} - {(), (1,)}) > 1:
-            return None
-        kinds = python_type(old), python_type(new)
-        if all(kinds):
-            kind = next(it for it in (float, int, bool) if it in kinds)
-            return _Kind(
-                DTYPES[kind], (), Number(kind, -1, is_proved(old, new, *self._bounds), is_wide(old, new))
-            )
-        if kinds[0] is float and new.dtype in (INT64, UINT64):
-            raise TraceError(f"a loop cannot carry a float that turns into {new.dtype}: start from an int")
-        # A Python number takes the dtype of the block that replaces it.
-        weak = kinds[0](0) if kinds[0] and number_of(old) else old
-        return _Kind(self.trace.dtype_of(weak, new), shape_of(old, new))
+    def _join(self, first: Any, old: Any, new: Any, visible: set[int]) -> Kind | None:
+        trace = self.trace
+        can_hold = trace.reaches(number_in(first), visible) and trace.reaches(number_in(new), trace.visible)
+        return joined_kind(trace, old, new, self._bounds) if can_hold and are_alike(first, old, new) else None
 
 
 def first_turn_differs(name: str) -> TraceError:
@@ -230,18 +183,3 @@ def first_turn_differs(name: str) -> TraceError:
         f"a loop's body stands for every turn, but it treats the first value of {name} differently: "
         "give it the kind and shape of the later ones"
     )
-
-
-class Lost:
-    """Stands for a Python object that a loop changes."""
-
-    def __init__(self, name: str) -> None:
-        self._name = name
-
-    def _refuse(self, *args: Any) -> Any:
-        raise TraceError(
-            f"a loop cannot carry {self._name}: only numbers, blocks, and pointers into one array, "
-            "each in a plain variable"
-        )
-
-    __getattr__ = __getitem__ = __iter__ = __bool__ = __call__ = __add__ = __radd__ = __eq__ = _refuse

@@ -12,18 +12,20 @@ import numpy as np
 
 from rawkern._core.dtypes import FLOAT32, FLOAT64, INT64, DType
 from rawkern._jit import operations
-from rawkern._jit.loops import block_range, run_loop
+from rawkern._jit.branches import run_if
+from rawkern._jit.loops import block_range, run_for, run_while
 from rawkern._jit.python_numbers import python_type
 from rawkern._jit.rolling import first_turn_differs
 from rawkern._jit.values import Block, BlockTrace, Pointer, current_trace, shape_of
-from rawkern._python.control_flow import LOOP, with_loops_as_calls
+from rawkern._python.control_flow import FOR, IF, WHILE, with_control_flow_as_calls
 from rawkern._scalar.program import active_trace, is_user_file
 from rawkern._scalar.trace import TraceError
 from rawkern._scalar.tracer import Traced, Tracer, Weak
 
 _NO_BRANCH = (
-    "a kernel cannot branch on a run-time value: use a mask or rl.where(condition, a, b), "
-    "write & and | for `and` and `or`, or annotate the argument with rl.constexpr"
+    "a kernel cannot branch on a run-time value here, but only in the test of an `if` or a `while` of an "
+    "@rk.jit function that has its source, with no `break`, and no `return` from a loop. Use a mask or "
+    "rl.where(condition, a, b), write & and | for `and` and `or`, or annotate the argument with rl.constexpr"
 )
 _NO_NUMBER = (
     "a run-time value is no Python number: use .to(dtype), rl.sqrt and the like in place of math's, or "
@@ -74,19 +76,25 @@ _BUILTINS = vars(builtins) | {
     "min": _builtin("min", operations.minimum),
     "max": _builtin("max", operations.maximum),
     "isinstance": _isinstance,
-    LOOP: run_loop,
+    "range": block_range,
+    FOR: run_for,
+    WHILE: run_while,
+    IF: run_if,
 }
 
 
-def in_kernel(function: Any) -> Callable[..., Any]:
-    """`function`, with loops, a `range`, a `min` and a `max` that take run-time values."""
-    scope = function.__globals__ | {
-        "__builtins__": _BUILTINS | {"range": functools.partial(block_range, function)}
-    }
-    code = with_loops_as_calls(function.__code__, function.__code__.co_filename)
+def run_in_kernel(function: Any, args: Sequence[Any], keywords: dict[str, Any]) -> Any:
+    """Call `function`, with control flow, a `range`, a `min` and a `max` that take run-time values."""
+    code = with_control_flow_as_calls(function.__code__, function.__code__.co_filename)
+    scope = function.__globals__ | {"__builtins__": _BUILTINS}
     copy = FunctionType(code, scope, function.__name__, function.__defaults__, function.__closure__)
     copy.__kwdefaults__ = function.__kwdefaults__
-    return copy
+    trace = current_trace()
+    caller, trace.function = trace.function, function
+    try:
+        return copy(*args, **keywords)
+    finally:
+        trace.function = caller
 
 
 def trace_kernel(function: Any, kinds: Sequence[Any], keywords: Sequence[str], index: DType) -> BlockTrace:
@@ -112,7 +120,7 @@ def trace_kernel(function: Any, kinds: Sequence[Any], keywords: Sequence[str], i
     positional, token = len(kinds) - len(keywords), active_trace.set(trace)
     try:
         named = dict(zip(keywords, arguments[positional:], strict=True))
-        returned = in_kernel(function)(*arguments[:positional], **named)
+        returned = run_in_kernel(function, arguments[:positional], named)
     except TraceError as error:
         raise _located(error).with_traceback(error.__traceback__) from None
     finally:

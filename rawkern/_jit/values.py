@@ -1,6 +1,8 @@
 """What a block program's Python works on while it is traced: blocks, pointers, and their trace."""
 
+import traceback
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
@@ -9,12 +11,13 @@ from rawkern._core import dtypes
 from rawkern._core.dtypes import INT64, DType
 from rawkern._core.spec import Shape
 from rawkern._jit import python_numbers
+from rawkern._jit.formulas import Formulas, Read
 from rawkern._jit.intervals import Intervals
-from rawkern._jit.program import Formula, Statement, Variable
-from rawkern._scalar.graph import prune
-from rawkern._scalar.program import active_trace
+from rawkern._jit.layout import SCALAR, Plane
+from rawkern._jit.program import Descriptor, Statement, Variable
+from rawkern._scalar.program import active_trace, is_user_file
 from rawkern._scalar.term import Term
-from rawkern._scalar.trace import Trace, TraceError
+from rawkern._scalar.trace import HostValue, Trace, TraceError
 from rawkern._scalar.tracer import (
     ARITHMETIC_OPERATORS,
     COMPARISON_OPERATORS,
@@ -27,32 +30,39 @@ from rawkern._scalar.tracer import (
 )
 
 _ESCAPED = (
-    "this uses a value from inside a loop that the loop does not carry: give it a plain variable of "
-    "its own before the loop, outside any list, tuple or object, and keep its length"
+    "this uses a value from inside a loop or a branch, which does not carry it out: give it a plain "
+    "variable of its own beforehand, outside any list, tuple or object, and keep its length"
 )
 
 
-class BlockTrace(Trace):
-    """The record of a block program: its statements, and the scalar graph between them.
-
-    Each input of the graph is one of `variables`.
-    """
+class BlockTrace(Trace, Formulas):
+    """The record of a block program: its statements, and the formulas between them."""
 
     def __init__(self, index: DType, real: DType) -> None:
         super().__init__()
         self.tracer_type = Block
         self.index, self.real = index, real  # what a Python int and a float become on the device
         self.variables: list[Variable] = []
-        self.statements: list[Statement] = []  # of the innermost open loop
+        self.statements: list[Statement] = []  # of the innermost open loop or branch
+        self.descriptors: list[Descriptor] = []
         self.visible: set[int] = set()  # the variables that have a value at this point
         self.intervals = Intervals()
         self.open_loops: list[str] = []  # where each starts
+        self.function: Any = None  # the one that is running
+        self.can_unroll = False  # whether the innermost open loop would run turn by turn if its body raised
+        self._scalars: dict[tuple[int, DType], tuple[HostValue, Term]] = {}
 
     def operate(self, method: str, operands: Sequence[Any]) -> Any:
         return python_numbers.operate(self, method, operands)
 
     def weakened(self, operands: Sequence[Any], name: str = "") -> Sequence[Any]:
         return python_numbers.weakened(self, operands, name)
+
+    def scalar(self, value: HostValue, dtype: DType) -> Term:
+        """One word for all uses of a number, so that equal formulas are one."""
+        if (id(value), dtype) not in self._scalars:
+            self._scalars[id(value), dtype] = value, super().scalar(value, dtype)
+        return self._scalars[id(value), dtype][1]
 
     def variable(self, variable: Variable) -> Term:
         """Add a variable. One that is not computed has the same value everywhere, and is added once."""
@@ -62,34 +72,44 @@ class BlockTrace(Trace):
         else:
             number = self.variables.index(variable)
         self.visible.add(number)
-        return self.add("input", variable.dtype, value=number)
+        return self.input(Read(number), variable.dtype)
 
-    def formula(self, terms: Sequence[Term]) -> Formula:
-        if any(term.builder is not self for term in terms):
-            raise TraceError("a traced value was kept from another kernel")
-        formula = Formula.of(list(self.nodes), [term.index for term in terms], range(len(self.variables)))
-        if not self._are_set(formula.variables, self.visible):
-            raise TraceError(_ESCAPED)
-        return formula
+    def transposed(self, term: Term) -> Term:
+        blocks = (it for it in self.reads(term.index) if self.variables[it.variable].shape != SCALAR)
+        (index,) = self.redirected([term.index], {it: it._replace(flipped=not it.flipped) for it in blocks})
+        return Term(self, index, term.dtype)
 
     def reaches(self, value: Any, visible: set[int]) -> bool:
         """Whether `value` can be computed where these variables are set."""
-        if not isinstance(value, Tracer):
-            return True
-        return self._are_set(prune(list(self.nodes), [value.term.index])[1], visible)
+        return not isinstance(value, Tracer) or self._can_compute(value.term, visible)
 
-    def _are_set(self, variables: Sequence[int], visible: set[int]) -> bool:
-        return all(it in visible or self.variables[it].kind != "computed" for it in variables)
+    def _can_compute(self, term: Term, visible: set[int]) -> bool:
+        if term.builder is not self:
+            raise TraceError("a traced value was kept from another kernel")
+        return all(self.variables[it].kind != "computed" for it in self.variables_of(term.index) - visible)
 
-    def emit(
-        self, op: Any, terms: Sequence[Term], length: int, results: Sequence[Variable] = (), **fields: Any
-    ) -> list[Term]:
-        """Add a statement, and return the new variables that it sets."""
-        formula, first = self.formula(terms), len(self.variables)
-        made = [self.variable(result) for result in results]
-        fields.setdefault("targets", tuple(range(first, len(self.variables))))
-        self.statements.append(Statement(op, formula, length, **fields))
-        return made
+    def statement(self, op: str, terms: Sequence[Term], shape: Shape = (), **fields: Any) -> Statement:
+        if not all(self._can_compute(term, self.visible) for term in terms):
+            raise TraceError(_ESCAPED)
+        frames = traceback.walk_stack(None)
+        lines = (f"{it.f_code.co_filename}:{at}" for it, at in frames if is_user_file(it.f_code.co_filename))
+        return Statement(op, tuple(it.index for it in terms), plane_of(shape), line=next(lines, ""), **fields)
+
+    def emit(self, op: str, terms: Sequence[Term], shape: Shape = (), **fields: Any) -> None:
+        self.statements.append(self.statement(op, terms, shape, **fields))
+
+    def compute(
+        self,
+        op: str,
+        terms: Sequence[Term],
+        shape: Shape,
+        dtype: DType,
+        to: Plane | None = None,
+        **fields: Any,
+    ) -> Term:
+        """Add a statement that sets a new variable, of its own shape or of the plane `to`."""
+        self.emit(op, terms, shape, target=len(self.variables), **fields)
+        return self.variable(Variable("computed", dtype, to or plane_of(shape)))
 
     def check_loops_ended(self, but: str | None = None) -> None:
         if self.open_loops and self.open_loops[-1] is not but:
@@ -117,15 +137,23 @@ def number_in(value: Any) -> Any:
     return value.offset if isinstance(value, Pointer) else value
 
 
+def joined_shape(*shapes: Shape) -> Shape | None:
+    try:
+        return np.broadcast_shapes(*shapes)
+    except ValueError:
+        return None
+
+
 def shape_of(*values: Any) -> Shape:
-    shapes = {it.shape for it in map(number_in, values) if isinstance(it, Tracer)}
-    if len(shapes - {(), (1,)}) > 1:
-        raise TraceError(f"blocks of shapes {' and '.join(map(str, sorted(shapes - {()})))} do not combine")
-    return max(shapes, default=())
+    shapes = {it.shape for it in map(number_in, values) if isinstance(it, Tracer)} - {()}
+    shape = joined_shape(*shapes) if len(shapes) > 1 else next(iter(shapes), ())
+    if shape is None:
+        raise TraceError(f"blocks of shapes {' and '.join(map(str, sorted(shapes)))} do not combine")
+    return shape
 
 
-def length_of(shape: Shape) -> int:
-    return shape[0] if shape else 1
+def plane_of(shape: Shape) -> Plane:
+    return (1, 1, *shape)[-2:]  # type: ignore[return-value]
 
 
 def is_integer(value: Any) -> bool:
@@ -136,7 +164,7 @@ def is_integer(value: Any) -> bool:
 
 
 class Block(Tracer):
-    """A scalar or a one-dimensional block. It never changes: `x += y` is `x = x + y`."""
+    """A scalar, or a block of one or two dimensions. It never changes: `x += y` is `x = x + y`."""
 
     if TYPE_CHECKING:  # `_install_operators` adds the operators
 
@@ -146,19 +174,64 @@ class Block(Tracer):
         __radd__ = __rsub__ = __rmul__ = __rtruediv__ = __and__ = __or__ = __xor__ = __invert__ = _any
         __lt__ = __le__ = __gt__ = __ge__ = __lshift__ = __rshift__ = _any
 
-    def to(self, dtype: Any) -> Any:
-        return self.astype(dtype)
+        def sum(self, axis: int | None = None, keep_dims: bool = False) -> "Block": ...
+
+    def to(self, dtype: Any, bitcast: bool = False) -> Any:
+        """Convert to `dtype` or, with `bitcast`, read the same bits as one of that size."""
+        return (
+            Block(self.trace, _bitcast(self.term, dtypes.as_dtype(dtype)), self.shape)
+            if bitcast
+            else self.astype(dtype)
+        )
+
+    @property
+    def T(self) -> "Block":
+        if self.ndim < 2:
+            return self
+        return Block(self.trace, current_trace().transposed(self.term), self.shape[::-1])
+
+    def __getitem__(self, index: Any) -> "Block":  # type: ignore[override]
+        items = index if type(index) is tuple else (index,)
+        is_new = [it is None for it in items] + [False] * (self.ndim - sum(it is not None for it in items))
+        if not all(
+            it is None or (type(it) is slice and it.start is it.stop is it.step is None) for it in items
+        ):
+            raise TraceError(
+                "a block takes only : and None as indices: pick elements with rl.where and rl.sum"
+            )
+        if len(is_new) > 2 or is_new.count(False) > self.ndim:
+            raise TraceError(f"a block has at most two dimensions, and this one has {self.ndim} to index")
+        extents = iter(self.shape)
+        term = current_trace().transposed(self.term) if is_new == [False, True] else self.term
+        return Block(self.trace, term, tuple(1 if it else next(extents) for it in is_new))
 
     def __array_function__(self, function: Any, types: Any, args: Any, keywords: Any) -> Any:
-        if function.__name__ in vars(Block):  # the reductions, which `operations` adds
+        if function.__name__ in vars(Block):  # the reductions and the like, which `operations` adds
             return getattr(Block, function.__name__)(*args, **keywords)
         return super().__array_function__(function, types, args, keywords)
 
     def refuse(self, what: str) -> NoReturn:
         raise TraceError(
-            f"{what} does not work on a block, which has one dimension: use elementwise functions and "
-            "those of rawkern.language"
+            f"{what} does not work on a block: use elementwise functions and those of rawkern.language"
         )
+
+
+def _bitcast(term: Term, dtype: DType) -> Term:
+    old, add = term.dtype, term.builder.add
+    if old.itemsize != dtype.itemsize or dtypes.BOOL in (old, dtype) or dtype.kind == "c":
+        raise TraceError(f"a bit cast is between real numbers of one size, not from {old} to {dtype}")
+    unsigned = dtypes.unsigned(dtype.itemsize)
+    bits = add(f"bits_of_{old}", unsigned, (term.index,)) if term.is_float else term.to(unsigned)
+    return add(f"{dtype}_of_bits", dtype, (bits.index,)) if dtypes.is_float(dtype) else bits.to(dtype)
+
+
+def _noted_remainder(result: Any, dividend: Any, divisor: Any) -> Any:
+    """Keep the operands of `block % int` beside its formula, since offsets that wrap so are still vectors."""
+    if not (result.size > 1 and is_integer(result) and (isinstance(divisor, Weak) or type(divisor) is int)):
+        return result
+    trace, dtype = result.trace, result.dtype
+    operands = (result.term, dividend.term.to(dtype), as_term(trace, divisor, dtype))
+    return Block(trace, trace.add("remainder", dtype, tuple(it.index for it in operands)), result.shape)
 
 
 def _install_operators() -> None:
@@ -167,7 +240,8 @@ def _install_operators() -> None:
             if isinstance(operands[-1], Pointer):
                 return NotImplemented
             shape_of(*operands)
-            return getattr(Traced, name)(*operands)
+            result = getattr(Traced, name)(*operands)
+            return _noted_remainder(result, *operands) if name == "__mod__" else result
 
         return method
 
@@ -180,13 +254,45 @@ def _install_operators() -> None:
 _install_operators()
 
 
+@dataclass(frozen=True, eq=False, repr=False)
+class PointerType:
+    """A pointer's `dtype`. It stands for its elements' dtype, and has that one's attributes."""
+
+    dtype: DType
+
+    @property
+    def element_ty(self) -> DType:
+        return self.dtype
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.dtype, name)
+
+    def __eq__(self, other: Any) -> bool:
+        return self.dtype == other
+
+    def __ne__(self, other: Any) -> bool:
+        return self.dtype != other
+
+    def __hash__(self) -> int:
+        return hash(self.dtype)
+
+    def __repr__(self) -> str:
+        return str(self.dtype)
+
+
 class Pointer:
     """One address or a block of them: an array argument's first element, plus offsets in elements."""
 
     __array_ufunc__ = None
 
     def __init__(self, array: int, dtype: DType, offset: Block) -> None:
-        self.array, self.dtype, self.offset = array, dtype, offset
+        self.array, self.element, self.offset = array, dtype, offset
+        self.dtype = self.type = PointerType(dtype)
+
+    def __getitem__(self, index: Any) -> "Pointer":
+        if not any(it is None for it in (index if type(index) is tuple else (index,))):
+            self.refuse()
+        return Pointer(self.array, self.element, self.offset[index])
 
     def __add__(self, step: Any) -> "Pointer":
         if not is_integer(step):
@@ -195,7 +301,7 @@ class Pointer:
             raise TraceError(f"a pointer moves by integers, not by {found}: use // or .to(rl.int32)")
         trace = self.offset.trace
         moved = self.offset.term + as_term(trace, step, INT64)
-        return Pointer(self.array, self.dtype, Block(trace, moved, shape_of(self, step)))
+        return Pointer(self.array, self.element, Block(trace, moved, shape_of(self, step)))
 
     __radd__ = __add__
 
@@ -208,5 +314,5 @@ class Pointer:
             "rl.store(x + offsets, values), and pass its sizes as arguments"
         )
 
-    __getitem__ = __setitem__ = __mul__ = __rmul__ = __truediv__ = __neg__ = __bool__ = __len__ = refuse
+    __setitem__ = __mul__ = __rmul__ = __truediv__ = __neg__ = __bool__ = __len__ = refuse
     shape = strides = size = property(refuse)

@@ -222,7 +222,7 @@ class Guards:
     def _follow(self, value: Any, load: Load) -> None:
         """Guard attributes for as long as they are stored values. All of what is left must be closed."""
         name, attributes = load.name, list(load.attributes)
-        while attributes and is_stored(value, attributes[0]):
+        while attributes and (is_stored(value, attributes[0]) or _is_absent(value, attributes[0])):
             name = f"{name}.{attributes[0]}"
             value = self._read(getattr, value, attributes.pop(0), _MISSING)
         for attribute in filter(reaches_inside, attributes):
@@ -319,6 +319,11 @@ def is_stored(owner: Any, attribute: str) -> bool:
         return isinstance(found, FunctionType | staticmethod) or not hasattr(type(found), "__get__")
     is_own = found is getattr(owner, "__dict__", {}).get(attribute)
     return is_own or type(found) is MemberDescriptorType or not hasattr(type(found), "__get__")
+
+
+def _is_absent(owner: Any, attribute: str) -> bool:
+    """Whether a module lacks a name, as it may where a branch is never taken."""
+    return inspect.ismodule(owner) and not hasattr(owner, "__getattr__") and not hasattr(owner, attribute)
 
 
 def _can_be_used(name: str, member: Any) -> bool:

@@ -17,9 +17,9 @@ from rawkern._compare.harness import measure
 from rawkern._compare.workloads import jit_examples
 from rawkern._compare.workloads.norm import layer_norm
 from rawkern._core import dtypes
-from rawkern._jit.alignment import UNKNOWN, Alignment
-from rawkern._jit.program import Formula, Variable
-from rawkern._scalar.term import scalar_graph
+from rawkern._jit.lowering.alignment import UNKNOWN, Alignment
+from rawkern._jit.lowering.draft import Draft
+from rawkern._jit.program import Variable
 
 
 def program_of(launch):
@@ -34,7 +34,9 @@ def test_the_examples_are_right(backend, workload):
     assert workload.prepare(True, {}).error() <= workload.tolerance
 
 
-@pytest.mark.parametrize("workload", measure.select(["jit"]), ids=lambda workload: workload.name)
+@pytest.mark.parametrize(
+    "workload", measure.select(["jit-add", "jit-softmax", "jit-layer"]), ids=lambda it: it.name
+)
 def test_the_examples_move_vectors_and_stay_in_registers(backend, workload):
     binary, path = compile_kernel(program_of(workload.prepare(True, {}).run), backend, 90, "cubin")
     command = [find_nvidia_binary_utility("nvdisasm"), "--print-code", path]
@@ -320,9 +322,10 @@ def changes_length(x, n):
         (lambda x, n: rl.arange(0, n), "rl.constexpr"),
         (lambda x, n: rl.arange(0, 100), "power of two.*next_power_of_2"),
         (lambda x, n: rl.arange(0, 4) + rl.arange(0, 8), "do not combine"),
-        (lambda x, n: rl.arange(0, 4)[:, None], "one dimension"),
-        (lambda x, n: np.cumsum(rl.arange(0, 4)), "does not work on a block"),
-        (lambda x, n: rl.zeros((4, 4), rl.int32), "one dimension"),
+        (lambda x, n: rl.arange(0, 4)[:, None, None], "at most two dimensions"),
+        (lambda x, n: rl.arange(0, 4)[1:], "only : and None"),
+        (lambda x, n: np.sort(rl.arange(0, 4)), "does not work on a block"),
+        (lambda x, n: rl.zeros((4, 4, 4), rl.int32), "at most two dimensions"),
         (lambda x, n: rl.sum(rl.arange(0, 4), 1), "one axis"),
         (lambda x, n: rl.program_id(3), "axes 0, 1 and 2"),
         (lambda x, n: x[0], "rl.load"),
@@ -350,9 +353,9 @@ def test_errors_point_at_the_line(function, match):
 
 
 def test_a_result_is_uniform_only_if_every_operand_is():
-    graph = scalar_graph(lambda values: [values[0].like(2).apply("fma", values[0], 1)], [dtypes.FLOAT32])
-    alignment = Alignment([Variable("computed", dtypes.FLOAT32, 128)], [], [], 4)
-    assert alignment.of(Formula(graph, (0,))) == [UNKNOWN]
+    draft = Draft([Variable("computed", dtypes.FLOAT32, (1, 128))], None)
+    block = draft.term(draft.value_of(0))
+    assert Alignment(draft, (), 4).of(block.like(2).apply("fma", block, 1).index, 1) == UNKNOWN
 
 
 def test_bad_launches():

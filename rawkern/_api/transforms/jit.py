@@ -5,7 +5,7 @@ import inspect
 import operator
 from collections.abc import Callable, Sequence
 from types import FunctionType
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -16,16 +16,19 @@ from rawkern._core.dtypes import INT32, INT64, as_dtype
 from rawkern._core.memo import Memo
 from rawkern._core.options import current_options
 from rawkern._core.plan import Access, Word
-from rawkern._core.spec import ArraySpec
 from rawkern._dispatch import start_plan
 from rawkern._graph.settings import NoKey, setting_key
-from rawkern._jit.alignment import Fact, fact_of_word
-from rawkern._jit.layout import WARP, lay_out
+from rawkern._jit.layout import WARP, size_of
+from rawkern._jit.loops import MOST_STAGES
+from rawkern._jit.lowering.alignment import fact_of_word
+from rawkern._jit.lowering.draft import Fact, Target
+from rawkern._jit.lowering.passes import lower
+from rawkern._jit.lowering.tensor_maps import is_mappable, tensor_map
 from rawkern._jit.operations import constexpr
-from rawkern._jit.program import walk
-from rawkern._jit.tracing import ArrayOf, Static, in_kernel, trace_kernel
+from rawkern._jit.program import BlockProgram, walk
+from rawkern._jit.tracing import ArrayOf, Static, run_in_kernel, trace_kernel
 from rawkern._jit.values import BlockTrace
-from rawkern._plan.builder import next_power_of_two
+from rawkern._plan.builder import PlanBuilder, next_power_of_two
 from rawkern._python.guards import Guards, Wrapper
 from rawkern._runtime.devices import get_device
 from rawkern._scalar.program import active_trace
@@ -34,26 +37,62 @@ from rawkern._scalar.program import active_trace
 # room for the masked end of a last block.
 WIDE = 2**30
 
+# What a kernel may assume of each word, and the shape and strides of each descriptor.
+_Known = tuple[tuple[Fact, ...], tuple[tuple[int, ...], ...]]
+
 
 class _Variant:
     """A kernel as traced for some dtypes and constants. Equal traces share their `program`."""
 
     def __init__(self, trace: BlockTrace, programs: Memo) -> None:
         self.trace, self._words = trace, Memo(64)
-        key = (tuple(trace.statements), tuple(trace.variables))
+        self._has_tiles = any(1 not in it.shape for it in walk(trace.statements))
+        key = (tuple(trace.statements), tuple(trace.variables), tuple(trace.listed), tuple(trace.descriptors))
         self.program = programs.get(key) or programs.keep(
-            key, functools.lru_cache(maxsize=64)(functools.partial(lay_out, trace))
+            key, functools.lru_cache(maxsize=64)(functools.partial(lower, trace))
         )
 
-    def words(self, numbers: Sequence[Any]) -> tuple[list[int], tuple[Fact, ...]]:
-        """A call's run-time scalars, and what its kernel may assume of each."""
+    def words(self, numbers: Sequence[Any]) -> tuple[list[int], _Known]:
+        """A call's run-time scalars, and what its launch is bound to of them."""
         key = repr(numbers)  # which keeps 0.0 and -0.0 apart
         if found := self._words.get(key):
             return found
-        scalars = self.trace.scalars
-        words = self.trace.words(numbers)
-        facts = map(fact_of_word, words, (dtype for _, dtype in scalars))
-        return self._words.keep(key, (words, tuple(facts)))
+        trace, words = self.trace, self.trace.words(numbers)
+        facts = (
+            fact_of_word(word, it[1], self._has_tiles) for word, it in zip(words, trace.scalars, strict=True)
+        )
+        matrices = (tuple(words[at] for at in it.words) for it in trace.descriptors)
+        return self._words.keep(key, (words, (tuple(facts), tuple(matrices))))
+
+
+class Call(NamedTuple):
+    """A launch that has been checked and traced."""
+
+    variant: _Variant
+    arrays: list[Array]
+    words: list[int]
+    known: _Known
+    num_warps: int | None
+    stages: int | None
+
+    def lowered(self) -> tuple[PlanBuilder, BlockProgram]:
+        specs, (facts, matrices) = [array._spec for array in self.arrays], self.known
+        builder, arrays = start_plan(specs), tuple((spec.dtype, spec.align) for spec in specs)
+        described = enumerate(self.variant.trace.descriptors)
+        mappable = frozenset(
+            at for at, it in described if is_mappable(builder.device, specs[it.array], matrices[at])
+        )
+        threads = self.num_warps and self.num_warps * WARP
+        return builder, self.variant.program(
+            Target(builder.device, arrays, facts, mappable, threads, self.stages)
+        )
+
+
+def check_launch_options(num_warps: Any, num_stages: Any) -> None:
+    if num_warps is not None and (type(num_warps) is not int or num_warps not in (1, 2, 4, 8, 16, 32)):
+        raise ValueError(f"num_warps must be 1, 2, 4, 8, 16 or 32, not {num_warps!r}")
+    if num_stages is not None and (type(num_stages) is not int or not 0 <= num_stages <= MOST_STAGES):
+        raise ValueError(f"num_stages must be from 1 to {MOST_STAGES}, not {num_stages!r}")
 
 
 class JitFunction(Wrapper):
@@ -65,7 +104,8 @@ class JitFunction(Wrapper):
         functools.update_wrapper(self, function, updated=())
         self._function, self._signature = function, inspect.signature(function)
         self._constants, self._variants, self._calls = Memo(64), Memo(1024), Memo(1024)
-        self._programs = Memo(1024)
+        self._programs, self.takes_stages = Memo(1024), "num_stages" in self._signature.parameters
+        self.parameters = list(self._signature.parameters)
 
     def __repr__(self) -> str:
         return f"<rawkern block program {self.__name__}>"
@@ -77,40 +117,53 @@ class JitFunction(Wrapper):
         """Called from another block program, this one becomes part of it."""
         if not isinstance(active_trace.get(), BlockTrace):
             raise TypeError(f"a block program needs its grid: write {self.__name__}[grid](...)")
-        return in_kernel(self._function)(*args, **keywords)
+        return run_in_kernel(self._function, args, keywords)
 
     def __getitem__(self, grid: Any) -> Callable[..., None]:
         return functools.partial(self._launch, grid if callable(grid) else as_extents(grid, "grid"))
 
-    def _launch(self, grid: Any, /, *args: Any, num_warps: int | None = None, **keywords: Any) -> None:
+    def _launch(self, grid: Any, /, *args: Any, **keywords: Any) -> None:
         if active_trace.get():
-            launch_untraced(self._launch, grid, *args, num_warps=num_warps, **keywords)
+            launch_untraced(self._launch, grid, *args, **keywords)
             return
+        call = self.prepare(args, keywords)
+        variant, arrays, words, known, num_warps, stages = call
         if callable(grid):
-            bound = self._signature.bind(*args, **keywords)
-            bound.apply_defaults()
-            grid = as_extents(grid(bound.arguments), "grid")
-        if num_warps is not None and (type(num_warps) is not int or num_warps not in (1, 2, 4, 8, 16, 32)):
-            raise ValueError(f"num_warps must be 1, 2, 4, 8, 16 or 32, not {num_warps!r}")
-        form: tuple[Any, ...] = (len(args), *keywords)
-        constants = self._constants.get(form) or self._constants.keep(form, self._find_constants(*form))
-        kinds, arrays, numbers, is_wide = _classify([*args, *keywords.values()], constants)
-        variant = self._variant(form, is_wide, kinds)
-        words, facts = variant.words(numbers)
+            grid = as_extents(grid(self.arguments(args, keywords)), "grid")
         specs = [array._spec for array in arrays]
         key = (
             variant.program,
-            facts,
+            known,
             grid,
             num_warps,
+            stages,
             current_options(),
             not arrays and get_device(),
             *specs,
         )
-        run = self._calls.get(key) or self._calls.keep(
-            key, self._bind(variant, facts, grid, num_warps, specs)
-        )
+        run = self._calls.get(key) or self._calls.keep(key, self._bind(Call(*call), grid))
         run(*arrays, words)
+
+    def prepare(self, args: Sequence[Any], keywords: dict[str, Any]) -> tuple[Any, ...]:
+        """Check a call, and trace the kernel if need be. Takes the launch's own keywords out of `keywords`.
+
+        Returns the fields of a Call, which would take too long to make on each launch.
+        """
+        num_warps = keywords.pop("num_warps", None)
+        stages = None if self.takes_stages else keywords.pop("num_stages", None)
+        if num_warps is not None or stages is not None:
+            check_launch_options(num_warps, stages)
+        form: tuple[Any, ...] = (len(args), *keywords)
+        constants = self._constants.get(form) or self._constants.keep(form, self._find_constants(*form))
+        kinds, arrays, numbers, is_wide = _classify([*args, *keywords.values()], constants)
+        variant = self._variant(form, is_wide, kinds)
+        return variant, arrays, *variant.words(numbers), num_warps, stages
+
+    def arguments(self, args: Sequence[Any], keywords: dict[str, Any]) -> dict[str, Any]:
+        """A call's arguments by name."""
+        bound = self._signature.bind(*args, **keywords)
+        bound.apply_defaults()
+        return bound.arguments
 
     def _variant(self, form: tuple[Any, ...], is_wide: bool, kinds: list[Any]) -> _Variant:
         """An earlier trace if the kernel is closed and its guards hold, and otherwise a new one."""
@@ -119,6 +172,7 @@ class JitFunction(Wrapper):
             key = (
                 form,
                 is_wide,
+                current_options().precision,
                 *[setting_key(it.value, to_guard) if type(it) is Static else it for it in kinds],
             )
         except NoKey:
@@ -149,24 +203,27 @@ class JitFunction(Wrapper):
         ]
         return [at in marked for at in range(count + len(keywords))]
 
-    def _bind(
-        self,
-        variant: _Variant,
-        facts: tuple[Fact, ...],
-        grid: Extents,
-        num_warps: int | None,
-        specs: list[ArraySpec],
-    ) -> Callable[..., Any]:
-        builder = start_plan(specs)
-        arrays = tuple((spec.dtype, spec.align) for spec in specs)
-        program = variant.program(arrays, facts, num_warps and num_warps * WARP)
+    def _bind(self, call: Call, grid: Extents) -> Callable[..., Any]:
+        builder, program = call.lowered()
+        (facts, matrices), descriptors = call.known, call.variant.trace.descriptors
         statements = list(walk(program.statements))
-        written = {it.array for it in statements if it.op in ("store", "atomic_add")}
-        pointers = [Access(view, view.slot in written) for view in builder.operands]
-        arguments: list[Any] = [*pointers, [Word(at) for at in range(len(facts))]]
-        work = max((statement.length for statement in statements), default=1)
+        written = program.written
+        arguments: list[Any] = [Access(view, view.slot in written) for view in builder.operands]
+        for at in program.maps:
+            array, _, shape = descriptors[at]
+            arguments.append(tensor_map(builder.operands[array], matrices[at], shape))
+        arguments.append([Word(at) for at in range(len(facts))])
+        work = max((size_of(statement.shape) for statement in statements), default=1)
+        block = (program.threads, 1, 1)
         return bind_launch(
-            builder, self.__name__, program, arguments, grid, (program.threads, 1, 1), work=work
+            builder,
+            self.__name__,
+            program,
+            arguments,
+            grid,
+            block,
+            work=work,
+            shared_bytes=program.shared_bytes,
         )
 
 
@@ -205,11 +262,12 @@ def _static(value: Any) -> Static:
 
 
 def jit(function: Callable[..., Any]) -> JitFunction:
-    """Turn a function written with `rawkern.language` into a kernel: `f[grid](*arguments, num_warps=None)`.
+    """Turn a function written with `rawkern.language` into a kernel: `f[grid](*arguments)`.
 
     One program runs for each point of the grid. An array arrives as a pointer to its first element, and
     an int or a float as a run-time scalar. A parameter annotated with `rl.constexpr`, and any other
     argument (a bool, a string, a dtype, None), is part of the kernel, which may branch on it.
+    A launch may set `num_warps`, and `num_stages` for the loads that are pipelined.
     """
     if not isinstance(function, FunctionType):
         raise TypeError(f"rk.jit takes a Python function, not {type(function).__name__}")

@@ -54,7 +54,10 @@ class _Triton:
 
     def __init__(self, torch: Any) -> None:
         self.examples = importlib.import_module("rawkern._compare.workloads.triton_examples")
-        self.from_dlpack = torch.from_dlpack
+        triton = importlib.import_module("triton")
+        self.from_dlpack, self.too_large = torch.from_dlpack, triton.OutOfResources
+        # Triton builds tensor descriptors on the device, in memory that it asks for on each launch.
+        triton.set_allocator(lambda size, *_: torch.empty(size, dtype=torch.int8, device="cuda"))
 
 
 def _is_installed(library: str) -> bool:

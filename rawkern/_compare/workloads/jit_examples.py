@@ -41,3 +41,45 @@ def layer_norm(x: Any, weight: Any, bias: Any, out: Any, n: Any, eps: Any, BLOCK
         normal = (rl.load(x + at, mask=at < n, other=0.0).to(rl.float32) - mean) * scale
         scaled = normal * rl.load(weight + at, mask=at < n) + rl.load(bias + at, mask=at < n)
         rl.store(out + at, scaled, mask=at < n)
+
+
+@rk.jit
+def matmul_relu(
+    a: Any, b: Any, out: Any, m: Any, n: Any, k: Any, BM: rl.constexpr, BN: rl.constexpr, BK: rl.constexpr
+) -> None:
+    # Programs go down bands of eight tiles, so that those which run together share operands in L2.
+    band, place = divmod(rl.program_id(0), 8 * rl.cdiv(n, BN))
+    height = min(rl.cdiv(m, BM) - 8 * band, 8)
+    top, left = (8 * band + place % height) * BM, place // height * BN
+    a = rl.make_tensor_descriptor(a, [m, k], [k, 1], [BM, BK])
+    b = rl.make_tensor_descriptor(b, [k, n], [n, 1], [BK, BN])
+    acc = rl.zeros((BM, BN), rl.float32)
+    for at in range(0, k, BK):
+        acc = rl.dot(a.load([top, at]), b.load([at, left]), acc)
+    out = rl.make_tensor_descriptor(out, [m, n], [n, 1], [BM, BN])
+    out.store([top, left], rl.maximum(acc, 0.0))
+
+
+@rk.jit
+def causal_attention(
+    q: Any, k: Any, v: Any, out: Any, n: Any, scale: Any, D: rl.constexpr, BM: rl.constexpr, BN: rl.constexpr
+) -> None:
+    top = (rl.num_programs(0) - 1 - rl.program_id(0)) * BM  # the longest rows start first
+    head = rl.program_id(1) * n * D
+    queries = rl.make_tensor_descriptor(q + head, [n, D], [D, 1], [BM, D]).load([top, 0])
+    keys = rl.make_tensor_descriptor(k + head, [n, D], [D, 1], [BN, D])
+    values = rl.make_tensor_descriptor(v + head, [n, D], [D, 1], [BN, D])
+    rows, scale = top + rl.arange(0, BM), scale * 1.44269504  # for powers of 2
+    peak, total = rl.full([BM], -float("inf"), rl.float32), rl.zeros([BM], rl.float32)
+    acc = rl.zeros((BM, D), rl.float32)
+    for start in range(0, top + BM, BN):
+        scores = rl.dot(queries, keys.load([start, 0]).T)
+        if start + BN > top:  # on the diagonal
+            scores = rl.where(start + rl.arange(0, BN) <= rows[:, None], scores, -float("inf"))
+        new_peak = rl.maximum(peak, rl.max(scores, 1) * scale)
+        weights = rl.exp2(scores * scale - new_peak[:, None])
+        decay = rl.exp2(peak - new_peak)
+        peak, total = new_peak, total * decay + rl.sum(weights, 1)
+        acc = rl.dot(weights.to(queries.dtype), values.load([start, 0]), acc * decay[:, None])
+    out = rl.make_tensor_descriptor(out + head, [n, D], [D, 1], [BM, D])
+    out.store([top, 0], acc * (1 / total)[:, None])

@@ -1,15 +1,18 @@
-"""Users' own kernels: `rk.jit` against Triton on inputs of 1 GiB, and the host time of `rk.kernel`."""
+"""Users' own kernels: `rk.jit` against Triton, and the host time of `rk.kernel`."""
 
+import contextlib
+import dataclasses
 import functools
 import warnings
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 import rawkern as rk
 from rawkern._compare.harness import timer
-from rawkern._compare.harness.workload import Trial, Workload, relative_error, tolerance_for
+from rawkern._compare.harness.workload import Call, Trial, Workload, relative_error, tolerance_for
+from rawkern._compare.references import attention
 from rawkern._compare.workloads import jit_examples
 from rawkern._compare.workloads.fused import softmax
 from rawkern._compare.workloads.norm import layer_norm
@@ -18,6 +21,17 @@ from rawkern._core.spec import Shape
 
 LAUNCHES = 1000
 _TRITON_WARPS = (4, 8, 16)
+_CHECKED_ROWS = 64
+# The tile programs' constants, and warps for Triton. rawkern gets the first tiles, and Triton the fastest.
+_MATMUL_TILES = [
+    ({"BM": rows, "BN": columns, "BK": 64}, warps)
+    for rows, columns, warps in ((128, 256, 8), (256, 128, 8), (128, 128, 4))
+]
+_ATTENTION_TILES = [
+    ({"BM": rows, "BN": columns}, warps)
+    for rows, columns, warps in ((128, 128, 8), (128, 64, 8), (64, 128, 4), (64, 64, 4))
+]
+_TRITON_STAGES = (2, 3, 4)
 
 
 def _add(examples: Any, x: Any, y: Any, out: Any, **options: int) -> None:
@@ -32,6 +46,105 @@ def _softmax(examples: Any, x: Any, out: Any, **options: int) -> None:
 def _layer_norm(examples: Any, x: Any, weight: Any, bias: Any, out: Any, **options: int) -> None:
     rows, n = x.shape
     examples.layer_norm[(rows,)](x, weight, bias, out, n, 1e-5, BLOCK=rk.next_power_of_2(n // 2), **options)
+
+
+def _matmul(examples: Any, a: Any, b: Any, out: Any, **options: int) -> None:
+    (m, k), n = a.shape, b.shape[1]
+    examples.matmul_relu[(rk.cdiv(m, options["BM"]) * rk.cdiv(n, options["BN"]),)](
+        a, b, out, m, n, k, **options
+    )
+
+
+def _attention(examples: Any, q: Any, k: Any, v: Any, out: Any, **options: int) -> None:
+    heads, n, size = q.shape
+    examples.causal_attention[(rk.cdiv(n, options["BM"]), heads)](
+        q, k, v, out, n, size**-0.5, D=size, **options
+    )
+
+
+def _fastest(
+    launch: Callable[..., None], triton: Any, arrays: Sequence[Any], choices: Iterable[dict[str, int]]
+) -> Call:
+    tried = {}
+    for options in choices:
+        call = functools.partial(launch, triton.examples, *arrays, **options)
+        with contextlib.suppress(triton.too_large):
+            call()
+            tried[str(options)] = call
+    times = timer.race(tried, "device")
+    return tried[min(times, key=times.__getitem__)]
+
+
+def _tile_trial(
+    launch: Callable[..., None],
+    tiles: Sequence[tuple[dict[str, int], int]],
+    arrays: Sequence[rk.Array],
+    checked: Any,
+    reference: Callable[[], np.ndarray],
+    flops: int,
+    peers: Mapping[str, Any],
+) -> Trial:
+    """The last array is the result, and `reference` gives its part `checked`."""
+    out, run = arrays[-1], functools.partial(launch, jit_examples, *arrays, **tiles[0][0])
+
+    def error(call: Call = run) -> float:
+        out[...] = np.nan
+        call()
+        return relative_error(rk.asnumpy(out[checked]), reference())
+
+    calls = {}
+    if triton := peers.get("Triton"):
+        choices = (
+            tile | {"num_warps": warps, "num_stages": it} for tile, warps in tiles for it in _TRITON_STAGES
+        )
+        calls["Triton"] = _fastest(launch, triton, [triton.from_dlpack(x) for x in arrays], choices)
+    errors = {name: functools.partial(error, call) for name, call in calls.items()}
+    return Trial(run, error, calls, sum(x.nbytes for x in arrays), flops, errors)
+
+
+def matmul_trial(m: int, n: int, k: int, peers: Mapping[str, Any]) -> Trial:
+    generator, rows = rk.random.default_rng(0), np.s_[:: -(m // _CHECKED_ROWS | 1)]
+    a, b = (generator.standard_normal(shape, BFLOAT16) for shape in ((m, k), (k, n)))
+
+    def reference() -> np.ndarray:
+        return np.maximum(rk.asnumpy(a[rows]).astype(float) @ rk.asnumpy(b).astype(float), 0)
+
+    trial = _tile_trial(
+        _matmul, _MATMUL_TILES, (a, b, rk.empty((m, n), BFLOAT16)), rows, reference, 2 * m * n * k, peers
+    )
+    if cublas := peers.get("cuBLAS"):  # which leaves out the ReLU
+        call = functools.partial(cublas.matmul, cublas.from_dlpack(a), cublas.from_dlpack(b))
+        return dataclasses.replace(trial, peers={"cuBLAS": call, **trial.peers})
+    return trial
+
+
+def attention_data(heads: int, n: int, size: int) -> tuple[Any, ...]:
+    """q, k and v; the rows of the last head that are checked; and a function for their float64 result."""
+    generator, rows = rk.random.default_rng(0), np.s_[:: -(n // _CHECKED_ROWS | 1)]
+    q, k, v = (generator.standard_normal((heads, n, size), BFLOAT16) for _ in range(3))
+
+    def reference() -> np.ndarray:
+        queries, keys, values = (rk.asnumpy(x[-1]).astype(float) for x in (q, k, v))
+        return attention.head(queries[rows], keys, values, None, np.arange(n)[rows], 0, 0, causal=True)[0]
+
+    return q, k, v, rows, reference
+
+
+def attention_trial(heads: int, n: int, size: int, peers: Mapping[str, Any]) -> Trial:
+    q, k, v, rows, reference = attention_data(heads, n, size)
+    arrays = q, k, v, rk.empty_like(q)
+    return _tile_trial(_attention, _ATTENTION_TILES, arrays, (-1, rows), reference, 2 * q.size * n, peers)
+
+
+def _tile_workload(
+    name: str, trial: Callable[..., Trial], sizes: Shape, small_sizes: Shape, ceiling: str
+) -> Workload:
+    return Workload(
+        name,
+        lambda small, peers: trial(*(small_sizes if small else sizes), peers),
+        tolerance_for(BFLOAT16),
+        ceiling,
+    )
 
 
 def _block_workload(
@@ -59,12 +172,7 @@ def _block_workload(
         calls = {}
         if triton := peers.get("Triton"):
             theirs = [triton.from_dlpack(x) for x in (*inputs, out)]
-            tried = {
-                str(it): functools.partial(launch, triton.examples, *theirs, num_warps=it)
-                for it in _TRITON_WARPS
-            }
-            times = timer.race(tried, "device")
-            calls["Triton"] = tried[min(times, key=times.__getitem__)]
+            calls["Triton"] = _fastest(launch, triton, theirs, [{"num_warps": it} for it in _TRITON_WARPS])
         return Trial(run, error, calls, sum(x.nbytes for x in (*inputs, out)))
 
     return Workload(name, prepare, tolerance_for(dtype))
@@ -106,5 +214,10 @@ def workloads() -> Iterator[Workload]:
     shapes = [(2**16, 8192), (8192,), (8192,)]
     yield _block_workload(
         "jit-layer-norm", BFLOAT16, shapes, [(3, 8192), *shapes[1:]], _layer_norm, layer_norm
+    )
+    for size in (4096, 8192):
+        yield _tile_workload(f"jit-matmul-{size}-bf16", matmul_trial, (size,) * 3, (136, 272, 336), "cuBLAS")
+    yield _tile_workload(
+        "jit-attention-128-8k-causal-bf16", attention_trial, (32, 8192, 128), (2, 200, 128), "Triton"
     )
     yield Workload("kernel-1000-launches", _launches, tolerance_for(FLOAT32), "Numba's launch", "host")

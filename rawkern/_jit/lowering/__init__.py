@@ -1,0 +1,1 @@
+"""From a trace to the lowered form, which both languages print."""

@@ -1,0 +1,126 @@
+"""Adding the barriers that keep accesses to arrays and to shared memory in the program's order."""
+
+from typing import NamedTuple
+
+from rawkern._jit.formulas import reachable
+from rawkern._jit.layout import SCALAR, size_of
+from rawkern._jit.lowering.draft import Draft
+from rawkern._jit.lowering.memory import bytes_of, tiles_of
+from rawkern._jit.lowering.pipelining import BARRIER, COPIES
+from rawkern._jit.program import WRITES, Statement, Statements, expanded, terms_in, walk
+
+
+class _Use(NamedTuple):
+    """An access to the tile of a variable or, with none, to the statement's array."""
+
+    statement: Statement
+    writes: bool
+    variable: int = -1
+    is_this_turn: bool = True  # no loop's edge has come since
+
+
+def with_atomics_ordered(draft: Draft, statements: Statements) -> Statements:
+    """A scalar atomic may be a lock or a flag, if the kernel stores or reads its result."""
+    used, stores = draft.variables_of(*terms_in(statements)), any(it.op == "store" for it in walk(statements))
+
+    def decided(it: Statement) -> list[Statement]:
+        if it.op == "atomic" and it.is_ordered is None:
+            return [it._replace(is_ordered=it.shape == SCALAR and (stores or it.target in used))]
+        return [it]
+
+    return expanded(statements, decided)
+
+
+class Barriers:
+    def __init__(self, draft: Draft) -> None:
+        self._draft = draft
+
+    def inserted(self, statements: Statements, pending: set[_Use]) -> Statements:
+        """`pending` has the accesses since the last barrier, and is kept up to date."""
+        done = []
+        for it in statements:
+            uses = [
+                use
+                for inner in (walk([it]) if it.op in ("loop", "fill") else [it])
+                for use in self._uses(inner)
+            ]
+            if it.op == "loop":
+                pending |= {pending.pop()._replace(is_this_turn=False) for _ in range(len(pending))}
+            if it.op == "barrier":
+                pending.clear()
+            elif any(self._clash(earlier, later) for earlier in pending for later in uses):
+                done.append(BARRIER)
+                pending.clear()
+            if it.op == "loop":
+                it = it._replace(body=self._loop(it.body, pending))
+            elif it.op == "if":
+                other = pending.copy()
+                it = it._replace(body=self.inserted(it.body, pending), other=self.inserted(it.other, other))
+                pending |= other
+            elif it.scratch >= 0:  # it has a barrier of its own between its writes and its reads
+                pending.clear()
+                pending.add(_Use(it, False, it.scratch))
+            else:  # an await, and no barrier, ends the writes of a copy
+                pending |= {use for use in uses if use.variable < 0 or use.statement.op not in COPIES}
+            done.append(it)
+        return tuple(done)
+
+    def _loop(self, body: Statements, pending: set[_Use]) -> Statements:
+        while True:
+            after = pending.copy()
+            ordered = self.inserted(body, after)
+            after = {it._replace(is_this_turn=False) for it in after}
+            if after <= pending:
+                return ordered
+            pending |= after
+
+    def _uses(self, it: Statement) -> list[_Use]:
+        uses = [_Use(it, tile in (it.target, it.scratch), tile) for tile in tiles_of(self._draft, it)]
+        return [*uses, _Use(it, it.op in WRITES)] if it.array >= 0 else uses
+
+    def _clash(self, earlier: _Use, later: _Use) -> bool:
+        """Whether the order of two accesses matters, and different threads may make them."""
+        if (earlier.variable < 0) != (later.variable < 0):
+            return False
+        if earlier.variable < 0:
+            return self._clash_in_arrays(earlier.statement, later.statement, earlier.is_this_turn)
+        if later.statement.how == "refill" and earlier.variable == later.variable:
+            return False  # it waits for a stage that has been released
+        (a, a_end), (b, b_end) = self._range(earlier.variable), self._range(later.variable)
+        return (earlier.writes or later.writes) and a < b_end and b < a_end
+
+    def _range(self, variable: int) -> tuple[int, int]:
+        tile = self._draft.tile_of(variable)
+        return tile.start, tile.start + bytes_of(tile, self._draft.rings)
+
+    def _clash_in_arrays(self, earlier: Statement, later: Statement, same_turn: bool) -> bool:
+        ops = earlier.op, later.op
+        if earlier.shape == later.shape == SCALAR and "load" not in ops:
+            return False  # the first thread makes both
+        if earlier.is_ordered or later.is_ordered:
+            return True
+        has_one_owner = bool(
+            earlier.layout
+            and later.layout
+            and not later.layout.copies
+            and earlier.layout.threads == later.layout.threads
+        )
+        if (
+            earlier.array != later.array
+        ):  # an element may be read through one, and written back through the other
+            is_whole = size_of(earlier.shape) == size_of(later.shape)
+            return ops == ("load", "store") and is_whole and not has_one_owner
+        if (
+            not {*ops} & {*WRITES}
+            or earlier == later
+            or (ops == ("atomic", "atomic") and earlier.how == later.how == "add")
+        ):
+            return False
+        # Vectors show that a row's offsets are consecutive, so one thread has each address in both.
+        nodes = self._draft.listed
+        is_consecutive = (
+            later.width > 1
+            and 1 in later.shape
+            and all(nodes[it].op != "remainder" for it in reachable(nodes, later.terms[:1]))
+        )
+        return not (same_turn and has_one_owner and is_consecutive and earlier.terms[0] == later.terms[0])

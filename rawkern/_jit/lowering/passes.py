@@ -1,0 +1,68 @@
+"""The passes in their order, and the choice of threads and stages."""
+
+from rawkern._jit.layout import WARP, size_of
+from rawkern._jit.lowering.alignment import Vectors
+from rawkern._jit.lowering.barriers import Barriers, with_atomics_ordered
+from rawkern._jit.lowering.draft import Draft, Target, TooLarge
+from rawkern._jit.lowering.memory import allocate, check_registers
+from rawkern._jit.lowering.pipelining import pipelined
+from rawkern._jit.lowering.placing import placed, run_for
+from rawkern._jit.lowering.products import Products, threads_for
+from rawkern._jit.lowering.simplify import imported, needed, with_addends_folded
+from rawkern._jit.program import BlockProgram, Statements, expanded, walk
+from rawkern._jit.values import BlockTrace
+
+USUAL_THREADS, MAX_THREADS = 128, 1024
+# The elements of the largest block that a thread aims for. A reduction's cost goes by threads.
+PER_THREAD, PER_REDUCING_THREAD = 8, 16
+USUAL_STAGES = 4
+
+
+def lower(trace: BlockTrace, target: Target) -> BlockProgram:
+    """Unless the user has chosen, loops get as many stages as fit."""
+    for stages in range(USUAL_STAGES, 1, -1) if target.stages is None else ():
+        try:
+            return _lower(trace, target, stages)
+        except TooLarge:
+            continue
+    return _lower(trace, target, target.stages or 1)
+
+
+def _lower(trace: BlockTrace, target: Target, stages: int) -> BlockProgram:
+    draft = Draft(trace.variables, target)
+    statements = needed(draft, imported(draft, trace.listed, tuple(trace.statements)))
+    statements = with_addends_folded(draft, with_atomics_ordered(draft, statements))
+    draft.threads = target.threads or _threads(draft, statements)
+    statements = Products(draft, statements).planned()
+    statements = expanded(
+        statements, lambda it: [it._replace(terms=it.terms[:3]) if it.op == "load" else it]
+    )  # not by TMA
+    statements = placed(draft, needed(draft, pipelined(draft, needed(draft, statements), stages)))
+    check_registers(draft, statements)
+    shared_bytes = allocate(draft, statements)
+    statements = Barriers(draft).inserted(statements, set())
+    return BlockProgram(
+        tuple(dtype for dtype, _ in target.arrays),
+        tuple(sorted({it.descriptor for it in walk(statements) if it.op == "box"})),
+        len(target.words),
+        tuple(draft.listed),
+        tuple(draft.variables),
+        statements,
+        tuple(draft.rings),
+        draft.threads,
+        shared_bytes,
+    )
+
+
+def _threads(draft: Draft, statements: Statements) -> int:
+    listed = list(walk(statements))
+    if dots := [it for it in listed if it.op == "dot"]:
+        return threads_for(dots)
+    shape = max((it.shape for it in listed), key=size_of, default=(1, 1))
+    size, run = size_of(shape), run_for(draft, Vectors(draft, statements), listed, shape, 1)
+    reduces = any(it.op in ("reduce", "scan") and size_of(it.shape) > 1 for it in listed)
+    aim = size // max(PER_REDUCING_THREAD if reduces else PER_THREAD, run)
+    return min(
+        max(aim, min(USUAL_THREADS, size // run), WARP),
+        MAX_THREADS if 1 in shape else 256 if size <= 2**14 else 512,
+    )

@@ -1,0 +1,201 @@
+"""Software pipelining: a loop's copies to shared memory run some turns ahead, into a ring of stages.
+
+                              ahead = the variables that the addresses need
+    while more:               repeat stages - 1 times: if more(ahead): fill, and advance ahead
+        a = copy(...)    →    while more:
+        acc = dot(a, ...)         await this turn's stage; start the dot
+                                  wait for the last turn's dot, and release its stage
+                                  if more(ahead): fill, and advance ahead
+
+Any other copy has a ring of one stage, and is awaited just before its first use.
+"""
+
+from collections.abc import Iterator
+
+from rawkern._core.dtypes import INT32
+from rawkern._jit.formulas import Read
+from rawkern._jit.layout import SCALAR
+from rawkern._jit.lowering.draft import Draft
+from rawkern._jit.lowering.simplify import in_sequence
+from rawkern._jit.program import WRITES, Ring, Statement, Statements, expanded, targets_in, terms_in, walk
+
+COPIES = ("copy", "box")
+BARRIER = Statement("barrier")
+
+
+def pipelined(draft: Draft, statements: Statements, stages: int) -> Statements:
+    """`stages` is for the loops that ask for no number of their own."""
+
+    def loop(it: Statement) -> Statements:
+        return tuple(_loop(draft, it, it.depth or stages)) if it.op == "loop" else (it,)
+
+    return _with_single_copies(draft, expanded(expanded(statements, lambda it: _settled(draft, it)), loop))
+
+
+def _is_wgmma(statement: Statement) -> bool:
+    return statement.product is not None and statement.product.method == "wgmma"
+
+
+def _settle(draft: Draft, *accumulators: int, running: int = 0) -> Statement:
+    return Statement("settle", tuple(map(draft.value_of, accumulators)), depth=running)
+
+
+def _settled(draft: Draft, statement: Statement) -> list[Statement]:
+    return [statement, _settle(draft, statement.target)] if _is_wgmma(statement) else [statement]
+
+
+def _new_ring(draft: Draft, copies: list[Statement], stages: int) -> int:
+    number, box_bytes = len(draft.rings), 0
+    for copy in copies:
+        tile = draft.tile_of(copy.target)
+        draft.update(copy.target, tile=tile._replace(ring=number))
+        box_bytes += tile.nbytes if copy.op == "box" else 0
+    draft.rings.append(Ring(stages, box_bytes, any(it.op == "copy" for it in copies)))
+    return number
+
+
+def _foreseeable(draft: Draft, loop: Statement, terms: tuple[int, ...]) -> set[int] | None:
+    """The carried variables that some formulas need from turn to turn. None if they need the body's work."""
+    updates, inside = {it.target: it for it in loop.other}, targets_in(loop.body)
+    found, waiting = set(), list(draft.variables_of(*terms))
+    while waiting:
+        if (variable := waiting.pop()) in inside:
+            return None
+        if variable in updates and variable not in found:
+            found.add(variable)
+            waiting += draft.variables_of(*updates[variable].terms)
+    return found
+
+
+def _early_copies(draft: Draft, loop: Statement) -> list[Statement]:
+    inside = list(walk(loop.body))
+    if any(it.op in ("loop", "barrier") or it.is_ordered for it in inside):
+        return []
+    written = {it.array for it in inside if it.op in WRITES}
+    copies = (it for it in loop.body if it.op in COPIES and it.array not in written)
+    return [it for it in copies if _foreseeable(draft, loop, (*loop.terms, *it.terms)) is not None]
+
+
+def _loop(draft: Draft, loop: Statement, stages: int) -> Iterator[Statement]:
+    copies = _early_copies(draft, loop) if stages > 1 else []
+    if not copies:
+        yield loop._replace(body=(*loop.body, *in_sequence(draft, loop.other)), other=())
+        return
+    number = _new_ring(draft, copies, stages)
+    ring = draft.rings[number]
+
+    carried = sorted(_foreseeable(draft, loop, (*loop.terms, *terms_in(copies))) or ())
+    ahead = {it: draft.new(draft.variables[it].dtype, draft.variables[it].shape) for it in carried}
+    reads = {
+        Read(old, flipped): Read(new, flipped) for old, new in ahead.items() for flipped in (False, True)
+    }
+
+    def early(it: Statement) -> Statement:
+        return it._replace(terms=draft.redirected(it.terms, reads), target=ahead.get(it.target, it.target))
+
+    advance = tuple(in_sequence(draft, tuple(early(it) for it in loop.other if it.target in ahead)))
+
+    def refill(how: str) -> list[Statement]:
+        fill = Statement("fill", body=tuple(early(it)._replace(how=how) for it in copies), ring=number)
+        guarded = Statement("if", draft.redirected(loop.terms, reads), body=(fill, *advance))
+        return [guarded, *[Statement("commit")] * ring.has_copies]
+
+    for old, new in ahead.items():
+        yield Statement("assign", (draft.value_of(old),), draft.variables[old].shape, new, loop.line)
+    yield from _repeated(draft, stages - 1, refill(""))
+
+    body, updates, deferred = _with_dots_deferred(draft, [it for it in loop.body if it not in copies], loop)
+    # The last turn's stage is free once its wgmmas have ended, which this turn's first wait sees to.
+    free = next((at + 1 for at, it in enumerate(body) if it.op == "settle"), 0) if deferred else 0
+    release = [Statement("release", ring=number)] if ring.is_released else [BARRIER] if free else []
+    # A late refill seldom waits for a slower warp, so the warpgroups can drift apart and take turns.
+    fills = len(body) if ring.is_released and stages > 2 else free
+    body = [*body[:free], *release, *body[free:fills], *refill("refill"), *body[fills:]]
+    if deferred:  # else the assembler may set their first values after a wgmma has started, and serialize
+        yield _settle(draft, *deferred)
+    yield loop._replace(body=(*_await(draft, number), *body, *in_sequence(draft, updates)), other=())
+    if deferred:
+        yield from (_settle(draft, *deferred), BARRIER)  # after which the tiles are free
+    if ring.is_released:
+        yield Statement("release", ring=number, how="last")
+
+
+def _await(draft: Draft, ring: int) -> list[Statement]:
+    return [Statement("await", ring=ring), *[BARRIER] * draft.rings[ring].has_copies]
+
+
+def _repeated(draft: Draft, count: int, body: list[Statement]) -> list[Statement]:
+    if count == 1:
+        return body
+    counter = draft.new(INT32, SCALAR)
+    turn = draft.term(draft.value_of(counter))
+    step = Statement("assign", ((turn + 1).index,), target=counter)
+    start = step._replace(terms=(turn.like(0).index,))
+    return [start, Statement("loop", ((turn < count).index,), body=(*body, step))]
+
+
+def _with_dots_deferred(
+    draft: Draft, body: list[Statement], loop: Statement
+) -> tuple[list[Statement], Statements, list[int]]:
+    """Let a wgmma that only updates a carried variable do so in place, and run on into the next turn.
+
+    Returns the body, the loop's other updates, and those variables.
+    """
+    updates, deferred, restaged = (
+        list(loop.other),
+        list[int](),
+        targets_in(it for it in walk(body) if it.op != "pack"),
+    )
+    for dot in [it for it in body if _is_wgmma(it)]:
+        at = body.index(dot)
+        update = next((it for it in updates if draft.bare_read(it.terms[0]) == Read(dot.target)), None)
+        if (
+            not update
+            or update.shape != dot.shape
+            or not restaged.isdisjoint(draft.variables_of(*dot.terms[1:]))
+        ):
+            continue
+        carried, others = update.target, [it for it in updates if it is not update]
+        later = draft.variables_of(*terms_in([*body[at + 2 :], *others]), *loop.terms)
+        earlier = draft.variables_of(*terms_in(body[:at]))
+        if (
+            {carried, dot.target} & later
+            or carried in earlier
+            or Read(carried, True) in draft.reads(*dot.terms)
+        ):
+            continue
+        assert dot.product
+        draft.update(carried, layout=draft.variables[dot.target].layout)
+        made = [dot._replace(target=carried, product=dot.product._replace(is_deferred=True))]
+        pack = next(
+            (it for it in body[:at] if it.op == "pack" and it.target in draft.variables_of(dot.terms[1])),
+            None,
+        )
+        if not pack and draft.bare_read(dot.terms[0]) == Read(carried):
+            made += [] if any(it.op == "settle" for it in body[:at]) else [_settle(draft, running=1)]
+            body[at : at + 2] = made
+        else:  # it writes registers that the last turn's wgmma may still use
+            body[at : at + 2] = made
+            body.insert(body.index(pack) if pack else at, _settle(draft, carried))
+        updates, deferred = others, [*deferred, carried]
+    return body, tuple(updates), deferred
+
+
+def _with_single_copies(draft: Draft, statements: Statements) -> Statements:
+    done: list[Statement] = []
+    pending: dict[int, int] = {}  # the ring of each tile that is on its way
+    for it in statements:
+        read = draft.variables_of(*terms_in([it]))
+        is_fence = any(inner.op in WRITES or inner.op == "barrier" for inner in walk([it]))
+        for tile in [tile for tile in pending if is_fence or tile in read]:
+            done += _await(draft, pending.pop(tile))
+        if it.op in COPIES:
+            pending[it.target] = ring = _new_ring(draft, [it], 1)
+            done += [Statement("fill", body=(it,), ring=ring), *[Statement("commit")] * (it.op == "copy")]
+        elif it.op == "fill":
+            done.append(it)
+        else:
+            body, other = (_with_single_copies(draft, way) for way in (it.body, it.other))
+            done.append(it._replace(body=body, other=other))
+    assert not pending, "every copy has a reader"
+    return tuple(done)
