@@ -240,6 +240,7 @@ from rawkern._api.numpy.views import (
     swapaxes,
 )
 from rawkern._api.numpy.windows import bartlett, blackman, hamming, hanning, kaiser
+from rawkern._api.transforms.autotune import Config, autotune
 from rawkern._api.transforms.chunks import map_chunks
 from rawkern._api.transforms.jit import jit, next_power_of_2
 from rawkern._api.transforms.user_function import fuse
@@ -270,14 +271,15 @@ _numpy_dispatch.install(
 )
 
 __all__ = [  # noqa: RUF022
-    "Array", "CompileError", "Device", "Event", "Graph", "Stream", "TraceError", "UniqueAllResult",
+    "Array", "CompileError", "Config", "Device", "Event", "Graph", "Stream", "TraceError", "UniqueAllResult",
     "UniqueCountsResult", "UniqueInverseResult", "abs", "absolute", "acos", "acosh", "add", "all", "allclose",
     "amax", "amin", "angle", "any", "append", "apply_along_axis", "apply_over_axes", "arange", "arccos",
     "arccosh", "arcsin", "arcsinh", "arctan", "arctan2", "arctanh", "argmax", "argmin", "argpartition",
     "argsort", "argwhere", "around", "array", "array2string", "array_equal", "array_equiv", "array_repr",
     "array_split", "array_str", "asanyarray", "asarray", "asarray_chkfinite", "ascontiguousarray", "ascupy",
     "asfortranarray", "asin", "asinh", "asnumpy", "astype", "atan", "atan2", "atanh", "atleast_1d",
-    "atleast_2d", "atleast_3d", "average", "bartlett", "base_repr", "bfloat16", "binary_repr", "bincount",
+    "atleast_2d", "atleast_3d", "autotune", "average", "bartlett", "base_repr", "bfloat16", "binary_repr",
+    "bincount",
     "bitwise_and", "bitwise_count", "bitwise_invert", "bitwise_left_shift", "bitwise_not", "bitwise_or",
     "bitwise_right_shift", "bitwise_xor", "blackman", "block", "bool", "bool_", "broadcast_arrays",
     "broadcast_shapes", "broadcast_to", "byte", "c_", "can_cast", "capture", "cbrt", "cdiv", "cdouble",

@@ -17,7 +17,17 @@ def reduce_builtin(function: Any) -> tuple[Any, ...]:
     raise TypeError(f"{function!r} has no public name to be pickled by")
 
 
-def reduce_decorated(decorated: Any, decorator: Callable[..., Any]) -> str | tuple[Any, ...]:
+class Made:
+    """Goes into a pickle as a call, and comes out as that call's result."""
+
+    def __init__(self, function: Callable[..., Any], *args: Any) -> None:
+        self._call = function, args
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return self._call
+
+
+def reduce_decorated(decorated: Any, decorator: Callable[..., Any], *first: Any) -> str | tuple[Any, ...]:
     """By name if another process can import it, and otherwise as the function that it was made of.
 
     For a lambda, a closure or a function of `__main__`, that takes cloudpickle.
@@ -26,7 +36,9 @@ def reduce_decorated(decorated: Any, decorator: Callable[..., Any]) -> str | tup
     found = functools.reduce(
         lambda it, part: getattr(it, part, None), name.split("."), sys.modules.get(module)
     )
-    return name if found is decorated and module != "__main__" else (decorator, (decorated.__wrapped__,))
+    return (
+        name if found is decorated and module != "__main__" else (decorator, (*first, decorated.__wrapped__))
+    )
 
 
 def publish(namespace: dict[str, Any]) -> None:

@@ -151,7 +151,7 @@ NOT_OF_ARRAYS = """
     Array.device Array.dtype Array.item Array.itemsize Array.nbytes Array.ndim Array.record_stream Array.shape
     Array.size Array.strides Array.to_device Array.tolist Array.dumps Array.tofile Array.setflags
     array2string array_repr array_str frombuffer fromfile fromiter fromstring genfromtxt load load_safetensors
-    checkpoint grad stop_gradient value_and_grad vjp
+    autotune checkpoint grad stop_gradient value_and_grad vjp
     fft.fftfreq fft.rfftfreq loadtxt save save_safetensors savetxt savez savez_compressed
 """
 
