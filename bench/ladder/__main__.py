@@ -55,7 +55,7 @@ def table(results: Sequence[Result]) -> Table:
 def main(
     json_file: Annotated[Path | None, typer.Option("--json", help="Save the results here too.")] = None,
 ) -> None:
-    """Transpose and matmul, from a naive kernel up to rawkern's own, in CUDA C and in Numba."""
+    """Transpose, matmul and attention, from a naive kernel up to rawkern's own, in CUDA C and in Numba."""
     with plain_errors():
         check_outputs(json_file)
         run, terminal, small = Run(environment.describe(), []), tables.console(), get_device().simulated

@@ -1,5 +1,6 @@
 """Each ladder's data, and how its rungs are launched and checked."""
 
+import dataclasses
 from collections.abc import Callable
 from pathlib import Path
 from types import ModuleType
@@ -10,7 +11,8 @@ import numpy as np
 import rawkern as rk
 from bench.ladder import matmul, transpose
 from rawkern._compare.harness.workload import Call, Trial, relative_error, tolerance_for
-from rawkern._core.dtypes import FLOAT16, FLOAT32, FLOAT64
+from rawkern._compare.workloads.user_kernels import attention_data, attention_trial, matmul_trial
+from rawkern._core.dtypes import BFLOAT16, FLOAT16, FLOAT32, FLOAT64
 from rawkern._runtime.devices import get_device
 
 _TF32_ARCH = 80
@@ -94,7 +96,31 @@ def matmul_rungs(small: bool) -> tuple[str, list[Rung]]:
         rungs.append(
             Rung(name, trial, tolerance_for(FLOAT16 if name in ("tensor_cores", "rawkern") else FLOAT32))
         )
-    return f"matmul of {m} × {n} × {k}, float32, and tf32 from the tensor cores on", rungs
+    rungs.append(Rung("bfloat16_tiles", matmul_trial(m, n, k, {}), tolerance_for(BFLOAT16)))
+    return (
+        f"matmul of {m} × {n} × {k}: float32, tf32 from the tensor cores on, and last bfloat16 with a ReLU",
+        rungs,
+    )
 
 
-LADDERS = {"transpose": transpose_rungs, "matmul": matmul_rungs}
+def attention_rungs(small: bool) -> tuple[str, list[Rung]]:
+    heads, n, size = (1, 200, 128) if small else (16, 4096, 128)
+    hidden = rk.asarray(np.where(np.tri(n), 0, -np.inf).astype(BFLOAT16))
+    q, k, v, rows, reference = attention_data(heads, n, size)
+    tiles = attention_trial(heads, n, size, {})
+
+    def rung(name: str, run: Call) -> Rung:
+        trial = dataclasses.replace(
+            tiles, run=run, error=lambda: relative_error(rk.asnumpy(run()[-1, rows]), reference())
+        )
+        return Rung(name, trial, tolerance_for(BFLOAT16))
+
+    rungs = [
+        rung("arrays", lambda: rk.nn.softmax(q @ k.mT * size**-0.5 + hidden) @ v),
+        Rung("tiles", tiles, tolerance_for(BFLOAT16)),
+        rung("rawkern", lambda: rk.nn.attention(q[None], k[None], v[None], causal=True)[0]),
+    ]
+    return f"causal attention of {heads} heads of {n} × {size}, bfloat16", rungs
+
+
+LADDERS = {"transpose": transpose_rungs, "matmul": matmul_rungs, "attention": attention_rungs}

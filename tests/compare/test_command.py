@@ -138,10 +138,12 @@ def test_the_speed_table_has_rates_shares_and_peers():
 @pytest.mark.parametrize(
     "page", [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))], ids=lambda page: page.name
 )
-def test_the_examples_in_the_docs_run(page):
+def test_the_examples_in_the_docs_run(page, tmp_path):
     """A page's ```python blocks run as one program. A ```py block is a fragment, or needs several GPUs."""
     text = page.read_text("utf-8")
-    exec("\n".join(re.findall(r"```python\n(.*?)```", text, re.DOTALL)), {"np": np, "rk": rk})
+    program, file = "\n".join(re.findall(r"```python\n(.*?)```", text, re.DOTALL)), tmp_path / "page.py"
+    file.write_text(program, "utf-8")  # as rawkern reads the source of loops and branches
+    exec(compile(program, str(file), "exec"), {"np": np, "rk": rk})
     prose = re.sub(r"(?s)```.*?```|`.*?`", "", text)  # k[grid](x) is no link
     links = re.findall(r"\]\((?!https://)([\w./-]+)", prose)
     assert [link for link in links if not (page.parent / link).exists()] == []

@@ -19,7 +19,16 @@ from rawkern._runtime.devices import get_device
 
 RUNGS = {
     "transpose": ["naive", "coalesced", "shared_tiles", "rawkern"],
-    "matmul": ["naive", "coalesced", "shared_tiles", "register_tiles", "tensor_cores", "rawkern"],
+    "matmul": [
+        "naive",
+        "coalesced",
+        "shared_tiles",
+        "register_tiles",
+        "tensor_cores",
+        "rawkern",
+        "bfloat16_tiles",
+    ],
+    "attention": ["arrays", "tiles", "rawkern"],
 }
 
 
@@ -33,7 +42,7 @@ def test_every_rung_is_right_and_compiles_without_spills(job, backend):
         with rk.profile() as profile:
             trial.run()
         assert {record.backend for record in profile.launches} == {backend}
-        if name != "rawkern":
+        if name not in ("rawkern", "arrays"):
             binary, _ = compile_kernel(profile.launches[0]._launch.kernel, backend, 90, "cubin")
             assert (binary.registers > 0, binary.local_bytes) == (True, 0), name
 
