@@ -39,7 +39,7 @@ def text(tmp_path):
 
 
 def test_it_learns_a_text_that_gpt2_then_writes(text, tmp_path, capsys):
-    settings = {"length": 8, "batch": 4, "lr": 0.02}
+    settings = {"length": 8, "batch": 4, "lr": 0.01}
     train_gpt2.main(text, tmp_path / "new", steps=50, save_every=30, **SIZES, **settings)
     assert re.fullmatch(r"step 30: loss \S+\nstep 50: loss 0\.\d+\n", capsys.readouterr().out)
     gpt2.main("au l", str(tmp_path / "new"), tokens=4)
