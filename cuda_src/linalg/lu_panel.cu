@@ -4,8 +4,8 @@
 //
 // A block owns a slab (see slab.cuh), and a thread owns some of its rows. ON_CHIP, it holds up to ROWS of them in
 // registers, and shifts them left at each column, so that the loop needs no unrolling. No row moves until it is stored:
-// one more column of the slab has the place that the swaps so far would give it. For each column, every warp offers its
-// best row, every block passes on the best of those, and all choose the same one.
+// one more column of the slab has the place that the swaps so far would give it. For each column, every warp bids with
+// its best row, every block offers the best of those, and all choose the same one.
 //
 // The panel is read once and written once. It starts at row `first` of a matrix with `steps` pivots, and `pivots` and
 // `info` are as in lu_team for that whole matrix.
@@ -26,11 +26,11 @@ DEVICE Bid better(Bid a, Bid b) {
     return (left > right) | ((left == right) & (a.precedence > b.precedence)) ? a : b;
 }
 
-// Whether this lane has the warp's best bid. If no lane has a bid, all do.
-DEVICE bool wins(Bid bid) {
+// That of the warp's best bid.
+DEVICE uint32 best_precedence(Bid bid) {
     bool leads = bid.high == largest_in_warp(bid.high);
     if (sizeof(Real) == 8) leads &= bid.low == largest_in_warp(leads ? bid.low : 0);
-    return bid.precedence == largest_in_warp(leads ? bid.precedence : 0);
+    return largest_in_warp(leads ? bid.precedence : 0);
 }
 
 DEVICE Bid bid_in(const Offer* offers, int32 at) {
@@ -43,13 +43,14 @@ DEVICE const Offer* best_of(const Offer* offers, int32 count) {
 #pragma unroll 1
     for (int32 first = WARP; first < count; first += WARP)
         own = better(own, bid_in(offers, min(first + int32(threadIdx.x % WARP), count - 1)));
-    return offers + largest_in_warp(wins(own) ? own.bidder : 0);
+    return offers + largest_in_warp(own.precedence == best_precedence(own) ? own.bidder : 0);
 }
 
 extern "C" __global__ void __launch_bounds__(THREADS, 1)
 lu_panel(Real* a, Real* spill, int64* posts, Panel panel, int32* pivots, int32* info) {
     extern __shared__ __align__(16) uint8 memory[];
-    __shared__ Offer offers[2][WARPS];
+    __shared__ Bid bids[WARPS];
+    __shared__ Offer offer;
     const int32 width = panel.width, blocks = gridDim.x, thread = threadIdx.x;
     Offer* const gathered = carve<Offer>(memory, 0);
     const Slab slab = take_slab(carve<Number>(memory, blocks * sizeof(Offer)), a, spill, panel, (width + 1) | 1);
@@ -77,7 +78,7 @@ lu_panel(Real* a, Real* spill, int64* posts, Panel panel, int32* pivots, int32* 
     Number* diagonal = slab.home + thread;
     int32 failed = 0, own_pivot = 0;
     for (int32 k = 0; k < width; k++, diagonal += panel.pitch + 1) {
-        // Offer the warp's best row.
+        // Bid with the warp's best row.
         const int32 left = width - k;
         Bid own = {};
 #pragma unroll
@@ -86,28 +87,34 @@ lu_panel(Real* a, Real* spill, int64* posts, Panel panel, int32* pivots, int32* 
             const uint32 mask = place_of(r) >= k ? ~0u : 0, high = bits >> 8 * (sizeof(Real) - 4) & 0x7FFFFFFF;
             own = better(own, {high & mask, sizeof(Real) == 8 ? uint32(bits) & mask : 0, ~place_of(r) & mask, uint32(r)});
         }
-        Offer* const offer = &offers[k & 1][thread / WARP];
-        if (wins(own) && (own.precedence || thread % WARP == 0)) {
-            offer->bid = own;
+        if (own.precedence == best_precedence(own) && (own.precedence || thread % WARP == 0)) bids[thread / WARP] = own;
+        __syncthreads();
+
+        // Offer the block's. Moving rows through shared memory takes much of the time, so a spent half stays out.
+        if (own.precedence == best_precedence(bids[thread % WARPS]) && (own.precedence || thread == 0)) {
+            offer.bid = own;
 #pragma unroll
             for (int32 r = 0; r < rows; r++)
 #pragma unroll
                 for (int j = 0; j < WIDTH; j++)
-                    if (r == own.bidder && (ON_CHIP || j < left)) offer->entries[j] = rest_of(r, k)[j];
+                    if (r == own.bidder && (ON_CHIP ? j < WIDTH / 2 || left > WIDTH / 2 : j < left)) offer.entries[j] = rest_of(r, k)[j];
         }
         __syncthreads();
 
-        // Choose among the warps, and then among the blocks. That is row k of u.
-        const Offer* best = best_of(offers[k & 1], WARPS);
+        // Choose among the blocks. That is row k of u.
+        const Offer* best = &offer;
         if (blocks > 1) {
             all_gather(slab, posts, panel.first + k + 1, best, blockIdx.x * OFFER_WORDS, OFFER_WORDS, gathered, blocks * OFFER_WORDS);
             best = best_of(gathered, blocks);
         }
         const int32 chosen = ~best->bid.precedence;
         const Number shared = best->entries[thread % WIDTH];
-        Number upper[WIDTH];
+        Number upper[WIDTH] = {};
 #pragma unroll
-        for (int j = 0; j < WIDTH; j++) upper[j] = best->entries[j];
+        for (int j = 0; j < WIDTH / 2; j++) upper[j] = best->entries[j];
+        if (left > WIDTH / 2)
+#pragma unroll
+            for (int j = WIDTH / 2; j < WIDTH; j++) upper[j] = best->entries[j];
         const bool is_zero = magnitude(upper[0]) == 0;
         const Divisor pivot = divisor_of(is_zero ? Number(1) : upper[0]);
         if (is_zero && !failed) failed = panel.first + k + 1;

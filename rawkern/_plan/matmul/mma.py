@@ -25,6 +25,7 @@ from rawkern._plan.matmul.split import split_k
 LINE_BYTES = 128  # of k, in one stage
 MMA_K = 16  # of halves
 LONE_SPEED = 0.6  # of the smallest tile, where no other block on its SM hides its waits
+SHALLOW = 512  # up to this depth, an update in place needs other blocks on its SM to hide its loads
 MAX_WIDENING_ROWS = 256  # more repay a converted copy of 8-bit weights
 
 
@@ -135,6 +136,8 @@ def launch_mma(plan: PlanBuilder, product: Product) -> None:
         return Cost(tile_m, tile_n, plan.device.sm_count, RATES[method] * speed, finish)
 
     fitting = (it for it in TILINGS[method] if it.shared_bytes(b_bytes) <= plan.device.shared_bytes)
+    if product.epilogue.in_place and product.extents[2] <= SHALLOW:
+        fitting = (it for it in fitting if it.blocks_per_sm > 1)
     costs = {it: cost(it) for it in fitting if it.tile_m == it.tile_n or not product.symmetric}
     tiling, chunk = choose(plan.device, product, costs)
     tile_m, tile_n, warp_m, warp_n, stages, blocks_per_sm, _ = tiling

@@ -15,7 +15,7 @@ from rawkern._plan.matmul.dots import launch_dots, suits_dots
 from rawkern._plan.matmul.mma import launch_mma, widens_bytes
 from rawkern._plan.matmul.operands import allocate_rows, fastest_last, is_aligned, is_dense
 from rawkern._plan.matmul.product import Product, accumulator_dtype_for, runs_along_k, transposed, with_axis
-from rawkern._plan.matmul.thin import launch_thin, suits_thin
+from rawkern._plan.matmul.thin import MAX_ROWS, launch_thin, suits_thin
 from rawkern._plan.matmul.tiled import launch_tiled
 from rawkern._plan.matmul.wgmma import launch_wgmma, suits_wgmma
 
@@ -120,7 +120,9 @@ def plan_biased(
 def launch_product(plan: PlanBuilder, product: Product, symmetric: bool = False) -> None:
     """Choose among the matrix kernels. `symmetric` says that b is a."""
     product = product.in_parts()
-    if suits_thin(product):
+    # gemm_thin would give each of a tall block's short rows to several threads.
+    updates_block = product.epilogue.in_place and min(product.extents) >= MAX_ROWS
+    if suits_thin(product) and not (updates_block and _suits_tensor_cores(plan.device, product)):
         launch_thin(plan, product)
     elif not _suits_tensor_cores(plan.device, product):
         launch_tiled(plan, product)

@@ -5,7 +5,7 @@ Algorithm: the right-looking LU factorisation with partial pivoting.
 A block owns a slab (see slab.py), and a thread owns some of its rows. ON_CHIP, it holds up to ROWS of them in
 registers, and shifts them left at each column, so that the loop needs no unrolling. No row moves until it is
 stored: one more column of the slab has the place that the swaps so far would give it. For each column, every
-warp offers its best row, every block passes on the best of those, and all choose the same one.
+warp bids with its best row, every block offers the best of those, and all choose the same one.
 
 The panel is read once and written once. It starts at row `first` of a matrix with `steps` pivots, and
 `pivots` and `info` are as in lu_team for that whole matrix.
@@ -72,15 +72,15 @@ def build(*, Real: Type, COMPLEX: bool, ON_CHIP: bool, THREADS: int, WIDTH: int,
     Number, magnitude, IS_WIDE, SHIFT = own.Number, own.magnitude, Real.bitwidth == 64, int(ON_CHIP)
     take_slab, row_of, load_slab, all_gather = make_slabs(Real, COMPLEX, ON_CHIP, THREADS)
     WARPS, OFFER_BYTES = THREADS // WARP, BID_BYTES + WIDTH * Number.bitwidth // 8
-    OFFER_WORDS, OFFERS_BYTES, HELD = OFFER_BYTES // 4, 2 * WARPS * OFFER_BYTES, ROWS * WIDTH
+    OFFER_WORDS, BIDS_BYTES, HELD, HALF = OFFER_BYTES // 4, WARPS * BID_BYTES, ROWS * WIDTH, WIDTH // 2
 
     @device
-    def wins(bid: Bid) -> bool:
-        """Whether this lane has the warp's best bid. If no lane has a bid, all do."""
+    def best_precedence(bid: Bid) -> int:
+        """That of the warp's best bid."""
         leads = bid.high == largest_in_warp(bid.high)
         if IS_WIDE:
             leads &= bid.low == largest_in_warp(select(leads, bid.low, 0))
-        return bid.precedence == largest_in_warp(select(leads, bid.precedence, 0))
+        return largest_in_warp(select(leads, bid.precedence, 0))
 
     @device
     def bid_in(offers: Pointer, at: int) -> Bid:
@@ -94,7 +94,11 @@ def build(*, Real: Type, COMPLEX: bool, ON_CHIP: bool, THREADS: int, WIDTH: int,
         for first in strided(WARP, count, WARP):
             best = better(best, bid_in(offers, min(int32(first + lane), last)))
         return advance(
-            offers, int32(int32(largest_in_warp(select(wins(best), best.bidder, 0))) * OFFER_BYTES)
+            offers,
+            int32(
+                int32(largest_in_warp(select(best.precedence == best_precedence(best), best.bidder, 0)))
+                * OFFER_BYTES
+            ),
         )
 
     @device
@@ -114,7 +118,8 @@ def build(*, Real: Type, COMPLEX: bool, ON_CHIP: bool, THREADS: int, WIDTH: int,
         a: Pointer, spill: Pointer, posts: Pointer, panel: Group, pivots: Pointer, info: Pointer
     ) -> None:
         gathered = carve(cuda.shared.array(0, uint8, alignment=16), 0, uint8)
-        offers = carve(cuda.shared.array(OFFERS_BYTES, uint8, alignment=16), 0, uint8)
+        bids = carve(cuda.shared.array(BIDS_BYTES, uint8, alignment=16), 0, BidType)
+        offer = carve(cuda.shared.array(OFFER_BYTES, uint8, alignment=16), 0, uint8)
         width, blocks, thread, is_first = (
             int32(panel.width),
             cuda.gridDim.x,
@@ -143,7 +148,7 @@ def build(*, Real: Type, COMPLEX: bool, ON_CHIP: bool, THREADS: int, WIDTH: int,
         # Every branch in this loop would add to the time of a column, so there are few.
         diagonal, failed, own_pivot, nothing = advance(slab.home, thread), int32(0), int32(0), uint32(0)
         for k in strided(0, width, 1):
-            # Offer the warp's best row.
+            # Bid with the warp's best row.
             left, mine = int32(width - k), Bid(nothing, nothing, nothing, nothing)
             for r in unrolled(rows):
                 rest, place = own_row(slab, held, places, r, k, width)
@@ -158,28 +163,36 @@ def build(*, Real: Type, COMPLEX: bool, ON_CHIP: bool, THREADS: int, WIDTH: int,
                         uint32(r),
                     ),
                 )
-            turn = advance(offers, int32((k & 1) * WARPS * OFFER_BYTES))
-            offer = advance(turn, int32((thread >> WARP_BITS) * OFFER_BYTES))
-            if wins(mine) & ((mine.precedence != nothing) | (thread & (WARP - 1) == 0)):
+            has_row = mine.precedence != nothing
+            if (mine.precedence == best_precedence(mine)) & (has_row | (thread & (WARP - 1) == 0)):
+                bids[thread >> WARP_BITS] = mine
+            cuda.syncthreads()
+
+            # Offer the block's. Moving rows through shared memory takes much of the time, so a spent half
+            # stays out.
+            if (mine.precedence == best_precedence(bids[thread & (WARPS - 1)])) & (has_row | (thread == 0)):
                 carve(offer, 0, BidType)[0] = mine
                 for r in unrolled(rows):
                     rest, _ = own_row(slab, held, places, r, k, width)
                     if uint32(r) == mine.bidder:
                         for j in unrolled(WIDTH):
-                            if ON_CHIP or j < left:
+                            if (j < HALF or left > HALF) if ON_CHIP else j < left:
                                 carve(offer, BID_BYTES, Number)[j] = rest[j]
             cuda.syncthreads()
 
-            # Choose among the warps, and then among the blocks. That is row k of u.
-            best = best_of(turn, WARPS)
+            # Choose among the blocks. That is row k of u.
+            best = offer
             if blocks > 1:
                 start, total = cuda.blockIdx.x * OFFER_WORDS, blocks * OFFER_WORDS
                 all_gather(slab, posts, panel.first + k + 1, best, start, OFFER_WORDS, gathered, total)
                 best = best_of(gathered, blocks)
             chosen, entries = int32(~bid_in(best, 0).precedence), carve(best, BID_BYTES, Number)
             shared = entries[thread & (WIDTH - 1)]
-            for j in unrolled(WIDTH):
-                upper[j] = entries[j]
+            for j in unrolled(HALF):
+                upper[j], upper[HALF + j] = entries[j], Number(0)
+            if left > HALF:
+                for j in unrolled(HALF):
+                    upper[HALF + j] = entries[HALF + j]
             is_zero = magnitude(upper[0]) == Real(0)
             pivot = divisor_of(select(is_zero, Number(1), upper[0]))
             failed = select(is_zero & (failed == 0), int32(panel.first + k + 1), failed)
