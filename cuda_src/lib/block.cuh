@@ -21,6 +21,9 @@ template <int K> DEVICE uint32 philox_word(uint64 counter, uint64 key) {
     return get<K>(words);
 }
 
+// Ends the kernel with an error.
+DEVICE void trap() { asm volatile("trap;"); }
+
 // Picks one lane of a whole warp. The assembler then keeps what that lane does in uniform registers.
 DEVICE bool elect_one() {
     uint32 chosen;

@@ -46,6 +46,7 @@ class Descriptor(NamedTuple):
     array: int
     words: tuple[int, ...]
     block: Plane
+    is_moved: bool  # whether it may start after the array's first element
 
 
 class Ring(NamedTuple):
@@ -75,6 +76,7 @@ class Statement(NamedTuple):
     | loop | condition | runs `body` while it holds, and after each turn assigns all of `other` at once |
     | if | condition | runs `body` or `other` |
     | barrier | none | waits for the program's other threads |
+    | trap | none | ends the kernel with an error, if TMA reads through `descriptor` |
 
     A load through a `descriptor` has three more terms: its matrix's offset, and its first row and column.
     Lowering moves a loop's `other` into its body, and adds:

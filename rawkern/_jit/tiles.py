@@ -10,7 +10,7 @@ from rawkern._core.dtypes import FLOAT32, INT8, INT32, INT64, UINT8, UINT32, DTy
 from rawkern._core.options import current_options
 from rawkern._jit.operations import Value, access_terms, arange, as_shape, store, where, zeros
 from rawkern._jit.program import Descriptor, Product
-from rawkern._jit.values import Block, Pointer, current_trace, is_integer, joined_shape, shape_of
+from rawkern._jit.values import Block, Pointer, current_trace, is_integer, joined_shape, plane_of, shape_of
 from rawkern._scalar.term import Term
 from rawkern._scalar.trace import TraceError
 from rawkern._scalar.tracer import Tracer, as_term, host_value
@@ -102,7 +102,13 @@ class tensor_descriptor:
             words = range(len(trace.scalars), len(trace.scalars) + len(numbers))
             trace.scalars += [(host_value(it), INT64) for it in numbers]
             self._number = len(trace.descriptors)
-            trace.descriptors.append(Descriptor(base.array, tuple(words), self.block_shape))  # type: ignore[arg-type]
+            is_moved = base.offset.term.index != trace.constant(0, INT64).index
+            trace.descriptors.append(
+                Descriptor(base.array, tuple(words), plane_of(self.block_shape), is_moved)
+            )
+            if is_moved:  # TMA would give zeros for a matrix that starts ahead of its array
+                trap = trace.statement("trap", [], descriptor=self._number)
+                trace.emit("if", [base.offset.term < 0], body=(trap,))
 
     def _places(self, offsets: Sequence[Block | int]) -> tuple[Pointer, Any]:
         if not _are_integers(offsets, len(self.shape)):

@@ -5,7 +5,7 @@ import random
 import numpy as np
 import pytest
 from support import posing_as
-from tile_programs import MODEL, SIDE, Pointer, source
+from tile_programs import MODEL, SIDE, Pointer, is_pipelined, source
 
 import rawkern as rk
 import rawkern.language as rl
@@ -15,9 +15,10 @@ LAYERS = 5
 
 def check(seed, folder):
     pick, rng = random.Random(seed).choice, np.random.default_rng(seed)
-    dtype = np.dtype(pick([rk.bfloat16, rk.bfloat16, "f2", "f2", "f4", "f4", "f8", "i1"]))
+    dtype = np.dtype(pick([rk.bfloat16, "f2"] + ["f4", "f4", "f8", "i1"] * (not is_pipelined(seed))))
     total = {"float64": rl.float64, "int8": rl.int32}.get(dtype.name, rl.float32)
-    arch, precision = pick([90, 90, 90, 90, 80, 75]), pick(["ieee", "tf32", "tf32", "tf32x3"])
+    arch = 90 if is_pipelined(seed) else pick([90, 90, 90, 80, 75])
+    precision = pick(["ieee", "tf32", "tf32", "tf32x3"])
     options = {"num_warps": pick([None, None, 2, 4, 8, 16]), "num_stages": pick([None, None, 1, 2, 3])}
     numbers = SIDE, pick([48, 64, 80]), pick([48, 56, 61])
     path = folder / f"program{seed}.py"

@@ -6,7 +6,7 @@ import subprocess
 import numpy as np
 import pytest
 from cuda.pathfinder import find_nvidia_binary_utility
-from support import assert_close, poisoned, posing_as, refused, sample
+from support import assert_close, on_the_simulator, poisoned, posing_as, refused, sample
 
 import rawkern as rk
 import rawkern.language as rl
@@ -197,7 +197,6 @@ def window(x, out, skip, rows, columns, stride, top, left, block: rl.constexpr):
         ("f2", (16, 128), (0, 20, 99, 104, 9, 16), True),
         ("f4", (512, 4), (64, 300, 12, 12, -5, 4), True),
         ("u1", (8, 32), (16, 20, 40, 48, 15, -16), True),
-        ("f2", (8, 8), (-64, 20, 16, 32, 2, 8), True),
         ("f8", (8, 8), (0, 20, 40, 40, 2**40, 0), True),
         ("f2", (16, 32), (0, 20, 99, 104, 9, 3), False),
         ("f2", (16, 32), (3, 20, 99, 104, 9, 0), False),
@@ -207,13 +206,27 @@ def window(x, out, skip, rows, columns, stride, top, left, block: rl.constexpr):
     ],
 )
 def test_a_descriptor_loads_zeros_outside_its_tensor(backend, dtype, block, numbers, by_tma):
-    (skip, rows, columns, stride, top, left), x, out = numbers, sample(4000, dtype), poisoned(block, dtype)
+    (skip, rows, columns, stride, top, left), x, out = numbers, sample(2**17, dtype), poisoned(block, dtype)
     with posing_as(90):
         kernel = launched(lambda: window[1](rk.asarray(x), out, *numbers, block))
     i, j = top + np.arange(block[0])[:, None], left + np.arange(block[1])
     inside = (i >= 0) & (i < rows) & (j >= 0) & (j < columns)
     assert_close(out, np.where(inside, x[(skip + i * stride + j) * inside], 0), ulps=0)
     assert ("box" in ops_of(kernel)) == by_tma
+
+
+def test_a_descriptor_that_starts_within_a_small_array_does_without_tma():
+    x, out = sample(512, "f2"), poisoned((16, 16), "f2")
+    assert "box" not in ops_of(
+        launched(lambda: window[1](rk.asarray(x), out, 256, 8, 16, 16, 0, 0, (16, 16)))
+    )
+    assert_close(out, np.pad(x[256:384], (0, 128)).reshape(16, 16), ulps=0)
+
+
+@on_the_simulator
+def test_a_tensor_map_that_starts_ahead_of_its_array_stops_the_kernel():
+    with posing_as(90), pytest.raises(rk.sim.SimulationError, match="trap"):
+        window[1](rk.zeros(2**17, "f2"), rk.zeros(64, "f2"), -64, 20, 16, 32, 2, 8, (8, 8))
 
 
 def test_a_descriptor_of_a_vector_or_with_extents_from_the_device(backend):

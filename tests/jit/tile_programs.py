@@ -67,6 +67,11 @@ MODEL = types.SimpleNamespace(
 )
 
 
+def is_pipelined(seed):
+    """Whether a program is mostly loops of products, for Hopper's tensor cores."""
+    return seed % 3 == 2
+
+
 class _Writer:
     """The kernel reads `x`, reads and writes `work`, and leaves each of its blocks in a layer of `out`."""
 
@@ -74,7 +79,12 @@ class _Writer:
         self.random, self.lines, self.depth = random.Random(seed), [], 1
         self.pick = self.random.choice
         extents = self.pick([(16, 32, 64), (32, 64, 128), (64, 64, 128), (1, 2, 8, 16, 64), (4, 16, 128)])
-        self.extents = [self.pick(extents) for _ in range(3)]
+        self.is_pipelined = is_pipelined(seed)
+        self.extents = (
+            [64, self.pick([64, 128]), self.pick([32, 64])]
+            if self.is_pipelined
+            else [self.pick(extents) for _ in range(3)]
+        )
         self.blocks, self.moves, self.count = {}, ["0", "16", "n // 16 * 16"], 0
 
     def chance(self, share):
@@ -172,7 +182,7 @@ class _Writer:
 
     def define(self):
         shape, name = self.shape(), self.name("b")
-        if self.chance(0.2):
+        if self.blocks and self.chance(0.2):
             shape = shape[:1]
         self.line(f"{name} = {self.tile(shape, 2) if len(shape) == 2 else self.vector(*shape)}")
         self.blocks[name] = shape
@@ -185,6 +195,16 @@ class _Writer:
             self.line(f"{name} = {self.product(shape, self.pick([name, name, _small(name)]))}")
         else:
             self.line(f"{name} = {_small(self.tile(shape, 2))}")
+
+    def accumulate(self):
+        name, shape = self.pick([it for it in self.blocks.items() if len(it[1]) == 2])
+        depth = min(self.pick(self.extents), _MOST_ELEMENTS // max(shape))
+        left = self.load((shape[0], depth))
+        if self.chance(0.4):  # as in attention
+            scores = f"rl.dot({self.load((shape[0], 32))}, {self.load((32, depth))})"
+            left = f"{_small(scores)}.to(dtype)"
+        addend = self.pick([name, name, _small(name), f"{_small(name)} * {self.vector(shape[0])}[:, None]"])
+        self.line(f"{name} = rl.dot({left}, {self.load((depth, shape[1]))}, {addend})")
 
     def store(self):
         shape = self.shape()
@@ -234,7 +254,12 @@ class _Writer:
 
     def statement(self):
         kinds = [self.define, self.update, self.update, self.update, self.store]
-        self.pick(kinds + [self.loop, self.loop, self.branch][: (3 - self.depth) * 3] * (3 - self.depth))()
+        if self.is_pipelined and self.depth < 3 and self.chance(0.8 / self.depth**2):
+            return self.loop()
+        kinds += [self.accumulate] * 6 * self.is_pipelined
+        return self.pick(
+            kinds + [self.loop, self.loop, self.branch][: (3 - self.depth) * 3] * (3 - self.depth)
+        )()
 
     def program(self):
         self.line("turns = rl.zeros((), rl.float32)")

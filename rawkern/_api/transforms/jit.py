@@ -23,7 +23,7 @@ from rawkern._jit.loops import MOST_STAGES
 from rawkern._jit.lowering.alignment import fact_of_word
 from rawkern._jit.lowering.draft import Fact, Target
 from rawkern._jit.lowering.passes import lower
-from rawkern._jit.lowering.tensor_maps import is_mappable, tensor_map
+from rawkern._jit.lowering.tensor_maps import is_mappable, tensor_map_layout
 from rawkern._jit.operations import constexpr
 from rawkern._jit.program import BlockProgram, walk
 from rawkern._jit.tracing import ArrayOf, Static, run_in_kernel, trace_kernel
@@ -80,7 +80,7 @@ class Call(NamedTuple):
         builder, arrays = start_plan(specs), tuple((spec.dtype, spec.align) for spec in specs)
         described = enumerate(self.variant.trace.descriptors)
         mappable = frozenset(
-            at for at, it in described if is_mappable(builder.device, specs[it.array], matrices[at])
+            at for at, it in described if is_mappable(builder.device, specs[it.array], it, matrices[at])
         )
         threads = self.num_warps and self.num_warps * WARP
         return builder, self.variant.program(
@@ -210,8 +210,9 @@ class JitFunction(Wrapper):
         written = program.written
         arguments: list[Any] = [Access(view, view.slot in written) for view in builder.operands]
         for at in program.maps:
-            array, _, shape = descriptors[at]
-            arguments.append(tensor_map(builder.operands[array], matrices[at], shape))
+            view = builder.operands[descriptors[at].array]
+            layout = tensor_map_layout(view.dtype.itemsize, descriptors[at], matrices[at])
+            arguments.append(Access(view, False, layout))
         arguments.append([Word(at) for at in range(len(facts))])
         work = max((size_of(statement.shape) for statement in statements), default=1)
         block = (program.threads, 1, 1)

@@ -7,7 +7,7 @@ from rawkern._core.dtypes import DType, compute_dtype, is_float
 from rawkern._core.spec import VECTOR_BYTES
 from rawkern._jit.formulas import Read
 from rawkern._jit.layout import ROW, WARP, Bits, Layout, Tile, log2
-from rawkern._jit.lowering.tensor_maps import MOST_EXTENT, box_of
+from rawkern._jit.lowering.tensor_maps import box_of
 from rawkern._jit.program import Statement
 
 
@@ -154,17 +154,14 @@ def copy(out: Elements, it: Statement, layout: Layout) -> None:
 
 def _box(out: Elements, it: Statement, barrier: str) -> None:
     """A tensor map's third axis moves the matrix's start, in steps of 16 bytes."""
-    tile, (start, row, column) = out.tile_of(Read(it.target)), out.evaluate(it.terms, Layout((), ()), "0")
-    (rows, columns), target = (
-        box_of(tile.shape, tile.itemsize),
-        total("shared", out.start_of(tile, is_filled=True)),
-    )
-    steps, tensor_map = (
-        f"int32(({start} >> {log2(VECTOR_BYTES // tile.itemsize)}) + {MOST_EXTENT})",
-        out.say("map", f"m{it.descriptor}"),
-    )
+    tile, tensor_map = out.tile_of(Read(it.target)), out.say("map", f"m{it.descriptor}")
+    start, row, column = out.evaluate(it.terms, Layout((), ()), "0")
+    steps = out.let(f"int32({start} >> {log2(VECTOR_BYTES // tile.itemsize)})")
+    (rows, columns), target = box_of(tile.shape, tile.itemsize), out.start_of(tile, is_filled=True)
     with out.each(tile.shape[0] // rows) as down, out.each(tile.shape[1] // columns) as across:
-        place = total(target, scaled(down, tile.offset(rows * ROW)), scaled(across, tile.strip_bytes))
+        place = total(
+            "shared", target, scaled(down, tile.offset(rows * ROW)), scaled(across, tile.strip_bytes)
+        )
         corner = f"{total(column, scaled(across, columns))}, {total(row, scaled(down, rows))}"
         out.do(f"tma_load({place}, {tensor_map}, {corner}, {steps}, {barrier})")
 

@@ -99,6 +99,7 @@ _OTHERS: dict[str, Callable[[Elements, Statement], None]] = {
     "loop": _loop,
     "if": _if,
     "barrier": lambda out, _: out.call("barrier"),
+    "trap": lambda out, _: out.do("trap()"),
     "fill": accesses.fill,
     "commit": lambda out, _: out.do("copy_commit()"),
     "await": accesses.await_stage,

@@ -2,12 +2,17 @@
 
 import contextlib
 import itertools
+import re
+import textwrap
 from collections import defaultdict
 from collections.abc import Hashable, Iterator, Sequence
 from typing import Any
 
 from rawkern._backends.block.spelling import SPELLINGS
 from rawkern._jit.layout import log2
+
+# The names that a kernel has for its parameters and its own values.
+_LOCAL = re.compile(r"\b(?:(?:[imprtv]|ring|filled|read|held)\d+|thread|warp|shared|memory|scalars)\b")
 
 
 class Writer:
@@ -16,7 +21,7 @@ class Writer:
         self.lines: list[str] = []
         self.ahead: dict[str, str] = {}  # the definitions ahead of the kernel, and the name of each
         self.named: dict[Hashable, str] = {}  # the values that have a name at this point
-        self._depth, self._numbers = 0, itertools.count()
+        self._depth, self._numbers, self._is_inside = 0, itertools.count(), False
 
     def say(self, entry: str, *operands: Any) -> str:
         text = SPELLINGS[entry][self.language != "c"].format(*operands, new="\0")
@@ -70,8 +75,25 @@ class Writer:
         if count == 1:
             yield "0"
             return
+        start, was_inside, self._is_inside = len(self.lines), self._is_inside, True
         with self.block(entry, index := f"i{next(self._numbers)}", count):
             yield index
+        self._is_inside = was_inside
+        if self.language == "python" and not was_inside:
+            self._outline(start)
+
+    def _outline(self, start: int) -> None:
+        """Make a device function of the lines from `start` on, since Numba takes quadratic time on long ones.
+
+        That is always right, as names are set once and all that changes is in arrays.
+        """
+        text = textwrap.indent(textwrap.dedent("\n".join(self.lines[start:])), "    ")
+        del self.lines[start:]
+        names = {it: f"x{at}" for at, it in enumerate(dict.fromkeys(_LOCAL.findall(text)))}
+        given = [it for it in names if it not in re.findall(r"(?m)^ *(?:for )?(\w+) (?:=|in) ", text)]
+        head = f"@device\ndef \0({', '.join(map(names.__getitem__, given))}):\n"
+        definition = head + _LOCAL.sub(lambda it: names[it[0]], text)
+        self.do(f"{self.ahead.setdefault(definition, f'g{len(self.ahead)}')}({', '.join(given)})")
 
 
 def linear(index: str, images: Sequence[int]) -> str:

@@ -218,6 +218,6 @@ def workloads() -> Iterator[Workload]:
     for size in (4096, 8192):
         yield _tile_workload(f"jit-matmul-{size}-bf16", matmul_trial, (size,) * 3, (136, 272, 336), "cuBLAS")
     yield _tile_workload(
-        "jit-attention-128-8k-causal-bf16", attention_trial, (32, 8192, 128), (2, 200, 128), "Triton"
+        "jit-attention-128-8k-causal-bf16", attention_trial, (32, 8192, 128), (3, 200, 128), "Triton"
     )
     yield Workload("kernel-1000-launches", _launches, tolerance_for(FLOAT32), "Numba's launch", "host")

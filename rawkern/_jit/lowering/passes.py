@@ -9,7 +9,7 @@ from rawkern._jit.lowering.pipelining import pipelined
 from rawkern._jit.lowering.placing import placed, run_for
 from rawkern._jit.lowering.products import Products, threads_for
 from rawkern._jit.lowering.simplify import imported, needed, with_addends_folded
-from rawkern._jit.program import BlockProgram, Statements, expanded, walk
+from rawkern._jit.program import BlockProgram, Statements, walk
 from rawkern._jit.values import BlockTrace
 
 USUAL_THREADS, MAX_THREADS = 128, 1024
@@ -34,9 +34,6 @@ def _lower(trace: BlockTrace, target: Target, stages: int) -> BlockProgram:
     statements = with_addends_folded(draft, with_atomics_ordered(draft, statements))
     draft.threads = target.threads or _threads(draft, statements)
     statements = Products(draft, statements).planned()
-    statements = expanded(
-        statements, lambda it: [it._replace(terms=it.terms[:3]) if it.op == "load" else it]
-    )  # not by TMA
     statements = placed(draft, needed(draft, pipelined(draft, needed(draft, statements), stages)))
     check_registers(draft, statements)
     shared_bytes = allocate(draft, statements)

@@ -51,8 +51,16 @@ class Products:
         for load in self._loads.values():
             self._by_tma(load)
         statements = expanded(self._statements, lambda it: self._dot(it) if it.op == "dot" else [it])
-        statements = expanded(statements, lambda it: [self._copies.get(it.target, it)])
+        statements = expanded(statements, self._as_planned)
         return expanded(statements, self._with_invariants_hoisted)
+
+    def _as_planned(self, it: Statement) -> list[Statement]:
+        """A load as its copy, if it has one, and otherwise without what only TMA needs."""
+        if it.op == "trap":
+            return [it] * any(
+                box.op == "box" and box.descriptor == it.descriptor for box in self._copies.values()
+            )
+        return [self._copies.get(it.target, it._replace(terms=it.terms[:3])) if it.op == "load" else it]
 
     def _by_tma(self, load: Statement) -> None:
         draft = self._draft

@@ -31,7 +31,7 @@ from rawkern.numba_src.lib.wgmma import (
 )
 
 __all__ = [  # noqa: RUF022
-    "elect_one", "maximum_float32", "minimum_float32", "shuffle_xor", "to_bits", "philox",
+    "trap", "elect_one", "maximum_float32", "minimum_float32", "shuffle_xor", "to_bits", "philox",
     "copy_commit", "copy_wait", "make_copy_async", "load_matrices", "make_mma",
     "Pipeline", "barrier_expect", "full_barrier", "next_position", "open_pipeline",
     "release_stage", "stage_at", "wait_empty", "wait_full",
@@ -40,6 +40,7 @@ __all__ = [  # noqa: RUF022
     "wgmma_commit", "wgmma_fence", "wgmma_wait",
 ]  # fmt: skip
 
+trap = ptx("trap;")  # ends the kernel with an error
 # Picks one lane of a whole warp. The assembler then keeps what that lane does in uniform registers.
 elect_one = ptx("{ .reg .pred p; elect.sync _|p, 0xFFFFFFFF; selp.b32 $result, 1, 0, p; }", returns="r")
 _maximum = ptx("max.NaN.f32 $result, $a, $b;", returns="f", pure=True, a="f", b="f")
