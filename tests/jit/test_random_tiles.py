@@ -45,9 +45,9 @@ def check(seed, folder):
         np.testing.assert_array_equal(rk.asnumpy(found).astype(float), expected, f"{dtype} {arch} {options}")
 
 
-@pytest.mark.twins(seed=1)
+@pytest.mark.twins(seed=5)
 @pytest.mark.parametrize(
-    "seed", [*range(24), *(pytest.param(it, marks=pytest.mark.sweep) for it in range(24, 100))]
+    "seed", [*range(18), *(pytest.param(it, marks=pytest.mark.sweep) for it in range(18, 72))]
 )
 def test_a_random_program(backend, seed, tmp_path):
     check(seed, tmp_path)

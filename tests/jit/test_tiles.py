@@ -98,6 +98,8 @@ def test_a_product_by_pointer_tiles(backend, arch, dtype, tile, orders, method):
     with posing_as(arch):
         out, kernel = multiply(a, b, {"i1": "i4", "u1": "i4", "f8": "f8"}.get(dtype, "f4"), tile, orders)
     assert_close(out, a.astype(float) @ b.astype(float), ulps=16, scale=k**0.5)
+    (dot,) = (it for it in walk(kernel.source.statements) if it.op == "dot")
+    assert kernel.source.nodes[dot.terms[0]].op == "input"  # the sum has joined the product
     assert method in ops_of(kernel) and ("copy" in ops_of(kernel)) == (arch >= 80 and tile[0] > 4)
 
 
@@ -257,6 +259,20 @@ def test_a_load_waits_for_the_last_turns_store(backend, described):
     step, x = np.roll(np.eye(64, dtype="f2"), 1, 1), rk.asarray(sample((6, 64, 64), "f2"))
     powers[1](x, rk.asarray(step), 5)
     assert_close(x, np.stack([np.roll(rk.asnumpy(x[0]), it, 1) for it in range(6)]), ulps=0)
+
+
+def test_a_mask_may_come_from_an_accumulator(backend):
+    @rk.jit
+    def positive(a, out, turns):
+        acc = rl.zeros((64, 64), rl.int32)
+        for turn in range(turns):
+            tile = rl.load(a + 4096 * turn + places(64, 64))
+            acc = rl.dot(tile, tile.T, acc)
+        rl.store(out + places(64, 64), acc, mask=acc > 0)
+
+    a, out = sample((3, 64, 64), "i1"), rk.zeros((64, 64), rk.int32)
+    positive[1](rk.asarray(a), out, 3)
+    assert_close(out, np.einsum("tik,tjk->ij", a.astype(int), a).clip(0))
 
 
 def test_a_pointers_dtype_is_its_elements(backend):

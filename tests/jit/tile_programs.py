@@ -154,7 +154,7 @@ class _Writer:
         operands = f"{self.operand((shape[0], depth))}, {self.operand((depth, shape[1]))}"
         if addend and self.chance(0.6):
             return f"rl.dot({operands}, {addend}.to(total)).to(rl.float32)"
-        return f"({addend and addend + ' + '}rl.dot({operands}).to(rl.float32))"
+        return f"({addend and addend + '.to(total) + '}rl.dot({operands})).to(rl.float32)"
 
     def tile(self, shape, budget):
         """An expression for a float32 block."""

@@ -39,11 +39,11 @@ class Alignment:
         self._draft, self._width = draft, width
         self._assigned: dict[tuple[int, int], Fact] = {}
         # A loop's variables start from the best case, and fall to what every turn keeps.
-        assignments = [
-            it
-            for it in walk(statements)
-            if it.op == "assign" and not is_float(draft.variables[it.target].dtype)
-        ]
+        listed = list(walk(statements))
+        unknown = {
+            it.target for it in listed if it.op != "assign" or is_float(draft.variables[it.target].dtype)
+        }
+        assignments = [it for it in listed if it.target not in unknown]
         last = None
         while last != self._assigned:
             last = self._assigned.copy()

@@ -64,32 +64,36 @@ def with_addends_folded(draft: Draft, statements: Statements) -> Statements:
     return statements
 
 
+def _sole_user(draft: Draft, terms: list[int], node: int) -> int | None:
+    users = [it for it in reachable(draft.listed, terms) for arg in draft.listed[it].args if arg == node]
+    return users[0] if len(users) == 1 and node not in terms else None
+
+
 def _fold_addend(draft: Draft, statements: Statements, product: int) -> Statements:
-    listed, terms, value = list(walk(statements)), terms_in(statements), draft.value_of(product)
-    users = [it for it in reachable(draft.listed, terms) if value in draft.listed[it].args]
-    if len(users) != 1 or value in terms or Read(product, True) in draft.reads(*terms):
+    listed, terms, dtype = list(walk(statements)), terms_in(statements), draft.variables[product].dtype
+    summand = draft.term(draft.value_of(product))
+    if dtype in INTEGERS:  # which add as unsigned ones
+        if _sole_user(draft, terms, summand.index) != summand.widened().index:
+            return statements
+        summand = summand.widened()
+    total = _sole_user(draft, terms, summand.index)
+    if total is None or draft.listed[total].op != "add" or Read(product, True) in draft.reads(*terms):
         return statements
-    op, _, args, _ = draft.listed[users[0]]
-    if op != "add" or args[0] == args[1]:
-        return statements
-    addend, at = args[args[0] == value], next(at for at, it in enumerate(listed) if it.target == product)
-    earlier = {it.target for it in listed[:at]}
-    # A variable that an outer loop carries has one value from the dot to the sum.
-    is_ready = draft.variables_of(addend).isdisjoint(targets_in(statements) - earlier)
-    shapes = map(draft.shape_read, draft.reads(addend))
-    if not is_ready or any(a > b for it in shapes for a, b in zip(it, listed[at].shape, strict=True)):
+    (addend,) = (draft.term(it).to(dtype).index for it in draft.listed[total].args if it != summand.index)
+    at = next(at for at, it in enumerate(listed) if it.target == product)
+    # A variable that is set ahead of the dot has one value from there to the sum.
+    later = targets_in(statements) - {it.target for it in listed[:at]}
+    extents = (zip(draft.shape_read(it), listed[at].shape, strict=True) for it in draft.reads(addend))
+    if later & draft.variables_of(addend) or any(own > most for pairs in extents for own, most in pairs):
         return statements
 
     def folded(it: Statement) -> list[Statement]:
         if it.target == product:
             return [it._replace(terms=(addend, *it.terms[1:]))]
-        if product not in draft.variables_of(*it.terms):
-            return [it]
-        return [
-            it._replace(terms=draft.rewritten(it.terms, lambda node: value if node == users[0] else None))
-        ]
+        return [it._replace(terms=draft.rewritten(it.terms, {total: summand.index}.get))]
 
-    return expanded(statements, folded)
+    statements = expanded(statements, folded)
+    return imported(draft, draft.listed, statements) if dtype in INTEGERS else statements
 
 
 def in_sequence(draft: Draft, updates: Statements) -> Iterator[Statement]:
