@@ -5,7 +5,7 @@ from typing import Any, TypeVar
 
 from rawkern._jit.loops import MOST_STAGES, block_range
 from rawkern._jit.operations import known
-from rawkern._jit.values import Block
+from rawkern._jit.values import Block, Unfit
 from rawkern._scalar.trace import TraceError
 from rawkern._scalar.tracer import Traced
 from rawkern.typing import Integers
@@ -50,4 +50,4 @@ def static_assert(cond: bool, msg: str = "") -> None:
     if isinstance(cond, Traced):
         raise TraceError("rl.static_assert takes a condition that is known when compiling")
     if not cond:
-        raise TraceError(f"a static assertion failed{': ' * bool(msg)}{msg}")
+        raise Unfit(f"a static assertion failed{': ' * bool(msg)}{msg}")

@@ -84,6 +84,9 @@ class Layout(NamedTuple):
         return Layout((*first, *(it for it in self.registers if it not in first)), self.threads)
 
 
+NO_LAYOUT = Layout((), ())  # for formulas of scalars
+
+
 def _run(bits: Bits, axis: int) -> int:
     run = 1
     while run < ROW and run * UNITS[axis] in bits:

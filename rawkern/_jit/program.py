@@ -37,7 +37,6 @@ class Product(NamedTuple):
     depth: int
     allows_tf32: bool = False
     method: Literal["fma", "mma", "wgmma"] = "fma"
-    is_deferred: bool = False  # a wgmma that runs on into the loop's next turn
 
 
 class Descriptor(NamedTuple):

@@ -144,4 +144,4 @@ def _located(error: TraceError) -> TraceError:
     user = frames[last]
     problem = next((_ADVICE[frame.name] for frame in frames[last + 1 :] if frame.name in _ADVICE), error)
     line = f"\n    {user.line}" if user.line else ""
-    return TraceError(f"{user.filename}:{user.lineno}: {problem}{line}")
+    return type(error)(f"{user.filename}:{user.lineno}: {problem}{line}")

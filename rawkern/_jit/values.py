@@ -35,6 +35,10 @@ _ESCAPED = (
 )
 
 
+class Unfit(TraceError):
+    """A kernel cannot run with these constants, though it may with others."""
+
+
 class BlockTrace(Trace, Formulas):
     """The record of a block program: its statements, and the formulas between them."""
 

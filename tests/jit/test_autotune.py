@@ -11,10 +11,16 @@ import rawkern as rk
 import rawkern.language as rl
 from rawkern._api.transforms import autotune
 
-CONFIGS = [rk.Config({"BLOCK": 32}), rk.Config({"BLOCK": 2**16}, num_warps=1), rk.Config({"BLOCK": 64}, 2, 3)]
+CONFIGS = [
+    rk.Config({"BLOCK": 32}),
+    rk.Config({"BLOCK": 2**16}, num_warps=1),
+    rk.Config({"BLOCK": 64}, 2, 3),
+    rk.Config({"BLOCK": 1}),
+]
 
 
 def increment(x, calls, n, stride, BLOCK: rl.constexpr):
+    rl.static_assert(BLOCK > 1)
     at = rl.program_id(0) * BLOCK + rl.arange(0, BLOCK)
     rl.store(x + at * stride, rl.load(x + at * stride, mask=at < n) + 1, mask=at < n)
     rl.atomic_add(calls, 1)

@@ -18,7 +18,7 @@ from rawkern._backends.binary import Binary
 from rawkern._core.dtypes import UINT8, unsigned
 from rawkern._core.memo import Memo
 from rawkern._core.options import current_options
-from rawkern._jit.lowering.draft import TooLarge
+from rawkern._jit.values import Unfit
 from rawkern._runtime.devices import get_device
 from rawkern._runtime.ordering import is_capturing
 from rawkern._runtime.streams import Event
@@ -93,10 +93,10 @@ class Autotuner:
         """The stored choice goes by the kernels' own text, so an edit to any of them is tuned anew."""
         fitting, texts, written, refusals = [], [], dict[int, Array](), []
         for config in self.configs:
-            call = Call(*self.fn.prepare(args, keywords | config.all_kwargs()))
             try:
+                call = Call(*self.fn.prepare(args, keywords | config.all_kwargs()))
                 builder, program = call.lowered()
-            except TooLarge as refusal:
+            except Unfit as refusal:
                 refusals.append(refusal)
                 continue
             fitting.append(config)
@@ -113,13 +113,11 @@ class Autotuner:
             runs = [functools.partial(launch, *args, **keywords, **it.all_kwargs()) for it in fitting]
             with get_device(builder.device.index).activate():
                 seconds = _time(runs, list(written.values()))
-            return Binary(
-                json.dumps({"choice": seconds.index(min(seconds)), "seconds": seconds}).encode(), ""
-            )
+            choice = {"choice": seconds.index(min(seconds)), "seconds": seconds}
+            return Binary(json.dumps(choice).encode(), "")
 
-        stored, _ = cache.fetch(
-            "autotune", repr((_FORMAT, builder.device.name, builder.device.sm_count, key[0], texts)), tune
-        )
+        card = builder.device.name, builder.device.sm_count
+        stored, _ = cache.fetch("autotune", repr((_FORMAT, card, key[0], texts)), tune)
         return self._choices.keep(key, fitting[json.loads(stored.image)["choice"]])
 
 
@@ -160,8 +158,8 @@ def autotune(configs: Sequence[Config], key: Sequence[str]) -> Callable[[JitFunc
     """Make a decorator that launches an `rk.jit` kernel with the fastest of `configs`.
 
     They are timed anew for other dtypes, and for other values of the parameters that `key` names. The
-    choice is kept in the disk cache. The trials leave the arrays as they were, and a config whose tiles do
-    not fit the card is passed over.
+    choice is kept in the disk cache. The trials leave the arrays as they were, and a config is passed over
+    if its tiles do not fit the card, or it fails an `rl.static_assert`.
     """
     configs = list(configs)
     if not configs or not all(isinstance(it, Config) for it in configs):

@@ -6,7 +6,7 @@ from rawkern._backends.printers import type_name
 from rawkern._core.dtypes import DType, compute_dtype, is_float
 from rawkern._core.spec import VECTOR_BYTES
 from rawkern._jit.formulas import Read
-from rawkern._jit.layout import ROW, WARP, Bits, Layout, Tile, log2
+from rawkern._jit.layout import NO_LAYOUT, ROW, WARP, Bits, Layout, Tile, log2
 from rawkern._jit.lowering.tensor_maps import box_of
 from rawkern._jit.program import Statement
 
@@ -155,7 +155,7 @@ def copy(out: Elements, it: Statement, layout: Layout) -> None:
 def _box(out: Elements, it: Statement, barrier: str) -> None:
     """A tensor map's third axis moves the matrix's start, in steps of 16 bytes."""
     tile, tensor_map = out.tile_of(Read(it.target)), out.say("map", f"m{it.descriptor}")
-    start, row, column = out.evaluate(it.terms, Layout((), ()), "0")
+    start, row, column = out.evaluate(it.terms, NO_LAYOUT, "0")
     steps = out.let(f"int32({start} >> {log2(VECTOR_BYTES // tile.itemsize)})")
     (rows, columns), target = box_of(tile.shape, tile.itemsize), out.start_of(tile, is_filled=True)
     with out.each(tile.shape[0] // rows) as down, out.each(tile.shape[1] // columns) as across:

@@ -1,19 +1,18 @@
 """One thread's view of a program: its elements of each variable, their formulas and their addresses."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Sequence, Set
 
-from rawkern._backends.block.writer import Writer, linear, reindexed, split, total
+from rawkern._backends.block.writer import Writer, linear, reindexed, scaled, split, total
 from rawkern._backends.printers import spell_constant, spell_primitive, spell_word, type_name
-from rawkern._core.dtypes import BFLOAT16, FLOAT16, FLOAT32, FLOAT64, DType
+from rawkern._core.dtypes import FLOAT32, DType
 from rawkern._jit.formulas import Read, reachable, read_of
-from rawkern._jit.layout import SCALAR, Bits, Layout, Tile, coordinate, mirrored
+from rawkern._jit.layout import NO_LAYOUT, SCALAR, Bits, Layout, Tile, coordinate
 from rawkern._jit.lowering.memory import stage_bytes
 from rawkern._jit.program import BlockProgram, terms_in, walk
 
-_SWIZZLED_BITS = (
-    0x70  # of an address: the only ones to which both a thread's bits and a register's contribute
-)
-_BIT_CASTS = {"float16": FLOAT16, "bfloat16": BFLOAT16, "float64": FLOAT64}
+# The only bits of an address to which both a thread's index and a register's contribute.
+_SWIZZLED_BITS = 0x70
+_BIT_CASTS = ("float16", "bfloat16", "float64")  # those of float32 are primitives
 
 
 class Elements(Writer):
@@ -27,9 +26,8 @@ class Elements(Writer):
         self._reads: dict[int, frozenset[int]] = {}  # the variables that each node needs
         for at in reachable(self.nodes, terms_in(program.statements)):
             read, args = read_of(self.nodes[at]), self.nodes[at].args
-            self._reads[at] = frozenset([read.variable] if read else ()).union(
-                *map(self._reads.__getitem__, args)
-            )
+            own = frozenset([read.variable] if read else ())
+            self._reads[at] = own.union(*(self._reads[it] for it in args))
 
     def read(self, term: int) -> Read:
         """The variable that a formula only reads."""
@@ -38,16 +36,14 @@ class Elements(Writer):
         return read
 
     def _is_scalar(self, node: int) -> bool:
-        return all(
-            self.variables[it].shape == SCALAR and not self.variables[it].tile for it in self._reads[node]
-        )
+        variables = (self.variables[it] for it in self._reads[node])
+        return all(it.shape == SCALAR and not it.tile for it in variables)
 
-    def prepare(self, terms: Iterable[int], fixed_only: bool = False) -> None:
-        """Work out the scalar parts of formulas, or only those that never change."""
+    def prepare(self, terms: Iterable[int], changing: Set[int] = frozenset()) -> None:
+        """Work out the scalar parts of formulas, but for those that read a variable which is `changing`."""
         for at in reachable(self.nodes, terms):
-            is_fixed = all(self.variables[it].kind != "computed" for it in self._reads[at])
-            if at not in self.named and self._is_scalar(at) and (is_fixed or not fixed_only):
-                self.named[at] = self._node(at, self.named, Layout((), ()), "0")  # type: ignore[arg-type]
+            if at not in self.named and self._is_scalar(at) and self._reads[at].isdisjoint(changing):
+                self.named[at] = self._node(at, self.named, NO_LAYOUT, "0")  # type: ignore[arg-type]
 
     def forget(self, variables: set[int]) -> None:
         """These variables are about to change."""
@@ -72,7 +68,7 @@ class Elements(Writer):
             return self.named[term]
         if node.op == "remainder":
             return self.expression(node.args[0])
-        return self._spelled(term, [self.expression(it) for it in node.args], Layout((), ()), "0")
+        return self._spelled(term, [self.expression(it) for it in node.args], NO_LAYOUT, "0")
 
     def _node(self, at: int, names: dict[int, str], layout: Layout, index: str) -> str:
         node = self.nodes[at]
@@ -101,36 +97,28 @@ class Elements(Writer):
     def _input(self, read: Read, layout: Layout, index: str) -> str:
         variable = self.variables[read.variable]
         if variable.kind in ("program_id", "num_programs"):
-            return self.say(
-                "builtin",
-                f"{'blockIdx' if variable.kind == 'program_id' else 'gridDim'}.{'xyz'[variable.axis]}",
-            )
+            name = "blockIdx" if variable.kind == "program_id" else "gridDim"
+            return self.say("builtin", f"{name}.{'xyz'[variable.axis]}")
         registers, threads = layout.flipped(read.flipped)
         if variable.kind == "position":
             own = self.of_thread([coordinate(it, 1) for it in threads])
             return f"int32({total(own, linear(index, [coordinate(it, 1) for it in registers]))})"
         assert variable.layout
         at = reindexed(index, registers, variable.layout.registers)
-        return (
-            "v{}[{}][{}]".format(read.variable, *split(at, variable.width))
-            if variable.width
-            else f"v{read.variable}[{at}]"
-        )
+        indices = split(at, variable.width) if variable.width else (at,)
+        return f"v{read.variable}" + "".join(f"[{it}]" for it in indices)
 
     def packed(self, term: int, layout: Layout, vector: str, width: int, dtype: DType) -> str | None:
         """A vector of a formula that only reads a variable which has it packed so already."""
         read = read_of(self.nodes[term])
         if not read or (variable := self.variables[read.variable]).width != width or variable.dtype != dtype:
             return None
-        registers = tuple(map(mirrored, layout.registers)) if read.flipped else layout.registers
-        return (
-            f"v{read.variable}[{vector}]"
-            if variable.layout and variable.layout.registers == registers
-            else None
-        )
+        is_alike = variable.layout and variable.layout.registers == layout.flipped(read.flipped).registers
+        return f"v{read.variable}[{vector}]" if is_alike else None
 
-    def of_thread(self, images: Sequence[int], index: str = "thread") -> str:
-        text = linear(index, images)
+    def of_thread(self, images: Sequence[int]) -> str:
+        """A linear function of the thread's index."""
+        text = linear("thread", images)
         return text if text == "0" else self.let(f"int32({text})", text)
 
     def is_holder(self, layout: Layout) -> str:
@@ -146,10 +134,8 @@ class Elements(Writer):
         """Where a tile is in shared memory: in its ring's stage that is being read, or filled."""
         if tile.ring < 0 or self.program.rings[tile.ring].stages == 1:
             return str(tile.start)
-        stage = f"{'filled' if is_filled else 'read'}{tile.ring}[0]"
-        return self.let(
-            f"int32({total(tile.start, f'stage_at(ring{tile.ring}, {stage}) * {stage_bytes(tile)}')})"
-        )
+        stage = f"stage_at(ring{tile.ring}, {'filled' if is_filled else 'read'}{tile.ring}[0])"
+        return self.let(f"int32({total(tile.start, scaled(stage, stage_bytes(tile)))})")
 
     def place(self, tile: Tile, threads: Bits, *indices: tuple[str, Bits]) -> str:
         """The bytes into a tile of the element that the thread's bits and those of other indices supply."""
@@ -162,6 +148,7 @@ class Elements(Writer):
         return total(f"({' ^ '.join(it for it in mixed if it != '0') or '0'})", *rest)
 
     def combined(self, ufunc: str, dtype: DType, a: str, b: str) -> str:
+        """One step of a reduction or a scan."""
         kind = type_name(dtype)
         if ufunc in ("add", "multiply"):
             unsigned = "uint64" if kind == "int64" else ""  # as C's signed integers must not overflow

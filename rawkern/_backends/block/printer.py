@@ -6,7 +6,7 @@ from rawkern._backends.block import accesses, folds, products
 from rawkern._backends.block.elements import Elements
 from rawkern._backends.printers import special_library, type_name
 from rawkern._core.dtypes import compute_dtype
-from rawkern._jit.layout import Layout
+from rawkern._jit.layout import NO_LAYOUT, Layout
 from rawkern._jit.program import BlockProgram, Statement, Statements, targets_in, terms_in, walk
 
 
@@ -47,7 +47,7 @@ def _prologue(out: Elements) -> None:
             kind = out.say("pack_type", type_name(dtype), width) if width and number not in words else None
             kind = kind or ("uint32" if width else type_name(compute_dtype(dtype)))
             out.registers(kind, layout.size // (width or 1), f"v{number}")
-    out.prepare(terms_in(program.statements), fixed_only=True)
+    out.prepare(terms_in(program.statements), targets_in(program.statements))
 
 
 def _statements(out: Elements, statements: Statements) -> None:
@@ -67,13 +67,14 @@ def _assign(out: Elements, it: Statement, layout: Layout) -> None:
 
 
 def _loop(out: Elements, it: Statement) -> None:
-    out.forget(targets_in([it]))
+    out.forget(changing := targets_in([it]))
+    out.prepare(it.terms, changing)
     with out.block("while", out.expression(it.terms[0])):
         _statements(out, it.body)
 
 
 def _if(out: Elements, it: Statement) -> None:
-    (condition,), before = out.evaluate(it.terms, Layout((), ()), "0"), out.named.copy()
+    (condition,), before = out.evaluate(it.terms, NO_LAYOUT, "0"), out.named.copy()
     with out.when(condition):
         _statements(out, it.body)
     if it.other:

@@ -12,6 +12,9 @@ from rawkern._jit.program import Statement
 
 SLICE_BYTES = 32  # of k, in one instruction of the tensor cores
 FMA_DEPTH = 8  # of k, in one turn of the loop of multiply-adds
+# A shared-memory descriptor has, in units of 16 bytes: an address, the step from strip to strip, and in its
+# high word the step from eight lines to the next. Its top bits name the swizzle.
+_FIELD = 2**14 - 1
 _SWIZZLE_MODES = {128: 1, 64: 2, 32: 3}
 
 
@@ -33,12 +36,8 @@ def settle(out: Elements, it: Statement) -> None:
 def _fence_registers(out: Elements, number: int) -> None:
     variable = out.variables[number]
     assert variable.layout
-    are_words = variable.width or variable.dtype == INT32
-    out.call(
-        "fence_words" if are_words else "fence_floats",
-        f"v{number}",
-        variable.layout.size // (variable.width or 1),
-    )
+    entry = "fence_words" if variable.width or variable.dtype == INT32 else "fence_floats"
+    out.call(entry, f"v{number}", variable.layout.size // (variable.width or 1))
 
 
 class _Dot:
@@ -47,16 +46,13 @@ class _Dot:
     def __init__(self, out: Elements, statement: Statement, layout: Layout) -> None:
         assert statement.product
         self.out, self.it, self.layout, self.product = out, statement, layout, statement.product
-        self.dtype, self.depth, self.kind = (
-            self.product.dtype,
-            self.product.depth,
-            type_name(self.product.dtype),
-        )
-        self.acc, (left, right) = f"v{statement.target}", map(out.read, statement.terms[1:])
-        self.words = (
-            None if out.variables[left.variable].tile else left.variable
-        )  # of a left operand in registers
-        self.tiles = [None if self.words is not None else out.tile_of(left), out.tile_of(right).flipped()]
+        self.dtype, self.depth = self.product.dtype, self.product.depth
+        self.kind, self.acc = type_name(self.dtype), f"v{statement.target}"
+        left, right = map(out.read, statement.terms[1:])
+        # The variable of a left operand that is in registers.
+        self.words = None if out.variables[left.variable].tile else left.variable
+        self.tiles = [out.tile_of(left) if self.words is None else None, out.tile_of(right).flipped()]
+        self.is_in_place = read_of(out.nodes[statement.terms[0]]) == Read(statement.target)
         self.starts = [tile and out.start_of(tile) for tile in self.tiles]
         # The bits of each operand's rows that the accumulators' registers and the threads supply.
         self.sides = [
@@ -67,7 +63,7 @@ class _Dot:
 
     def print(self) -> None:
         out, addend = self.out, self.it.terms[0]
-        if read_of(out.nodes[addend]) != Read(self.it.target):
+        if not self.is_in_place:
             with out.each(self.layout.size) as e:
                 out.do(f"{self.acc}[{e}] = {out.evaluate([addend], self.layout, e)[0]}")
         getattr(self, f"_by_{self.product.method}")()
@@ -78,9 +74,8 @@ class _Dot:
         return tile, start
 
     def _left_words(self, slab: str, step: str) -> str:
-        return self.out.say(
-            "advance", f"v{self.words}", total(scaled(slab, self.depth // 4), scaled(step, 4))
-        )
+        first = total(scaled(slab, self.depth // 4), scaled(step, 4))
+        return self.out.say("advance", f"v{self.words}", first)
 
     def _by_wgmma(self) -> None:
         out, node = self.out, self.out.nodes[self.it.terms[0]]
@@ -90,9 +85,8 @@ class _Dot:
             tile, start = self._operand(side)
             groups = [tile.offset(it) for it in self.sides[side].threads[LANE_BITS + 2 :]]
             address = total("shared", start, linear("warp", [0, 0, *groups]))
-            descriptors[side] = out.let(
-                f"int32((({address} >> 4) & 16383) | {tile.strip_bytes // 16 % 16384 << 16})"
-            )
+            strips = tile.strip_bytes // 16 & _FIELD
+            descriptors[side] = out.let(f"int32((({address} >> 4) & {_FIELD}) | {strips << 16})")
 
         def descriptor(side: int, *indices: tuple[str, Bits]) -> str:
             """Only its low word changes, which keeps it in the uniform registers."""
@@ -102,22 +96,19 @@ class _Dot:
             signed, low = (high ^ 2**31) - 2**31, total(descriptors[side], *skipped)
             return f"(int64({signed << 32}) | int64(uint32({low})))"
 
-        for registers in (self.it.target, *([] if self.words is None else [self.words])):
-            if not (
-                self.product.is_deferred and self.words is None and read_of(node) == Read(self.it.target)
-            ):
-                _fence_registers(out, registers)
+        if self.words is not None:
+            _fence_registers(out, self.words)
+        if self.words is not None or not self.is_in_place:  # otherwise the last turn's wgmma still has them
+            _fence_registers(out, self.it.target)
         out.do("wgmma_fence()")
         along_k = [int(tile is None or tile.minor == 1) for tile in self.tiles]
         with out.each(1 << len(steps)) as step, out.each(1 << len(slabs)) as slab:
             acc = out.say("advance", self.acc, scaled(slab, columns // 2))
-            left = (
-                descriptor(0, (step, steps), (slab, slabs))
-                if self.words is None
-                else self._left_words(slab, step)
-            )
+            if self.words is None:
+                form, left = "wgmma", descriptor(0, (step, steps), (slab, slabs))
+            else:
+                form, left = "wgmma_rs", self._left_words(slab, step)
             adds = f"int32({step} > 0)" if (node.op, node.value) == ("constant", 0) else "1"
-            form = "wgmma" if self.words is None else "wgmma_rs"
             out.call(form, self.kind, columns, *along_k, acc, left, descriptor(1, (step, steps)), adds)
         out.do("wgmma_commit()")
 
@@ -139,20 +130,16 @@ class _Dot:
         registers = out.registers("float64" if self.dtype == FLOAT64 else "uint32", 4 << len(blocks))
         with out.each(1 << len(blocks)) as block:
             if self.dtype == FLOAT64:
+                lanes = (1, 2, *bits_along(0, 8))
                 with out.each(4) as i:
-                    place = out.place(
-                        tile, (1, 2, *bits_along(0, 8), *warps), (block, blocks), step, (i, halves)
-                    )
+                    place = out.place(tile, (*lanes, *warps), (block, blocks), step, (i, halves))
                     source = out.say("carve", "float64", total(start, place))
                     out.do(f"{registers}[{total(scaled(block, 4), i)}] = {source}[0]")
             else:  # each lane names one line of one of four matrices
-                place = out.place(
-                    tile, (*bits_along(1 - tile.minor, 8), *halves, *warps), (block, blocks), step
-                )
+                lanes = (*bits_along(1 - tile.minor, 8), *halves)
+                place = total("shared", start, out.place(tile, (*lanes, *warps), (block, blocks), step))
                 words = out.say("advance", registers, scaled(block, 4))
-                out.call(
-                    "load_matrices", words, f"int32({total('shared', start, place)})", int(tile.minor == 0)
-                )
+                out.call("load_matrices", words, f"int32({place})", int(tile.minor == 0))
         return registers
 
     def _by_fma(self) -> None:
@@ -171,9 +158,8 @@ class _Dot:
                 if is_float(dtype):
                     out.do(f"{acc} = {spell_primitive('fma', dtype, [*factors, acc], dtype, out.language)}")
                 else:
-                    out.do(
-                        f"{acc} = int32(uint32({acc}) + uint32(int32({factors[0]}) * int32({factors[1]})))"
-                    )
+                    product = " * ".join(f"int32({it})" for it in factors)
+                    out.do(f"{acc} = int32(uint32({acc}) + uint32({product}))")
 
     def _fetched(self, side: int, along: Bits, turn: tuple[str, Bits]) -> tuple[str, Bits, int]:
         """Read the thread's rows of an operand at a few k. Gives the packs, their bits and their width."""

@@ -39,13 +39,10 @@ class Barriers:
         """`pending` has the accesses since the last barrier, and is kept up to date."""
         done = []
         for it in statements:
-            uses = [
-                use
-                for inner in (walk([it]) if it.op in ("loop", "fill") else [it])
-                for use in self._uses(inner)
-            ]
+            inner = walk([it]) if it.op in ("loop", "fill") else [it]
+            uses = [use for each in inner for use in self._uses(each)]
             if it.op == "loop":
-                pending |= {pending.pop()._replace(is_this_turn=False) for _ in range(len(pending))}
+                pending.update([use._replace(is_this_turn=False) for use in pending])
             if it.op == "barrier":
                 pending.clear()
             elif any(self._clash(earlier, later) for earlier in pending for later in uses):
@@ -94,33 +91,24 @@ class Barriers:
         return tile.start, tile.start + bytes_of(tile, self._draft.rings)
 
     def _clash_in_arrays(self, earlier: Statement, later: Statement, same_turn: bool) -> bool:
-        ops = earlier.op, later.op
+        ops, layout = {earlier.op, later.op}, later.layout
         if earlier.shape == later.shape == SCALAR and "load" not in ops:
             return False  # the first thread makes both
         if earlier.is_ordered or later.is_ordered:
             return True
-        has_one_owner = bool(
-            earlier.layout
-            and later.layout
-            and not later.layout.copies
-            and earlier.layout.threads == later.layout.threads
+        has_one_owner = (
+            layout and earlier.layout and earlier.layout.threads == layout.threads and not layout.copies
         )
-        if (
-            earlier.array != later.array
-        ):  # an element may be read through one, and written back through the other
-            is_whole = size_of(earlier.shape) == size_of(later.shape)
-            return ops == ("load", "store") and is_whole and not has_one_owner
-        if (
-            not {*ops} & {*WRITES}
-            or earlier == later
-            or (ops == ("atomic", "atomic") and earlier.how == later.how == "add")
-        ):
+        if earlier.array != later.array:
+            # An element may be read through one argument, and written back through another.
+            is_back = (earlier.op, later.op) == ("load", "store") and size_of(earlier.shape) == size_of(
+                later.shape
+            )
+            return is_back and not has_one_owner
+        if ops.isdisjoint(WRITES) or earlier == later or earlier.how == later.how == "add":
             return False
         # Vectors show that a row's offsets are consecutive, so one thread has each address in both.
         nodes = self._draft.listed
-        is_consecutive = (
-            later.width > 1
-            and 1 in later.shape
-            and all(nodes[it].op != "remainder" for it in reachable(nodes, later.terms[:1]))
-        )
-        return not (same_turn and has_one_owner and is_consecutive and earlier.terms[0] == later.terms[0])
+        wraps = any(nodes[it].op == "remainder" for it in reachable(nodes, later.terms[:1]))
+        is_row = later.width > 1 and 1 in later.shape and not wraps
+        return not (same_turn and has_one_owner and is_row and earlier.terms[0] == later.terms[0])

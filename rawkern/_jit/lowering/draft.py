@@ -9,10 +9,10 @@ from rawkern._core.dtypes import DType
 from rawkern._jit.formulas import Formulas, Read, read_of
 from rawkern._jit.layout import Plane, Tile
 from rawkern._jit.program import Ring, Statement, Variable
-from rawkern._scalar.trace import TraceError
+from rawkern._jit.values import Unfit
 
 
-class TooLarge(TraceError, ValueError):
+class TooLarge(Unfit, ValueError):
     """A kernel's blocks do not fit the card."""
 
     @classmethod

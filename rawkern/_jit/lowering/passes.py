@@ -14,7 +14,7 @@ from rawkern._jit.values import BlockTrace
 
 USUAL_THREADS, MAX_THREADS = 128, 1024
 # The elements of the largest block that a thread aims for. A reduction's cost goes by threads.
-PER_THREAD, PER_REDUCING_THREAD = 8, 16
+PER_THREAD, PER_REDUCING_THREAD, PER_TILE_THREAD = 8, 16, 64
 USUAL_STAGES = 4
 
 
@@ -59,7 +59,6 @@ def _threads(draft: Draft, statements: Statements) -> int:
     size, run = size_of(shape), run_for(draft, Vectors(draft, statements), listed, shape, 1)
     reduces = any(it.op in ("reduce", "scan") and size_of(it.shape) > 1 for it in listed)
     aim = size // max(PER_REDUCING_THREAD if reduces else PER_THREAD, run)
-    return min(
-        max(aim, min(USUAL_THREADS, size // run), WARP),
-        MAX_THREADS if 1 in shape else 256 if size <= 2**14 else 512,
-    )
+    # A tile's threads hold its addresses and masks too, so they get more registers each.
+    most = MAX_THREADS if 1 in shape else max(size // PER_TILE_THREAD, 2 * USUAL_THREADS)
+    return min(max(aim, min(USUAL_THREADS, size // run), WARP), most, MAX_THREADS)

@@ -141,44 +141,40 @@ def _with_dots_deferred(
 
     Returns the body, the loop's other updates, and those variables.
     """
-    updates, deferred, restaged = (
-        list(loop.other),
-        list[int](),
-        targets_in(it for it in walk(body) if it.op != "pack"),
-    )
+    updates, deferred = list(loop.other), list[int]()
     for dot in [it for it in body if _is_wgmma(it)]:
-        at = body.index(dot)
         update = next((it for it in updates if draft.bare_read(it.terms[0]) == Read(dot.target)), None)
-        if (
-            not update
-            or update.shape != dot.shape
-            or not restaged.isdisjoint(draft.variables_of(*dot.terms[1:]))
+        others = [it for it in updates if it is not update]
+        if not update or not _may_defer(
+            draft, dot, update, body, [*others, loop._replace(body=(), other=())]
         ):
             continue
-        carried, others = update.target, [it for it in updates if it is not update]
-        later = draft.variables_of(*terms_in([*body[at + 2 :], *others]), *loop.terms)
-        earlier = draft.variables_of(*terms_in(body[:at]))
-        if (
-            {carried, dot.target} & later
-            or carried in earlier
-            or Read(carried, True) in draft.reads(*dot.terms)
-        ):
-            continue
-        assert dot.product
+        at, carried, left = body.index(dot), update.target, draft.variables_of(dot.terms[1])
         draft.update(carried, layout=draft.variables[dot.target].layout)
-        made = [dot._replace(target=carried, product=dot.product._replace(is_deferred=True))]
-        pack = next(
-            (it for it in body[:at] if it.op == "pack" and it.target in draft.variables_of(dot.terms[1])),
-            None,
-        )
-        if not pack and draft.bare_read(dot.terms[0]) == Read(carried):
-            made += [] if any(it.op == "settle" for it in body[:at]) else [_settle(draft, running=1)]
-            body[at : at + 2] = made
-        else:  # it writes registers that the last turn's wgmma may still use
-            body[at : at + 2] = made
+        body[at : at + 2] = [dot._replace(target=carried)]  # without its settle
+        pack = next((it for it in body[:at] if it.op == "pack" and it.target in left), None)
+        if pack or draft.bare_read(dot.terms[0]) != Read(carried):
+            # It writes registers that the last turn's wgmma may still use.
             body.insert(body.index(pack) if pack else at, _settle(draft, carried))
+        elif not any(it.op == "settle" for it in body[:at]):
+            body.insert(at + 1, _settle(draft, running=1))
         updates, deferred = others, [*deferred, carried]
     return body, tuple(updates), deferred
+
+
+def _may_defer(
+    draft: Draft, dot: Statement, update: Statement, body: list[Statement], rest: list[Statement]
+) -> bool:
+    """Whether nothing else in a loop uses a dot's accumulators, or writes the tiles that it reads."""
+    at = body.index(dot)
+    used = draft.variables_of(*terms_in([*body[:at], *body[at + 2 :], *rest]))
+    staged = {it.target for it in walk(body) if it.op != "pack"}
+    is_plain = update.shape == dot.shape and Read(update.target, True) not in draft.reads(*dot.terms)
+    return (
+        is_plain
+        and used.isdisjoint((update.target, dot.target))
+        and staged.isdisjoint(draft.variables_of(*dot.terms[1:]))
+    )
 
 
 def _with_single_copies(draft: Draft, statements: Statements) -> Statements:

@@ -44,6 +44,7 @@ class Products:
         listed = list(walk(statements))
         self._loads = {it.target: it for it in listed if it.op == "load"}
         self._written = {it.array for it in listed if it.op in WRITES}
+        self._is_fenced = any(it.op == "barrier" or it.is_ordered for it in listed)
         self._keeps_rows = sum(it.op in ("dot", "reduce") for it in listed) > 1
         self._copies: dict[int, Statement] = {}  # by the load's variable
 
@@ -64,8 +65,8 @@ class Products:
 
     def _by_tma(self, load: Statement) -> None:
         draft = self._draft
-        # TMA does not see the kernel's own stores in order.
-        if load.descriptor not in draft.target.mappable or load.array in self._written:
+        # Neither the kernel's own stores nor its barriers and atomics are ordered with TMA.
+        if load.descriptor not in draft.target.mappable or load.array in self._written or self._is_fenced:
             return
         (start, _, column), itemsize = load.terms[3:], draft.itemsize(load)
         is_aligned = all(self._vectors.divides(VECTOR_BYTES // itemsize, it) for it in (start, column))
