@@ -1,5 +1,6 @@
 """One thread's view of a program: its elements of each variable, their formulas and their addresses."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Sequence, Set
 
 from rawkern._backends.block.writer import Writer, linear, reindexed, scaled, split, total
@@ -24,10 +25,13 @@ class Elements(Writer):
         products = (it.product for it in walk(program.statements))
         self.has_async_proxy = bool(program.maps) or any(it and it.method == "wgmma" for it in products)
         self._reads: dict[int, frozenset[int]] = {}  # the variables that each node needs
+        self._users = defaultdict[int, list[int]](list)  # and the reverse
         for at in reachable(self.nodes, terms_in(program.statements)):
             read, args = read_of(self.nodes[at]), self.nodes[at].args
             own = frozenset([read.variable] if read else ())
             self._reads[at] = own.union(*(self._reads[it] for it in args))
+            for variable in self._reads[at]:
+                self._users[variable].append(at)
 
     def read(self, term: int) -> Read:
         """The variable that a formula only reads."""
@@ -47,11 +51,9 @@ class Elements(Writer):
 
     def forget(self, variables: set[int]) -> None:
         """These variables are about to change."""
-        self.named = {
-            key: name
-            for key, name in self.named.items()
-            if type(key) is not int or variables.isdisjoint(self._reads[key])
-        }
+        for node in (it for variable in variables for it in self._users[variable]):
+            for scope in self.named.maps:
+                scope.pop(node, None)
 
     def evaluate(self, terms: Sequence[int], layout: Layout, index: str) -> list[str]:
         """Some formulas, at the element in a register of `layout`."""

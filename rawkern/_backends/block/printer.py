@@ -74,14 +74,11 @@ def _loop(out: Elements, it: Statement) -> None:
 
 
 def _if(out: Elements, it: Statement) -> None:
-    (condition,), before = out.evaluate(it.terms, NO_LAYOUT, "0"), out.named.copy()
-    with out.when(condition):
+    with out.when(out.evaluate(it.terms, NO_LAYOUT, "0")[0]):
         _statements(out, it.body)
     if it.other:
-        out.named = before.copy()
         with out.block("else"):
             _statements(out, it.other)
-    out.named = before
 
 
 _ELEMENTWISE: dict[str, Callable[[Elements, Statement, Layout], None]] = {

@@ -4,7 +4,7 @@ import contextlib
 import itertools
 import re
 import textwrap
-from collections import defaultdict
+from collections import ChainMap, defaultdict
 from collections.abc import Hashable, Iterator, Sequence
 from typing import Any
 
@@ -20,7 +20,7 @@ class Writer:
         self.language = "c" if backend == "cuda" else "python"
         self.lines: list[str] = []
         self.ahead: dict[str, str] = {}  # the definitions ahead of the kernel, and the name of each
-        self.named: dict[Hashable, str] = {}  # the values that have a name at this point
+        self.named = ChainMap[Hashable, str]()  # the values that have a name, in each open block
         self._depth, self._numbers, self._is_inside = 0, itertools.count(), False
 
     def say(self, entry: str, *operands: Any) -> str:
@@ -56,13 +56,13 @@ class Writer:
     @contextlib.contextmanager
     def block(self, entry: str, *operands: Any) -> Iterator[None]:
         self.line(self.say("open", self.say(entry, *operands)))
-        outer, start = self.named.copy(), len(self.lines)
+        self.named, start = self.named.new_child(), len(self.lines)
         self._depth += 1
         yield
         if len(self.lines) == start:
             self.line(self.say("nothing"))
         self._depth -= 1
-        self.named = {key: name for key, name in self.named.items() if outer.get(key) == name}
+        self.named = self.named.parents
         self.line(self.say("close"))
 
     def when(self, condition: str) -> contextlib.AbstractContextManager[None]:

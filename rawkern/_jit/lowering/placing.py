@@ -4,6 +4,7 @@ Dots and copies come with theirs. From there layouts spread forwards to results,
 operands. What they do not reach gets the coalesced layout of its shape.
 """
 
+import functools
 from collections.abc import Hashable
 
 from rawkern._core.spec import VECTOR_BYTES
@@ -58,6 +59,7 @@ class _Layouts:
     def __init__(self, draft: Draft, statements: Statements) -> None:
         self._draft, self._statements, self._vectors = draft, statements, Vectors(draft, statements)
         self._listed = [it for it in walk(statements) if it.op in _ELEMENTWISE]
+        self._run_for = functools.cache(functools.partial(run_for, draft, self._vectors, self._listed))
         self._makers = {it.target: it for it in self._listed}
         # By variable, or by statement where that sets no variable of its own shape in registers.
         self._known: dict[Hashable, Layout] = {
@@ -73,8 +75,9 @@ class _Layouts:
         return statement if statement.op in ("store", "reduce", "stage", "copy") else statement.target
 
     def applied(self) -> Statements:
+        has_rows = any(it.shape[0] > 1 for it in self._listed)  # without, a length has only one layout
         for seed in sorted(self._listed, key=lambda it: (-size_of(it.shape), it.op not in ACCESSES)):
-            while self._key(seed) not in self._known and (self._forwards() or self._backwards()):
+            while has_rows and self._key(seed) not in self._known and (self._forwards() or self._backwards()):
                 pass
             if self._key(seed) not in self._known:
                 self._known[self._key(seed)] = self._coalesced(seed)
@@ -124,8 +127,7 @@ class _Layouts:
                 if tile.shape == shape:
                     return blocked(shape, tile.minor, VECTOR_BYTES // tile.itemsize, self._draft.threads)
             axis = int(shape[1] > 1)
-        run = run_for(self._draft, self._vectors, self._listed, shape, axis)
-        return blocked(shape, axis, run, self._draft.threads)
+        return blocked(shape, axis, self._run_for(shape, axis), self._draft.threads)
 
     def _laid_out(self, it: Statement) -> Statement:
         draft, layout = self._draft, self._known[self._key(it)]
