@@ -147,12 +147,12 @@ def targets_in(statements: Iterable[Statement]) -> set[int]:
 
 @dataclass(frozen=True)
 class BlockProgram(Source):
-    """The lowered form, in which every choice is made. Its parameters are `arrays`, `maps` and words."""
+    """The lowered form, in which every choice is made. Its parameters are `arrays`, `maps` and `words`."""
 
     compiler = "block"
     arrays: tuple[DType, ...]
     maps: tuple[int, ...]  # the descriptors that TMA reads through
-    word_count: int
+    words: tuple[int, ...]  # those of the trace's that it reads
     nodes: tuple[Node, ...]
     variables: tuple[Variable, ...]
     statements: Statements

@@ -205,7 +205,7 @@ class JitFunction(Wrapper):
 
     def _bind(self, call: Call, grid: Extents) -> Callable[..., Any]:
         builder, program = call.lowered()
-        (facts, matrices), descriptors = call.known, call.variant.trace.descriptors
+        matrices, descriptors = call.known[1], call.variant.trace.descriptors
         statements = list(walk(program.statements))
         written = program.written
         arguments: list[Any] = [Access(view, view.slot in written) for view in builder.operands]
@@ -213,7 +213,7 @@ class JitFunction(Wrapper):
             view = builder.operands[descriptors[at].array]
             layout = tensor_map_layout(view.dtype.itemsize, descriptors[at], matrices[at])
             arguments.append(Access(view, False, layout))
-        arguments.append([Word(at) for at in range(len(facts))])
+        arguments.append([Word(at) for at in program.words])
         work = max((size_of(statement.shape) for statement in statements), default=1)
         block = (program.threads, 1, 1)
         return bind_launch(

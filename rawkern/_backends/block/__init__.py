@@ -10,7 +10,7 @@ source_text = print_program
 
 def cache_key(program: BlockProgram, backend: str) -> str:
     library = sources_digest(backend, "lib/block.cuh" if backend == "cuda" else "lib/block.py")
-    parameters = program.arrays, len(program.maps), program.word_count
+    parameters = program.arrays, len(program.maps), len(program.words)
     return repr((library, *parameters, program.threads, source_text(program, backend)))
 
 
@@ -22,7 +22,7 @@ def compile_kernel(program: BlockProgram, backend: str, arch: int, output: Outpu
         text,
         "block_program",
         program.arrays,
-        program.word_count,
+        len(program.words),
         program.threads,
         arch,
         output,

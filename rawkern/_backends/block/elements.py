@@ -84,7 +84,7 @@ class Elements(Writer):
         if read := read_of(node):
             return self._input(read, layout, index)
         if op == "scalar":
-            return spell_word(f"scalars[{value}]", dtype, self.language)
+            return spell_word(f"scalars[{self.program.words.index(value)}]", dtype, self.language)
         if op == "constant":
             return spell_constant(value, dtype, self.language)
         if op == "philox_word":

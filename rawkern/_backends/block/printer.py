@@ -16,7 +16,7 @@ def print_program(program: BlockProgram, backend: str) -> str:
         out.say("pointer_parameter", type_name(it), f"p{at}") for at, it in enumerate(program.arrays)
     ]
     parameters += (out.say("map_parameter", f"m{it}") for it in program.maps)
-    words = f"Array<int64, {program.word_count}>" if program.word_count else "Tuple<>"
+    words = f"Array<int64, {len(program.words)}>" if program.words else "Tuple<>"
     with out.block("kernel", program.threads, "".join(parameters), words):
         _prologue(out)
         _statements(out, program.statements)

@@ -1,5 +1,6 @@
 """The passes in their order, and the choice of threads and stages."""
 
+from rawkern._jit.formulas import reachable
 from rawkern._jit.layout import WARP, size_of
 from rawkern._jit.lowering.alignment import Vectors
 from rawkern._jit.lowering.barriers import Barriers, with_atomics_ordered
@@ -9,7 +10,7 @@ from rawkern._jit.lowering.pipelining import pipelined
 from rawkern._jit.lowering.placing import placed, run_for
 from rawkern._jit.lowering.products import Products, threads_for
 from rawkern._jit.lowering.simplify import imported, needed, with_addends_folded
-from rawkern._jit.program import BlockProgram, Statements, walk
+from rawkern._jit.program import BlockProgram, Statements, terms_in, walk
 from rawkern._jit.values import BlockTrace
 
 USUAL_THREADS, MAX_THREADS = 128, 1024
@@ -38,10 +39,11 @@ def _lower(trace: BlockTrace, target: Target, stages: int) -> BlockProgram:
     check_registers(draft, statements)
     shared_bytes = allocate(draft, statements)
     statements = Barriers(draft).inserted(statements, set())
+    nodes = (draft.listed[it] for it in reachable(draft.listed, terms_in(statements)))
     return BlockProgram(
         tuple(dtype for dtype, _ in target.arrays),
         tuple(sorted({it.descriptor for it in walk(statements) if it.op == "box"})),
-        len(target.words),
+        tuple(sorted(it.value for it in nodes if it.op == "scalar")),
         tuple(draft.listed),
         tuple(draft.variables),
         statements,
