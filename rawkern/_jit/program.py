@@ -89,7 +89,7 @@ class Statement(NamedTuple):
     | box | offset, row, column | starts to load it by TMA |
     | fill | none | runs the copies and boxes in `body` for the next free stage of `ring` |
     | commit, await, release | none | ends a turn's cp.async; waits for the next stage; frees the one before |
-    | settle | accumulators | waits until at most `depth` wgmma groups run on |
+    | settle | what they use | waits until at most `depth` wgmma groups run on |
     """
 
     op: str
@@ -109,6 +109,7 @@ class Statement(NamedTuple):
     layout: Layout | None = None
     width: int = 1  # so many neighbours are one aligned vector
     ragged: bool = False  # a vector's mask may be partly true
+    rounds: bool = False  # a box's float32 to the nearest tf32
     ring: int = -1
     scratch: int = -1  # the tile through which warps combine their results
 
@@ -151,7 +152,7 @@ class BlockProgram(Source):
 
     compiler = "block"
     arrays: tuple[DType, ...]
-    maps: tuple[int, ...]  # the descriptors that TMA reads through
+    maps: tuple[tuple[int, bool], ...]  # the descriptors that TMA reads through, and whether it rounds
     words: tuple[int, ...]  # those of the trace's that it reads
     nodes: tuple[Node, ...]
     variables: tuple[Variable, ...]

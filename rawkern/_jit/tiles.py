@@ -31,7 +31,7 @@ def broadcast_to(input: Value, shape: Sequence[int]) -> Block:
     return Block(x.trace, x.term, extents)
 
 
-def nearest_tf32(term: Term) -> Term:
+def _nearest_tf32(term: Term) -> Term:
     return term.differs(term).select(np.nan, term.apply("nearest_tf32"))
 
 
@@ -71,7 +71,7 @@ def _in_three_parts(a: Block, b: Block) -> Block:
     """tf32x3: the high parts' product, and each high part's with the other low one."""
 
     def high_part(x: Any) -> Block:
-        nearest: Any = Block(x.trace, nearest_tf32(x.term), x.shape)
+        nearest: Any = Block(x.trace, _nearest_tf32(x.term), x.shape)
         cut = (x.to(UINT32, bitcast=True) & 0xFFFFE000).to(FLOAT32, bitcast=True)
         return where(np.isinf(nearest), cut, nearest)
 

@@ -103,6 +103,23 @@ def test_a_product_by_pointer_tiles(backend, arch, dtype, tile, orders, method):
     assert method in ops_of(kernel) and ("copy" in ops_of(kernel)) == (arch >= 80 and tile[0] > 4)
 
 
+@pytest.mark.twins
+@pytest.mark.parametrize("is_kept", [False, True])
+def test_tma_rounds_only_the_tiles_that_serve_nothing_but_a_tf32_product(backend, is_kept):
+    @rk.jit
+    def product(a, b, out, is_kept):
+        left, right = (rl.make_tensor_descriptor(x, [64, 64], [64, 1], [64, 64]).load([0, 0]) for x in (a, b))
+        rl.store(out + places(64, 64), rl.dot(left, right.T, left if is_kept else None, "tf32"))
+
+    a, b, out = sample((64, 64)), sample((64, 64), seed=1), poisoned((64, 64), "f4")
+    with posing_as(90):
+        kernel = launched(lambda: product[1](rk.asarray(a), rk.asarray(b), out, is_kept))
+    left, right = (x.astype("f2").astype(float) for x in (a, b))  # which has as many bits
+    assert np.median(abs(rk.asnumpy(out) - left @ right.T - is_kept * a)) < 1e-5
+    assert ("mma" if is_kept else "wgmma") in ops_of(kernel)
+
+
+@pytest.mark.twins(arch=80)
 @pytest.mark.parametrize("arch", [90, 80])
 def test_a_float32_product_follows_the_precision_option(backend, arch):
     a, b = sample((64, 64)), sample((64, 32), seed=1)

@@ -209,9 +209,9 @@ class JitFunction(Wrapper):
         statements = list(walk(program.statements))
         written = program.written
         arguments: list[Any] = [Access(view, view.slot in written) for view in builder.operands]
-        for at in program.maps:
+        for at, rounds in program.maps:
             view = builder.operands[descriptors[at].array]
-            layout = tensor_map_layout(view.dtype.itemsize, descriptors[at], matrices[at])
+            layout = tensor_map_layout(view.dtype.itemsize, descriptors[at], matrices[at], rounds)
             arguments.append(Access(view, False, layout))
         arguments.append([Word(at) for at in program.words])
         work = max((size_of(statement.shape) for statement in statements), default=1)

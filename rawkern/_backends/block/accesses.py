@@ -154,7 +154,8 @@ def copy(out: Elements, it: Statement, layout: Layout) -> None:
 
 def _box(out: Elements, it: Statement, barrier: str) -> None:
     """A tensor map's third axis moves the matrix's start, in steps of 16 bytes."""
-    tile, tensor_map = out.tile_of(Read(it.target)), out.say("map", f"m{it.descriptor}")
+    tile = out.tile_of(Read(it.target))
+    tensor_map = out.say("map", f"m{out.program.maps.index((it.descriptor, it.rounds))}")
     start, row, column = out.evaluate(it.terms, NO_LAYOUT, "0")
     steps = out.let(f"int32({start} >> {log2(VECTOR_BYTES // tile.itemsize)})")
     (rows, columns), target = box_of(tile.shape, tile.itemsize), out.start_of(tile, is_filled=True)

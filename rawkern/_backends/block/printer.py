@@ -15,7 +15,7 @@ def print_program(program: BlockProgram, backend: str) -> str:
     parameters = [
         out.say("pointer_parameter", type_name(it), f"p{at}") for at, it in enumerate(program.arrays)
     ]
-    parameters += (out.say("map_parameter", f"m{it}") for it in program.maps)
+    parameters += (out.say("map_parameter", f"m{it}") for it in range(len(program.maps)))
     words = f"Array<int64, {len(program.words)}>" if program.words else "Tuple<>"
     with out.block("kernel", program.threads, "".join(parameters), words):
         _prologue(out)
@@ -36,7 +36,7 @@ def _prologue(out: Elements) -> None:
     if program.maps:
         out.call("maps_by_value")
         with out.when("thread == 0"):
-            for number in program.maps:
+            for number in range(len(program.maps)):
                 out.do(f"prefetch_map({out.say('map', f'm{number}')})")
     for number in range(len(program.rings)):
         accesses.open_ring(out, number)

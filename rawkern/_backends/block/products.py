@@ -4,7 +4,7 @@ from rawkern._backends.block.accesses import read_tile
 from rawkern._backends.block.elements import Elements
 from rawkern._backends.block.writer import linear, reindexed, scaled, split, total
 from rawkern._backends.printers import spell_primitive, type_name
-from rawkern._core.dtypes import FLOAT64, INT32, is_float
+from rawkern._core.dtypes import FLOAT32, FLOAT64, INT32, is_float
 from rawkern._core.spec import VECTOR_BYTES
 from rawkern._jit.formulas import Read, read_of
 from rawkern._jit.layout import LANE_BITS, ROW, Bits, Layout, Tile, bits_along, mirrored
@@ -30,7 +30,8 @@ def pack(out: Elements, it: Statement, layout: Layout) -> None:
 def settle(out: Elements, it: Statement) -> None:
     out.call("wgmma_wait", it.depth)
     for term in it.terms:
-        _fence_registers(out, out.read(term).variable)
+        if not out.variables[number := out.read(term).variable].tile:
+            _fence_registers(out, number)
 
 
 def _fence_registers(out: Elements, number: int) -> None:
@@ -127,19 +128,26 @@ class _Dot:
         """Read four fragments for each block of 16 rows of an operand, at one slice of k."""
         out, (tile, start), warps = self.out, self._operand(side), self.sides[side].threads[LANE_BITS:]
         halves = (self.slice // 2, 8 * ROW) if side else (8 * ROW, self.slice // 2)
-        registers = out.registers("float64" if self.dtype == FLOAT64 else "uint32", 4 << len(blocks))
+        kind = "float64" if self.dtype == FLOAT64 else "uint32"
+        registers = out.registers(kind, 4 << len(blocks))
         with out.each(1 << len(blocks)) as block:
-            if self.dtype == FLOAT64:
+            if self.dtype == FLOAT64 or (
+                self.dtype == FLOAT32 and tile.minor == 0
+            ):  # which ldmatrix cannot do
                 lanes = (1, 2, *bits_along(0, 8))
                 with out.each(4) as i:
                     place = out.place(tile, (*lanes, *warps), (block, blocks), step, (i, halves))
-                    source = out.say("carve", "float64", total(start, place))
+                    source = out.say("carve", kind, total(start, place))
                     out.do(f"{registers}[{total(scaled(block, 4), i)}] = {source}[0]")
             else:  # each lane names one line of one of four matrices
                 lanes = (*bits_along(1 - tile.minor, 8), *halves)
                 place = total("shared", start, out.place(tile, (*lanes, *warps), (block, blocks), step))
                 words = out.say("advance", registers, scaled(block, 4))
                 out.call("load_matrices", words, f"int32({place})", int(tile.minor == 0))
+        if self.dtype == FLOAT32:
+            with out.each(4 << len(blocks)) as i:
+                value = out.say("from_bits", "float32", f"{registers}[{i}]")
+                out.do(f"{registers}[{i}] = uint32(round_to_tf32({value}))")
         return registers
 
     def _by_fma(self) -> None:

@@ -42,7 +42,7 @@ def _lower(trace: BlockTrace, target: Target, stages: int) -> BlockProgram:
     nodes = (draft.listed[it] for it in reachable(draft.listed, terms_in(statements)))
     return BlockProgram(
         tuple(dtype for dtype, _ in target.arrays),
-        tuple(sorted({it.descriptor for it in walk(statements) if it.op == "box"})),
+        tuple(sorted({(it.descriptor, it.rounds) for it in walk(statements) if it.op == "box"})),
         tuple(sorted(it.value for it in nodes if it.op == "scalar")),
         tuple(draft.listed),
         tuple(draft.variables),

@@ -41,7 +41,9 @@ def _settle(draft: Draft, *accumulators: int, running: int = 0) -> Statement:
 
 
 def _settled(draft: Draft, statement: Statement) -> list[Statement]:
-    return [statement, _settle(draft, statement.target)] if _is_wgmma(statement) else [statement]
+    if not _is_wgmma(statement):
+        return [statement]
+    return [statement, Statement("settle", (draft.value_of(statement.target), *statement.terms[1:]))]
 
 
 def _new_ring(draft: Draft, copies: list[Statement], stages: int) -> int:
@@ -105,19 +107,40 @@ def _loop(draft: Draft, loop: Statement, stages: int) -> Iterator[Statement]:
     yield from _repeated(draft, stages - 1, refill(""))
 
     body, updates, deferred = _with_dots_deferred(draft, [it for it in loop.body if it not in copies], loop)
-    # The last turn's stage is free once its wgmmas have ended, which this turn's first wait sees to.
-    free = next((at + 1 for at, it in enumerate(body) if it.op == "settle"), 0) if deferred else 0
-    release = [Statement("release", ring=number)] if ring.is_released else [BARRIER] if free else []
-    # A late refill seldom waits for a slower warp, so the warpgroups can drift apart and take turns.
-    fills = len(body) if ring.is_released and stages > 2 else free
-    body = [*body[:free], *release, *body[free:fills], *refill("refill"), *body[fills:]]
+    body = _turn(draft, number, body, refill("refill"), deferred)
     if deferred:  # else the assembler may set their first values after a wgmma has started, and serialize
         yield _settle(draft, *deferred)
-    yield loop._replace(body=(*_await(draft, number), *body, *in_sequence(draft, updates)), other=())
+    yield loop._replace(body=(*body, *in_sequence(draft, updates)), other=())
     if deferred:
         yield from (_settle(draft, *deferred), BARRIER)  # after which the tiles are free
     if ring.is_released:
         yield Statement("release", ring=number, how="last")
+
+
+def _turn(
+    draft: Draft, number: int, body: list[Statement], refill: list[Statement], deferred: list[int]
+) -> list[Statement]:
+    """Add to a body the wait for its stage, and the release and the refill of the last turn's."""
+    ring, start = draft.rings[number], _await(draft, number)
+    # The last turn's stage is free once its wgmmas have ended, which this turn's first wait sees to.
+    first = next((at for at, it in enumerate(body) if it.op == "settle"), None)
+    free = first + 1 if deferred and first is not None else 0
+    if ring.is_released:
+        # A late refill seldom waits for a slower warp, so the warpgroups can drift apart and take turns.
+        late = len(body) if ring.stages > 2 else free
+        return [
+            *start,
+            *body[:free],
+            Statement("release", ring=number),
+            *body[free:late],
+            *refill,
+            *body[late:],
+        ]
+    if first is not None and body[first].depth:
+        return [*start, *body[:free], BARRIER, *refill, *body[free:]]
+    # The turn waits for a product anyway. One barrier then does, and the copies start while that runs.
+    ended = [_settle(draft, *deferred)] if deferred else []
+    return [*ended, *start, *body[: first or 0], *refill, *body[first or 0 :]]
 
 
 def _await(draft: Draft, ring: int) -> list[Statement]:

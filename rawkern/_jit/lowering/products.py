@@ -4,11 +4,10 @@ from collections.abc import Iterator
 
 from rawkern._core.dtypes import FLOAT32, FLOAT64, HALVES
 from rawkern._core.spec import VECTOR_BYTES
-from rawkern._jit.layout import WARP, Layout, Tile, blocked, fragments, patches, size_of
+from rawkern._jit.layout import WARP, Plane, Tile, blocked, fragments, patches, size_of
 from rawkern._jit.lowering.alignment import Vectors
 from rawkern._jit.lowering.draft import Draft
-from rawkern._jit.program import WRITES, Product, Statement, Statements, expanded, targets_in, walk
-from rawkern._jit.tiles import nearest_tf32
+from rawkern._jit.program import WRITES, Product, Statement, Statements, expanded, targets_in, terms_in, walk
 
 WARPGROUP_WARPS = 4
 LEAST_COPY_BYTES = 4
@@ -58,9 +57,8 @@ class Products:
     def _as_planned(self, it: Statement) -> list[Statement]:
         """A load as its copy, if it has one, and otherwise without what only TMA needs."""
         if it.op == "trap":
-            return [it] * any(
-                box.op == "box" and box.descriptor == it.descriptor for box in self._copies.values()
-            )
+            boxes = (copy for copy in self._copies.values() if copy.op == "box")
+            return [it] if it.descriptor in (box.descriptor for box in boxes) else []
         return [self._copies.get(it.target, it._replace(terms=it.terms[:3])) if it.op == "load" else it]
 
     def _by_tma(self, load: Statement) -> None:
@@ -96,33 +94,46 @@ class Products:
     def _dot(self, dot: Statement) -> Iterator[Statement]:
         draft, product = self._draft, dot.product
         assert product
+        shapes = (dot.shape[0], product.depth), (product.depth, dot.shape[1])
         method = _method(draft, dot, product)
+        if method == "wgmma" and product.dtype == FLOAT32 and not self._are_rounded_by_tma(dot, shapes):
+            method = "mma"  # whose operands pass through registers anyway, and are rounded there
         product = product._replace(method=method)  # type: ignore[arg-type]
         down, across = _warp_grid(draft, dot, method, self._keeps_rows)
-        layout = (
-            patches(dot.shape, draft.threads)
-            if method == "fma"
-            else fragments(dot.shape, down, across, draft.threads)
-        )
-        draft.update(dot.target, layout=layout)
-        shapes, operands = ((dot.shape[0], product.depth), (product.depth, dot.shape[1])), []
-        for side, (term, shape) in enumerate(zip(dot.terms[1:], shapes, strict=True)):
-            if product.dtype == FLOAT32 and method != "fma":
-                term = nearest_tf32(draft.term(term)).index
+        if method == "fma":
+            draft.update(dot.target, layout=patches(dot.shape, draft.threads))
+        else:
+            draft.update(dot.target, layout=fragments(dot.shape, down, across, draft.threads))
+        operands = []
+        for along_k, term, shape in zip((1, 0), dot.terms[1:], shapes, strict=True):
             made = Statement("stage", (draft.unrounded(term, product.dtype),), shape, line=dot.line)
-            if side == 0 and method != "fma" and across == 1 and self._is_in_registers(made, product):
-                words: Layout = fragments(shape, down, 1, draft.threads)
+            if along_k and method != "fma" and across == 1 and self._is_in_registers(made, product):
+                words = fragments(shape, down, 1, draft.threads)
                 made = made._replace(op="pack", target=draft.new(product.dtype, shape, layout=words, width=2))
-            elif self._is_ready(made, product, 1 - side):
-                operands.append(made.terms[0])
-                continue
-            else:
-                made = made._replace(
-                    target=draft.new_tile(product.dtype, shape, self._minor(made, product, 1 - side))
-                )
-            yield made
-            operands.append(draft.value_of(made.target))
+            elif not self._is_ready(made, product, along_k):
+                minor = self._minor(made, product, along_k)
+                made = made._replace(target=draft.new_tile(product.dtype, shape, minor))
+            if made.target >= 0:
+                yield made
+            operands.append(draft.value_of(made.target) if made.target >= 0 else made.terms[0])
         yield dot._replace(terms=(dot.terms[0], *operands), product=product)
+
+    def _are_rounded_by_tma(self, dot: Statement, shapes: tuple[Plane, Plane]) -> bool:
+        """Have TMA round both operands, if they are its tiles, run along k, and have no other use."""
+        draft, terms, boxes = self._draft, terms_in(self._statements), []
+        for is_right, (term, shape) in enumerate(zip(dot.terms[1:], shapes, strict=True)):
+            read = draft.bare_read(term)
+            if not read or read.flipped != is_right or draft.shape_read(read) != shape:
+                return False
+            box, uses = (
+                self._copies.get(read.variable),
+                sum(read.variable in draft.variables_of(it) for it in terms),
+            )
+            if not box or box.op != "box" or draft.variables[box.target].dtype != FLOAT32 or uses > 1:
+                return False
+            boxes.append(box._replace(rounds=True))
+        self._copies |= {it.target: it for it in boxes}
+        return True
 
     def _whole_reads(self, operand: Statement) -> list[int]:
         draft = self._draft
@@ -168,8 +179,8 @@ class Products:
 
 
 def _may_turn(product: Product) -> bool:
-    """Whether an operand's tile may run along m or n. Tensor cores want 8 and 32-bit ones along k."""
-    return product.method == "fma" or product.dtype.itemsize in (2, 8)
+    """Whether an operand's tile may run along m or n. Tensor cores want 8-bit ones along k."""
+    return product.method == "fma" or product.dtype.itemsize > 1
 
 
 def threads_for(dots: list[Statement]) -> int:

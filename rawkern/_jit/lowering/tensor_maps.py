@@ -43,7 +43,9 @@ def is_mappable(device: DeviceInfo, array: ArraySpec, descriptor: Descriptor, ma
     return device.arch >= 90 and is_aligned and is_in_range and (is_plain or array.high >= LEAST_BYTES)
 
 
-def tensor_map_layout(itemsize: int, descriptor: Descriptor, matrix: Sequence[int]) -> TensorMapLayout:
+def tensor_map_layout(
+    itemsize: int, descriptor: Descriptor, matrix: Sequence[int], tf32: bool
+) -> TensorMapLayout:
     (rows, columns, row_stride, _), (box_rows, box_columns) = matrix, box_of(descriptor.block, itemsize)
     span = box_columns * itemsize
     return TensorMapLayout(
@@ -52,4 +54,5 @@ def tensor_map_layout(itemsize: int, descriptor: Descriptor, matrix: Sequence[in
         (row_stride * itemsize, VECTOR_BYTES),
         (box_columns, box_rows, 1),
         span if span > VECTOR_BYTES else 0,  # type: ignore[arg-type]
+        tf32,
     )

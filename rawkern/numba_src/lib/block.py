@@ -6,7 +6,7 @@ from rawkern.numba_src.lib.cp_async import copy_commit, copy_wait, make_copy_asy
 from rawkern.numba_src.lib.llvm.elements import to_bits
 from rawkern.numba_src.lib.llvm.ptx import cuda_arch, grid_constant_tensor_maps
 from rawkern.numba_src.lib.mbarrier import barrier_expect
-from rawkern.numba_src.lib.mma import load_matrices, make_mma
+from rawkern.numba_src.lib.mma import load_matrices, make_mma, round_to_tf32
 from rawkern.numba_src.lib.philox import philox
 from rawkern.numba_src.lib.pipeline import (
     Pipeline,
@@ -32,7 +32,7 @@ from rawkern.numba_src.lib.wgmma import (
 
 __all__ = [  # noqa: RUF022
     "trap", "elect_one", "maximum_float32", "minimum_float32", "shuffle_xor", "to_bits", "philox",
-    "copy_commit", "copy_wait", "make_copy_async", "load_matrices", "make_mma",
+    "copy_commit", "copy_wait", "make_copy_async", "load_matrices", "make_mma", "round_to_tf32",
     "Pipeline", "barrier_expect", "full_barrier", "next_position", "open_pipeline",
     "release_stage", "stage_at", "wait_empty", "wait_full",
     "fence_async_proxy", "grid_constant_tensor_maps", "prefetch_map", "tma_load",
