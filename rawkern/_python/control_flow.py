@@ -14,57 +14,38 @@ are `WHILE(test, body)`, and `IF(value, then, otherwise)` for `if`, conditional 
 import ast
 import copy
 import functools
-import linecache
-import warnings
 from collections.abc import Iterator
 from types import CodeType
 from typing import Any
 
-from rawkern._python.source import parse, parsed_at
+from rawkern._python.source import SCOPES, definition_of, parsed_at
 
 PREFIX = "_rawkern_"  # of every name that the transform makes
 FOR, WHILE, IF = (PREFIX + it for it in ("for", "while", "if"))  # the caller puts these among the builtins
 _BODY, _OTHER, _ITEM = (PREFIX + it for it in ("body", "other", "item"))
 _MOST_COPIED = 2000  # nodes that follow an `if`, where both its ways must take them in
-_SCOPES = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef, ast.Lambda)
 
 
 @functools.lru_cache(maxsize=256)
 def with_control_flow_as_calls(code: CodeType, filename: str) -> CodeType:
-    """A function's code, transformed. It is returned as it is if its source is missing or has been edited."""
-    linecache.checkcache(filename)
-    try:
-        with warnings.catch_warnings(action="ignore"):  # the import has shown them
-            module = parse("".join(linecache.getlines(filename)))
-            if _compiled_like(code, module) != code:
-                return code
-            for node in ast.walk(module):
-                if isinstance(node, ast.FunctionDef) and _starts(node) == (code.co_name, code.co_firstlineno):
-                    _transform(node)
-            return _compiled_like(code, ast.fix_missing_locations(module)) or code
-    except SyntaxError:
+    """A function's code, transformed. It is returned as it is if its source is missing or has been edited.
+
+    `filename` is for the cache, as code from two files can be equal.
+    """
+    definition = definition_of(code)
+    if definition is None:
         return code
-
-
-def _starts(function: ast.FunctionDef) -> tuple[str, int]:
-    return function.name, min([function.lineno, *(it.lineno for it in function.decorator_list)])
-
-
-def _compiled_like(code: CodeType, module: ast.Module) -> CodeType | None:
-    """The whole module is compiled, so that closures and private names come out as they did."""
-    found = [compile(module, code.co_filename, "exec", dont_inherit=True)]
-    for each in found:
-        if (each.co_qualname, each.co_firstlineno) == (code.co_qualname, code.co_firstlineno):
-            return each
-        found += (it for it in each.co_consts if isinstance(it, CodeType))
-    return None
+    node = copy.deepcopy(definition.node)
+    _transform(node)
+    node.body += parsed_at(f"if False: [{', '.join(code.co_freevars)}]", node)  # so that its closure stays
+    return definition.compiled(node)
 
 
 def _within(nodes: list[Any], skipped: tuple[type, ...] = ()) -> Iterator[ast.AST]:
     """These nodes and all below them in the same scope, but for the bodies of `skipped` loops."""
     for node in nodes:
         yield node
-        if not isinstance(node, _SCOPES):
+        if not isinstance(node, SCOPES):
             children = node.orelse if isinstance(node, skipped) else list(ast.iter_child_nodes(node))  # type: ignore[attr-defined]
             yield from _within(children, skipped)
 
@@ -77,7 +58,7 @@ def _transform(function: ast.FunctionDef) -> None:
         names = _bound_in(function.body)
         function.body = _block(function.body, is_last=True)
         # This keeps the names local to the function, where only an inner body now sets them.
-        function.body.append(parse(f"if False: {' = '.join(names or ['_'])} = None").body[0])
+        function.body += parsed_at(f"if False: {' = '.join([*names, 'None'])}", function)
 
 
 def _bound_in(statements: list[Any]) -> list[str]:
@@ -128,7 +109,7 @@ def _runs_to_its_end(loop: ast.For | ast.While) -> bool:
 
 
 def _statement(node: Any) -> list[Any]:
-    if isinstance(node, _SCOPES):
+    if isinstance(node, SCOPES):
         return [node]
     if isinstance(node, ast.AnnAssign):  # a name that is nonlocal cannot be annotated
         node = ast.copy_location(ast.Assign([node.target], node.value) if node.value else ast.Pass(), node)

@@ -1,5 +1,7 @@
 """rk.jit: run-time `if` and `while`, atomics, random numbers and bit casts."""
 
+import ast
+
 import numpy as np
 import pytest
 from support import assert_close, poisoned, refused, sample
@@ -114,6 +116,19 @@ def test_a_branch_on_the_counter_of_a_known_range_is_decided_when_compiling():
     assert out.tolist() == [4] and [
         it.op for it in walk(profile.launches[0]._launch.kernel.source.statements)
     ] == ["store"]
+
+
+def test_a_notebooks_cell_has_its_source(tmp_path):
+    """A notebook compiles each statement on its own, which gives other code than a module's."""
+    path, names, out = tmp_path / "cell.py", {}, rk.zeros(1)
+    path.write_text(
+        "import rawkern.language as rl\ndef f(out, n):\n    if n > 2:\n        rl.store(out, n)\n"
+    )
+    for statement in ast.parse(path.read_text()).body:
+        exec(compile(ast.Module([statement], []), str(path), "exec"), names)
+    for n in (5, 2):
+        rk.jit(names["f"])[1](out, n)
+    assert out.tolist() == [5]
 
 
 def on_a_block(x, n):

@@ -313,8 +313,8 @@ def changes_length(x, n):
 @pytest.mark.parametrize(
     ("function", "match"),
     [
-        (lambda x, n: rl.store(x, 1) if n > 2 else None, "cannot branch.*rl.where"),
-        (lambda x, n: rl.store(x, 1) if rl.load(x) else None, "cannot branch"),
+        (lambda x, n: n > 2 and rl.store(x, 1), "cannot branch.*rl.where"),
+        (lambda x, n: rl.store(x, 1) if 0 < rl.load(x) < n else None, "cannot branch"),
         (lambda x, n: rl.store(x, math.exp(rl.load(x))), "no Python number"),
         (lambda x, n: np.eye(n), "no Python number"),
         (lambda x, n: rk.zeros(n), "no Python number"),

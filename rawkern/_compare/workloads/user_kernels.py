@@ -106,6 +106,7 @@ def matmul_trial(m: int, n: int, k: int, peers: Mapping[str, Any]) -> Trial:
     generator, rows = rk.random.default_rng(0), np.s_[:: -(m // _CHECKED_ROWS | 1)]
     a, b = (generator.standard_normal(shape, BFLOAT16) for shape in ((m, k), (k, n)))
 
+    @functools.cache
     def reference() -> np.ndarray:
         return np.maximum(rk.asnumpy(a[rows]).astype(float) @ rk.asnumpy(b).astype(float), 0)
 
@@ -123,6 +124,7 @@ def attention_data(heads: int, n: int, size: int) -> tuple[Any, ...]:
     generator, rows = rk.random.default_rng(0), np.s_[:: -(n // _CHECKED_ROWS | 1)]
     q, k, v = (generator.standard_normal((heads, n, size), BFLOAT16) for _ in range(3))
 
+    @functools.cache
     def reference() -> np.ndarray:
         queries, keys, values = (rk.asnumpy(x[-1]).astype(float) for x in (q, k, v))
         return attention.head(queries[rows], keys, values, None, np.arange(n)[rows], 0, 0, causal=True)[0]
