@@ -11,7 +11,7 @@ import rawkern as rk
 
 Weights = dict[str, rk.Array]
 WIDTHS, CLASSES = (64, 128, 256, 512), 1000
-ADAMW: dict[str, Any] = {"lr": 6e-4, "betas": (0.9, 0.95), "weight_decay": 0.1}
+ADAMW: dict[str, Any] = {"lr": 1e-4, "betas": (0.9, 0.95), "weight_decay": 0.1}
 SGD: dict[str, Any] = {"lr": 0.01, "momentum": 0.9, "weight_decay": 1e-4}
 
 

@@ -9,8 +9,8 @@
 // boxes, by TMA if MAPPED_Y, or straight from registers if BUFFERS is 0. With two PLANES (tf32x3), low parts follow all
 // of x's images, and each filter's taps.
 //
-// Constants: Input, WIDTH_C, TILE_M, TILE_N, SLICES, PLANES, CONSUMERS, STAGES, BUFFERS, MAPPED_Y, OUT_BOX, and those
-// of the epilogue.
+// Constants: Input, WIDTH_C, TILE_M, TILE_N, SLICES, PLANES, CONSUMERS, STAGES, BUFFERS, MAPPED_Y, OUT_BOX, EARLY,
+// and those of the epilogue.
 #include "conv/im2col.cuh"
 #include "conv/patches.cuh"
 #include "lib/pdl.cuh"
@@ -117,8 +117,8 @@ DEVICE void store_apart(Targets y, EpilogueParams params, const float* acc, int 
 // Finishes and stores a warp's 16 x OUT_BOX results, whose corner is (top, left).
 template <class Targets>
 DEVICE void store_box(const Targets& y, EpilogueParams params, const float* acc, int group, int top, int left,
-                      Staging<BUFFERS_AT, BUFFERS>& staging, const Pixels& pixels, Index step) {
-    if constexpr (MAPPED_Y) tma_store_box(y, params, acc, group, top, left, staging);
+                      Staging<BUFFERS_AT, BUFFERS>& staging, int box, const Pixels& pixels, Index step) {
+    if constexpr (MAPPED_Y) tma_store_box(y, params, acc, group, top, left, staging, box);
     else if constexpr (BUFFERS > 0) store_apart(y, params, acc, top, left, staging.buffer(), pixels);
     else {
 #pragma unroll
@@ -166,9 +166,7 @@ conv_wgmma(const __grid_constant__ TensorMap x, const __grid_constant__ TensorMa
             const int top = tile.row * TILE_M + first_row + warp % 4 * 16;
             const EpilogueParams params = {extras, extra_calc, extra_steps, scalars, 0, tile.batch * N, extents.pixels,
                                            N};
-#pragma unroll
-            for (int slab = 0; slab < SLABS; slab++)
-                prefetch_extras<TILE_N>(params, top + slab * WGMMA_M, tile.column * TILE_N);
+            if constexpr (EARLY >= 0) copy_early<SLABS, TILE_N>(params, top, tile.column * TILE_N, staging);
 
             // Multiply.
             const uint32 own_x = shared + first_row * SWIZZLE_BYTES;
@@ -178,7 +176,7 @@ conv_wgmma(const __grid_constant__ TensorMap x, const __grid_constant__ TensorMa
 #pragma unroll
             for (int at = 0; at < SLABS * TILE_N; at += OUT_BOX) {
                 const int row = top + at / TILE_N * WGMMA_M, column = tile.column * TILE_N + at % TILE_N;
-                store_box(y, params, acc + at / 2, tile.batch, row, column, staging, pixels, steps.y_filter);
+                store_box(y, params, acc + at / 2, tile.batch, row, column, staging, at / OUT_BOX, pixels, steps.y_filter);
             }
         }
         if (MAPPED_Y) tma_wait<0>();

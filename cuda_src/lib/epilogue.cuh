@@ -25,12 +25,9 @@ struct EpilogueParams {
     Index first_row, first_column, rows, columns;
 };
 
-// Applies the epilogue to WIDTH neighbouring accumulators. A place past the edge is allowed, and reads the extras at
-// the edge. Returns the offset in the first extra.
-template <int WIDTH, class Accumulator>
-DEVICE Index finish_values(EpilogueParams params, const Accumulator* acc, Index row, Index column,
-                           values_of<Outputs>* results) {
-    Index offsets[EXTRAS], steps[EXTRAS];
+// Finds the offsets in the extras of WIDTH neighbouring results, and the steps between them. A place past the edge is
+// allowed, and gives that at the edge.
+template <int WIDTH> DEVICE void locate_extras(EpilogueParams params, Index row, Index column, Index* offsets, Index* steps) {
     locate<EXTRA_RANK, EXTRAS>(params.first_row + min(row, params.rows - 1), params.offset_calc, offsets);
     column = params.first_column + min(column, params.columns - WIDTH);
 #pragma unroll
@@ -38,7 +35,17 @@ DEVICE Index finish_values(EpilogueParams params, const Accumulator* acc, Index 
         steps[k] = step_of(EXTRA_LOADS[k], params.steps[k]);
         offsets[k] = (ROWWISE >> k & 1 ? offsets[k] : 0) + column * steps[k];
     }
-    const auto packs = load_each<WIDTH>(params.extras, offsets, steps, EXTRA_LOADS);
+}
+
+// Applies the epilogue to WIDTH neighbouring accumulators, and returns their offset in the first extra. The values of
+// the extra GIVEN, if there is one, are taken from `given`.
+template <int WIDTH, int GIVEN = -1, class Accumulator>
+DEVICE Index finish_values(EpilogueParams params, const Accumulator* acc, Index row, Index column,
+                           values_of<Outputs>* results, const uint8* given = nullptr) {
+    Index offsets[EXTRAS], steps[EXTRAS];
+    locate_extras<WIDTH>(params, row, column, offsets, steps);
+    auto packs = load_each<WIDTH>(params.extras, offsets, steps, EXTRA_LOADS);
+    if constexpr (GIVEN >= 0) get<GIVEN>(packs) = load<WIDTH>(reinterpret_cast<const item_type<GIVEN, Extras>*>(given), 0);
 #pragma unroll
     for (int i = 0; i < WIDTH; i++)
         results[i] = epilogue(concatenate(Tuple<Accumulator>{acc[i]}, element_each(packs, i)), params.scalars);

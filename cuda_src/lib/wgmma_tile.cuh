@@ -1,11 +1,11 @@
 // A warpgroup's part of a tile on Hopper's tensor cores: SLABS slabs of 64 rows by N columns, from stages that
 // hold 128 bytes of k, to boxes of results that TMA stores.
 //
-// Constants: those of the epilogue, WIDTH_C and OUT_BOX.
+// Constants: those of the epilogue, WIDTH_C, OUT_BOX and EARLY.
 #pragma once
+#include "lib/cp_async.cuh"
 #include "lib/epilogue.cuh"
 #include "lib/pipeline.cuh"
-#include "lib/prefetch.cuh"
 #include "lib/wgmma.cuh"
 
 constexpr int BUFFER_BYTES = 16 * SWIZZLE_BYTES;
@@ -41,24 +41,6 @@ template <class T, int SLABS, int N, int SLICES, bool A_ALONG_K, bool B_ALONG_K>
     }
 };
 
-// Prefetches what the epilogue of a warp's 16 x COLUMNS results will read of full-size extras, such as a residual.
-// Otherwise each box of results would wait for memory in turn.
-template <int COLUMNS> DEVICE void prefetch_extras(EpilogueParams params, int top, int left) {
-    Index offsets[EXTRAS];
-    const Index row = min(Index(top + threadIdx.x % 16), params.rows - 1);
-    locate<EXTRA_RANK, EXTRAS>(params.first_row + row, params.offset_calc, offsets);
-    static_for<EXTRAS>([&](auto k) {
-        constexpr int LINE = LINE_BYTES / sizeof(item_type<k.value, Extras>);
-        if (!(ROWWISE >> k.value & 1 && EXTRA_LOADS[k.value] == 'v')) return;
-#pragma unroll
-        for (int at = 0; at < COLUMNS; at += 2 * LINE) {
-            const int own = at + threadIdx.x % 32 / 16 * LINE;
-            if (own < COLUMNS && left + own < params.columns)
-                prefetch(get<k.value>(params.extras) + (offsets[k.value] + params.first_column + left + own));
-        }
-    });
-}
-
 // A warp's BUFFERS staging buffers, which it fills in rotation. Those of all warps start at byte AT of `memory`.
 template <int AT, int BUFFERS> struct Staging {
     uint8* memory;
@@ -67,6 +49,27 @@ template <int AT, int BUFFERS> struct Staging {
     DEVICE uint8* buffer() const { return memory + AT + (warp * BUFFERS + turn) * BUFFER_BYTES; }
     DEVICE void rotate() { turn = turn + 1 < BUFFERS ? turn + 1 : 0; }
 };
+
+// Starts to copy a warp's part of the extra number EARLY into the buffers that its first boxes of results will leave
+// through. It is a full-size array of halves, such as a residual. Loaded as the accumulators lie,
+// 16 bytes to a row, it would keep the epilogue waiting for L1. The warp has SLABS slabs of N columns from (top, left).
+template <int SLABS, int N, int AT, int BUFFERS>
+DEVICE void copy_early(EpilogueParams params, int top, int left, Staging<AT, BUFFERS> staging) {
+    const int lane = threadIdx.x % 32;
+    if (lane == 0) tma_wait<0>();
+    __syncwarp();
+#pragma unroll
+    for (int box = 0; box < min(BUFFERS, SLABS * N / BOX); box++, staging.rotate())
+#pragma unroll
+        for (int i = 0; i < 4; i++) {
+            const int row = 4 * i + lane / 8, chunk = lane % 8;
+            Index offsets[EXTRAS], steps[EXTRAS];
+            locate_extras<8>(params, top + box * BOX / N * WGMMA_M + row, left + box * BOX % N + 8 * chunk, offsets, steps);
+            constexpr int K = EARLY < 0 ? 0 : EARLY;
+            copy_async(shared_address(staging.buffer()) + swizzled(row, chunk), get<K>(params.extras) + offsets[K], 16);
+        }
+    copy_commit();
+}
 
 // Stores a warp's 16 rows of 128 bytes of output K by TMA, through one of its BUFFERS buffers.
 template <int K, int BUFFERS>
@@ -98,15 +101,20 @@ DEVICE void tma_store_output(const TensorMap& map, const packs_of<Outputs, 2>* p
 }
 
 // Finishes a warp's 16 x OUT_BOX results, whose corner is (top, left), and stores each output by TMA. float32 takes two
-// buffers where the other output is a half type.
+// buffers where the other output is a half type. `box` counts the warp's boxes in its tile.
 template <int AT, int BUFFERS, class Accumulator>
 DEVICE void tma_store_box(const maps_of<Outputs>& c, EpilogueParams params, const Accumulator* acc, int batch, int top,
-                          int left, Staging<AT, BUFFERS>& staging) {
+                          int left, Staging<AT, BUFFERS>& staging, int box) {
     packs_of<Outputs, 2> pairs[OUT_BOX / 4];
+    if (EARLY >= 0 && box == 0) copy_wait<0>(), __syncwarp();
 #pragma unroll
     for (int i = 0; i < OUT_BOX / 4; i++) {
         const auto [row, column] = pair_at(i, top, left);
-        pairs[i] = finish<2>(params, acc + 2 * i, row, column);
+        const uint8* early = staging.buffer() + swizzled(row - top, i / 2) + threadIdx.x % 4 * 4;
+        values_of<Outputs> results[2];
+        if (box < BUFFERS) finish_values<2, EARLY>(params, acc + 2 * i, row, column, results, early);
+        else finish_values<2>(params, acc + 2 * i, row, column, results);
+        pairs[i] = pack_each<Outputs, 2>(results);
     }
     static_for<length<Outputs>>([&](auto k) {
 #pragma unroll

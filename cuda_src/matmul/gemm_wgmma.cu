@@ -11,8 +11,11 @@
 //
 // With two PLANES (tf32x3), each matrix holds high parts and the next one low parts. Assumes that K > 0.
 //
+// A long epilogue is a loop that finishes UNROLLED boxes and moves the other accumulators down: unrolled over the whole
+// tile, it would outgrow the instruction cache.
+//
 // Constants: A, B, RANK, WIDTH_C, TILE_M, TILE_N, A_ALONG_K, B_ALONG_K, CONSUMERS, PING_PONG, STAGES, CLUSTER, BUFFERS,
-// MAPPED_C, OUT_BOX, PLANES, and those of the epilogue.
+// MAPPED_C, OUT_BOX, UNROLLED, EARLY, PLANES, and those of the epilogue.
 #include "lib/pdl.cuh"
 #include "lib/epilogue.cuh"
 #include "lib/pipeline.cuh"
@@ -86,8 +89,8 @@ DEVICE void store_box(Targets c, EpilogueParams params, const Accumulator* acc, 
 
 template <class Targets>
 DEVICE void put_box(const Targets& c, EpilogueParams params, const Accumulator* acc, int batch, int top, int left,
-                    Staging<BUFFERS_AT, BUFFERS>& staging) {
-    if constexpr (MAPPED_C) tma_store_box(c, params, acc, batch, top, left, staging);
+                    Staging<BUFFERS_AT, BUFFERS>& staging, int box) {
+    if constexpr (MAPPED_C) tma_store_box(c, params, acc, batch, top, left, staging, box);
     else {
         store_box(advance_each(c, batch * params.rows * params.columns), params, acc, top, left, staging.buffer());
         staging.rotate();
@@ -139,14 +142,12 @@ gemm_wgmma(const __grid_constant__ TensorMap a, const __grid_constant__ TensorMa
         Staging<BUFFERS_AT, BUFFERS> staging = {memory, warp, 0};
         Accumulator acc[ACCUMULATORS], terms[ACCUMULATORS];
         for (int index = first_tile + consumer * clusters; index < tile_count; index += TILES_AT_ONCE * clusters) {
-            if constexpr (ROWWISE != 0) {
+            if constexpr (EARLY >= 0) {
                 const Tile tile = place_tile(index, tiling);
                 const EpilogueParams params = {extras, extra_calc, extra_steps, scalars, tile.batch * extents.rows, 0,
                                                extents.rows, extents.columns};
                 const int top = (tile.row * CLUSTER + rank) * TILE_M + first_slab * WGMMA_M + warp % 4 * 16;
-#pragma unroll
-                for (int slab = 0; slab < SLABS; slab++)
-                    prefetch_extras<TILE_N>(params, top + slab * WGMMA_M, tile.column * TILE_N);
+                copy_early<SLABS, TILE_N>(params, top, tile.column * TILE_N, staging);
             }
             if (PING_PONG && index != first_tile) {
                 position = skip_stages(ring, position, (depth + TILE_K - 1) / TILE_K);
@@ -187,10 +188,16 @@ gemm_wgmma(const __grid_constant__ TensorMap a, const __grid_constant__ TensorMa
             // Finish and store.
             const EpilogueParams params = {extras, extra_calc, extra_steps, scalars, tile.batch * extents.rows, 0,
                                            extents.rows, extents.columns};
+#pragma unroll 1
+            for (int first = 0; first < SLABS * BOXES_C; first += UNROLLED) {
 #pragma unroll
-            for (int box = 0; box < SLABS * BOXES_C; box++) {
-                const int row = top + box / BOXES_C * WGMMA_M, column = tile.column * TILE_N + box % BOXES_C * OUT_BOX;
-                put_box(c, params, acc + box * OUT_BOX / 2, tile.batch, row, column, staging);
+                for (int at = 0; at < UNROLLED; at++) {
+                    const int box = first + at, row = top + box / BOXES_C * WGMMA_M;
+                    const int column = tile.column * TILE_N + box % BOXES_C * OUT_BOX;
+                    put_box(c, params, acc + at * OUT_BOX / 2, tile.batch, row, column, staging, box);
+                }
+#pragma unroll
+                for (int i = UNROLLED * OUT_BOX / 2; i < ACCUMULATORS; i++) acc[i - UNROLLED * OUT_BOX / 2] = acc[i];
             }
         }
         if (MAPPED_C) tma_wait<0>();

@@ -87,26 +87,34 @@ DEVICE void held_softmax(const Element* x, Element* y, const OffsetCalc& offset_
     if constexpr (COLUMNS) whole = combine_column<THREADS>(merge, whole, slots, ROWS_PER_BLOCK);
     else whole = combine_row<CLUSTER>(merge, whole, slots, LANES);
     maximum = get<0>(whole), total = get<1>(whole);
+    const bool is_ignored = LABELLED && label.place == IGNORED;
+    if (is_ignored) {  // whatever its logits are
+        maximum = 0, total = 1, label.weight = 0;
+#pragma unroll
+        for (int v = 0; v < VECTORS; v++) packs[v] = make_pack<Element, WIDTH>(values);
+#pragma unroll
+        for (int e = 0; e < ENDS; e++) ends[e] = nothing;
+    }
     const Real undefined = from_bits<float32>(0x7FC00000), weight = label.place == NO_CLASS ? undefined : label.weight;
     const Real scale = LOG ? log(total) : (LABELLED ? weight : 1) / total;
     const auto normalise = [&](Real logit) {
+        if (LABELLED) return exponential_term(logit - maximum) * scale;
         return LOG ? logit - maximum - scale : exponential(logit - maximum) * scale;
     };
-    const bool is_ignored = LABELLED && label.place == IGNORED;
 
     // Normalise and store.
 #pragma unroll
     for (int v = 0; v < VECTORS; v++) {
         packs[v] = keep_packed(packs[v]);
 #pragma unroll
-        for (int i = 0; i < WIDTH; i++) values[i] = is_ignored ? 0 : normalise(packs[v][i]);
+        for (int i = 0; i < WIDTH; i++) values[i] = normalise(packs[v][i]);
         if (v * THREADS_PER_ROW * WIDTH < left)
             store(target, v * THREADS_PER_ROW * WIDTH * step_y, make_pack<Element, WIDTH>(values));
     }
 #pragma unroll
     for (int e = 0; e < ENDS; e++) {
         const int at = end_index(lane + e * THREADS_PER_ROW, head, body);
-        if (at < count) write(y, offsets.y + at, is_ignored ? 0 : normalise(ends[e]));
+        if (at < count) write(y, offsets.y + at, normalise(ends[e]));
     }
     if (!has_label) return;
     *label.loss = is_ignored ? 0 : label.place < 0 ? undefined : maximum - picked + log(total);

@@ -4,7 +4,7 @@ from collections.abc import Callable, Hashable
 from dataclasses import dataclass, replace
 from typing import Any, TypeAlias
 
-from rawkern._core.dtypes import DType, compute_dtype
+from rawkern._core.dtypes import HALVES, DType, compute_dtype
 from rawkern._core.plan import Scalar, View, Word
 from rawkern._core.spec import VECTOR_BYTES, Shape, array_spec, broadcast_strides, same_strides
 from rawkern._plan.builder import Parameter, reads
@@ -68,6 +68,22 @@ class Epilogue:
             axes = zip(result.shape[:-1], result.strides, strict=False)
             return vector_width(result, (stride for extent, stride in axes if extent > 1))
         return VECTOR_BYTES // max(view.dtype.itemsize for view in self.outputs(result))
+
+    def early_extra(self, result: View) -> int:
+        """The extra that Hopper's kernels should copy to shared memory while they multiply, or -1.
+
+        It is of halves in aligned rows that differ, and takes the buffers of a lone result of halves.
+        """
+        for at, view in enumerate(self.extras if result.dtype in HALVES and not self.second else ()):
+            steps = [step for extent, step in zip(view.shape[:-1], view.strides, strict=False) if extent > 1]
+            if (
+                view.dtype in HALVES
+                and view.strides[-1] == 1
+                and any(steps)
+                and vector_width(view, steps) == 8
+            ):
+                return at
+        return -1
 
     def followed_by(self, later: "Epilogue | None") -> "Epilogue":
         """Compose two epilogues: `later` takes this one's result. Only `later` may have scalars."""

@@ -144,6 +144,11 @@ def widened(x: Tracer) -> Tracer:
     return Tracer(x.trace, x.term.to(compute_dtype(x.dtype)), x.shape)
 
 
+def fast_sigmoid(x: Tracer) -> Tracer:
+    """Of float32 that stands for a half type, to which the approximation is ample."""
+    return Tracer(x.trace, x.term.apply("fast_logistic"), x.shape)
+
+
 def relu(x: Any) -> Tracer:
     x = as_tracer(trace_of([x]), x)
     dtypes.refuse_complex("relu", [x.dtype])

@@ -47,9 +47,9 @@ def assert_near(found, reference, dtype, ulps=1):
         ((300, 21), F32),
         sweep((70, 768), F16),
         sweep((9, 4096), BF16),
-        sweep((5, 12288), BF16),
+        sweep((5, 16384), BF16),
         sweep((7, 2050), F64),
-        sweep((2, 12296), BF16),
+        sweep((2, 16392), BF16),
     ],
 )
 @pytest.mark.parametrize("centred", [True, False])
@@ -65,7 +65,7 @@ def test_a_norm_with_a_residual_connection(shape, dtype, centred, backend):
     sums = (it.reshape(-1, shape[-1]).sum(0) for it in (terms, g * centred))
     for own, reference in zip(found, (by_x + g, *sums), strict=True):
         assert_near(own, reference, dtype, 2)
-    assert kernels.count("norm_backward") == (shape[-1] <= 12288)
+    assert kernels.count("norm_backward") == (shape[-1] <= 16384)
 
 
 def test_a_norm_of_a_strided_view_with_wider_parameters():

@@ -117,7 +117,8 @@ CASES = [
     case("conv", lambda x, w, b: nn.conv2d(x, w, b, stride=2, padding=1, activation="silu"), real(2, 2, 6, 5), real(3, 2, 3, 2), real(3), quick=True),
     case("pointwise conv", lambda x, w: nn.conv2d(x, w, stride=(2, 3)) ** 2, real(2, 3, 4, 7), real(5, 3, 1, 1)),
     case("pointwise conv, channels last", lambda x, w: nn.conv2d(x.transpose(0, 3, 1, 2), w) ** 2, real(2, 3, 4, 7), real(5, 7, 1, 1)),
-    case("grouped conv", lambda x, w: nn.conv2d(x, w, stride=(1, 3), padding=(3, 0), dilation=(2, 1), groups=2) ** 2, real(2, 4, 5, 7), real(6, 2, 2, 2)),
+    case("depthwise conv", lambda x, w: nn.conv2d(x, w, stride=(2, 1), padding=(1, 2), dilation=(1, 2), groups=3) ** 2, real(2, 3, 6, 5), real(6, 1, 3, 2), quick=True),
+    case("grouped conv", lambda x, w: nn.conv2d(x, w, stride=(1, 3), padding=(3, 0), dilation=(2, 1), groups=2) ** 2, real(3, 4, 5, 7), real(6, 2, 2, 2)),
     case("transposed conv", lambda x, w, b: nn.conv_transpose2d(x, w, b, (2, 1), 1, (1, 2), 2, (1, 3)) ** 2, real(2, 4, 3, 4), real(4, 1, 3, 2), real(2)),
     case("batch norm", lambda x, w, b: (nn.batch_norm(x, None, None, w, b, True), nn.batch_norm(x, None, None, training=True), nn.batch_norm(x, b, w * w + 1, w)), real(3, 2, 4), real(2), real(2, seed=1)),
     case("residual norm", lambda x, w: x * nn.rms_norm(x, w), real(3, 4), real(4)),
@@ -213,6 +214,13 @@ def test_a_singular_determinant_has_no_finite_second_gradient():
     slopes = rk.grad(linalg.det)
     assert not rk.isfinite(rk.grad(lambda a: slopes(a)[0, 0])(rk.ones((2, 2)))).all()
     assert slopes(rk.zeros((1, 1))).tolist() == [[1]]
+
+
+@pytest.mark.parametrize("dtype", [rk.bfloat16, rk.float16])
+def test_the_slope_of_gelu_is_rounded_once(dtype):
+    x = rk.asarray([*np.linspace(-6, 6, 97), -np.inf, np.inf], dtype)
+    slopes = rk.grad(lambda it: nn.gelu(it, True).sum())
+    assert_close(slopes(x), rk.asnumpy(slopes(x.astype(float))), dtype=dtype, ulps=0.51, scale=1e-3)
 
 
 def test_a_complex_gradient_points_uphill():

@@ -159,7 +159,8 @@ def fitted(g: Any, spec: ArraySpec) -> Array:
         wanted = (1,) * extra + spec.shape
         axes = tuple(at for at, extent in enumerate(wanted) if extent == 1 != g.shape[at])
         g = g.sum(axes, keepdims=True) if axes else g
-        g = apply(BROADCAST, (g.reshape(g.shape[max(extra, 0) :]),), spec.shape)
+        g = g.reshape(g.shape[max(extra, 0) :]).astype(spec.dtype, copy=False)
+        return apply(BROADCAST, (g,), spec.shape)  # a view, which imposes no memory order on what uses it
     return g.astype(spec.dtype, copy=False)
 
 

@@ -7,10 +7,21 @@ from typing import Any
 
 import numpy as np
 
-from rawkern._api.gradients.rules import RESULT, Step, apply, conj, expansion, no_gradient, rule, spec_of
+from rawkern._api.gradients.rules import (
+    RESULT,
+    Step,
+    apply,
+    conj,
+    expansion,
+    no_gradient,
+    rule,
+    spec_of,
+    wide,
+)
 from rawkern._api.numpy import special
 from rawkern._api.numpy.elementwise import erfc
 from rawkern._array import Array
+from rawkern._core.dtypes import HALVES
 from rawkern._core.spec import array_spec
 from rawkern._ops import elementwise as ops
 from rawkern._ops.elementwise import FILL, SPECIAL, UFUNCS
@@ -23,6 +34,7 @@ _ROOT_PI, _ROOT_TAU = math.sqrt(math.pi), math.sqrt(math.tau)
 
 # A product in which 0 beats NaN and infinity. It stops a branch that was not taken from spoiling a gradient.
 _GATED = Op("gated", formula=lambda g, p: functions.where((g == 0) | (p == 0), 0, g * p))
+_FAST_SIGMOID = Op("sigmoid", formula=functions.fast_sigmoid)
 
 
 def _sigmoid(x: Any) -> Any:
@@ -48,8 +60,11 @@ def _power_by_exponent(a: Any, b: Any, y: Any) -> Any:
 
 
 def _gelu_tanh(a: Any) -> Any:
-    gate = _sigmoid(a * (a * a * 0.044715 + 1) * math.sqrt(8 / math.pi))
-    return gate + apply(_GATED, (gate * (1 - gate), a * (a * a * 0.134145 + 1) * math.sqrt(8 / math.pi)))
+    """In the working precision, as a half type would round the constants."""
+    sigmoid, a, linear = _FAST_SIGMOID if a.dtype in HALVES else ops.SIGMOID, wide(a), math.sqrt(8 / math.pi)
+    square, cubic = a * a, 0.044715 * linear
+    gate = apply(sigmoid, (a * (square * cubic + linear),))
+    return gate + apply(_GATED, (gate - gate * gate, a * (square * (3 * cubic) + linear)))
 
 
 def _trigamma(a: Any) -> Any:
@@ -244,6 +259,7 @@ for _op in (
     *UFUNCS.values(),
     *SPECIAL.values(),
     _GATED,
+    _FAST_SIGMOID,
     *(it for it in vars(ops).values() if type(it) is Op),
 ):
     if _op.name in _DERIVATIVES:

@@ -14,17 +14,21 @@ from rawkern._api.gradients.rules import (
     rule,
     spec_of,
     the_other_factor,
+    wide,
 )
 from rawkern._api.nn.conv import conv2d
 from rawkern._api.numpy.creation import arange
 from rawkern._api.numpy.gathers import take_along_axis
 from rawkern._api.numpy.rearranging import pad
-from rawkern._core.dtypes import INT64
+from rawkern._api.numpy.shapes import sliding_window_view
+from rawkern._core.dtypes import HALVES, INT64
 from rawkern._core.spec import ArraySpec, Shape
 from rawkern._dispatch import device_of
 from rawkern._ops import conv
 from rawkern._plan.conv.plan import Settings
 from rawkern._plan.conv.weights import suits_weight_gradient
+
+FILLING_RESULTS = 2**21  # of a convolution: so many give every SM a tile or two
 
 
 @expansion(conv.CONV, conv.BIASED_CONV)
@@ -99,12 +103,34 @@ def _composed_by_filters(x: Any, g: Any, taps: Shape, settings: Settings) -> Any
         pixels = (it.transpose(0, 2, 3, 1) for it in (g, x[..., :: stride[0], :: stride[1]]))
         by_filter, by_channel = (it.reshape(math.prod(it.shape[:3]), it.shape[3]) for it in pixels)
         return (by_filter.T @ by_channel)[..., None, None]
-    # A convolution too, in which the batch and the channels change places.
-    batch, channels = x.shape[0], x.shape[1] // groups
+    if x.shape[1] == groups > 1:
+        return _by_depthwise_filters(x, g, taps, settings)
+
+    # A convolution too, in which the batch and the channels change places. It has few results, so shares of
+    # the batch become groups of their own, but for halves, whose partial sums would be rounded.
+    batch, channels, filters = x.shape[0], x.shape[1] // groups, g.shape[1] // groups
+    most = min(batch, FILLING_RESULTS // max(g.shape[1] * channels * math.prod(taps), 1)) * (
+        g.dtype not in HALVES
+    )
+    shares = max((it for it in range(1, most + 1) if batch % it == 0), default=1)
     images = x.reshape(batch, groups, channels, *x.shape[2:]).transpose(2, 1, 0, 3, 4)
     images = images.reshape(channels, groups * batch, *x.shape[2:])
-    sums = conv2d(images, g.swapaxes(0, 1), stride=dilation, padding=padding, dilation=stride, groups=groups)
-    return sums.swapaxes(0, 1)[..., : taps[0], : taps[1]]
+    by_share = g.reshape(shares, batch // shares, groups, filters, *g.shape[2:]).transpose(2, 0, 3, 1, 4, 5)
+    by_share = by_share.reshape(groups * shares * filters, batch // shares, *g.shape[2:])
+    sums = conv2d(images, by_share, stride=dilation, padding=padding, dilation=stride, groups=groups * shares)
+    sums = sums[..., : taps[0], : taps[1]].reshape(channels, groups, shares, filters, *taps)
+    sums = sums.sum(2) if shares > 1 else sums
+    return sums.reshape(channels, g.shape[1], *taps).swapaxes(0, 1)
+
+
+def _by_depthwise_filters(x: Any, g: Any, taps: Shape, settings: Settings) -> Any:
+    """A sum of products, as one channel would leave a convolution's tile nearly empty."""
+    (down, across), padding, (rows, columns), groups, _ = settings
+    padded = pad(x.transpose(0, 2, 3, 1), [(0, 0), *((it, it) for it in padding), (0, 0)])
+    reaches = (taps[0] - 1) * rows + 1, (taps[1] - 1) * columns + 1
+    windows = sliding_window_view(padded, reaches, (1, 2))[:, ::down, ::across, :, None, ::rows, ::columns]
+    pixels = g.transpose(0, 2, 3, 1).reshape(*windows.shape[:4], g.shape[1] // groups, 1, 1)
+    return (wide(windows) * wide(pixels)).sum((0, 1, 2)).reshape(g.shape[1], 1, *taps)
 
 
 @expansion(conv.MAX_POOL)

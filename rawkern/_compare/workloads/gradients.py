@@ -1,4 +1,4 @@
-"""The workloads of backward passes, in bfloat16. Each is checked against the same gradient in float64."""
+"""The workloads of backward passes, mostly in bfloat16. Each is checked against itself in float64."""
 
 import functools
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -7,7 +7,7 @@ from typing import Any
 import rawkern as rk
 from rawkern._compare.harness.workload import Trial, Workload, tolerance_for
 from rawkern._compare.workloads.conv import BATCH, Layer, channels_last, resnet50
-from rawkern._core.dtypes import BFLOAT16, FLOAT32, FLOAT64, is_float
+from rawkern._core.dtypes import BFLOAT16, FLOAT32, FLOAT64, DType, is_float
 
 # Given whether to be small: a function, its arguments, those to differentiate by, and PyTorch's function.
 Setup = Callable[[bool], tuple[Callable[..., Any], Sequence[rk.Array], Sequence[int], Callable[..., Any]]]
@@ -40,7 +40,7 @@ def _prepare(setup: Setup, peer: str, small: bool, installed: Mapping[str, Any])
 
     calls = {}
     if torch := installed.get("PyTorch"):
-        torch.backends.cudnn.benchmark = True
+        torch.backends.cudnn.benchmark, torch.backends.cudnn.allow_tf32 = True, False
         tensors = [torch.from_dlpack(it).requires_grad_(at in chosen) for at, it in enumerate(given)]
         cotangent = torch.from_dlpack(g)
         if peer == "cuDNN":  # which autograd would keep waiting for the host
@@ -54,17 +54,22 @@ def _prepare(setup: Setup, peer: str, small: bool, installed: Mapping[str, Any])
     return Trial(functools.partial(backward, g, *given), error, calls, nbytes)
 
 
-def _conv(layer: Layer, by: int, small: bool) -> Any:
-    edge, channels, filters, taps, stride, _ = layer.shrunk() if small else layer
-    channels, filters = (min(it, 8) if small else it for it in (channels, filters))
-    x = channels_last((2 if small else BATCH, channels, edge, edge), BFLOAT16, 0)
-    w = channels_last((filters, channels, taps, taps), BFLOAT16, 1)
+def _conv(layer: Layer, by: int, dtype: DType, small: bool) -> Any:
+    edge, channels, filters, taps, stride, groups = layer.shrunk() if small else layer
+    channels, filters, groups = (min(it, 8) if small else it for it in (channels, filters, groups))
+    x = channels_last((2 if small else BATCH, channels, edge, edge), dtype, 0)
+    w = channels_last((filters, channels // groups, taps, taps), dtype, 1)
 
     def cudnn(aten: Any, *tensors: Any) -> Any:
-        settings = [stride] * 2, [taps // 2] * 2, [1, 1], False, [0, 0], 1
+        settings = [stride] * 2, [taps // 2] * 2, [1, 1], False, [0, 0], groups
         return aten.convolution_backward(*tensors, None, *settings, [by == 0, by == 1, False])
 
-    return lambda x, w: rk.nn.conv2d(x, w, stride=stride, padding=taps // 2), [x, w], (by,), cudnn
+    return (
+        lambda x, w: rk.nn.conv2d(x, w, stride=stride, padding=taps // 2, groups=groups),
+        [x, w],
+        (by,),
+        cudnn,
+    )
 
 
 def _norm(name: str, length: int, small: bool) -> Any:
@@ -118,10 +123,19 @@ def workloads() -> Iterator[Workload]:
         prepare = functools.partial(
             _prepare, functools.partial(setup, *settings), "PyTorch" if ceiling == "copy" else ceiling
         )
-        return Workload(f"grad-{name}", prepare, tolerance_for(BFLOAT16), ceiling, "queued")
+        return Workload(
+            f"grad-{name}",
+            prepare,
+            tolerance_for(FLOAT32 if name.endswith("f32") else BFLOAT16),
+            ceiling,
+            "queued",
+        )
 
     for by, name in enumerate(("input", "weights")):
-        yield from (workload(f"conv-{name}-{it.name}", "cuDNN", _conv, it, by) for it in resnet50())
+        yield from (workload(f"conv-{name}-{it.name}", "cuDNN", _conv, it, by, BFLOAT16) for it in resnet50())
+    yield workload("filters-f32", "cuDNN", _conv, Layer(28, 128, 128, 3), 1, FLOAT32)
+    yield workload("filters-depthwise", "cuDNN", _conv, Layer(56, 128, 128, 3, 1, 128), 1, BFLOAT16)
+    yield workload("filters-32-groups", "cuDNN", _conv, Layer(28, 256, 256, 3, 1, 32), 1, BFLOAT16)
     for name in ("layer_norm", "rms_norm"):
         yield from (workload(f"{name.replace('_', '-')}-{it}", "copy", _norm, name, it) for it in (768, 4096))
     yield from (workload(f"cross-entropy-{it}", "copy", _by_labels, False, it) for it in (50257, 50304))

@@ -100,6 +100,7 @@ def launch_wgmma(plan: PlanBuilder, conv: Convolution, planes: int) -> None:
         "STAGES": stages,
         "BUFFERS": buffers,
         "MAPPED_Y": mapped_y,
+        "EARLY": conv.epilogue.early_extra(conv.y) if mapped_y else -1,
         "OUT_BOX": box_columns(conv.outputs),
     }
     count = conv.tile_count(tile_m, tile_n)

@@ -16,6 +16,7 @@ LONE_RATE = 21  # the most that one SM can draw
 CACHE_RATE = 25  # the same through L2, with all SMs at work
 LAUNCH_CYCLES = 5000
 CHUNK_STEP, MIN_CHUNK = 64, 256  # of the values of k in one part
+MIN_LONG_CHUNK, MAX_WAVES = 4096, 4  # of a split that takes several waves
 STAGE_BYTES = 128  # of k, in the tensor-core kernels: a part is whole stages
 # A product with an epilogue stays one launch, unless two are twice as fast or save this many cycles.
 FUSED_PENALTY = 20_000
@@ -41,13 +42,15 @@ def choose(device: DeviceInfo, product: Product, costs: Mapping[Tiling, Cost]) -
 
 
 def _chunks(product: Product, cost: Cost) -> Iterator[int]:
-    """Yield the depths to try for a part: all of k and, if half the card would idle, a split."""
-    depth = product.extents[2]
+    """Yield the depths to try for a part: all of k, and splits that fill one wave or, if k is long, a few."""
+    depth, tiles = product.extents[2], product.tile_count(cost.tile_m, cost.tile_n)
     yield depth
-    parts = least(cost.slots // product.tile_count(cost.tile_m, cost.tile_n), depth // MIN_CHUNK)
-    if parts > 1:
-        step = max(CHUNK_STEP, STAGE_BYTES // product.dtype.itemsize)
+    step = max(CHUNK_STEP, STAGE_BYTES // product.dtype.itemsize)
+    if (parts := least(cost.slots // tiles, depth // MIN_CHUNK)) > 1:
         yield cdiv(depth, parts * step) * step
+    elif tiles < cost.slots and depth >= 2 * MIN_LONG_CHUNK:
+        for waves in range(2, MAX_WAVES + 1):
+            yield cdiv(depth, least(waves * cost.slots // tiles, depth // MIN_LONG_CHUNK) * step) * step
 
 
 def _cycles(device: DeviceInfo, product: Product, cost: Cost, chunk: int) -> float:

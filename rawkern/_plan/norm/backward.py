@@ -13,7 +13,7 @@ from rawkern._plan.reduce.reducers import Fold, Together
 from rawkern._plan.threads_per_row import MAX_THREADS, THREADS
 from rawkern._scalar.term import scalar_graph
 
-MAX_VECTORS = 3  # in a lane. For halves, each takes 8 registers, and 16 for its column sums.
+MAX_VECTORS = 4  # in a lane. For halves, each takes 8 registers, and 16 for its column sums.
 SM_THREADS = 512  # which leaves each 128 registers
 
 
@@ -42,6 +42,7 @@ def plan_norm_backward(plan: PlanBuilder, g: View, x: View, *rest: Any) -> tuple
     rows, width = x.spec.size // count, _width(count, x.dtype)
     lanes = next_power_of_two(cdiv(count // width, MAX_VECTORS))
     threads = most(lanes, THREADS)
+    vectors = cdiv(count // width, lanes)
     blocks_per_sm = SM_THREADS // threads if x.dtype != FLOAT64 else 1
     # The fewest blocks that need no more turns.
     tiles = cdiv(rows, threads // lanes)
@@ -55,7 +56,7 @@ def plan_norm_backward(plan: PlanBuilder, g: View, x: View, *rest: Any) -> tuple
             "THREADS": threads,
             "BLOCKS": blocks_per_sm,
             "LANES": lanes,
-            "VECTORS": cdiv(count // width, lanes),
+            "VECTORS": vectors,
             "WIDTH": width,
             "CENTRED": centred,
             "SCALED": scaled,

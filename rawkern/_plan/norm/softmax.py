@@ -28,7 +28,7 @@ from rawkern._plan.threads_per_row import MAX_REGISTERS, MIN_LANES, column_layou
 from rawkern._scalar.term import Term, scalar_graph
 
 END_REGISTERS = 8  # what the ends of a row take of a lane's MAX_REGISTERS
-OTHER_REGISTERS = 21  # what a thread needs besides
+OTHER_REGISTERS, VARIANT_REGISTERS = 21, 10  # what a thread needs besides, and a variant's on top of that
 LINE_BYTES = 128
 
 
@@ -110,7 +110,9 @@ def launch_held(
         "LOG": log,
         "ALIGN": align if ragged else 0,
         "ENDS": cdiv(align + width - 2, size) if ragged else 0,
-        "BLOCKS": layout.blocks_per_sm(layout.vectors * registers + OTHER_REGISTERS),
+        "BLOCKS": layout.blocks_per_sm(
+            layout.vectors * registers + OTHER_REGISTERS + (VARIANT_REGISTERS if variant else 0)
+        ),
     }
     name = "softmax_cluster" if layout.cluster > 1 else "softmax_block"
     constants |= {"CLUSTER": layout.cluster} if layout.cluster > 1 or variant else {"COLUMNS": columns}

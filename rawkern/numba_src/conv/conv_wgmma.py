@@ -69,7 +69,7 @@ from rawkern.numba_src.lib.wgmma_tile import (
     BUFFER_BYTES,
     Slabs,
     Staging,
-    make_prefetch_extras,
+    make_copy_early,
     make_slabs,
     make_staging,
     make_tma_store_box,
@@ -178,7 +178,7 @@ def make_store_apart(finish: Function, Outputs: Group, Index: Type, AT: int, BUF
         def store_output(
             y: Group, params: EpilogueParams, results: Pointer, corner: Group, staging: Staging, pixels: Group
         ) -> None:
-            (_, top, left), buffer, words = corner, buffer_of(staging), registers(int32, PAIRS)
+            (_, top, left, _), buffer, words = corner, buffer_of(staging), registers(int32, PAIRS)
             for i in unrolled(PAIRS):
                 words[i] = pack_halves(T, results[2 * i][K], results[2 * i + 1][K])
             cuda.syncwarp()
@@ -211,31 +211,33 @@ def make_store_apart(finish: Function, Outputs: Group, Index: Type, AT: int, BUF
 
 
 def make_store_box(
-    finish: Function,
-    Outputs: Group,
     Index: Type,
+    Outputs: Group,
     WIDTH_C: int,
     OUT_BOX: int,
+    EARLY: int,
     AT: int,
     BUFFERS: int,
     MAPPED_Y: bool,
+    **epilogue: Any,
 ) -> Function:
-    """`store_box` finishes and stores a warp's 16 x OUT_BOX results, whose corner is (top, left)."""
+    """`store_box` finishes and stores a warp's 16 x OUT_BOX results. `corner` is (group, top, left, box)."""
+    finish, PAIRS = make_finish(Index, WIDTH_C, **epilogue), OUT_BOX // 4
     store_pixel = make_store_pixel(finish, Outputs, Index, WIDTH_C, 2)
-    tma_store_box, PAIRS = make_tma_store_box(finish, Outputs, OUT_BOX, AT, BUFFERS), OUT_BOX // 4
+    tma_store_box = make_tma_store_box(Index, Outputs, OUT_BOX, EARLY, AT, BUFFERS, **epilogue)
 
     @device
     def by_tma(
         y: Group, params: EpilogueParams, acc: Pointer, corner: Group, staging: Staging, _: Group
     ) -> None:
-        group, top, left = corner
-        tma_store_box(y, params, acc, group, top, left, staging)
+        group, top, left, box = corner
+        tma_store_box(y, params, acc, group, top, left, staging, box)
 
     @device
     def direct(
         y: Group, params: EpilogueParams, acc: Pointer, corner: Group, _: Staging, layout: Group
     ) -> None:
-        (group, top, left), (pixels, step) = corner, layout
+        (group, top, left, _box), (pixels, step) = corner, layout
         y = advance_each(y, Index(group * params.columns * step))
         for i in unrolled(PAIRS):
             row, column = pair_at(i, top, left)
@@ -261,6 +263,7 @@ def build(
     BUFFERS: int,
     MAPPED_Y: bool,
     OUT_BOX: int,
+    EARLY: int,
     **epilogue: Any,
 ) -> Kernel:
     THREADS, CONSUMER_WARPS = (CONSUMERS + 1) * WARPGROUP, 4 * CONSUMERS
@@ -278,9 +281,10 @@ def build(
     load_tile = make_load_tile(CHANNELS, PLANES, W_AT, PLANE_BYTES)
     own = make_slabs(Input, SLABS, TILE_N, SLICES, True, True)
     multiply_tile = make_multiply_tile(own, ACCUMULATORS, PLANES, PLANE_BYTES)
-    finish = make_finish(Index, WIDTH_C, **epilogue)
-    prefetch_extras = make_prefetch_extras(Index, TILE_N, **epilogue)
-    store_box = make_store_box(finish, Outputs, Index, WIDTH_C, OUT_BOX, BUFFERS_AT, BUFFERS, MAPPED_Y)
+    copy_early = make_copy_early(Index, EARLY, SLABS, TILE_N, BUFFERS_AT, BUFFERS, **epilogue)
+    store_box = make_store_box(
+        Index, Outputs, WIDTH_C, OUT_BOX, EARLY, BUFFERS_AT, BUFFERS, MAPPED_Y, **epilogue
+    )
 
     @cuda.jit(launch_bounds=(THREADS, 1))
     def conv_wgmma(
@@ -339,8 +343,8 @@ def build(
                 params = EpilogueParams(
                     extras, extra_calc, extra_steps, scalars, 0, int32(tile.batch * N), M, N
                 )
-                for slab in unrolled(SLABS):
-                    prefetch_extras(params, top + slab * WGMMA_M, tile.column * TILE_N)
+                if EARLY >= 0:
+                    copy_early(params, top, tile.column * TILE_N, staging)
 
                 # Multiply.
                 position = multiply_tile(acc, ring, position, stage_count, own_x, shared + W_AT)
@@ -348,7 +352,7 @@ def build(
                 # Finish and store.
                 for box in unrolled(SLABS * TILE_N // OUT_BOX):
                     slab, left = divmod(box * OUT_BOX, TILE_N)
-                    place = tile.batch, int32(top + slab * WGMMA_M), int32(tile.column * TILE_N + left)
+                    place = tile.batch, int32(top + slab * WGMMA_M), int32(tile.column * TILE_N + left), box
                     store_box(
                         y, params, advance(acc, box * OUT_BOX // 2), place, staging, (pixels, steps.y_filter)
                     )

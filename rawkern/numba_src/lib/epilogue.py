@@ -48,9 +48,31 @@ class EpilogueParams(NamedTuple):
 
 
 @reused
+def make_locate_extras(Index: Type, WIDTH: int, EXTRAS: int, RANK: int, LOADS: str, ROWWISE: int) -> Function:
+    """`locate_extras` finds the offsets in the extras of WIDTH neighbouring results, and their steps.
+
+    A place past the edge is allowed, and gives that at the edge.
+    """
+    locate, step_of = make_locate(Index, RANK, EXTRAS), make_step_of(Index, LOADS)
+
+    @device
+    def locate_extras(
+        params: EpilogueParams, row: int, column: int, offsets: Pointer, steps: Pointer
+    ) -> None:
+        locate(Index(params.first_row + min(Index(row), Index(params.rows - 1))), params.offset_calc, offsets)
+        column = Index(params.first_column + min(Index(column), Index(params.columns - WIDTH)))
+        for k in unrolled(EXTRAS):
+            steps[k] = step_of(k, params.steps[k])
+            offsets[k] = offsets[k] * (ROWWISE >> k & 1) + column * steps[k]
+
+    return locate_extras
+
+
+@reused
 def make_finish(
     Index: Type,
     WIDTH: int,
+    GIVEN: int = -1,
     *,
     epilogue: Function,
     Extras: Group,
@@ -61,20 +83,21 @@ def make_finish(
 ) -> Function:
     """`finish(params, acc, row, column, results)` applies the epilogue to WIDTH neighbouring accumulators.
 
-    A place past the edge is allowed, and reads the extras at the edge. It returns the offset in the first.
+    It returns their offset in the first extra. If an extra is GIVEN, a Pack of its values is one more
+    argument.
     """
-    EXTRAS, step_of = len(Extras), make_step_of(Index, EXTRA_LOADS)
-    locate = make_locate(Index, EXTRA_RANK, EXTRAS)
+    EXTRAS, AFTER = len(Extras), GIVEN + 1
+    locate_extras = make_locate_extras(Index, WIDTH, EXTRAS, EXTRA_RANK, EXTRA_LOADS, ROWWISE)
 
     @device
-    def finish(params: EpilogueParams, acc: Pointer, row: int, column: int, results: Pointer) -> int:
+    def finish(
+        params: EpilogueParams, acc: Pointer, row: int, column: int, results: Pointer, given: Group = None
+    ) -> int:
         offsets, steps = registers(Index, EXTRAS), registers(Index, EXTRAS)
-        locate(Index(params.first_row + min(Index(row), Index(params.rows - 1))), params.offset_calc, offsets)
-        column = Index(params.first_column + min(Index(column), Index(params.columns - WIDTH)))
-        for k in unrolled(EXTRAS):
-            steps[k] = step_of(k, params.steps[k])
-            offsets[k] = offsets[k] * (ROWWISE >> k & 1) + column * steps[k]
+        locate_extras(params, row, column, offsets, steps)
         packs = load_each(params.extras, offsets, steps, WIDTH, EXTRA_LOADS)
+        if GIVEN >= 0:
+            packs = packs[:GIVEN] + (given,) + packs[AFTER:]  # noqa: RUF005
         for i in unrolled(WIDTH):
             results[i] = epilogue((acc[i],) + element_each(packs, i), params.scalars)  # noqa: RUF005
         return offsets[0]

@@ -17,6 +17,7 @@ from rawkern.numba_src.lib.base import (
     carve,
     device,
     int32,
+    load,
     make_pack,
     pack_halves,
     registers,
@@ -24,12 +25,12 @@ from rawkern.numba_src.lib.base import (
     shared_address,
     size_of,
     store,
+    uint8,
     unrolled,
 )
-from rawkern.numba_src.lib.epilogue import EpilogueParams
-from rawkern.numba_src.lib.offset_calculator import make_locate
+from rawkern.numba_src.lib.cp_async import copy_async, copy_commit, copy_wait
+from rawkern.numba_src.lib.epilogue import EpilogueParams, make_finish, make_locate_extras
 from rawkern.numba_src.lib.operands import values_of
-from rawkern.numba_src.lib.prefetch import LINE_BYTES, prefetch
 from rawkern.numba_src.lib.tma import (
     SWIZZLE_BYTES,
     fence_async_proxy,
@@ -41,6 +42,7 @@ from rawkern.numba_src.lib.tma import (
 from rawkern.numba_src.lib.wgmma import (
     BOX,
     BOX_BYTES,
+    WGMMA_M,
     fence_operand_words,
     fence_operands,
     make_wgmma,
@@ -94,44 +96,6 @@ def make_slabs(T: Type, SLABS: int, N: int, SLICES: int, A_ALONG_K: bool, B_ALON
     return Slabs(multiply_boxes, add_planes)
 
 
-def make_prefetch_extras(
-    Index: Type, COLUMNS: int, *, Extras: Group, EXTRA_RANK: int, EXTRA_LOADS: str, ROWWISE: int, **_: Any
-) -> Function:
-    """`prefetch_extras(params, top, left)` prefetches full-size extras, such as a residual.
-
-    That is what the epilogue of a warp's 16 x COLUMNS results will read. Otherwise each box of results would
-    wait for memory in turn.
-    """
-    EXTRAS, locate = len(Extras), make_locate(Index, EXTRA_RANK, len(Extras))
-    chosen = [k for k in range(EXTRAS) if ROWWISE >> k & 1 and EXTRA_LOADS[k] == "v"]
-
-    def make_prefetch_from(K: int, *others: int) -> Function:
-        LINE, HAS_OTHERS = LINE_BYTES // size_of(Extras[K]), bool(others)
-        TURNS, prefetch_others = -(-COLUMNS // (2 * LINE)), make_prefetch_from(*others) if others else None
-
-        @device
-        def prefetch_from(params: EpilogueParams, offsets: Pointer, left: int) -> None:
-            for turn in unrolled(TURNS):
-                own = int32((2 * turn + (cuda.threadIdx.x >> 4 & 1)) * LINE)
-                if own < COLUMNS and Index(left + own) < params.columns:
-                    prefetch(advance(params.extras[K], Index(offsets[K] + params.first_column + left + own)))
-            if HAS_OTHERS:
-                prefetch_others(params, offsets, left)  # type: ignore[misc]
-
-        return prefetch_from
-
-    HAS_ANY, prefetch_all = bool(chosen), make_prefetch_from(*chosen or [0])
-
-    @device
-    def prefetch_extras(params: EpilogueParams, top: int, left: int) -> None:
-        if HAS_ANY:
-            offsets, row = registers(Index, EXTRAS), Index(top + (cuda.threadIdx.x & 15))
-            locate(Index(params.first_row + min(row, Index(params.rows - 1))), params.offset_calc, offsets)
-            prefetch_all(params, offsets, left)
-
-    return prefetch_extras
-
-
 class Staging(NamedTuple):
     """A warp's staging buffers, which it fills in rotation."""
 
@@ -153,6 +117,42 @@ def make_staging(T: Type, AT: int, BUFFERS: int) -> tuple[Function, Function]:
         staging.turn[0] = int32(staging.turn[0] + 1) if staging.turn[0] + 1 < BUFFERS else int32(0)
 
     return buffer_of, rotate
+
+
+def make_copy_early(
+    Index: Type, EARLY: int, SLABS: int, N: int, AT: int, BUFFERS: int, *, Extras: Group, **epilogue: Any
+) -> Function:
+    """`copy_early` starts to copy a warp's part of extra number EARLY into the buffers of its first boxes.
+
+    That is a full-size array of halves, such as a residual. Loaded as the accumulators lie, 16 bytes to a
+    row, it would keep the epilogue waiting for L1. The warp has SLABS slabs of N columns from (top, left).
+    """
+    EXTRAS, BOXES, (buffer_of, rotate) = (
+        len(Extras),
+        min(BUFFERS, SLABS * N // BOX),
+        make_staging(uint8, AT, BUFFERS),
+    )
+    layout = (epilogue[it] for it in ("EXTRA_RANK", "EXTRA_LOADS", "ROWWISE"))
+    locate_extras = make_locate_extras(Index, 8, EXTRAS, *layout)
+
+    @device
+    def copy_early(params: EpilogueParams, top: int, left: int, staging: Staging) -> None:
+        lane, ahead = cuda.threadIdx.x & 31, Staging(staging.memory, staging.warp, registers(int32, 1))
+        offsets, steps, ahead.turn[0] = registers(Index, EXTRAS), registers(Index, EXTRAS), staging.turn[0]
+        if lane == 0:
+            tma_wait(0)
+        cuda.syncwarp()
+        for box in unrolled(BOXES):
+            slab, first = divmod(box * BOX, N)
+            for i in unrolled(4):
+                row, chunk = int32(4 * i + (lane >> 3)), int32(lane & 7)
+                locate_extras(params, top + slab * WGMMA_M + row, left + first + 8 * chunk, offsets, steps)
+                target = shared_address(buffer_of(ahead)) + swizzled(row, chunk)
+                copy_async(target, advance(params.extras[EARLY], offsets[EARLY]), 16)
+            rotate(ahead)
+        copy_commit()
+
+    return copy_early
 
 
 @reused
@@ -201,22 +201,42 @@ def make_tma_store_output(K: int, T: Type, OUT_BOX: int, AT: int, BUFFERS: int) 
 
 
 @reused
-def make_tma_store_box(finish: Function, Outputs: Group, OUT_BOX: int, AT: int, BUFFERS: int) -> Function:
+def make_tma_store_box(
+    Index: Type, Outputs: Group, OUT_BOX: int, EARLY: int, AT: int, BUFFERS: int, **epilogue: Any
+) -> Function:
     """`tma_store_box` finishes a warp's 16 x OUT_BOX results from (top, left), and stores each output by TMA.
 
-    float32 takes two buffers where the other output is a half type.
+    float32 takes two buffers where the other output is a half type. `box` counts the warp's boxes in its
+    tile.
     """
     Results, ACCUMULATORS, LAST = values_of(Outputs), OUT_BOX // 2, len(Outputs) - 1
     store_first, store_last = (make_tma_store_output(k, Outputs[k], OUT_BOX, AT, BUFFERS) for k in (0, LAST))
+    finish, finish_early = (make_finish(Index, 2, it, **epilogue) for it in (-1, EARLY))
+    buffer_of = make_staging(epilogue["Extras"][EARLY], AT, BUFFERS)[0]
 
     @device
     def tma_store_box(
-        c: Group, params: EpilogueParams, acc: Pointer, batch: int, top: int, left: int, staging: Staging
+        c: Group,
+        params: EpilogueParams,
+        acc: Pointer,
+        batch: int,
+        top: int,
+        left: int,
+        staging: Staging,
+        box: int,
     ) -> None:
         results = registers(Results, ACCUMULATORS)
+        if EARLY >= 0 and box == 0:
+            copy_wait(0)
+            cuda.syncwarp()
         for i in unrolled(ACCUMULATORS // 2):
             row, column = pair_at(i, top, left)
-            finish(params, advance(acc, 2 * i), row, column, advance(results, 2 * i))
+            if EARLY >= 0 and box < BUFFERS:
+                at = int32((swizzled(row - top, i // 2) >> 1) + (cuda.threadIdx.x & 3) * 2)
+                early = load(buffer_of(staging), at, 2)
+                finish_early(params, advance(acc, 2 * i), row, column, advance(results, 2 * i), early)
+            else:
+                finish(params, advance(acc, 2 * i), row, column, advance(results, 2 * i))
         store_first(c, results, batch, top, left, staging)
         if LAST > 0:
             store_last(c, results, batch, top, left, staging)

@@ -11,6 +11,9 @@ sends its results out through BUFFERS boxes of its own, by TMA if MAPPED_C, or s
 BUFFERS is 0.
 
 With two PLANES (tf32x3), each matrix holds high parts and the next one low parts. Needs Hopper, and K > 0.
+
+A long epilogue is a loop that finishes UNROLLED boxes and moves the other accumulators down: unrolled over
+the whole tile, it would outgrow the instruction cache.
 """
 
 from typing import Any
@@ -36,6 +39,7 @@ from rawkern.numba_src.lib.base import (
     shared_address,
     size_of,
     store,
+    strided,
     sum_type,
     uint8,
     unrolled,
@@ -86,7 +90,7 @@ from rawkern.numba_src.lib.wgmma import (
 from rawkern.numba_src.lib.wgmma_tile import (
     BUFFER_BYTES,
     Staging,
-    make_prefetch_extras,
+    make_copy_early,
     make_slabs,
     make_staging,
     make_tma_store_box,
@@ -144,7 +148,14 @@ def make_store_box(
 
     @device
     def by_rows(
-        c: Group, params: EpilogueParams, acc: Pointer, batch: int, top: int, left: int, staging: Staging
+        c: Group,
+        params: EpilogueParams,
+        acc: Pointer,
+        batch: int,
+        top: int,
+        left: int,
+        staging: Staging,
+        box: int,
     ) -> None:
         c, results = (
             advance_each(c, Index(batch * params.rows * params.columns)),
@@ -189,6 +200,8 @@ def build(
     BUFFERS: int,
     MAPPED_C: bool,
     OUT_BOX: int,
+    UNROLLED: int,
+    EARLY: int,
     PLANES: int,
     **epilogue: Any,
 ) -> Kernel:
@@ -214,9 +227,10 @@ def build(
     load_a, load_b = make_load_boxes(BOXES_A, A_ALONG_K, 1), make_load_boxes(BOXES_B, B_ALONG_K, CLUSTER)
     multiply_boxes, add_planes = make_slabs(A, SLABS, TILE_N, 4, A_ALONG_K, B_ALONG_K)
     finish = make_finish(Index, WIDTH_C, **epilogue)
-    prefetch_extras, HAS_ROWS = make_prefetch_extras(Index, TILE_N, **epilogue), epilogue["ROWWISE"] != 0
+    FINISHED = UNROLLED * OUT_BOX // 2  # accumulators, on each turn of the epilogue
+    copy_early = make_copy_early(Index, EARLY, SLABS, TILE_N, BUFFERS_AT, BUFFERS, **epilogue)
     if MAPPED_C:
-        put_box = make_tma_store_box(finish, Outputs, OUT_BOX, BUFFERS_AT, BUFFERS)
+        put_box = make_tma_store_box(Index, Outputs, OUT_BOX, EARLY, BUFFERS_AT, BUFFERS, **epilogue)
     else:
         put_box = make_store_box(finish, Outputs, Index, WIDTH_C, OUT_BOX, BUFFERS_AT, BUFFERS)
 
@@ -278,14 +292,13 @@ def build(
             staging.turn[0] = 0
             first_tile, index = index, int32(index + consumer * clusters)
             while index < tile_count:
-                if HAS_ROWS:
+                if EARLY >= 0:
                     tile, rows, columns = place_tile(index, tiling), extents.rows, extents.columns
                     ahead = EpilogueParams(
                         extras, extra_calc, extra_steps, scalars, tile.batch * rows, 0, rows, columns
                     )
                     top = (tile.row * CLUSTER + rank) * TILE_M + first_slab * WGMMA_M + (warp & 3) * 16
-                    for slab in unrolled(SLABS):
-                        prefetch_extras(ahead, top + slab * WGMMA_M, tile.column * TILE_N)
+                    copy_early(ahead, top, tile.column * TILE_N, staging)
                 if PING_PONG and index != first_tile:
                     position = skip_stages(ring, position, split(depth + TILE_K - 1, TILE_K)[0])
                     wait_for_turn(consumer)
@@ -329,10 +342,14 @@ def build(
                     extents.rows,
                     extents.columns,
                 )
-                for box in unrolled(SLABS * BOXES_C):
-                    row = int32(top + box // BOXES_C * WGMMA_M)
-                    column = int32(tile.column * TILE_N + box % BOXES_C * OUT_BOX)
-                    put_box(c, params, advance(acc, box * OUT_BOX // 2), tile.batch, row, column, staging)
+                for first in strided(int32(0), int32(SLABS * BOXES_C), int32(UNROLLED)):
+                    for at in unrolled(UNROLLED):
+                        slab, own = split(first + at, BOXES_C)
+                        row, column = int32(top + slab * WGMMA_M), int32(tile.column * TILE_N + own * OUT_BOX)
+                        finished, box = advance(acc, at * OUT_BOX // 2), int32(first + at)
+                        put_box(c, params, finished, tile.batch, row, column, staging, box)
+                    for i in unrolled(ACCUMULATORS - FINISHED):
+                        acc[i] = acc[FINISHED + i]
                 index = int32(index + TILES_AT_ONCE * clusters)
             if MAPPED_C:
                 tma_wait(0)

@@ -27,7 +27,6 @@ from rawkern.numba_src.lib.base import (
     read,
     registers,
     reused,
-    select,
     size_of,
     store,
     uint8,
@@ -79,6 +78,8 @@ def make_held_softmax(
 
     @device
     def normalise(logit: float, maximum: float, scale: float) -> float:
+        if LABELLED:
+            return exponential_term(logit - maximum) * scale
         return logit - maximum - scale if LOG else exponential(logit - maximum) * scale
 
     @device
@@ -150,21 +151,25 @@ def make_held_softmax(
 
         # The row's normaliser.
         maximum, total = combine((maximum, total), slots, ROWS_PER_BLOCK if COLUMNS else LANES)
+        if LABELLED and is_ignored:  # whatever its logits are
+            maximum, total, weight = Real(0), Real(1), Real(0)
+            for v in unrolled(VECTORS):
+                packs[v] = make_pack(Element, values, WIDTH)
+            for e in unrolled(ENDS):
+                ends[e] = nothing
         scale = math.log(total) if LOG else weight / total
 
         # Normalise and store.
         for v in unrolled(VECTORS):
             packs[v] = keep_packed(packs[v])
             for i in unrolled(WIDTH):
-                values[i] = select(is_ignored, Real(0), normalise(packs[v][i], maximum, scale))
+                values[i] = normalise(packs[v][i], maximum, scale)
             if v * THREADS_PER_ROW * WIDTH < left:
                 store(target, Index(v * THREADS_PER_ROW * WIDTH * step_y), make_pack(Element, values, WIDTH))
         for e in unrolled(ENDS):
             at = end_index(int32(lane + e * THREADS_PER_ROW), head, body)
             if at < count:
-                write(
-                    y, Index(offsets.y + at), select(is_ignored, Real(0), normalise(ends[e], maximum, scale))
-                )
+                write(y, Index(offsets.y + at), normalise(ends[e], maximum, scale))
         if LABELLED:
             if has_label and place >= 0:
                 loss[0] = maximum - picked + math.log(total)
