@@ -84,3 +84,4 @@ class TensorMapLayout:
     swizzle: Literal[0, 32, 64, 128]
     tf32: bool = False  # the elements are float32, and a load rounds them to the nearest tf32
     im2col: Im2col | None = None  # then the box is so many channels of so many pixels
+    promotion: Literal[128, 256] = 256  # the bytes that a miss brings into L2

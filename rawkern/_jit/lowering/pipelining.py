@@ -125,17 +125,8 @@ def _turn(
     # The last turn's stage is free once its wgmmas have ended, which this turn's first wait sees to.
     first = next((at for at, it in enumerate(body) if it.op == "settle"), None)
     free = first + 1 if deferred and first is not None else 0
-    if ring.is_released:
-        # A late refill seldom waits for a slower warp, so the warpgroups can drift apart and take turns.
-        late = len(body) if ring.stages > 2 else free
-        return [
-            *start,
-            *body[:free],
-            Statement("release", ring=number),
-            *body[free:late],
-            *refill,
-            *body[late:],
-        ]
+    if ring.is_released:  # warp by warp, so the warpgroups can drift apart and take turns
+        return [*start, *body[:free], Statement("release", ring=number), *refill, *body[free:]]
     if first is not None and body[first].depth:
         return [*start, *body[:free], BARRIER, *refill, *body[free:]]
     # The turn waits for a product anyway. One barrier then does, and the copies start while that runs.

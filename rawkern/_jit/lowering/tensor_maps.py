@@ -55,4 +55,5 @@ def tensor_map_layout(
         (box_columns, box_rows, 1),
         span if span > VECTOR_BYTES else 0,  # type: ignore[arg-type]
         tf32,
+        promotion=128,  # more is slower on rows that do not start on 128 bytes
     )
