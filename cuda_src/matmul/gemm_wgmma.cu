@@ -11,11 +11,8 @@
 //
 // With two PLANES (tf32x3), each matrix holds high parts and the next one low parts. Assumes that K > 0.
 //
-// A long epilogue is a loop that finishes UNROLLED boxes and moves the other accumulators down: unrolled over the whole
-// tile, it would outgrow the instruction cache.
-//
 // Constants: A, B, RANK, WIDTH_C, TILE_M, TILE_N, A_ALONG_K, B_ALONG_K, CONSUMERS, PING_PONG, STAGES, CLUSTER, BUFFERS,
-// MAPPED_C, OUT_BOX, UNROLLED, EARLY, PLANES, and those of the epilogue.
+// MAPPED_C, OUT_BOX, EARLY, PLANES, and those of the epilogue.
 #include "lib/pdl.cuh"
 #include "lib/epilogue.cuh"
 #include "lib/pipeline.cuh"
@@ -188,16 +185,10 @@ gemm_wgmma(const __grid_constant__ TensorMap a, const __grid_constant__ TensorMa
             // Finish and store.
             const EpilogueParams params = {extras, extra_calc, extra_steps, scalars, tile.batch * extents.rows, 0,
                                            extents.rows, extents.columns};
-#pragma unroll 1
-            for (int first = 0; first < SLABS * BOXES_C; first += UNROLLED) {
 #pragma unroll
-                for (int at = 0; at < UNROLLED; at++) {
-                    const int box = first + at, row = top + box / BOXES_C * WGMMA_M;
-                    const int column = tile.column * TILE_N + box % BOXES_C * OUT_BOX;
-                    put_box(c, params, acc + at * OUT_BOX / 2, tile.batch, row, column, staging, box);
-                }
-#pragma unroll
-                for (int i = UNROLLED * OUT_BOX / 2; i < ACCUMULATORS; i++) acc[i - UNROLLED * OUT_BOX / 2] = acc[i];
+            for (int box = 0; box < SLABS * BOXES_C; box++) {
+                const int row = top + box / BOXES_C * WGMMA_M, column = tile.column * TILE_N + box % BOXES_C * OUT_BOX;
+                put_box(c, params, acc + box * OUT_BOX / 2, tile.batch, row, column, staging, box);
             }
         }
         if (MAPPED_C) tma_wait<0>();

@@ -29,7 +29,6 @@ BOX, WARP_ROWS, WARPGROUP, SWIZZLE_BYTES = 64, 16, 128, 128
 MAX_COORDINATE = 2**31 - 2**24  # leaves room for tiles and parts past the edge
 BYTES_RATE = 4096  # multiplies in a cycle, times the size of an element
 MAX_ACCUMULATORS = 128  # more leave no registers for an epilogue, or for stores that TMA cannot make
-MAX_UNROLLED_NODES = 12  # of an epilogue
 MIN_REUSE = 256  # float32 that has to be laid out anew repays that only if it meets so many rows
 
 
@@ -108,12 +107,6 @@ def box_columns(outputs: list[View]) -> int:
     return min(BOX, SWIZZLE_BYTES // min(view.dtype.itemsize for view in outputs))
 
 
-def _unrolled(product: Product, tiling: Tiling) -> int:
-    """How many of a warp's boxes of results the epilogue's loop takes on each turn."""
-    is_long = len(product.epilogue.graph.nodes) > MAX_UNROLLED_NODES
-    return 1 if is_long else 2 * tiling.accumulators() // box_columns(product.outputs)
-
-
 def _is_mappable_result(c: View) -> bool:
     return (c.dtype in HALVES or c.dtype.itemsize == 4) and is_aligned(c, c.dtype)
 
@@ -153,7 +146,6 @@ def _launch(plan: PlanBuilder, product: Product, tiling: Tiling, work: int) -> N
         "MAPPED_C": mapped_c,
         "WIDTH_C": 2 if mapped_c else constants["WIDTH_C"],  # even where padded rows have an odd length
         "OUT_BOX": box_columns(outputs),
-        "UNROLLED": _unrolled(product, tiling),
         "EARLY": early,
         "PLANES": planes,
         "A_ALONG_K": views[0] is a,

@@ -11,9 +11,6 @@ sends its results out through BUFFERS boxes of its own, by TMA if MAPPED_C, or s
 BUFFERS is 0.
 
 With two PLANES (tf32x3), each matrix holds high parts and the next one low parts. Needs Hopper, and K > 0.
-
-A long epilogue is a loop that finishes UNROLLED boxes and moves the other accumulators down: unrolled over
-the whole tile, it would outgrow the instruction cache.
 """
 
 from typing import Any
@@ -39,7 +36,6 @@ from rawkern.numba_src.lib.base import (
     shared_address,
     size_of,
     store,
-    strided,
     sum_type,
     uint8,
     unrolled,
@@ -200,7 +196,6 @@ def build(
     BUFFERS: int,
     MAPPED_C: bool,
     OUT_BOX: int,
-    UNROLLED: int,
     EARLY: int,
     PLANES: int,
     **epilogue: Any,
@@ -227,7 +222,6 @@ def build(
     load_a, load_b = make_load_boxes(BOXES_A, A_ALONG_K, 1), make_load_boxes(BOXES_B, B_ALONG_K, CLUSTER)
     multiply_boxes, add_planes = make_slabs(A, SLABS, TILE_N, 4, A_ALONG_K, B_ALONG_K)
     finish = make_finish(Index, WIDTH_C, **epilogue)
-    FINISHED = UNROLLED * OUT_BOX // 2  # accumulators, on each turn of the epilogue
     copy_early = make_copy_early(Index, EARLY, SLABS, TILE_N, BUFFERS_AT, BUFFERS, **epilogue)
     if MAPPED_C:
         put_box = make_tma_store_box(Index, Outputs, OUT_BOX, EARLY, BUFFERS_AT, BUFFERS, **epilogue)
@@ -342,14 +336,12 @@ def build(
                     extents.rows,
                     extents.columns,
                 )
-                for first in strided(int32(0), int32(SLABS * BOXES_C), int32(UNROLLED)):
-                    for at in unrolled(UNROLLED):
-                        slab, own = split(first + at, BOXES_C)
-                        row, column = int32(top + slab * WGMMA_M), int32(tile.column * TILE_N + own * OUT_BOX)
-                        finished, box = advance(acc, at * OUT_BOX // 2), int32(first + at)
-                        put_box(c, params, finished, tile.batch, row, column, staging, box)
-                    for i in unrolled(ACCUMULATORS - FINISHED):
-                        acc[i] = acc[FINISHED + i]
+                for box in unrolled(SLABS * BOXES_C):
+                    row = int32(top + box // BOXES_C * WGMMA_M)
+                    column = int32(tile.column * TILE_N + box % BOXES_C * OUT_BOX)
+                    put_box(
+                        c, params, advance(acc, box * OUT_BOX // 2), tile.batch, row, column, staging, box
+                    )
                 index = int32(index + TILES_AT_ONCE * clusters)
             if MAPPED_C:
                 tma_wait(0)
