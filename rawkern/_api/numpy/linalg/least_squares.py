@@ -12,7 +12,6 @@ from numpy.linalg import LinAlgError
 from rawkern._api.interop.placement import on_operands_gpu
 from rawkern._api.numpy.building import vander
 from rawkern._api.numpy.complex_parts import by_parts
-from rawkern._api.numpy.concatenation import concatenate
 from rawkern._api.numpy.creation import asarray, astype, empty, zeros
 from rawkern._api.numpy.elementwise import where
 from rawkern._api.numpy.linalg.factored import solve_triangular
@@ -122,8 +121,8 @@ def lstsq(
         solution = times(adjoint(vh), _over_kept(along, values[:, None], values[0], cutoff))
         rank = is_kept.sum(dtype=INT32)
         if m > n and not check:  # what lies along a vector that is not kept stays unexplained too
-            rest = concatenate([rest, along * ~is_kept[:, None]])
-            solution = where(rank == n, direct, solution)
+            squares = norm(rest, axis=0) ** 2 + norm(along * ~is_kept[:, None], axis=0) ** 2
+            return finished(where(rank == n, direct, solution), squares, rank, values)
     has_residuals = m > n and (not check or int(rank) == n)
     return finished(solution, norm(rest, axis=0) ** 2 if has_residuals else empty(0), rank, values)
 
