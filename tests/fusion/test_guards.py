@@ -14,7 +14,7 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from support import assert_close, kernels_run, refused
+from support import assert_close, kernels_run
 
 import rawkern as rk
 import rawkern.language as rl
@@ -425,8 +425,8 @@ def test_a_captured_cupy_array_is_read_as_the_plain_call_reads_it():
     assert [float(f(x)[0]) for f in (doubled, changing, changing)] == [4, 2, 3]
     result, names = kernels_run(biased, x)
     assert (result.tolist(), len(names)) == ([5, 5], 1)
-    with refused(rk.TraceError, "hand another library"):
-        rk.fuse(lambda x: (x + 1, rk.ascupy(x).fill(0)))(x)
+    before, _ = rk.fuse(lambda x: (x + 1, rk.ascupy(x).fill(0)))(x)
+    assert (before.tolist(), x.tolist()) == ([2, 2], [0, 0])
 
 
 def test_an_activation_made_in_the_call_is_traced_once_for_each_value(monkeypatch):

@@ -167,7 +167,7 @@ def make_store_box(
 
     @device
     def direct(
-        c: Group, params: EpilogueParams, acc: Pointer, batch: int, top: int, left: int, _: Staging
+        c: Group, params: EpilogueParams, acc: Pointer, batch: int, top: int, left: int, _: Staging, _box: int
     ) -> None:
         c = advance_each(c, Index(batch * params.rows * params.columns))
         for i in unrolled(ACCUMULATORS // 2):
