@@ -1,7 +1,6 @@
 """Backward passes: rawkern's for any function, and those of the layers in float64 NumPy."""
 
 import numpy as np
-from scipy.special import softmax
 
 import rawkern as rk
 from rawkern._compare.references.conv import windows
@@ -21,7 +20,10 @@ def norm(g, x, weight=1.0, axes=(-1,), centred=True, eps=1e-5):
 
 
 def cross_entropy(g, logits, labels):
-    return (softmax(logits, -1) - (np.arange(logits.shape[-1]) == labels[..., None])) * g[..., None]
+    powers = np.exp(logits - logits.max(-1, keepdims=True))
+    return (powers / powers.sum(-1, keepdims=True) - (np.arange(logits.shape[-1]) == labels[..., None])) * g[
+        ..., None
+    ]
 
 
 def filters(g, x, taps, stride=1, padding=0, dilation=1):
