@@ -95,7 +95,7 @@ for function in (
     lambda x, y: LinearDiscriminantAnalysis().fit(x, y).predict_proba(x),
 ):
     found, kernels = kernels_run(function, rk.asarray(x), rk.asarray(labels))
-    assert type(found) is rk.Array and "jacobi_team" in kernels
+    assert type(found) is rk.Array and {"jacobi_team", "eigh_team"} & set(kernels)
     assert_close(found, function(x, labels), ulps=500, scale=1)
 print("right")
 """
