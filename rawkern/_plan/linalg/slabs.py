@@ -12,7 +12,8 @@ from rawkern._plan.linalg.teams import WARP, bits_of
 THREADS = 256
 WIDTHS = (WARP, 16, 8, 4)  # a panel that does not fit on chip at any of them stays in global memory
 LONE_HEIGHT = 512  # a panel of so few rows is not worth a wait between blocks
-MIN_HEIGHT, FEW_BLOCKS = 256, 16  # a slab's rows. Past so many blocks, slabs grow as far as they fit.
+FEW_BLOCKS = 16  # slabs grow so that a panel takes no more blocks than this,
+MIN_HEIGHT, MAX_HEIGHT = 256, 1024  # within these rows, unless the card has too few SMs
 HELD_BYTES, MAX_HELD_ROWS = 512, 8  # in the registers of one thread
 BID_BYTES = 16  # that a block may post besides a row
 STATIC_BYTES = 9216  # the most shared memory that a kernel declares itself
@@ -58,9 +59,10 @@ class Slabs:
 
     def _height(self, rows: int) -> int:
         room = self._room(self.width) if self.on_chip else rows
-        if rows <= min(room, room if self._in_registers and self.on_chip else LONE_HEIGHT):
+        if rows <= room and (rows <= LONE_HEIGHT or (self._in_registers and self.on_chip)):
             return rows
-        return max(min(max(cdiv(rows, FEW_BLOCKS), MIN_HEIGHT), room, 4 * MIN_HEIGHT), cdiv(rows, self._most))
+        wanted = min(max(cdiv(rows, FEW_BLOCKS), MIN_HEIGHT), MAX_HEIGHT, room)
+        return max(wanted, cdiv(rows, self._most))
 
     def launch(
         self, name: str, panel: View, spill: View, first: int, steps: int, own: Mapping[str, Parameter]

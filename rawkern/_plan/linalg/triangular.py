@@ -68,7 +68,6 @@ def _launch_leaf(plan: PlanBuilder, t: View, b: View, diagonal: Diagonal, leaf: 
     own = t.restride((batch, n), (t.strides[0], t.strides[1] + t.strides[2]))
     entries, warps = diagonal if isinstance(diagonal, View) else own, THREADS // WARP
     columns = 1 if batch * count <= warps * plan.device.sm_count else WARP_COLUMNS
-    steps = [dict(zip(("matrix", "row", "column"), it.strides, strict=False)) for it in (t, entries, b)]
     flags = {"is_unit": int(diagonal == "ones"), "is_turned": int(abs(t.strides[1]) < abs(t.strides[2]))}
     constants = {"ROWS": leaf // WARP, "COLUMNS": columns, "DIVIDES": diagonal == "own", "THREADS": THREADS}
     plan.launch(
@@ -78,9 +77,9 @@ def _launch_leaf(plan: PlanBuilder, t: View, b: View, diagonal: Diagonal, leaf: 
             "t": reads_parts(t),
             "diagonal": reads_parts(entries),
             "b": writes_parts(b),
-            "steps_t": struct(INT64, **steps[0]),
-            "steps_diagonal": struct(INT64, matrix=steps[1]["matrix"], row=steps[1]["row"]),
-            "steps_b": struct(INT64, **steps[2]),
+            "steps_t": struct(INT64, matrix=t.strides[0], row=t.strides[1], column=t.strides[2]),
+            "steps_diagonal": struct(INT64, matrix=entries.strides[0], row=entries.strides[1]),
+            "steps_b": struct(INT64, matrix=b.strides[0], row=b.strides[1], column=b.strides[2]),
             "extents": struct(INT64, batch=batch, rows=n, count=count, **flags),
         },
         grid=batch_grid(cdiv(count, warps * columns), batch),
