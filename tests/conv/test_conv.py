@@ -337,10 +337,20 @@ def test_any_plan_fits_its_card_and_the_rules_of_tensor_maps(device, mode, last,
                 assert Simulator(0).encode_tensor_map(argument.layout, argument.view.offset)
 
 
+def sweep_case(dtype, precision, *counts):
+    """Some pass the simulator's limit on a launch."""
+    is_large = (dtype, counts) == (FLOAT64, (1, 130, 259)) or (
+        (dtype, precision) == MODES[2] and counts[1] > 3
+    )
+    return pytest.param(dtype, precision, *counts, marks=[pytest.mark.gpu] * is_large)
+
+
 @pytest.mark.sweep
-@pytest.mark.parametrize(("dtype", "precision"), MODES)
 @pytest.mark.parametrize("place", [channels_last, channels_first])
-@pytest.mark.parametrize(("groups", "channels", "filters"), [(1, 3, 64), (1, 130, 259), (2, 64, 128)])
+@pytest.mark.parametrize(
+    ("dtype", "precision", "groups", "channels", "filters"),
+    [sweep_case(*mode, *it) for mode in MODES for it in ((1, 3, 64), (1, 130, 259), (2, 64, 128))],
+)
 def test_sweep(backend, dtype, precision, place, groups, channels, filters):
     for size, keywords in WINDOWS[::3]:
         images, weights = (4, groups * channels, 29, 31), (groups * filters, channels, *size)
