@@ -19,7 +19,7 @@ from rawkern._compare.workloads.norm import layer_norm
 from rawkern._core import dtypes
 from rawkern._jit.lowering.alignment import UNKNOWN, Alignment
 from rawkern._jit.lowering.draft import Draft
-from rawkern._jit.program import Variable
+from rawkern._jit.program import Variable, walk
 
 
 def program_of(launch):
@@ -177,6 +177,47 @@ def test_accesses_through_one_argument_are_ordered(backend):
     for _ in range(5):
         expected = np.roll(expected, -77) + expected[0]
         expected[200] += 1
+    assert_close(x, expected)
+
+
+@pytest.mark.parametrize("write", [rl.store, rl.atomic_xchg])
+@pytest.mark.parametrize(("step", "has_barrier"), [(37, True), (256, False)])
+def test_a_later_turn_overwrites_an_earlier_one(backend, write, step, has_barrier):
+    @rk.jit
+    def windows(x, turns):
+        for turn in range(turns):
+            write(x + turn * step + rl.arange(0, 256), turn + 1)
+
+    x, expected = rk.zeros(2048, rk.int32), np.zeros(2048, "i4")
+    program = program_of(lambda: windows[1](x, 7)).source
+    for turn in range(7):
+        expected[turn * step :][:256] = turn + 1
+    assert_close(x, expected)
+    assert any(it.op == "barrier" for it in walk(program.statements)) == has_barrier
+
+
+def test_an_atomic_sum_whose_result_is_read_follows_earlier_ones(backend):
+    @rk.jit
+    def mirror(x, out):
+        at = rl.arange(0, 1024)
+        rl.atomic_add(x + at, at)
+        rl.store(out + at, rl.atomic_add(x + 1023 - at, 0))
+
+    mirror[1](rk.zeros(1024, rk.int32), out := rk.empty(1024, rk.int32))
+    assert out.tolist() == [*range(1023, -1, -1)]
+
+
+@pytest.mark.parametrize(("start", "step"), [(0, 1), (1023, -1), (256, 1)])
+def test_arguments_that_overlap_are_ordered(backend, start, step):
+    @rk.jit
+    def move(x, out):
+        at = rl.arange(0, 1024)
+        rl.store(out + step * at, rl.load(x + at) + 1)
+
+    x, expected = rk.arange(2048), np.arange(2048)
+    move[1](x, x.copy()[start:])  # whose kernel must not serve the next call
+    move[1](x, x[start:])
+    expected[start::step][:1024] = np.arange(1, 1025)
     assert_close(x, expected)
 
 

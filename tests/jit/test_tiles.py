@@ -262,19 +262,20 @@ def test_a_descriptor_of_a_vector_or_with_extents_from_the_device(backend):
 
 
 @pytest.mark.parametrize("described", [False, True])
-def test_a_load_waits_for_the_last_turns_store(backend, described):
+@pytest.mark.parametrize("is_apart", [False, True], ids=["one argument", "two"])
+def test_a_load_waits_for_the_last_turns_store(backend, described, is_apart):
     @rk.jit
-    def powers(x, step, turns):
+    def powers(x, out, step, turns):
         factor = rl.load(step + places(64, 64))
         for turn in range(turns):
             if described:
                 last = rl.make_tensor_descriptor(x, [384, 64], [64, 1], [64, 64]).load([64 * turn, 0])
             else:
                 last = rl.load(x + 4096 * turn + places(64, 64))
-            rl.store(x + 4096 * (turn + 1) + places(64, 64), rl.dot(last, factor))
+            rl.store((out if is_apart else x) + 4096 * (turn + 1) + places(64, 64), rl.dot(last, factor))
 
     step, x = np.roll(np.eye(64, dtype="f2"), 1, 1), rk.asarray(sample((6, 64, 64), "f2"))
-    powers[1](x, rk.asarray(step), 5)
+    powers[1](x, x, rk.asarray(step), 5)
     assert_close(x, np.stack([np.roll(rk.asnumpy(x[0]), it, 1) for it in range(6)]), ulps=0)
 
 

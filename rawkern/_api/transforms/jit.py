@@ -2,6 +2,7 @@
 
 import functools
 import inspect
+import itertools
 import operator
 from collections.abc import Callable, Sequence
 from types import FunctionType
@@ -11,7 +12,7 @@ import numpy as np
 
 from rawkern._api import pickling
 from rawkern._api.transforms.launching import Extents, as_array, as_extents, bind_launch, launch_untraced
-from rawkern._array import Array
+from rawkern._array import Array, may_overlap
 from rawkern._core.dtypes import INT32, INT64, as_dtype
 from rawkern._core.memo import Memo
 from rawkern._core.options import current_options
@@ -21,11 +22,11 @@ from rawkern._graph.settings import NoKey, setting_key
 from rawkern._jit.layout import WARP, size_of
 from rawkern._jit.loops import MOST_STAGES
 from rawkern._jit.lowering.alignment import fact_of_word
-from rawkern._jit.lowering.draft import Fact, Target
+from rawkern._jit.lowering.draft import Fact, Overlap, Target
 from rawkern._jit.lowering.passes import lower
 from rawkern._jit.lowering.tensor_maps import is_mappable, tensor_map_layout
 from rawkern._jit.operations import constexpr
-from rawkern._jit.program import BlockProgram, walk
+from rawkern._jit.program import WRITES, BlockProgram, walk
 from rawkern._jit.tracing import ArrayOf, Static, run_in_kernel, trace_kernel
 from rawkern._jit.values import BlockTrace
 from rawkern._plan.builder import PlanBuilder, next_power_of_two
@@ -47,6 +48,9 @@ class _Variant:
     def __init__(self, trace: BlockTrace, programs: Memo) -> None:
         self.trace, self._words = trace, Memo(64)
         self._has_tiles = any(1 not in it.shape for it in walk(trace.statements))
+        written = {it.array for it in walk(trace.statements) if it.op in WRITES}
+        pairs = itertools.combinations(sorted({it.array for it in walk(trace.statements)} - {-1}), 2)
+        self._pairs = [it for it in pairs if not written.isdisjoint(it)]
         key = (tuple(trace.statements), tuple(trace.variables), tuple(trace.listed), tuple(trace.descriptors))
         self.program = programs.get(key) or programs.keep(
             key, functools.lru_cache(maxsize=64)(functools.partial(lower, trace))
@@ -64,6 +68,15 @@ class _Variant:
         matrices = (tuple(words[at] for at in it.words) for it in trace.descriptors)
         return self._words.keep(key, (words, (tuple(facts), tuple(matrices))))
 
+    def overlaps(self, arrays: Sequence[Array]) -> tuple[Overlap, ...]:
+        found: tuple[Overlap, ...] = ()
+        for first, second in self._pairs:
+            a, b = arrays[first], arrays[second]
+            if may_overlap(a, b):
+                is_same = a._address == b._address and a.dtype == b.dtype
+                found += (Overlap(frozenset((first, second)), is_same),)
+        return found
+
 
 class Call(NamedTuple):
     """A launch that has been checked and traced."""
@@ -74,6 +87,7 @@ class Call(NamedTuple):
     known: _Known
     num_warps: int | None
     stages: int | None
+    overlaps: tuple[Overlap, ...]
 
     def lowered(self) -> tuple[PlanBuilder, BlockProgram]:
         specs, (facts, matrices) = [array._spec for array in self.arrays], self.known
@@ -84,7 +98,7 @@ class Call(NamedTuple):
         )
         threads = self.num_warps and self.num_warps * WARP
         return builder, self.variant.program(
-            Target(builder.device, arrays, facts, mappable, threads, self.stages)
+            Target(builder.device, arrays, facts, mappable, threads, self.stages, self.overlaps)
         )
 
 
@@ -127,7 +141,7 @@ class JitFunction(Wrapper):
             launch_untraced(self._launch, grid, *args, **keywords)
             return
         call = self.prepare(args, keywords)
-        variant, arrays, words, known, num_warps, stages = call
+        variant, arrays, words, known, num_warps, stages, overlaps = call
         if callable(grid):
             grid = as_extents(grid(self.arguments(args, keywords)), "grid")
         specs = [array._spec for array in arrays]
@@ -137,6 +151,7 @@ class JitFunction(Wrapper):
             grid,
             num_warps,
             stages,
+            overlaps,
             current_options(),
             not arrays and get_device(),
             *specs,
@@ -157,7 +172,7 @@ class JitFunction(Wrapper):
         constants = self._constants.get(form) or self._constants.keep(form, self._find_constants(*form))
         kinds, arrays, numbers, is_wide = _classify([*args, *keywords.values()], constants)
         variant = self._variant(form, is_wide, kinds)
-        return variant, arrays, *variant.words(numbers), num_warps, stages
+        return variant, arrays, *variant.words(numbers), num_warps, stages, variant.overlaps(arrays)
 
     def arguments(self, args: Sequence[Any], keywords: dict[str, Any]) -> dict[str, Any]:
         """A call's arguments by name."""

@@ -1,5 +1,6 @@
 """Adding the barriers that keep accesses to arrays and to shared memory in the program's order."""
 
+import functools
 from typing import NamedTuple
 
 from rawkern._jit.formulas import reachable
@@ -7,7 +8,10 @@ from rawkern._jit.layout import SCALAR, size_of
 from rawkern._jit.lowering.draft import Draft
 from rawkern._jit.lowering.memory import bytes_of, tiles_of
 from rawkern._jit.lowering.pipelining import BARRIER, COPIES
+from rawkern._jit.lowering.residues import Residues
 from rawkern._jit.program import WRITES, Statement, Statements, expanded, terms_in, walk
+
+_COMMUTING = ("add", "max", "min", "and", "or", "xor")
 
 
 class _Use(NamedTuple):
@@ -32,8 +36,9 @@ def with_atomics_ordered(draft: Draft, statements: Statements) -> Statements:
 
 
 class Barriers:
-    def __init__(self, draft: Draft) -> None:
-        self._draft = draft
+    def __init__(self, draft: Draft, statements: Statements) -> None:
+        self._draft, self._used = draft, draft.variables_of(*terms_in(statements))
+        self._residues = functools.cache(functools.partial(Residues, draft, statements))
 
     def inserted(self, statements: Statements, pending: set[_Use]) -> Statements:
         """`pending` has the accesses since the last barrier, and is kept up to date."""
@@ -99,16 +104,28 @@ class Barriers:
         has_one_owner = (
             layout and earlier.layout and earlier.layout.threads == layout.threads and not layout.copies
         )
-        if earlier.array != later.array:
-            # An element may be read through one argument, and written back through another.
+        if not self._draft.target.may_share(earlier.array, [later.array]):
+            # Pointers may reach beyond their views, to read an element by one and write it back by another.
             is_back = (earlier.op, later.op) == ("load", "store") and size_of(earlier.shape) == size_of(
                 later.shape
             )
             return is_back and not has_one_owner
-        if ops.isdisjoint(WRITES) or earlier == later or earlier.how == later.how == "add":
+        is_unread = self._used.isdisjoint((earlier.target, later.target))
+        if ops.isdisjoint(WRITES) or (earlier.how == later.how in _COMMUTING and is_unread):
             return False
+        if earlier == later:
+            return not (1 in later.shape and self._residues(size_of(later.shape)).is_fixed(later.terms[0]))
         # Vectors show that a row's offsets are consecutive, so one thread has each address in both.
-        nodes = self._draft.listed
-        wraps = any(nodes[it].op == "remainder" for it in reachable(nodes, later.terms[:1]))
-        is_row = later.width > 1 and 1 in later.shape and not wraps
-        return not (same_turn and has_one_owner and is_row and earlier.terms[0] == later.terms[0])
+        is_row = later.width > 1 and 1 in later.shape and not self._may_wrap(later.terms[0])
+        is_alike = (
+            self._draft.target.is_same(earlier.array, later.array) and earlier.terms[0] == later.terms[0]
+        )
+        return not (same_turn and has_one_owner and is_row and is_alike)
+
+    def _may_wrap(self, offset: int) -> bool:
+        """Whether offsets that are consecutive within each vector may come round again."""
+        draft = self._draft
+        steps = (
+            it for it in reachable(draft.listed, [offset]) if draft.listed[it].op in ("remainder", "select")
+        )
+        return any(draft.variables[it].shape != SCALAR for it in draft.variables_of(*steps))

@@ -1,7 +1,7 @@
 """What the passes share while they lower one trace."""
 
 import linecache
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 from rawkern._core.device import DeviceInfo
@@ -34,6 +34,13 @@ class Fact(NamedTuple):
     is_positive: bool = False  # known only of constants and words
 
 
+class Overlap(NamedTuple):
+    """Two arguments whose bytes meet, of which the kernel writes one or both."""
+
+    arrays: frozenset[int]
+    is_same: bool  # whether an offset means one element in both
+
+
 class Target(NamedTuple):
     """What lowering may assume of a launch."""
 
@@ -43,6 +50,15 @@ class Target(NamedTuple):
     mappable: frozenset[int]  # the descriptors for which the host can make a tensor map
     threads: int | None
     stages: int | None
+    overlaps: tuple[Overlap, ...]
+
+    def may_share(self, array: int, others: Iterable[int]) -> bool:
+        return not {array}.union(*(it.arrays for it in self.overlaps if array in it.arrays)).isdisjoint(
+            others
+        )
+
+    def is_same(self, a: int, b: int) -> bool:
+        return a == b or Overlap(frozenset((a, b)), True) in self.overlaps
 
 
 class Draft(Formulas):

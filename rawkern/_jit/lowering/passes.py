@@ -38,7 +38,7 @@ def _lower(trace: BlockTrace, target: Target, stages: int) -> BlockProgram:
     statements = placed(draft, needed(draft, pipelined(draft, needed(draft, statements), stages)))
     check_registers(draft, statements)
     shared_bytes = allocate(draft, statements)
-    statements = Barriers(draft).inserted(statements, set())
+    statements = Barriers(draft, statements).inserted(statements, set())
     nodes = (draft.listed[it] for it in reachable(draft.listed, terms_in(statements)))
     return BlockProgram(
         tuple(dtype for dtype, _ in target.arrays),

@@ -74,7 +74,7 @@ def _early_copies(draft: Draft, loop: Statement) -> list[Statement]:
     if any(it.op in ("loop", "barrier") or it.is_ordered for it in inside):
         return []
     written = {it.array for it in inside if it.op in WRITES}
-    copies = (it for it in loop.body if it.op in COPIES and it.array not in written)
+    copies = (it for it in loop.body if it.op in COPIES and not draft.target.may_share(it.array, written))
     return [it for it in copies if _foreseeable(draft, loop, (*loop.terms, *it.terms)) is not None]
 
 

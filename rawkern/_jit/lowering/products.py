@@ -64,7 +64,8 @@ class Products:
     def _by_tma(self, load: Statement) -> None:
         draft = self._draft
         # Neither the kernel's own stores nor its barriers and atomics are ordered with TMA.
-        if load.descriptor not in draft.target.mappable or load.array in self._written or self._is_fenced:
+        is_ordered = self._is_fenced or draft.target.may_share(load.array, self._written)
+        if load.descriptor not in draft.target.mappable or is_ordered:
             return
         (start, _, column), itemsize = load.terms[3:], draft.itemsize(load)
         is_aligned = all(self._vectors.divides(VECTOR_BYTES // itemsize, it) for it in (start, column))
