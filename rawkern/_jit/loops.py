@@ -62,7 +62,8 @@ def _roll(items: "_Range", body: Any) -> bool:
     could_unroll, trace.can_unroll = trace.can_unroll, items.can_unroll
     try:
         for counter in rolling.turns(_place(body)):
-            body(counter)
+            with trace.only_if(lambda start, stop, step: (stop - start) * step > 0, *items.bounds):
+                body(counter)
     except Exception:  # a body may do with a Python int much that it cannot do with a run-time value
         if not items.can_unroll:
             raise
@@ -93,8 +94,9 @@ def run_while(test: Any, body: Any) -> None:
     bounds = (0, full((), MODEST, np.int32), 1)  # as for any number of turns that only the device knows
     rolling = Rolling(trace, bounds, lambda: cells.read() | flag, write, guards, flag=_FLAG)
     for _ in rolling.turns(_place(body)):
-        body()
-        flag[_FLAG] = truth_of(trace, test())
+        with trace.only_if(bool, goes_on):
+            body()
+            flag[_FLAG] = truth_of(trace, test())
 
 
 def _place(body: Any) -> str:

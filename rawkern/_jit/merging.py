@@ -11,10 +11,10 @@ from rawkern._core.spec import Shape
 from rawkern._jit.program import Variable
 from rawkern._jit.python_numbers import DTYPES, Number, is_proved, is_wide, number_of, python_type
 from rawkern._jit.tiles import tensor_descriptor
-from rawkern._jit.values import Block, BlockTrace, Pointer, PointerType, number_in, shape_of
+from rawkern._jit.values import Block, BlockTrace, Pointer, PointerType, is_integer, number_in, shape_of
 from rawkern._python.guards import BodyGuards, cell_value
 from rawkern._scalar.trace import TraceError
-from rawkern._scalar.tracer import Traced, Tracer
+from rawkern._scalar.tracer import Traced, Tracer, on_host
 
 _UNSET = object()
 
@@ -75,8 +75,8 @@ def truth_of(trace: BlockTrace, value: Any) -> Block:
     """The condition of a branch or a `while`."""
     if trace.can_unroll and (number := number_of(value)) and number.is_proved:
         raise TraceError("a loop that can run turn by turn decides this when compiling")
-    if not isinstance(value, Traced):
-        value = bool(value)
+    if not isinstance(value, Tracer):
+        value = on_host(bool, bool, value)
     if (block := trace.block(value)).size > 1:
         raise TraceError("a condition is a scalar, not a block: use a mask or rl.where, or reduce it first")
     return Block(trace, block.term.to(BOOL), ())
@@ -125,11 +125,15 @@ def joined_kind(trace: BlockTrace, old: Any, new: Any, bounds: Sequence[Any] = (
     kinds = python_type(old), python_type(new)
     if all(kinds):
         kind = next(it for it in (float, int, bool) if it in kinds)
-        return Kind(DTYPES[kind], (), Number(kind, -1, is_proved(old, new, *bounds), is_wide(old, new)))
+        # Over any number of turns, a sum may grow as a product does.
+        wide = is_wide(old, new) or (kind is int and not is_proved(*bounds))
+        return Kind(DTYPES[kind], (), Number(kind, -1, is_proved(old, new, *bounds), wide))
     if kinds[0] is float and new.dtype in (INT64, UINT64):
         raise TraceError(
             f"a loop or a branch cannot carry a float that turns into {new.dtype}: start from an int"
         )
     # A Python number takes the dtype of the block that replaces it.
     weak = kinds[0](0) if kinds[0] and number_of(old) else old
+    if kinds[0] is int and not is_proved(old) and is_integer(new):  # unless the host cannot see that it fits
+        weak = np.int64(0) if is_wide(old) else np.int32(0)
     return Kind(trace.dtype_of(weak, new), shape_of(old, new))

@@ -4,7 +4,7 @@ They live on the device, as int64, float64 or bool, and act as Python's do: besi
 """
 
 import operator
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -14,6 +14,7 @@ from rawkern._core.dtypes import BOOL, FLOAT64, INT64, INTEGERS, DType
 from rawkern._scalar.term import Term
 from rawkern._scalar.trace import TraceError
 from rawkern._scalar.tracer import (
+    COMPARISON_OPERATORS,
     COMPARISONS,
     UFUNC_OF_OPERATOR,
     Tracer,
@@ -22,6 +23,7 @@ from rawkern._scalar.tracer import (
     as_term,
     host_value,
     kind_of,
+    on_host,
 )
 
 if TYPE_CHECKING:
@@ -61,6 +63,19 @@ def marked(term: Term, number: Number) -> Tracer:
     return block
 
 
+def on_the_host(*values: Any) -> list[Any]:
+    """Some values as the host has them, or an empty list if only the device has one."""
+    known = [vars(it).get("mirror", it) if isinstance(it, Tracer) else it for it in values]
+    return [] if any(isinstance(it, Tracer) for it in known) else known
+
+
+def mirrored(result: Tracer, test: Callable[..., Any], *operands: Any) -> Tracer:
+    """Note that a boolean on the device is `test(*operands)`, if the host can work that out too."""
+    if known := on_the_host(*operands):
+        vars(result)["mirror"] = on_host(test, bool, *known)
+    return result
+
+
 def slot_of(intervals: "Intervals", value: Any) -> int:
     """The slot for the interval of any integer or bool."""
     number = number_of(value)
@@ -85,10 +100,16 @@ def is_wide(*values: Any) -> bool:
 
 
 def operate(trace: Any, method: str, operands: Sequence[Any]) -> Any:
-    """An operator, or min or max, on Python numbers. None unless one of them is on the device."""
+    """An operator, or min or max, on Python numbers. None unless it or one of them is on the device."""
     kinds = [python_type(it) for it in operands]
-    if not all(kinds) or not any(map(number_of, operands)):
+    if not all(kinds):
         return None
+    if not any(map(number_of, operands)):
+        if method not in COMPARISON_OPERATORS:
+            return None
+        return mirrored(
+            apply_ufunc(UFUNC_OF_OPERATOR[method], *operands), getattr(operator, method), *operands
+        )
     if method == "invert" and kinds == [bool]:
         return None  # it negates a mask, where Python would give -1 or -2
     if method == "divmod":

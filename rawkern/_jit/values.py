@@ -1,7 +1,8 @@
 """What a block program's Python works on while it is traced: blocks, pointers, and their trace."""
 
+import contextlib
 import traceback
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NoReturn
 
@@ -17,7 +18,7 @@ from rawkern._jit.layout import SCALAR, Plane
 from rawkern._jit.program import Descriptor, Statement, Variable
 from rawkern._scalar.program import active_trace, is_user_file
 from rawkern._scalar.term import Term
-from rawkern._scalar.trace import HostValue, Trace, TraceError
+from rawkern._scalar.trace import Constant, HostValue, Trace, TraceError
 from rawkern._scalar.tracer import (
     ARITHMETIC_OPERATORS,
     COMPARISON_OPERATORS,
@@ -26,6 +27,7 @@ from rawkern._scalar.tracer import (
     Tracer,
     Weak,
     as_term,
+    host_value,
     kind_of,
 )
 
@@ -33,6 +35,7 @@ _ESCAPED = (
     "this uses a value from inside a loop or a branch, which does not carry it out: give it a plain "
     "variable of its own beforehand, outside any list, tuple or object, and keep its length"
 )
+_ALWAYS = Constant(True)
 
 
 class Unfit(TraceError):
@@ -54,7 +57,8 @@ class BlockTrace(Trace, Formulas):
         self.open_loops: list[str] = []  # where each starts
         self.function: Any = None  # the one that is running
         self.can_unroll = False  # whether the innermost open loop would run turn by turn if its body raised
-        self._scalars: dict[tuple[int, DType], tuple[HostValue, Term]] = {}
+        self._scalars: dict[tuple[int, DType], tuple[HostValue, Term, set[HostValue]]] = {}
+        self._is_reached: HostValue = _ALWAYS  # false for a launch that the host knows not to get here
 
     def operate(self, method: str, operands: Sequence[Any]) -> Any:
         return python_numbers.operate(self, method, operands)
@@ -65,8 +69,38 @@ class BlockTrace(Trace, Formulas):
     def scalar(self, value: HostValue, dtype: DType) -> Term:
         """One word for all uses of a number, so that equal formulas are one."""
         if (id(value), dtype) not in self._scalars:
-            self._scalars[id(value), dtype] = value, super().scalar(value, dtype)
-        return self._scalars[id(value), dtype][1]
+            uses: set[HostValue] = set()
+            is_plain = isinstance(value, Constant) or dtype not in dtypes.INTEGERS
+            word = super().scalar(value if is_plain else _fitting(value, dtype, uses), dtype)
+            self._scalars[id(value), dtype] = value, word, uses
+        _, word, uses = self._scalars[id(value), dtype]
+        uses.add(self._is_reached)
+        return word
+
+    def step(self, function: Callable[..., Any], operands: list[HostValue]) -> HostValue:
+        """Arithmetic that fails where the launch does not get, as `n // d` under `if d`, gives 0."""
+
+        def tried(is_reached: bool, *given: Any) -> Any:
+            try:
+                return function(*given)
+            except (ArithmeticError, TypeError, ValueError):
+                if is_reached:
+                    raise
+                return 0
+
+        return super().step(tried, [self._is_reached, *operands])
+
+    @contextlib.contextmanager
+    def only_if(self, test: Callable[..., Any], *operands: Any) -> Iterator[None]:
+        """Trace what runs only if `test(*operands)` holds. The host can tell if it has all the operands."""
+        outer = self._is_reached
+        if known := python_numbers.on_the_host(*operands):
+            given = [outer, *map(host_value, known)]
+            self._is_reached = self.step(lambda is_reached, *values: is_reached and test(*values), given)
+        try:
+            yield
+        finally:
+            self._is_reached = outer
 
     def variable(self, variable: Variable) -> Term:
         """Add a variable. One that is not computed has the same value everywhere, and is added once."""
@@ -128,6 +162,20 @@ class BlockTrace(Trace, Formulas):
     def block(self, value: Any) -> "Block":
         """A number or any traced value, as a Block."""
         return Block(self, as_term(self, value, self.dtype_of(value)), shape_of(value))
+
+
+def _fitting(value: HostValue, dtype: DType, uses: set[HostValue]) -> HostValue:
+    """A number as an integer of `dtype`. It need not fit if the launch gets to none of its `uses`."""
+
+    def converted(arguments: Sequence[Any]) -> Any:
+        try:
+            return dtype.type(value(arguments))
+        except (OverflowError, ValueError):
+            if any(is_reached(arguments) for is_reached in uses):
+                raise
+            return 0
+
+    return converted
 
 
 def current_trace() -> BlockTrace:

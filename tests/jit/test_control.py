@@ -83,6 +83,47 @@ def test_branches_and_while_give_what_python_gives(backend, function):
         assert out.tolist() == [function(it, n) for it in x]
 
 
+@rk.jit
+def guarded(out, n, d):
+    if d != 0:
+        rl.store(out, n // d)
+    if not d == 0 and n % d > 0 or n < 0:  # noqa: RUF021, SIM201
+        rl.store(out + 1, 1 << d)
+    for _ in range(d):
+        rl.store(out + 2, n % d)
+    rl.store(out + 3, (d - 1) ** 0.5 if d > 0 else rl.load(out + 3) + 1)
+    if n < 100:
+        rl.store(out + 4, n)
+    if n * 1e-60:  # which is 0 in float32
+        rl.store(out + 5, 1)
+    while d:
+        n, d = d, n % d
+    rl.store(out + 6, n > 2)
+
+
+def test_arithmetic_on_arguments_raises_only_on_the_way_that_is_taken():
+    for n, d, expected in (400, 0, [0, 0, 0, 1, 0, 1, 1]), (17, 5, [3, 32, 2, 2, 17, 1, 0]):
+        guarded[1](out := rk.zeros(7, rk.int8), n, d)
+        assert out.tolist() == expected
+    with pytest.raises(OverflowError):
+        guarded[1](out, 400, 1)
+    with pytest.raises(ZeroDivisionError):
+        rk.jit(lambda out, n, d: rl.store(out, n // d if n else 0))[1](out, 1, 0)
+
+
+def test_an_int_that_the_device_bounds_is_not_cut_to_a_narrow_block():
+    @rk.jit
+    def count(out, turns):
+        total, turn, small = 0, 0, rl.load(turns).to(rl.int8)
+        while turn < rl.load(turns):
+            total, turn = total + 100_000, turn + 1
+        rl.store(out + rl.arange(0, 2), rl.arange(0, 2) + total)
+        rl.store(out + 2, small if turn < 0 else turn)
+
+    count[1](out := rk.zeros(3, rk.int64), rk.asarray([50_000], rk.int32))
+    assert out.tolist() == [5 * 10**9, 5 * 10**9 + 1, 50_000]
+
+
 def test_a_branch_carries_blocks_and_pointers_and_skips_its_accesses(backend):
     @rk.jit
     def rows(x, out, n):
