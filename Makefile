@@ -40,7 +40,7 @@ oldest:
 		| grep -vE '^(dask|setuptools|cuda-bindings==$(if $(filter cu12,$(EXTRA)),13,12))' > $(VENV)-oldest/floors.txt
 	$(VENV)-oldest/bin/pip install --quiet --constraint $(VENV)-oldest/floors.txt dask-cuda einops scikit-learn xarray \
 		--editable '.[$(EXTRA),test,dask,examples]'
-	$(subst $(VENV),$(VENV)-oldest,$(PYTEST)) --ignore tests/integration/test_onnx.py $(or $(ARGS),tests tests/integration)
+	$(subst $(VENV),$(VENV)-oldest,$(PYTEST)) --ignore tests/integration/test_onnx.py -o 'norecursedirs=.*' $(ARGS)
 
 # The two CuPy builds conflict, so a change of extra starts afresh.
 $(READY): pyproject.toml

@@ -2,9 +2,9 @@
 
 import contextlib
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, TypeVar
 
 import typer
 from rich.console import Console
@@ -12,7 +12,7 @@ from rich.progress import Progress
 
 from rawkern._backends import cache
 from rawkern._compare.harness import environment, measure
-from rawkern._compare.harness.results import Run
+from rawkern._compare.harness.results import Failure, Result, Run
 from rawkern._compare.harness.workload import Workload
 from rawkern._compare.report import inspection, saved, tables
 from rawkern._compare.report.outputs import check_outputs
@@ -20,6 +20,7 @@ from rawkern._runtime.devices import get_device
 
 app = typer.Typer(help="GPU kernels in CUDA C and in Numba.", add_completion=False, no_args_is_help=True)
 
+_Outcome = TypeVar("_Outcome", bound=Result | Failure)
 JsonFile = Annotated[
     Path | None, typer.Option("--json", help="Save the results here too, after each workload.")
 ]
@@ -58,37 +59,51 @@ def compare(
     ] = None,
     json_file: JsonFile = None,
     html_file: HtmlFile = None,
+    jobs: Annotated[
+        int | None, typer.Option(min=1, help="Compile and check in this many processes, before any timing.")
+    ] = None,
 ) -> None:
     """Check workloads against float64, and show CUDA C and Numba side by side."""
     with plain_errors():
         chosen = measure.select(workloads or [])
-    run_workloads(chosen, json_file, html_file)
+    run_workloads(chosen, json_file, html_file, jobs)
 
 
-def run_workloads(chosen: Sequence[Workload], json_file: Path | None, html_file: Path | None) -> None:
+def run_workloads(
+    chosen: Sequence[Workload], json_file: Path | None, html_file: Path | None, jobs: int | None = None
+) -> None:
     with plain_errors():
         check_outputs(json_file, html_file)
         run = Run(environment.describe(), [], [], [it.name for it in chosen], environment.l2_bytes())
         with contextlib.suppress(KeyboardInterrupt):  # what was done is still shown
-            _fill(run, chosen, json_file)
+            _fill(run, chosen, json_file, jobs)
         _present(run, html_file)
     if any(tables.faults(run)):
         raise typer.Exit(130 if run.pending else 1)
 
 
-def _fill(run: Run, chosen: Sequence[Workload], json_file: Path | None) -> None:
-    order = {workload.name: at for at, workload in enumerate(chosen)}
-    each = measure.simulate_each if get_device().simulated else measure.time_each
+def _with_progress(outcomes: Iterable[_Outcome], total: int, verb: str = "") -> Iterator[_Outcome]:
     with Progress(console=Console(stderr=True), transient=True) as progress:
-        task = progress.add_task("", total=len(chosen))
-        for done, outcome in enumerate(each(chosen), 1):
-            run.add(outcome)
-            run.results.sort(key=lambda result: order[result.name])
-            if json_file:
-                saved.save(run, json_file)
-            progress.update(task, description=outcome.name, completed=done)
+        task = progress.add_task(verb, total=total)
+        for done, outcome in enumerate(outcomes, 1):
+            yield outcome
+            progress.update(task, description=verb + outcome.name, completed=done)
             if not progress.console.is_terminal:
-                typer.echo(f"[{done}/{len(chosen)}] {outcome.name}", err=True)
+                typer.echo(f"[{done}/{total}] {verb}{outcome.name}", err=True)
+
+
+def _fill(run: Run, chosen: Sequence[Workload], json_file: Path | None, jobs: int | None) -> None:
+    order = {workload.name: at for at, workload in enumerate(chosen)}
+    if get_device().simulated:
+        outcomes = measure.simulate_each(chosen, jobs)
+    else:
+        ahead = _with_progress(measure.check_ahead(chosen, jobs), len(chosen), "checked ") if jobs else ()
+        outcomes = measure.time_each(chosen, list(ahead))
+    for outcome in _with_progress(outcomes, len(chosen)):
+        run.add(outcome)
+        run.results.sort(key=lambda result: order[result.name])
+        if json_file:
+            saved.save(run, json_file)
 
 
 def _present(run: Run, html_file: Path | None) -> None:

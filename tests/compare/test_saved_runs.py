@@ -1,9 +1,11 @@
 """A run on its way to a file and back, and its page. The timed path runs here on a made-up clock."""
 
 import base64
+import collections
 import dataclasses
 import json
 import re
+import types
 from pathlib import Path
 from xml.etree import ElementTree
 
@@ -13,6 +15,7 @@ from support import run_python
 from typer.testing import CliRunner
 
 import rawkern as rk
+from rawkern._compare import cli
 from rawkern._compare.cli import app
 from rawkern._compare.harness import measure, peers, timer
 from rawkern._compare.harness.workload import Trial, Workload
@@ -54,7 +57,7 @@ def offer(monkeypatch):
     monkeypatch.setattr(timer, "copy_call", lambda: lambda: "copy")
     monkeypatch.setattr(peers, "installed", dict)
     monkeypatch.setattr(peers, "release_memory", lambda installed: None)
-    monkeypatch.setattr(measure, "simulate_each", measure.time_each)
+    monkeypatch.setattr(cli, "get_device", lambda: types.SimpleNamespace(simulated=False))
     return lambda *workloads: monkeypatch.setattr(measure, "all_workloads", lambda: list(workloads))
 
 
@@ -72,6 +75,28 @@ def test_a_timed_run_is_saved_and_drawn(offer, tmp_path):
     assert {"Error over tolerance", "Registers", "Compile time, s", "Launch time, µs"} < set(texts)
     assert "1074 GB/s" in page and not re.search(r'<script|url\(|(src|href)="(?!data:|#)', page)
     assert command("show", tmp_path / "run.json").stdout == ran.stdout
+
+
+def test_jobs_check_once_and_what_raised_there_gets_a_turn_alone(offer, monkeypatch, tmp_path):
+    checks = collections.Counter()
+
+    def counted(name, error=0.0, failures=0):
+        def check():
+            checks[name] += 1
+            if checks[name] <= failures:
+                raise MemoryError
+            return error
+
+        return Workload(name, lambda *_: dataclasses.replace(job(name).prepare(*_), error=check), 1e-6)
+
+    offer(counted("plain"), counted("crowded", failures=1), counted("wrong", error=1.0))
+    monkeypatch.setattr(measure, "_in_processes", lambda function, jobs, count: map(function, jobs))
+    ran = command("compare", "--jobs", 3, "--json", tmp_path / "run.json")
+    assert ran.exit_code == 1 and "checked plain" in ran.stderr
+    assert checks == {"plain": 2, "crowded": 3, "wrong": 2}
+    timed = {it.name: bool(it.times) for it in saved.load([tmp_path / "run.json"]).results}
+    assert timed == {"plain": True, "crowded": True, "wrong": False}
+    assert command("compare", "--jobs", 0).exit_code == 2
 
 
 def test_launch_time_is_the_median_of_the_hosts_time_in_a_call(monkeypatch):

@@ -1,14 +1,17 @@
 """Running a workload on both back ends: checked first, and then timed."""
 
+import contextlib
 import contextvars
 import functools
+import itertools
 import multiprocessing
 import os
+import random
 import traceback
 import warnings
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ProcessPoolExecutor, as_completed
-from typing import Any
+from typing import TypeVar
 
 import rawkern as rk
 from rawkern._backends.compiler import compile_kernel
@@ -38,6 +41,8 @@ from rawkern._compare.workloads import (
 from rawkern._runtime.devices import get_device
 
 _MOST_PROCESSES = 8
+_Job = TypeVar("_Job")
+_Done = TypeVar("_Done")
 
 
 def all_workloads() -> list[Workload]:
@@ -118,25 +123,25 @@ def check(trial: Trial, backend: str) -> Twin:
     )
 
 
-def measure(workload: Workload, installed: Mapping[str, Any], copy: Call | None) -> Result:
-    """Check a workload on both back ends, and time it. With no `copy` to compare with, nothing is timed."""
-    trial = workload.prepare(copy is None, installed)
+def _checked(workload: Workload, trial: Trial) -> Result:
+    """A result with the errors of both back ends and of the peers, and no times."""
     twins = {backend: check(trial, backend) for backend in BACKENDS}
-    calls = {backend: timer.HostWatch(on_backend(backend, trial.run)) for backend in BACKENDS}
     result = Result(workload.name, workload.tolerance, twins, trial.nbytes, trial.flops, workload.ceiling)
-    if copy is None or not result.right:
-        return result
+    result.peer_errors = {name: error() for name, error in trial.peer_errors.items()}
+    return result
+
+
+def _add_times(result: Result, workload: Workload, trial: Trial, copy: Call) -> None:
+    calls = {backend: timer.HostWatch(on_backend(backend, trial.run)) for backend in BACKENDS}
     times = timer.race(
         {**calls, **trial.peers, **({"copy": copy} if workload.ceiling == "copy" else {})}, workload.clock
     )
-    for backend, twin in twins.items():
+    for backend, twin in result.twins.items():
         twin.seconds, twin.launch_seconds = times[backend], calls[backend].seconds
     result.clock = workload.clock
     result.peers = {name: times[name] for name in trial.peers}
-    result.peer_errors = {name: error() for name, error in trial.peer_errors.items()}
     scale = trial.nbytes / (2 * timer.COPY_BYTES) if workload.ceiling == "copy" else 1
     result.ceiling_seconds = times[workload.ceiling] * scale if workload.ceiling in times else None
-    return result
 
 
 def _attempt(workload: Workload, job: Callable[[Workload], Result]) -> Result | Failure:
@@ -148,38 +153,70 @@ def _attempt(workload: Workload, job: Callable[[Workload], Result]) -> Result | 
         return Failure(workload.name, f"{type(error).__name__}: {error}")
 
 
-def time_each(workloads: Sequence[Workload]) -> Iterator[Result | Failure]:
-    installed, copy = peers.installed(), timer.copy_call()
+def time_each(workloads: Sequence[Workload], ahead: Sequence[Result] = ()) -> Iterator[Result | Failure]:
+    """Time each workload that is right. One that `ahead` has no result for is checked first."""
+    installed, copy, known = peers.installed(), timer.copy_call(), {it.name: it for it in ahead}
 
     def timed(workload: Workload) -> Result:
         peers.release_memory(installed)
-        return measure(workload, installed, copy)
+        trial = workload.prepare(False, installed)
+        result = known.get(workload.name) or _checked(workload, trial)
+        if result.right:
+            _add_times(result, workload, trial, copy)
+        return result
 
     return (_attempt(workload, timed) for workload in workloads)
 
 
+def _in_processes(function: Callable[[_Job], _Done], jobs: Iterable[_Job], count: int) -> Iterator[_Done]:
+    """The function's results, in the order in which `count` processes finish them."""
+    quiet = functools.partial(warnings.filterwarnings, "ignore", "no GPU was found")  # said once already
+    pool = ProcessPoolExecutor(count, multiprocessing.get_context("spawn"), quiet)
+    try:
+        for future in as_completed([pool.submit(function, job) for job in jobs]):
+            yield future.result()
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+def _check_by_name(name: str) -> Result | None:
+    """None if it raises, as for want of memory beside the other processes: its turn alone then decides."""
+    installed, result = peers.installed(), None
+
+    def checked(workload: Workload) -> Result:
+        trial = workload.prepare(False, installed)
+        for peer in trial.peers.keys() - trial.peer_errors.keys():
+            trial.peers[peer]()  # which fills that library's disk cache too
+        return _checked(workload, trial)
+
+    with contextlib.suppress(Exception):
+        result = checked(select_one(name))
+    peers.release_memory(installed)
+    return result
+
+
+def check_ahead(workloads: Sequence[Workload], processes: int) -> Iterator[Result]:
+    """Compile and check workloads at their full sizes, several at a time. Those that raise are left out."""
+    # Neighbours share kernels, and so would wait for each other's compiles.
+    names = random.Random(0).sample([it.name for it in workloads], len(workloads))
+    return filter(None, _in_processes(_check_by_name, names, processes))
+
+
 def _untimed(workload: Workload) -> Result:
-    return measure(workload, {}, None)
+    return _checked(workload, workload.prepare(True, {}))
 
 
 def _simulate(names: Sequence[str]) -> list[Result | Failure]:
     return [_attempt(workload, _untimed) for workload in all_workloads() if workload.name in names]
 
 
-def simulate_each(workloads: Sequence[Workload]) -> Iterator[Result | Failure]:
+def simulate_each(workloads: Sequence[Workload], processes: int | None) -> Iterator[Result | Failure]:
     """Check workloads on the simulator, in any order. Each family, which shares kernels, gets a process."""
     families: dict[str, list[str]] = {}
     for workload in workloads:
         families.setdefault(workload.name.partition("-")[0], []).append(workload.name)
-    if len(families) == 1:
-        yield from (_attempt(workload, _untimed) for workload in workloads)
-        return
-    cores = min(len(os.sched_getaffinity(0)), len(families), _MOST_PROCESSES)
-    quiet = functools.partial(warnings.filterwarnings, "ignore", "no GPU was found")  # said once already
-    pool = ProcessPoolExecutor(cores, multiprocessing.get_context("spawn"), quiet)
-    try:
-        jobs = [pool.submit(_simulate, names) for names in sorted(families.values(), key=len, reverse=True)]
-        for job in as_completed(jobs):
-            yield from job.result()
-    finally:
-        pool.shutdown(cancel_futures=True)
+    count = min(processes or min(len(os.sched_getaffinity(0)), _MOST_PROCESSES), len(families))
+    if count == 1:
+        return (_attempt(workload, _untimed) for workload in workloads)
+    longest_first = sorted(families.values(), key=len, reverse=True)
+    return itertools.chain.from_iterable(_in_processes(_simulate, longest_first, count))

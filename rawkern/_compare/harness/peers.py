@@ -1,5 +1,6 @@
 """The other libraries that workloads are timed against, where they are installed."""
 
+import functools
 import gc
 import importlib
 import importlib.util
@@ -70,6 +71,7 @@ def _is_installed(library: str) -> bool:
     return True
 
 
+@functools.cache
 def installed() -> dict[str, Any]:
     """The peer libraries that are here, by name. Each has `from_dlpack`."""
     peers: dict[str, Any] = {}
@@ -86,6 +88,7 @@ def installed() -> dict[str, Any]:
     peers["CuPy"] = cupy
     if _is_installed("cublas"):
         peers["cuBLAS"] = _Cublas(cupy)
+    gc.freeze()  # or each `release_memory` would visit all that these imports made
     return peers | {name: cupy for name in ("cuRAND", "cuFFT", "cuSOLVER") if _is_installed(name.lower())}
 
 
