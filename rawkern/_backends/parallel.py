@@ -15,7 +15,7 @@ from rawkern._core.memo import Memo
 
 Job: TypeAlias = tuple[KernelSpec, str, int, Output]
 
-KERNELS_PER_PROCESS = 3  # fewer would not repay its import of Numba
+KERNELS_PER_PROCESS = 3  # fewer of the usual size would not repay its import of Numba
 _WORKER = """
 import pickle, sys
 sys.path[:] = pickle.load(sys.stdin.buffer)
@@ -26,10 +26,16 @@ for job in pickle.load(sys.stdin.buffer):
 _seen = Memo(4096)
 
 
-def compile_together(kernels: Iterable[tuple[KernelSpec, str]], arch: int, output: Output) -> None:
+def compile_together(
+    kernels: Iterable[tuple[KernelSpec, str]],
+    arch: int,
+    output: Output,
+    per_process: int = KERNELS_PER_PROCESS,
+) -> None:
     """Build those of these kernels, each for its back end, that the cache lacks.
 
-    NVRTC releases the GIL, so CUDA C takes a thread for each core. Numba holds it, and takes processes.
+    NVRTC releases the GIL, so CUDA C takes a thread for each core. Numba holds it, and takes processes,
+    of which this is the first.
     Whatever is left unbuilt is compiled when it is loaded, which also reports its error.
     """
     jobs = [job for job in ((*kernel, arch, output) for kernel in dict.fromkeys(kernels)) if job not in _seen]
@@ -39,11 +45,15 @@ def compile_together(kernels: Iterable[tuple[KernelSpec, str]], arch: int, outpu
     if len(missing) < 2:
         return
     cores, in_numba = len(os.sched_getaffinity(0)), [job for job in missing if job[1] == "numba"]
-    processes = min(cores, len(in_numba) // KERNELS_PER_PROCESS)
+    processes = min(cores, len(in_numba) // per_process)
     with futures.ThreadPoolExecutor(cores) as pool:
         list(pool.map(lambda job: compile_kernel(*job), (job for job in missing if job[1] == "cuda")))
         if processes > 1:
-            list(pool.map(_compile_in_new_process, (in_numba[at::processes] for at in range(processes))))
+            own, *others = (in_numba[at::processes] for at in range(processes))
+            started = pool.map(_compile_in_new_process, others)
+            for job in own:
+                compile_kernel(*job)
+            list(started)
 
 
 def _compile_in_new_process(jobs: Sequence[Job]) -> None:

@@ -31,6 +31,5 @@ def test_numba_compiles_in_processes(monkeypatch, tmp_path):
     monkeypatch.setenv("RAWKERN_CACHE_DIR", str(tmp_path))
     plans = (make_plan(plan_copy, [array_spec((1,), it), array_spec((1,), INT8)]) for it in (INT16, INT32))
     kernels = [plan.launches[0].kernel for plan in plans]
-    monkeypatch.setattr(parallel, "KERNELS_PER_PROCESS", 1)
-    parallel.compile_together([(kernel, "numba") for kernel in kernels], 90, "ptx")
+    parallel.compile_together([(kernel, "numba") for kernel in kernels], 90, "ptx", per_process=1)
     assert [compiler.is_cached(kernel, "numba", 90, "ptx") for kernel in kernels] == [True, True]

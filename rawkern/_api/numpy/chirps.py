@@ -33,7 +33,8 @@ def _compile_with_tables(x: ArraySpec, transform: Transform, options: Options) -
     results, _ = FFT.plan(second, (transform,))
     launches = (*second.finish(results).launches, *first.finish(tables).launches)
     output: Output = "ptx" if device.simulated else "cubin"
-    parallel.compile_together([(it.kernel, it.backend) for it in launches], device.info.arch, output)
+    kernels = [(it.kernel, it.backend) for it in launches]
+    parallel.compile_together(kernels, device.info.arch, output, per_process=1)  # each takes seconds
 
 
 def chirp_for(length: int, dtype: DType, index: int, use: tuple[ArraySpec, Transform] | None = None) -> Array:
