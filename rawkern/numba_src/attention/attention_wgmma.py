@@ -272,7 +272,8 @@ def build(
                 arrive_at(FIRST_TURN, 2 * WARPGROUP)
             while index < total:
                 work = work_at(params, (ranges, range_steps), index, ROWS, TILE, RANGED)
-                top = int32(work.top + 16 * warp)
+                # With a staged mask there is no register to keep `warp` in, so it is read again.
+                top = int32(work.top + 16 * (warp_index() if STAGED else warp))
                 row = int32(top + ((cuda.threadIdx.x & 31) >> 2))
                 bounds = bounds_in(params, work, row, RANGED), bounds_in(params, work, int32(row + 8), RANGED)
                 origin = work.batch * masking.mask_batch_stride + work.head * masking.mask_head_stride

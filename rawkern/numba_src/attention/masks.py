@@ -132,10 +132,11 @@ def make_staged_mask(Mask: Type, N: int) -> tuple[Function, Function]:
         column = int32(left + chunk * CHUNK)
         count = int32(max(min(int32(params.sizes.keys - column), int32(CHUNK)), int32(0)) * SIZE)
         source = advance(params.arrays.mask, origin + select(count > 0, column, 0))
+        own = int32(buffer + first * PITCH + chunk * 16)  # so that the turns' addresses share a register
         for turn in unrolled(LANES // 2):
-            row = turn * (32 // LANES) + first
-            query = min(int32(top + row), int32(params.sizes.queries - 1))
-            target = buffer + row * PITCH + chunk * 16
+            down = turn * (32 // LANES)
+            query = min(int32(top + first + down), int32(params.sizes.queries - 1))
+            target = int32(own + down * PITCH)
             copy_async(target, advance(source, query * params.masking.mask_query_stride), count)
         copy_commit()
 
