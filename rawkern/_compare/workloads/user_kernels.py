@@ -217,7 +217,7 @@ def workloads() -> Iterator[Workload]:
     yield _block_workload(
         "jit-layer-norm", BFLOAT16, shapes, [(3, 8192), *shapes[1:]], _layer_norm, layer_norm
     )
-    for size in (4096, 8192):
+    for size in (4096, 8192, 4000, 4160, 4104, 5000):
         yield _tile_workload(f"jit-matmul-{size}-bf16", matmul_trial, (size,) * 3, (136, 272, 336), "cuBLAS")
     yield _tile_workload(
         "jit-attention-128-8k-causal-bf16", attention_trial, (32, 8192, 128), (3, 200, 128), "Triton"
