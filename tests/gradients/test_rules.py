@@ -121,6 +121,7 @@ CASES = [
     case("grouped conv", lambda x, w: nn.conv2d(x, w, stride=(1, 3), padding=(3, 0), dilation=(2, 1), groups=2) ** 2, real(3, 4, 5, 7), real(6, 2, 2, 2)),
     case("transposed conv", lambda x, w, b: nn.conv_transpose2d(x, w, b, (2, 1), 1, (1, 2), 2, (1, 3)) ** 2, real(2, 4, 3, 4), real(4, 1, 3, 2), real(2)),
     case("batch norm", lambda x, w, b: (nn.batch_norm(x, None, None, w, b, True), nn.batch_norm(x, None, None, training=True), nn.batch_norm(x, b, w * w + 1, w)), real(3, 2, 4), real(2), real(2, seed=1)),
+    case("pinv with a cutoff", lambda a: linalg.pinv(a, 0.5), np.diag([3.0, 2, 1]) + 0.1 * real(3, 3)),
     case("residual norm", lambda x, w: x * nn.rms_norm(x, w), real(3, 4), real(4)),
     case("pools", lambda x: (nn.max_pool2d(x, 3, stride=2, padding=1) ** 2, nn.avg_pool2d(x, (2, 3), padding=1) ** 2), real(1, 2, 5, 6)),
     *(
@@ -135,6 +136,8 @@ CASES = [
             ("qr", lambda a: (linalg.qr(a), linalg.qr(a.T, "complete"), linalg.qr(a, "r")), (5, 3)),
             ("eigh", lambda a: (rebuilt(*linalg.eigh(a)), linalg.eigvalsh(a, "U")), (2, 3, 3)),
             ("svd", lambda a: (rebuilt(*linalg.svd(a, False)), rebuilt(*linalg.svd(a.T, False)), linalg.norm(a, "nuc")), (5, 3)),
+            ("dropped values", lambda a, b: (linalg.pinv(a.T, 0.6), linalg.lstsq(a, b, 0.6)[0], linalg.pinv(a[None], rk.asarray([0.6]))), (5, 3), (5,)),
+            ("hermitian pinv", lambda a: linalg.pinv(a, hermitian=True), (3, 3)),
             ("least squares", lambda a, b: (linalg.pinv(a.T), linalg.lstsq(a, b)), (5, 3), (5,)),
         )
     ),
@@ -192,6 +195,22 @@ def test_attention_to_a_row_that_a_finite_mask_hides():
 )
 def test_ties_and_kinks_are_pytorchs(function, expected):
     assert rk.grad(lambda x: function(x).sum())(rk.asarray([-1.0, 0, 2, 2])).tolist() == expected
+
+
+@sweep
+@pytest.mark.parametrize("by_svd", [False, True])
+def test_equal_values_give_nan_unless_their_vectors_are_not_used(by_svd):
+    def factors(a):
+        return linalg.svd(a)[1::-1] if by_svd else [it[..., ::-1] for it in linalg.eigh(a)]
+
+    def logarithm(a):
+        values, v = factors(a)
+        return ((v * np.log(values[:, None]) @ v.mT)[:, 0, 1]).sum()
+
+    turn = np.linalg.qr(real(3, 3))[0]
+    a = rk.asarray(np.stack([np.eye(3), np.diag([2.0, 2, 5]), turn @ np.diag([2.0, 2, 5]) @ turn.T]))
+    assert rk.isnan(rk.grad(logarithm)(a)).any((1, 2)).all()
+    assert_gradient(lambda it: factors(it)[1][..., 0] ** 2, rk.asnumpy(a[2:]))
 
 
 @sweep

@@ -4,6 +4,7 @@ The formulas are from Giles, "Collected matrix derivative results" (2008), and f
 and Zhang, "Automatic differentiation for complex valued SVD" (2019).
 """
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -13,12 +14,14 @@ from rawkern._api.gradients.rules import RESULT, Step, apply, expansion, or_zero
 from rawkern._api.numpy.concatenation import concatenate
 from rawkern._api.numpy.creation import arange, eye
 from rawkern._api.numpy.linalg import least_squares, orthogonal, solvers, spectral
-from rawkern._api.numpy.linalg.matrices import adjoint, times
+from rawkern._api.numpy.linalg.matrices import adjoint, epsilon, times
 from rawkern._api.numpy.rearranging import tril, triu
 from rawkern._api.numpy.views import broadcast_to, diagonal
+from rawkern._core.dtypes import FLOAT64
 from rawkern._ops.linalg import CHOLESKY, EIGH, LU, SOLVE, SOLVE_TRIANGULAR, SWAPPED
 
 where: Any = np.where
+TIED_ULPS = 16
 
 
 def _left_divided(t: Any, b: Any, lower: bool, diagonal: str = "own") -> Any:
@@ -111,15 +114,19 @@ def _with_vectors(x: Any, vectors: bool) -> Any:
     return NotImplemented if vectors else apply(EIGH, (x,), True)[:1]
 
 
-def _gaps(values: Any) -> Any:
-    """Each column's value less each row's, and 1 on the diagonal."""
+def _over_gaps(x: Any, values: Any, by_values: Any, *by_vectors: Any) -> Any:
+    """`x` over each column's value less each row's, and 0 on the diagonal.
+
+    Between two values that only rounding parts it is NaN, as for a function of the matrix `x` has cancelled
+    too. They are harmless if the result depends on other vectors only, and on both values alike.
+    """
     gaps = values[:, None] - values[..., None]
-    return where(_on_diagonal(gaps), 1, gaps)
-
-
-def _over_gaps(x: Any, gaps: Any) -> Any:
-    """Equal values are harmless where nothing depends on how their vectors are chosen."""
-    return where(_on_diagonal(gaps), 0, x / where((x == 0) & (gaps == 0), 1, gaps))
+    is_tied = abs(gaps) <= TIED_ULPS * epsilon(values.dtype) * abs(values[:, None])
+    is_used = concatenate([it != 0 for it in by_vectors if it is not None], 1).any(1, keepdims=True)
+    matters = (
+        is_used | is_used.mT | ~is_used.any(2, keepdims=True) | (by_values[:, None] != by_values[..., None])
+    )
+    return where(is_tied, where(matters & ~_on_diagonal(gaps), math.nan, 0 * x), x / where(is_tied, 1, gaps))
 
 
 @rule(EIGH, reads=[RESULT])
@@ -127,9 +134,9 @@ def _eigh(step: Step, gs: Sequence[Any]) -> list[Any]:
     (values, v), (by_values, by_v) = step.result, gs
     if by_v is None:
         return [times(v * by_values[:, None], adjoint(v))]
-    turns = times(adjoint(v), by_v)
-    inner = _over_gaps((turns - adjoint(turns)) / 2, _gaps(values))
-    inner = where(_on_diagonal(inner), or_zeros(by_values, values)[:, None], inner)
+    turns, own = times(adjoint(v), by_v), or_zeros(by_values, values)
+    inner = _over_gaps((turns - adjoint(turns)) / 2, values, own, by_v)
+    inner = where(_on_diagonal(inner), own[:, None], inner)
     return [times(times(v, inner), adjoint(v))]
 
 
@@ -141,8 +148,8 @@ def _svd(step: Step, gs: Sequence[Any]) -> list[Any]:
         return [times(u * by_s[:, None], adjoint(v))]
     projected, turns = times(adjoint(u), or_zeros(by_u, u)), times(adjoint(v), or_zeros(by_v, v))
     left, right = projected - adjoint(projected), turns - adjoint(turns)
-    inner = _over_gaps(left * s[:, None] + s[..., None] * right, _gaps(s * s))
     own = or_zeros(by_s, s)
+    inner = _over_gaps(left * s[:, None] + s[..., None] * right, s * s, own, by_u, by_v)
     own = own + diagonal(left, 0, 1, 2) / (2 * s) if u.dtype.kind == "c" else own
     found = times(u, where(_on_diagonal(inner), own[:, None], inner))
     if by_u is not None and u.shape[1] > u.shape[2]:
@@ -163,12 +170,27 @@ def _qr(step: Step, gs: Sequence[Any]) -> list[Any]:
     return [concatenate([found, times(q, by_r[..., k:])], -1) if is_wide else found]
 
 
-@rule(least_squares.pseudo_inverse, reads=[0, RESULT])
+@rule(least_squares.pseudo_inverse, reads=[0, 1, RESULT])
 def _pinv(step: Step, g: Any) -> list[Any]:
     """Golub and Pereyra's, which holds while the rank stays the same."""
-    a, x = step.operands[0], step.result
+    (a, cutoff, *_), x = step.operands, step.result
     turned = adjoint(x)
     found = times(times(turned, g), turned)
     outer = times(adjoint(g), times(x, turned))
     inner = times(times(turned, x), adjoint(g))
-    return [outer - times(a, times(x, outer)) + inner - times(times(inner, x), a) - found]
+    found = outer - times(a, times(x, outer)) + inner - times(times(inner, x), a) - found
+    noise = max(1e-15, epsilon(FLOAT64) * max(a.shape[-2:]))
+    return [found if isinstance(cutoff, float) and cutoff <= noise else _truncated(a, cutoff, noise, found)]
+
+
+def _truncated(a: Any, cutoff: Any, noise: float, g: Any) -> Any:
+    """The gradient of `a`, from that of its part above the `cutoff`.
+
+    They differ where a dropped singular value is more than `noise`, as its vectors turn the kept ones.
+    """
+    u, s, vh = spectral.svd(least_squares.resolving(a, cutoff), full_matrices=False, check=False)
+    is_kept = s > s[..., :1] * (cutoff if isinstance(cutoff, float) else cutoff.astype(s.dtype))
+    is_pair = is_kept[..., None] & (~is_kept & (s > s[..., :1] * noise))[..., None, :]
+    ratios = where(is_pair, s[..., None, :], 0) / where(is_pair, s[..., None], 1)
+    ratios, inner = ratios + ratios.mT, times(times(adjoint(u), g), adjoint(vh))
+    return g + times(times(u, (ratios * inner + adjoint(inner)) * ratios / (1 - ratios * ratios)), vh)

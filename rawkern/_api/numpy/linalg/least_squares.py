@@ -25,7 +25,7 @@ from rawkern._api.numpy.linalg.matrices import (
 from rawkern._api.numpy.linalg.norms import norm
 from rawkern._api.numpy.linalg.orthogonal import Reflectors
 from rawkern._api.numpy.linalg.solvers import inv
-from rawkern._api.numpy.linalg.spectral import svd
+from rawkern._api.numpy.linalg.spectral import from_lower, svd
 from rawkern._api.operands import LEFT_OUT, as_operand
 from rawkern._api.transforms.operation import pick, scalar_function
 from rawkern._array import Array
@@ -42,7 +42,7 @@ def _over_kept(x: Any, value: Any, largest: Any, cutoff: Any) -> Any:
     return by_parts(lambda part: pick(value <= cutoff * largest, 0 * largest, part / value), x)
 
 
-def _resolving(x: Array, cutoff: Any) -> Array:
+def resolving(x: Array, cutoff: Any) -> Array:
     """`x` in a precision whose rounding is under the relative `cutoff`, if double precision is one.
 
     NumPy works in double precision throughout. In single, its cutoffs would keep noise as singular values.
@@ -85,7 +85,7 @@ def lstsq(
     (m, n), dtype, real = given.shape, given.dtype, part_of(given.dtype)
     cutoff = epsilon(FLOAT64) * max(m, n) if rcond is None else float(rcond)
     cutoff = cutoff if rcond is None or 0 < cutoff < 1 else epsilon(FLOAT64) / 2  # as in LAPACK
-    x = _resolving(given, cutoff)
+    x = resolving(given, cutoff)
     columns = astype(right if right.ndim == 2 else right[:, None], x.dtype, copy=False)
 
     def finished(
@@ -154,12 +154,14 @@ def pinv(
         rcond = epsilon(x.dtype) * max(x.shape[-2:]) if rtol is None else rtol
     if not x.size:
         return x.mT.copy()
+    if hermitian and is_differentiated(x):  # so that the triangle which is read has all of the gradient
+        x = from_lower(as_matrices(x, square=True))
     return pseudo_inverse(x, _per_matrix(rcond), hermitian, check)
 
 
 @has_own_rule
 def pseudo_inverse(x: Array, cutoff: Any, hermitian: bool, check: bool) -> Array:
-    u, values, vh = svd(_resolving(x, cutoff), full_matrices=False, hermitian=hermitian, check=check)
+    u, values, vh = svd(resolving(x, cutoff), full_matrices=False, hermitian=hermitian, check=check)
     cutoff = cutoff if isinstance(cutoff, float) else astype(cutoff, values.dtype)[..., None]
     kept = _over_kept(adjoint(u), values[..., None], values[..., :1, None], cutoff)
     return astype(times(adjoint(vh), kept), x.dtype, copy=False)
@@ -195,7 +197,7 @@ def matrix_rank(
         return zeros(x.shape[:-2], INT64)
     share = epsilon(x.dtype) * max(x.shape[-2:]) if rtol is None else _per_matrix(rtol)
     values = svd(
-        _resolving(x, share if tol is None else 0), compute_uv=False, hermitian=hermitian, check=check
+        resolving(x, share if tol is None else 0), compute_uv=False, hermitian=hermitian, check=check
     )
     rank = (values > (values[..., :1] * share if tol is None else _per_matrix(tol))).sum(-1)
     return rank if check else _unknown_if_nan(rank, values[..., 0])

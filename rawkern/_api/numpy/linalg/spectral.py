@@ -62,7 +62,7 @@ def _mirrored(own: Any, opposite: Any, row: Any, column: Any) -> Any:
 _not_negative = scalar_function(lambda x: pick(x <= 0, 0, x))
 
 
-def _from_lower(x: Array) -> Array:
+def from_lower(x: Array) -> Array:
     """The Hermitian matrices that have the lower triangles of `x`."""
     places = arange(x.shape[-1])
     return _mirrored(x, x.mT, places[:, None], places)
@@ -120,7 +120,7 @@ def _eigh(a: Any, triangle: str, vectors: bool, check: bool) -> list[Array]:
     x = as_matrices(a, square=True)
     if not x.size:
         return [empty(x.shape[:-1], part_of(x.dtype)), x.copy()]
-    whole = _from_lower(stacked(x if triangle.upper() == "L" else adjoint(x)))
+    whole = from_lower(stacked(x if triangle.upper() == "L" else adjoint(x)))
     scales = scales_of(whole, (1, 2))
     whole = scaled_down(whole, scales)
     return _finish(call(EIGH, (whole,), vectors), scales, x.shape[:-2], check, "Eigenvalues")
