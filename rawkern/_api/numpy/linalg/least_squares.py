@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import operator
 import warnings
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from numpy.linalg import LinAlgError
@@ -60,6 +60,61 @@ def _per_matrix(tolerance: Any) -> Any:
     )
 
 
+class _Fit(NamedTuple):
+    """The results of `lstsq` in its working precision, with a column for each problem."""
+
+    solution: Array
+    residuals: Array | None
+    rank: Array
+    values: Array
+
+
+def _squares(columns: Array) -> Array:
+    return norm(columns, axis=0) ** 2
+
+
+def _rank(values: Array, cutoff: float) -> Array:
+    return (values > cutoff * values[0]).sum(dtype=INT32)
+
+
+def _fit_by_svd(x: Array, columns: Array, cutoff: float, check: bool) -> tuple[_Fit, Array, Array]:
+    """Also returns the parts of `columns` along the left singular vectors, and which of those are kept."""
+    u, values, vh = svd(x, full_matrices=False, check=check)
+    along, is_kept = times(adjoint(u), columns), values > cutoff * values[0]
+    solution = times(adjoint(vh), _over_kept(along, values[:, None], values[0], cutoff))
+    return _Fit(solution, None, is_kept.sum(dtype=INT32), values), along, is_kept
+
+
+def _fit_by_qr(x: Array, columns: Array, cutoff: float, check: bool) -> _Fit:
+    """Reduce a tall matrix to its triangle, which at full rank needs no singular vectors.
+
+    A checked call finds the rank from the values alone, so only a deficient one pays for a whole SVD too.
+    An unchecked call cannot wait for the rank, and so solves both ways.
+    """
+    n, reflectors = x.shape[1], Reflectors(x[None])
+    columns = reflectors.apply(columns[None], adjoint=True)[0]
+    triangle, columns, rest = reflectors.r[0], columns[:n], columns[n:]
+    direct = solve_triangular(triangle, columns, check=False)
+    if check:
+        residuals, values = _squares(rest), svd(triangle, compute_uv=False)
+        if int(rank := _rank(values, cutoff)) == n:
+            return _Fit(direct, residuals, rank, values)
+    fit, along, is_kept = _fit_by_svd(triangle, columns, cutoff, check)
+    if check:  # the two SVDs may round a value to either side of the cutoff
+        return fit._replace(residuals=_squares(rest) if int(fit.rank) == n else None)
+    residuals = _squares(rest) + _squares(along * ~is_kept[:, None])
+    return fit._replace(solution=where(fit.rank == n, direct, fit.solution), residuals=residuals)
+
+
+def _fit_by_pseudo_inverse(x: Array, columns: Array, cutoff: float, check: bool) -> _Fit:
+    """For a gradient, which the singular vectors lack where two values are equal."""
+    (m, n), solution = x.shape, times(pseudo_inverse(x, cutoff, False, check), columns)
+    rest, values = columns - times(x, solution), svd(x, compute_uv=False, check=False)
+    rank = _rank(values, cutoff)
+    has_residuals = m > n and (not check or int(rank) == n)
+    return _Fit(solution, _squares(rest) if has_residuals else None, rank, values)
+
+
 @on_operands_gpu
 def lstsq(
     a: Operand, b: Operand, rcond: float | None = None, *, check: bool = True
@@ -88,43 +143,18 @@ def lstsq(
     x = resolving(given, cutoff)
     columns = astype(right if right.ndim == 2 else right[:, None], x.dtype, copy=False)
 
-    def finished(
-        found: Array, residuals: Array, rank: Array, values: Array
-    ) -> tuple[Array, Array, Array, Array]:
-        found = astype(found if right.ndim == 2 else found[:, 0], dtype, copy=False)
-        return found, astype(residuals, real, copy=False), rank, astype(values, real, copy=False)
-
     if not x.size:
-        solution, rest, rank, values = (
-            zeros((n, columns.shape[1]), dtype),
-            columns,
-            zeros((), INT32),
-            empty(0),
-        )
-    elif is_differentiated(x, columns):  # the singular vectors have no gradient where two values are equal
-        solution = times(pseudo_inverse(x, cutoff, False, check), columns)
-        rest, values = columns - times(x, solution), svd(x, compute_uv=False, check=False)
-        rank = (values > cutoff * values[0]).sum(dtype=INT32)
+        solution, rank = zeros((n, columns.shape[1]), dtype), zeros((), INT32)
+        fit = _Fit(solution, _squares(columns) if m > n else None, rank, empty(0))
+    elif is_differentiated(x, columns):
+        fit = _fit_by_pseudo_inverse(x, columns, cutoff, check)
+    elif m > n:
+        fit = _fit_by_qr(x, columns, cutoff, check)
     else:
-        rest = columns[:0]
-        if m > n:
-            reflectors = Reflectors(x[None])
-            columns = reflectors.apply(columns[None], adjoint=True)[0]
-            x, columns, rest = reflectors.r[0], columns[:n], columns[n:]
-            direct = solve_triangular(x, columns, check=False)
-        if m > n and check:  # a triangle of full rank needs no singular vectors
-            squares, values = norm(rest, axis=0) ** 2, svd(x, compute_uv=False)
-            if int(rank := (values > cutoff * values[0]).sum(dtype=INT32)) == n:
-                return finished(direct, squares, rank, values)
-        u, values, vh = svd(x, full_matrices=False, check=check)
-        along, is_kept = times(adjoint(u), columns), values > cutoff * values[0]
-        solution = times(adjoint(vh), _over_kept(along, values[:, None], values[0], cutoff))
-        rank = is_kept.sum(dtype=INT32)
-        if m > n and not check:  # what lies along a vector that is not kept stays unexplained too
-            squares = norm(rest, axis=0) ** 2 + norm(along * ~is_kept[:, None], axis=0) ** 2
-            return finished(where(rank == n, direct, solution), squares, rank, values)
-    has_residuals = m > n and (not check or int(rank) == n)
-    return finished(solution, norm(rest, axis=0) ** 2 if has_residuals else empty(0), rank, values)
+        fit = _fit_by_svd(x, columns, cutoff, check)[0]
+    solution = astype(fit.solution if right.ndim == 2 else fit.solution[:, 0], dtype, copy=False)
+    residuals = astype(empty(0) if fit.residuals is None else fit.residuals, real, copy=False)
+    return solution, residuals, fit.rank, astype(fit.values, real, copy=False)
 
 
 @on_operands_gpu

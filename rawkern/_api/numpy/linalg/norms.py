@@ -104,9 +104,8 @@ def cond(x: Operand, p: NormOrder = None) -> Array:
     matrices = as_matrices(x, square=p not in (None, 2, -2))
     if 0 in matrices.shape[-2:]:
         raise LinAlgError("cond is not defined on empty arrays")
-    scaled = scaled_down(
-        matrices, scales_of(matrices, (-2, -1))
-    )  # or a norm could overflow, and not the ratio
+    # A norm may overflow where the ratio does not. `svdvals` scales too, but undoes that in its result.
+    scaled = scaled_down(matrices, scales_of(matrices, (-2, -1)))
     if p in (None, 2, -2):
         values = svdvals(scaled, check=False)
         ratio = values[..., -1] / values[..., 0] if p == -2 else values[..., 0] / values[..., -1]
