@@ -115,13 +115,19 @@ def _distinct(view: View) -> View:
     return view.restride((*batch, *view.shape[-2:]), view.strides)
 
 
-def padded_strides(shape: Shape, dtype: DType) -> Shape:
-    return dense_strides((*shape[:-1], _padded(shape[-1], dtype)))
+def _padded_shape(shape: Shape, dtype: DType) -> Shape:
+    return (*shape[:-1], _padded(shape[-1], dtype))
 
 
 def allocate_rows(plan: PlanBuilder, shape: Shape, dtype: DType) -> View:
-    whole = plan.allocate((*shape[:-1], _padded(shape[-1], dtype)), dtype)
+    """A new array in C order, whose rows are padded to start on aligned addresses."""
+    whole = plan.allocate(_padded_shape(shape, dtype), dtype)
     return whole.restride(shape, whole.strides)
+
+
+def has_padded_rows(view: View) -> bool:
+    """Whether it is laid out as by `allocate_rows`."""
+    return view.strides == dense_strides(_padded_shape(view.shape, view.dtype))
 
 
 def _pad_rows(plan: PlanBuilder, target: View, source: View) -> None:

@@ -1,26 +1,26 @@
 """Plans for cross_entropy, its gradient and logsumexp, which find each row's softmax normaliser."""
 
 import math
-from collections.abc import Hashable
 
 import numpy as np
 
 from rawkern._core import dtypes
-from rawkern._core.dtypes import INTEGERS, DType, compute_dtype
+from rawkern._core.dtypes import INTEGERS, compute_dtype
 from rawkern._core.plan import Scalar, View
 from rawkern._core.spec import VECTOR_BYTES, Shape
-from rawkern._plan.builder import Parameter, PlanBuilder, cdiv, int64, next_power_of_two, reads, writes
+from rawkern._plan.builder import PlanBuilder, cdiv, int64, next_power_of_two, reads, writes
 from rawkern._plan.elementwise.maps import plan_copy
 from rawkern._plan.layout import axes_of, index_dtype, merge, offset_calculator
-from rawkern._plan.matmul.operands import allocate_rows, padded_strides
-from rawkern._plan.norm.softmax import Variant, launch_held
+from rawkern._plan.matmul.operands import allocate_rows, has_padded_rows
+from rawkern._plan.norm.softmax import HeldRows, spread_rows
 from rawkern._plan.reduce.launch import plan_reduce, without_axes
 from rawkern._plan.reduce.reducers import LogSumExp
+from rawkern._plan.threads_per_row import MIN_LANES
 from rawkern._scalar.term import scalar_graph
 
 THREADS, STEPS = 256, 4
 ITERATIONS = 4  # of a lane's loop: so many repay combining the lanes
-MIN_LANES = 8
+LABEL_REGISTERS = 10  # what the gradient takes beyond a softmax
 
 
 def plan_cross_entropy(plan: PlanBuilder, logits: View, labels: View, ignored: int) -> View:
@@ -78,33 +78,36 @@ def plan_cross_entropy_gradient(
 
     With `keeps_padding`, logits that lie in padded rows give a gradient that does too.
     """
-    if keeps_padding and logits.strides == padded_strides(logits.shape, logits.dtype):
+    if keeps_padding and has_padded_rows(logits):
         y = allocate_rows(plan, logits.shape, logits.dtype)
     else:
         y = plan.allocate(logits.shape, logits.dtype)
     losses, last = plan.allocate(labels.shape, g.dtype), len(labels.shape)
     rows = merge(axes_of(labels.shape, [labels.strides, g.strides], reversed(range(last))), 2)
 
-    def parameters(index: DType) -> tuple[dict[str, Hashable], dict[str, Parameter]]:
-        return {"Label": labels.dtype, "LABEL_RANK": len(rows)}, {
+    def hold(x: View) -> HeldRows | None:
+        return spread_rows(
+            plan.device, x, y, last, range(last + 1), False, [labels, g, losses], LABEL_REGISTERS
+        )
+
+    held = hold(logits)
+    if held is None:  # in vectors, a row takes fewer registers
+        plan_copy(plan, y, logits)
+        held = hold(y)
+        assert held is not None
+    held.launch(
+        plan,
+        "cross_entropy_gradient",
+        {"CLUSTER": held.layout.cluster, "Label": labels.dtype, "LABEL_RANK": len(rows)},
+        {
             "labels": reads(labels),
             "weights": reads(g),
             "losses": writes(losses),
-            "label_calc": offset_calculator(rows, index),
+            "label_calc": offset_calculator(rows, held.index_dtype),
             "ignored": int64(ignored),
-        }
-
-    job = (
-        y,
-        last,
-        range(last + 1),
-        False,
-        Variant("cross_entropy_gradient", parameters, [labels, g, losses]),
+        },
+        may_overwrite=True,
     )
-    if not launch_held(plan, logits, *job):  # in vectors, a row takes fewer registers
-        plan_copy(plan, y, logits)
-        is_launched = launch_held(plan, y, *job)
-        assert is_launched
     return y, losses
 
 

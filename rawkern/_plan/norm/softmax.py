@@ -1,7 +1,7 @@
 """Plans for softmax and log_softmax: a row in registers where it fits, and two passes where it does not."""
 
 import math
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Hashable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -24,11 +24,11 @@ from rawkern._plan.layout import (
 )
 from rawkern._plan.reduce.launch import plan_reduce
 from rawkern._plan.reduce.reducers import Normaliser
-from rawkern._plan.threads_per_row import MAX_REGISTERS, MIN_LANES, column_layout, row_layout
+from rawkern._plan.threads_per_row import MAX_REGISTERS, MIN_LANES, RowLayout, column_layout, row_layout
 from rawkern._scalar.term import Term, scalar_graph
 
 END_REGISTERS = 8  # what the ends of a row take of a lane's MAX_REGISTERS
-OTHER_REGISTERS, VARIANT_REGISTERS = 21, 10  # what a thread needs besides, and a variant's on top of that
+OTHER_REGISTERS = 21  # what a thread needs besides
 LINE_BYTES = 128
 
 
@@ -41,8 +41,13 @@ def plan_softmax(plan: PlanBuilder, x: View, axis: int, log: bool) -> View:
     if x.dtype != dtype:
         plan_copy(plan, y, x)
         x = y
-    if not launch_held(plan, x, y, axis, order, log):
+    held = spread_rows(plan.device, x, y, axis, order, log)
+    if held is None:
         _plan_two_passes(plan, x, y, axis, log)
+    elif held.layout.cluster > 1:
+        held.launch(plan, "softmax_cluster", {"CLUSTER": held.layout.cluster}, {})
+    else:
+        held.launch(plan, "softmax_block", {"COLUMNS": held.in_columns}, {})
     return y
 
 
@@ -55,12 +60,36 @@ def _width(x: View, along: Axis, rows: Sequence[Axis]) -> tuple[int, bool]:
     return (alike, True) if aligned < alike and along.extent >= 2 * MIN_LANES * alike else (aligned, False)
 
 
-class Variant(NamedTuple):
-    """Another kernel that is built on `held_softmax`, with what it takes besides, given the index type."""
+class HeldRows(NamedTuple):
+    """The layout of the rows, with the constants and arguments of `norm/held_softmax`."""
 
-    name: str
-    parameters: Callable[[DType], tuple[dict[str, Hashable], dict[str, Parameter]]]
-    views: Sequence[View]
+    layout: RowLayout
+    in_columns: bool  # whether memory runs across the rows
+    index_dtype: DType
+    row_count: int
+    size: int
+    constants: dict[str, Hashable]
+    arguments: dict[str, Parameter]
+
+    def launch(
+        self,
+        plan: PlanBuilder,
+        name: str,
+        constants: dict[str, Hashable],
+        arguments: dict[str, Parameter],
+        *,
+        may_overwrite: bool = False,
+    ) -> None:
+        """Launch the kernel `name`, whose own constants and arguments come after the shared ones."""
+        plan.launch(
+            name,
+            self.constants | constants,
+            self.arguments | arguments,
+            grid=self.layout.grid(self.row_count),
+            threads=self.layout.threads,
+            work=self.size,
+            may_overwrite=may_overwrite,
+        )
 
 
 def holds_rows(device: DeviceInfo, count: int, dtype: DType) -> bool:
@@ -69,16 +98,20 @@ def holds_rows(device: DeviceInfo, count: int, dtype: DType) -> bool:
     return bool(row_layout(device, vectors, 8 if dtype == FLOAT64 else 4, MAX_REGISTERS - END_REGISTERS))
 
 
-def launch_held(
-    plan: PlanBuilder,
+def spread_rows(
+    device: DeviceInfo,
     x: View,
     y: View,
     axis: int,
     order: Sequence[int],
     log: bool,
-    variant: Variant | None = None,
-) -> bool:
-    """Launch a kernel that holds each row in registers, if the rows are short enough."""
+    others: Sequence[View] = (),
+    more_registers: int = 0,
+) -> HeldRows | None:
+    """Spread the rows along `axis` over registers. None if they are too long for that.
+
+    A kernel that does more than a softmax names the `others` that it indexes, and the registers that it adds.
+    """
     strides = [x.strides, y.strides]
     (along,) = merge(axes_of(x.shape, strides, [axis] if x.shape else []), 2)
     rows = merge(axes_of(x.shape, strides, (other for other in reversed(order) if other != axis)), 2)
@@ -91,14 +124,14 @@ def launch_held(
         layout = column_layout(count, registers, along.strides[1], itemsize)
     else:
         budget = MAX_REGISTERS - END_REGISTERS * ragged
-        layout = row_layout(plan.device, count // width, registers, budget)
+        layout = row_layout(device, count // width, registers, budget)
     if layout is None:
-        return False
+        return None
 
     size, row_count = layout.lanes * layout.cluster, math.prod(axis.extent for axis in rows)
     # A group with a lane for each element of a longer head starts its vectors on a cache line.
     align = LINE_BYTES // itemsize if size * itemsize >= 2 * LINE_BYTES else width
-    index = index_dtype([x, y, *(variant.views if variant else ())], row_count)
+    index = index_dtype([x, y, *others], row_count)
     constants: dict[str, Hashable] = {
         "Element": y.dtype,
         "Index": index,
@@ -110,32 +143,18 @@ def launch_held(
         "LOG": log,
         "ALIGN": align if ragged else 0,
         "ENDS": cdiv(align + width - 2, size) if ragged else 0,
-        "BLOCKS": layout.blocks_per_sm(
-            layout.vectors * registers + OTHER_REGISTERS + (VARIANT_REGISTERS if variant else 0)
-        ),
+        "BLOCKS": layout.blocks_per_sm(layout.vectors * registers + OTHER_REGISTERS + more_registers),
     }
-    name = "softmax_cluster" if layout.cluster > 1 else "softmax_block"
-    constants |= {"CLUSTER": layout.cluster} if layout.cluster > 1 or variant else {"COLUMNS": columns}
-    more_constants, more_arguments = variant.parameters(index) if variant else ({}, {})
-    plan.launch(
-        variant.name if variant else name,
-        constants | more_constants,
-        {
-            "x": reads(x),
-            "y": writes(y),
-            "offset_calc": offset_calculator(rows, index),
-            "rows": Scalar(row_count, index),
-            "count": int32(count),
-            "stride_x": Scalar(along.strides[0], index),
-            "stride_y": Scalar(along.strides[1], index),
-            **more_arguments,
-        },
-        grid=layout.grid(row_count),
-        threads=layout.threads,
-        work=y.spec.size,
-        may_overwrite=variant is not None,
-    )
-    return True
+    arguments: dict[str, Parameter] = {
+        "x": reads(x),
+        "y": writes(y),
+        "offset_calc": offset_calculator(rows, index),
+        "rows": Scalar(row_count, index),
+        "count": int32(count),
+        "stride_x": Scalar(along.strides[0], index),
+        "stride_y": Scalar(along.strides[1], index),
+    }
+    return HeldRows(layout, columns, index, row_count, y.spec.size, constants, arguments)
 
 
 def _plan_two_passes(plan: PlanBuilder, x: View, y: View, axis: int, log: bool) -> None:
