@@ -11,6 +11,9 @@ import numpy as np
 from rawkern._core.kernel import TensorMapLayout
 from rawkern._core.plan import Launch
 
+WARP, WARPGROUP = 32, 128  # threads
+SM_REGISTERS = 65536  # on every supported card
+
 
 @dataclass(frozen=True)
 class DeviceInfo:

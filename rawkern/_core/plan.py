@@ -97,9 +97,7 @@ class Launch:
     pdl: bool = False  # programmatic dependent launch: it starts before the kernel ahead ends, and awaits it
     block: tuple[int, int, int] | None = None  # the shape of the threads, which otherwise lie in a row
     is_cooperative: bool = False  # all its blocks run at once, and so may wait for each other
-    may_overwrite: bool = (
-        False  # its second argument may be stored over its first, if they are laid out alike
-    )
+    may_overwrite: bool = False  # its second argument may be stored over its first, if laid out alike
 
     def accesses(self) -> list[Access]:
         return [it for group in self.arguments for it in group if isinstance(it, Access)]

@@ -4,6 +4,7 @@ The hand-written kernels read strided views, which these are not. So such work b
 the loop compiler prints.
 """
 
+import contextlib
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
@@ -93,9 +94,8 @@ class _Recipe:
             polls=False,
         )
         pointers = [(writes if it is arrays[-1].memory else reads)(views[it.slot]) for it in printer.memories]  # type: ignore[index]
-        pointers += (
-            writes(views[-1].restride((0,), (1,), dtype=it)) for it in (INT64, UINT8)
-        )  # which it does not use
+        # A loop's kernel also takes control words and scratch. Empty views stand in, as neither is used.
+        pointers += (writes(views[-1].restride((0,), (1,), dtype=it)) for it in (INT64, UINT8))
         add_launch(plan, printer.text, printer.geometry, pointers, [it.data for it in printer.words])  # type: ignore[union-attr]
         return views[-1]
 
@@ -179,8 +179,8 @@ def with_joins_fused(graph: ArrayGraph, device: DeviceInfo) -> ArrayGraph:
             inside.add(index)
         elif follows:
             own = _gathered(graph, index, inside, able - stored, users)
-            if fused := _fused(graph, own, device):
-                changed[index] = fused
+            with contextlib.suppress(CannotRoll):
+                changed[index] = _as_one(graph, own, device) or node
     return graph if changed == nodes else replace(graph, nodes=changed)
 
 
@@ -200,14 +200,8 @@ def _gathered(
     return sorted(own)
 
 
-def _fused(graph: ArrayGraph, own: list[int], device: DeviceInfo) -> Node | None:
-    try:
-        return _as_one(graph, own, device)
-    except CannotRoll:
-        return None
-
-
 def _as_one(graph: ArrayGraph, own: list[int], device: DeviceInfo) -> Node | None:
+    """One node that does the work of these, if a kernel can. A trial plan may raise CannotRoll."""
     recipe, node = _Recipe(graph, own), graph.nodes[own[-1]]
     assert node.call
     if len(recipe.operands) > MAX_OPERANDS or len({graph.nodes[it].call.options for it in own}) > 1:  # type: ignore[union-attr]

@@ -17,10 +17,8 @@ def in_early_order(partition: Partition) -> list[Group]:
     ranks: dict[Group, tuple[int, ...]] = {}
     for at, group in enumerate(partition.groups):
         slots = {view.slot for stage in group.members for view in partition.reads(stage)}
-        read, made = (
-            [makers[it] for it in slots if it in makers],
-            [it for stage in group.members for it in arrays_made(stage)],
-        )
+        read = [makers[it] for it in slots if it in makers]
+        made = [it for stage in group.members for it in arrays_made(stage)]
         is_early = _largest(made) * 2 < _largest(view for _, view in read)
         ranks[group] = (*max(rank for rank, _ in read), at) if is_early else (at,)
         makers |= {view.slot: (ranks[group], view) for view in made}

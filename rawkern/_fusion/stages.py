@@ -37,9 +37,7 @@ class Map:
     formula: Formula
     result: View
     reason: str  # why it is stored
-    partner: "Map | None" = (
-        None  # a later map that it shares a launch with: the other part of complex numbers
-    )
+    partner: "Map | None" = None  # the later map in its launch, for the other part of complex numbers
     within: tuple[View, int] | None = None  # an array of complex numbers, and which part of it the result is
 
     @property

@@ -36,9 +36,7 @@ class Turns:
     entered: set[str] = field(default_factory=set)  # those whose slots start with their values
     flags: dict[str, Var] = field(default_factory=dict)  # for the others, whether a turn has set them
     unsure: set[str] = field(default_factory=set)  # those that some turn may leave as they were
-    mixed: set[str] = field(
-        default_factory=set
-    )  # the numbers that a turn may set to another type than the slot's
+    mixed: set[str] = field(default_factory=set)  # the numbers that a turn may give a type unlike the slot's
 
 
 class LoopReader(Reader):

@@ -150,10 +150,8 @@ class Printer(Speller):
         self, turn: Expr, counters: Sequence[Var], body: Sequence[Statement], team: Team, at_once: int
     ) -> None:
         """In a loop that may be long, leave if the host or a failed check has asked for that."""
-        each, loops = (
-            self._schedule.cost(body, team).time + 1,
-            (it.counter for it in walk(body) if isinstance(it, Loop)),
-        )
+        each = self._schedule.cost(body, team).time + 1
+        loops = (it.counter for it in walk(body) if isinstance(it, Loop))
         most = [
             math.inf if it.count is None else interval(it.count, self._bounds)[1]
             for it in (*counters, *loops)
@@ -240,10 +238,8 @@ class Printer(Speller):
 
     def _dealt(self, deal: Deal, team: Team) -> None:
         geometry, rank, folds = self.geometry, self._rank(deal.team, team), folds_of(deal.body)
-        teams, earlier = (
-            geometry.size(team) // geometry.size(deal.team),
-            {it: Var(it.dtype, -1) for it in folds},
-        )
+        teams = geometry.size(team) // geometry.size(deal.team)
+        earlier = {it: Var(it.dtype, -1) for it in folds}
         for var, op in folds.items():
             self._set(earlier[var], var)
             self._set(var, identity(op, var.dtype))
@@ -256,9 +252,8 @@ class Printer(Speller):
             and deal.team is Team.THREAD
             and math.prod(map(self._schedule.turns, deal.counters)) < teams / 2
         ):
-            rank = self._rank(Team.WARP, team) * WARP_THREADS + self._rank(
-                Team.THREAD, Team.WARP
-            )  # to use every SM
+            # There are few turns, so they are dealt out by warps, which spreads them over every SM.
+            rank = self._rank(Team.WARP, team) * WARP_THREADS + self._rank(Team.THREAD, Team.WARP)
         copies, counts = self._schedule.copies(deal, team), list(map(self._held, counts))
         total = self._held(product(counts))
         with self._counting(flat := Var(INT64, FLAT, total), rank, teams * copies):

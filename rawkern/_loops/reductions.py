@@ -141,10 +141,8 @@ def _inexact(x: Value) -> DType:
 
 def mean(builder: Builder, a: Any, axis: Any = None, *, keepdims: Any = False) -> Value:
     x = as_value(a)
-    size, total = (
-        count(builder, x, axis),
-        sum_(builder, x, axis, compute_dtype(_inexact(x)), keepdims=keepdims),
-    )
+    size = count(builder, x, axis)
+    total = sum_(builder, x, axis, compute_dtype(_inexact(x)), keepdims=keepdims)
     return elementwise.converted(builder, ufunc(builder, "divide", total, size), _inexact(x))
 
 

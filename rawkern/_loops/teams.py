@@ -138,9 +138,8 @@ class Schedule:
         self._costs: dict[tuple[Loop, Team], Cost] = {}
         arrays = {it.memory for it in accesses(block)}
         self._is_cached = sum(interval(bytes_of(it), table)[1] for it in arrays) < L2_BYTES
-        self._latency = (
-            600 if not self._is_cached else 300 if geometry.team is Team.GRID else 100
-        )  # of a load
+        # The time that one load takes.
+        self._latency = 600 if not self._is_cached else 300 if geometry.team is Team.GRID else 100
         start = {"": 0, "cluster": 500, "cooperative": 2000}[geometry.sync]
         self.time = (self.cost(block, geometry.team).time + start) * (1.05 if geometry.threads > 512 else 1)
 
@@ -215,9 +214,8 @@ class Schedule:
 
     def _in_order(self, loop: Loop, team: Team, lane: Var | None = None) -> Cost:
         turn, count = self.cost(loop.body, team, lane), self.turns(loop.counter)
-        overlap = (
-            1 if holds(loop.body, Store, If, Loop) else 3
-        )  # an unrolled loop has several loads in flight
+        # A loop that only loads is unrolled, and so has several loads in flight.
+        overlap = 1 if holds(loop.body, Store, If, Loop) else 3
         return Cost(count * (turn.time / overlap + 3), count * (turn.load + self.geometry.size(team) / 64))
 
     def _deals(self, loop: Loop, team: Team) -> Iterator[Deal]:

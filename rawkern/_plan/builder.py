@@ -107,6 +107,7 @@ class PlanBuilder:
 
         `work` is the job's size in elements, which the simulator limits. `pdl` promises that every
         thread calls `await_earlier_kernels` before it touches global memory. `source` stands in for a file.
+        `Launch` describes the other flags.
         """
         x, y, z = (*(grid if isinstance(grid, tuple) else (grid,)), 1, 1)[:3]
         if 0 in (x, y, z):

@@ -2,16 +2,15 @@
 
 from typing import NamedTuple
 
-from rawkern._core.device import DeviceInfo
+from rawkern._core.device import SM_REGISTERS, WARP, DeviceInfo
 from rawkern._core.sizes import least, most
 from rawkern._plan.builder import cdiv, next_power_of_two
-from rawkern._plan.reduce.launch import WARP
 
 THREADS, MAX_THREADS = 256, 512
 MAX_CLUSTER = 8
 FEW_REGISTERS = 16  # for a lane's part of a row, while its block has lanes to spare
 MAX_REGISTERS = 64
-SM_REGISTERS, SM_THREADS = 65536, 1024  # the least that any supported GPU has
+SM_THREADS = 1024  # the least that any supported GPU has
 MIN_LANES = 8  # so that a group's access is a whole cache line
 
 

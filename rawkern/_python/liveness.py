@@ -90,10 +90,8 @@ class Liveness:
         at_end = self._block(loop.orelse, live, jumps)
         target, test = (loop.target, None) if isinstance(loop, ast.For) else (None, loop.test)
         is_endless = isinstance(test, ast.Constant) and test.value
-        head, grown = (
-            None,
-            self.at_head.get(loop, _NONE) | loaded(test) | (self._always if is_endless else at_end),
-        )
+        head = None
+        grown = self.at_head.get(loop, _NONE) | loaded(test) | (self._always if is_endless else at_end)
         while grown != head:
             head = grown
             first = self._block(loop.body, head, _Jumps(live, head))

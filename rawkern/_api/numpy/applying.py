@@ -122,10 +122,8 @@ def vectorize(
         if is_differentiated(*arrays):  # the tape must see its operations
             bound = given | dict(zip(names, broadcast_arrays(*arrays), strict=True))
             found = pyfunc(*[bound.pop(at) for at in range(len(args))], **bound)
-            shape, each = (
-                broadcast_shapes(*(it.shape for it in arrays)),
-                found if type(found) is tuple else [found],
-            )
+            shape = broadcast_shapes(*(it.shape for it in arrays))
+            each = found if type(found) is tuple else [found]
             kinds: Any = otypes or [None] * len(each)
             made = tuple(
                 full(shape, it, kind and np.dtype(kind)) for it, kind in zip(each, kinds, strict=True)

@@ -22,7 +22,7 @@ from rawkern._scalar.graph import to_word
 from rawkern._scalar.program import active_trace
 
 _fill = Operation(AS_ARRAY)
-_BASIC = frozenset({int, slice, type(None), type(...)})
+BASIC_INDICES = frozenset({int, slice, type(None), type(...)})
 _ALIGNMENTS = [math.gcd(address, VECTOR_BYTES) for address in range(VECTOR_BYTES)]
 _trace, _new = active_trace.get, object.__new__
 
@@ -32,19 +32,17 @@ def getitem(x: Array, index: Any) -> Array:
 
     Nothing is cached, as an index in a loop is seldom seen twice.
     """
-    if type(index) in _BASIC:
+    if type(index) in BASIC_INDICES:
         entries: tuple[Any, ...] = (index,)
-    elif not _BASIC.issuperset(map(type, entries := index if isinstance(index, tuple) else (index,))):
-        entries = tuple([it if type(it) in _BASIC else _as_integer(it) for it in entries])
+    elif not BASIC_INDICES.issuperset(map(type, entries := index if isinstance(index, tuple) else (index,))):
+        entries = tuple([it if type(it) in BASIC_INDICES else _as_integer(it) for it in entries])
     if type(trace := _trace()) is GraphTrace and not (trace.flushes and type(x) is Array and not trace.tape):
         return view(SLICE, x, *[_bounds(it) if type(it) is slice else it for it in entries])
     spec, part = x._spec, _new(Array)
     if type(index) is int and spec.shape and 0 <= index < spec.shape[0] and spec.size:  # the commonest
-        shape, strides, offset = (
-            spec.shape[1:],
-            spec.strides[1:],
-            index * spec.strides[0] * spec.dtype.itemsize,
-        )
+        shape = spec.shape[1:]
+        strides = spec.strides[1:]
+        offset = index * spec.strides[0] * spec.dtype.itemsize
     else:
         shape, strides, offset = slicing(spec, entries)
     part._buffer = x._buffer

@@ -48,10 +48,8 @@ def _by_transforms(signal: Array, taps: Array, like: ArraySpec, odd: str) -> Arr
 def _slide(signal: Array, taps: Array, before: int, after: int, method: Method) -> Array:
     """Sum the products of `taps` with each window of `signal`, which has some padding at its ends."""
     dtype, count = dtypes.result_type(signal.dtype, taps.dtype), signal.size + before + after - taps.size + 1
-    like, odd = (
-        array_spec((count,), dtype, device=signal._spec.device),
-        "before" if before > after else "after",
-    )
+    like = array_spec((count,), dtype, device=signal._spec.device)
+    odd = "before" if before > after else "after"
     is_inexact = dtype.kind == "c" or dtypes.is_float(dtype)
     if method == "fft" and not is_inexact:
         raise TypeError(f"transforms would round these sums of {dtype}: convert to floats, or sum directly")

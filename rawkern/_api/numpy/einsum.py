@@ -141,10 +141,8 @@ def _contracted(a: _Factor, b: _Factor, needed: str, extents: dict[str, int]) ->
         return _dots([a, b], labels + inner, needed, extents)
     # With no batch, matmul takes a vector as it is.
     down, across = ([it] if it or batch else [] for it in (rows, columns))
-    left, right = (
-        _arranged(a, [*batch, *down, inner], extents),
-        _arranged(b, [*batch, inner, *across], extents),
-    )
+    left = _arranged(a, [*batch, *down, inner], extents)
+    right = _arranged(b, [*batch, inner, *across], extents)
 
     def make(operands: Sequence[Array]) -> Array:
         return matmul(left(operands), right(operands))

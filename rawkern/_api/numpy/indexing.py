@@ -9,6 +9,7 @@ from rawkern._api.interop import exchange
 from rawkern._api.interop.placement import on_operands_gpu
 from rawkern._api.interop.transfer import read_host, refuse_masked
 from rawkern._api.numpy import assignment, masks, swaps
+from rawkern._api.numpy.assignment import BASIC_INDICES
 from rawkern._api.numpy.creation import asarray, upload_if_list
 from rawkern._api.numpy.gathers import (
     Picks,
@@ -29,12 +30,11 @@ from rawkern._graph.trace import open_trace, tracing
 from rawkern._ops.elementwise import ELEMENT
 from rawkern._scalar.tracer import kind_of
 
-_BASIC = frozenset({int, slice, type(None), type(...)})
 _ARRAYS = (Array, np.ndarray, list, tuple, range, bool, np.bool_)
 
 
 def _is_array(entry: Any) -> bool:
-    return type(entry) not in _BASIC and (isinstance(entry, _ARRAYS) or exchange.is_on_device(entry))
+    return type(entry) not in BASIC_INDICES and (isinstance(entry, _ARRAYS) or exchange.is_on_device(entry))
 
 
 def _entries(index: Any) -> tuple[Any, ...]:
@@ -133,7 +133,9 @@ def _with_integers(entries: tuple[Any, ...]) -> tuple[Any, ...]:
 
 
 def getitem(x: Array, index: Any) -> Array:
-    is_basic = _BASIC.issuperset(map(type, index)) if type(index) is tuple else type(index) in _BASIC
+    is_basic = (
+        BASIC_INDICES.issuperset(map(type, index)) if type(index) is tuple else type(index) in BASIC_INDICES
+    )
     if not is_basic and any(map(_is_array, entries := _entries(index))):
         picks = _select_plainly(x, entries)
         return gather(picks) if picks else _get_by_arrays(x, entries)
@@ -171,7 +173,7 @@ def _get_by_arrays(x: Array, entries: tuple[Any, ...]) -> Array:
 
 
 def setitem(x: Array, index: Any, value: Any) -> None:
-    if type(index) not in _BASIC and any(map(_is_array, entries := _entries(index))):
+    if type(index) not in BASIC_INDICES and any(map(_is_array, entries := _entries(index))):
         if picks := _select_plainly(x, entries):
             store(picks, value)
             return

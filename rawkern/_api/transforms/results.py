@@ -41,10 +41,8 @@ class Outs:
             if not all(it is None or type(it) is int for it in found):
                 raise ValueError("out has a container where the result has an array")
             return found
-        found, count = (
-            list(numbered) if self._structure else [numbered],
-            len(structure[2]) if structure else 1,
-        )
+        found = list(numbered) if self._structure else [numbered]
+        count = len(structure[2]) if structure else 1
         if len(found) != count:
             raise ValueError(f"out has {len(found)} arrays, but there are {count} results")
         return found

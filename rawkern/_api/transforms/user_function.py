@@ -109,9 +109,8 @@ class FusedFunction(Fused, Wrapper):
         except NeedsMemory as error:
             raise NoKey(error.args[0]) from None
         except Exception as error:
-            if trace.effects and not isinstance(
-                error, TraceError
-            ):  # which the plain call makes before it raises
+            # The plain call makes its stores before it raises, and a closed trace would make none.
+            if trace.effects and not isinstance(error, TraceError):
                 raise NoKey("it raises an error after a store") from None
             raise
         finally:

@@ -2,12 +2,13 @@
 
 from collections.abc import Hashable, Sequence
 
+from rawkern._core.device import WARP
 from rawkern._core.dtypes import HALVES, INT32, INT64, DType
 from rawkern._core.plan import Scalar, View
 from rawkern._core.spec import VECTOR_BYTES
 from rawkern._plan.attention.rules import Problem
 from rawkern._plan.builder import PlanBuilder, cdiv, reads, struct, writes
-from rawkern._plan.reduce.launch import WARP, launch_reduce, plan_reduce
+from rawkern._plan.reduce.launch import launch_reduce, plan_reduce
 from rawkern._plan.reduce.reducers import LogSumExp, Normaliser, State
 from rawkern._scalar.term import Term, scalar_graph
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from rawkern._core.device import WARPGROUP
 from rawkern._core.dtypes import FLOAT32, HALVES, INT32
 from rawkern._core.kernel import TensorMapLayout
 from rawkern._core.plan import Access, Scalar, View
@@ -11,7 +12,7 @@ from rawkern._plan.attention.rules import Problem
 from rawkern._plan.builder import Parameter, PlanBuilder, cdiv, int32, reads, struct, writes
 from rawkern._plan.elementwise.maps import plan_copy, plan_fill
 
-WARPGROUP, BOX, WARP_ROWS = 128, 64, 16
+BOX, WARP_ROWS = 64, 16
 STAGING_BYTES, BARRIERS_BYTES = 4096, 256
 MIN_QUERIES = 33  # fewer are better packed by heads, with the keys split
 # The largest head, with a block's keys and a tile's queries.

@@ -27,10 +27,8 @@ from rawkern._plan.epilogue import Activation, Epilogue, broadcast, trace_epilog
 from rawkern._plan.matmul.plan import MIN_MULTIPLIES
 from rawkern._plan.matmul.product import accumulator_dtype_for
 
-MAX_STENCILS, MAX_FOLDED = (
-    4,
-    8,
-)  # filters over a lone channel; channels, and filters, in one of several groups
+MAX_STENCILS = 4  # the filters over a lone channel that `window_fold` takes
+MAX_FOLDED = 8  # the channels, and the filters, that it takes in each of several groups
 
 
 class Settings(NamedTuple):
@@ -74,10 +72,8 @@ def epilogue_for(
     x: View, other: DType, depth: int, bias: View | None, activation: Activation | None, then: Epilogue | None
 ) -> Epilogue:
     """What follows sums of up to `depth` products of x and an `other` dtype. Each filter has a bias."""
-    dtype, bias = (
-        dtypes.result_type(x.dtype, other),
-        bias and bias.restride((*bias.shape, 1, 1), (*bias.strides, 0, 0)),
-    )
+    dtype = dtypes.result_type(x.dtype, other)
+    bias = bias and bias.restride((*bias.shape, 1, 1), (*bias.strides, 0, 0))
     return trace_epilogue(accumulator_dtype_for(dtype, depth), dtype, bias, activation).followed_by(then)
 
 

@@ -46,10 +46,8 @@ def _walk(
     order = CHANNELS_LAST if is_channels_last(own) else range(4)
     axes = [Axis(steps[at][0], steps[at][1 : 1 + fields]) for at in reversed(order)]
     reaches = (*(2 * it.padded for it in window), window[0].taps * window[1].taps)
-    index, count = (
-        index_dtype([own, other, *rest], *reaches, *map(abs, other.strides)),
-        own.spec.size // width,
-    )
+    index = index_dtype([own, other, *rest], *reaches, *map(abs, other.strides))
+    count = own.spec.size // width
     down, across = (
         struct(
             index,
@@ -97,10 +95,8 @@ def plan_pool_spread(plan: PlanBuilder, g: View, *rest: Any, then: Epilogue | No
     """`rest` is the winners, or nothing for an average; the images' spec; the size, stride and padding."""
     *given, images, size, stride, padding = rest
     x, real = View(0, images), compute_dtype(g.dtype)
-    window, order = (
-        pool_window("a pool", x, size, stride, padding),
-        CHANNELS_LAST if is_channels_last(x) else None,
-    )
+    window = pool_window("a pool", x, size, stride, padding)
+    order = CHANNELS_LAST if is_channels_last(x) else None
     shared = trace_scalars(lambda total: total if given else total / math.prod(size), [real], real)
     epilogue = Epilogue(shared, g.dtype).followed_by(then)
     dx = plan.allocate(x.shape, epilogue.dtype, dense_strides(x.shape, order))

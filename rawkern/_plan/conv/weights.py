@@ -4,7 +4,7 @@ import itertools
 import math
 from typing import NamedTuple
 
-from rawkern._core.device import DeviceInfo
+from rawkern._core.device import WARP, WARPGROUP, DeviceInfo
 from rawkern._core.dtypes import FLOAT32, HALVES, INT32
 from rawkern._core.plan import View
 from rawkern._core.sizes import gcd, least, most
@@ -20,8 +20,9 @@ from rawkern._plan.matmul.cost import CACHE_RATE
 from rawkern._plan.matmul.split import combine_parts
 from rawkern._scalar.term import scalar_graph
 
-BOX, BOX_BYTES, WARPGROUP, WARP = 64, 8192, 128, 32
-MAX_STAGES, MIN_SHARE = 8, 256  # the second in pixels
+BOX, BOX_BYTES = 64, 8192
+MAX_STAGES = 8
+MIN_SHARE = 256  # the fewest pixels that a block sums
 MAX_RESULTS = 2**21  # for each filter, which keeps the grid within its limits
 # An SM's cycles, for the product of two boxes and for the load of one.
 PRODUCT_CYCLES, LOAD_CYCLES = 128, 180

@@ -4,7 +4,7 @@ import math
 from dataclasses import replace
 from typing import NamedTuple
 
-from rawkern._core.device import DeviceInfo
+from rawkern._core.device import WARPGROUP, DeviceInfo
 from rawkern._core.dtypes import FLOAT32, HALVES, INT32, DType
 from rawkern._core.kernel import Im2col, TensorMapLayout
 from rawkern._core.plan import View
@@ -18,7 +18,7 @@ from rawkern._plan.matmul.operands import SPLIT_TF32, allocate_rows
 from rawkern._plan.matmul.wgmma import box_columns
 
 ROW_BYTES, SLICE_BYTES = 128, 32  # of one pixel in a stage, and in one wgmma
-WARP_ROWS, WARPGROUP = 16, 128
+WARP_ROWS = 16
 MAX_STRIDE, MAX_CORNER = 8, 127  # im2col mode's limits
 MAX_COORDINATE, MAX_STRIDE_BYTES = 2**30 - 2**16, 2**40
 

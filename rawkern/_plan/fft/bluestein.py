@@ -22,9 +22,8 @@ from rawkern._plan.reduce.launch import launch_reduce
 from rawkern._plan.reduce.reducers import Fold
 from rawkern._scalar.term import Builder, Term, build_graph
 
-MAX_SUMMED = (
-    2048  # the longest padded length whose spectrum is summed. Any block holds it, so it has one digit.
-)
+# The longest padded length whose spectrum is summed. Any block holds it, so it has one digit.
+MAX_SUMMED = 2048
 FIXED_ONE = 2.0**55  # leaves room for sums up to 256, and a chirp's stay under three times its length's root
 
 

@@ -7,11 +7,12 @@ from typing import NamedTuple
 
 import numpy as np
 
+from rawkern._core.device import SM_REGISTERS, WARP
 from rawkern._plan.builder import cdiv
 
 FACTORS = (2, 3, 5, 7, 11, 13, 17, 19, 23, 29, 31)  # the primes that may be one pass of many
 PRIMES = (*FACTORS, 37, 41, 43, 47)  # that have a butterfly. It has half of Bluestein's error.
-WARP, MAX_THREADS, SM_REGISTERS = 32, 1024, 65536
+MAX_THREADS = 1024
 BANK_BYTES, SECTOR_BYTES = 128, 32
 MAX_BLOCK_BYTES = 128 * 1024  # half of an SM's registers
 SEGMENT_BYTES = 256  # of neighbouring lines along a strided axis. DRAM serves shorter ones more slowly.

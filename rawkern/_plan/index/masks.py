@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 
+from rawkern._core.device import WARP
 from rawkern._core.dtypes import BOOL, INT32
 from rawkern._core.plan import Scalar, View, real_views
 from rawkern._core.spec import ArraySpec, Shape, broadcast_strides
@@ -12,7 +13,7 @@ from rawkern._plan.layout import axes_of, index_dtype, merge, offset_calculator,
 from rawkern._plan.scan.plan import Scan, plan_scan_in_place
 from rawkern._scalar.term import Pair, Term, scalar_graph
 
-WARP, TILE = 32, 1024  # a warp's tile has a word for each lane
+TILE = 1024  # a warp's tile has a word for each lane
 WARPS = 4  # in a block
 UNROLL = 8  # the words whose elements a warp loads before it stores any
 

@@ -10,12 +10,12 @@ from rawkern._core.dtypes import INT64, DType, part_of
 from rawkern._core.plan import Access, View
 from rawkern._core.sizes import pinned
 from rawkern._core.spec import Shape
-from rawkern._plan.builder import PlanBuilder, cdiv
+from rawkern._plan.builder import PlanBuilder, cdiv, writes
 from rawkern._plan.elementwise.maps import Positions, plan_converted, plan_copy, plan_map
 from rawkern._plan.epilogue import Epilogue
 from rawkern._plan.matmul.operands import allocate_rows, fastest_last
 from rawkern._plan.matmul.plan import launch_product
-from rawkern._plan.matmul.product import Product, as_real_rows, reads_parts, runs_along_k, transposed
+from rawkern._plan.matmul.product import Product, as_real_rows, runs_along_k, transposed
 from rawkern._scalar.term import Term, scalar_graph
 
 ALL = slice(None)
@@ -27,7 +27,7 @@ def number_constants(dtype: DType) -> dict[str, Hashable]:
 
 
 def writes_parts(view: View) -> Access:
-    return Access(reads_parts(view).view, True)
+    return writes(view.as_reals())
 
 
 def fixed(view: View) -> View:
@@ -68,8 +68,7 @@ def working_copy(plan: PlanBuilder, view: View) -> View:
 
 def by_parts(view: View) -> View:
     """Real numbers, with one more axis for the parts of a complex number."""
-    real = view.parts()[0] if view.dtype.kind == "c" else view
-    return real.restride((*real.shape, 1 + (view.dtype.kind == "c")), (*real.strides, 1))
+    return view.as_reals() if view.dtype.kind == "c" else view.restride((*view.shape, 1), (*view.strides, 1))
 
 
 def map_parts(

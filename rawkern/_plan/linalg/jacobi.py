@@ -1,12 +1,12 @@
 """Singular values of matrices that fit on chip."""
 
-from rawkern._core.device import DeviceInfo
+from rawkern._core.device import WARP, DeviceInfo
 from rawkern._core.dtypes import DType, part_of
 from rawkern._core.plan import View
 from rawkern._core.sizes import pinned
 from rawkern._plan.builder import PlanBuilder, cdiv, next_power_of_two, writes
 from rawkern._plan.linalg.blocks import writes_parts
-from rawkern._plan.linalg.teams import WARP, bits_of, choose_lanes, fits_a_tile, launch_teams
+from rawkern._plan.linalg.teams import bits_of, choose_lanes, fits_a_tile, launch_teams
 from rawkern._plan.matmul.product import reads_parts
 
 MAX_COLUMNS = 64

@@ -1,5 +1,6 @@
 """LU factorisation with partial pivoting, and the solves that use it."""
 
+from rawkern._core.device import WARP
 from rawkern._core.dtypes import INT32, INT64
 from rawkern._core.plan import View
 from rawkern._core.sizes import pinned
@@ -18,14 +19,7 @@ from rawkern._plan.linalg.blocks import (
     writes_parts,
 )
 from rawkern._plan.linalg.slabs import THREADS, Slabs, batch_grid
-from rawkern._plan.linalg.teams import (
-    MAX_TEAM_EXTENT,
-    WARP,
-    across_bits,
-    choose_lanes,
-    fits_a_tile,
-    launch_teams,
-)
+from rawkern._plan.linalg.teams import MAX_TEAM_EXTENT, across_bits, choose_lanes, fits_a_tile, launch_teams
 from rawkern._plan.linalg.triangular import solve_in_place
 from rawkern._plan.matmul.product import reads_parts
 

@@ -2,12 +2,13 @@
 
 from collections.abc import Mapping
 
+from rawkern._core.device import WARP
 from rawkern._core.dtypes import INT64
 from rawkern._core.plan import View
 from rawkern._plan.builder import MAX_GRID, Parameter, PlanBuilder, cdiv, next_power_of_two, struct, writes
 from rawkern._plan.elementwise.maps import plan_fill
 from rawkern._plan.linalg.blocks import number_constants, writes_parts
-from rawkern._plan.linalg.teams import WARP, bits_of
+from rawkern._plan.linalg.teams import bits_of
 
 THREADS = 256
 WIDTHS = (WARP, 16, 8, 4)  # a panel that does not fit on chip at any of them stays in global memory

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Mapping
 
-from rawkern._core.device import DeviceInfo
+from rawkern._core.device import WARP, DeviceInfo
 from rawkern._core.dtypes import INT32, DType
 from rawkern._core.plan import Access, Scalar, View
 from rawkern._core.sizes import least, pinned
@@ -12,7 +12,7 @@ from rawkern._plan.builder import PlanBuilder, cdiv, next_power_of_two, struct
 from rawkern._plan.layout import axes_of, index_dtype, offset_calculator
 from rawkern._plan.linalg.blocks import number_constants
 
-WARP, THREADS, MAX_THREADS = 32, 128, 512  # a block of several teams has THREADS
+THREADS, MAX_THREADS = 128, 512  # a block of several teams has THREADS
 MAX_TEAM_EXTENT = 128  # a larger matrix is faster by blocks
 BYTES_PER_LANE = 256  # of shared memory: more would leave an SM too few threads to hide its waits
 BUSY_LANES = 512  # on each SM: a batch with fewer gets larger teams

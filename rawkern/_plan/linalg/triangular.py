@@ -2,6 +2,7 @@
 
 from typing import Literal, TypeAlias
 
+from rawkern._core.device import WARP
 from rawkern._core.dtypes import INT64
 from rawkern._core.plan import View
 from rawkern._plan.builder import PlanBuilder, cdiv, next_power_of_two, struct
@@ -15,14 +16,12 @@ from rawkern._plan.linalg.blocks import (
     writes_parts,
 )
 from rawkern._plan.linalg.slabs import THREADS, batch_grid
-from rawkern._plan.linalg.teams import WARP, across_bits, choose_lanes, fits_a_tile, launch_teams
+from rawkern._plan.linalg.teams import across_bits, choose_lanes, fits_a_tile, launch_teams
 from rawkern._plan.matmul.product import reads_parts
 
 LEAF, WARP_COLUMNS = 64, 4  # the most rows of a leaf, and the columns that a warp takes if there are many
-TEAM_ROWS, CHUNK = (
-    16,
-    32,
-)  # a triangle of so few rows would leave a warp idle, and a team takes so many columns
+TEAM_ROWS = 16  # a triangle of so few rows would leave a warp idle, so it goes to teams
+CHUNK = 32  # the columns that a team takes
 MANY_COLUMNS = 8192  # in the whole batch: enough for teams to fill the card
 LARGEST_PART = 1024
 

@@ -64,10 +64,8 @@ def plan_dots(plan: PlanBuilder, *rest: Any) -> View:
     """Multiply arrays that broadcast, and sum over their last axes. `rest` is the arrays, and that count."""
     *factors, count = rest
     shape = broadcast_shapes(*(it.shape for it in factors))
-    axes, dtype = (
-        tuple(range(len(shape) - count, len(shape))),
-        dtypes.result_type(*(it.dtype for it in factors)),
-    )
+    axes = tuple(range(len(shape) - count, len(shape)))
+    dtype = dtypes.result_type(*(it.dtype for it in factors))
     order = memory_order(shape, [broadcast_strides(it.spec, shape) for it in factors])
     kept = reduced_shape(shape, axes)
     result = plan.allocate(kept, dtype, dense_strides(kept, order))
@@ -97,9 +95,7 @@ def _reduce(
         launch_reduce(plan, sums, lift, epilogue.graph, inputs, shape, axes, [result], epilogue.words)
         return
     # A reduction's outputs are dense, so a map interleaves the two parts.
-    parts, unchanged = (
-        [plan.allocate(result.shape, accumulator, result.strides) for _ in range(2)],
-        scalar_graph(list, sums.dtypes),
-    )
+    parts = [plan.allocate(result.shape, accumulator, result.strides) for _ in range(2)]
+    unchanged = scalar_graph(list, sums.dtypes)
     launch_reduce(plan, sums, lift, unchanged, inputs, shape, axes, parts, ())
     plan_map(plan, unchanged, parts, result.parts())

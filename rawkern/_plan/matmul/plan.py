@@ -47,10 +47,8 @@ def plan_gram(plan: PlanBuilder, a: View, *, then: Epilogue | None = None) -> Vi
 def plan_padded_matmul(plan: PlanBuilder, a: View, b: View, activation: None = None) -> View:
     """Plan `a @ b` for halves on Hopper, into rows that are padded so that TMA can store and load them."""
     c = allocate_rows(plan, (*a.shape[:-1], b.shape[1]), a.dtype)
-    b, epilogue = (
-        transposed(broadcast(b, a.shape[:-2] + b.shape)),
-        trace_epilogue(FLOAT32, c.dtype, None, None),
-    )
+    b = transposed(broadcast(b, a.shape[:-2] + b.shape))
+    epilogue = trace_epilogue(FLOAT32, c.dtype, None, None)
     launch_wgmma(plan, Product(a, b, c, c.dtype, FLOAT32, epilogue).folded(), may_split=False)
     return c
 
@@ -91,7 +89,7 @@ def plan_biased(
     epilogue = trace_epilogue(accumulator_dtype, dtypes.part_of(result_dtype), bias, activation).followed_by(
         then
     )
-    if dtype.kind == "c":  # which has no epilogue
+    if dtype.kind == "c":  # a complex product takes no epilogue
         result = plan.allocate(shape, dtype)
     else:
         result = plan.allocate(shape, epilogue.dtype)

@@ -44,10 +44,7 @@ def as_real_rows(matrices: View) -> View:
 
 def reads_parts(operand: View) -> Access:
     """Pass an operand, and a complex one as real numbers."""
-    if operand.dtype.kind != "c":
-        return reads(operand)
-    real = operand.parts()[0]
-    return reads(real.restride((*real.shape, 2), (*real.strides, 1)))
+    return reads(operand.as_reals())
 
 
 def accumulator_dtype_for(dtype: DType, depth: int) -> DType:

@@ -39,10 +39,8 @@ def combine_parts(plan: PlanBuilder, partials: View, c: View, epilogue: Epilogue
     """Add up dense copies of c, which lie along the first axis of `partials`, and finish them."""
     parts, outputs = partials.shape[0], epilogue.outputs(c)
     width = gcd(c.shape[-1], VECTOR_BYTES // compute_dtype(partials.dtype).itemsize, epilogue.widest(c))
-    index, group_size = (
-        index_dtype([partials, *outputs, *epilogue.extras]),
-        THREADS_PER_RESULT if parts > THREADS_PER_RESULT else 1,
-    )
+    index = index_dtype([partials, *outputs, *epilogue.extras])
+    group_size = THREADS_PER_RESULT if parts > THREADS_PER_RESULT else 1
     constants, extras = epilogue.parameters(c, index, width, by_element=True)
     constants |= {"Partial": partials.dtype, "Index": index}
     extents = {"size": Scalar(c.spec.size, index), "parts": int32(parts)}

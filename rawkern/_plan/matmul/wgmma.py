@@ -3,7 +3,7 @@
 from dataclasses import replace
 from typing import NamedTuple
 
-from rawkern._core.device import DeviceInfo
+from rawkern._core.device import WARPGROUP, DeviceInfo
 from rawkern._core.dtypes import BYTES, FLOAT32, HALVES
 from rawkern._core.kernel import TensorMapLayout
 from rawkern._core.plan import View
@@ -25,7 +25,7 @@ from rawkern._plan.matmul.operands import (
 from rawkern._plan.matmul.product import Product, runs_along_k
 from rawkern._plan.matmul.split import split_k
 
-BOX, WARP_ROWS, WARPGROUP, SWIZZLE_BYTES = 64, 16, 128, 128
+BOX, WARP_ROWS, SWIZZLE_BYTES = 64, 16, 128
 MAX_COORDINATE = 2**31 - 2**24  # leaves room for tiles and parts past the edge
 BYTES_RATE = 4096  # multiplies in a cycle, times the size of an element
 MAX_ACCUMULATORS = 128  # more leave no registers for an epilogue, or for stores that TMA cannot make

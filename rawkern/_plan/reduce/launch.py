@@ -6,7 +6,7 @@ from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from rawkern._core.device import DeviceInfo
+from rawkern._core.device import WARP, DeviceInfo
 from rawkern._core.dtypes import COMPLEX128, DType
 from rawkern._core.plan import Scalar, View, Word
 from rawkern._core.sizes import least, most
@@ -27,7 +27,6 @@ from rawkern._scalar.graph import Graph
 from rawkern._scalar.term import Builder, Term, scalar_graph
 
 THREADS = 256
-WARP = 32
 VECTOR_LOADS, NARROW_LOADS = 4, 8  # what a thread has in flight, of whole vectors and of anything less
 POSITIONS = 32  # the most of them on one iteration, as each takes a register
 STATE_BYTES = 64  # the most running state in a thread

@@ -17,15 +17,11 @@ from rawkern._scalar.graph import Graph
 from rawkern._scalar.term import scalar_graph
 
 THREADS, SM_THREADS = 128, 4096  # of a block, and what splitting aims for
-STEPS, STEP_REGISTERS = (
-    8,
-    64,
-)  # the pairs on one iteration, and the most that their offsets and states may take
+STEPS = 8  # the pairs on one iteration
+STEP_REGISTERS = 64  # the most that their offsets and states may take
 SHORT_DEPTH = 4  # an inner reduction of no more is unrolled
-MIN_ITERATIONS, MAX_ITERATIONS = (
-    4,
-    512,
-)  # of a thread: the first repays splitting, and the second bounds roundings
+MIN_ITERATIONS = 4  # of a thread: fewer do not repay splitting
+MAX_ITERATIONS = 512  # bounds a chain of roundings
 
 
 class Nested(NamedTuple):
