@@ -17,7 +17,7 @@ def _draw(*shape: int, seed: int = 0) -> rk.Array:
     return rk.random.default_rng(seed).standard_normal(shape, BFLOAT16)
 
 
-def _prepare(setup: Setup, peer: str, small: bool, installed: Mapping[str, Any]) -> Trial:
+def _prepare(setup: Setup, peer: str, is_linear: bool, small: bool, installed: Mapping[str, Any]) -> Trial:
     function, given, chosen, theirs = setup(small)
     g = function(*given)
     g[...] = _draw(*g.shape, seed=9)
@@ -50,7 +50,8 @@ def _prepare(setup: Setup, peer: str, small: bool, installed: Mapping[str, Any])
         else:
             y, wanted = theirs(torch.nn.functional, *tensors), [tensors[at] for at in chosen]
             calls[peer] = functools.partial(torch.autograd.grad, y, wanted, cotangent.to(y.dtype), True)
-    nbytes = sum(it.nbytes for it in (g, *given, *backward(g, *given)))
+    read = given[1:] if is_linear else given  # the gradient of a linear function does not read its argument
+    nbytes = sum(it.nbytes for it in (g, *read, *backward(g, *given)))
     return Trial(functools.partial(backward, g, *given), error, calls, nbytes)
 
 
@@ -121,7 +122,10 @@ def _by_labels(is_embedding: bool, classes: int, small: bool) -> Any:
 def workloads() -> Iterator[Workload]:
     def workload(name: str, ceiling: str, setup: Any, *settings: Any) -> Workload:
         prepare = functools.partial(
-            _prepare, functools.partial(setup, *settings), "PyTorch" if ceiling == "copy" else ceiling
+            _prepare,
+            functools.partial(setup, *settings),
+            "PyTorch" if ceiling == "copy" else ceiling,
+            name in ("avg-pool", "embedding"),
         )
         return Workload(
             f"grad-{name}",

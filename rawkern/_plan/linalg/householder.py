@@ -5,8 +5,7 @@ above. A run of them multiplies to `1 - y @ inverse(s) @ adjoint(y)`. There `s` 
 `adjoint(y) @ y` with `1 / tau` on its diagonal, which is known as the UT transform.
 """
 
-import operator
-
+from rawkern._core.dtypes import result_type
 from rawkern._core.plan import View
 from rawkern._plan.builder import PlanBuilder
 from rawkern._plan.elementwise.maps import plan_converted, plan_fill
@@ -56,12 +55,15 @@ def _reflect_run(plan: PlanBuilder, y: View, tau: View, c: View, adjoint: bool) 
 
 
 def plan_householder(plan: PlanBuilder, a: View, scales: View) -> tuple[View, View, View]:
-    """Returns the triangle, `y` and `tau`. The real `scales` are near each column's largest entry."""
+    """Returns the triangle, `y` and `tau`. The real `scales` are near each column's largest entry.
+
+    The work is in their precision, which may be wider than the matrix's.
+    """
     a, scales = fixed(a), fixed(scales)
-    (batch, m, n), steps = a.shape, min(a.shape[1:])
-    work = workspace(plan, a.shape, a.dtype)
-    y, tau = plan.allocate((batch, m, steps), a.dtype), plan.allocate((batch, steps), a.dtype)
-    map_parts(plan, work, operator.truediv, by_parts(a), with_axis(scales, 0))
+    (batch, m, n), steps, dtype = a.shape, min(a.shape[1:]), result_type(a.dtype, scales.dtype)
+    work = workspace(plan, a.shape, dtype)
+    y, tau = plan.allocate((batch, m, steps), dtype), plan.allocate((batch, steps), dtype)
+    map_parts(plan, work, lambda x, scale: x.to(scale.dtype) / scale, by_parts(a), with_axis(scales, 0))
     slabs = Slabs(plan, work)
     if steps > slabs.width:  # a panel stores the zeros in its own square only
         plan_fill(plan, by_parts(block(y, slice(steps))), 0)
@@ -84,7 +86,7 @@ def plan_householder(plan: PlanBuilder, a: View, scales: View) -> tuple[View, Vi
             first = cut
 
     factor(0, steps, n)
-    r = plan.allocate((batch, steps, n), a.dtype)
+    r = plan.allocate((batch, steps, n), dtype)
     inputs = by_parts(block(work, slice(steps))), with_axis(scales, 0), diagonal_numbers(r)
     map_parts(plan, r, lambda x, scale, diagonal: (diagonal < 0).select(x.like(0), x * scale), *inputs)
     return r, y, tau

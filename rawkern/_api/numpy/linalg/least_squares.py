@@ -29,7 +29,7 @@ from rawkern._api.numpy.linalg.spectral import from_lower, svd
 from rawkern._api.operands import LEFT_OUT, as_operand
 from rawkern._api.transforms.operation import pick, scalar_function
 from rawkern._array import Array
-from rawkern._core.dtypes import FLOAT64, INT32, INT64, part_of, result_type
+from rawkern._core.dtypes import FLOAT64, INT32, INT64, DType, part_of, result_type
 from rawkern._graph.trace import has_own_rule, is_differentiated
 from rawkern.typing import ArrayLike, Operand
 
@@ -42,13 +42,17 @@ def _over_kept(x: Any, value: Any, largest: Any, cutoff: Any) -> Any:
     return by_parts(lambda part: pick(value <= cutoff * largest, 0 * largest, part / value), x)
 
 
-def resolving(x: Array, cutoff: Any) -> Array:
-    """`x` in a precision whose rounding is under the relative `cutoff`, if double precision is one.
+def _resolving_dtype(x: Array, cutoff: Any) -> DType:
+    """A dtype for `x` whose rounding is under the relative `cutoff`, if double precision is one.
 
     NumPy works in double precision throughout. In single, its cutoffs would keep noise as singular values.
     """
     is_enough = isinstance(cutoff, int | float) and cutoff >= epsilon(x.dtype) * max(x.shape[-2:])
-    return x if is_enough else astype(x, result_type(x.dtype, FLOAT64), copy=False)
+    return x.dtype if is_enough else result_type(x.dtype, FLOAT64)
+
+
+def resolving(x: Array, cutoff: Any) -> Array:
+    return astype(x, _resolving_dtype(x, cutoff), copy=False)
 
 
 def _per_matrix(tolerance: Any) -> Any:
@@ -91,7 +95,7 @@ def _fit_by_qr(x: Array, columns: Array, cutoff: float, check: bool) -> _Fit:
     A checked call finds the rank from the values alone, so only a deficient one pays for a whole SVD too.
     An unchecked call cannot wait for the rank, and so solves both ways.
     """
-    n, reflectors = x.shape[1], Reflectors(x[None])
+    n, reflectors = x.shape[1], Reflectors(x[None], columns.dtype)
     columns = reflectors.apply(columns[None], adjoint=True)[0]
     triangle, columns, rest = reflectors.r[0], columns[:n], columns[n:]
     direct = solve_triangular(triangle, columns, check=False)
@@ -140,18 +144,18 @@ def lstsq(
     (m, n), dtype, real = given.shape, given.dtype, part_of(given.dtype)
     cutoff = epsilon(FLOAT64) * max(m, n) if rcond is None else float(rcond)
     cutoff = cutoff if rcond is None or 0 < cutoff < 1 else epsilon(FLOAT64) / 2  # as in LAPACK
-    x = resolving(given, cutoff)
-    columns = astype(right if right.ndim == 2 else right[:, None], x.dtype, copy=False)
+    working = _resolving_dtype(given, cutoff)
+    columns = astype(right if right.ndim == 2 else right[:, None], working, copy=False)
 
-    if not x.size:
+    if not given.size:
         solution, rank = zeros((n, columns.shape[1]), dtype), zeros((), INT32)
         fit = _Fit(solution, _squares(columns) if m > n else None, rank, empty(0))
-    elif is_differentiated(x, columns):
-        fit = _fit_by_pseudo_inverse(x, columns, cutoff, check)
+    elif is_differentiated(given, columns):
+        fit = _fit_by_pseudo_inverse(resolving(given, cutoff), columns, cutoff, check)
     elif m > n:
-        fit = _fit_by_qr(x, columns, cutoff, check)
+        fit = _fit_by_qr(given, columns, cutoff, check)  # which widens it as it scales it
     else:
-        fit = _fit_by_svd(x, columns, cutoff, check)[0]
+        fit = _fit_by_svd(resolving(given, cutoff), columns, cutoff, check)[0]
     solution = astype(fit.solution if right.ndim == 2 else fit.solution[:, 0], dtype, copy=False)
     residuals = astype(empty(0) if fit.residuals is None else fit.residuals, real, copy=False)
     return solution, residuals, fit.rank, astype(fit.values, real, copy=False)

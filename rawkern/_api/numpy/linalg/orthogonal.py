@@ -11,6 +11,7 @@ from rawkern._api.numpy.rearranging import pad, tril
 from rawkern._api.numpy.views import broadcast_to, diagonal
 from rawkern._api.transforms.operation import pick, scalar_function
 from rawkern._array import Array
+from rawkern._core.dtypes import DType, part_of
 from rawkern._dispatch import call
 from rawkern._graph.trace import has_own_rule, is_differentiated
 from rawkern._ops.linalg import FORM_Q, HOUSEHOLDER, REFLECTED, SMALL_QR
@@ -29,10 +30,11 @@ class QRResult(NamedTuple):
 
 
 class Reflectors:
-    """The Householder factorisation of matrices along one batch axis."""
+    """The Householder factorisation of matrices along one batch axis, in their own or a wider `dtype`."""
 
-    def __init__(self, x: Array) -> None:
-        self.r, self.y, self.tau = call(HOUSEHOLDER, (x, scales_of(x, (1,))))
+    def __init__(self, x: Array, dtype: DType | None = None) -> None:
+        scales = scales_of(x, (1,)).astype(part_of(x.dtype if dtype is None else dtype), copy=False)
+        self.r, self.y, self.tau = call(HOUSEHOLDER, (x, scales))
 
     def q(self, columns: int) -> Array:
         return call(FORM_Q, (self.y, self.tau), columns)
