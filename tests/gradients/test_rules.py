@@ -97,6 +97,7 @@ CASES = [
     case("nan_to_num", lambda z, x: np.nan_to_num(np.where(z.real > 0, z, np.nan), nan=x[0], posinf=7), complex_(4), real(1)),
     # Smooth functions, at points where the library's formula takes a short cut
     case("tied and unweighted exponents", lambda a, b: rk.special.logsumexp(a, b=b), np.zeros(3), np.array([1.0, 0, 3]), quick=True),
+    case("an exponent of 0", np.power, np.array([2.0, 0.5]), np.zeros(2)),
     case("equal steps", lambda f, x: np.gradient(f, x), real(4), np.arange(4.0)),
     case("sinc at 0", np.sinc, np.zeros(1)),
     case("vectorize", rk.vectorize(lambda p, q: (p * np.sin(q), 2.0)), real(3), real(2, 1)),

@@ -51,7 +51,7 @@ def _share(is_beaten: Any, a: Any, b: Any) -> Any:
 
 def _power_by_base(a: Any, b: Any) -> Any:
     if isinstance(b, Array):
-        return b * a ** where(b == 0, 1, b - 1)
+        return b * a ** where((b == 0) & ~np.isfinite(1 / a), 1, b - 1)
     return b * a ** (b - 1) if b != 0 else 0
 
 
