@@ -167,6 +167,18 @@ def test_a_graph_counts_its_steps_and_sees_a_new_rate():
     assert int(optimizer.state["step"]) == 3 and optimizer.lr == ADAMW["lr"]
 
 
+@pytest.mark.parametrize("first", [float, rk.asarray])
+def test_a_graph_sees_each_rate_that_is_assigned(first):
+    x = rk.zeros(1)
+    optimizer = SGD(x, lr=first(1.0))
+    graph = rk.capture(optimizer.step, rk.ones(1))
+    graph()
+    for rate in (10.0, rk.asarray(100.0), rk.asarray(1000.0)):
+        optimizer.lr = rate
+        graph()
+    assert x.tolist() == [-1111]
+
+
 def test_a_rate_on_the_device_is_read_at_each_step():
     x, rate = rk.zeros(1, rk.float32), rk.ones((), rk.float32)
     optimizer = SGD(x, lr=rate)

@@ -50,14 +50,19 @@ def _advance(
     return count, norm, clip, *factors(count, lr.astype(FLOAT64), *settings)
 
 
+_rate = Fused(lambda live, number, array, assigned: np.where(live == number, array, assigned))
+
+
 class Optimizer:
     """`factors(count, lr, *settings)` gives all the rule's factors but the first, which clips."""
 
     # Slots, so that assigning to a setting that cannot change raises.
     __slots__ = (
+        "_arrays_set",
         "_count",
         "_factors",
         "_groups",
+        "_live",
         "_lr",
         "_moments",
         "_own_lr",
@@ -90,22 +95,27 @@ class Optimizer:
         with self._params.device.activate():
             self._groups = [Group(it, [arrays[at] for at in it], len(self._moments)) for it in places]
             self._count, self._own_lr = zeros((), INT64), empty((), FLOAT64)
+            self._live = zeros((), INT64)  # which of the arrays that were set is the rate, or 0 for none
             self._factors = empty(factors, FLOAT64 if FLOAT64 in kinds else FLOAT32)
+        self._lr, self._arrays_set = None, 0
         self.lr = lr
 
     @property
     def lr(self) -> Any:
         """The learning rate: a number, or a 0-d device array that each step reads.
 
-        An assigned number is stored on the device, so it reaches a graph that was captured with another.
+        An assigned value is stored on the device, so it reaches a graph that was captured with another.
         """
         return self._lr
 
     @lr.setter
     def lr(self, value: float | DeviceArray) -> None:
-        self._lr = self._checked_lr(value)
-        if not isinstance(self._lr, Array):
-            self._own_lr.fill(self._lr)
+        old, self._lr = self._lr, self._checked_lr(value)
+        self._own_lr[...] = self._lr
+        if isinstance(self._lr, Array) and self._lr is not old:
+            self._arrays_set += 1
+        if isinstance(old, Array) or isinstance(self._lr, Array):
+            self._live.fill(self._arrays_set if isinstance(self._lr, Array) else 0)
 
     def _checked_lr(self, lr: Any) -> Any:
         if not is_device_array(lr):
@@ -166,7 +176,6 @@ class Optimizer:
 
     def _step(self, grads: object) -> Array | None:
         given, factors, groups = self._params.gradients(grads), self._factors, self._groups
-        lr = self._lr if isinstance(self._lr, Array) else self._own_lr
         state = {id(it.lines._buffer) for it in groups}
         with self._params.device.activate():
             given = [
@@ -175,6 +184,9 @@ class Optimizer:
             shares, squares = [it.gradients_of(given) for it in groups], None
             if self._settings[0] is not None:
                 squares = run_many(plan_squares, [x for share in shares for x in share], factors.dtype)
+            lr = self._own_lr
+            if isinstance(self._lr, Array):  # which a graph keeps, and must pass over once it is replaced
+                lr = _rate(self._live, self._arrays_set, self._lr, lr)
             norm = _advance(self._count, lr, squares, *self._settings, out=(self._count, None, *factors))[1]
             for group, share in zip(groups, shares, strict=True):
                 group.update(self._rule, factors, share)
