@@ -32,6 +32,8 @@ from rawkern._python.guards import BodyGuards
 from rawkern._scalar.trace import TraceError
 from rawkern._scalar.tracer import Traced, Weak, as_term
 
+_COMBINING = ("reduce", "scan", "atomic")
+
 
 class Rolling:
     """`read` and `write` get and set the variables that the body can reach, by name.
@@ -82,7 +84,7 @@ class Rolling:
         outer, outer_steps, _ = self._outer
         start, stop, step = (as_term(trace, bound, self.dtype) for bound in self._bounds)
         trace.open_loops.append(place)
-        reductions = []  # their shapes, in each run
+        combined = []  # the shapes of the statements that combine elements, in each run
         while True:
             counter = trace.compute("assign", [start], (), self.dtype)
             entering = self.before | {name: self._hold(name, self.before[name]) for name in self.kinds}
@@ -92,13 +94,13 @@ class Rolling:
             yield marked(counter, counted)
             trace.check_loops_ended(place)
             leaving = self._read()
-            reductions.append([it.shape for it in walk(trace.statements) if it.op == "reduce"])
+            combined.append([it.shape for it in walk(trace.statements) if it.op in _COMBINING])
             if not self._learn(entering, leaving, visible):
                 break
             self._rewind()
         trace.open_loops.pop()
         for name, kind in self.kinds.items():
-            if kind and kind.shape != shape_of(self.before[name]) and reductions[0] != reductions[-1]:
+            if kind and kind.shape != shape_of(self.before[name]) and combined[0] != combined[-1]:
                 raise first_turn_differs(name)
 
         ints = [name for name, kind in self.kinds.items() if kind and kind.number and kind.number.kind is int]

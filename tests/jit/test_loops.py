@@ -331,6 +331,14 @@ def _scalar_then_block(x, n):
     return total
 
 
+def _scalar_then_scanned(x, n):
+    weights, total = 1, rl.zeros([4], rl.int64)
+    for _ in range(n):
+        total += rl.cumsum(weights)
+        weights = rl.arange(0, 4)
+    return rl.sum(total)
+
+
 def _leftovers(x, n):
     total = 0
     for i in range(n):
@@ -368,6 +376,7 @@ def _in_a_comprehension(x, n):
     [
         (_narrow_then_counted, 8 * 10**9),
         (_scalar_then_block, 1 + 8 * 6),
+        (_scalar_then_scanned, 4 + 8 * 10),
         (_leftovers, 4 * 36 + 9 * 6 + sum(3 + i + j for i in range(9) for j in range(1024))),
         (_loaded_bounds, sum((2**40 + t) * 4 + j * 10**10 + 7 for t in (3, 4) for j in range(3))),
         (_bits_and_masks, 5 + 1),

@@ -214,7 +214,6 @@ class _Writer:
         else:
             pointers, mask = self.places("work", shape, False)
             self.line(f"rl.store({pointers}, {value}{mask})")
-        self.line("turns += rl.load(work).to(rl.float32)")  # which orders the stores of two turns
 
     def inner(self, head, move=None):
         blocks, moves = self.blocks.copy(), self.moves.copy()
@@ -262,13 +261,12 @@ class _Writer:
         )()
 
     def program(self):
-        self.line("turns = rl.zeros((), rl.float32)")
         self.define()
         for _ in range(self.pick([2, 3, 4])):
             self.statement()
         for layer, (name, shape) in enumerate(self.blocks.items()):
             rows = f"rl.arange(0, {shape[0]})[:, None] * side + " * (len(shape) == 2)
-            self.line(f"rl.store(out + {layer * SIDE**2} + {rows}rl.arange(0, {shape[-1]}), {name} + turns)")
+            self.line(f"rl.store(out + {layer * SIDE**2} + {rows}rl.arange(0, {shape[-1]}), {name})")
         return "\n".join(["def kernel(x, work, out, bounds, side, m, n, dtype, total):", *self.lines, ""])
 
 
