@@ -75,6 +75,15 @@ def kernels_run(function, *args, **keywords):
     return result, [launch.name for launch in profile.launches]
 
 
+def in_few_kernels(ufuncs, *operands, at_once=12):
+    """Each ufunc's result. A kernel for each would compile slowly, and so would one for them all."""
+
+    def fused(some):
+        return rk.fuse(lambda *given: [ufunc(*given[: ufunc.nin]) for ufunc in some])(*operands)
+
+    return [it for start in range(0, len(ufuncs), at_once) for it in fused(ufuncs[start : start + at_once])]
+
+
 @contextlib.contextmanager
 def refused(error, match):
     """The block raises `error` before any launch."""

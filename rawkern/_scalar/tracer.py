@@ -48,12 +48,16 @@ NO_VALUE = "a traced value has no value on the host: use NumPy's functions in pl
 _FOREIGN = "a traced value was kept from another call of a fused function"
 
 
+# NumPy has these as ufuncs of their own, where its other aliases are one object.
+_SAME_AS = {"degrees": "rad2deg", "radians": "deg2rad"}
+
+
 def ufunc_name(ufunc: Any, method: str) -> str:
     """Name one of NumPy's or SciPy's own ufuncs, as "add" or "add.reduce". A namesake gets no such name."""
     name = ufunc.__name__
     called = name if method == "__call__" else f"{name}.{method}"
     if vars(np).get(name) is ufunc:
-        return called
+        return _SAME_AS.get(called, called)
     # SciPy's cannot exist before it is imported. With its Array API switch on, it wraps them.
     special = getattr(sys.modules.get("scipy.special"), name, None)
     is_scipys = getattr(special, "__wrapped__", special) is ufunc

@@ -5,7 +5,7 @@ import warnings
 
 import numpy as np
 import pytest
-from support import eps, kernels_run, refused, sample
+from support import eps, in_few_kernels, kernels_run, refused, sample
 
 import rawkern as rk
 from rawkern._scalar.complex_ufuncs import COMPLEX_UFUNCS
@@ -52,7 +52,7 @@ def test_every_ufunc(language, dtype):
         return [ufunc(*operands[: ufunc.nin]) for ufunc in ufuncs]
 
     with rk.options(backend=language):
-        found = rk.fuse(each)(rk.asarray(a), rk.asarray(b))
+        found = in_few_kernels(ufuncs, rk.asarray(a), rk.asarray(b), at_once=6)
     for ufunc, ours, typed, wide in zip(ufuncs, found, each(a, b), each(C128(a), C128(b)), strict=True):
         if ufunc is np.log1p:  # NumPy's loses the digits of a small number
             wide = np.where(abs(a) < 0.1, 2 * np.arctanh(C128(a) / (2 + C128(a) + (a == -2))), wide)

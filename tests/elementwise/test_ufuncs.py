@@ -6,7 +6,7 @@ import math
 import ml_dtypes
 import numpy as np
 import pytest
-from support import assert_close, poisoned, posing_as, refused
+from support import assert_close, in_few_kernels, poisoned, posing_as, refused
 
 import rawkern as rk
 from rawkern._core import dtypes
@@ -76,11 +76,8 @@ def test_every_ufunc_on_edge_values(backend, dtype):
     names = [name for name in UFUNCS if supported(name, dtype) and getattr(np, name).nout == 1]
     if dtype.kind in "biu" and dtype != np.int8:  # the others would repeat the float tests
         names = [name for name in names if name not in APPROXIMATE or name == "power"]
-    fused = rk.fuse(
-        lambda *operands: [getattr(np, name)(*operands[: getattr(np, name).nin]) for name in names]
-    )
     # Reversed views take the narrowest kernel.
-    results = fused(rk.asarray(a)[::-1], rk.asarray(b)[::-1])
+    results = in_few_kernels([getattr(np, name) for name in names], rk.asarray(a)[::-1], rk.asarray(b)[::-1])
     for name, result in zip(names, results, strict=True):
         operands = (a, b)[: getattr(np, name).nin]
         stand_in = [np.ones(1, np.float16 if dtype == rk.bfloat16 else dtype)] * len(operands)
@@ -141,6 +138,13 @@ def test_bfloat16_rounds_to_even_on_turing_too(backend):
 @pytest.mark.twins
 def test_subnormals_are_kept(backend):
     assert float(rk.full(1, 1.1754944e-38, rk.float32) / 2) == np.float32(5.877472e-39)
+
+
+@pytest.mark.parametrize("ufunc", [np.degrees, np.radians])
+def test_numpys_second_names_for_angles_run_too(ufunc):
+    host = np.array([0.5, -90.0])
+    for function in (ufunc, rk.fuse(lambda x: ufunc(x))):
+        assert_close(function(rk.asarray(host)), ufunc(host), ulps=2)
 
 
 @pytest.mark.twins
