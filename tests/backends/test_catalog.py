@@ -41,13 +41,52 @@ def test_every_kernel_has_a_twin_and_a_case(backend):
     assert kernels == {case.kernel for case in CASES.values()}
 
 
+def assert_compiles_to_what_was_meant(case, kernel, backend, arch):
+    ptx = compile_kernel(kernel, backend, arch, "ptx")[0]
+    found = [parameter.nbytes for parameter in parse(ptx.image.decode()).functions[ptx.entry].parameters]
+    sizes = [[field.nbytes for field in param.fields] for param in kernel.params]
+    if backend == "cuda":
+        assert found == [max(sum(group), 1) for group in sizes]
+    else:
+        assert found == [size for group in sizes for size in group]
+    binary, path = compile_kernel(kernel, backend, arch, "cubin")
+    command = [find_nvidia_binary_utility("nvdisasm"), "--print-code", "--no-dataflow", path]
+    sass = subprocess.run(command, capture_output=True, text=True, check=True).stdout
+    assert binary.registers and not binary.local_bytes
+    assert not re.search(r"serializ|setmaxnreg", binary.log)
+    means_float64 = {"DADD", WIDENS} & set(case.sass)
+    assert means_float64 or not re.search(r"\b(DADD|DMUL|DFMA|DSETP)\b|\.F64", sass)
+    assert [meant for meant in case.sass if meant not in sass] == []
+
+
+def assert_compiles_for_sm_80(case, backend):
+    with rk.options(backend="cuda"):  # the twins share a plan, and this finds it sooner
+        kernel = case.result(80)[1][0].kernel
+    assert_compiles_to_what_was_meant(case, kernel, backend, 80)
+
+
 @pytest.mark.twins
 @pytest.mark.smoke
 @pytest.mark.parametrize("name", CASES)
-def test_the_case_runs_its_kernel_and_is_right(backend, name):
-    result, launches = CASES[name].result()
+def test_the_case_is_right_and_compiles_to_what_was_meant(backend, name):
+    """These are one test, as Numba's work on a kernel serves its next compile only if that comes soon."""
+    case = CASES[name]
+    result, launches = case.result()
     assert launches
-    assert_within(result, CASES[name].expected(), CASES[name])
+    assert_within(result, case.expected(), case)
+    if case.newest >= 90:
+        assert_compiles_to_what_was_meant(case, launches[0].kernel, backend, 90)
+    if case.arch <= 80 and case.kernel in DEPEND_ON_THE_CARD:
+        assert_compiles_for_sm_80(case, backend)
+
+
+@pytest.mark.sweep
+@pytest.mark.parametrize(
+    "name",
+    [name for name, case in CASES.items() if case.arch <= 80 and case.kernel not in DEPEND_ON_THE_CARD],
+)
+def test_the_other_cases_compile_for_sm_80(backend, name):
+    assert_compiles_for_sm_80(CASES[name], backend)
 
 
 @pytest.mark.parametrize(
@@ -63,37 +102,6 @@ def test_the_case_runs_its_kernel_and_is_right(backend, name):
 def test_the_case_is_right_on_the_oldest_card(backend, name):
     with rk.sim.configure(seed=1):
         assert_within(CASES[name].result(75)[0], CASES[name].expected(), CASES[name])
-
-
-def parameter_sizes(kernel, backend, arch):
-    binary = compile_kernel(kernel, backend, arch, "ptx")[0]
-    return [parameter.nbytes for parameter in parse(binary.image.decode()).functions[binary.entry].parameters]
-
-
-@pytest.mark.smoke
-@pytest.mark.parametrize(
-    ("name", "arch"),
-    [
-        pytest.param(name, arch, marks=unless_it_depends_on_the_card(name) if arch == 80 else [])
-        for name, case in CASES.items()
-        for arch in (80, 90)
-        if case.arch <= arch <= case.newest
-    ],
-)
-def test_both_twins_compile_to_what_was_meant(name, arch):
-    kernel = CASES[name].result(arch)[1][0].kernel
-    sizes = [[field.nbytes for field in param.fields] for param in kernel.params]
-    assert parameter_sizes(kernel, "cuda", arch) == [max(sum(group), 1) for group in sizes]
-    assert parameter_sizes(kernel, "numba", arch) == [size for group in sizes for size in group]
-    for backend in BACKENDS:
-        binary, path = compile_kernel(kernel, backend, arch, "cubin")
-        command = [find_nvidia_binary_utility("nvdisasm"), "--print-code", "--no-dataflow", path]
-        sass = subprocess.run(command, capture_output=True, text=True, check=True).stdout
-        assert binary.registers and not binary.local_bytes, backend
-        assert not re.search(r"serializ|setmaxnreg", binary.log), backend
-        means_float64 = {"DADD", WIDENS} & set(CASES[name].sass)
-        assert means_float64 or not re.search(r"\b(DADD|DMUL|DFMA|DSETP)\b|\.F64", sass), backend
-        assert [meant for meant in CASES[name].sass if meant not in sass] == [], backend
 
 
 @pytest.mark.gpu
