@@ -110,7 +110,9 @@ def test_the_table_has_every_public_function():
     assert [name for name in public if named(name) not in covered] == []
 
 
-@pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.parametrize(
+    "layout", [pytest.param(it, marks=pytest.mark.sweep if it == "strided F" else ()) for it in LAYOUTS]
+)
 def test_views_copies_and_order_are_numpys(layout):
     with without_kernels(0):
         assert [f"{text} {fault}" for text in valid_calls() for fault in layout_faults(text, layout)] == []

@@ -84,7 +84,8 @@ def test_a_cache_with_unused_slots(backend, arch, dtype, size, kernels):
         check(hosts, kv_lengths=lengths, causal=True, query_offset=np.array([3, 0, 200, -7], np.int32))
 
 
-@pytest.mark.twins
+@pytest.mark.twins(arch=90)
+@pytest.mark.twins(arch=80)
 @paths
 def test_a_boolean_mask_with_dropout(backend, arch, dtype, size, kernels):
     mask = sample((2, 1, 140, 70), bool)
@@ -106,7 +107,8 @@ def test_an_additive_mask_with_a_cap(backend, arch, dtype, size):
         check(inputs(dtype, 70, 150, size), mask=mask, softcap=2.0, scale=-0.4)
 
 
-@pytest.mark.twins
+@pytest.mark.twins(dtype=BF16)
+@pytest.mark.twins(dtype=F64)
 @pytest.mark.parametrize(
     ("arch", "dtype", "size", "value_size"),
     [
@@ -351,7 +353,7 @@ def laid_out(host, order):
     return rk.asarray(np.ascontiguousarray(host.transpose(order))).transpose(*np.argsort(order))
 
 
-@pytest.mark.twins
+@pytest.mark.twins(keys=40)
 @pytest.mark.parametrize(
     ("arch", "dtype", "size", "queries", "keys", "sm_count"),
     [(90, BF16, 128, 70, 40, 2), (80, F16, 64, 5, 40, 2), (80, F16, 64, 3, 300, 16)],
@@ -408,7 +410,7 @@ def padding_masks(keys):
     return np.stack([at < 130, at >= 140, (at > 3) & (at < 70), (at % 7 > 0) | (at < 130), at >= 0, at < 0])
 
 
-@pytest.mark.twins(size=128)
+@pytest.mark.twins(size=128, additive=True)
 @pytest.mark.parametrize("size", [128, 64, 256])
 @pytest.mark.parametrize("additive", [False, True])
 def test_a_padding_mask_hides_nans_without_a_copy(backend, size, additive):

@@ -123,7 +123,6 @@ def head_loss(x, w, labels):
     return nn.cross_entropy((x @ w.T).reshape(-1, len(w)), labels).sum()
 
 
-@pytest.mark.twins
 def test_odd_logits_lie_in_padded_rows(backend):
     (x, w), (host_x, host_w), labels = *drawn(BF16, (2, 40, 64), (301, 64)), np.arange(80) * 3
     with posing_as(90):
@@ -228,7 +227,6 @@ def test_a_nan_wins_its_windows():
     assert pull_back(rk.ones_like(y))[0].ravel().tolist() == [0, 2, 1, 0]
 
 
-@pytest.mark.twins(dtype=BF16)
 @pytest.mark.parametrize("dtype", [BF16, F32])
 def test_attention_stores_into_the_gradient_of_a_joint_projection(dtype, backend):
     (g, qkv), (host_g, host) = drawn(dtype, (2, 70, 128), (2, 70, 256))

@@ -46,7 +46,6 @@ def error(found, reference):
     return relative_error(np.array(found.tolist()), reference)
 
 
-@pytest.mark.twins
 def test_gpt2_gives_the_same_logits_from_its_cache(backend, folders):
     tokens = [5, 9, 33, 2, 17, 40, 1]
     model, expected = gpt2.GPT2(folders["gpt2"]), Reference(folders["gpt2"]).gpt2(tokens)
@@ -83,7 +82,6 @@ def test_minilm_ignores_padding_and_cuts_long_sentences(backend, folders):
     assert error(vectors, np.array(expected)) < 2 * eps(rk.float16)
 
 
-@pytest.mark.twins
 def test_resnet(backend, folders):
     pixels = np.random.default_rng(0).integers(0, 256, (2, 32, 32, 3), np.uint8)
     expected = Reference(folders["resnet"]).resnet(
@@ -166,6 +164,16 @@ def test_the_wave_speed_is_recovered():
     assert wave_speed.recover(0.55, rk.asarray(pluck), observed, 4) == pytest.approx(0.62, abs=1e-6)
 
 
+@pytest.mark.parametrize(
+    "arrays",
+    [
+        "numpy",
+        pytest.param("cupy", marks=pytest.mark.gpu),
+        "cuda",
+        pytest.param("numba", marks=pytest.mark.sweep),
+    ],
+    indirect=True,
+)
 def test_flow(arrays):
     start = flow.eddies(16)
     expected = flow.evolve(Library("numpy"), start.astype(float), 3)

@@ -32,7 +32,8 @@ RUNGS = {
 }
 
 
-@pytest.mark.twins
+@pytest.mark.twins(job="transpose")
+@pytest.mark.twins(job="matmul")
 @pytest.mark.parametrize("job", RUNGS)
 def test_every_rung_is_right_and_compiles_without_spills(job, backend):
     _, rungs = LADDERS[job](True)

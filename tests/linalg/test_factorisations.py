@@ -47,7 +47,6 @@ def assert_solves(a, x, b, what):
 
 
 @pytest.mark.twins(shape=(33, 40))
-@pytest.mark.twins(shape=(131, 2))
 @cases(
     [((1, 1), "float32"), ((4, 4), "float32"), ((33, 40), "complex64"), ((131, 2), "float64")],
     [(2, 1), (3, 3), (8, 200), (17, 1), (64, 64), (100, 3), (129, 70), (200, 1)],

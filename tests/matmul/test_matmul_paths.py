@@ -293,7 +293,7 @@ def test_a_few_rows_of_integers_with_a_short_inner_axis(backend):
 # ---- Split-K ----
 
 
-@pytest.mark.twins(arch=80)
+@pytest.mark.twins(kernel="gemm_mma")
 @pytest.mark.parametrize(
     ("arch", "dtype", "m", "kernel"),
     [
