@@ -288,6 +288,16 @@ def test_an_array_from_outside_may_be_changed_or_stored_in():
         rk.grad(lambda x, a, b: (a.__setitem__(..., x), b.sum())[1])(rk.ones(6), scratch, scratch[:3])
 
 
+def test_a_constant_may_be_changed_through_a_view_as_integers():
+    def loss(x, scale, bits):
+        product = x * scale
+        bits[:] = 0
+        return product.sum()
+
+    scale = rk.asarray(Y)
+    assert_close(rk.grad(loss)(rk.asarray(X), scale, scale.view(rk.int64)), Y)
+
+
 SOURCE = 'extern "C" __global__ void cube(const double* x, double* y) { y[0] = x[0] * x[0] * x[0]; }'
 
 

@@ -185,6 +185,7 @@ class Tape:
             if self.is_active(x):
                 raise no_gradient(what)
             if may_write and x._spec.writeable:
+                flush_trace()  # as the caller is about to: with addresses, fewer values need a copy
                 cell = self._before_write(x, False).cell
                 cell.region, cell.stores = None, cell.stores - 1
         if self.outer:
@@ -348,9 +349,7 @@ def _pass_on(place: Place, source: Place | None, is_last: bool) -> None:
 
 
 def _may_share(first: Cell, second: Cell) -> bool:
-    """Arrays from outside that have no memory yet could be any with the same kind of elements."""
+    """An array from outside that has no memory yet could be any, even in another dtype."""
     a, b = first.outside, second.outside
     assert a is not None and b is not None
-    if type(a) is Tracer or type(b) is Tracer:
-        return is_inexact(a.dtype) == is_inexact(b.dtype)
-    return may_overlap(a, b)
+    return type(a) is Tracer or type(b) is Tracer or may_overlap(a, b)
