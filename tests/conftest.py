@@ -1,10 +1,13 @@
 import gc
+import os
 import warnings
+from types import SimpleNamespace
 
 import hypothesis
 import pytest
 
 import rawkern as rk
+from rawkern._backends import parallel
 from rawkern._runtime.devices import get_device
 
 gc.set_threshold(50_000)  # Numba makes many objects that live as long as a compile
@@ -22,6 +25,9 @@ def pytest_addoption(parser):
 def pytest_configure(config):
     with warnings.catch_warnings(action="ignore"):
         config.simulated = get_device().simulated
+    if config.simulated and "PYTEST_XDIST_WORKER" in os.environ:
+        # The other workers keep the cores busy, so a new process for Numba would only import it again.
+        parallel.os = SimpleNamespace(sched_getaffinity=lambda _: {0})
 
 
 @pytest.hookimpl(wrapper=True)

@@ -171,7 +171,6 @@ def test_groups_of_float32(backend, dtype, precision):
     check((3, 144, 11, 13), (112, 72, 3, 3), dtype, precision=precision, padding=1, groups=2)
 
 
-@pytest.mark.twins
 @pytest.mark.parametrize(("dtype", "precision"), [MODES[1], MODES[3]])
 def test_a_stem_keeps_infinity_to_its_own_windows(backend, dtype, precision):
     x, w = sample((2, 3, 21, 23), dtype), sample((56, 3, 7, 7), dtype, 1)

@@ -63,7 +63,6 @@ def small_blocks(monkeypatch):
 
 
 @pytest.mark.twins(name="rfft", extent=105)
-@pytest.mark.twins(name="irfft", extent=53)
 @pytest.mark.parametrize(
     ("name", "extent", "n"),
     [

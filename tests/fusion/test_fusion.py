@@ -226,7 +226,6 @@ def test_every_product_takes_an_epilogue(backend, arch, m, n, k, kernels):
         pytest.param(80, F16, 1, True, "conv_mma", marks=sweep),
     ],
 )
-@pytest.mark.twins(kernel="conv_tiled")
 def test_every_convolution_takes_an_epilogue(backend, arch, dtype, groups, last, kernel):
     x, w, bias = samples((2, 7, 9, 16), (16, 16 // groups, 3, 3), (16,), dtype=dtype)
     x = x.transpose(0, 3, 1, 2) if last else x.transpose(0, 3, 1, 2).copy()

@@ -209,7 +209,6 @@ def test_wgmma_batches_in_place(hopper):
     check(a, heads, "gemm_wgmma")
 
 
-@pytest.mark.twins
 def test_wgmma_copies_what_tma_cannot_read(hopper):
     a, b = operand((2, 67, 45), BFLOAT16), operand((2, 45, 51), BFLOAT16, 1)
     for x, y in [(a, b), (a[::-1, 1:], b[0]), (a[..., ::-1], b)]:
