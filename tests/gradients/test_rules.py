@@ -229,6 +229,13 @@ def test_the_gradient_of_a_determinant_is_its_cofactors_at_any_rank(make):
     np.testing.assert_allclose(rk.asnumpy(slopes(rk.asarray(a))), cofactors.conj(), atol=1e-13)
 
 
+def test_a_determinant_out_of_range_still_has_its_cofactors():
+    a = np.array([[2.0, 1], [1, -3]]) * np.reshape([1e-200, 1e200], (2, 1, 1))
+    with np.errstate(all="ignore"):
+        found = rk.asnumpy(rk.grad(lambda it: linalg.det(it).sum())(rk.asarray(a)))
+    np.testing.assert_allclose(found, a[:, ::-1, ::-1] * [[1, -1], [-1, 1]], rtol=1e-12)
+
+
 @sweep
 def test_a_singular_determinant_has_no_finite_second_gradient():
     slopes = rk.grad(linalg.det)

@@ -80,21 +80,27 @@ def _determinants(step: Step, g: Any) -> list[Any]:
     """The cofactors, from those of LU's upper triangle, with no division by a pivot of 0.
 
     If that triangle is singular, its adjugate is one cofactor times its two null vectors. With ones for those
-    pivots, they are the inverse's column at the first such pivot, and its row at the last.
+    pivots, they are the inverse's column at the first such pivot, and its row at the last. Otherwise it is
+    the inverse times the determinant or, if that is out of range, times the least pivot and then the others.
     """
     lu, pivots, _ = apply(LU, step.operands)
-    at, is_zero = arange(lu.shape[-1]), diagonal(lu, 0, 1, 2) == 0
-    is_first = (at == where(is_zero, at, len(at)).min(1, keepdims=True))[:, None]
-    is_last = (at == where(is_zero, at, -1).max(1, keepdims=True))[..., None]
+    at, values = arange(lu.shape[-1]), diagonal(lu, 0, 1, 2)
+    is_zero, first = values == 0, abs(values).argmin(1, keepdims=True)
+    is_first = (at == first)[:, None]
+    is_last = (at == where(is_zero, at, first).max(1, keepdims=True))[..., None]
+    least = where(is_first, values[:, None], 0).sum(2, keepdims=True)
     identities = broadcast_to(eye(len(at), dtype=lu.dtype), lu.shape)
     inverse = _left_divided(where(_on_diagonal(lu) & is_zero[:, None], 1, lu), identities, False)
     column, row = (
         where(it, inverse, 0).sum(axis, keepdims=True) for it, axis in ((is_first, 2), (is_last, 1))
     )
-    factor = solvers.determinants(where(is_last, is_first, triu(lu))) * where(pivots == at, 1, -1).prod(1)
-    adjugate = (
-        where(is_zero.any(1)[:, None, None], column * row, inverse) * factor.astype(lu.dtype)[:, None, None]
+    whole, others = (
+        solvers.determinants(it)[:, None, None] for it in (triu(lu), where(is_last, is_first, triu(lu)))
     )
+    is_normal = (abs(whole) >= float(np.finfo(lu.dtype).tiny)) & (abs(whole) < np.inf)
+    unscaled = where(is_zero.any(1)[:, None, None], column * row, inverse * where(is_normal, 1, least))
+    signs = where(pivots == at, 1, -1).prod(1).astype(lu.dtype)[:, None, None]
+    adjugate = unscaled * where(is_normal, whole, others) * signs
     found = _left_divided(adjoint(lu), adjoint(adjugate) * g[:, None, None], False, "ones")
     return [apply(SWAPPED, (found, pivots), True)]
 
