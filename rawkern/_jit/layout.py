@@ -10,7 +10,7 @@ Plane: TypeAlias = tuple[int, int]  # rows and columns
 Bits: TypeAlias = tuple[int, ...]
 
 SCALAR: Plane = (1, 1)
-WARP, LANE_BITS = 32, 5
+LANE_BITS = 5
 ROW = 1 << 16
 UNITS = (ROW, 1)  # one step along each axis
 SWIZZLE_BYTES, TILE_ALIGNMENT = 128, 1024

@@ -11,6 +11,7 @@ from rawkern._backends.printers import (
     special_library,
     type_name,
 )
+from rawkern._core.device import WARP
 from rawkern._core.dtypes import BOOL, INT32, INT64, part_of
 from rawkern._loops.barriers import Barriers
 from rawkern._loops.expressions import (
@@ -46,11 +47,11 @@ from rawkern._loops.statements import (
     holds,
     walk,
 )
-from rawkern._loops.teams import SHARED_BYTES, WARP_THREADS, Deal, Team, bytes_of, folds_of, on_chip
+from rawkern._loops.teams import SHARED_BYTES, Deal, Team, bytes_of, folds_of, on_chip
 from rawkern._loops.unrolling import together
 
 POLL_NS = 4_000_000  # a long loop looks this often whether it must stop
-_SLOT_BYTES = 2 * WARP_THREADS * 8  # of shared memory, for the two sets of slots that folds take in turn
+_SLOT_BYTES = 2 * WARP * 8  # of shared memory, for the two sets of slots that folds take in turn
 
 
 class Printer(Speller):
@@ -116,7 +117,7 @@ class Printer(Speller):
         """Which of the teams in a larger one this thread's is. A grid's warps are dealt round its blocks."""
         thread, block, geometry = self._thread, self._block_index, self.geometry
         if within is Team.GRID and team is Team.WARP:
-            return thread // WARP_THREADS * geometry.blocks + block
+            return thread // WARP * geometry.blocks + block
         own = thread + block * geometry.threads if within is Team.GRID else thread % geometry.size(within)
         return ZERO if team >= within else own // geometry.size(team)
 
@@ -253,7 +254,7 @@ class Printer(Speller):
             and math.prod(map(self._schedule.turns, deal.counters)) < teams / 2
         ):
             # There are few turns, so they are dealt out by warps, which spreads them over every SM.
-            rank = self._rank(Team.WARP, team) * WARP_THREADS + self._rank(Team.THREAD, Team.WARP)
+            rank = self._rank(Team.WARP, team) * WARP + self._rank(Team.THREAD, Team.WARP)
         copies, counts = self._schedule.copies(deal, team), list(map(self._held, counts))
         total = self._held(product(counts))
         with self._counting(flat := Var(INT64, FLAT, total), rank, teams * copies):

@@ -10,7 +10,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from rawkern._core.device import DeviceInfo
+from rawkern._core.device import WARP, DeviceInfo
 from rawkern._loops.expressions import Expr, Var, interval, product, terms_of
 from rawkern._loops.statements import (
     Access,
@@ -36,7 +36,6 @@ from rawkern._loops.statements import (
 from rawkern._loops.unrolling import copies_for
 from rawkern._scalar.primitives import LIBM_BINARY, LIBM_SPECIAL, LIBM_UNARY
 
-WARP_THREADS = 32
 CLUSTER_BLOCKS, L2_BYTES = 8, 30 * 2**20
 LOCAL_BYTES, SHARED_BYTES = 256, 40 * 1024  # the most for one thread's temporary, and for all of a block's
 GUESSED_TURNS = 32  # of a loop whose count is not known
@@ -66,14 +65,14 @@ class Geometry(NamedTuple):
         return self.threads, 4 if self.is_loose else 1
 
     def size(self, team: Team) -> int:
-        return (1, WARP_THREADS, self.threads, self.threads * self.blocks)[team]
+        return (1, WARP, self.threads, self.threads * self.blocks)[team]
 
     def teams(self, team: Team) -> int:
         return max(self.threads * self.blocks // self.size(team), 1)
 
 
 def geometries(device: DeviceInfo) -> Iterator[Geometry]:
-    yield from (Geometry(Team.THREAD, 1), Geometry(Team.WARP, WARP_THREADS))
+    yield from (Geometry(Team.THREAD, 1), Geometry(Team.WARP, WARP))
     yield from (Geometry(Team.BLOCK, threads) for threads in (128, 512, 1024))
     yield Geometry(Team.GRID, 256, 8 * device.sm_count)
     if device.has_clusters and device.sm_count >= 2 * CLUSTER_BLOCKS:
@@ -115,7 +114,7 @@ def on_chip(memory: Memory, team: Team, geometry: Geometry) -> int | None:
     size = bytes_of(memory).number
     if size is None or memory.is_pointed_at or team is Team.GRID:
         return None
-    size = -(-size // 16) * 16 * (geometry.threads // WARP_THREADS if team is Team.WARP else 1)
+    size = -(-size // 16) * 16 * (geometry.threads // WARP if team is Team.WARP else 1)
     return size if size <= (LOCAL_BYTES if team is Team.THREAD else SHARED_BYTES) else None
 
 
@@ -183,7 +182,7 @@ class Schedule:
         load = 0.3 * count + sum(self._traffic(access, lane) for access in used)
         if isinstance(it, Store) and team is not Team.THREAD:
             return Cost(time + self._barrier(team), load)
-        load *= self.geometry.size(team) / WARP_THREADS
+        load *= self.geometry.size(team) / WARP
         branch = max((self.cost(way, team, lane) for way in blocks_of(it)), default=Cost(0, 0))
         return Cost(max(time, load / self._sms_of(team)) + branch.time, load + branch.load)
 
@@ -251,9 +250,9 @@ class Schedule:
         turn = self.cost(deal.body, deal.team, deal.counters[-1] if is_wide else None)
         rounds = math.ceil(count / (geometry.size(team) // geometry.size(deal.team)))
         decoding = 4 * len(deal.counters)
-        busy = math.ceil(count / WARP_THREADS) * WARP_THREADS if deal.team is Team.THREAD else count
-        load = busy * (turn.load + 0.3 * decoding * geometry.size(deal.team) / WARP_THREADS)
-        load += geometry.size(team) / WARP_THREADS * (2 + 6 * len(folds := folds_of(deal.body)))
+        busy = math.ceil(count / WARP) * WARP if deal.team is Team.THREAD else count
+        load = busy * (turn.load + 0.3 * decoding * geometry.size(deal.team) / WARP)
+        load += geometry.size(team) / WARP * (2 + 6 * len(folds := folds_of(deal.body)))
         overlap = self.copies(deal, team) ** 0.6
         time = max(rounds * (turn.time / overlap + 2 * decoding), load / self._sms_of(team))
         joining = len(folds) * (0, 100, 200, 400)[team] + max(len(folds), 1) * self._barrier(team)

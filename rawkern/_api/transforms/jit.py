@@ -13,13 +13,14 @@ import numpy as np
 from rawkern._api import pickling
 from rawkern._api.transforms.launching import Extents, as_array, as_extents, bind_launch, launch_untraced
 from rawkern._array import Array, may_overlap
+from rawkern._core.device import WARP
 from rawkern._core.dtypes import INT32, INT64, as_dtype
 from rawkern._core.memo import Memo
 from rawkern._core.options import current_options
 from rawkern._core.plan import Access, Word
 from rawkern._dispatch import start_plan
 from rawkern._graph.settings import NoKey, setting_key
-from rawkern._jit.layout import WARP, size_of
+from rawkern._jit.layout import size_of
 from rawkern._jit.loops import MOST_STAGES
 from rawkern._jit.lowering.alignment import fact_of_word
 from rawkern._jit.lowering.draft import Fact, Overlap, Target

@@ -3,10 +3,11 @@
 from rawkern._backends.block.elements import Elements
 from rawkern._backends.block.writer import scaled, total
 from rawkern._backends.printers import type_name
+from rawkern._core.device import WARP
 from rawkern._core.dtypes import DType, compute_dtype, is_float
 from rawkern._core.spec import VECTOR_BYTES
 from rawkern._jit.formulas import Read
-from rawkern._jit.layout import NO_LAYOUT, ROW, WARP, Bits, Layout, Tile, log2
+from rawkern._jit.layout import NO_LAYOUT, ROW, Bits, Layout, Tile, log2
 from rawkern._jit.lowering.tensor_maps import box_of
 from rawkern._jit.program import Statement
 

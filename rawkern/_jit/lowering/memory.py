@@ -2,11 +2,12 @@
 
 from collections.abc import Iterator
 
-from rawkern._jit.layout import TILE_ALIGNMENT, WARP, Tile, size_of
+from rawkern._core.device import SM_REGISTERS, WARP
+from rawkern._jit.layout import TILE_ALIGNMENT, Tile, size_of
 from rawkern._jit.lowering.draft import Draft, TooLarge
 from rawkern._jit.program import Ring, Statement, Statements, walk
 
-REGISTER_BYTES, MOST_REGISTERS, SM_REGISTERS = 4, 255, 65536
+REGISTER_BYTES, MOST_REGISTERS = 4, 255
 MOST_PER_THREAD = 256  # elements
 WGMMA_SPARE_REGISTERS = 32  # beside its accumulators, which cannot spill
 MBARRIER_BYTES = 8

@@ -1,7 +1,8 @@
 """The passes in their order, and the choice of threads and stages."""
 
+from rawkern._core.device import WARP
 from rawkern._jit.formulas import reachable
-from rawkern._jit.layout import WARP, size_of
+from rawkern._jit.layout import size_of
 from rawkern._jit.lowering.alignment import Vectors
 from rawkern._jit.lowering.barriers import Barriers, with_atomics_ordered
 from rawkern._jit.lowering.draft import Draft, Target, TooLarge

@@ -2,9 +2,10 @@
 
 from collections.abc import Iterator
 
+from rawkern._core.device import WARP
 from rawkern._core.dtypes import FLOAT32, FLOAT64, HALVES
 from rawkern._core.spec import VECTOR_BYTES
-from rawkern._jit.layout import WARP, Plane, Tile, blocked, fragments, patches, size_of
+from rawkern._jit.layout import Plane, Tile, blocked, fragments, patches, size_of
 from rawkern._jit.lowering.alignment import Vectors
 from rawkern._jit.lowering.draft import Draft
 from rawkern._jit.program import WRITES, Product, Statement, Statements, expanded, targets_in, terms_in, walk
