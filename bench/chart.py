@@ -1,5 +1,6 @@
-"""Draws the README's table of speeds as its chart: `python bench/chart.py README.md docs/speed.svg`."""
+"""Draws the README's tables of speeds as its chart: `python bench/chart.py README.md docs/speed.svg`."""
 
+import re
 from pathlib import Path
 from typing import NamedTuple
 
@@ -11,7 +12,8 @@ from rawkern._compare.harness.results import BACKENDS, TITLES
 from rawkern._compare.report import charts
 from rawkern._compare.report.outputs import check_outputs
 
-HEADER = "| Work | Against | CUDA C | Numba | Verdict |"
+HEADINGS = ("Work", "Against", "CUDA C", "Numba", "Verdict")
+HEADER = f"| {' | '.join(HEADINGS)} |"
 NOISE = 0.1  # of a ratio of matrix work, from run to run
 
 
@@ -21,12 +23,14 @@ class Row(NamedTuple):
 
 
 def read_rows(page: str) -> list[Row]:
-    """The rows of the Markdown table under HEADER."""
+    """The rows of the Markdown tables under HEADER."""
     if HEADER not in page:
         raise ValueError(f"there is no table that starts with {HEADER}")
     rows = []
-    for line in page[page.index(HEADER) :].partition("\n\n")[0].splitlines()[2:]:
-        work, against, *cells, _ = (cell.strip() for cell in line.replace("`", "").strip("|").split("|"))
+    tables = (text.partition("\n\n")[0] for text in page.split(HEADER)[1:])
+    for line in (line for table in tables for line in table.splitlines()[2:]):
+        plain = re.sub(r"`|\[|\]\(.*?\)", "", line)  # without the marks of code and links
+        work, against, *cells, _ = (cell.strip() for cell in plain.strip("|").split("|"))
         ratios = ([float(it) for it in cell.split(" to ")] for cell in cells)
         rows.append(Row(f"{work}\nagainst {against}", dict(zip(BACKENDS, ratios, strict=True))))
     return rows

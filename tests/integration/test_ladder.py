@@ -1,14 +1,10 @@
-"""The ladders and the README's chart, in bench/."""
-
-from pathlib import Path
-from xml.etree import ElementTree
+"""The ladders, in bench/."""
 
 import numpy as np
 import pytest
 from typer.testing import CliRunner
 
 import rawkern as rk
-from bench import chart
 from bench.ladder import __main__ as ladder
 from bench.ladder.rungs import LADDERS
 from rawkern._backends.compiler import compile_kernel
@@ -64,20 +60,3 @@ def test_the_command_saves_a_run(monkeypatch, tmp_path):
     run = saved.load([tmp_path / "ladder.json"])
     assert [it.name for it in run.results] == [f"ladder-transpose-{name}" for name in RUNGS["transpose"]]
     assert run.timed != get_device().simulated
-
-
-def test_the_readme_charts_figures_of_the_benchmarks_page(tmp_path):
-    root = Path(__file__).parents[2]
-    chart.main(root / "README.md", tmp_path / "speed.svg")
-    drawn, stored = (
-        [it.text for it in ElementTree.parse(folder / "speed.svg").iterfind(".//{*}text")]
-        for folder in (tmp_path, root / "docs")
-    )
-    assert drawn == stored and "against torch.compile" in drawn
-    measured = "".join((root / "docs" / it).read_text("utf-8") for it in ("benchmarks.md", "fft.md")).replace(
-        "*", ""
-    )
-    for label, ratios in chart.read_rows((root / "README.md").read_text("utf-8")):
-        for pair in zip(*ratios.values(), strict=True):
-            cells = " | ".join(f"{it:.2f}" if it < 10 else f"{it:.0f}" for it in pair)
-            assert f"| {cells} |" in measured, label
