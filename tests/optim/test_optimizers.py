@@ -1,6 +1,8 @@
 """rk.optim, against float64 NumPy."""
 
+import copy
 import itertools
+import pickle
 
 import numpy as np
 import pytest
@@ -332,3 +334,9 @@ def test_the_reference_is_pytorchs(name):
         theirs.step()
     for tensor, expected in zip(params, REFERENCES[method](start, steps, **settings), strict=True):
         np.testing.assert_allclose(tensor.numpy(), expected, 1e-13, 1e-13)
+
+
+@pytest.mark.parametrize("way", [pickle.dumps, copy.copy, copy.deepcopy])
+def test_an_optimizer_says_how_to_save_it(way):
+    with pytest.raises(TypeError, match="Save its `state`"):
+        way(rk.optim.SGD([rk.ones(3)]))

@@ -9,7 +9,7 @@ from __future__ import annotations
 import math
 import numbers
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
@@ -86,6 +86,12 @@ class Optimizer:
         self._rule, self._moments = rule, moments
         self._settings = (None if clip_norm is None else float(clip_norm), factors, *settings)
         untraced(self._allocate, params, lr, 1 + len(factors(np.int64(1), 0.0, *settings)))
+
+    def __reduce__(self) -> NoReturn:
+        raise TypeError(
+            "an optimizer cannot be pickled or copied, as it holds its parameters' addresses. "
+            "Save its `state`, and assign that to a new one."
+        )
 
     def _allocate(self, params: object, lr: float | DeviceArray, factors: int) -> None:
         self._params = Parameters(params)
