@@ -17,7 +17,6 @@ from rawkern._api.numpy.linalg import least_squares, orthogonal, solvers, spectr
 from rawkern._api.numpy.linalg.matrices import adjoint, epsilon, times
 from rawkern._api.numpy.rearranging import tril, triu
 from rawkern._api.numpy.views import broadcast_to, diagonal
-from rawkern._core.dtypes import FLOAT64
 from rawkern._ops.linalg import CHOLESKY, EIGH, LU, SOLVE, SOLVE_TRIANGULAR, SWAPPED
 
 where: Any = np.where
@@ -75,7 +74,7 @@ def _lu(step: Step, gs: Sequence[Any]) -> list[Any]:
     return [apply(SWAPPED, (concatenate([found, *rest], 1 if below.size else 2), pivots), True)]
 
 
-@rule(solvers.determinants, reads=[0])
+@rule(solvers.determinants, reads=[0, RESULT])
 def _determinants(step: Step, g: Any) -> list[Any]:
     """The cofactors, from those of LU's upper triangle, with no division by a pivot of 0.
 
@@ -94,13 +93,12 @@ def _determinants(step: Step, g: Any) -> list[Any]:
     column, row = (
         where(it, inverse, 0).sum(axis, keepdims=True) for it, axis in ((is_first, 2), (is_last, 1))
     )
-    whole, others = (
-        solvers.determinants(it)[:, None, None] for it in (triu(lu), where(is_last, is_first, triu(lu)))
-    )
+    signs = where(pivots == at, 1, -1).prod(1).astype(lu.dtype)
+    others = (solvers.determinants(where(is_last, is_first, triu(lu))) * signs)[:, None, None]
+    whole = step.result[:, None, None]
     is_normal = (abs(whole) >= float(np.finfo(lu.dtype).tiny)) & (abs(whole) < np.inf)
     unscaled = where(is_zero.any(1)[:, None, None], column * row, inverse * where(is_normal, 1, least))
-    signs = where(pivots == at, 1, -1).prod(1).astype(lu.dtype)[:, None, None]
-    adjugate = unscaled * where(is_normal, whole, others) * signs
+    adjugate = unscaled * where(is_normal, whole, others)
     found = _left_divided(adjoint(lu), adjoint(adjugate) * g[:, None, None], False, "ones")
     return [apply(SWAPPED, (found, pivots), True)]
 
@@ -185,7 +183,7 @@ def _pinv(step: Step, g: Any) -> list[Any]:
     outer = times(adjoint(g), times(x, turned))
     inner = times(times(turned, x), adjoint(g))
     found = outer - times(a, times(x, outer)) + inner - times(times(inner, x), a) - found
-    noise = max(1e-15, epsilon(FLOAT64) * max(a.shape[-2:]))
+    noise = least_squares.default_cutoff(a)
     return [found if isinstance(cutoff, float) and cutoff <= noise else _truncated(a, cutoff, noise, found)]
 
 

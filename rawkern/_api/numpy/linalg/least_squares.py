@@ -55,6 +55,11 @@ def resolving(x: Array, cutoff: Any) -> Array:
     return astype(x, _resolving_dtype(x, cutoff), copy=False)
 
 
+def default_cutoff(x: Array) -> float:
+    """That of `pinv`. NumPy's 1e-15 alone would keep rounding errors as singular values."""
+    return max(1e-15, epsilon(FLOAT64) * max(x.shape[-2:]))
+
+
 def _per_matrix(tolerance: Any) -> Any:
     """A number, or an array of one for each matrix, that broadcasts to their singular values."""
     return (
@@ -182,8 +187,8 @@ def pinv(
     x = as_matrices(a)
     if rcond is not None and rtol is not LEFT_OUT:
         raise ValueError("`rtol` and `rcond` can't be both set.")
-    if rcond is None and rtol is LEFT_OUT:  # 1e-15 alone would keep rounding errors as singular values
-        rcond = max(1e-15, epsilon(FLOAT64) * max(x.shape[-2:]))
+    if rcond is None and rtol is LEFT_OUT:
+        rcond = default_cutoff(x)
     elif rcond is None:
         rcond = epsilon(x.dtype) * max(x.shape[-2:]) if rtol is None else rtol
     if not x.size:
