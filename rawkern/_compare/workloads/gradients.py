@@ -120,29 +120,22 @@ def _by_labels(is_embedding: bool, classes: int, small: bool) -> Any:
 
 
 def workloads() -> Iterator[Workload]:
-    def workload(name: str, ceiling: str, setup: Any, *settings: Any) -> Workload:
-        prepare = functools.partial(
-            _prepare,
-            functools.partial(setup, *settings),
-            "PyTorch" if ceiling == "copy" else ceiling,
-            name in ("avg-pool", "embedding"),
-        )
-        return Workload(
-            f"grad-{name}",
-            prepare,
-            tolerance_for(FLOAT32 if name.endswith("f32") else BFLOAT16),
-            ceiling,
-            "queued",
-        )
+    def workload(
+        name: str, ceiling: str, setup: Any, *settings: Any, dtype: DType = BFLOAT16, is_linear: bool = False
+    ) -> Workload:
+        peer = "PyTorch" if ceiling == "copy" else ceiling
+        prepare = functools.partial(_prepare, functools.partial(setup, *settings), peer, is_linear)
+        return Workload(f"grad-{name}", prepare, tolerance_for(dtype), ceiling, "queued")
 
     for by, name in enumerate(("input", "weights")):
         yield from (workload(f"conv-{name}-{it.name}", "cuDNN", _conv, it, by, BFLOAT16) for it in resnet50())
-    yield workload("filters-f32", "cuDNN", _conv, Layer(28, 128, 128, 3), 1, FLOAT32)
+    yield workload("filters-f32", "cuDNN", _conv, Layer(28, 128, 128, 3), 1, FLOAT32, dtype=FLOAT32)
     yield workload("filters-depthwise", "cuDNN", _conv, Layer(56, 128, 128, 3, 1, 128), 1, BFLOAT16)
     yield workload("filters-32-groups", "cuDNN", _conv, Layer(28, 256, 256, 3, 1, 32), 1, BFLOAT16)
     for name in ("layer_norm", "rms_norm"):
         yield from (workload(f"{name.replace('_', '-')}-{it}", "copy", _norm, name, it) for it in (768, 4096))
     yield from (workload(f"cross-entropy-{it}", "copy", _by_labels, False, it) for it in (50257, 50304))
     yield workload("batch-norm", "copy", _images, "batch_norm", 56, 64)
-    yield from (workload(f"{it}-pool", "copy", _images, f"{it}_pool2d", 112, 64) for it in ("max", "avg"))
-    yield workload("embedding", "copy", _by_labels, True, 50257)
+    yield workload("max-pool", "copy", _images, "max_pool2d", 112, 64)
+    yield workload("avg-pool", "copy", _images, "avg_pool2d", 112, 64, is_linear=True)
+    yield workload("embedding", "copy", _by_labels, True, 50257, is_linear=True)
