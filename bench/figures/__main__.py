@@ -21,10 +21,9 @@ MARKED_TABLE = re.compile(r"^<!-- figures: (.*) -->\n(?:\|.*\n)*", re.MULTILINE)
 def rewritten(run_file: Path) -> dict[Path, str]:
     """Each page's text, with this run's tables. One with a workload that it did not reach stays as it is."""
     run = saved.load([run_file])
-    if fault := next(
-        tables.faults(dataclasses.replace(run, pending=[])), None if run.timed else "it has no times"
-    ):
-        raise ValueError(f"cannot take figures from {run_file}: {fault}")
+    faults = list(tables.faults(dataclasses.replace(run, pending=[])))  # stopping early is no fault here
+    if faults or not run.timed:
+        raise ValueError(f"cannot take figures from {run_file}: {faults[0] if faults else 'it has no times'}")
     results = Results(run.results, run.pending)
 
     def table(mark: re.Match[str]) -> str:

@@ -40,8 +40,13 @@ def ratio_text(ratio: float | None) -> str:
     return f"{ratio:,.0f}" if ratio >= 9.995 else f"{ratio:.2f}" if ratio >= 0.01 else f"{ratio:.3f}"
 
 
+def _ratio(result: Result, reference: Reference, backend: str) -> float | None:
+    theirs = reference(result)
+    return theirs / seconds(result, backend) if theirs else None
+
+
 def ratios(results: Iterable[Result], reference: Reference, backend: str) -> list[float]:
-    return [theirs / seconds(it, backend) for it in results if (theirs := reference(it))]
+    return [found for it in results if (found := _ratio(it, reference, backend))]
 
 
 def _ratio_column(title: str, ratio: Callable[[Result], float | None]) -> Column:
@@ -52,9 +57,7 @@ def over(reference: Reference, title: str = "") -> list[Column]:
     """The reference's time over each back end's."""
 
     def column(backend: str, prefix: str) -> Column:
-        return _ratio_column(
-            prefix + TITLES[backend], lambda result: next(iter(ratios([result], reference, backend)), None)
-        )
+        return _ratio_column(prefix + TITLES[backend], lambda result: _ratio(result, reference, backend))
 
     return [column("cuda", f"{title}: " if title else ""), column("numba", "")]
 
