@@ -336,7 +336,7 @@ CASES = {
         rk.nn.layer_norm,
         lambda g, x, weight, bias: backward.norm(g, x, weight)[0],
         [((41, 768), BF16)] * 2 + [((768,), BF16)] * 2,
-        (LOADS, STORES, "CCTL.E.PF2"),
+        (LOADS, STORES),
     ),
     "cross-entropy's gradient": gradient_case(
         "cross_entropy_gradient",
