@@ -376,7 +376,7 @@ CASES = {
     "widened attention gradient": attention_case(
         "attention_backward_tiled", F32, 50, 32, ("DMMA", WIDENS), 90
     ),
-    "gradient norm": adamw_case("squares_many", ("LD.E.128", "SHFL")),
+    "gradient norm": adamw_case("squares_many", ("LD.E.128", "SHFL", "DADD")),
     "adamw": adamw_case("update_many", (LOADS, STORES, "LD.E.64", "ST.E.64")),
     "fft": same(
         lambda x: abs(np.fft.rfft(x)), "fft_stockham", [((5, 720), F32)], ("LDG.E.64", "STS.64"), ulps=4

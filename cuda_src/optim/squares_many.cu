@@ -33,12 +33,9 @@ squares_many(Sum* sums, Column given_arrays, Column given_ends) {
     // Sum.
     Sum total = 0;
 #pragma unroll
-    for (int u = 0; u < UNROLL; u++) {
-        Sum part = 0;
+    for (int u = 0; u < UNROLL; u++)
 #pragma unroll
-        for (int i = 0; i < WIDTH; i++) part += Sum(packs[u][i]) * Sum(packs[u][i]);
-        total += part;
-    }
+        for (int i = 0; i < WIDTH; i++) total += Sum(packs[u][i]) * Sum(packs[u][i]);
     total = combine_row<1>([](Sum a, Sum b) { return a + b; }, total, slots, THREADS);
     if (threadIdx.x == 0) sums[blockIdx.x] = total;
 }

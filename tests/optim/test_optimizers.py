@@ -139,6 +139,15 @@ def test_empty_arrays_alone_have_a_norm_of_zero():
     assert float(AdamW(empty, clip_norm=1).step(empty)) == 0
 
 
+@pytest.mark.parametrize("dtype", [rk.float32, rk.bfloat16])
+@pytest.mark.parametrize("size", [2.0**100, 2.0**-100])
+def test_a_norm_whose_square_is_past_float32(backend, dtype, size):
+    x, grad = rk.zeros(2, rk.float32), np.array([3, -4]) * size
+    norm = SGD(x, lr=1.0, clip_norm=1.0).step(rk.asarray(grad.astype(dtype)))
+    assert (norm.dtype, float(norm)) == (rk.float32, 5 * size)
+    np.testing.assert_allclose(rk.asnumpy(x), -grad / max(5 * size, 1), rtol=1e-6)
+
+
 def test_infinite_weights_stay_and_a_nan_spreads_only_by_clipping():
     for clip_norm, expected in ((None, [-np.inf, np.nan, 0]), (1.0, [np.nan] * 3)):
         x = rk.asarray([-np.inf, 1, 1], rk.float32)

@@ -20,7 +20,7 @@ from rawkern._api.optim.groups import Group, run_many
 from rawkern._api.optim.parameters import Parameters
 from rawkern._api.transforms.fused import Fused
 from rawkern._array import Array
-from rawkern._core.dtypes import FLOAT32, FLOAT64, INT64, is_float
+from rawkern._core.dtypes import FLOAT32, FLOAT64, INT64, DType, is_float
 from rawkern._dispatch import device_of
 from rawkern._graph.trace import active_tape, untraced
 from rawkern._plan.optim.plan import plan_squares
@@ -41,13 +41,18 @@ def checked(name: str, value: Any, below: float = math.inf) -> float:
 
 @Fused
 def _advance(
-    count: Any, lr: Any, squares: Any, limit: Any, factors: Callable[..., Any], *settings: float
+    count: Any, lr: Any, squares: Any, real: DType, limit: Any, factors: Callable[..., Any], *settings: float
 ) -> Any:
     """The next count, the gradients' norm, the factor that clips them, and the rule's other factors."""
     count = count + 1
     norm = None if squares is None else np.sqrt(squares.sum())
     clip = 1.0 if norm is None else np.minimum(limit / (norm + 1e-6), 1.0)
-    return count, norm, clip, *factors(count, lr.astype(FLOAT64), *settings)
+    return (
+        count,
+        None if norm is None else norm.astype(real),
+        clip,
+        *factors(count, lr.astype(FLOAT64), *settings),
+    )
 
 
 _rate = Fused(lambda live, number, array, assigned: np.where(live == number, array, assigned))
@@ -189,11 +194,12 @@ class Optimizer:
             ]
             shares, squares = [it.gradients_of(given) for it in groups], None
             if self._settings[0] is not None:
-                squares = run_many(plan_squares, [x for share in shares for x in share], factors.dtype)
+                squares = run_many(plan_squares, [x for share in shares for x in share])
             lr = self._own_lr
             if isinstance(self._lr, Array):  # which a graph keeps, and must pass over once it is replaced
                 lr = _rate(self._live, self._arrays_set, self._lr, lr)
-            norm = _advance(self._count, lr, squares, *self._settings, out=(self._count, None, *factors))[1]
+            outputs = self._count, None, *factors
+            norm = _advance(self._count, lr, squares, factors.dtype, *self._settings, out=outputs)[1]
             for group, share in zip(groups, shares, strict=True):
                 group.update(self._rule, factors, share)
         return norm

@@ -7,7 +7,7 @@ import itertools
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
-from rawkern._core.dtypes import HALVES, DType, compute_dtype
+from rawkern._core.dtypes import FLOAT64, HALVES, DType, compute_dtype
 from rawkern._core.plan import Scalar, View
 from rawkern._core.spec import VECTOR_BYTES
 from rawkern._plan.builder import PlanBuilder, cdiv, int64, reads, writes
@@ -42,22 +42,25 @@ def _tables(arrays: Sequence[View], dtype: DType) -> Iterator[_Table]:
         yield _Table(members, starts[members[0]], [*map(int64, ends)], ends[-1])
 
 
-def plan_squares(plan: PlanBuilder, arrays: Sequence[View], total: DType) -> View:
-    """A short vector of dtype `total`, whose sum is that of the squares of all the arrays' elements."""
+def plan_squares(plan: PlanBuilder, arrays: Sequence[View]) -> View:
+    """A short vector whose sum is that of the squares of all the arrays' elements.
+
+    It is float64, as a float32 gradient that explodes has a square past float32's range.
+    """
     launches = []
     for dtype in dict.fromkeys(it.dtype for it in arrays):
         alike, width = [it for it in arrays if it.dtype == dtype], VECTOR_BYTES // dtype.itemsize
         for table in _tables(alike, dtype):
             launches.append(([alike[at] for at in table.members], table, width))
     grids = [cdiv(table.length, THREADS * UNROLL * width) for _, table, width in launches]
-    sums = plan.allocate((sum(grids),), total)
+    sums = plan.allocate((sum(grids),), FLOAT64)
     for (members, table, width), grid, first in zip(
         launches, grids, itertools.accumulate(grids, initial=0), strict=False
     ):
         constants = {"THREADS": THREADS, "UNROLL": UNROLL, "WIDTH": width, "PARTS": len(members)}
         plan.launch(
             "squares_many",
-            {"Element": members[0].dtype, "Sum": total, **constants},
+            {"Element": members[0].dtype, "Sum": FLOAT64, **constants},
             {
                 "sums": writes(sums.restride((grid,), (1,), skip=first)),
                 "given_arrays": [*map(reads, members)],

@@ -61,10 +61,8 @@ def build(*, Element: Type, Sum: Type, THREADS: int, UNROLL: int, WIDTH: int, PA
         # Sum.
         total = Sum(0)
         for u in unrolled(UNROLL):
-            part = Sum(0)
             for i in unrolled(WIDTH):
-                part += Sum(packs[u][i]) * Sum(packs[u][i])
-            total += part
+                total += Sum(packs[u][i]) * Sum(packs[u][i])
         total = combine_row(total, slots, int32(THREADS))
         if cuda.threadIdx.x == 0:
             sums[cuda.blockIdx.x] = total
