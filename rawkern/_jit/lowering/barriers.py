@@ -3,7 +3,6 @@
 import functools
 from typing import NamedTuple
 
-from rawkern._jit.formulas import reachable
 from rawkern._jit.layout import SCALAR, size_of
 from rawkern._jit.lowering.draft import Draft
 from rawkern._jit.lowering.memory import bytes_of, tiles_of
@@ -12,6 +11,7 @@ from rawkern._jit.lowering.residues import Residues
 from rawkern._jit.program import WRITES, Statement, Statements, expanded, terms_in, walk
 
 _COMMUTING = ("add", "max", "min", "and", "or", "xor")
+_LINEAR = ("add", "subtract", "multiply", "convert", "assign")
 
 
 class _Use(NamedTuple):
@@ -38,6 +38,7 @@ def with_atomics_ordered(draft: Draft, statements: Statements) -> Statements:
 class Barriers:
     def __init__(self, draft: Draft, statements: Statements) -> None:
         self._draft, self._used = draft, draft.variables_of(*terms_in(statements))
+        self._listed = list(walk(statements))
         self._residues = functools.cache(functools.partial(Residues, draft, statements))
 
     def inserted(self, statements: Statements, pending: set[_Use]) -> Statements:
@@ -124,8 +125,18 @@ class Barriers:
 
     def _may_wrap(self, offset: int) -> bool:
         """Whether offsets that are consecutive within each vector may come round again."""
-        draft = self._draft
-        steps = (
-            it for it in reachable(draft.listed, [offset]) if draft.listed[it].op in ("remainder", "select")
-        )
-        return any(draft.variables[it].shape != SCALAR for it in draft.variables_of(*steps))
+        draft, seen, waiting = self._draft, set(), [offset]
+        while waiting:
+            at = waiting.pop()
+            if at in seen or all(draft.variables[it].shape == SCALAR for it in draft.variables_of(at)):
+                continue
+            seen.add(at)
+            op, dtype, args, _ = draft.listed[at]
+            if read := draft.bare_read(at):
+                makers = [it for it in self._listed if it.target == read.variable]
+                op = "assign" if all(it.op == "assign" for it in makers) else op
+                args = tuple(it.terms[0] for it in makers)
+            if op not in _LINEAR or dtype.itemsize < 4:
+                return True
+            waiting += args
+        return False
