@@ -22,7 +22,7 @@ from rawkern._jit.values import current_trace, is_integer, shape_of
 from rawkern._python.control_flow import PREFIX
 from rawkern._python.guards import BodyGuards
 from rawkern._scalar.trace import TraceError
-from rawkern._scalar.tracer import Traced
+from rawkern._scalar.tracer import Traced, Weak, host_value
 
 ALWAYS_UNROLLED, MOST_UNROLLED = 8, 1024
 MOST_STAGES = 32
@@ -34,15 +34,19 @@ def block_range(*bounds: Any, stages: int = 0) -> "range | _Range":
     if not 1 <= len(bounds) <= 3 or not all(is_integer(it) and not shape_of(it) for it in bounds):
         raise TraceError("range takes one to three integer scalars: use // or .to(rl.int32) on a float")
     start, stop, step = (0, *bounds, 1) if len(bounds) == 1 else (*bounds, 1)[:3]
-    if not isinstance(step, Traced) and step == 0:
-        raise TraceError("the step of a range must not be zero")
+    if isinstance(step, Weak):
+        current_trace().step(_check_step, [host_value(step)])
+    elif not isinstance(step, Traced):
+        _check_step(step)
     turns = None if any(isinstance(bound, Traced) for bound in bounds) else range(*bounds)
-    is_short = turns is not None and len(turns) <= ALWAYS_UNROLLED and not stages
-    return (
-        turns
-        if turns is not None and is_short
-        else _Range(current_trace().function, (start, stop, step), turns, stages)
-    )
+    if turns is not None and len(turns) <= ALWAYS_UNROLLED and not stages:
+        return turns
+    return _Range(current_trace().function, (start, stop, step), turns, stages)
+
+
+def _check_step(step: int) -> None:
+    if step == 0:
+        raise TraceError("the step of a range must not be zero")
 
 
 def run_for(items: Iterable[Any], body: Any) -> None:

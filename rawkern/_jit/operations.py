@@ -70,6 +70,8 @@ def arange(start: int, end: int) -> Block:
     """The integers from `start` up to but without `end`. Their count is a power of two."""
     trace, start = current_trace(), known(start, "the start of rl.arange")
     length = _as_length(known(end, "the end of rl.arange") - start)
+    if start + length - 1 > np.iinfo(trace.index).max:
+        raise TraceError(f"rl.arange up to {end} passes {trace.index}: add the start after .to(rl.int64)")
     position = (
         trace.variable(Variable("position", INT32, (1, length))) if length > 1 else trace.constant(0, INT32)
     )
@@ -126,10 +128,8 @@ def access_terms(name: str, pointer: Any, mask: Any, *values: Any) -> tuple[list
 
 def load(pointer: Pointer, mask: Value | None = None, other: Value | None = None) -> Block:
     """The elements at `pointer`. Where `mask` is false nothing is read, and the result is `other`, or 0."""
-    trace, (terms, shape) = (
-        current_trace(),
-        access_terms("load", pointer, mask, 0 if other is None else other),
-    )
+    trace = current_trace()
+    terms, shape = access_terms("load", pointer, mask, 0 if other is None else other)
     return Block(trace, trace.compute("load", terms, shape, pointer.element, array=pointer.array), shape)
 
 
@@ -179,6 +179,8 @@ def _working(term: Term) -> Term:
 
 
 def _reduce(ufunc: str, x: Block, axis: int | None, keep_dims: bool) -> Block:
+    if keep_dims not in (False, True, None):  # NumPy has the dtype in its place
+        raise TraceError(f"keep_dims is True or False, not {keep_dims!r}: convert a block with .to(dtype)")
     trace, term, (rows, columns) = current_trace(), _working(x.term), plane_of(x.shape)
     along = None if axis is None else _axis(x, axis)
     to = SCALAR if along is None else (rows, 1) if along else (1, columns)
@@ -292,6 +294,8 @@ def minimum(x: Value, y: Value) -> Block:
 
 def cdiv(x: Block | int, div: Block | int) -> Any:
     """`x / div` rounded up, for a positive `div`."""
+    if any(isinstance(it, Block) and it.dtype.itemsize < 4 for it in (x, div)):  # whose sum could wrap
+        return x // div + (x % div != 0)  # type: ignore[operator]
     return (x + (div - 1)) // div  # type: ignore[operator]
 
 

@@ -50,7 +50,7 @@ class Static(NamedTuple):
 
 def _builtin(name: str, elementwise: Callable[[Any, Any], Block]) -> Callable[..., Any]:
     def choose(*values: Any, **keywords: Any) -> Any:
-        if not any(isinstance(value, Traced) for value in values):
+        if keywords or not any(isinstance(value, Traced) for value in values):
             return getattr(builtins, name)(*values, **keywords)
         if len(values) == 1 and shape_of(*values):
             raise TraceError(f"Python's {name} cannot reduce a block: write rl.{name}(x)")

@@ -358,7 +358,9 @@ class Pointer:
     __radd__ = __add__
 
     def __sub__(self, step: Any) -> "Pointer":
-        return self + (-step.to(INT64) if isinstance(step, Block) and is_integer(step) else -step)
+        if is_integer(step) and isinstance(step, Block | np.integer):  # an unsigned one has no negative
+            step = step.astype(INT64)
+        return self + -step
 
     def refuse(self, *args: Any) -> NoReturn:
         raise TraceError(

@@ -180,6 +180,58 @@ def test_accesses_through_one_argument_are_ordered(backend):
     assert_close(x, expected)
 
 
+@pytest.mark.parametrize(
+    ("offsets", "has_barrier"),
+    [
+        (lambda at: at % 256, True),
+        (lambda at: at.astype(np.uint8), True),
+        (lambda at: at - (at >= 512).astype(np.int32) * 512, True),
+        (lambda at: at + 16, False),
+    ],
+)
+def test_a_load_of_an_address_twice_comes_before_both_stores(backend, offsets, has_barrier):
+    @rk.jit
+    def increment(x, turns):
+        pointers = x + offsets(rl.arange(0, 1024))
+        for _ in range(turns):
+            rl.store(pointers, rl.load(pointers) + 1)
+            pointers += 1024
+
+    x, expected = rk.zeros(3072, rk.float32), np.zeros(3072, "f4")
+    program = program_of(lambda: increment[1](x, 2)).source
+    expected[offsets(np.arange(1024)) + np.array([[0], [1024]])] = 1
+    assert_close(x, expected, ulps=0)
+    steps = [it.op for it in walk(program.statements) if it.op in ("load", "barrier", "store")]
+    assert (steps[steps.index("load") + 1] == "barrier") == has_barrier
+
+
+def test_unsigned_and_narrow_integers_do_not_wrap_in_a_step_back_or_in_cdiv(backend):
+    two = np.uint32(2)
+
+    @rk.jit
+    def sixteenths(x, out):
+        at = rl.arange(0, 256)
+        rl.store(out + 2 + at - two, rl.cdiv(rl.load(x + at), 16))
+
+    sixteenths[1](rk.arange(256, dtype=rk.uint8), out := poisoned(256, "f4"))
+    assert out.tolist() == np.ceil(np.arange(256) / 16).tolist()
+
+
+def test_a_step_of_zero_raises_unless_a_test_guards_it():
+    @rk.jit
+    def count(out, step, least):
+        if step >= least:
+            for _ in range(0, 6, step):
+                rl.store(out, rl.load(out) + 1)
+
+    out = rk.zeros(1, rk.int32)
+    count[1](out, 2, 0)
+    count[1](out, 0, 2)
+    with refused(rk.TraceError, "must not be zero"):
+        count[1](out, 0, 0)
+    assert out.tolist() == [3]
+
+
 @pytest.mark.parametrize("write", [rl.store, rl.atomic_xchg])
 @pytest.mark.parametrize(("step", "has_barrier"), [(37, True), (256, False)])
 def test_a_later_turn_overwrites_an_earlier_one(backend, write, step, has_barrier):
@@ -368,6 +420,9 @@ def changes_length(x, n):
         (lambda x, n: np.sort(rl.arange(0, 4)), "does not work on a block"),
         (lambda x, n: rl.zeros((4, 4, 4), rl.int32), "at most two dimensions"),
         (lambda x, n: rl.sum(rl.arange(0, 4), 1), "one axis"),
+        (lambda x, n: np.sum(rl.arange(0, 4), 0, np.int8), "keep_dims is True or False"),
+        (lambda x, n: rl.arange(2**31 - 4, 2**31 + 4), "passes int32"),
+        (lambda x, n: max(n, -5, key=abs), "cannot branch"),
         (lambda x, n: rl.program_id(3), "axes 0, 1 and 2"),
         (lambda x, n: x[0], "rl.load"),
         (lambda x, n: rl.store(x, x), "rl.load"),
