@@ -3,15 +3,17 @@
 import contextlib
 import dataclasses
 import functools
+import gc
 from collections import OrderedDict
-from collections.abc import Iterator, Sequence
-from types import MemberDescriptorType
+from collections.abc import Iterable, Iterator, Sequence
+from types import FrameType, FunctionType, MemberDescriptorType, MethodType, ModuleType
 from typing import Any, TypeAlias
 
 # None for a leaf. For a container: its type, its keys or field names, and its children's structures.
 Structure: TypeAlias = tuple[type, tuple[Any, ...], tuple["Structure", ...]] | None
 
 _MAPPINGS = (dict, OrderedDict)
+_CODE = (type, ModuleType, FunctionType, MethodType, FrameType)  # these lead to all of a program
 
 
 def contents(value: Any) -> tuple[tuple[Any, ...], Sequence[Any]] | None:
@@ -72,6 +74,20 @@ def unflatten(structure: Structure, leaves: Iterator[Any]) -> Any:
     for name, value in zip(keys, values, strict=True):
         object.__setattr__(record, name, value)
     return record
+
+
+def hidden_in(leaves: Iterable[Any], kind: type) -> Iterator[Any]:
+    """The objects of `kind` inside leaves, such as the user's own containers. Code is not searched."""
+    seen, waiting = set(), [it for it in leaves if not isinstance(it, kind)]
+    while waiting:
+        value = waiting.pop()
+        if id(value) in seen or isinstance(value, _CODE):
+            continue
+        seen.add(id(value))
+        if isinstance(value, kind):
+            yield value
+        elif not type(value).__module__.startswith("rawkern"):
+            waiting += gc.get_referents(value)
 
 
 def containers(structure: Structure) -> Iterator[tuple[type, tuple[Any, ...]]]:

@@ -2,6 +2,8 @@
 
 import dataclasses
 import pickle
+import types
+from collections import defaultdict
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -335,6 +337,29 @@ def test_the_arrays_of_a_custom_backward_pass_are_its_own():
     scaled.defvjp(lambda x: (x * weights, weights), backward)
     found = rk.grad(lambda x: (x * weights + scaled(2 * x) + 3 * scaled(x)).sum())(rk.ones(2))
     assert found.tolist() == [6, 6]
+
+
+@pytest.mark.parametrize(
+    ("boxed", "opened"),
+    [
+        (lambda x: types.SimpleNamespace(x=[x]), lambda box: box.x[0]),
+        (lambda x: defaultdict(list, x=x), lambda box: box["x"]),
+    ],
+)
+def test_an_array_in_a_container_that_is_no_tree_is_not_passed_over(boxed, opened):
+    boxing, opening = rk.custom_vjp(boxed), rk.custom_vjp(opened)
+    boxing.defvjp(lambda x: (boxed(x), None), lambda _, g: (opened(g),))
+    opening.defvjp(lambda box: (opened(box), None), lambda _, g: (boxed(-g),))
+    for call, match in (
+        (lambda x: rk.vjp(lambda x: boxed(2 * x), x), "result holds an array inside"),
+        (rk.grad(lambda x: opened(rk.stop_gradient(boxed(x))) * x), "stop_gradient holds an array inside"),
+        (rk.grad(lambda x: opened(boxing(x))), "custom_vjp holds an array inside"),
+        (rk.grad(lambda x: opening(boxed(x))), "none of its arguments"),
+    ):
+        with pytest.raises(TypeError, match=match):
+            call(3.0)
+    constant = boxed(rk.asarray(2.0))
+    assert float(rk.grad(lambda x: opening(rk.stop_gradient(constant)) * x)(3.0)) == 2
 
 
 def test_a_custom_vjp_that_would_lose_a_gradient_is_refused():

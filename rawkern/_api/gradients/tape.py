@@ -63,7 +63,7 @@ class Tape:
     def reserve(self, arrays: Iterable[Any]) -> None:
         """Keep other threads from the differentiated arrays that have memory, as no tape sees their work."""
         for x in arrays:
-            if type(x) is Array and (known := self._places.get(id(x))) and known[1].cell.is_active:
+            if type(x) is Array and self.follows(x):
                 self._reservation.add(x._buffer)
 
     def aside(self, function: Callable[..., Any], *args: Any) -> Any:
@@ -109,6 +109,10 @@ class Tape:
 
     def is_active(self, x: Any) -> bool:
         return isinstance(x, Array) and self.place_of(x).cell.is_active
+
+    def follows(self, x: Array) -> bool:
+        """As `is_active`, for an array that may never be used: one that is new to the tape gets no cell."""
+        return id(x) in self._places and self._places[id(x)][1].cell.is_active
 
     def chain(self) -> Iterator["Tape"]:
         """This tape, and then each outer one."""

@@ -59,6 +59,16 @@ def _mapped(function: Callable[[Array], Any], value: Any) -> Any:
     return tree.unflatten(structure, (function(it) if isinstance(it, Array) else it for it in leaves))
 
 
+def _refuse_hidden(what: str, leaves: Sequence[Any], matters: Callable[[Array], bool]) -> None:
+    """An array inside an object that is no tree would be passed over, and its gradient would be wrong."""
+    for leaf in leaves:
+        if any(map(matters, tree.hidden_in([leaf], Array))):
+            raise TypeError(
+                f"{what} holds an array inside a {type(leaf).__name__}, which rawkern cannot take apart: "
+                "use tuples, lists, dicts and dataclasses"
+            )
+
+
 @contextlib.contextmanager
 def _pinned() -> Iterator[GraphTrace]:
     """The trace, which must then go on to the end: a tape sees nothing that runs plainly."""
@@ -88,6 +98,7 @@ class _Pass:
         self.aux: Any
         value, self.aux = returned if has_aux else (returned, None)
         leaves, self._returned = _flatten(value)
+        _refuse_hidden("the function's result", leaves, self.tape.follows)
         leaves = [as_operand(it) if isinstance(it, NUMBERS) or is_device_array(it) else it for it in leaves]
         self._places = [self.tape.place_of(it) if isinstance(it, Array) else None for it in leaves]
         self.value = tree.unflatten(self._returned, iter(leaves))
@@ -228,6 +239,8 @@ def _stopped(x: Array) -> Array:
 
 def stop_gradient(x: _Tree) -> _Tree:
     """Return a copy of the tree `x`, through which no gradient flows."""
+    for tape in active_tape().chain() if active_tape() else ():
+        _refuse_hidden("the argument of stop_gradient", _flatten(x)[0], tape.follows)
     return _mapped(_stopped, x)
 
 
@@ -273,7 +286,7 @@ class custom_vjp:
         leaves, structure = _flatten(tuple(it for at, it in enumerate(args) if at not in self._settings))
         if tape is None:
             return self._function(*args)
-        if not any(map(tape.is_active, leaves)):
+        if not (any(map(tape.is_active, leaves)) or any(map(tape.follows, tree.hidden_in(leaves, Array)))):
             return self._call(tape.outer, args)
         if self._passes is None:
             raise TypeError(
@@ -291,10 +304,12 @@ class custom_vjp:
         if sum(it.stores for it in cells) != stores:
             raise TraceError("a custom_vjp cannot store into its arguments: return new arrays")
         (outputs, returned), (kept, held) = _flatten(value), _flatten(residuals)
+        _refuse_hidden("the result of a custom_vjp", outputs, lambda it: is_inexact(it.dtype))
         inner = itertools.takewhile(lambda it: it is not tape.outer, active_tape().chain())
         if any(it.is_active(x) for it in inner for x in outputs + kept):
             raise TraceError(
-                "a custom_vjp reads a differentiated array that is none of its arguments: pass it in"
+                "a custom_vjp reads a differentiated array that is none of its arguments: pass it in, "
+                "alone or in tuples, lists, dicts and dataclasses"
             )
         results = tuple(_detached(tape, it) for it in outputs if isinstance(it, Array))
         sizes = [getattr(it, "shape", None) for it in leaves]
