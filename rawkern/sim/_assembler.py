@@ -55,7 +55,9 @@ class Program:
         self._inline(entry, {name: ("constant", address) for name, address in addresses.items()}, ())
         self._emit("exit", [], "exit")
 
-        cluster = re.search(r"\.reqnctapercluster\s+(\d+)", function.directives)
+        cluster = re.search(r"\.reqnctapercluster\s+(\d+)([\d, ]*)", function.directives)
+        if cluster and set(cluster[2].replace(",", " ").split()) - {"1"}:
+            raise SimulationError("the simulator lacks clusters that extend along y or z")
         bound = re.search(r"\.maxntid\s+([\d, ]+)", function.directives)
         self.max_threads = math.prod(map(int, bound[1].split(","))) if bound else 1024
         self.static_shared_bytes = (

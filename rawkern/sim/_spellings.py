@@ -17,6 +17,8 @@ _FLAG_ALIASES = {
     "acquire": "polls",
     "multicast::cluster": "multicast",
 }
+# These name another handler, whatever they do elsewhere: a copy's direction, and an atomic's vector.
+_NAMING = {"cp": ("shared", "global"), "atom": ("v2", "v4", "v8")}
 _NO_EFFECT = ("fence", "membar", "prefetch", "setmaxnreg", "griddepcontrol", "nanosleep", "wgmma.fence")
 
 
@@ -38,7 +40,7 @@ def spelling(opcode: str) -> Spelling:
     operation = {"barrier": "bar"}.get(operation, operation)
     kept, flags = [operation], 0
     for modifier in modifiers:
-        if operation == "cp" and modifier in ("shared", "global"):  # a copy's direction names its handler
+        if modifier in _NAMING.get(operation, ()):
             kept.append(modifier)
         elif _FLAG_ALIASES.get(modifier, modifier) in _flag_bits():
             flags |= _flag_bits()[_FLAG_ALIASES.get(modifier, modifier)]

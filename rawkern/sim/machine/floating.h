@@ -16,23 +16,24 @@ template <int EXPONENT_BITS> struct Half {
         }
     }
     static f32 widen(u16 bits) { return values[bits]; }
-    static u16 narrow(f64 value) {
+    static u16 flush(const Instruction& i, u16 bits) { return i.has(flag::ftz) && !(bits & INFINITE) ? bits & 0x8000 : bits; }
+    // By the instruction's rounding mode.
+    static u16 narrow(const Instruction& i, f64 value) {
         if (std::isnan(value)) return 0x7FFF;
+        const bool negative = std::signbit(value), outwards = i.has(negative ? flag::rm : flag::rp);
+        const bool inwards = std::isfinite(value) && (i.has(flag::rz) || i.has(negative ? flag::rp : flag::rm));
         const int exponent = std::clamp(std::ilogb(value), 1 - BIAS, BIAS + 1);
-        const f64 units = std::nearbyint(std::ldexp(std::fabs(value), FRACTION_BITS - exponent));
-        return std::signbit(value) << 15 | u16(std::min<f64>(((exponent + BIAS - 1) << FRACTION_BITS) + units, INFINITE));
+        const f64 exact = std::ldexp(std::fabs(value), FRACTION_BITS - exponent);
+        const f64 units = inwards ? std::floor(exact) : outwards ? std::ceil(exact) : std::nearbyint(exact);
+        return negative << 15 | u16(std::min<f64>(((exponent + BIAS - 1) << FRACTION_BITS) + units, INFINITE - inwards));
     }
 };
 using Float16 = Half<5>;
 using BFloat16 = Half<8>;
 
-template <class T> T flushed(const Instruction& i, T value) {
-    return i.has(flag::ftz) && std::fpclassify(value) == FP_SUBNORMAL ? std::copysign(T(0), value) : value;
-}
-
 template <class T> T finished(const Instruction& i, T value) {
     if (i.has(flag::sat)) return value > 0 ? std::min(value, T(1)) : 0;
-    return i.has(flag::relu) && value < 0 ? 0 : flushed(i, value);
+    return rectified(i, flushed(i, value));
 }
 
 // compute(a, b, c) under the instruction's rounding mode. `volatile` pins it between the two switches.
@@ -90,9 +91,9 @@ template <class T> void define_floats() {
         define(name + H::NAME + pair, HANDLER { \
             u32 word = 0; \
             for (int shift : {0, 16}) { \
-                [[maybe_unused]] const f64 a = H::widen(ARG(u32, 1) >> shift), \
-                    b = H::widen(ARG(u32, std::min(2, arity)) >> shift), c = H::widen(ARG(u32, arity) >> shift); \
-                word |= u32(H::narrow(finished<f64>(i, value))) << shift; \
+                const auto half = [&](int k) { return H::widen(H::flush(i, ARG(u32, k) >> shift)); }; \
+                [[maybe_unused]] const f64 a = half(1), b = half(std::min(2, arity)), c = half(arity); \
+                word |= u32(H::flush(i, H::narrow(i, finished<f64>(i, value)))) << shift; \
             } \
             RESULT(u32, word); \
         });
@@ -100,12 +101,12 @@ template <class T> void define_floats() {
 template <class H> void define_halves() {
     H::tabulate();
     FLOAT_OPERATIONS(HALF_WIDTH)
-    define("cvt.f32" + H::NAME, HANDLER { RESULT(f32, H::widen(ARG(u16, 1))); });
-    define("cvt.f64" + H::NAME, HANDLER { RESULT(f64, H::widen(ARG(u16, 1))); });
-    define("cvt" + H::NAME + ".f32", HANDLER { RESULT(u16, H::narrow(finished(i, ARG(f32, 1)))); });
-    define("cvt" + H::NAME + ".f64", HANDLER { RESULT(u16, H::narrow(ARG(f64, 1))); });
+    define("cvt.f32" + H::NAME, HANDLER { RESULT(f32, finished(i, H::widen(ARG(u16, 1)))); });
+    define("cvt.f64" + H::NAME, HANDLER { RESULT(f64, finished(i, H::widen(ARG(u16, 1)))); });
+    define("cvt" + H::NAME + ".f32", HANDLER { RESULT(u16, H::narrow(i, finished(i, ARG(f32, 1)))); });
+    define("cvt" + H::NAME + ".f64", HANDLER { RESULT(u16, H::narrow(i, finished(i, ARG(f64, 1)))); });
     define("cvt" + H::NAME + "x2.f32", HANDLER {
-        RESULT(u32, u32(H::narrow(finished(i, ARG(f32, 1)))) << 16 | H::narrow(finished(i, ARG(f32, 2))));
+        RESULT(u32, u32(H::narrow(i, finished(i, ARG(f32, 1)))) << 16 | H::narrow(i, finished(i, ARG(f32, 2))));
     });
 }
 
@@ -122,7 +123,7 @@ template <class To, class From> To convert(const Instruction& i, From value) {
         if (std::isnan(value)) return sizeof(To) == 8 || sizeof(From) == 8 ? To(u64(1) << (8 * sizeof(To) - 1)) : 0;
         return value <= From(Limits::min()) ? Limits::min() : value >= From(Limits::max()) ? Limits::max() : To(value);
     }
-    else return i.has(flag::sat) ? To(std::clamp<__int128>(value, Limits::min(), Limits::max())) : To(value);
+    else return i.has(flag::sat) ? saturated<To>(value) : To(value);
 }
 
 template <class To, class From> void converting(Thread& t, const Instruction& i) { RESULT(To, convert<To>(i, ARG(From, 1))); }
@@ -138,7 +139,7 @@ inline void define_floating() {
     Conversions<u8, u16, u32, u64, s8, s16, s32, s64, f32, f64>::define_all();
     define("cvt.rna.tf32.f32", HANDLER { RESULT(u32, std::isfinite(ARG(f32, 1)) ? (ARG(u32, 1) + 0x1000) & ~0x1FFF : ARG(u32, 1)); });
     define("cvt.tf32.f32", HANDLER {
-        const u32 bits = ARG(u32, 1);
+        const u32 bits = i.has(flag::relu) && ARG(f32, 1) < 0 ? 0 : ARG(u32, 1);
         RESULT(u32, std::isnan(ARG(f32, 1)) ? 0x7FFFE000 : (bits + (i.has(flag::rz) ? 0 : 0xFFF + (bits >> 13 & 1))) & ~0x1FFF);
     });
 }

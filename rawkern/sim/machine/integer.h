@@ -13,7 +13,7 @@ template <class T> using Wider = std::conditional_t<std::is_signed_v<T>, __int12
 // setp writes p and q. Its optional third operand is folded in by the assembler.
 #define COMPARISON(name, test) \
     define("setp." name + type_name<T>(), HANDLER { \
-        const T a = ARG(T, 2), b = ARG(T, 3); \
+        const T a = flushed(i, ARG(T, 2)), b = flushed(i, ARG(T, 3)); \
         const bool holds = test; \
         t.r[i.operands[0]] = holds, t.r[i.operands[1]] = !holds; \
     })
@@ -27,8 +27,15 @@ template <class T> void define_comparisons() {
     COMPARISON("ge", a >= b);
 }
 
+template <class T> T saturated(__int128 value) {
+    return std::clamp<__int128>(value, std::numeric_limits<T>::min(), std::numeric_limits<T>::max());
+}
+
+template <class T> T rectified(const Instruction& i, T value) { return i.has(flag::relu) && value < 0 ? 0 : value; }
+
 template <class T> T add_with_carry(Thread& t, const Instruction& i, T a, T b, bool carry) {
     using U = std::make_unsigned_t<T>;
+    if (i.has(flag::sat)) return saturated<T>(__int128(a) + b);
     const auto sum = Wider<U>(U(a)) + U(b) + carry;
     if (i.has(flag::cc)) t.carry = sum >> 8 * sizeof(T);
     return sum;
@@ -36,6 +43,7 @@ template <class T> T add_with_carry(Thread& t, const Instruction& i, T a, T b, b
 
 template <class T> T subtract_with_borrow(Thread& t, const Instruction& i, T a, T b, bool borrow) {
     using U = std::make_unsigned_t<T>;
+    if (i.has(flag::sat)) return saturated<T>(__int128(a) - b);
     if (i.has(flag::cc)) t.carry = U(a) < Wider<U>(U(b)) + borrow;
     return U(a) - U(b) - borrow;
 }
@@ -64,8 +72,8 @@ template <class T> void define_integers() {
     INTEGER("rem", b == 0 ? a : std::is_signed_v<T> && b == T(-1) ? 0 : a % b);
     INTEGER("neg", 0 - u64(a));
     INTEGER("abs", a < 0 ? 0 - u64(a) : a);
-    INTEGER("min", std::min(a, b));
-    INTEGER("max", std::max(a, b));
+    INTEGER("min", rectified(i, std::min(a, b)));
+    INTEGER("max", rectified(i, std::max(a, b)));
     INTEGER("and", a & b);
     INTEGER("or", a | b);
     INTEGER("xor", a ^ b);
@@ -75,7 +83,7 @@ template <class T> void define_integers() {
     INTEGER("popc", __builtin_popcountll(a));
     INTEGER("clz", a ? __builtin_clzll(a) - (64 - BITS) : BITS);
     INTEGER("bfind", a == 0 || (a < 0 && a == T(-1)) ? -1 : 63 - __builtin_clzll(a < 0 ? ~a : a));
-    INTEGER("bfind.shiftamt", a ? __builtin_clzll(a) - (64 - BITS) : -1);
+    INTEGER("bfind.shiftamt", a == 0 || (a < 0 && a == T(-1)) ? -1 : __builtin_clzll(a < 0 ? ~a : a) - (64 - BITS));
     INTEGER("bfe", extract_field(a, ARG(u8, 2), ARG(u8, 3)));
     define("brev" + type_name<T>(), HANDLER {
         u64 reversed = 0;

@@ -107,8 +107,14 @@ template <class T> void define_loads() {
         poll(t); \
     })
 
+// In global memory a sum of float32 flushes subnormals, and in shared memory it keeps them.
+template <class T> T atomic_sum(Thread& t, const Instruction& i, T old, T value) {
+    if (!std::is_same_v<T, f32> || i.has(flag::shared) || address_at(t, i, 1) >> REGION_BITS == SHARED) return old + value;
+    return without_subnormals<T>(without_subnormals(old) + without_subnormals(value));
+}
+
 template <class T> void define_atomics() {
-    ATOMIC("add", old + value);
+    ATOMIC("add", atomic_sum(t, i, old, value));
     ATOMIC("exch", value);
     if constexpr (std::is_integral_v<T>) {
         ATOMIC("min", std::min(old, value));

@@ -64,6 +64,13 @@ struct Instruction {
     bool has(u32 name) const { return flags >> name & 1; }
 };
 
+template <class T> T without_subnormals(T value) {
+    if constexpr (std::is_floating_point_v<T>) return std::fpclassify(value) == FP_SUBNORMAL ? std::copysign(T(0), value) : value;
+    return value;
+}
+
+template <class T> T flushed(const Instruction& i, T value) { return i.has(flag::ftz) ? without_subnormals(value) : value; }
+
 struct Block;
 struct Warp;
 using Deferred = std::vector<std::function<void()>>;

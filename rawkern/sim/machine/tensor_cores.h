@@ -77,10 +77,19 @@ template <class Type> std::vector<f32> described(Thread& t, u64 descriptor, bool
 // So a use before the wait shows, while the moves that a compiler puts between two wgmmas do no harm.
 constexpr u32 IN_FLIGHT = 0x7FD50000;
 
+// Whether a register waits for one of `count` wgmmas, from number `first` on.
+inline bool is_marked(u64 r, u32 first, u32 count) { return u32(r) >> 16 == IN_FLIGHT >> 16 && u16(r - first) < count; }
+
+inline u32 unfinished(const Warp& w) {
+    u32 count = w.multiplies.open.size();
+    for (const Deferred& group : w.multiplies.committed) count += group.size();
+    return count;
+}
+
 inline void land(Warp& w, u32 first, u32 count) {
     for (u32 lane = 0; lane < 32; lane++)
         for (u64 *r = w.lanes[lane].r, *end = r + machine.register_count; r < end; r++)
-            if (u32(*r) >> 16 == IN_FLIGHT >> 16 && u16(*r - first) < count) *r >>= 32;
+            if (is_marked(*r, first, count)) *r >>= 32;
 }
 
 // Operands: the accumulators, A (a descriptor or four registers), B, scale-d, any signs of A and B, and any transposes.
@@ -99,7 +108,7 @@ template <class Type, bool A_IN_REGISTERS> void wgmma(Thread& t, const Instructi
         };
         const std::vector<f32> values = read();
         const f32 sign = Type::BYTES == 1 ? 1 : ARG(s32, at_b + 2) * ARG(s32, at_b + 3);
-        const u32 mark = IN_FLIGHT | u16(w.multiply_count++);
+        const u32 running = unfinished(w), oldest = w.multiply_count - running, mark = IN_FLIGHT | u16(w.multiply_count++);
         for (int row = 0; row < 16; row++) {
             f32 products[256] = {};
             for (int k = 0; k < K; k++) {
@@ -109,7 +118,7 @@ template <class Type, bool A_IN_REGISTERS> void wgmma(Thread& t, const Instructi
             for (int column = 0; column < n; column++) {
                 Thread& t = w.lanes[row % 8 * 4 + column / 2 % 4];
                 const s32 number = i.operands[column / 8 * 4 + row / 8 * 2 + column % 2];
-                if (u32(t.r[number]) >> 16 == IN_FLIGHT >> 16) t.r[number] >>= 32;
+                if (is_marked(t.r[number], oldest, running)) t.r[number] >>= 32;
                 using Sum = typename Type::Sum;
                 const Sum added = Type::BYTES == 1 ? Sum(s32(products[column])) : Sum(products[column]);
                 t.set<Sum>(number, ARG(u8, at_b + 1) ? t.get<Sum>(number) + added : added);
@@ -126,14 +135,9 @@ inline void wait_for_wgmma(Thread& t, const Instruction&) {
     whole_warp(t, COLLECTIVE {
         EACH_LANE(t) t.waiting_for = "its wgmma";
         machine.in_flight.emplace_back(w.lanes, [&w, mask, pending = w.lanes[0].get<u32>(i.operands[0])] {
-            const auto unfinished = [&] {
-                u32 count = w.multiplies.open.size();
-                for (const Deferred& group : w.multiplies.committed) count += group.size();
-                return count;
-            };
-            const u32 before = unfinished();
+            const u32 before = unfinished(w);
             w.multiplies.wait(pending);
-            land(w, w.multiply_count - before, before - unfinished());
+            land(w, w.multiply_count - before, before - unfinished(w));
             EACH_LANE(t) machine.wake(t);
         });
     });
