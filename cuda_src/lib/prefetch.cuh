@@ -2,7 +2,5 @@
 #pragma once
 #include "lib/base.cuh"
 
-constexpr int LINE_BYTES = 128;
-
 // Starts to bring a cache line as far as L2.
 DEVICE void prefetch(const void* pointer) { asm volatile("prefetch.global.L2 [%0];" ::"l"(pointer)); }

@@ -15,6 +15,7 @@
 //
 // Constants: lift, combine, Input, State, Output, Index, RANK, THREADS, BLOCKS, STEPS, WIDTH.
 #include "lib/look_back.cuh"
+#include "lib/prefetch.cuh"
 #include "lib/prefix.cuh"
 #include "lib/offset_calculator.cuh"
 
@@ -22,8 +23,6 @@ constexpr int WARPS = THREADS / WARP, WARP_BITS = 5;
 
 // Where a row starts in each array.
 struct Bases { Index source, target; };
-
-DEVICE void prefetch(const Input* line) { asm volatile("prefetch.global.L2 [%0];" :: "l"(line)); }
 
 // Looks back: warp w combines the status entries of level w that precede the tile. The first warp also publishes the
 // tile's total and that of every subtree that the tile ends, each before it waits for anything higher.

@@ -32,7 +32,6 @@ from rawkern.numba_src.lib.base import (
     load,
     make_pack,
     named_registers,
-    ptx,
     quotient,
     registers,
     reused,
@@ -43,9 +42,8 @@ from rawkern.numba_src.lib.base import (
 from rawkern.numba_src.lib.block_reduce import WARP, WARP_BITS
 from rawkern.numba_src.lib.look_back import make_status, make_take_ticket
 from rawkern.numba_src.lib.offset_calculator import make_locate
+from rawkern.numba_src.lib.prefetch import prefetch
 from rawkern.numba_src.lib.prefix import make_scan_warp, on_numbers
-
-prefetch = ptx("prefetch.global.L2 [$line];", line="l")
 
 
 class Bases(NamedTuple):
