@@ -7,6 +7,7 @@ or done, in whatever order the GPU starts them.
 
 from numba import cuda
 
+from rawkern.numba_src.lib.atomic import make_atomic_add
 from rawkern.numba_src.lib.base import (
     Function,
     Pointer,
@@ -36,19 +37,13 @@ STORE_RELAXED = {
     Word: ptx(f"st.relaxed.gpu.global.b{Word.bitwidth} [$at], $word;", at="l", word=letter)
     for Word, letter in _LETTERS.items()
 }
-FETCH_ADD = {
-    Word: ptx(
-        f"atom.global.add.u{Word.bitwidth} $result, [$at], $amount;", returns=letter, at="l", amount=letter
-    )
-    for Word, letter in _LETTERS.items()
-}
 
 pause = ptx("nanosleep.u32 40;")  # leaves L2 to the block that is being waited for
 
 
 @reused
 def make_take_ticket(Word: Type) -> Function:
-    fetch_add = FETCH_ADD[Word]
+    fetch_add = make_atomic_add(Word)
 
     @device
     def take_ticket(counter: Pointer, slot: Pointer) -> int:

@@ -7,6 +7,7 @@ flips, so the next fold needs no barrier before it.
 
 from numba import cuda
 
+from rawkern.numba_src.lib.atomic import make_atomic_add
 from rawkern.numba_src.lib.base import (
     Function,
     Pointer,
@@ -22,7 +23,7 @@ from rawkern.numba_src.lib.base import (
 )
 from rawkern.numba_src.lib.block_reduce import WARP, State, make_butterfly, make_combine_row
 from rawkern.numba_src.lib.grid_barrier import sync_blocks
-from rawkern.numba_src.lib.look_back import FETCH_ADD, LOAD_RELAXED, STORE_RELAXED
+from rawkern.numba_src.lib.look_back import LOAD_RELAXED, STORE_RELAXED
 
 __all__ = ["make_fold_block", "make_fold_grid", "make_fold_warp", "make_sync_grid", "must_stop", "report"]
 
@@ -30,7 +31,7 @@ __all__ = ["make_fold_block", "make_fold_grid", "make_fold_warp", "make_sync_gri
 # failed, the barrier's counter, and a slot for each block in each phase.
 STOP, REPORTED, FAILURES, ARRIVED, SLOTS = 0, 1, 2, 128, 144
 
-_fetch_add, _load, _store = FETCH_ADD[int64], LOAD_RELAXED[int64], STORE_RELAXED[int64]
+_fetch_add, _load, _store = make_atomic_add(int64), LOAD_RELAXED[int64], STORE_RELAXED[int64]
 _cluster_arrive, _cluster_wait = ptx("barrier.cluster.arrive;"), ptx("barrier.cluster.wait;")
 
 

@@ -9,6 +9,7 @@ Assumes that a row is dense, and zeros in `histograms`.
 
 from numba import cuda
 
+from rawkern.numba_src.lib.atomic import make_atomic_add
 from rawkern.numba_src.lib.base import (
     Function,
     Group,
@@ -24,13 +25,12 @@ from rawkern.numba_src.lib.base import (
     size_of,
     unrolled,
 )
-from rawkern.numba_src.lib.look_back import FETCH_ADD
 from rawkern.numba_src.sort.digits import DIGIT_BITS, RADIX, THREADS, digit_of, increment, make_key_of
 
 
 def build(*, encode: Function, Element: Type, Index: Type, ITEMS: int) -> Kernel:
     PASSES, TILE, COUNTS = size_of(Element), THREADS * ITEMS, size_of(Element) * RADIX
-    key_of, fetch_add = make_key_of(encode), FETCH_ADD[Index]
+    key_of, fetch_add = make_key_of(encode), make_atomic_add(Index)
 
     @cuda.jit(launch_bounds=THREADS)
     def radix_count(
