@@ -7,6 +7,7 @@
 #include "lib/block_reduce.cuh"
 #include "lib/grid_barrier.cuh"
 #include "lib/look_back.cuh"
+#include "lib/prefix.cuh"
 
 // The words of `control`: why the kernel must stop, the value that failed a check, how many checks have failed, the
 // barrier's counter, and a slot for each block in each phase.
@@ -30,24 +31,20 @@ template <int BLOCKS, bool CLUSTERED> DEVICE void sync_grid(int64* control) {
     else sync_blocks(control + ARRIVED, BLOCKS);
 }
 
-template <class Function> DEVICE auto of_two(Function function) {
-    return [=](auto a, auto b) { return function(Tuple<decltype(a), decltype(b)>{a, b}, 0).head; };
-}
-
 template <int THREADS, int BLOCKS, bool CLUSTERED, class Function, class T> DEVICE T fold_warp(Function function, T value) {
     __syncwarp();
-    return butterfly(of_two(function), value, 1, WARP);
+    return butterfly(on_numbers(function), value, 1, WARP);
 }
 
 template <int THREADS, int BLOCKS, bool CLUSTERED, class Function, class T>
 DEVICE T fold_block(Function function, T value, uint8* shared, int64 phase) {
-    return combine_row<1>(of_two(function), value, carve<T>(shared, phase * WARP * 8), THREADS);
+    return combine_row<1>(on_numbers(function), value, carve<T>(shared, phase * WARP * 8), THREADS);
 }
 
 // Each block posts its share, and then every warp folds them all, in one order.
 template <int THREADS, int BLOCKS, bool CLUSTERED, class Function, class T>
 DEVICE T fold_grid(Function function, T value, uint8* shared, int64 block_phase, int64* control, int64 phase) {
-    const auto combine = of_two(function);
+    const auto combine = on_numbers(function);
     T* shares = reinterpret_cast<T*>(control + SLOTS + phase * BLOCKS);
     value = fold_block<THREADS, BLOCKS, CLUSTERED>(function, value, shared, block_phase);
     if (threadIdx.x == 0) shares[blockIdx.x] = value;

@@ -24,6 +24,7 @@ from rawkern.numba_src.lib.base import (
 from rawkern.numba_src.lib.block_reduce import WARP, State, make_butterfly, make_combine_row
 from rawkern.numba_src.lib.grid_barrier import sync_blocks
 from rawkern.numba_src.lib.look_back import LOAD_RELAXED, STORE_RELAXED
+from rawkern.numba_src.lib.prefix import on_numbers
 
 __all__ = ["make_fold_block", "make_fold_grid", "make_fold_warp", "make_sync_grid", "must_stop", "report"]
 
@@ -62,13 +63,8 @@ def make_sync_grid(BLOCKS: int, CLUSTERED: bool) -> Function:
     return sync_cluster if CLUSTERED else sync_grid
 
 
-@reused
-def _of_two(function: Function) -> Function:
-    return device(lambda a, b: function((a, b), 0)[0])
-
-
 def make_fold_warp(function: Function, Kind: Type, THREADS: int, BLOCKS: int, CLUSTERED: bool) -> Function:
-    butterfly = make_butterfly(_of_two(function))
+    butterfly = make_butterfly(on_numbers(function))
 
     @device
     def fold_warp(value: State) -> State:
@@ -80,7 +76,7 @@ def make_fold_warp(function: Function, Kind: Type, THREADS: int, BLOCKS: int, CL
 
 @reused
 def make_fold_block(function: Function, Kind: Type, THREADS: int, BLOCKS: int, CLUSTERED: bool) -> Function:
-    combine_row = make_combine_row(_of_two(function), 1)
+    combine_row = make_combine_row(on_numbers(function), 1)
 
     @device
     def fold_block(value: State, shared: Pointer, phase: int) -> State:
@@ -90,7 +86,7 @@ def make_fold_block(function: Function, Kind: Type, THREADS: int, BLOCKS: int, C
 
 
 def make_fold_grid(function: Function, Kind: Type, THREADS: int, BLOCKS: int, CLUSTERED: bool) -> Function:
-    combine, sync_grid = _of_two(function), make_sync_grid(BLOCKS, CLUSTERED)
+    combine, sync_grid = on_numbers(function), make_sync_grid(BLOCKS, CLUSTERED)
     butterfly, fold_block = (
         make_butterfly(combine),
         make_fold_block(function, Kind, THREADS, BLOCKS, CLUSTERED),
