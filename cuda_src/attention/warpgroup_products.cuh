@@ -10,10 +10,6 @@
 
 constexpr int STAGING_BYTES = 2 * 16 * SWIZZLE_BYTES;  // a warp's own, on the way out
 
-// Named barriers: `count` threads in all must sync or arrive.
-DEVICE void sync_at(int barrier, int count) { asm volatile("bar.sync %0, %1;" ::"r"(barrier), "r"(count) : "memory"); }
-DEVICE void arrive_at(int barrier, int count) { asm volatile("bar.arrive %0, %1;" ::"r"(barrier), "r"(count) : "memory"); }
-
 template <int ROWS, int COLUMNS>
 DEVICE void load_tile(uint32 tile, const TensorMap* map, int top, int matrix, uint32 barrier) {
 #pragma unroll

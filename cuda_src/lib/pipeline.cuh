@@ -76,6 +76,6 @@ DEVICE void release_stage(Pipeline ring, int position) {
 // The position after `count` stages that other consumers take.
 DEVICE int skip_stages(Pipeline ring, int position, int count) { return uint32(position + count) % (2 * ring.stages); }
 
-// The named barriers of two ping-pong consumers: each wait ends when the other gives it the turn.
-DEVICE void wait_for_turn(int consumer) { asm volatile("bar.sync %0, 256;" ::"r"(1 + consumer) : "memory"); }
-DEVICE void give_turn(int consumer) { asm volatile("bar.arrive %0, 256;" ::"r"(1 + consumer) : "memory"); }
+// Named barriers, by which consumers take turns or meet: `count` threads in all must sync or arrive.
+DEVICE void sync_at(int barrier, int count) { asm volatile("bar.sync %0, %1;" ::"r"(barrier), "r"(count) : "memory"); }
+DEVICE void arrive_at(int barrier, int count) { asm volatile("bar.arrive %0, %1;" ::"r"(barrier), "r"(count) : "memory"); }

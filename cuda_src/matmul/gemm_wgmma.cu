@@ -31,6 +31,7 @@ using Part = Slabs<A, SLABS, TILE_N, 4, A_ALONG_K, B_ALONG_K>;
 constexpr int B_AT = BOXES_A * BOX_BYTES, PLANE_BYTES = B_AT + BOXES_B * BOX_BYTES, STAGE_BYTES = PLANES * PLANE_BYTES;
 constexpr int BUFFERS_AT = STAGES * STAGE_BYTES;
 constexpr int BARRIERS_AT = BUFFERS_AT + CONSUMER_WARPS * BUFFERS * BUFFER_BYTES;
+constexpr int FIRST_TURN = 1;  // each ping-pong consumer waits at a named barrier until the other gives it the turn
 static_assert(is_same<A, B> && TILES_AT_ONCE <= CONSUMERS && CONSUMERS <= 2 && SLABS > 0 && STAGES > 1);
 
 // Loads the boxes of one operand. Blocks that share them each load some, for all.
@@ -148,7 +149,7 @@ gemm_wgmma(const __grid_constant__ TensorMap a, const __grid_constant__ TensorMa
             }
             if (PING_PONG && index != first_tile) {
                 position = skip_stages(ring, position, (depth + TILE_K - 1) / TILE_K);
-                wait_for_turn(consumer);
+                sync_at(FIRST_TURN + consumer, 2 * WARPGROUP);
             }
 #pragma unroll
             for (int i = 0; i < ACCUMULATORS; i++)
@@ -173,7 +174,7 @@ gemm_wgmma(const __grid_constant__ TensorMap a, const __grid_constant__ TensorMa
                 previous = position;
                 position = next_position(ring, position);
             }
-            if (PING_PONG && index + clusters < tile_count) give_turn(1 - consumer);
+            if (PING_PONG && index + clusters < tile_count) arrive_at(FIRST_TURN + (1 - consumer), 2 * WARPGROUP);
             const Tile tile = place_tile(index, tiling);
             const int top = (tile.row * CLUSTER + rank) * TILE_M + first_slab * WGMMA_M + warp % 4 * 16;
             if (PLANES == 1) {

@@ -34,7 +34,6 @@ from rawkern.numba_src.attention.warpgroup_products import (
     make_start_accumulating,
     make_start_scores,
     make_store_rows,
-    sync_at,
     tile_descriptor,
 )
 from rawkern.numba_src.lib.base import (
@@ -63,6 +62,7 @@ from rawkern.numba_src.lib.pipeline import (
     open_pipeline,
     release_stage,
     stage_at,
+    sync_at,
     wait_full,
 )
 from rawkern.numba_src.lib.tma import SWIZZLE_BYTES, fence_async_proxy, tma_commit, tma_load, tma_wait

@@ -38,13 +38,11 @@ from rawkern.numba_src.attention.params import (
 from rawkern.numba_src.attention.softmax import Options, make_pack_weights, make_softmax, scale_rows
 from rawkern.numba_src.attention.warpgroup_products import (
     STAGING_BYTES,
-    arrive_at,
     clear_rows,
     load_tile,
     make_start_accumulating,
     make_start_scores,
     make_store_rows,
-    sync_at,
 )
 from rawkern.numba_src.lib.base import (
     Group,
@@ -65,10 +63,12 @@ from rawkern.numba_src.lib.mbarrier import BARRIER_BYTES
 from rawkern.numba_src.lib.pipeline import (
     Pipeline,
     acquire_stage,
+    arrive_at,
     next_position,
     open_pipeline,
     release_stage,
     stage_at,
+    sync_at,
     wait_full,
 )
 from rawkern.numba_src.lib.tma import tma_wait

@@ -11,7 +11,7 @@ from typing import NamedTuple
 from numba import cuda
 
 from rawkern.numba_src.attention.params import AttentionParams
-from rawkern.numba_src.attention.warpgroup_products import clear_16_bytes, sync_at
+from rawkern.numba_src.attention.warpgroup_products import clear_16_bytes
 from rawkern.numba_src.lib.base import (
     Function,
     Group,
@@ -31,6 +31,7 @@ from rawkern.numba_src.lib.base import (
     unrolled,
 )
 from rawkern.numba_src.lib.cp_async import copy_async, copy_commit, copy_wait
+from rawkern.numba_src.lib.pipeline import sync_at
 from rawkern.numba_src.lib.tiles import split
 from rawkern.numba_src.lib.tma import SWIZZLE_BYTES, fence_async_proxy, swizzled
 from rawkern.numba_src.lib.wgmma import WARPGROUP

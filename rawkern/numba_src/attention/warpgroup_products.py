@@ -21,6 +21,7 @@ from rawkern.numba_src.lib.base import (
     uint32,
     unrolled,
 )
+from rawkern.numba_src.lib.pipeline import sync_at
 from rawkern.numba_src.lib.tma import (
     SWIZZLE_BYTES,
     fence_async_proxy,
@@ -46,9 +47,6 @@ from rawkern.numba_src.lib.wgmma import (
 STAGING_BYTES = 2 * 16 * SWIZZLE_BYTES  # a warp's own, on the way out
 BOX_WORDS = BOX // 4
 
-# Named barriers: `count` threads in all must sync or arrive.
-sync_at = ptx("bar.sync $barrier, $count;", barrier="r", count="r")
-arrive_at = ptx("bar.arrive $barrier, $count;", barrier="r", count="r")
 clear_16_bytes = ptx("st.shared.v4.b32 [$at], {0, 0, 0, 0};", at="r")
 
 

@@ -21,7 +21,6 @@ from rawkern.numba_src.lib.mbarrier import (
 )
 
 _cluster_arrive, _cluster_wait = ptx("barrier.cluster.arrive.relaxed;"), ptx("barrier.cluster.wait;")
-_pair_sync, _pair_arrive = ptx("bar.sync $name, 256;", name="r"), ptx("bar.arrive $name, 256;", name="r")
 
 
 class Pipeline(NamedTuple):
@@ -117,12 +116,6 @@ def skip_stages(ring: Pipeline, position: int, count: int) -> int:
     return int32(uint32(position + count) % uint32(2 * ring.stages))
 
 
-@device
-def wait_for_turn(consumer: int) -> None:
-    """Wait on a named barrier until the other ping-pong consumer gives this one the turn."""
-    _pair_sync(1 + consumer)
-
-
-@device
-def give_turn(consumer: int) -> None:
-    _pair_arrive(1 + consumer)
+# Named barriers, by which consumers take turns or meet: `count` threads in all must sync or arrive.
+sync_at = ptx("bar.sync $barrier, $count;", barrier="r", count="r")
+arrive_at = ptx("bar.arrive $barrier, $count;", barrier="r", count="r")

@@ -48,14 +48,14 @@ from rawkern.numba_src.lib.pdl import await_earlier_kernels
 from rawkern.numba_src.lib.pipeline import (
     Pipeline,
     acquire_stage,
+    arrive_at,
     close_pipeline,
-    give_turn,
     next_position,
     open_pipeline,
     release_stage,
     skip_stages,
     stage_at,
-    wait_for_turn,
+    sync_at,
     wait_full,
 )
 from rawkern.numba_src.lib.tiles import BatchStart, place_tile, split
@@ -91,6 +91,8 @@ from rawkern.numba_src.lib.wgmma_tile import (
     make_staging,
     make_tma_store_box,
 )
+
+FIRST_TURN = 1  # each ping-pong consumer waits at a named barrier until the other gives it the turn
 
 
 def make_load_boxes(BOXES: int, ALONG_K: bool, SHARERS: int) -> Function:
@@ -295,7 +297,7 @@ def build(
                     copy_early(ahead, top, tile.column * TILE_N, staging)
                 if PING_PONG and index != first_tile:
                     position = skip_stages(ring, position, split(depth + TILE_K - 1, TILE_K)[0])
-                    wait_for_turn(consumer)
+                    sync_at(FIRST_TURN + consumer, 2 * WARPGROUP)
                 if PLANES > 1:
                     for i in unrolled(ACCUMULATORS):
                         acc[i] = 0
@@ -317,7 +319,7 @@ def build(
                             release_stage(ring, previous)
                     previous, position, k = position, next_position(ring, position), int32(k + TILE_K)
                 if PING_PONG and int32(index + clusters) < tile_count:
-                    give_turn(1 - consumer)
+                    arrive_at(FIRST_TURN + (1 - consumer), 2 * WARPGROUP)
                 tile = place_tile(index, tiling)
                 top = (tile.row * CLUSTER + rank) * TILE_M + first_slab * WGMMA_M + (warp & 3) * 16
                 if PLANES == 1:
