@@ -9,9 +9,9 @@
 // partial sums for the weight, if SCALED, and then one for the bias, if SHIFTED, for another launch to add in a fixed
 // order. Assumes that all arrays are contiguous, and that WIDTH divides the rows.
 //
-// The next row is not prefetched: on an H100 that costs up to 14%.
+// With AHEAD, a group prefetches its next row.
 //
-// Constants: Element, Weight, THREADS, BLOCKS, LANES, VECTORS, WIDTH, CENTRED, SCALED, SHIFTED, ADDED.
+// Constants: Element, Weight, THREADS, BLOCKS, LANES, VECTORS, WIDTH, CENTRED, SCALED, SHIFTED, ADDED, AHEAD.
 #include "lib/prefetch.cuh"
 #include "lib/row.cuh"
 #include "lib/block_reduce.cuh"
@@ -55,16 +55,18 @@ norm_backward(const Element* g, const Element* x, const Weight* weight, const El
 
 #pragma unroll 1
     for (int64 top = int64(blockIdx.x) * GROUPS; top < rows; top += step) {
-        // Load, and have the addend come as far as L2. A group past the last row has an empty one.
-        const int64 row = top + threadIdx.x / LANES, start = row * count + first;
+        // Load, and prefetch the addend and the next row. A group past the last row has an empty one.
+        const int64 row = top + threadIdx.x / LANES, start = row * count + first, next = start + step * count;
         const int left = row < rows ? count - first : 0;
         Pack<Element, WIDTH> xs[VECTORS], gs[VECTORS];
 #pragma unroll
         for (int v = 0; v < VECTORS; v++)
             if (v * SPAN < left) xs[v] = load<WIDTH>(x, start + v * SPAN), gs[v] = load<WIDTH>(g, start + v * SPAN);
 #pragma unroll
-        for (int v = 0; v < VECTORS; v++)
+        for (int v = 0; v < VECTORS; v++) {
             if (ADDED && v * SPAN < left) prefetch(addend + start + v * SPAN);
+            if (AHEAD && v * SPAN < left && row + step < rows) prefetch(x + next + v * SPAN), prefetch(g + next + v * SPAN);
+        }
 
         // The means. Without them, a barrier still keeps a warp from reusing the slots too soon.
         Real mean = 0, mean_u = 0;

@@ -45,10 +45,13 @@ def assert_near(found, reference, dtype, ulps=1):
     [
         ((3, 9, 1000), BF16),
         ((300, 21), F32),
+        ((40, 1026), BF16),  # whose lanes are half full, so that it prefetches
         sweep((70, 768), F16),
         sweep((9, 4096), BF16),
         sweep((5, 16384), BF16),
         sweep((7, 2050), F64),
+        sweep((300, 8191), F16),
+        sweep((300, 8196), BF16),
         sweep((2, 16392), BF16),
     ],
 )

@@ -134,6 +134,8 @@ def workloads() -> Iterator[Workload]:
     yield workload("filters-32-groups", "cuDNN", _conv, Layer(28, 256, 256, 3, 1, 32), 1, BFLOAT16)
     for name in ("layer_norm", "rms_norm"):
         yield from (workload(f"{name.replace('_', '-')}-{it}", "copy", _norm, name, it) for it in (768, 4096))
+    # Rows that leave their lanes far from full, in whole vectors and in half ones.
+    yield from (workload(f"layer-norm-{it}", "copy", _norm, "layer_norm", it) for it in (5120, 4100))
     yield from (workload(f"cross-entropy-{it}", "copy", _by_labels, False, it) for it in (50257, 50304))
     yield workload("batch-norm", "copy", _images, "batch_norm", 56, 64)
     yield workload("max-pool", "copy", _images, "max_pool2d", 112, 64)

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from rawkern._core.device import WARP
 from rawkern._core.dtypes import FLOAT64, DType, compute_dtype
 from rawkern._core.plan import Scalar, View
 from rawkern._core.sizes import gcd, least, most
@@ -13,7 +14,8 @@ from rawkern._plan.reduce.reducers import Fold, Together
 from rawkern._plan.threads_per_row import MAX_THREADS, THREADS
 from rawkern._scalar.term import scalar_graph
 
-MAX_VECTORS = 4  # in a lane. For halves, each takes 8 registers, and 16 for its column sums.
+# What a lane holds of a row at most. For halves, 16 bytes take 8 registers, and 16 for their column sums.
+LANE_BYTES, MAX_VECTORS = 64, 16
 SM_THREADS = 512  # which leaves each 128 registers
 
 
@@ -21,8 +23,13 @@ def _width(count: int, dtype: DType) -> int:
     return gcd(count, VECTOR_BYTES // dtype.itemsize)
 
 
+def _per_lane(count: int, dtype: DType) -> int:
+    """The most elements that a lane can hold."""
+    return min(LANE_BYTES // dtype.itemsize, MAX_VECTORS * _width(count, dtype))
+
+
 def suits_norm_backward(count: int, dtype: DType) -> bool:
-    return 0 < count // _width(count, dtype) <= MAX_THREADS * MAX_VECTORS
+    return 0 < count <= MAX_THREADS * _per_lane(count, dtype)
 
 
 def plan_norm_backward(plan: PlanBuilder, g: View, x: View, *rest: Any) -> tuple[View, ...]:
@@ -40,10 +47,14 @@ def plan_norm_backward(plan: PlanBuilder, g: View, x: View, *rest: Any) -> tuple
     weight, addends = views[0] if scaled else x, views[scaled:]  # x stands in for what is never read
     count, real = x.shape[-1], compute_dtype(x.dtype)
     rows, width = x.spec.size // count, _width(count, x.dtype)
-    lanes = next_power_of_two(cdiv(count // width, MAX_VECTORS))
+    lanes = next_power_of_two(cdiv(count, _per_lane(count, x.dtype)))
     threads = most(lanes, THREADS)
     vectors = cdiv(count // width, lanes)
     blocks_per_sm = SM_THREADS // threads if x.dtype != FLOAT64 else 1
+    # Lanes that are far from full keep too few bytes in flight while they wait at a layer norm's barriers.
+    # A prefetch gains up to 25% there on an H100, and costs up to 14% elsewhere.
+    percent_full = 100 * count * x.dtype.itemsize // (lanes * LANE_BYTES)
+    looks_ahead = bool(centred and lanes > WARP and percent_full < (70 if blocks_per_sm > 1 else 80))
     # The fewest blocks that need no more turns.
     tiles = cdiv(rows, threads // lanes)
     blocks = cdiv(tiles, cdiv(tiles, least(tiles, blocks_per_sm * plan.device.sm_count)))
@@ -62,6 +73,7 @@ def plan_norm_backward(plan: PlanBuilder, g: View, x: View, *rest: Any) -> tuple
             "SCALED": scaled,
             "SHIFTED": shifted,
             "ADDED": bool(addends),
+            "AHEAD": looks_ahead,
         },
         {
             "g": reads(g),

@@ -10,7 +10,7 @@ x, g and the addend are read once, and dx written once. The statistics are compu
 row of partial sums for the weight, if SCALED, and then one for the bias, if SHIFTED, for another launch to
 add in a fixed order. Assumes that all arrays are contiguous, and that WIDTH divides the rows.
 
-The next row is not prefetched: on an H100 that costs up to 14%.
+With AHEAD, a group prefetches its next row.
 """
 
 import math
@@ -58,6 +58,7 @@ def build(
     SCALED: bool,
     SHIFTED: bool,
     ADDED: bool,
+    AHEAD: bool,
 ) -> Kernel:
     Real, Held = compute_type(Element), Pack(Element, WIDTH)
     Sums, HELD = values_of([Real, Real]), VECTORS * WIDTH
@@ -111,7 +112,7 @@ def build(
             by_weight[e] = by_bias[e] = 0
 
         for top in strided(int64(cuda.blockIdx.x) * GROUPS, rows, step):
-            # Load, and have the addend come as far as L2. A group past the last row has an empty one.
+            # Load, and prefetch the addend and the next row. A group past the last row has an empty one.
             row = top + cuda.threadIdx.x // LANES
             start, left = row * count + first, select(row < rows, int32(count - first), 0)
             for v in unrolled(VECTORS):
@@ -120,6 +121,9 @@ def build(
             for v in unrolled(VECTORS):
                 if ADDED and v * SPAN < left:
                     prefetch(advance(addend, start + v * SPAN))
+                if AHEAD and v * SPAN < left and row + step < rows:
+                    prefetch(advance(x, start + step * count + v * SPAN))
+                    prefetch(advance(g, start + step * count + v * SPAN))
 
             # The means. Without them, a barrier still keeps a warp from reusing the slots too soon.
             mean = mean_u = Real(0)
