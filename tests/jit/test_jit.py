@@ -46,6 +46,15 @@ def test_the_examples_move_vectors_and_stay_in_registers(backend, workload):
     assert binary.registers <= 64 and not binary.local_bytes and not re.search(r"\bD(ADD|MUL|FMA)\b", sass)
 
 
+@pytest.mark.parametrize(("n", "threads"), [(2048, 128), (4080, 128), (4096, 256)])
+def test_a_row_of_two_blocks_or_more_gets_more_threads(n, threads):
+    x, out = rk.asarray(sample((3, n), "f4")), poisoned((3, n), "f4")
+    program = program_of(lambda: jit_examples.layer_norm[3](x, x[0], x[1], out, n, 1e-5, BLOCK=2048)).source
+    wide = rk.asnumpy(x).astype(float)
+    assert_close(out, layer_norm(wide, wide[0], wide[1]), ulps=8, scale=1)
+    assert program.threads == threads
+
+
 @pytest.mark.parametrize(("n", "skip", "dtype"), [(781, 0, "f4"), (1, 0, "f8"), (48, 1, "f2"), (48, 2, "f4")])
 def test_the_examples_on_awkward_rows(backend, n, skip, dtype):
     x = rk.asarray(sample(3 * n + skip, dtype))[skip:].reshape(3, n)

@@ -24,7 +24,7 @@ from rawkern._jit.layout import size_of
 from rawkern._jit.loops import MOST_STAGES
 from rawkern._jit.lowering.alignment import fact_of_word
 from rawkern._jit.lowering.draft import Fact, Overlap, Target
-from rawkern._jit.lowering.passes import lower
+from rawkern._jit.lowering.passes import long_bounds, lower
 from rawkern._jit.lowering.tensor_maps import is_mappable, tensor_map_layout
 from rawkern._jit.operations import constexpr
 from rawkern._jit.program import WRITES, BlockProgram, walk
@@ -49,6 +49,7 @@ class _Variant:
     def __init__(self, trace: BlockTrace, programs: Memo) -> None:
         self.trace, self._words = trace, Memo(64)
         self._has_tiles = any(1 not in it.shape for it in walk(trace.statements))
+        self._long = {} if self._has_tiles else long_bounds(trace)
         written = {it.array for it in walk(trace.statements) if it.op in WRITES}
         pairs = itertools.combinations(sorted({it.array for it in walk(trace.statements)} - {-1}), 2)
         self._pairs = [it for it in pairs if not written.isdisjoint(it)]
@@ -63,9 +64,11 @@ class _Variant:
         if found := self._words.get(key):
             return found
         trace, words = self.trace, self.trace.words(numbers)
-        facts = (
+        facts = [
             fact_of_word(word, it[1], self._has_tiles) for word, it in zip(words, trace.scalars, strict=True)
-        )
+        ]
+        for at, least in self._long.items():
+            facts[at] = facts[at]._replace(is_long=words[at] >= least)
         matrices = (tuple(words[at] for at in it.words) for it in trace.descriptors)
         return self._words.keep(key, (words, (tuple(facts), tuple(matrices))))
 

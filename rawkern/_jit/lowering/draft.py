@@ -32,6 +32,7 @@ class Fact(NamedTuple):
     multiple: int = 1
     value: int | None = None
     is_positive: bool = False  # known only of constants and words
+    is_long: bool = False  # known only of a loop's bound: it spans two of the largest block, or more
 
 
 class Overlap(NamedTuple):
