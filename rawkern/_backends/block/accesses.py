@@ -57,15 +57,17 @@ def load(out: Elements, it: Statement, layout: Layout) -> None:
 
 
 def store(out: Elements, it: Statement, layout: Layout) -> None:
+    """A masked vector is not worked out, as the zeros and infinities there make divisions slow."""
     dtype, array = out.program.arrays[it.array], f"p{it.array}"
     with out.when(out.is_holder(layout)), out.each(layout.size // it.width) as vector:
         offset, whole, masks = _masks(out, it, layout, vector)
-        pack = out.let(_pack(out, it.terms[2], layout, vector, it.width, dtype))
-        with out.when(whole):
-            out.call("store", array, offset, pack)
-        if masks:
-            with out.block("else"), out.each(it.width) as i, out.when(f"{masks}[{i}]"):
-                out.do(f"write({array}, {offset} + {i}, {pack}[{i}])")
+        with out.when(" | ".join(f"{masks}[{i}]" for i in range(it.width)) if masks else whole):
+            pack = out.let(_pack(out, it.terms[2], layout, vector, it.width, dtype))
+            with out.when(masks and whole):
+                out.call("store", array, offset, pack)
+            if masks:
+                with out.block("else"), out.each(it.width) as i, out.when(f"{masks}[{i}]"):
+                    out.do(f"write({array}, {offset} + {i}, {pack}[{i}])")
 
 
 def atomic(out: Elements, it: Statement, layout: Layout) -> None:

@@ -213,6 +213,8 @@ def workloads() -> Iterator[Workload]:
     for name, short in (("jit-add", 1008), ("jit-add-odd", 1001)):
         yield _block_workload(name, FLOAT32, [(2**28 - short,)] * 2, [(4096 - short,)] * 2, _add, np.add)
     yield _block_workload("jit-softmax", FLOAT32, [(2**16, 4096)], [(3, 4096)], _softmax, softmax)
+    # Over a third of each block is masked.
+    yield _block_workload("jit-softmax-masked", BFLOAT16, [(2**18, 2560)], [(3, 2560)], _softmax, softmax)
     shapes = [(2**16, 8192), (8192,), (8192,)]
     yield _block_workload(
         "jit-layer-norm", BFLOAT16, shapes, [(3, 8192), *shapes[1:]], _layer_norm, layer_norm
