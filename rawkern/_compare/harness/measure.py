@@ -2,6 +2,7 @@
 
 import contextlib
 import contextvars
+import difflib
 import functools
 import itertools
 import multiprocessing
@@ -74,9 +75,10 @@ def select(names: Sequence[str]) -> list[Workload]:
     chosen = {name: [it for it in known if f"{it.name}-".startswith(f"{name}-")] for name in names}
     for name, found in chosen.items():
         if not found:
-            raise ValueError(
-                f"there is no workload {name!r}. The workloads: {', '.join(it.name for it in known)}"
-            )
+            near = difflib.get_close_matches(name, [it.name for it in known], cutoff=0.4)
+            families = dict.fromkeys(it.name.partition("-")[0] for it in known)
+            nearest = f"The nearest: {', '.join(near)}. " * bool(near)
+            raise ValueError(f"there is no workload {name!r}. {nearest}The families: {', '.join(families)}")
     return [it for it in known if not names or any(it in found for found in chosen.values())]
 
 
