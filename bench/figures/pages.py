@@ -111,6 +111,10 @@ def _headline(results: Results) -> str:
         row("one large float32 FFT", "cuFFT", f"fft-{_LARGE_FFT}-f32"),
         row("`solve`, 1024 to 8192 rows", solvers, r"linalg-solve-\d+x\d+-f..", fastest_peer),
         row("`cholesky`, likewise", solvers, r"linalg-cholesky-\d+x\d+-f..", fastest_peer),
+        row("NumPy programs under `rk.fuse`", "`torch.compile`", _PROGRAMS, peer("torch.compile")),
+        row("the same, which CuPy does not fuse", "CuPy", _PROGRAMS, _CUPY),
+        row("[a bfloat16 matmul](docs/tiles.md#speed) in `rk.jit`, 4096³", "cuBLAS", "jit-matmul-4096-bf16"),
+        row("the same at 4104³", "cuBLAS", "jit-matmul-4104-bf16"),
     ]
     return markdown(chart.HEADINGS, rows)
 
@@ -118,6 +122,10 @@ def _headline(results: Results) -> str:
 def _verdict(shown: Sequence[float]) -> str:
     middle = statistics.geometric_mean(shown)
     return "ahead" if middle > 1 + chart.NOISE else "behind" if middle < 1 - chart.NOISE else "parity"
+
+
+def _copy(result: Result) -> float | None:
+    return result.ceiling_seconds if result.ceiling == "copy" else None
 
 
 def _peers_time(result: Result) -> str:
@@ -190,8 +198,9 @@ TABLES: dict[str, Table] = {
     ),
     "two results": _workloads("numpy-two-results", time("ms"), *_OURS),
     "block programs": _workloads("jit-(add|softmax|layer).*", *over(peer("Triton"))),
+    "loops": _workloads("loop-.*", time("ms"), *over(_CUPY, "Over CuPy"), *over(_copy, "Of a copy")),
     "host": _workloads(
-        ".*-1000-(adds|launches)|numpy-first-call|graph-.*|map-chunks",
+        ".*-1000-(adds|launches)|numpy-first-call|start-warm|graph-.*|map-chunks",
         *map(duration_on, BACKENDS),
         Column("Reference", _peers_time),
     ),
