@@ -26,6 +26,10 @@ def ceiling(result: Result) -> float | None:
     return result.ceiling_seconds
 
 
+def plain_copy(result: Result) -> float | None:
+    return result.ceiling_seconds if result.ceiling == "copy" else None
+
+
 def fastest_peer(result: Result) -> float | None:
     return min(result.peers.values(), default=None)
 

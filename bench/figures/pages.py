@@ -18,6 +18,7 @@ from bench.figures.columns import (
     over,
     peer,
     peer_over_ceiling,
+    plain_copy,
     ratio_text,
     ratios,
     teraflops,
@@ -36,6 +37,7 @@ _LAYER, _LARGE_FFT = r"\d+x\d+to.*", r"(complex|real)-[\dx]+"
 _ATTENTION = r"attention-{}-(64|128)-(1|4|16)k(-causal)?"
 _PROGRAMS = "numpy-(black-scholes|jacobi|nearest-centroid|forces|residual-norm|bias-gelu)"
 _OURS, _CUPY, _MICROSECONDS = over(ceiling), peer("CuPy"), time("µs")
+_OF_A_COPY = over(plain_copy, "Of a copy")
 
 
 def _workloads(names: str, *columns: Column, mean: bool = False) -> Table:
@@ -124,10 +126,6 @@ def _verdict(shown: Sequence[float]) -> str:
     return "ahead" if middle > 1 + chart.NOISE else "behind" if middle < 1 - chart.NOISE else "parity"
 
 
-def _copy(result: Result) -> float | None:
-    return result.ceiling_seconds if result.ceiling == "copy" else None
-
-
 def _peers_time(result: Result) -> str:
     return ", ".join(f"{duration(seconds)} by {name}" for name, seconds in result.peers.items())
 
@@ -154,13 +152,13 @@ TABLES: dict[str, Table] = {
         "(histogram|median|percentile|partition|interp|convolve|gradient|cov|i0)-.*",
         _MICROSECONDS,
         *over(_CUPY, "Over CuPy"),
-        *over(ceiling, "Of a copy"),
+        *_OF_A_COPY,
     ),
     "random": _workloads(
         "(uniform|normal|exponential|gamma|poisson)-.*",
         _MICROSECONDS,
         *over(_CUPY, "Over CuPy"),
-        *over(ceiling, "Of a copy"),
+        *_OF_A_COPY,
     ),
     "bfloat16 products": _workloads(_BFLOAT16_PRODUCTS, teraflops(), *_OURS, mean=True),
     "other products": _workloads(
@@ -198,7 +196,7 @@ TABLES: dict[str, Table] = {
     ),
     "two results": _workloads("numpy-two-results", time("ms"), *_OURS),
     "block programs": _workloads("jit-(add|softmax|layer).*", *over(peer("Triton"))),
-    "loops": _workloads("loop-.*", time("ms"), *over(_CUPY, "Over CuPy"), *over(_copy, "Of a copy")),
+    "loops": _workloads("loop-.*", time("ms"), *over(_CUPY, "Over CuPy"), *_OF_A_COPY),
     "host": _workloads(
         ".*-1000-(adds|launches)|numpy-first-call|start-warm|graph-.*|map-chunks",
         *map(duration_on, BACKENDS),
@@ -217,7 +215,7 @@ TABLES: dict[str, Table] = {
     "backward passes": _workloads(
         "grad-(?!conv|filters).*|adamw-.*",
         _MICROSECONDS,
-        *over(ceiling, "Of a copy"),
+        *_OF_A_COPY,
         *over(peer("PyTorch"), "Over PyTorch"),
     ),
     "tiles": _workloads(
