@@ -19,17 +19,14 @@ from rawkern.numba_src.conv.patches import (
     make_store_pixel,
 )
 from rawkern.numba_src.lib.base import (
-    Function,
     Group,
     Kernel,
     Pointer,
     Type,
     advance,
     carve,
-    compute_type,
     device,
-    load,
-    make_pack,
+    make_load_if,
     registers,
     uint8,
     unrolled,
@@ -39,22 +36,6 @@ from rawkern.numba_src.lib.operands import advance_each
 from rawkern.numba_src.lib.panel import make_panel
 from rawkern.numba_src.lib.panel_product import make_accumulator_at, make_multiply_panels
 from rawkern.numba_src.lib.tiles import place_tile, split
-
-
-def make_load_if(T: Type, WIDTH: int) -> Function:
-    Value = compute_type(T)
-
-    @device
-    def load_if(wanted: bool, source: Pointer, offset: int, fetched: Pointer) -> None:
-        """Load a vector if it is wanted, and otherwise give zeros."""
-        zeros = registers(Value, WIDTH)
-        for i in unrolled(WIDTH):
-            zeros[i] = Value(0)
-        fetched[0] = make_pack(T, zeros, WIDTH)
-        if wanted:
-            fetched[0] = load(source, offset, WIDTH)
-
-    return load_if
 
 
 def build(
@@ -94,9 +75,9 @@ def build(
         tap = locate_place(k, taps)
         for turn in unrolled(PASSES_X):
             wanted = (k < K) & is_on_image(windows[turn], tap, image)
-            load_x(wanted, x, Index(windows[turn].in_x + tap.in_x), advance(fetched_x, turn))
+            fetched_x[turn] = load_x(wanted, x, Index(windows[turn].in_x + tap.in_x))
         for turn in unrolled(PASSES_W):
-            load_w(k < K, w, Index(filters[turn] + tap.other), advance(fetched_w, turn))
+            fetched_w[turn] = load_w(k < K, w, Index(filters[turn] + tap.other))
         return sources
 
     accumulator_at = make_accumulator_at(THREADS_M, THREADS_N, RUN)

@@ -60,6 +60,7 @@ __all__ = [
     "int32",
     "int64",
     "load",
+    "make_load_if",
     "make_pack",
     "named_registers",
     "pack_halves",
@@ -100,6 +101,21 @@ reused = functools.lru_cache(maxsize=256, typed=True)
 def device(function: Function) -> Function:
     """A device function that is always inlined, so that the `registers` passed to it stay registers."""
     return cuda.jit(device=True, forceinline=True)(function)
+
+
+@reused
+def make_load_if(T: Type, WIDTH: int) -> Function:
+    Value = compute_type(T)
+
+    @device
+    def load_if(wanted: bool, source: Pointer, offset: int) -> Pack:
+        """Load a vector if it is wanted, and otherwise give zeros."""
+        zeros = registers(Value, WIDTH)
+        for i in unrolled(WIDTH):
+            zeros[i] = Value(0)
+        return load(source, offset, WIDTH) if wanted else make_pack(T, zeros, WIDTH)
+
+    return load_if
 
 
 def sum_type(element: Type) -> Type:

@@ -17,10 +17,10 @@ from rawkern.numba_src.lib.base import (
     Pointer,
     Type,
     advance,
-    compute_type,
     device,
     int32,
     load,
+    make_load_if,
     make_pack,
     registers,
     reused,
@@ -57,7 +57,7 @@ def make_panel(
     FAST, SLOW = (1, WIDTH) if ALONG_K and COMPLEX else (WIDTH, 1)  # a vector's extents
     LANES, PASSES = (DEPTH if ALONG_K else EDGE) // FAST, EDGE * DEPTH // (WIDTH * THREADS)
     assert THREADS % LANES == 0 and PASSES > 0
-    Value = compute_type(T)
+    load_if = make_load_if(T, WIDTH)
 
     @device
     def place(turn: int) -> tuple[int, int]:
@@ -69,14 +69,10 @@ def make_panel(
     @device
     def fetch(fetched: Pointer, source: Pointer, strides: Group, edge: int, depth: int) -> Pointer:
         """Load the panel at `source`, with zeros past the `edge` and `depth` left. Returns the next."""
-        zeros = registers(Value, WIDTH)
-        for i in unrolled(WIDTH):
-            zeros[i] = Value(0)
         for turn in unrolled(PASSES):
             at, k = place(turn)
-            fetched[turn] = make_pack(T, zeros, WIDTH)
-            if at < Index(edge) and k < Index(depth):
-                fetched[turn] = load(source, Index(at * strides.edge + k * strides.k), WIDTH)
+            wanted = at < Index(edge) and k < Index(depth)
+            fetched[turn] = load_if(wanted, source, Index(at * strides.edge + k * strides.k))
         return advance(source, Index(DEPTH * strides.k))
 
     @device

@@ -18,7 +18,6 @@ from typing import Any
 from numba import cuda
 
 from rawkern.numba_src.lib.base import (
-    Function,
     Group,
     Kernel,
     Pack,
@@ -26,11 +25,9 @@ from rawkern.numba_src.lib.base import (
     Type,
     advance,
     carve,
-    compute_type,
     device,
     int32,
-    load,
-    make_pack,
+    make_load_if,
     named_registers,
     registers,
     uint8,
@@ -41,20 +38,6 @@ from rawkern.numba_src.lib.llvm.threads import shuffle_xor
 from rawkern.numba_src.lib.offset_calculator import make_locate
 from rawkern.numba_src.lib.operands import advance_each
 from rawkern.numba_src.lib.tiles import BatchStart, place_tile, split
-
-
-def make_load_if(T: Type, Index: Type, WIDTH: int) -> Function:
-    Value = compute_type(T)
-
-    @device
-    def load_if(inside: bool, source: Pointer, strides: Group, row: int, k: int) -> Pack:
-        zeros = registers(Value, WIDTH)
-        for i in unrolled(WIDTH):
-            zeros[i] = Value(0)
-        offset = Index(row * strides.edge + k * strides.k)
-        return load(source, offset, WIDTH) if inside else make_pack(T, zeros, WIDTH)
-
-    return load_if
 
 
 def build(
@@ -83,8 +66,13 @@ def build(
     TOGETHER = max(min(32 // APART, THREADS_PER_COLUMN), 1)
     SHUFFLES, FetchedB = TOGETHER.bit_length() - 1, Pack(B, WIDTH_B)
     locate = make_locate(Index, RANK, len(BatchStart._fields))
-    load_a, load_b = make_load_if(A, Index, WIDTH_A), make_load_if(B, Index, WIDTH_B)
+    load_a, load_b = make_load_if(A, WIDTH_A), make_load_if(B, WIDTH_B)
     store_run = make_store_run(make_finish(Index, 1, **epilogue), Outputs, Index, 1, 1, epilogue["IN_PLACE"])
+
+    @device
+    def offset_of(strides: Group, row: int, last: int, k: int) -> int:
+        """A row of a, or a column of b, that is past the `last` reads that one again."""
+        return Index(min(Index(row), Index(last)) * strides.edge + k * strides.k)
 
     @device
     def add_terms(
@@ -101,13 +89,12 @@ def build(
         M, N, K = ends
         from_b = registers(FetchedB, LOADS)
         for i in unrolled(LOADS):
-            column = min(Index(left + i), Index(N - 1)) if B_ALONG_K else min(left, Index(N - WIDTH_B))
-            at = k if B_ALONG_K else Index(k + i)
-            from_b[i] = load_b(at < K, b, strides_b, column, at)
+            column, last, at = (left + i, N - 1, k) if B_ALONG_K else (left, N - WIDTH_B, Index(k + i))
+            from_b[i] = load_b(at < K, b, offset_of(strides_b, column, last, at))
         for row in unrolled(ROWS):
             for run in unrolled(DEPTH // WIDTH_A):
                 at = Index(k + run * WIDTH_A)
-                from_a = load_a(run == 0 or at < K, a, strides_a, min(Index(row), Index(M - 1)), at)
+                from_a = load_a(run == 0 or at < K, a, offset_of(strides_a, row, M - 1, at))
                 for i in unrolled(WIDTH_A * COLUMNS):
                     d, j = run * WIDTH_A + i // COLUMNS, i % COLUMNS
                     weight = from_b[j][d] if B_ALONG_K else from_b[d][j]
@@ -128,13 +115,12 @@ def build(
         M, N, K = ends
         from_b = registers(FetchedB, LOADS)
         for i in unrolled(LOADS):
-            column = min(Index(left + 2 * i % COLUMNS), Index(N - 2))
             at = Index(k + 2 * i // COLUMNS * THREADS_PER_COLUMN)
-            from_b[i] = load_b(at < K, b, strides_b, column, at)
+            from_b[i] = load_b(at < K, b, offset_of(strides_b, left + 2 * i % COLUMNS, N - 2, at))
         for row in unrolled(ROWS // 2):
             for d in unrolled(DEPTH):
                 at = Index(k + d * THREADS_PER_COLUMN)
-                from_a = load_a(d == 0 or at < K, a, strides_a, min(Index(2 * row), Index(M - 2)), at)
+                from_a = load_a(d == 0 or at < K, a, offset_of(strides_a, 2 * row, M - 2, at))
                 for i in unrolled(2 * COLUMNS):
                     weight = from_b[(d * COLUMNS + i % COLUMNS) // 2][i % 2]
                     acc[2 * row * COLUMNS + i] += from_a[i // COLUMNS] * weight
