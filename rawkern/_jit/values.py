@@ -9,13 +9,14 @@ from typing import TYPE_CHECKING, Any, NoReturn
 import numpy as np
 
 from rawkern._core import dtypes
-from rawkern._core.dtypes import INT64, DType
+from rawkern._core.dtypes import FLOAT32, INT64, DType
 from rawkern._core.spec import Shape
 from rawkern._jit import python_numbers
 from rawkern._jit.formulas import Formulas, Read
 from rawkern._jit.intervals import Intervals
-from rawkern._jit.layout import SCALAR, Plane
+from rawkern._jit.layout import SCALAR, Plane, size_of
 from rawkern._jit.program import Descriptor, Statement, Variable
+from rawkern._scalar.functions import divide_by_shared
 from rawkern._scalar.program import active_trace, is_user_file
 from rawkern._scalar.term import Term
 from rawkern._scalar.trace import Constant, HostValue, Trace, TraceError
@@ -59,6 +60,23 @@ class BlockTrace(Trace, Formulas):
         self.can_unroll = False  # whether the innermost open loop would run turn by turn if its body raised
         self._scalars: dict[tuple[int, DType], tuple[HostValue, Term, set[HostValue]]] = {}
         self._is_reached: HostValue = _ALWAYS  # false for a launch that the host knows not to get here
+        self._reductions: set[int] = set()  # the variables that hold their results
+
+    def add(self, op: str, dtype: DType, args: tuple[int, ...] = (), value: int = 0) -> Term:
+        """After a reduction, halves take faster forms, or a softmax's arithmetic would outlast its loads."""
+        if (
+            op in ("exp", "divide")
+            and dtype in dtypes.HALVES
+            and self._reductions & self.variables_of(args[-1])
+        ):
+            if op == "exp":
+                op = "fast_exp"
+            elif self._largest_read(args[1]) < self._largest_read(args[0]):
+                return divide_by_shared(*(Term(self, arg, FLOAT32) for arg in args)).to(dtype)
+        return super().add(op, dtype, args, value)
+
+    def _largest_read(self, term: int) -> int:
+        return max((size_of(self.variables[it].shape) for it in self.variables_of(term)), default=1)
 
     def operate(self, method: str, operands: Sequence[Any]) -> Any:
         return python_numbers.operate(self, method, operands)
@@ -147,6 +165,8 @@ class BlockTrace(Trace, Formulas):
     ) -> Term:
         """Add a statement that sets a new variable, of its own shape or of the plane `to`."""
         self.emit(op, terms, shape, target=len(self.variables), **fields)
+        if op == "reduce":
+            self._reductions.add(len(self.variables))
         return self.variable(Variable("computed", dtype, to or plane_of(shape)))
 
     def check_loops_ended(self, but: str | None = None) -> None:

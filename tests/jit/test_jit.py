@@ -15,6 +15,7 @@ import rawkern.language as rl
 from rawkern._backends.compiler import compile_kernel
 from rawkern._compare.harness import measure
 from rawkern._compare.workloads import jit_examples
+from rawkern._compare.workloads.fused import softmax
 from rawkern._compare.workloads.norm import layer_norm
 from rawkern._core import dtypes
 from rawkern._jit.lowering.alignment import UNKNOWN, Alignment
@@ -43,16 +44,56 @@ def test_the_examples_move_vectors_and_stay_in_registers(backend, workload):
     sass = subprocess.run(command, capture_output=True, text=True, check=True).stdout
     accesses, vectors = set(re.findall(r"\b(?:LDG|STG)[.\w]*", sass)), {"LDG.E.128", "STG.E.128"}
     assert accesses > vectors if workload.name.endswith("odd") else accesses == vectors
-    assert binary.registers <= 64 and not binary.local_bytes and not re.search(r"\bD(ADD|MUL|FMA)\b", sass)
+    assert binary.registers <= (128 if workload.name == "jit-layer-norm-masked" else 64)
+    assert not binary.local_bytes and not re.search(r"\bD(ADD|MUL|FMA)\b", sass)
 
 
-@pytest.mark.parametrize(("n", "threads"), [(2048, 128), (4080, 128), (4096, 256)])
+@pytest.mark.parametrize(("n", "threads"), [(2048, 64), (4080, 64), (4096, 256)])
 def test_a_row_of_two_blocks_or_more_gets_more_threads(n, threads):
     x, out = rk.asarray(sample((3, n), "f4")), poisoned((3, n), "f4")
     program = program_of(lambda: jit_examples.layer_norm[3](x, x[0], x[1], out, n, 1e-5, BLOCK=2048)).source
     wide = rk.asnumpy(x).astype(float)
     assert_close(out, layer_norm(wide, wide[0], wide[1]), ulps=8, scale=1)
     assert program.threads == threads
+
+
+@pytest.mark.parametrize(("n", "threads"), [(640, 64), (2560, 128), (2561, 256), (10240, 512)])
+def test_a_row_in_one_block_gets_few_threads_if_they_move_vectors(backend, n, threads):
+    x, out = rk.asarray(sample((3, n), rk.bfloat16)), poisoned((3, n), rk.bfloat16)
+    program = program_of(lambda: jit_examples.softmax[3](x, out, n, BLOCK=rk.next_power_of_2(n))).source
+    assert_close(out, softmax(rk.asnumpy(x).astype(float)), ulps=1)
+    assert program.threads == threads
+
+
+@pytest.mark.twins
+def test_halves_divided_by_a_reduction_are_right_at_every_edge(backend):
+    @rk.jit
+    def divide(x, y, out):
+        at = 16 * rl.program_id(0) + rl.arange(0, 16)
+        rl.store(out + at, rl.load(x + at) / rl.max(rl.load(y + at)))
+
+    finite = [1e-40, -1e-35, 3, -7, 0.1, 1e35, -3e38, 1, 2e-38, 1e-30, 49]
+    edges = np.array([*finite, 0.0, -0.0, np.inf, -np.inf, np.nan], rk.bfloat16)
+    x, y, out = np.tile(edges, (16, 1)), np.tile(edges[:, None], 16), poisoned((16, 16), "f4")
+    divide[16](rk.asarray(x), rk.asarray(y), out)
+    with np.errstate(all="ignore"):
+        expected, found = (x.astype(float) / y.astype(float)).astype("f4"), rk.asnumpy(out)
+    assert_close(out, expected, ulps=1)
+    assert (np.signbit(found) == np.signbit(expected))[~np.isnan(expected)].all()
+    assert (found.diagonal()[: len(finite)] == 1).all()
+
+
+@pytest.mark.parametrize("dtype", [rk.float32, rk.float64])
+def test_wider_floats_divided_by_a_reduction_are_correctly_rounded(dtype):
+    @rk.jit
+    def divide(x, out):
+        row = rl.load(x + rl.arange(0, 1024))
+        rl.store(out + rl.arange(0, 1024), row / rl.max(row))
+
+    x = (sample(1024, dtype) * np.finfo(dtype).tiny).astype(dtype)
+    x[0], out = 3, poisoned(1024, dtype)
+    divide[1](rk.asarray(x), out)
+    assert (rk.asnumpy(out) == x / x[0]).all()
 
 
 @pytest.mark.parametrize(("n", "skip", "dtype"), [(781, 0, "f4"), (1, 0, "f8"), (48, 1, "f2"), (48, 2, "f4")])

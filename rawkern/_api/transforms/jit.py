@@ -24,8 +24,9 @@ from rawkern._jit.layout import size_of
 from rawkern._jit.loops import MOST_STAGES
 from rawkern._jit.lowering.alignment import fact_of_word
 from rawkern._jit.lowering.draft import Fact, Overlap, Target
-from rawkern._jit.lowering.passes import long_bounds, lower
+from rawkern._jit.lowering.passes import lower
 from rawkern._jit.lowering.tensor_maps import is_mappable, tensor_map_layout
+from rawkern._jit.lowering.threads import long_bounds
 from rawkern._jit.operations import constexpr
 from rawkern._jit.program import WRITES, BlockProgram, walk
 from rawkern._jit.tracing import ArrayOf, Static, run_in_kernel, trace_kernel

@@ -215,10 +215,9 @@ def workloads() -> Iterator[Workload]:
     yield _block_workload("jit-softmax", FLOAT32, [(2**16, 4096)], [(3, 4096)], _softmax, softmax)
     # Over a third of each block is masked.
     yield _block_workload("jit-softmax-masked", BFLOAT16, [(2**18, 2560)], [(3, 2560)], _softmax, softmax)
-    shapes = [(2**16, 8192), (8192,), (8192,)]
-    yield _block_workload(
-        "jit-layer-norm", BFLOAT16, shapes, [(3, 8192), *shapes[1:]], _layer_norm, layer_norm
-    )
+    for name, n in (("jit-layer-norm", 8192), ("jit-layer-norm-masked", 5120)):
+        shapes, small_shapes = ([(rows, n), (n,), (n,)] for rows in (2**16, 3))
+        yield _block_workload(name, BFLOAT16, shapes, small_shapes, _layer_norm, layer_norm)
     for size in (4096, 8192, 4000, 4160, 4104, 5000):
         yield _tile_workload(f"jit-matmul-{size}-bf16", matmul_trial, (size,) * 3, (136, 272, 336), "cuBLAS")
     yield _tile_workload(
