@@ -233,7 +233,7 @@ def test_a_short_table_is_within_rounding_of_exact(backend, n, dtype):
 @sweep
 def test_a_transform_compiles_together_with_its_tables(tables, monkeypatch):
     batches, x = [], rk.asarray(signal((3, 151)))
-    monkeypatch.setattr(chirps.parallel, "compile_together", lambda kernels, *_: batches.append(set(kernels)))
+    monkeypatch.setattr(chirps.parallel, "compile_together", lambda own, *_, **__: batches.append(set(own)))
     chirps._compile_with_tables.cache_clear()
     rk._dispatch.clear()
     rk.fft.fft(x)
