@@ -132,7 +132,12 @@ def test_creation(backend, make):
         np.arange(6).reshape(2, 3),
         np.float32(2.5),
         np.empty((0, 3)),
-        np.arange(3000.0).reshape(3, 1000)[:, ::-1],
+        pytest.param(
+            np.arange(3000.0).reshape(3, 1000)[:, ::-1],
+            marks=pytest.mark.skipif(
+                np.lib.NumpyVersion(np.__version__) < "2.2.0", reason="it omits the shape"
+            ),
+        ),
     ],
 )
 def test_printing_is_numpys(host):

@@ -32,6 +32,9 @@ READ_VALUES += ("xp.nanarg", "xp.polyfit")
 OTHER = rk.Device(1)
 # NumPy's results are read-only or, with a warning, writeable. The manual lists these.
 OTHER_WRITEABILITY = ("xp.imag(x)", "x.imag", "xp.broadcast_arrays(x, v)")
+# An older NumPy gives back the very integers that it rounds, and imports DLPack read-only.
+IS_OLDER_NUMPY = np.lib.NumpyVersion(np.__version__) < "2.4.0"
+CHANGED_IN_NUMPY = ("xp.round(n)", "n.round()", "xp.from_dlpack(x)", "xp.from_dlpack(x, copy=True)")
 
 
 @contextlib.contextmanager
@@ -74,6 +77,8 @@ def shared(result, arrays):
 
 
 def layout_faults(text, layout):
+    if IS_OLDER_NUMPY and text in CHANGED_IN_NUMPY:
+        return
     ours, theirs = operands(layout, rk.asarray), operands(layout, np.asarray)
     made = results(text, rk, ours)
     found = list(map(seen_by_numpy, made))

@@ -8,6 +8,8 @@ from support import run_python
 import rawkern as rk
 from bench.special_errors import cases, error
 
+pytest.importorskip("scipy", "1.17")  # before that, its F distribution and some edge cases differ
+
 EDGES = [-np.inf, -3, -2, -1.5, -1, -0.0, 0, 0.5, 1, 2, 3, np.inf, np.nan]
 CASES = [(name, *rest) for names, _, *rest in cases(len(EDGES) ** 2) for name in names.split()]
 

@@ -29,7 +29,7 @@ def test_nan_is_skipped_alone_and_fused(backend, name, dtype, axis):
     values = with_nans((150, 301), dtype)
     values[5] = 0
     function, x = getattr(np, name), rk.asarray(values)
-    expected = quietly(function, values.astype(float), axis)
+    expected = np.asarray(quietly(function, values.astype(float), axis))
     for found in (function(x, axis), rk.fuse(lambda x: function(x * 1, axis))(x)):
         assert found.dtype == (np.int64 if name == "count_nonzero" else dtype)
         assert_close(found, expected.astype(found.dtype), ulps=8, scale=20)
