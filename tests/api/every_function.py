@@ -175,7 +175,8 @@ def _ufunc_calls():
 
 COMPOSED = {text: name for name, text in _calls(MORE_FUNCTIONS, MORE_EXPRESSIONS | FROM_NOTHING)}
 CALLS = {text: name for name, text in (*_calls(FUNCTIONS | OURS, EXPRESSIONS), *_ufunc_calls())} | COMPOSED
-if np.lib.NumpyVersion(np.__version__) < "2.4.0":  # rawkern follows the newer NumPy in these
+IS_OLDER_NUMPY = np.lib.NumpyVersion(np.__version__) < "2.4.0"
+if IS_OLDER_NUMPY:  # rawkern follows the newer NumPy in these
     for text in ("xp.trim_zeros(k, 'x')", "xp.linalg.matrix_norm(g[:0], ord=2)"):
         del CALLS[text], COMPOSED[text]
 

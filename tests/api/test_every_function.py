@@ -12,7 +12,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 from differences import assert_gradient
-from every_function import CALLS, COMPOSED, LAYOUTS, NOT_OF_ARRAYS, OURS, operands, results
+from every_function import CALLS, COMPOSED, IS_OLDER_NUMPY, LAYOUTS, NOT_OF_ARRAYS, OURS, operands, results
 from numpy_calls import FROM_NOTHING
 from support import H100, on_the_simulator, refused
 
@@ -33,7 +33,6 @@ OTHER = rk.Device(1)
 # NumPy's results are read-only or, with a warning, writeable. The manual lists these.
 OTHER_WRITEABILITY = ("xp.imag(x)", "x.imag", "xp.broadcast_arrays(x, v)")
 # An older NumPy gives back the very integers that it rounds, and imports DLPack read-only.
-IS_OLDER_NUMPY = np.lib.NumpyVersion(np.__version__) < "2.4.0"
 CHANGED_IN_NUMPY = ("xp.round(n)", "n.round()", "xp.from_dlpack(x)", "xp.from_dlpack(x, copy=True)")
 
 

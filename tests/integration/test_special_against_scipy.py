@@ -8,19 +8,25 @@ from support import run_python
 import rawkern as rk
 from bench.special_errors import cases, error
 
-pytest.importorskip("scipy", "1.17")  # before that, its F distribution and some edge cases differ
-
 EDGES = [-np.inf, -3, -2, -1.5, -1, -0.0, 0, 0.5, 1, 2, 3, np.inf, np.nan]
 CASES = [(name, *rest) for names, _, *rest in cases(len(EDGES) ** 2) for name in names.split()]
 
 
+def skip_on_older_scipy():
+    pytest.importorskip("scipy", "1.17")  # its own values have changed
+
+
 @pytest.mark.parametrize(("name", "arguments", "floor"), CASES, ids=[it[0] for it in CASES])
 def test_the_error_is_small(name, arguments, floor):
+    if name in ("fdtr", "fdtrc", "gammainc", "betainc"):
+        skip_on_older_scipy()
     assert error(name, arguments, floor, np.float64) < 1e-10
 
 
 @pytest.mark.parametrize("name", sorted({it[0] for it in CASES}))
 def test_poles_and_the_ends_of_the_domain(name):
+    if name in ("fdtr", "fdtrc", "stdtrit"):
+        skip_on_older_scipy()
     theirs = getattr(scipy.special, name)
     arguments = [it.ravel() for it in np.meshgrid(*[EDGES] * theirs.nin)]
     found, expected = rk.asnumpy(getattr(rk.special, name)(*map(rk.asarray, arguments))), theirs(*arguments)
@@ -47,6 +53,7 @@ def test_the_softmax_family(axis):
 
 
 def test_logsumexp_at_its_edges():
+    skip_on_older_scipy()
     inf = np.inf
     a = np.array([[0, -50], [-inf, -inf], [inf, 1], [inf, 1], [np.nan, 1], [1, 1], [1, 2], [1, 2]])
     b = np.array([[1.0, 1], [1, 1], [1, 1], [0, 1], [1, 1], [1, -1], [1, -1], [0, 0]])
