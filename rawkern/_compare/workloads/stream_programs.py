@@ -105,10 +105,10 @@ class _Program:
             return all(map(np.array_equal, map(rk.asnumpy, self.arrays), self.mirrors))
 
 
-def _used_bytes(indices: Iterable[int]) -> int:
+def _used_bytes(sites: Sequence[_Site]) -> int:
     gc.collect()
     used = 0
-    for device in map(get_device, indices):
+    for device in (get_device(site.ballast.device.index) for site in sites):
         with device.activate():
             rk.synchronize()
             rk.synchronize()  # on the simulator, freeing is queued work too
@@ -116,13 +116,16 @@ def _used_bytes(indices: Iterable[int]) -> int:
     return used
 
 
-def run_many(seeds: Iterable[int], threads: int, slow_elements: int, devices: int = 1) -> Outcome:
-    """Run a program for each seed. All share the streams, and each step runs on a thread picked at random."""
-    indices, sites = range(devices) if devices > 1 else [get_device().info.index], []
-    for index in indices:
+def make_sites(slow_elements: int, devices: int = 1) -> list[_Site]:
+    sites = []
+    for index in range(devices) if devices > 1 else [get_device().info.index]:
         with get_device(index).activate():
             sites.append(_Site([rk.Stream() for _ in range(STREAMS)], rk.ones(slow_elements)))
-    before = _used_bytes(indices)
+    return sites
+
+
+def count_wrong(seeds: Iterable[int], threads: int, sites: Sequence[_Site]) -> int:
+    """Run a program for each seed. All share the streams, and each step runs on a thread picked at random."""
     with ThreadPoolExecutor(threads) as drivers, ThreadPoolExecutor(threads) as workers:
 
         def is_right(seed: int) -> bool:
@@ -135,5 +138,11 @@ def run_many(seeds: Iterable[int], threads: int, slow_elements: int, devices: in
             return program.is_right()
 
         runs = [drivers.submit(contextvars.copy_context().run, is_right, seed) for seed in seeds]
-        wrong = sum(not run.result() for run in runs)
-    return Outcome(wrong, _used_bytes(indices) - before)
+        return sum(not run.result() for run in runs)
+
+
+def run_many(seeds: Iterable[int], threads: int, slow_elements: int, devices: int = 1) -> Outcome:
+    """`count_wrong` with a check for leaks. Not for timing: the check visits every object of the process."""
+    sites = make_sites(slow_elements, devices)
+    before = _used_bytes(sites)
+    return Outcome(count_wrong(seeds, threads, sites), _used_bytes(sites) - before)

@@ -120,9 +120,10 @@ def _programs(small: bool, peers: Mapping[str, Any]) -> Trial:
         outcome = stream_programs.run_many(range(count), threads=4, slow_elements=slow_elements)
         return outcome.wrong / count if outcome.leaked_bytes == 0 else math.nan
 
-    return Trial(
-        lambda: stream_programs.run_many(range(timed), threads=4, slow_elements=slow_elements), error
-    )
+    def run() -> int:
+        return stream_programs.count_wrong(range(timed), 4, stream_programs.make_sites(slow_elements))
+
+    return Trial(run, error)
 
 
 def _in_new_process(code: str, backend: str = "cuda") -> float:
